@@ -1,0 +1,1 @@
+"""Trained experts and their demonstrations, installed as mairl.experts."""

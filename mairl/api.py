@@ -1,0 +1,225 @@
+"""The verbs. Each checks all of its input first, and only then loads TensorFlow."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from mairl.config import Config, configure, warn_of_leak
+from mairl.device import check_gpu_id, load_tensorflow
+from mairl.errors import MairlError, MairlWarning, unknown
+from mairl.options import Pairs, pairs, whole
+from mairl.report.results import Evaluation, Run, summarize
+from mairl.spec import WORLDS, EnvId, parse_bool, resolve_env
+from mairl.store import files, runs
+from mairl.store.demo_files import (
+    check_demos_output,
+    demos_of_archive,
+    find_demos,
+    read_demos,
+    write_demos,
+)
+from mairl.store.demos import Demos, choose_episodes, concatenate, describe, in_env
+from mairl.store.policies import StoredPolicy, choose_env, find_team, read_policy
+from mairl.store.shipped import shipped_demos, shipped_policy
+
+PathLike = str | os.PathLike[str]
+
+log = logging.getLogger("mairl")
+
+
+def envs() -> list[dict[str, Any]]:
+    """List the worlds."""
+    return [
+        {
+            "name": name,
+            "title": world.title,
+            "agents": list(world.spec.agents),
+            "obs_sizes": list(world.spec.obs_sizes),
+            "action_sizes": list(world.spec.action_sizes),
+            "horizon": world.spec.horizon,
+            "env_args": resolve_env(name, {}).args,
+        }
+        for name, world in WORLDS.items()
+    ]
+
+
+def expert(
+    env: str,
+    *,
+    algo: str = "mack",
+    out: PathLike | None = None,
+    env_arg: Pairs = None,
+    preset: str | None = None,
+    gpu_id: int | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Run:
+    """Train an expert on a world's true reward."""
+    world = choose_env(None, env, pairs("--env-arg", env_arg))
+    config = configure(False, algo, None, preset, world, options)
+    path = run_output(out, config, force)
+    with load_tensorflow(check_gpu_id(gpu_id)):
+        from mairl.training import train
+
+        return train(path, config, {"demos": None})
+
+
+def imitate(
+    demos: PathLike,
+    *,
+    algo: str = "gail",
+    disc_type: str | None = None,
+    env: str | None = None,
+    out: PathLike | None = None,
+    env_arg: Pairs = None,
+    preset: str | None = None,
+    gpu_id: int | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Run:
+    """Train an imitator from a file of demonstrations, or from those that ship for a world."""
+    source = find_demos(demos)
+    recorded = read_demos(source)
+    if recorded.env is None and env is None:
+        raise MairlError(
+            f"{source} has observation sizes {list(recorded.obs_sizes)} and action counts "
+            f"{list(recorded.action_sizes)}, which fit no world. mairl envs lists their sizes."
+        )
+    world = choose_env(recorded.env, env, pairs("--env-arg", env_arg))
+    config = configure(True, algo, disc_type, preset, world, options)
+    settings = config.settings
+    kept = choose_episodes(
+        in_env(recorded, world, str(source)),
+        settings.traj_limitation,
+        settings.ret_threshold,
+        settings.seed,
+    )
+    path, gpu_id = run_output(out, config, force), check_gpu_id(gpu_id)
+    warn_of_ends(recorded, world)
+    warn_of_leak(config)
+
+    shipped = source == shipped_demos(world.name)
+    demonstrator = read_policy(shipped_policy(world.name)) if shipped else None
+    provenance = {
+        "name": world.name if shipped else source.name,
+        "sha256": files.sha256(source),
+        "episodes": kept.episodes,
+        "steps": kept.steps,
+    }
+    log.info("%s: %d of %d episodes", world.name, kept.episodes, recorded.episodes)
+    with load_tensorflow(gpu_id):
+        from mairl.training import train
+
+        return train(path, config, {"demos": provenance}, kept, demonstrator)
+
+
+def record(
+    policy: PathLike,
+    *,
+    env: str | None = None,
+    episodes: int = 200,
+    out: PathLike | None = None,
+    env_arg: Pairs = None,
+    seed: int = 0,
+    gpu_id: int | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Path:
+    """Record a policy's episodes as demonstrations, in a .pkl or .npz file."""
+    refuse(options, record)
+    world, team = find_team(policy, env, pairs("--env-arg", env_arg), {})
+    episodes = whole(1, 10**6)("--episodes", episodes)
+    path = (
+        runs.free_name(f"{world.name}-{episodes}tra", ".npz")
+        if out is None
+        else files.as_path(out, "--out")
+    )
+    check_demos_output(path, parse_bool("--force", force))
+    write_demos(path, concatenate(list(play(world, team, episodes, seed, gpu_id, recording=True))))
+    return path
+
+
+def evaluate(
+    policy: PathLike,
+    *,
+    env: str | None = None,
+    episodes: int | None = None,
+    num_trajs: int | None = None,
+    agent: Pairs = None,
+    env_arg: Pairs = None,
+    seed: int = 0,
+    gpu_id: int | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Measure a policy's true returns, alone or beside agents that follow another."""
+    refuse(options, evaluate)
+    world, team = find_team(policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent))
+    counts = [count for count in (episodes, num_trajs) if count is not None] or [1000]
+    if len(counts) > 1:
+        raise MairlError("--num-trajs is another name for --episodes. Keep one.")
+    episodes = whole(1, 10**8)("--episodes", counts[0])
+    return summarize(world, play(world, team, episodes, seed, gpu_id, recording=False))
+
+
+def inspect(path: PathLike) -> dict[str, Any]:
+    """Describe demonstrations, a run or a checkpoint."""
+    folder = files.as_path(path, "PATH")
+    source = folder if (folder / runs.MANIFEST).exists() else find_demos(path)
+    if source.is_dir():
+        return runs.describe_run(source)
+    if not files.is_archive(source):
+        return describe(read_demos(source))
+    archive = files.read_archive(source)
+    if archive.kind == "demos":
+        return describe(demos_of_archive(archive))
+    return runs.describe_checkpoint(archive)
+
+
+def refuse(options: Mapping[str, Any], verb: Callable[..., Any]) -> None:
+    """A misspelt keyword is bad input like any other, so it raises MairlError."""
+    if options:
+        known = [name for name in signature(verb).parameters if name != "options"]
+        raise unknown("option", next(iter(options)), known)
+
+
+def run_output(out: PathLike | None, config: Config, force: bool) -> Path:
+    if out is None:
+        path = runs.free_name(f"runs/{config.env.name}-{config.algo}-seed{config.settings.seed}")
+    else:
+        path = files.as_path(out, "--out")
+    runs.check_run_output(path, parse_bool("--force", force))
+    return path
+
+
+def warn_of_ends(recorded: Demos, world: EnvId) -> None:
+    """Warn where the demonstrations' episodes end by other rules than the learner's will."""
+    if recorded.lengths.max() > world.spec.horizon:
+        problem = f"last longer than the {world.spec.horizon} steps of {world.name}"
+    elif world.early_end and not recorded.terminated.any():
+        problem = f"never end early, but {world.name} does. Pass --env-arg early_end=false if they were recorded so"
+    elif not world.early_end and recorded.terminated.any():
+        problem = "end early, so they do not show what to do after the goal is reached"
+    else:
+        return
+    warnings.warn(f"the demonstrations {problem}.", MairlWarning, stacklevel=3)
+
+
+def play(
+    world: EnvId,
+    team: Sequence[StoredPolicy],
+    episodes: int,
+    seed: int,
+    gpu_id: int | None,
+    recording: bool,
+) -> Iterator[Demos]:
+    seed = whole(0)("--seed", seed)
+    with load_tensorflow(check_gpu_id(gpu_id)):
+        from mairl import tester
+
+        yield from tester.play(
+            world, team, episodes, seed, tester.RECORDING if recording else tester.EVALUATION
+        )

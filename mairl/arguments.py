@@ -1,0 +1,127 @@
+"""The command line's grammar. Values stay text here: the verbs parse and check them."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, NoReturn
+
+from mairl import api
+from mairl.config import defaults
+from mairl.errors import MairlError, unknown
+from mairl.methods import METHODS, algos
+from mairl.options import ALIASES, OPTIONS, Settings, flag
+from mairl.version import __version__
+
+POLICY = "a run folder, one of its checkpoints, 'expert' or 'random'"
+WORLD = "a world, as mairl envs lists them"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **keywords)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e3 is a value
+
+    def error(self, message: str) -> NoReturn:
+        raise MairlError(f"{message}. See {self.prog} --help.")
+
+
+def shown(value: object) -> str:
+    return (",".join(map(str, value)) if isinstance(value, tuple) else str(value)).lower()
+
+
+def add_world_options(parser: Parser, chooses_env: bool = True) -> None:
+    if chooses_env:
+        parser.add_argument("--env", help=f"{WORLD}; needed only where the input does not say")
+    parser.add_argument(
+        "--env-arg", action="append", metavar="KEY=VALUE", help="such as early_end=false"
+    )
+    parser.add_argument("--gpu-id", metavar="N", help="-1 for the CPU (default: a GPU if any)")
+
+
+def add_output(parser: Parser, metavar: str, help: str) -> None:
+    parser.add_argument("--out", metavar=metavar, help=help)
+    parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> None:
+    names = algos(imitating)
+    parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo})")
+    parser.add_argument("--preset", help="'paper' for the papers' sizes, rates and rewards")
+    add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
+    add_world_options(parser, chooses_env=imitating)
+
+    group = parser.add_argument_group(
+        "training options", f"Defaults are {default_algo}'s. One that cannot act is refused."
+    )
+    values = asdict(Settings()) | defaults(next(iter(METHODS[default_algo].values())), None)
+    for name, option in OPTIONS.items():
+        applies = any(option.scope.covers(row) for each in names for row in METHODS[each].values())
+        help = f"{option.help} (default: {shown(values[name])})"
+        group.add_argument(flag(name), metavar="X", help=help if applies else argparse.SUPPRESS)
+    for alias, name in ALIASES.items():
+        group.add_argument(flag(alias), metavar="X", help=f"another name for {flag(name)}")
+
+
+def build() -> tuple[Parser, dict[str, Parser]]:
+    parser = Parser(prog="mairl", description="Multi-agent imitation learning.")
+    parser.add_argument("--version", action="version", version=f"mairl {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(verb: Callable[..., Any]) -> Parser:
+        summary = (verb.__doc__ or "").partition("\n")[0]
+        added = commands.add_parser(verb.__name__, help=summary, description=summary)
+        added.add_argument("--json", action="store_true", help="print one JSON object")
+        return added
+
+    command(api.envs)
+
+    expert = command(api.expert)
+    expert.add_argument("env", metavar="ENV", help=WORLD)
+    add_training_options(expert, False, "mack")
+
+    record = command(api.record)
+    record.add_argument("policy", metavar="POLICY", help=POLICY)
+    record.add_argument("--episodes", metavar="N", help="(default: 200)")
+    add_output(record, "FILE", ".pkl for the original code's layout, or .npz")
+
+    imitate = command(api.imitate)
+    imitate.add_argument("demos", metavar="DEMOS", help="a .pkl or .npz file, or a world's name")
+    imitate.add_argument("--disc-type", metavar="TYPE", help="decentralized")
+    add_training_options(imitate, True, "gail")
+
+    evaluate = command(api.evaluate)
+    evaluate.add_argument("policy", metavar="POLICY", help=POLICY)
+    evaluate.add_argument("--episodes", metavar="N", help="(default: 1000)")
+    evaluate.add_argument("--num-trajs", metavar="N", help="another name for --episodes")
+    evaluate.add_argument(
+        "--agent",
+        action="append",
+        metavar="AGENT=POLICY",
+        help="give an agent, by name or number, another policy; may be repeated",
+    )
+    for playing in (record, evaluate):
+        playing.add_argument("--seed", metavar="N", help="(default: 0)")
+        add_world_options(playing)
+
+    command(api.inspect).add_argument("path", metavar="PATH", help="a file, a run or a world")
+    return parser, dict(commands.choices)
+
+
+def hyphenated(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if name.startswith("--") else word
+
+
+def parse(words: Sequence[str]) -> dict[str, Any]:
+    """The command, and only the options that were given."""
+    parser, commands = build()
+    words = [hyphenated(word) for word in words]
+    # argparse would take a misspelt option's value for a positional, and complain of that.
+    if words and words[0] in commands:
+        flags = commands[words[0]]._option_string_actions
+        for word in words[1 : words.index("--") if "--" in words else None]:
+            name = word.partition("=")[0]
+            if name.startswith("--") and name not in flags:
+                raise unknown("option", name, flags)
+    return vars(parser.parse_args(words))

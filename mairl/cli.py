@@ -1,0 +1,76 @@
+"""The mairl command: parse, call a verb, print."""
+
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mairl import api, arguments
+from mairl.errors import DivergedError, MairlError
+from mairl.report.results import table
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def as_json(result: Any) -> dict[str, Any]:
+    if isinstance(result, list):
+        return {"envs": result}
+    if isinstance(result, Path):
+        return {"path": str(result), **api.inspect(result)}
+    return result if isinstance(result, dict) else result.to_json()
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{key}={cell(item).replace(', ', ',')}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_text(result: Any) -> str:
+    if isinstance(result, list):
+        rows = [list(result[0]), *([cell(value) for value in row.values()] for row in result)]
+        return table(rows, text_columns=len(rows[0]))
+    if isinstance(result, Path | dict):
+        return table([[key, cell(value)] for key, value in as_json(result).items()], text_columns=2)
+    return str(result)
+
+
+@contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("mairl"), logging.StreamHandler(sys.stderr)
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        verb, wants_json = getattr(api, options.pop("command")), options.pop("json", False)
+        with messages_on_stderr():
+            result = verb(**options)
+        print(json.dumps(as_json(result)) if wants_json else as_text(result))
+    except MairlError as error:
+        print(f"mairl: error: {error}", file=sys.stderr)
+        return FAILED if isinstance(error, DivergedError) else BAD_INPUT
+    except KeyboardInterrupt as interrupt:
+        print(f"mairl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
+        return INTERRUPTED
+    return 0

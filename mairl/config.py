@@ -1,0 +1,191 @@
+"""From what the user typed to a checked configuration, before any work."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from typing import Any
+
+from mairl.errors import MairlError, MairlWarning, unknown
+from mairl.methods import METHODS, Method, algos
+from mairl.options import ALIASES, OPTIONS, Settings, flag
+from mairl.spec import EnvId, Spec
+
+STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
+
+EXPERT = {"steps": 8_000_000, "ent_coef": 0.02}
+CLONING: dict[str, Any] = {}
+
+PAPER = {
+    "steps": 55_000_000,
+    "timesteps_per_batch": 1000,
+    "hidden": (128, 128),
+    "critic_hidden": (256, 256),
+    "normalize_obs": False,
+    "lr": 0.1,
+    "kl_clip": 0.001,
+    "damping": 0.01,
+    "gamma": 0.99,
+    "gae_lambda": 1.0,
+    "ent_coef": 0.0,
+    "normalize_returns": False,
+    "bc_iters": 500,
+    "bc_batch": 1000,
+    "warmup": 10,
+    "bc_coef": 0.0,
+    "disc_hidden": (128, 128),
+    "dis_lr": 0.1,
+    "disc_batch": 1000,
+    "pool_refresh": 0.1,
+    "grad_penalty": 0.0,
+    "absorbing": False,
+}
+PAPER_EXPERT = {"gamma": 0.95}
+PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
+
+
+@dataclass(frozen=True)
+class Config:
+    algo: str
+    disc_type: str | None
+    preset: str | None
+    env: EnvId
+    settings: Settings
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.algo][self.disc_type]
+
+    @property
+    def owners(self) -> list[tuple[int, ...]]:
+        """Per group, which set of weights each agent uses."""
+        spec = self.env.spec
+        shares = self.settings.identical or (False,) * len(spec.agents)
+        return [
+            tuple(count - 1 for count in accumulate(int(not same) for same in shares[g.agents]))
+            for g in spec.groups
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        settings = asdict(self.settings)
+        return {
+            "algo": self.algo,
+            "disc_type": self.disc_type,
+            "preset": self.preset,
+            **self.env.to_json(),
+            "settings": {
+                name: settings[name] for name, o in OPTIONS.items() if o.scope.covers(self.method)
+            },
+        }
+
+
+def defaults(method: Method, preset: str | None) -> dict[str, Any]:
+    """Where a method's settings differ from those written in `Settings`."""
+    if preset not in (None, "paper"):
+        raise unknown("preset", preset, ["paper"])
+    if not method.imitates:
+        return PAPER | PAPER_EXPERT if preset else dict(EXPERT)
+    if not method.rolls_out:
+        return PAPER | PAPER_CLONING if preset else dict(CLONING)
+    return dict(PAPER) if preset else {}
+
+
+def parse_options(algo: str, method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for key, value in options.items():
+        name = ALIASES.get(key, key)
+        if name not in OPTIONS:
+            raise unknown("option", key, [*OPTIONS, *ALIASES])
+        if value is None:
+            continue
+        if name in parsed:
+            raise MairlError(f"{flag(name)} is given under two names. Keep one.")
+        parse, scope, _ = OPTIONS[name]
+        if not scope.covers(method):
+            raise MairlError(f"{flag(key)} cannot affect {algo}: {scope.reason}. Leave it out.")
+        parsed[name] = parse(flag(key), value)
+    return parsed
+
+
+def check_identical(identical: tuple[bool, ...], spec: Spec) -> None:
+    if len(identical) != len(spec.agents):
+        raise MairlError(
+            f"--identical needs one value for each of the {len(spec.agents)} agents, "
+            f"not {len(identical)}."
+        )
+    for group in spec.groups:
+        if identical[group.agents.start]:
+            raise MairlError(
+                f"--identical: {spec.agents[group.agents.start]} does not follow an agent of the "
+                "same sizes that it could share with. Its value must be false."
+            )
+
+
+def check_settings(config: Config, given: Mapping[str, Any]) -> None:
+    """Refuse values that are fine alone but cannot act together."""
+    settings, method = config.settings, config.method
+    if settings.identical is not None:
+        check_identical(settings.identical, config.env.spec)
+    if settings.timesteps_per_batch % settings.num_envs:
+        raise MairlError(
+            f"--num-envs {settings.num_envs} does not divide --timesteps-per-batch "
+            f"{settings.timesteps_per_batch}. Make the batch a multiple of it."
+        )
+    if settings.updates >= 2**31:
+        raise MairlError("--steps makes more than 2^31 updates. Raise --timesteps-per-batch.")
+    if not method.rolls_out and settings.bc_iters == 0:
+        raise MairlError("bc with --bc-iters 0 would train nothing. Give at least 1.")
+    if "bc_batch" in given and settings.bc_iters == 0:
+        raise MairlError("--bc-batch cannot act with --bc-iters 0. Leave it out.")
+    if "absorbing" in given and not config.env.early_end:
+        raise MairlError("--absorbing cannot act where no episode ends early. Leave it out.")
+    if "warmup" in given and settings.warmup >= settings.updates:
+        raise MairlError(
+            f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
+            "would never move. Lower it, or raise --steps."
+        )
+
+
+def configure(
+    imitating: bool,
+    algo: str,
+    disc_type: str | None,
+    preset: str | None,
+    env: EnvId,
+    options: Mapping[str, Any],
+) -> Config:
+    if algo not in algos(imitating):
+        raise unknown("algo", algo, algos(imitating))
+    rows = METHODS[algo]
+    if disc_type is None:
+        disc_type = next(iter(rows))
+    elif None in rows:
+        raise MairlError(
+            f"--disc-type cannot affect {algo}: it has no discriminator. Leave it out."
+        )
+    elif disc_type not in list(rows):
+        raise unknown(f"{algo} discriminator type", disc_type, map(str, rows))
+
+    method = rows[disc_type]
+    given = parse_options(algo, method, options)
+    values = asdict(Settings()) | defaults(method, preset) | given
+    batch = values["timesteps_per_batch"]
+    if "num_envs" not in given:
+        most = max(1, batch // STEPS_PER_ENV)
+        values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
+    if "warmup" not in given:
+        values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
+    config = Config(algo, disc_type, preset, env, Settings(**values))
+    check_settings(config, given)
+    return config
+
+
+def warn_of_leak(config: Config) -> None:
+    if config.method.adversarial and config.env.early_end and not config.settings.absorbing:
+        warnings.warn(
+            f"episodes of {config.env.name} end early and these settings value an ended episode "
+            "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
+            "Compare with --algo constant, or pass --absorbing true.",
+            MairlWarning,
+            stacklevel=3,
+        )

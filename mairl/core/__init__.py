@@ -1,0 +1,1 @@
+"""Graph helpers, networks and the policy."""

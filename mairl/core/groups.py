@@ -1,0 +1,54 @@
+"""Moving values between per-agent and per-group layouts."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+# One tensor per group of like agents, with axes [..., agents, rows, features].
+Grouped = tuple[tf.Tensor, ...]
+
+
+def others(values: Grouped) -> Grouped:
+    """For each agent, the other agents' features side by side in agent order.
+
+    Takes [agents, rows, features], and emits a fixed number of operations per group.
+    """
+    rows = values[0].shape[1]
+    flat = [tf.reshape(tf.transpose(value, [1, 0, 2]), [1, rows, -1]) for value in values]
+    result = []
+    for index, value in enumerate(values):
+        size, _, width = value.shape
+        parts = [tf.tile(part, [size, 1, 1]) for part in flat]
+        # Columns before an agent's own stay, and those after it move up.
+        before_own = tf.range((size - 1) * width) < width * tf.range(size)[:, None, None]
+        parts[index] = tf.where(before_own, flat[index][..., :-width], flat[index][..., width:])
+        result.append(tf.concat(parts, axis=-1))
+    return tuple(result)
+
+
+def side_by_side(*parts: Grouped) -> Grouped:
+    return tuple(tf.concat(pieces, axis=-1) for pieces in zip(*parts, strict=True))
+
+
+def take_rows(values: Grouped, rows: tf.Tensor) -> Grouped:
+    return tuple(tf.gather(value, rows, axis=1) for value in values)
+
+
+def flatten_time(value: tf.Tensor) -> tf.Tensor:
+    """[time, agents, envs, ...] to [agents, time * envs, ...]."""
+    by_agent = tf.transpose(value, [1, 0, *range(2, value.shape.rank)])
+    return tf.reshape(by_agent, [value.shape[1], -1, *value.shape[3:]])
+
+
+def unflatten_time(value: tf.Tensor, length: int) -> tf.Tensor:
+    """[agents, time * envs] to [time, agents, envs]."""
+    return tf.transpose(tf.reshape(value, [value.shape[0], length, -1]), [1, 0, 2])
+
+
+def tie(value: tf.Tensor, owners: Sequence[int]) -> tf.Tensor:
+    """Give the agents that share an owner their mean, so that shared weights stay equal."""
+    if len(set(owners)) == len(owners):
+        return value
+    members = tf.one_hot(owners, max(owners) + 1, axis=0)
+    means = tf.tensordot(members / tf.reduce_sum(members, 1, keepdims=True), value, 1)
+    return tf.gather(means, owners)

@@ -1,0 +1,54 @@
+"""Stacks of ReLU networks, one per agent of a group, as plain tensors."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+# Each layer is [agents, inputs + 1, outputs], with the bias as its last row.
+Mlp = tuple[tf.Tensor, ...]
+
+
+class Trace(NamedTuple):
+    """Each layer's input and pre-activation. The last pre-activation is the output."""
+
+    inputs: list[tf.Tensor]
+    preactivations: list[tf.Tensor]
+
+
+def init_mlp(rng: np.random.Generator, owners: Sequence[int], sizes: Sequence[int]) -> Mlp:
+    """Orthogonal weights and zero biases. Agents with the same owner start equal."""
+    layers = []
+    for depth, (rows, columns) in enumerate(pairwise(sizes), start=2):
+        gain = 1.0 if depth == len(sizes) else np.sqrt(2)
+        draws = rng.normal(size=(max(owners) + 1, rows, columns))
+        left, _, right = np.linalg.svd(draws, full_matrices=False)
+        layer = np.pad(gain * left @ right, [(0, 0), (0, 1), (0, 0)])
+        layers.append(tf.constant(layer[list(owners)], tf.float32))
+    return tuple(layers)
+
+
+def trace(mlp: Mlp, x: tf.Tensor) -> Trace:
+    result = Trace([], [])
+    for layer in mlp:
+        if result.preactivations:
+            x = tf.nn.relu(result.preactivations[-1])
+        result.inputs.append(x)
+        result.preactivations.append(x @ layer[..., :-1, :] + layer[..., -1:, :])
+    return result
+
+
+def forward(mlp: Mlp, x: tf.Tensor) -> tf.Tensor:
+    """[..., agents, rows, inputs] to [..., agents, rows, outputs]."""
+    return trace(mlp, x).preactivations[-1]
+
+
+def backward(mlp: Mlp, traced: Trace, output_gradient: tf.Tensor) -> list[tf.Tensor]:
+    """Each row's gradient at every layer's pre-activation, given the one at the output."""
+    gradients = [output_gradient]
+    for layer, x in zip(mlp[:0:-1], traced.inputs[:0:-1], strict=True):
+        at_input = tf.matmul(gradients[0], layer[..., :-1, :], transpose_b=True)
+        gradients.insert(0, tf.where(x > 0, at_input, 0.0))
+    return gradients

@@ -1,0 +1,57 @@
+"""Loading TensorFlow quietly, on the device that the user chose."""
+
+import ctypes
+import logging
+import os
+import sys
+from typing import Any
+
+from mairl.errors import MairlError
+from mairl.options import whole
+
+log = logging.getLogger("mairl")
+
+
+def has_gpu_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def check_gpu_id(gpu_id: object) -> int | None:
+    if gpu_id is None:
+        return None
+    checked: int = whole(-1)("--gpu-id", gpu_id)
+    if checked >= 0 and sys.platform != "darwin" and not has_gpu_driver():
+        raise MairlError(f"--gpu-id {checked}: this machine has no GPU driver. Leave it out.")
+    return checked
+
+
+def load_tensorflow(gpu_id: int | None) -> Any:
+    """A scope that runs on that GPU: by default the first if there is one, and at -1 the CPU."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN announces itself whatever the log level, and compiled graphs do not use it.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    fresh = "tensorflow" not in sys.modules
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if fresh:  # otherwise the caller's program owns these settings
+        tf.get_logger().setLevel(logging.ERROR)
+    try:
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except RuntimeError:
+        log.debug("TensorFlow has started already, so its memory settings stand")
+
+    if gpu_id is None:
+        gpu_id = 0 if gpus else -1
+    if gpu_id >= len(gpus):
+        raise MairlError(
+            f"--gpu-id {gpu_id}: TensorFlow sees {len(gpus)} GPUs. Leave it out, or install "
+            "tensorflow[and-cuda]."
+        )
+    log.info("device: %s", "CPU" if gpu_id < 0 else f"GPU {gpu_id}")
+    return tf.device("/CPU:0" if gpu_id < 0 else f"/GPU:{gpu_id}")

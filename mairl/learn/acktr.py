@@ -1,0 +1,248 @@
+"""Multi-agent ACKTR: an actor and a centralized critic per agent, stepped by K-FAC."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.config import Config
+from mairl.core import graph, nets
+from mairl.core.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
+from mairl.core.policy import Policy, act, distribution, normalize
+from mairl.learn import kfac, returns
+from mairl.learn.kfac import Kfac, Learner
+from mairl.learn.rows import Rows
+from mairl.options import Settings
+from mairl.worlds.base import Steps
+
+VALUE_WEIGHT = 0.25
+SCALE_DECAY = 0.9
+
+Metrics = dict[str, tf.Tensor]
+
+
+class Acktr(NamedTuple):
+    """What trains a policy. Each field has one entry per group."""
+
+    actor_kfac: tuple[Kfac, ...]
+    critics: tuple[Learner, ...]
+    # [agents, 1]: the unit of each critic's output, a moving spread of the returns.
+    return_scale: tuple[tf.Tensor, ...]
+
+
+class Batch(NamedTuple):
+    """One group's share of an update, [agents, rows, ...]."""
+
+    actor_input: tf.Tensor
+    action: tf.Tensor
+    advantage: tf.Tensor
+    critic_input: tf.Tensor
+    target: tf.Tensor
+
+
+def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
+    spec, critics = config.env.spec, []
+    for group, owners in zip(spec.groups, config.owners, strict=True):
+        inputs = sum(spec.obs_sizes) + sum(spec.action_sizes) - group.action_size
+        mlp = nets.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
+        critics.append(Learner(mlp, kfac.init_kfac(mlp)))
+    return Acktr(
+        tuple(map(kfac.init_kfac, policy.actors)),
+        tuple(critics),
+        tuple(tf.ones([group.size, 1]) for group in spec.groups),
+    )
+
+
+def critic_inputs(policy: Policy, obs: Grouped, action: Grouped) -> Grouped:
+    """(o, a_-i), with the agent's own observation first so that a shared critic can tell who."""
+    obs = normalize(policy, obs)
+    return side_by_side(obs, others(obs), others(action))
+
+
+def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
+    """[agents, rows] for all agents, in the reward's own units."""
+    parts = zip(acktr.critics, acktr.return_scale, inputs, strict=True)
+    return tf.concat([scale * nets.forward(c.mlp, x)[..., 0] for c, scale, x in parts], axis=0)
+
+
+def values_at_cuts(
+    policy: Policy, acktr: Acktr, steps: Steps, horizon: int, seed: tf.Tensor
+) -> tf.Tensor:
+    """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
+    slots = returns.cut_slots(steps, horizon)
+    time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
+    rows = tf.reshape(time * envs + tf.range(envs), [-1])
+    obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
+    value = values(acktr, critic_inputs(policy, obs, act(policy, obs, seed)))
+    return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
+
+
+def actor_loss(logits: tf.Tensor, batch: Batch, ent_coef: float) -> tf.Tensor:
+    """Summed over agents, whose weights are apart, so that each gets its own gradient."""
+    pi = distribution(logits)
+    gain = batch.advantage * pi.log_prob(batch.action)
+    if ent_coef:
+        gain += ent_coef * pi.entropy()
+    return -tf.reduce_sum(tf.reduce_mean(gain, axis=1))
+
+
+def cloning_loss(actor: nets.Mlp, x: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """Each agent's mean -log pi(a | o)."""
+    return -tf.reduce_mean(distribution(nets.forward(actor, x)).log_prob(action), axis=1)
+
+
+def observe_actor(actor: Learner, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor) -> Learner:
+    """Feed K-FAC the gradient of log pi at actions drawn from pi."""
+    traced = nets.trace(actor.mlp, x)
+    pi = distribution(traced.preactivations[-1])
+    sampled = pi.sample(seed=seed) - pi.probs_parameter()
+    return actor._replace(kfac=kfac.observe(actor.kfac, actor.mlp, traced, sampled, owners))
+
+
+def observe_critic(
+    critic: Learner, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
+) -> Learner:
+    """Feed K-FAC the gradient of 2 e V, with e ~ Normal(0, 1)."""
+    sampled = 2 * graph.normal(seed, [*x.shape[:2], 1])
+    traced = nets.trace(critic.mlp, x)
+    return critic._replace(kfac=kfac.observe(critic.kfac, critic.mlp, traced, sampled, owners))
+
+
+def step_group(
+    settings: Settings,
+    owners: Sequence[int],
+    learners: tuple[Learner, Learner],
+    batch: Batch,
+    anchor: tuple[tf.Tensor, tf.Tensor] | None,
+    remaining: tf.Tensor,
+    actor_moves: tf.Tensor,
+) -> tuple[Learner, Learner]:
+    """One K-FAC step of a group's actors and critics."""
+    actor, critic = learners
+    with tf.GradientTape() as tape:
+        tape.watch((actor.mlp, critic.mlp))
+        loss = actor_loss(nets.forward(actor.mlp, batch.actor_input), batch, settings.ent_coef)
+        if anchor is not None:
+            loss += settings.bc_coef * remaining * tf.reduce_sum(cloning_loss(actor.mlp, *anchor))
+        error = nets.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
+        value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
+        loss = actor_moves * loss + VALUE_WEIGHT * value_loss
+    gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
+
+    descend = partial(
+        kfac.descend,
+        owners=owners,
+        rate=settings.lr * remaining,
+        kl_clip=settings.kl_clip,
+        damping=settings.damping,
+    )
+    if settings.normalize_returns:
+        [actor] = descend([actor], gradients[:1])
+        [critic] = descend(
+            [critic],
+            gradients[1:],
+            rate=settings.clr * remaining,
+            kl_clip=settings.ckl,
+            damping=settings.cdamp,
+        )
+    else:
+        actor, critic = descend(learners, gradients)
+    return actor, critic
+
+
+def normalized(
+    advantage: tf.Tensor, target: tf.Tensor, scale: tf.Tensor, owners: Sequence[int]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Advantages standardised per agent, and the critic's unit moved towards the returns' spread."""
+    mean, variance = tf.nn.moments(advantage, [1], keepdims=True)
+    spread = tie(tf.math.reduce_std(target, axis=1, keepdims=True), owners)
+    scale = SCALE_DECAY * scale + (1 - SCALE_DECAY) * (spread + 1e-3)
+    return (advantage - mean) * tf.math.rsqrt(variance + 1e-8), scale
+
+
+def rescaled(critic: Learner, ratio: tf.Tensor) -> Learner:
+    """The critic with its output multiplied by `ratio`, so that a new unit keeps its values."""
+    return critic._replace(mlp=(*critic.mlp[:-1], critic.mlp[-1] * ratio[:, :, None]))
+
+
+def update(
+    config: Config,
+    policy: Policy,
+    acktr: Acktr,
+    steps: Steps,
+    reward: tf.Tensor,
+    value_at_end: tf.Tensor,
+    anchor: Rows | None,
+    remaining: tf.Tensor,
+    actor_moves: tf.Tensor,
+    seed: tf.Tensor,
+) -> tuple[Policy, Acktr, Metrics]:
+    """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
+    settings, spec = config.settings, config.env.spec
+    obs, action = tuple(map(flatten_time, steps.obs)), tuple(map(flatten_time, steps.action))
+    actor_input, critic_input = normalize(policy, obs), critic_inputs(policy, obs, action)
+    value = values(acktr, critic_input)
+    cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
+    advantages = flatten_time(
+        returns.advantages(
+            steps,
+            reward,
+            unflatten_time(value, reward.shape[0]),
+            values_at_cuts(policy, acktr, steps, spec.horizon, cut_seed),
+            value_at_end,
+            settings.gamma,
+            settings.gae_lambda,
+        )
+    )
+    targets = advantages + value
+
+    def update_group(index: int) -> tuple[Learner, Learner, tf.Tensor, tf.Tensor, tf.Tensor]:
+        agents, owners = spec.groups[index].agents, config.owners[index]
+        advantage, target = advantages[agents], targets[agents]
+        old_scale = scale = acktr.return_scale[index]
+        if settings.normalize_returns:
+            advantage, scale = normalized(advantage, target, scale, owners)
+        batch = Batch(
+            actor_input[index], action[index], advantage, critic_input[index], target / old_scale
+        )
+        cloned = anchor and (normalize(policy, anchor.obs)[index], anchor.action[index])
+
+        # The last rows are one step of many envs, so they are the least alike.
+        actor_x = batch.actor_input[:, -settings.fisher_rows :]
+        critic_x = batch.critic_input[:, -settings.fisher_rows :]
+        actor_seed, critic_seed = graph.split(group_seeds[index], 2)
+        before = Learner(policy.actors[index], acktr.actor_kfac[index])
+        actor, critic = graph.repeat(
+            settings.g_iters,
+            lambda _, pair: step_group(
+                settings, owners, pair, batch, cloned, remaining, actor_moves
+            ),
+            (
+                observe_actor(before, actor_x, owners, actor_seed),
+                observe_critic(acktr.critics[index], critic_x, owners, critic_seed),
+            ),
+        )
+        old, new = (distribution(nets.forward(each.mlp, actor_x)) for each in (before, actor))
+        critic = rescaled(critic, old_scale / scale)
+        return actor, critic, scale, old.entropy(), old.kl_divergence(new)
+
+    actors, critics, scales, entropy, kl = zip(
+        *map(update_group, range(len(spec.groups))), strict=True
+    )
+    variance = tf.math.reduce_variance
+    metrics = {
+        "entropy": tf.reduce_mean(tf.concat(entropy, 0), axis=1),
+        "kl": tf.reduce_mean(tf.concat(kl, 0), axis=1),
+        "explained_variance": 1 - variance(advantages, 1) / (variance(targets, 1) + 1e-8),
+    }
+    policy = policy._replace(actors=tuple(actor.mlp for actor in actors))
+    return policy, Acktr(tuple(actor.kfac for actor in actors), critics, scales), metrics
+
+
+def refresh(acktr: Acktr) -> Acktr:
+    return acktr._replace(
+        actor_kfac=tuple(map(kfac.refresh, acktr.actor_kfac)),
+        critics=tuple(Learner(mlp, kfac.refresh(state)) for mlp, state in acktr.critics),
+    )

@@ -1,0 +1,37 @@
+"""Behaviour cloning: K-FAC steps on -log pi(a | o) over demonstration rows."""
+
+import tensorflow as tf
+
+from mairl.config import Config
+from mairl.core import graph
+from mairl.core.policy import Policy, normalize
+from mairl.learn import kfac
+from mairl.learn.acktr import Metrics, cloning_loss, observe_actor
+from mairl.learn.kfac import Kfac, Learner
+from mairl.learn.rows import Rows
+
+
+def clone(
+    config: Config,
+    policy: Policy,
+    optimizers: tuple[Kfac, ...],
+    rows: Rows,
+    remaining: tf.Tensor,
+    seed: tf.Tensor,
+) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
+    settings, actors, losses = config.settings, [], []
+    for index, (x, owners) in enumerate(
+        zip(normalize(policy, rows.obs), config.owners, strict=True)
+    ):
+        actor = Learner(policy.actors[index], optimizers[index])
+        actor = observe_actor(actor, x[:, : settings.fisher_rows], owners, graph.fold(seed, index))
+        with tf.GradientTape() as tape:
+            tape.watch(actor.mlp)
+            losses.append(cloning_loss(actor.mlp, x, rows.action[index]))
+        gradient = tape.gradient(losses[-1], actor.mlp)
+        rate = settings.lr * remaining
+        actors += kfac.descend(
+            [actor], [gradient], owners, rate, settings.kl_clip, settings.damping
+        )
+    policy = policy._replace(actors=tuple(actor.mlp for actor in actors))
+    return policy, tuple(actor.kfac for actor in actors), {"bc_loss": tf.concat(losses, 0)}

@@ -1,0 +1,132 @@
+"""K-FAC: natural gradients from Kronecker factors, inside a trust region.
+
+A dense layer's Fisher block is taken as A (x) S, where A is the second moment of its inputs (with
+a 1 appended) and S that of the sampled gradients at its pre-activation. Every tensor has a leading
+axis of agents.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from mairl.core import nets
+from mairl.core.groups import tie
+
+MOMENTUM = 0.9
+FACTOR_DECAY = 0.99
+SMALLEST_EIGENVALUE = 1e-6
+
+
+class Factor(NamedTuple):
+    moment: tf.Tensor
+    # The eigendecomposition of `moment` at the last refresh.
+    values: tf.Tensor
+    vectors: tf.Tensor
+
+
+class Kfac(NamedTuple):
+    """The optimizer of one stack of networks, with one entry per layer."""
+
+    inputs: tuple[Factor, ...]
+    outputs: tuple[Factor, ...]
+    velocity: nets.Mlp
+    batches: tf.Tensor
+
+
+def init_kfac(mlp: nets.Mlp) -> Kfac:
+    """Curvature starts as the identity: until the first refresh, steps are clipped momentum SGD."""
+
+    def identity(layer: tf.Tensor, axis: int) -> Factor:
+        eye = tf.eye(layer.shape[axis], batch_shape=layer.shape[:1])
+        return Factor(eye, tf.ones(eye.shape[:2]), eye)
+
+    return Kfac(
+        inputs=tuple(identity(layer, 1) for layer in mlp),
+        outputs=tuple(identity(layer, 2) for layer in mlp),
+        velocity=tuple(tf.zeros_like(layer) for layer in mlp),
+        batches=tf.constant(0.0),
+    )
+
+
+def observe(
+    kfac: Kfac, mlp: nets.Mlp, traced: nets.Trace, sampled: tf.Tensor, owners: Sequence[int]
+) -> Kfac:
+    """Average in a batch. `sampled` is the gradient of a sample's log-likelihood at the output."""
+    weight = tf.maximum(1 / (kfac.batches + 1), 1 - FACTOR_DECAY)
+
+    def average(factor: Factor, rows: tf.Tensor) -> Factor:
+        moment = tie(tf.matmul(rows, rows, transpose_a=True) / rows.shape[1], owners)
+        return factor._replace(moment=factor.moment + weight * (moment - factor.moment))
+
+    inputs = [tf.pad(x, [(0, 0), (0, 0), (0, 1)], constant_values=1.0) for x in traced.inputs]
+    return kfac._replace(
+        inputs=tuple(map(average, kfac.inputs, inputs)),
+        outputs=tuple(map(average, kfac.outputs, nets.backward(mlp, traced, sampled))),
+        batches=kfac.batches + 1,
+    )
+
+
+def refresh(kfac: Kfac) -> Kfac:
+    """Decompose the factors anew. Call it outside XLA, whose eigensolver is far slower."""
+
+    def decompose(factor: Factor) -> Factor:
+        # Dead units leave denormal rows, on which the float32 solver fails to converge.
+        values, vectors = tf.linalg.eigh(tf.cast(factor.moment, tf.float64))
+        values = tf.where(values < SMALLEST_EIGENVALUE, tf.zeros_like(values), values)
+        return Factor(factor.moment, tf.cast(values, tf.float32), tf.cast(vectors, tf.float32))
+
+    return kfac._replace(
+        inputs=tuple(map(decompose, kfac.inputs)), outputs=tuple(map(decompose, kfac.outputs))
+    )
+
+
+def precondition(kfac: Kfac, gradients: nets.Mlp, damping: float) -> nets.Mlp:
+    """Solve (A (x) S + damping I) v = g for each layer."""
+
+    def solve(a: Factor, s: Factor, gradient: tf.Tensor) -> tf.Tensor:
+        rotated = tf.matmul(a.vectors, gradient, transpose_a=True) @ s.vectors
+        scaled = rotated / (a.values[:, :, None] * s.values[:, None, :] + damping)
+        return tf.matmul(a.vectors @ scaled, s.vectors, transpose_b=True)
+
+    return tuple(map(solve, kfac.inputs, kfac.outputs, gradients))
+
+
+class Learner(NamedTuple):
+    """A stack of networks with its optimizer."""
+
+    mlp: nets.Mlp
+    kfac: Kfac
+
+
+def descend(
+    learners: Sequence[Learner],
+    gradients: Sequence[nets.Mlp],
+    owners: Sequence[int],
+    rate: tf.Tensor,
+    kl_clip: float,
+    damping: float,
+) -> list[Learner]:
+    """One step of networks that share each agent's trust region.
+
+    c = min(1, sqrt(kl_clip / (rate^2 v.g)));  m <- 0.9 m + c v;  w <- w - 0.1 rate m.
+    Agents that share weights take their mean gradient, at the rate divided by their number.
+    """
+    gradients = [tuple(tie(layer, owners) for layer in each) for each in gradients]
+    directions = [
+        precondition(learner.kfac, gradient, damping)
+        for learner, gradient in zip(learners, gradients, strict=True)
+    ]
+    pairs = zip(tf.nest.flatten(directions), tf.nest.flatten(gradients), strict=True)
+    squared_norm = sum(tf.reduce_sum(v * g, [1, 2], keepdims=True) for v, g in pairs)
+    rate = rate / tf.constant([[[float(owners.count(owner))]] for owner in owners])
+    shrink = tf.sqrt(kl_clip / tf.maximum(rate**2 * squared_norm, kl_clip))
+
+    stepped = []
+    for (mlp, kfac), direction in zip(learners, directions, strict=True):
+        velocity = tuple(
+            MOMENTUM * m + shrink * v for m, v in zip(kfac.velocity, direction, strict=True)
+        )
+        mlp = tuple(w - rate * (1 - MOMENTUM) * m for w, m in zip(mlp, velocity, strict=True))
+        stepped.append(Learner(mlp, kfac._replace(velocity=velocity)))
+    return stepped

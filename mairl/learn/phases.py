@@ -1,0 +1,79 @@
+"""Training's phases, cloning and then rollouts, each compiled into calls that take many steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from mairl.config import Config
+from mairl.core import graph
+from mairl.learn import acktr, kfac
+from mairl.learn.acktr import Metrics
+from mairl.learn.rows import Rows
+from mairl.learn.train import TrainState, clone_step, update_step
+from mairl.worlds.base import Env
+
+SNAPSHOTS = 20
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    total: int  # steps to take
+    unit: str  # what progress is counted in
+    unit_size: int  # how many of those a step is
+    snapshots: int
+    advance: Any  # see `many_steps`
+    refresh: Any  # state -> state with new K-FAC inverses, between two calls of `advance`
+
+
+def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]]) -> Any:
+    """One XLA computation: (state, demos, count) -> (state, mean metrics, all is finite)."""
+    traced_step = graph.compiled(step, xla=False)  # traced once, for its shapes and for the loop
+
+    def advance(
+        state: TrainState, demos: Rows | None, count: tf.Tensor
+    ) -> tuple[TrainState, Metrics, tf.Tensor]:
+        def body(_: tf.Tensor, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            state, metrics = traced_step(carry[0], demos)
+            return state, {name: total + metrics[name] for name, total in carry[1].items()}
+
+        shapes = traced_step.get_concrete_function(state, demos).structured_outputs[1]
+        zeros = {name: tf.zeros(value.shape) for name, value in shapes.items()}
+        state, totals = graph.repeat(count, body, (state, zeros))
+        means = {name: total / tf.cast(count, tf.float32) for name, total in totals.items()}
+        return state, means, graph.all_finite(state)
+
+    return graph.compiled(advance)
+
+
+def cloning_phase(config: Config) -> Phase:
+    def refresh(state: TrainState) -> TrainState:
+        return state._replace(bc_kfac=tuple(map(kfac.refresh, state.bc_kfac)))
+
+    return Phase(
+        name="bc",
+        total=config.settings.bc_iters,
+        unit="batches",
+        unit_size=1,
+        snapshots=1 if config.method.rolls_out else SNAPSHOTS,
+        advance=many_steps(partial(clone_step, config)),
+        refresh=graph.compiled(refresh, xla=False),
+    )
+
+
+def rollout_phase(config: Config, env: Env) -> Phase:
+    def refresh(state: TrainState) -> TrainState:
+        return state._replace(acktr=acktr.refresh(state.acktr))
+
+    return Phase(
+        name=config.algo,
+        total=config.settings.updates,
+        unit="steps",
+        unit_size=config.settings.timesteps_per_batch,
+        snapshots=SNAPSHOTS,
+        advance=many_steps(partial(update_step, config, env)),
+        refresh=graph.compiled(refresh, xla=False),
+    )

@@ -1,0 +1,48 @@
+"""Advantages, and the episode ends that shape them. Axes are [time, agents, envs]."""
+
+import tensorflow as tf
+
+from mairl.core import graph
+from mairl.worlds.base import Steps
+
+
+def cut_slots(steps: Steps, horizon: int) -> tf.Tensor:
+    """Where returns bootstrap from a next observation: time limits, and the batch's end.
+
+    An env has few such steps in a batch, so only they need a second pass through the networks.
+    The result is one-hot, [time, slots, envs]: which slot holds a step's next observation.
+    """
+    length = steps.truncated.shape[0]
+    last = (tf.range(length) == length - 1)[:, None]
+    cut = tf.cast(steps.truncated | last, tf.int32)
+    slots = -(-(length - 1) // horizon) + 1
+    return tf.one_hot(cut * tf.cumsum(cut, axis=0) - 1, slots, axis=1)
+
+
+def advantages(
+    steps: Steps,
+    reward: tf.Tensor,
+    value: tf.Tensor,
+    value_at_cut: tf.Tensor,
+    value_at_end: tf.Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> tf.Tensor:
+    """A_t = r_t + gamma V' - V_t + gamma lambda A_t+1, never reaching across an episode's end.
+
+    V' is `value_at_end` after a termination, `value_at_cut` at the time limit and the batch's
+    end, and otherwise the next step's value.
+    """
+    length = reward.shape[0]
+    terminated, truncated = steps.terminated[:, None], steps.truncated[:, None]
+    following = tf.concat([value[1:], value_at_cut[-1:]], axis=0)
+    following = tf.where(terminated, value_at_end, tf.where(truncated, value_at_cut, following))
+    error = reward + gamma * following - value
+    decay = tf.where(terminated | truncated, 0.0, gamma * gae_lambda)
+
+    def step(index: tf.Tensor, later: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        time = length - 1 - index
+        advantage = tf.gather(error, time) + tf.gather(decay, time) * later
+        return advantage, advantage
+
+    return graph.scan(length, step, tf.zeros_like(error[0]), error[0])[1][::-1]

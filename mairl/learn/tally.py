@@ -1,0 +1,36 @@
+"""True returns of the episodes that end during training. They are logged and nothing more."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from mairl.core import graph
+from mairl.worlds.base import Steps
+
+
+class Tally(NamedTuple):
+    running: tf.Tensor  # [agents, envs]: the return so far of each env's episode
+    length: tf.Tensor  # [envs]: the steps counted of it
+
+
+def init_tally(agents: int, envs: int) -> Tally:
+    return Tally(tf.zeros([agents, envs]), tf.zeros(envs, tf.int32))
+
+
+def count(tally: Tally, steps: Steps) -> tuple[Tally, dict[str, tf.Tensor]]:
+    """The number of episodes that ended in `steps`, and the sums of their returns and lengths."""
+    ended = steps.terminated | steps.truncated
+
+    def step(time: tf.Tensor, tally: Tally) -> tuple[Tally, Tally]:
+        tally = Tally(tally.running + tf.gather(steps.reward, time), tally.length + 1)
+        now = tf.gather(ended, time)
+        return Tally(tf.where(now, 0.0, tally.running), tf.where(now, 0, tally.length)), tally
+
+    tally, so_far = graph.scan(ended.shape[0], step, tally, tally)
+    # An env's first episode starts with its clock ahead, so it is not a whole one.
+    whole = tf.cast(ended & (so_far.length == steps.age), tf.float32)
+    return tally, {
+        "episodes": tf.reduce_sum(whole),
+        "returns": tf.reduce_sum(whole[:, None] * so_far.running, [0, 2]),
+        "mean_length": tf.reduce_sum(whole * tf.cast(steps.age, tf.float32)),
+    }

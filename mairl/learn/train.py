@@ -1,0 +1,122 @@
+"""The training state, and the two steps that advance it for every method."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.config import Config
+from mairl.core import graph
+from mairl.core.groups import unflatten_time
+from mairl.core.policy import Policy, act, init_policy
+from mairl.learn import acktr, adversary, cloning, kfac, tally
+from mairl.learn.acktr import Metrics
+from mairl.learn.rows import Rows, rows_of_steps, sample
+from mairl.rollout import Carry, rollout, start
+from mairl.worlds.base import Env
+
+TRAINING = 0  # the purpose of root seeds here; evaluation and recording have others
+
+
+class TrainState(NamedTuple):
+    """Everything that training changes. A part that the method lacks is ()."""
+
+    policy: Policy
+    seed: tf.Tensor
+    cloned: tf.Tensor  # cloning steps taken
+    updates: tf.Tensor
+    bc_kfac: Any
+    acktr: Any
+    adversary: Any
+    envs: Any
+    tally: Any
+
+
+def init_state(
+    config: Config, env: Env, demos: Rows | None, obs_sample: Sequence[np.ndarray] | None
+) -> TrainState:
+    settings, method, spec = config.settings, config.method, env.spec
+    rng = np.random.default_rng(settings.seed)
+    policy = init_policy(rng, spec, settings.hidden, config.owners, obs_sample)
+    policy = policy._replace(actors=tuple((*a[:-1], a[-1] * settings.gain) for a in policy.actors))
+    seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
+    state = TrainState(policy, seed, tf.constant(0), tf.constant(0), (), (), (), (), ())
+    if method.imitates:
+        state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
+    if method.rolls_out:
+        copies = settings.num_envs
+        # Staggered clocks, so that every batch holds early and late parts of episodes.
+        ages = tf.constant(np.arange(copies) * spec.horizon // copies, tf.int32)
+        state = state._replace(
+            acktr=acktr.init_acktr(rng, config, policy),
+            envs=Carry(start(env, env_seed, copies).state, ages),
+            tally=tally.init_tally(len(spec.agents), copies),
+        )
+    if method.adversarial and demos:
+        state = state._replace(adversary=adversary.init_adversary(rng, config, demos))
+    return state
+
+
+def share_left(done: tf.Tensor, total: int) -> tf.Tensor:
+    return tf.cast(total - done, tf.float32) / total
+
+
+def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
+    settings = config.settings
+    row_seed, fisher_seed = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 2)
+    rows = sample(demos, row_seed, settings.bc_batch)
+    remaining = share_left(state.cloned, settings.bc_iters)
+    policy, optimizers, metrics = cloning.clone(
+        config, state.policy, state.bc_kfac, rows, remaining, fisher_seed
+    )
+    return state._replace(policy=policy, bc_kfac=optimizers, cloned=state.cloned + 1), metrics
+
+
+def update_step(
+    config: Config, env: Env, state: TrainState, demos: Rows | None
+) -> tuple[TrainState, Metrics]:
+    """Collect a batch, reward it, then step the discriminators and the policy."""
+    settings, method = config.settings, config.method
+    seeds = graph.split(graph.fold(graph.fold(state.seed, 1), state.updates), 4)
+    remaining = share_left(state.updates, settings.updates)
+    length = settings.timesteps_per_batch // settings.num_envs
+    envs, steps, _ = rollout(env, partial(act, state.policy), state.envs, seeds[0], length)
+    counts, metrics = tally.count(state.tally, steps)
+
+    reward, reward_at_end = steps.reward, tf.constant(0.0)
+    anchor = None
+    if method.imitates and demos:
+        reward = -tf.ones_like(reward)
+        steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
+        if settings.bc_coef:
+            anchor = sample(demos, seeds[1], settings.timesteps_per_batch // 4 + 1)
+        if method.adversarial:
+            rows = rows_of_steps(steps, env.spec.horizon)
+            reward, reward_at_end = adversary.rewards(
+                config, state.adversary.weights, state.policy, rows
+            )
+            metrics["learned_reward"] = tf.reduce_mean(reward, axis=1)
+            reward = unflatten_time(reward, length)
+            trained, disc_metrics = adversary.update(
+                config, state.adversary, state.policy, demos, rows, remaining, seeds[2]
+            )
+            state, metrics = state._replace(adversary=trained), metrics | disc_metrics
+
+    policy, learners, policy_metrics = acktr.update(
+        config,
+        state.policy,
+        state.acktr,
+        steps,
+        reward,
+        reward_at_end / (1 - settings.gamma),
+        anchor,
+        remaining,
+        tf.cast(state.updates >= settings.warmup, tf.float32),
+        seeds[3],
+    )
+    state = state._replace(
+        policy=policy, acktr=learners, envs=envs, tally=counts, updates=state.updates + 1
+    )
+    return state, metrics | policy_metrics

@@ -1,0 +1,125 @@
+"""The one training loop: compiled calls, with progress, metrics and checkpoints between them."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from mairl.config import Config
+from mairl.core.trees import to_arrays
+from mairl.errors import DivergedError
+from mairl.learn.acktr import Metrics
+from mairl.learn.phases import Phase
+from mairl.learn.rows import Rows
+from mairl.learn.train import TrainState
+from mairl.store import runs
+
+CHECKPOINT_SECONDS = 50
+
+log = logging.getLogger("mairl")
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into a flag, so that the state is saved whole. A second one stops."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+
+    def note(*_: Any) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, note) or signal.default_int_handler
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def progress(config: Config, state: TrainState) -> dict[str, Any]:
+    """How far a run has come. Where cloning is all there is, its steps are the updates."""
+    settings, cloned, updates = config.settings, int(state.cloned), int(state.updates)
+    if not config.method.rolls_out:
+        return {"updates": cloned, "steps": 0, "complete": cloned == settings.bc_iters}
+    steps = updates * settings.timesteps_per_batch
+    return {"updates": updates, "steps": steps, "complete": updates == settings.updates}
+
+
+def save(path: Path, config: Config, state: TrainState, snapshot: bool) -> Path:
+    return runs.save(path, config.to_json() | progress(config, state), to_arrays(state), snapshot)
+
+
+def metrics_row(config: Config, state: TrainState, metrics: Metrics, count: int) -> dict[str, Any]:
+    values = {name: value.numpy().astype(float) for name, value in metrics.items()}
+    if "episodes" in values:
+        ended = values["episodes"]
+        with np.errstate(invalid="ignore"):
+            values |= {name: values[name] / ended for name in ("returns", "mean_length")}
+        values["episodes"] = np.rint(ended * count).astype(int)
+    done = progress(config, state)
+    return {
+        "updates": done["updates"],
+        "steps": done["steps"],
+        "bc_iters": int(state.cloned),
+        # JSON has no NaN, which is what the mean of no episodes is.
+        **{k: v.round(6).tolist() if np.isfinite(v).all() else None for k, v in values.items()},
+    }
+
+
+def headline(row: dict[str, Any]) -> str:
+    name = "bc_loss" if "bc_loss" in row else "returns"
+    return f"{name} " + " ".join(f"{value:.4g}" for value in row[name] or ())
+
+
+def run_phase(
+    path: Path, config: Config, phase: Phase, state: TrainState, demos: Rows | None
+) -> TrainState:
+    """Take all of a phase's steps. However it ends, the last good state is on disk."""
+    size = phase.total * phase.unit_size
+    log.info("%s: compiling, then %s %s", phase.name, f"{size:,}", phase.unit)
+    started = saved_at = time.monotonic()
+    bar = tqdm(desc=phase.name, total=size, unit=f" {phase.unit}", unit_scale=True, disable=None)
+    with bar, deferred_interrupt() as interrupted:
+        for done in range(0, phase.total, config.settings.inverse_every):
+            count = min(config.settings.inverse_every, phase.total - done)
+            advanced, metrics, finite = phase.advance(state, demos, tf.constant(count))
+            if not finite:
+                raise DivergedError(
+                    f"the weights stopped being finite within {count} updates of update {done} "
+                    f"of {phase.name}. The last good state is in {save(path, config, state, False)}. "
+                    "Try a lower --lr, --kl-clip or --dis-lr."
+                )
+            state = phase.refresh(advanced)
+
+            row = metrics_row(config, state, metrics, count)
+            runs.append_metrics(path, row | {"seconds": round(time.monotonic() - started, 2)})
+            if done == 0:
+                bar.reset()  # so that compiling does not count towards the time left
+            bar.set_postfix_str(headline(row), refresh=False)
+            bar.update(count * phase.unit_size)
+
+            parts = [at * phase.snapshots // phase.total for at in (done, done + count)]
+            snapshot = parts[1] > parts[0]
+            if snapshot or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                save(path, config, state, snapshot)
+                saved_at = time.monotonic()
+                if bar.disable:
+                    log.info(
+                        "%s: %d%%, %s",
+                        phase.name,
+                        100 * (done + count) // phase.total,
+                        headline(row),
+                    )
+            if interrupted.is_set():
+                raise KeyboardInterrupt(f"Saved in {save(path, config, state, False)}")
+    return state

@@ -1,0 +1,199 @@
+"""Training options: each one's meaning, range and the methods that it can affect."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from mairl.errors import MairlError, unknown
+from mairl.methods import Method
+from mairl.spec import parse_bool
+
+Parser = Callable[[str, Any], Any]
+Pairs = Mapping[Any, Any] | Sequence[str] | str | None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def number(low: float = -math.inf, high: float = math.inf, above: bool = False) -> Parser:
+    """A parser of finite numbers in [low, high], or in (low, high] if `above`."""
+
+    def parse(name: str, value: Any) -> float:
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            parsed = math.nan
+        if not math.isfinite(parsed):
+            raise MairlError(f"{name} must be a finite number, not {value!r}.")
+        if parsed < low or (above and parsed == low):
+            bound = "above" if above else "at least"
+            raise MairlError(f"{name} must be {bound} {low:.12g}, not {value}.")
+        if parsed > high:
+            raise MairlError(f"{name} must be at most {high:.12g}, not {value}.")
+        return parsed
+
+    return parse
+
+
+def whole(low: int, high: int = 2**31 - 1) -> Parser:
+    """A parser of whole numbers, which may be written 5e7 or 100_000."""
+
+    def parse(name: str, value: Any) -> int:
+        parsed = number(low, high)(name, value)
+        if not parsed.is_integer():
+            raise MairlError(f"{name} must be a whole number, not {value}.")
+        return int(parsed)
+
+    return parse
+
+
+def choice(*words: str) -> Parser:
+    def parse(name: str, value: Any) -> str:
+        if value not in words:
+            raise unknown(f"{name} value", value, words)
+        return str(value)
+
+    return parse
+
+
+def listed(item: Parser) -> Parser:
+    """A parser of a sequence, or of its items written with commas."""
+
+    def parse(name: str, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = value.strip("[]() ").replace(",", " ").split()
+        items = tuple(value) if hasattr(value, "__iter__") else (value,)
+        if not items:
+            raise MairlError(f"{name} needs at least one value.")
+        return tuple(item(name, each) for each in items)
+
+    return parse
+
+
+def pairs(name: str, value: Pairs) -> dict[str, Any]:
+    """A dict, from a dict or from words written KEY=VALUE."""
+    if value is None or isinstance(value, Mapping):
+        return {str(key): item for key, item in (value or {}).items()}
+    parsed: dict[str, Any] = {}
+    for word in value if isinstance(value, list | tuple) else [value]:
+        key, equals, item = str(word).partition("=")
+        if not equals:
+            raise MairlError(f"{name} takes KEY=VALUE, not {word!r}.")
+        if key.strip() in parsed:
+            raise MairlError(f"{name} gives {key!r} twice. Keep one.")
+        parsed[key.strip()] = item
+    return parsed
+
+
+class Scope(NamedTuple):
+    """The methods that an option can affect, and why it cannot affect the others."""
+
+    covers: Callable[[Method], bool]
+    reason: str
+
+
+ALL = Scope(lambda method: True, "")
+ROLLOUTS = Scope(lambda method: method.rolls_out, "it takes no environment steps")
+IMITATION = Scope(lambda method: method.imitates, "it reads no demonstrations")
+CLONED_START = Scope(
+    lambda method: method.imitates and method.rolls_out, "it has no rollouts that follow cloning"
+)
+ADVERSARIAL = Scope(lambda method: method.adversarial, "it has no discriminator")
+
+
+class Option(NamedTuple):
+    parse: Parser
+    scope: Scope
+    help: str
+
+
+def option(default: Any, parse: Parser, scope: Scope, help: str) -> Any:
+    return field(default=default, metadata={"option": Option(parse, scope, help)})
+
+
+POSITIVE = number(0, 1e6, above=True)
+NON_NEGATIVE = number(0, 1e6)
+FRACTION = number(0, 1, above=True)
+WIDTHS = listed(whole(1, 4096))
+ROWS = whole(1, 10**6)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every training option. The values here are the defaults of adversarial imitation."""
+
+    seed: int = option(0, whole(0), ALL, "seed of every random draw")
+    steps: int = option(
+        3_000_000,
+        whole(1, 10**12),
+        ROLLOUTS,
+        "joint environment steps, rounded up to whole batches",
+    )
+    timesteps_per_batch: int = option(1000, ROWS, ROLLOUTS, "joint steps per update")
+    num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the world that share a batch")
+    hidden: tuple[int, ...] = option((64, 64), WIDTHS, ALL, "the actor's hidden widths")
+    critic_hidden: tuple[int, ...] = option(
+        (64, 64), WIDTHS, ROLLOUTS, "the critic's hidden widths"
+    )
+    identical: tuple[bool, ...] | None = option(
+        None,
+        listed(parse_bool),
+        ALL,
+        "per agent, whether it shares weights with the one before, as in false,true,true",
+    )
+    normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
+
+    lr: float = option(0.1, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
+    kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")
+    damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
+    inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
+    fisher_rows: int = option(100, ROWS, ALL, "rows of each batch that feed K-FAC's statistics")
+    gamma: float = option(0.95, number(0, 0.9999), ROLLOUTS, "discount")
+    gae_lambda: float = option(0.8, number(0, 1), ROLLOUTS, "GAE weight; 1 gives n-step returns")
+    ent_coef: float = option(0.0, NON_NEGATIVE, ROLLOUTS, "entropy bonus")
+    normalize_returns: bool = option(
+        True,
+        parse_bool,
+        ROLLOUTS,
+        "scale returns and advantages, and give the critic a trust region of its own",
+    )
+    clr: float = option(1.0, POSITIVE, ALL, "")
+    ckl: float = option(0.05, POSITIVE, ALL, "")
+    cdamp: float = option(0.01, POSITIVE, ALL, "")
+    gain: float = option(0.05, POSITIVE, ALL, "")
+    g_iters: int = option(1, whole(1, 1000), ROLLOUTS, "policy steps per update")
+
+    traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
+    ret_threshold: float | None = option(
+        None, number(), IMITATION, "drop episodes whose mean return per agent is below this"
+    )
+    bc_iters: int = option(200, whole(0), IMITATION, "behaviour-cloning steps")
+    bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
+    warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor starts to move")
+    bc_coef: float = option(
+        0.0, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
+    )
+
+    disc_hidden: tuple[int, ...] = option(
+        (64, 64), WIDTHS, ADVERSARIAL, "the discriminator's hidden widths"
+    )
+    dis_lr: float = option(1e-3, POSITIVE, ADVERSARIAL, "discriminator rate, falling linearly to 0")
+    d_iters: int = option(1, whole(1, 1000), ADVERSARIAL, "discriminator steps per update")
+    disc_batch: int = option(256, ROWS, ADVERSARIAL, "rows of each kind per discriminator step")
+    pool_refresh: float = option(
+        1.0, FRACTION, ADVERSARIAL, "share of the pool of learner rows that each update replaces"
+    )
+    grad_penalty: float = option(0.5, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
+    absorbing: bool = option(
+        True, parse_bool, ADVERSARIAL, "learn what an ended episode is worth, instead of taking 0"
+    )
+
+    @property
+    def updates(self) -> int:
+        return -(-self.steps // self.timesteps_per_batch)
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings)}
+ALIASES = {"num_timesteps": "steps"}

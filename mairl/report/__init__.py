@@ -1,0 +1,1 @@
+"""Results as users read them. Nothing here imports TensorFlow."""

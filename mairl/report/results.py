@@ -1,0 +1,125 @@
+"""What the commands return, and how each reads as text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.spec import WORLDS, EnvId
+from mairl.store.demos import Demos
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Mean undiscounted true returns over whole episodes. The lists are per agent."""
+
+    env: str
+    env_args: dict[str, Any]
+    agents: list[str]
+    episodes: int
+    returns: list[float]
+    stderr: list[float | None]  # None from a single episode
+    mean_length: float
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return returns_table({"policy": self}, {})
+
+
+def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
+    parts: list[Any] = [(each.returns, each.lengths) for each in rounds]
+    returns, lengths = map(np.concatenate, zip(*parts, strict=True))
+    episodes, agents = returns.shape
+    stderr = [None] * agents
+    if episodes > 1:
+        stderr = (returns.std(axis=0, ddof=1) / np.sqrt(episodes)).tolist()
+    return Evaluation(
+        env.name,
+        env.args,
+        list(env.spec.agents),
+        episodes,
+        returns.mean(axis=0).tolist(),
+        stderr,
+        float(lengths.mean()),
+    )
+
+
+def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
+    """(return - random) / (expert - random), where agents share one reward.
+
+    Among opponents a higher return may only mean a weaker opponent, so there is no score.
+    """
+    span = np.mean(expert.returns) - np.mean(random.returns)
+    if not WORLDS[played.env].cooperative or span <= 0:
+        return None
+    return float((np.mean(played.returns) - np.mean(random.returns)) / span)
+
+
+def returns_table(evaluations: dict[str, Evaluation], scores: dict[str, float]) -> str:
+    first = next(iter(evaluations.values()))
+    rows = [["", *first.agents, "length", "episodes", "score" if scores else ""]]
+    for name, each in evaluations.items():
+        cells = [
+            f"{mean:.1f}" + ("" if error is None else f" +- {error:.1f}")
+            for mean, error in zip(each.returns, each.stderr, strict=True)
+        ]
+        shown_score = f"{scores[name]:.3f}" if name in scores else ""
+        rows.append([name, *cells, f"{each.mean_length:.1f}", str(each.episodes), shown_score])
+    return f"{first.env}: return per agent, mean +- standard error\n{table(rows)}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It serves wherever a policy or a path is asked for."""
+
+    path: Path
+    env: str
+    algo: str
+    steps: int
+    # The rows of the closing table: "policy" and "random" always, "bc_start" after cloning,
+    # and "expert" where the demonstrator's return is known.
+    evaluations: dict[str, Evaluation]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        rows = self.evaluations
+        if "expert" not in rows:
+            return {}
+        found = {name: score(each, rows["expert"], rows["random"]) for name, each in rows.items()}
+        return {name: value for name, value in found.items() if value is not None}
+
+    @property
+    def score(self) -> float | None:
+        return self.scores.get("policy")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": str(self.path),
+            "env": self.env,
+            "algo": self.algo,
+            "steps": self.steps,
+            "score": self.score,
+            "scores": self.scores,
+            "evaluations": {name: each.to_json() for name, each in self.evaluations.items()},
+        }
+
+    def __str__(self) -> str:
+        return f"{returns_table(self.evaluations, self.scores)}\nsaved in {self.path}"

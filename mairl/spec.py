@@ -1,0 +1,123 @@
+"""What each world looks like from outside, known without loading TensorFlow."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from mairl.errors import MairlError, unknown
+
+
+class Group(NamedTuple):
+    """Neighbouring agents with equal spaces, which are stacked and computed together."""
+
+    agents: slice
+    size: int
+    obs_size: int
+    action_size: int
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The agents of an environment, and the most steps that an episode takes."""
+
+    agents: tuple[str, ...]
+    obs_sizes: tuple[int, ...]
+    action_sizes: tuple[int, ...]
+    horizon: int
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        groups, start = [], 0
+        for sizes, members in groupby(zip(self.obs_sizes, self.action_sizes, strict=True)):
+            size = len(list(members))
+            groups.append(Group(slice(start, start + size), size, *sizes))
+            start += size
+        return tuple(groups)
+
+    def agent_index(self, agent: str | int) -> int:
+        """An agent's position, from its name or number."""
+        numbers = [str(index) for index in range(len(self.agents))]
+        for names in (self.agents, numbers):
+            if str(agent) in names:
+                return names.index(str(agent))
+        raise unknown("agent", agent, [*self.agents, *numbers])
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class World(NamedTuple):
+    title: str
+    spec: Spec
+    can_end_early: bool
+    cooperative: bool
+
+
+WORLDS: Mapping[str, World] = {
+    "simple_spread": World(
+        "cooperative navigation",
+        Spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
+        can_end_early=True,
+        cooperative=True,
+    ),
+    "simple_speaker_listener": World(
+        "cooperative communication",
+        Spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
+        can_end_early=True,
+        cooperative=True,
+    ),
+    "simple_push": World(
+        "keep-away",
+        Spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
+        can_end_early=False,
+        cooperative=False,
+    ),
+    "simple_tag": World(
+        "predator-prey",
+        Spec(("predator_0", "predator_1", "predator_2", "prey_0"), (16, 16, 16, 14), (5,) * 4, 50),
+        can_end_early=False,
+        cooperative=False,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class EnvId:
+    """A world's name with every option filled in: all that is needed to build it."""
+
+    name: str
+    early_end: bool
+
+    @property
+    def spec(self) -> Spec:
+        return WORLDS[self.name].spec
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return {"early_end": self.early_end}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"env": self.name, "env_args": self.args, "spec": self.spec.to_json()}
+
+
+def parse_bool(name: str, value: object) -> bool:
+    word = str(value).strip().lower()
+    if word in ("true", "t", "yes", "1"):
+        return True
+    if word in ("false", "f", "no", "0"):
+        return False
+    raise MairlError(f"{name} must be true or false, not {value!r}.")
+
+
+def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
+    if not isinstance(name, str) or name not in WORLDS:
+        raise unknown("world", name, WORLDS)
+    can_end_early = early_end = WORLDS[name].can_end_early
+    for key, value in args.items():
+        if str(key).replace("-", "_") != "early_end":
+            raise unknown(f"{name} option", key, ["early_end"])
+        early_end = parse_bool("early_end", value)
+    if early_end and not can_end_early:
+        raise MairlError(f"{name} has no goal that ends an episode. Leave early_end out.")
+    return EnvId(name, early_end)

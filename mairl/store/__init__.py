@@ -1,0 +1,1 @@
+"""Files on disk. Nothing here imports TensorFlow."""

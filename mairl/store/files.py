@@ -1,0 +1,163 @@
+"""Reading and writing files so that nothing is half written, and nothing runs on loading."""
+
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.spec import EnvId, resolve_env
+
+# The newest version of each stored format. docs/formats.md describes them.
+VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1}
+HEADER = "header"
+
+
+def as_path(value: object, role: str) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise MairlError(f"{role} must be a path, not {value!r}.")
+    try:
+        path = Path(value).expanduser()
+        path.exists()  # raises for a name that the file system cannot hold
+    except (OSError, RuntimeError) as error:
+        raise MairlError(f"cannot use {value} as {role}: {reason(error)}.") from None
+    return path
+
+
+def require_file(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            empty = not file.read(1)
+    except FileNotFoundError:
+        raise MairlError(f"{path} does not exist. Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise MairlError(f"cannot read {path}: {reason(error)}.") from None
+    if empty:
+        raise MairlError(f"{path} is empty. Copy or record it again.")
+
+
+def reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def require_writable(path: Path) -> None:
+    """Check, leaving nothing behind, that `path` could be created or replaced."""
+    folder = path if path.is_dir() else next(p for p in path.absolute().parents if p.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise MairlError(
+            f"cannot write {path} ({folder}: {reason(error)}). Choose another --out."
+        ) from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MairlError(f"cannot write {path}: {reason(error)}.") from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears under `path` whole or not at all."""
+    partial = path.with_name(f".{os.getpid()}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": f"mairl-{kind}", "version": VERSIONS[kind]}
+
+
+def stamped_kind(header: object, path: Path) -> str:
+    """The kind of file that a header declares, if this release can read its version."""
+    kinds = {f"mairl-{kind}": kind for kind in VERSIONS}
+    if not isinstance(header, dict) or str(header.get("format")) not in kinds:
+        raise MairlError(f"{path} was not written by mairl: it has no mairl header.")
+    kind = kinds[header["format"]]
+    if header.get("version") not in range(1, VERSIONS[kind] + 1):
+        raise MairlError(
+            f"{path} has format version {header.get('version')}, and this mairl reads up to "
+            f"{VERSIONS[kind]}. Upgrade mairl."
+        )
+    return kind
+
+
+@contextmanager
+def fields_of(path: Path) -> Iterator[None]:
+    """Report a missing or malformed field of one of our own files as damage."""
+    try:
+        yield
+    except KeyError as error:
+        raise MairlError(f"{path} is damaged: it lacks {error}.") from None
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise MairlError(f"{path} is damaged: {error}.") from None
+
+
+class Archive(NamedTuple):
+    """One of our .npz files: a JSON header and named arrays."""
+
+    path: Path
+    kind: str
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def env(self) -> EnvId:
+        with fields_of(self.path):
+            return resolve_env(self.header["env"], self.header["env_args"])
+
+
+def is_archive(path: Path) -> bool:
+    require_file(path)
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def write_archive(
+    path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
+    contents: dict[str, Any] = {HEADER: np.array(json.dumps(stamp(kind) | dict(header))), **arrays}
+    # Weights do not compress, and checkpoints are written while the user waits.
+    save = np.savez_compressed if kind == "demos" else np.savez
+    with atomic(path) as file:
+        save(file, **contents)
+
+
+def read_archive(path: Path) -> Archive:
+    try:
+        with zipfile.ZipFile(path) as zipped:
+            if f"{HEADER}.npy" not in zipped.namelist():
+                stamped_kind(None, path)
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {name: np.asarray(file[name]) for name in file.files}
+        header = json.loads(str(arrays.pop(HEADER)))
+    except MairlError:
+        raise
+    except Exception as error:  # zip, zlib, NumPy and JSON each have errors of their own
+        raise MairlError(
+            f"{path} is cut short or damaged ({reason(error)}). Copy it again."
+        ) from None
+    return Archive(path, stamped_kind(header, path), header, arrays)

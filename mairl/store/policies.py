@@ -1,0 +1,115 @@
+"""Finding and checking the policy that a user names, without TensorFlow."""
+
+from collections.abc import Mapping
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.spec import EnvId, resolve_env
+from mairl.store import files, runs
+from mairl.store.demos import finite
+from mairl.store.shipped import shipped_policy
+
+BUILT_IN = ("expert", "random")
+
+
+class StoredPolicy(NamedTuple):
+    """A policy's world, and its fields as nested tuples of arrays."""
+
+    env: EnvId
+    fields: dict[str, Any]
+
+
+def random_policy(env: EnvId) -> StoredPolicy:
+    """Uniformly random play: one layer of zeros."""
+    groups = env.spec.groups
+    return StoredPolicy(
+        env,
+        {
+            "actors": tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups),
+            "obs_mean": tuple(np.zeros(g.obs_size) for g in groups),
+            "obs_std": tuple(np.ones(g.obs_size) for g in groups),
+        },
+    )
+
+
+def policy_of_archive(archive: files.Archive) -> StoredPolicy:
+    if archive.kind == "demos":
+        raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
+    env, arrays = archive.env, archive.arrays
+
+    def checked(name: str, *shape: int) -> np.ndarray:
+        if arrays[name].shape != shape:
+            raise ValueError(f"{name!r} has shape {list(arrays[name].shape)}, not {list(shape)}")
+        return finite(arrays[name], f"{archive.path}: {name!r}")
+
+    def mlp(prefix: str, agents: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
+        later = takewhile(arrays.__contains__, (f"{prefix}/{depth}" for depth in count(1)))
+        names = [f"{prefix}/0", *later]
+        widths = [inputs, *(arrays[name].shape[-1] for name in names[:-1]), outputs]
+        return tuple(checked(n, agents, widths[i] + 1, widths[i + 1]) for i, n in enumerate(names))
+
+    groups = list(enumerate(env.spec.groups))
+    with files.fields_of(archive.path):
+        fields: dict[str, Any] = {
+            name: tuple(checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
+            for name in ("obs_mean", "obs_std")
+        }
+        fields["actors"] = tuple(
+            mlp(f"policy/actors/{i}", g.size, g.obs_size, g.action_size) for i, g in groups
+        )
+    return StoredPolicy(env, fields)
+
+
+def read_policy(policy: object) -> StoredPolicy:
+    path = files.as_path(policy, "POLICY")
+    if not path.exists():
+        raise MairlError(
+            f"{path} does not exist. Give a run folder, a checkpoint, 'expert' or 'random'."
+        )
+    if path.is_dir():
+        runs.read_manifest(path)
+        newest = runs.latest(path)
+        if newest is None:
+            raise MairlError(f"{path} has no checkpoint yet.")
+        path = newest
+    if not files.is_archive(path):
+        raise MairlError(f"{path} is not a mairl checkpoint. Give a run, or an .npz file of one.")
+    return policy_of_archive(files.read_archive(path))
+
+
+def choose_env(stored: EnvId | None, name: str | None, args: Mapping[str, Any]) -> EnvId:
+    """The world that the user names, or else the stored one, whose options the user's override."""
+    if stored is not None and name in (None, stored.name):
+        return resolve_env(stored.name, {**stored.args, **args})
+    return resolve_env(name, args)
+
+
+def find_team(
+    policy: object,
+    name: str | None,
+    args: Mapping[str, Any],
+    substitutes: Mapping[Any, object],
+) -> tuple[EnvId, list[StoredPolicy]]:
+    """The world to play in and each agent's policy. `substitutes` maps agents to other policies."""
+    named = [policy, *substitutes.values()]
+    found = {str(each): read_policy(each) for each in named if each not in BUILT_IN}
+    first = next(iter(found.values()), None)
+    if first is None and name is None:
+        raise MairlError(f"{policy!r} needs a world. Add --env, such as --env simple_spread.")
+    env = choose_env(first.env if first else None, name, args)
+    for source, stored in found.items():
+        if stored.env.name != env.name:
+            raise MairlError(f"{source} is a policy for {stored.env.name}, not for {env.name}.")
+
+    built_in = {"random": random_policy(env)}
+    if "expert" in named:
+        built_in["expert"] = read_policy(shipped_policy(env.name))
+    lead, *rest = (built_in[str(p)] if p in BUILT_IN else found[str(p)] for p in named)
+    indices = [env.spec.agent_index(agent) for agent in substitutes]
+    if len(set(indices)) < len(indices):
+        raise MairlError("--agent names one agent twice. Give each agent one policy.")
+    by_agent = dict(zip(indices, rest, strict=True))
+    return env, [by_agent.get(index, lead) for index in range(len(env.spec.agents))]

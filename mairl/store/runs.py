@@ -1,0 +1,128 @@
+"""Run folders: settings, metrics, checkpoints and snapshots."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.store import files
+from mairl.version import __version__
+
+MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz", "evaluation.json"
+CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
+KEPT_CHECKPOINTS = 3
+
+
+def free_name(stem: str, suffix: str = "") -> Path:
+    """A default output that replaces nothing."""
+    path, number = Path(stem + suffix), 1
+    while path.exists():
+        number += 1
+        path = Path(f"{stem}-{number}{suffix}")
+    return path
+
+
+def check_run_output(path: Path, force: bool) -> None:
+    files.require_writable(path)
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    try:
+        read_manifest(path)
+    except MairlError:
+        raise MairlError(
+            f"{path} exists and is not a mairl run, so even --force will not replace it. "
+            "Choose another --out."
+        ) from None
+    if not force:
+        raise MairlError(f"{path} exists. Choose another --out, or pass --force to replace it.")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with files.atomic(path) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+def create_run(path: Path, manifest: Mapping[str, Any]) -> None:
+    """Start a run. Of an earlier one in the folder, only the files that mairl wrote go."""
+    with files.writing(path):
+        for folder in (path / CHECKPOINTS, path / SNAPSHOTS):
+            if folder.exists():
+                shutil.rmtree(folder)
+        for name in (METRICS, DEMOS, EVALUATION):
+            (path / name).unlink(missing_ok=True)
+    write_json(path / MANIFEST, files.stamp("run") | {"mairl_version": __version__, **manifest})
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise MairlError(f"cannot read {path}: {files.reason(error)}.") from None
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    if not (path / MANIFEST).is_file():
+        raise MairlError(f"{path} is not a run: it has no {MANIFEST}.")
+    manifest = read_json(path / MANIFEST)
+    files.stamped_kind(manifest, path / MANIFEST)
+    return manifest
+
+
+def append_metrics(path: Path, row: Mapping[str, Any]) -> None:
+    with files.writing(path / METRICS), (path / METRICS).open("a", encoding="utf-8") as file:
+        file.write(json.dumps(row) + "\n")
+
+
+def saved(folder: Path) -> list[Path]:
+    """The checkpoints or snapshots in a folder, oldest first."""
+    named = [p for p in folder.glob("update-*.npz") if re.fullmatch(r"update-\d+", p.stem)]
+    return sorted(named, key=lambda path: int(path.stem.removeprefix("update-")))
+
+
+def save(
+    path: Path, header: Mapping[str, Any], state: Mapping[str, np.ndarray], snapshot: bool
+) -> Path:
+    """Write the whole training state and, if asked, the policy alone."""
+    name = f"update-{header['updates']:07d}.npz"
+    if snapshot:
+        policy = {key: array for key, array in state.items() if key.startswith("policy/")}
+        files.write_archive(path / SNAPSHOTS / name, "policy", header, policy)
+    files.write_archive(path / CHECKPOINTS / name, "checkpoint", header, state)
+    for old in saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
+        old.unlink()
+    return path / CHECKPOINTS / name
+
+
+def latest(path: Path) -> Path | None:
+    """The run's newest policy. A snapshot serves if the user has deleted the checkpoints."""
+    found = saved(path / CHECKPOINTS) or saved(path / SNAPSHOTS)
+    return found[-1] if found else None
+
+
+def describe_checkpoint(archive: files.Archive) -> dict[str, Any]:
+    names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
+    with files.fields_of(archive.path):
+        described = {name: archive.header[name] for name in names}
+    return {"kind": "checkpoint", **described, "policy_only": archive.kind == "policy"}
+
+
+def describe_run(path: Path) -> dict[str, Any]:
+    manifest, newest = read_manifest(path), latest(path)
+    progress = describe_checkpoint(files.read_archive(newest)) if newest else {}
+    names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
+    with files.fields_of(path / MANIFEST):
+        described = {name: manifest[name] for name in names}
+    return {
+        "kind": "run",
+        **described,
+        "steps": progress.get("steps", 0),
+        "updates": progress.get("updates", 0),
+        "complete": progress.get("complete", False),
+        "checkpoint": newest and str(newest),
+        "snapshots": len(saved(path / SNAPSHOTS)),
+    }
