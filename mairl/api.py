@@ -200,7 +200,7 @@ def warn_of_ends(recorded: Demos, world: EnvId) -> None:
     if recorded.lengths.max() > world.spec.horizon:
         problem = f"last longer than the {world.spec.horizon} steps of {world.name}"
     elif world.early_end and not recorded.terminated.any():
-        problem = f"never end early, but {world.name} does. Pass --env-arg early_end=false if they were recorded so"
+        problem = "never end early. If they were recorded so, pass --env-arg early_end=false"
     elif not world.early_end and recorded.terminated.any():
         problem = "end early, so they do not show what to do after the goal is reached"
     else:

@@ -13,14 +13,14 @@ from mairl.spec import EnvId, Spec
 
 STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 
-EXPERT = {"steps": 8_000_000, "ent_coef": 0.02}
-CLONING: dict[str, Any] = {}
+EXPERT: dict[str, Any] = {"steps": 10_000_000, "gamma": 0.9, "ent_coef": 0.03, "gae_lambda": 0.7}
 
 PAPER = {
     "steps": 55_000_000,
     "timesteps_per_batch": 1000,
     "hidden": (128, 128),
     "critic_hidden": (256, 256),
+    "init_gain": 1.0,
     "normalize_obs": False,
     "lr": 0.1,
     "kl_clip": 0.001,
@@ -40,7 +40,7 @@ PAPER = {
     "grad_penalty": 0.0,
     "absorbing": False,
 }
-PAPER_EXPERT = {"gamma": 0.95}
+PAPER_EXPERT = {"gamma": 0.95, "warmup": 0}
 PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
 
 
@@ -84,10 +84,10 @@ def defaults(method: Method, preset: str | None) -> dict[str, Any]:
     if preset not in (None, "paper"):
         raise unknown("preset", preset, ["paper"])
     if not method.imitates:
-        return PAPER | PAPER_EXPERT if preset else dict(EXPERT)
-    if not method.rolls_out:
-        return PAPER | PAPER_CLONING if preset else dict(CLONING)
-    return dict(PAPER) if preset else {}
+        return PAPER | PAPER_EXPERT if preset else EXPERT
+    if not preset:
+        return {}
+    return PAPER if method.rolls_out else PAPER | PAPER_CLONING
 
 
 def parse_options(algo: str, method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -173,6 +173,8 @@ def configure(
     if "num_envs" not in given:
         most = max(1, batch // STEPS_PER_ENV)
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
+    if "bc_coef" not in given and values["bc_iters"] == 0:
+        values["bc_coef"] = 0.0  # no cloning means none: only the reward teaches
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
     config = Config(algo, disc_type, preset, env, Settings(**values))

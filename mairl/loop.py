@@ -94,10 +94,10 @@ def run_phase(
             count = min(config.settings.inverse_every, phase.total - done)
             advanced, metrics, finite = phase.advance(state, demos, tf.constant(count))
             if not finite:
+                kept = save(path, config, state, snapshot=False)
                 raise DivergedError(
-                    f"the weights stopped being finite within {count} updates of update {done} "
-                    f"of {phase.name}. The last good state is in {save(path, config, state, False)}. "
-                    "Try a lower --lr, --kl-clip or --dis-lr."
+                    f"the weights stopped being finite in {phase.name}'s updates {done + 1} to "
+                    f"{done + count}. The last good state is in {kept}. Try lower rates."
                 )
             state = phase.refresh(advanced)
 

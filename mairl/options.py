@@ -126,7 +126,7 @@ class Settings:
 
     seed: int = option(0, whole(0), ALL, "seed of every random draw")
     steps: int = option(
-        3_000_000,
+        4_000_000,
         whole(1, 10**12),
         ROLLOUTS,
         "joint environment steps, rounded up to whole batches",
@@ -143,37 +143,34 @@ class Settings:
         ALL,
         "per agent, whether it shares weights with the one before, as in false,true,true",
     )
+    init_gain: float = option(0.05, POSITIVE, ALL, "initial size of the actor's last layer")
     normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
 
-    lr: float = option(0.1, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
+    lr: float = option(0.3, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
     kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")
     damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
     inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
     fisher_rows: int = option(100, ROWS, ALL, "rows of each batch that feed K-FAC's statistics")
     gamma: float = option(0.95, number(0, 0.9999), ROLLOUTS, "discount")
     gae_lambda: float = option(0.8, number(0, 1), ROLLOUTS, "GAE weight; 1 gives n-step returns")
-    ent_coef: float = option(0.0, NON_NEGATIVE, ROLLOUTS, "entropy bonus")
+    ent_coef: float = option(0.02, NON_NEGATIVE, ROLLOUTS, "entropy bonus")
     normalize_returns: bool = option(
         True,
         parse_bool,
         ROLLOUTS,
-        "scale returns and advantages, and give the critic a trust region of its own",
+        "standardise returns and advantages, and step the critic apart from the actor",
     )
-    clr: float = option(1.0, POSITIVE, ALL, "")
-    ckl: float = option(0.05, POSITIVE, ALL, "")
-    cdamp: float = option(0.01, POSITIVE, ALL, "")
-    gain: float = option(0.05, POSITIVE, ALL, "")
     g_iters: int = option(1, whole(1, 1000), ROLLOUTS, "policy steps per update")
 
     traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
     ret_threshold: float | None = option(
         None, number(), IMITATION, "drop episodes whose mean return per agent is below this"
     )
-    bc_iters: int = option(200, whole(0), IMITATION, "behaviour-cloning steps")
+    bc_iters: int = option(500, whole(0), IMITATION, "behaviour-cloning steps")
     bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor starts to move")
     bc_coef: float = option(
-        0.0, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
+        0.2, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
     )
 
     disc_hidden: tuple[int, ...] = option(
@@ -185,7 +182,7 @@ class Settings:
     pool_refresh: float = option(
         1.0, FRACTION, ADVERSARIAL, "share of the pool of learner rows that each update replaces"
     )
-    grad_penalty: float = option(0.5, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
+    grad_penalty: float = option(10.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
     absorbing: bool = option(
         True, parse_bool, ADVERSARIAL, "learn what an ended episode is worth, instead of taking 0"
     )

@@ -82,7 +82,7 @@ def first_episodes(env: EnvId, played: Any, count: int) -> Demos:
 def play(
     env: EnvId, team: Sequence[Policy | StoredPolicy], episodes: int, seed: int, purpose: int
 ) -> Iterator[Demos]:
-    """Rounds of episodes in which agent i acts by team[i]. One seed gives all teams equal starts."""
+    """Rounds of episodes in which agent i acts by team[i]. One seed, the same starts."""
     by_identity = {id(each): each for each in team}
     roles = tf.constant([list(by_identity).index(id(each)) for each in team])
     distinct = [

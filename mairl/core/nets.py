@@ -18,11 +18,13 @@ class Trace(NamedTuple):
     preactivations: list[tf.Tensor]
 
 
-def init_mlp(rng: np.random.Generator, owners: Sequence[int], sizes: Sequence[int]) -> Mlp:
+def init_mlp(
+    rng: np.random.Generator, owners: Sequence[int], sizes: Sequence[int], output_gain: float = 1.0
+) -> Mlp:
     """Orthogonal weights and zero biases. Agents with the same owner start equal."""
     layers = []
     for depth, (rows, columns) in enumerate(pairwise(sizes), start=2):
-        gain = 1.0 if depth == len(sizes) else np.sqrt(2)
+        gain = output_gain if depth == len(sizes) else np.sqrt(2)
         draws = rng.normal(size=(max(owners) + 1, rows, columns))
         left, _, right = np.linalg.svd(draws, full_matrices=False)
         layer = np.pad(gain * left @ right, [(0, 0), (0, 1), (0, 0)])

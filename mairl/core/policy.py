@@ -24,6 +24,7 @@ def init_policy(
     rng: np.random.Generator,
     spec: Spec,
     hidden: Sequence[int],
+    output_gain: float,
     owners: Sequence[Sequence[int]],
     sample: Sequence[np.ndarray] | None,
 ) -> Policy:
@@ -31,7 +32,7 @@ def init_policy(
     actors, means, stds = [], [], []
     for index, group in enumerate(spec.groups):
         sizes = (group.obs_size, *hidden, group.action_size)
-        actors.append(nets.init_mlp(rng, owners[index], sizes))
+        actors.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
         rows = np.zeros((1, 1, group.obs_size)) if sample is None else sample[index]
         mean, std = rows.mean((0, 1), np.float64), rows.std((0, 1), np.float64)
         means.append(tf.constant(mean, tf.float32))

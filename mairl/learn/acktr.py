@@ -1,7 +1,6 @@
 """Multi-agent ACKTR: an actor and a centralized critic per agent, stepped by K-FAC."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,11 @@ from mairl.options import Settings
 from mairl.worlds.base import Steps
 
 VALUE_WEIGHT = 0.25
+# With normalize_returns the critic works in units of the returns' spread, so one setting suits all.
+CRITIC_RATE, CRITIC_KL_CLIP, CRITIC_DAMPING = 0.5, 0.05, 0.1
 SCALE_DECAY = 0.9
+# Agents that flee the square would otherwise take the critic's values arbitrarily far.
+CRITIC_INPUT_LIMIT = 5.0
 
 Metrics = dict[str, tf.Tensor]
 
@@ -57,7 +60,8 @@ def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Ackt
 
 def critic_inputs(policy: Policy, obs: Grouped, action: Grouped) -> Grouped:
     """(o, a_-i), with the agent's own observation first so that a shared critic can tell who."""
-    obs = normalize(policy, obs)
+    limit = CRITIC_INPUT_LIMIT
+    obs = tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
     return side_by_side(obs, others(obs), others(action))
 
 
@@ -131,35 +135,29 @@ def step_group(
         loss = actor_moves * loss + VALUE_WEIGHT * value_loss
     gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
 
-    descend = partial(
-        kfac.descend,
-        owners=owners,
-        rate=settings.lr * remaining,
-        kl_clip=settings.kl_clip,
-        damping=settings.damping,
-    )
+    limits = settings.lr * remaining, settings.kl_clip, settings.damping
     if settings.normalize_returns:
-        [actor] = descend([actor], gradients[:1])
-        [critic] = descend(
-            [critic],
-            gradients[1:],
-            rate=settings.clr * remaining,
-            kl_clip=settings.ckl,
-            damping=settings.cdamp,
-        )
+        critic_limits = CRITIC_RATE * remaining, CRITIC_KL_CLIP, CRITIC_DAMPING
+        [actor] = kfac.descend([actor], gradients[:1], owners, *limits)
+        [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
-        actor, critic = descend(learners, gradients)
+        actor, critic = kfac.descend(learners, gradients, owners, *limits)
     return actor, critic
 
 
-def normalized(
-    advantage: tf.Tensor, target: tf.Tensor, scale: tf.Tensor, owners: Sequence[int]
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Advantages standardised per agent, and the critic's unit moved towards the returns' spread."""
+def standardized(advantage: tf.Tensor) -> tf.Tensor:
     mean, variance = tf.nn.moments(advantage, [1], keepdims=True)
-    spread = tie(tf.math.reduce_std(target, axis=1, keepdims=True), owners)
-    scale = SCALE_DECAY * scale + (1 - SCALE_DECAY) * (spread + 1e-3)
-    return (advantage - mean) * tf.math.rsqrt(variance + 1e-8), scale
+    return (advantage - mean) * tf.math.rsqrt(variance + 1e-8)
+
+
+def return_spread(target: tf.Tensor, reward: tf.Tensor, gamma: float) -> tf.Tensor:
+    """The targets' spread, up to the most that rewards of this size could add up to.
+
+    Targets contain the critic's own errors. Without the cap, those would raise its unit, and so
+    its step size and its errors, without limit.
+    """
+    most = tf.sqrt(tf.reduce_mean(tf.square(reward), axis=1, keepdims=True)) / (1 - gamma)
+    return tf.minimum(tf.math.reduce_std(target, axis=1, keepdims=True), most) + 1e-3
 
 
 def rescaled(critic: Learner, ratio: tf.Tensor) -> Learner:
@@ -203,7 +201,9 @@ def update(
         advantage, target = advantages[agents], targets[agents]
         old_scale = scale = acktr.return_scale[index]
         if settings.normalize_returns:
-            advantage, scale = normalized(advantage, target, scale, owners)
+            advantage = standardized(advantage)
+            spread = return_spread(target, flatten_time(reward)[agents], settings.gamma)
+            scale += (1 - SCALE_DECAY) * (tie(spread, owners) - scale)
         batch = Batch(
             actor_input[index], action[index], advantage, critic_input[index], target / old_scale
         )

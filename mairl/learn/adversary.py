@@ -57,15 +57,19 @@ def logits(weights: Discriminator, inputs: Grouped) -> tf.Tensor:
 
 
 def cross_entropy(
-    logit: tf.Tensor, end_logit: tf.Tensor, absorbed: tf.Tensor, label: float
+    logit: tf.Tensor, end_logit: tf.Tensor, live: tf.Tensor, label: float
 ) -> tf.Tensor:
-    """Each agent's mean over the rows and over the absorbing steps that follow them."""
+    """Each agent's mean loss, where the rows weigh `live` and the absorbing state the rest."""
 
     def loss(z: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softplus(z) - label * z
+        return tf.reduce_mean(tf.nn.softplus(z) - label * z, axis=1)
 
-    per_row = tf.reduce_mean(absorbed)
-    return (tf.reduce_mean(loss(logit), axis=1) + per_row * loss(end_logit[:, 0])) / (1 + per_row)
+    return live * loss(logit) + (1 - live) * loss(end_logit)
+
+
+def live_share(config: Config, rows: Rows) -> tf.Tensor:
+    """The rows' share of all steps, once ended episodes are padded to the horizon."""
+    return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.settings.absorbing))
 
 
 def gradient_penalty(weights: Discriminator, inputs: Grouped) -> tf.Tensor:
@@ -82,19 +86,20 @@ def gradient_penalty(weights: Discriminator, inputs: Grouped) -> tf.Tensor:
 def loss(
     config: Config, weights: Discriminator, policy: Policy, expert: Rows, learner: Rows
 ) -> tuple[tf.Tensor, Metrics]:
-    settings, end_logit = config.settings, END_GAIN * weights.end
+    expert_live, learner_live = live_share(config, expert), live_share(config, learner)
+    # Unequal shares shift every logit by this much before a row's content counts.
+    even_odds = tf.math.log(expert_live / learner_live)
     total = accuracy = 0.0
-    for rows, label in ((expert, 1.0), (learner, 0.0)):
+    for rows, live, label in ((expert, expert_live, 1.0), (learner, learner_live, 0.0)):
         logit = logits(weights, view(policy, rows))
-        absorbed = rows.absorbed * float(settings.absorbing)
-        total += cross_entropy(logit, end_logit, absorbed, label) / 2
-        accuracy += tf.reduce_mean(tf.cast((logit > 0) == bool(label), tf.float32), axis=1) / 2
+        total += cross_entropy(logit, END_GAIN * weights.end, live, label) / 2
+        correct = (logit > even_odds) == bool(label)
+        accuracy += tf.reduce_mean(tf.cast(correct, tf.float32), axis=1) / 2
     metrics = {"disc_loss": total, "disc_accuracy": accuracy}
-    if settings.grad_penalty:
-        # Weighted like the expert's rows in the cross-entropy, so that short episodes,
-        # which are mostly absorbing steps, are not smoothed more than long ones.
-        share = 1 / (1 + tf.reduce_mean(expert.absorbed) * float(settings.absorbing))
-        total += settings.grad_penalty * share * gradient_penalty(weights, view(policy, expert))
+    if config.settings.grad_penalty:
+        # Weighted like the expert's rows, so that short episodes are not smoothed more.
+        penalty = expert_live * gradient_penalty(weights, view(policy, expert))
+        total += config.settings.grad_penalty * penalty
     return tf.reduce_sum(total), metrics
 
 

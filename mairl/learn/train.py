@@ -18,6 +18,7 @@ from mairl.rollout import Carry, rollout, start
 from mairl.worlds.base import Env
 
 TRAINING = 0  # the purpose of root seeds here; evaluation and recording have others
+ANCHOR_ROWS = 256  # demonstration rows in the cloning term of a policy step
 
 
 class TrainState(NamedTuple):
@@ -39,8 +40,7 @@ def init_state(
 ) -> TrainState:
     settings, method, spec = config.settings, config.method, env.spec
     rng = np.random.default_rng(settings.seed)
-    policy = init_policy(rng, spec, settings.hidden, config.owners, obs_sample)
-    policy = policy._replace(actors=tuple((*a[:-1], a[-1] * settings.gain) for a in policy.actors))
+    policy = init_policy(rng, spec, settings.hidden, settings.init_gain, config.owners, obs_sample)
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
     state = TrainState(policy, seed, tf.constant(0), tf.constant(0), (), (), (), (), ())
     if method.imitates:
@@ -91,7 +91,7 @@ def update_step(
         reward = -tf.ones_like(reward)
         steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
         if settings.bc_coef:
-            anchor = sample(demos, seeds[1], settings.timesteps_per_batch // 4 + 1)
+            anchor = sample(demos, seeds[1], ANCHOR_ROWS)
         if method.adversarial:
             rows = rows_of_steps(steps, env.spec.horizon)
             reward, reward_at_end = adversary.rewards(

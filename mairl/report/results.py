@@ -45,7 +45,7 @@ def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
     parts: list[Any] = [(each.returns, each.lengths) for each in rounds]
     returns, lengths = map(np.concatenate, zip(*parts, strict=True))
     episodes, agents = returns.shape
-    stderr = [None] * agents
+    stderr: list[float | None] = [None] * agents
     if episodes > 1:
         stderr = (returns.std(axis=0, ddof=1) / np.sqrt(episodes)).tolist()
     return Evaluation(

@@ -56,8 +56,8 @@ def contact_forces(
     solid = [index for index, disc in enumerate(landmarks) if disc.collides]
     discs = [*agents, *(landmarks[index] for index in solid)]
     centres = tf.concat([state.pos, *(state.landmarks[index, None] for index in solid)], axis=0)
-    touches = np.float32([[[a.collides and b.collides] for b in discs] for a in agents])
-    reach = np.float32([[[a.radius + b.radius] for b in discs] for a in agents])
+    touches = tf.constant([[[float(a.collides and b.collides)] for b in discs] for a in agents])
+    reach = tf.constant([[[a.radius + b.radius] for b in discs] for a in agents])
 
     towards = offsets(state.pos, centres)
     distance = length(towards)

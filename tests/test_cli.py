@@ -1,0 +1,143 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import ORIGINAL_PICKLE
+
+import mairl
+from mairl.arguments import parse
+from mairl.cli import main
+
+BAD_INPUT = [
+    ("", "required: COMMAND"),
+    ("imitate missing.pkl", "missing.pkl does not exist"),
+    ("imitate taken", "Is a directory"),
+    ("expert simple_sprad", "Did you mean 'simple_spread'"),
+    ("expert simple_spread --algo gail", "unknown algo 'gail'"),
+    ("expert simple_spread --setps 5", "Did you mean '--steps'"),
+    ("expert --setps 5 simple_spread", "Did you mean '--steps'"),
+    ("expert simple_spread --steps 0", "--steps must be at least 1"),
+    ("expert simple_spread --steps 1.5", "whole number"),
+    ("expert simple_spread --steps 5 --num-timesteps 5", "two names"),
+    ("expert simple_spread --lr nan", "finite number"),
+    ("expert simple_spread --seed -1", "--seed must be at least 0"),
+    ("expert simple_spread --preset fast", "unknown preset"),
+    ("expert simple_spread --bc-iters 5", "--bc-iters cannot affect mack"),
+    ("expert simple_spread --num-envs 7", "does not divide"),
+    ("expert simple_spread --steps 2000 --warmup 2", "never move"),
+    ("expert simple_spread --identical F,T", "each of the 3 agents"),
+    ("expert simple_tag --identical F,T,T,T", "prey_0 does not follow"),
+    ("expert simple_spread --env-arg early_end", "KEY=VALUE"),
+    ("expert simple_spread --env-arg early_end=maybe", "true or false"),
+    ("expert simple_spread --env-arg erly_end=false", "Did you mean 'early_end'"),
+    ("expert simple_tag --env-arg early_end=true", "no goal"),
+    ("expert simple_spread --gpu-id first", "--gpu-id must be"),
+    ("expert simple_spread --out taken --force", "not a mairl run"),
+    ("expert simple_spread --out taken/notes.pkl/run", "cannot write"),
+    ("imitate simple_spread --env simple_tag", "They fit simple_spread"),
+    ("imitate simple_spread --algo bc --steps 10", "--steps cannot affect bc"),
+    ("imitate simple_spread --algo bc --bc-iters 0", "train nothing"),
+    ("imitate simple_spread --algo constant --dis_lr 1", "no discriminator"),
+    ("imitate simple_spread --algo bc --disc-type single", "no discriminator"),
+    ("imitate simple_spread --disc-type dentralized", "Did you mean 'decentralized'"),
+    ("imitate simple_spread --ret-threshold 1e3", "drops every episode"),
+    ("imitate simple_push --absorbing false", "no episode ends early"),
+    ("evaluate expert", "needs a world"),
+    ("evaluate taken", "not a run"),
+    ("evaluate taken/notes.pkl", "not a mairl checkpoint"),
+    ("evaluate random --env simple_tag --episodes 0", "at least 1"),
+    ("evaluate random --env simple_tag --agent 4=expert", "unknown agent"),
+    ("evaluate random --env simple_tag --agent 3=expert --agent prey_0=random", "twice"),
+    ("record random --env simple_tag --out demos.csv", ".pkl or .npz"),
+    ("record random --env simple_tag --out taken/notes.pkl", "--force"),
+    ("inspect taken", "not a run"),
+]
+
+
+@pytest.fixture
+def taken():
+    Path("taken").mkdir()
+    Path("taken/notes.pkl").write_text("mine")
+
+
+@pytest.mark.parametrize(("line", "message"), BAD_INPUT)
+def test_bad_input_is_named_and_changes_nothing(line, message, capsys, taken):
+    assert main(line.split()) == 2
+    out, err = capsys.readouterr()
+    assert not out and message in err and len(err.splitlines()) == 1
+    assert sorted(map(str, Path().rglob("*"))) == ["taken", "taken/notes.pkl"]
+    assert Path("taken/notes.pkl").read_text() == "mine"
+
+
+def test_help_inspect_and_bad_input_never_load_tensorflow(gail_run, taken):
+    lines = [line.split() for line, _ in BAD_INPUT]
+    lines += [["envs"], ["inspect", str(ORIGINAL_PICKLE)], ["inspect", str(gail_run.path)]]
+    lines += [["expert", "simple_tag", "--out", str(gail_run.path)], ["imitate", "--help"]]
+    script = (
+        "import atexit, sys; from mairl.cli import main\n"
+        "atexit.register(lambda: print('loaded:', 'tensorflow' in sys.modules))\n"
+        f"for words in {lines!r}: main(words)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "--traj-limitation" in done.stdout and done.stdout.endswith("loaded: False\n")
+
+
+def test_hyphens_and_underscores_both_work_and_values_are_left_alone():
+    words = "imitate a_b.pkl --traj_limitation 5 --env_arg=early_end=0 --ret-threshold -1e2"
+    assert parse(words.split()) == {
+        "command": "imitate",
+        "demos": "a_b.pkl",
+        "traj_limitation": "5",
+        "env_arg": ["early_end=0"],
+        "ret_threshold": "-1e2",
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "keys"),
+    [
+        ("envs", {"envs"}),
+        ("inspect simple_tag", {"kind", "env", "episodes", "steps", "agents", "returns"}),
+        ("record random --env simple_push --episodes 2", {"path", "episodes"}),
+        (
+            "evaluate random --env simple_push --episodes 1",
+            {"env", "episodes", "returns", "stderr", "mean_length"},
+        ),
+    ],
+)
+def test_json_is_one_object_and_text_is_the_default(line, keys, capsys):
+    assert main([*line.split(), "--json"]) == 0
+    assert keys <= json.loads(capsys.readouterr().out, parse_constant=pytest.fail).keys()
+    assert main(line.split()) == 0
+    assert capsys.readouterr().out.count("simple_") >= 1
+
+
+def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
+    command = "-m mairl expert simple_speaker_listener --steps 1e9 --hidden 8 --out run"
+    with subprocess.Popen(
+        [sys.executable, *command.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=plain_environment,
+        # A test runner in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            while not Path("run/metrics.jsonl").exists() and process.poll() is None:
+                time.sleep(0.1)
+            process.send_signal(signal.SIGINT)
+            lines = process.communicate(timeout=120)[1].splitlines()
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert {line.split(":")[0] for line in lines} == {"device", "mack", "mairl"}
+    described = mairl.inspect("run")
+    last_logged = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
+    assert described["steps"] == last_logged["steps"] > 0 and not described["complete"]
+    assert described["checkpoint"] in lines[-1]

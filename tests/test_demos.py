@@ -1,0 +1,194 @@
+import json
+import pickle
+import pickletools
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ORIGINAL_PICKLE
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import mairl
+from mairl import MairlError
+from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demos import choose_episodes
+from mairl.store.shipped import shipped_demos
+
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def assert_same_episodes(found, expected):
+    for name in ("actions", "lengths", "terminated", "rewards"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
+    np.testing.assert_array_equal(np.hstack(found.obs), np.hstack(expected.obs))
+    assert found.env == expected.env
+
+
+def test_an_original_pickle_with_a_squeezed_episode(episodes):
+    demos = read_demos(ORIGINAL_PICKLE)
+    assert demos.env.name == "simple_speaker_listener"
+    assert demos.lengths.tolist() == [len(each["rew"][0]) for each in episodes]
+    assert demos.lengths[2] == 1 and demos.terminated.all()
+    np.testing.assert_allclose(demos.returns, [each["ep_ret"] for each in episodes], rtol=1e-6)
+    np.testing.assert_allclose(
+        np.hstack(demos.obs), np.vstack([e["all_ob"] for e in episodes]), 1e-6
+    )
+    assert demos.actions[:, 1].tolist() == [a.argmax() for e in episodes for a in e["ac"][1]]
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_every_pickle_protocol(episodes, pickled, protocol):
+    episodes[0]["ob"][1] = np.asfortranarray(episodes[0]["ob"][1])
+    episodes[1]["ob"][1] = episodes[1]["ob"][1].astype(">f8")
+    episodes[3]["ob"] = np.fromiter(episodes[3]["ob"], object)
+    episodes[4]["note"] = np.array(["kept", "out"])
+    found = read_demos(Path(pickled(episodes, protocol=protocol)))
+    assert_same_episodes(found, read_demos(ORIGINAL_PICKLE))
+
+
+def test_demonstrations_without_rewards_have_no_returns(episodes, pickled):
+    path = pickled([{"ob": each["ob"], "ac": each["ac"]} for each in episodes])
+    assert mairl.inspect(path)["returns"] is None
+    with pytest.raises(MairlError, match="needs rewards"):
+        mairl.imitate(path, ret_threshold=-5)
+
+
+def test_sizes_of_no_world_can_be_inspected_but_not_imitated(episodes, pickled):
+    path = pickled([{"ob": each["ob"][1:], "ac": each["ac"][1:]} for each in episodes])
+    assert mairl.inspect(path)["env"] is None
+    with pytest.raises(MairlError, match=r"\[11\].*fit no world"):
+        mairl.imitate(path)
+
+
+@pytest.mark.parametrize("name", ["out.pkl", "out.npz", "OUT.PKL"])
+@pytest.mark.parametrize("world", ["simple_speaker_listener", "simple_tag"])
+def test_files_read_back_as_written(world, name):
+    demos = choose_episodes(read_demos(shipped_demos(world)), 4, None, 0)
+    write_demos(Path(name), demos)
+    assert_same_episodes(read_demos(Path(name)), demos)
+
+
+def test_our_pickles_have_the_original_layout_and_need_no_private_numpy_module(episodes):
+    write_demos(Path("out.pkl"), read_demos(ORIGINAL_PICKLE))
+    data = Path("out.pkl").read_bytes()
+    assert {arg for op, arg, _ in pickletools.genops(data) if op.name == "GLOBAL"} == {
+        "numpy array"
+    }
+    ours, theirs = pickle.loads(data)[0], episodes[0]
+    assert ours.keys() == theirs.keys()
+    for key in theirs:
+        assert type(ours[key]) is type(theirs[key])
+        np.testing.assert_allclose(ours[key][1], theirs[key][1], rtol=1e-6)
+    assert type(ours["ac"][0]) is list and ours["ac"][0][0].dtype == ours["ob"][0].dtype == float
+
+
+def test_a_pickle_cannot_run_code(pickled):
+    class Touch:
+        def __reduce__(self):
+            return open, ("touched", "w")
+
+    with pytest.raises(MairlError, match=r"io\.open.*only arrays"):
+        mairl.inspect(pickled([{"ob": Touch()}]))
+    assert not Path("touched").exists()
+
+
+def test_the_threshold_applies_before_the_limit():
+    demos = read_demos(shipped_demos("simple_spread"))
+    kept = choose_episodes(demos, 20, -40, seed=0)
+    assert kept.episodes == 20 and kept.returns.min() >= -40
+    assert len(kept.scene["positions"]) == kept.steps + 20
+    assert not np.array_equal(kept.lengths, choose_episodes(demos, 20, -40, seed=1).lengths)
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("ob", lambda ob: [ob[0], ob[1] * np.nan], "episode 1, agent 1: 'ob' holds NaN"),
+        ("ob", lambda ob: [ob[0], ob[1] * 1e300], "episode 1, agent 1: 'ob' holds NaN or inf"),
+        ("rew", lambda rew: [[np.inf] * len(rew[0]), rew[1]], "agent 0: 'rew' holds NaN"),
+        ("ob", lambda ob: [ob[0], ob[1][:-2]], "episode 1, agent 1: 'ob' has shape"),
+        ("ob", lambda ob: [ob[0], ob[1][:, :4]], r"episode 1 has .* \(3, 4\)"),
+        ("ob", lambda ob: ob[:1], "'ob' has 1 agents, but 'ac' has 2"),
+        ("ob", lambda ob: [ob[0], [[1, 2], [3]]], "unequal sizes"),
+        ("ob", lambda ob: [ob[0], "text"], "other than numbers"),
+        ("ob", lambda ob: None, "one entry per agent"),
+        ("ac", lambda ac: [ac[0], [a * 0.5 for a in ac[1]]], "agent 1: 'ac' must hold a one-hot"),
+        ("ac", lambda ac: [[], []], "is empty"),
+        ("rew", lambda rew: None, "only one of episodes 0 and 1 has 'rew'"),
+    ],
+)
+def test_a_faulty_episode_is_named(episodes, pickled, key, change, message):
+    episodes[1][key] = change(episodes[1][key])
+    with pytest.raises(MairlError, match=message):
+        mairl.imitate(pickled(episodes))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (ORIGINAL_PICKLE.read_bytes()[:5000], "cut short"),
+        (b"PK\x03\x04 and no more", "cut short"),
+        (b"x,y\n1,2\n", "not a pickle"),
+        (pickle.dumps({"a": 1}), "holds a dict"),
+        (pickle.dumps([]), "no episodes"),
+        (pickle.dumps([1]), "episode 0 is a int"),
+        (pickle.dumps([{"ob": []}]), "has no 'ac'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_faulty_file_is_named(content, message):
+    Path("bad.pkl").write_bytes(content)
+    with pytest.raises(MairlError, match=f"bad.pkl.*{message}"):
+        mairl.imitate("bad.pkl")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("header", lambda h: json.dumps(json.loads(str(h)) | {"version": 99}), "Upgrade mairl"),
+        ("header", lambda h: None, "not written by mairl"),
+        ("actions", lambda a: None, "lacks 'actions'"),
+        ("actions", lambda a: a + 9, "whole numbers below"),
+        ("obs1", lambda o: o[:-1], "'obs1' has shape"),
+        ("obs1", lambda o: o * np.nan, "'obs1' holds NaN"),
+        ("lengths", lambda n: n * 0, "at least one step"),
+        ("rewards", lambda r: np.array([{}]), "damaged"),
+    ],
+)
+def test_a_faulty_npz_is_named(name, change, message):
+    arrays = dict(np.load(shipped_demos("simple_speaker_listener")))
+    arrays[name] = change(arrays[name])
+    np.savez("bad.npz", **{key: value for key, value in arrays.items() if value is not None})
+    with pytest.raises(MairlError, match=f"bad.npz.*{message}"):
+        mairl.inspect("bad.npz")
+
+
+@in_one_folder
+@given(st.floats(0, 0.999), st.sampled_from([".pkl", ".npz"]))
+def test_a_file_cut_anywhere_is_refused(share, suffix):
+    path = Path("cut" + suffix)
+    write_demos(path, read_demos(ORIGINAL_PICKLE))
+    data = path.read_bytes()
+    path.write_bytes(data[: int(share * len(data))])
+    with pytest.raises(MairlError):
+        read_demos(path)
+
+
+nests = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text(max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
+    ),
+)
+
+
+@in_one_folder
+@given(st.sampled_from(["ob", "ac", "rew"]), nests)
+def test_any_field_is_read_whole_or_refused(pickled, key, value):
+    episodes = pickle.loads(ORIGINAL_PICKLE.read_bytes())
+    episodes[2][key][1] = value
+    with suppress(MairlError):
+        assert read_demos(Path(pickled(episodes))).obs_sizes == (3, 11)

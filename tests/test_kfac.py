@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from mairl.core import graph, nets
+from mairl.core.policy import distribution
+from mairl.learn import acktr, kfac
+from mairl.learn.adam import adam_step, init_adam
+
+DAMPING = 0.01
+
+
+def normal(rng, *shape):
+    return tf.constant(rng.normal(size=shape), tf.float32)
+
+
+def fitted(rng, owners=(0, 1)):
+    """A learner that has seen one batch, and each layer's dense Fisher block per agent."""
+    mlp = nets.init_mlp(rng, owners, (3, 4, 2))
+    x, sampled = normal(rng, 2, 40, 3), normal(rng, 2, 40, 2)
+    with tf.GradientTape() as tape:
+        tape.watch(mlp)
+        traced = nets.trace(mlp, x)
+        total = tf.reduce_sum(traced.preactivations[-1] * sampled)
+    blocks = []
+    for inputs, s in zip(traced.inputs, tape.gradient(total, traced.preactivations), strict=True):
+        a = np.concatenate([inputs, np.ones((2, 40, 1))], axis=2)
+        s = s.numpy().astype(float)
+        blocks.append([np.kron(a[i].T @ a[i] / 40, s[i].T @ s[i] / 40) for i in range(2)])
+    state = kfac.refresh(kfac.observe(kfac.init_kfac(mlp), mlp, traced, sampled, owners))
+    return kfac.Learner(mlp, state), blocks
+
+
+def dense_solve(block, gradient):
+    return np.linalg.solve(block + DAMPING * np.eye(len(block)), np.ravel(gradient))
+
+
+def test_preconditioning_equals_a_dense_solve():
+    rng = np.random.default_rng(0)
+    learner, blocks = fitted(rng)
+    gradients = tuple(normal(rng, *layer.shape) for layer in learner.mlp)
+    found = kfac.precondition(learner.kfac, gradients, DAMPING)
+    for layer in range(2):
+        for agent in range(2):
+            expected = dense_solve(blocks[layer][agent], gradients[layer][agent])
+            np.testing.assert_allclose(
+                np.ravel(found[layer][agent]), expected, rtol=2e-3, atol=1e-3
+            )
+
+
+def test_each_agents_networks_share_one_trust_region():
+    rng = np.random.default_rng(1)
+    learners, blocks = zip(fitted(rng), fitted(rng), strict=True)
+    sizes = np.float32([1, 1e-4])[:, None, None]  # agent 0 reaches the bound, agent 1 does not
+    gradients = [tuple(normal(rng, *w.shape) * sizes for w in each.mlp) for each in learners]
+    stepped = kfac.descend(learners, gradients, (0, 1), 0.1, 0.001, DAMPING)
+
+    flat_blocks = [block for net in blocks for block in net]
+    velocities = [m for each in stepped for m in each.kfac.velocity]
+    squared_length = sum(
+        0.1**2 * np.ravel(m[0]) @ (block[0] + DAMPING * np.eye(len(block[0]))) @ np.ravel(m[0])
+        for m, block in zip(velocities, flat_blocks, strict=True)
+    )
+    assert squared_length == pytest.approx(0.001, rel=1e-3)
+    unclipped = dense_solve(flat_blocks[0][1], gradients[0][0][1])
+    np.testing.assert_allclose(np.ravel(velocities[0][1]), unclipped, rtol=2e-3, atol=1e-7)
+
+
+def test_momentum_and_the_rate_of_shared_weights():
+    mlp = (tf.zeros([2, 1, 1]),)
+    gradient = (tf.constant([[[1.0]], [[3.0]]]),)
+    learners = [kfac.Learner(mlp, kfac.init_kfac(mlp))]
+    for _ in range(2):
+        learners = kfac.descend(learners, [gradient], (0, 0), 0.5, 1e9, 1.0)
+    # The mean gradient 2, over curvature 1 + 1, gives m = 1 and then 1.9, at the rate 0.5 / 2.
+    np.testing.assert_allclose(np.ravel(learners[0].mlp[0]), [-0.25 * 0.1 * 2.9] * 2, rtol=1e-6)
+
+
+def test_factors_are_a_mean_at_first_and_a_moving_average_later():
+    mlp = (tf.zeros([1, 2, 1]),)
+
+    def after(state, x):
+        return kfac.observe(
+            state, mlp, nets.trace(mlp, [[[x]]] * tf.ones(1)), tf.ones([1, 1, 1]), (0,)
+        )
+
+    state = after(after(kfac.init_kfac(mlp), 2.0), 4.0)
+    assert state.inputs[0].moment[0].numpy().tolist() == [[10, 3], [3, 1]]
+    late = after(state._replace(batches=tf.constant(500.0)), 0.0)
+    assert late.inputs[0].moment[0, 0, 0].numpy() == pytest.approx(9.9)
+
+
+def test_sampled_statistics_estimate_the_true_fisher():
+    p = np.float32([0.7, 0.2, 0.1])
+    actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
+    x, seed = tf.ones([1, 40_000, 1]), graph.root_seed(0, 0)
+    actor = acktr.observe_actor(kfac.Learner(actor, kfac.init_kfac(actor)), x, (0,), seed)
+    critic = acktr.observe_critic(kfac.Learner(critic, kfac.init_kfac(critic)), x, (0,), seed)
+    np.testing.assert_allclose(
+        actor.kfac.outputs[0].moment[0], np.diag(p) - np.outer(p, p), atol=0.005
+    )
+    assert critic.kfac.outputs[0].moment[0, 0, 0].numpy() == pytest.approx(4, rel=0.03)
+
+
+def test_the_actor_loss_by_hand():
+    logits = tf.math.log([[[0.75, 0.25], [0.5, 0.5]]])
+    batch = acktr.Batch(None, tf.one_hot([[0, 1]], 2), tf.constant([[2.0, -1.0]]), None, None)
+    entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
+    expected = -(2 * np.log(0.75) - np.log(0.5)) / 2 - 0.1 * entropy
+    assert acktr.actor_loss(logits, batch, 0.1).numpy() == pytest.approx(expected, rel=1e-5)
+    assert distribution(logits).sample(seed=graph.root_seed(0, 0)).shape == (1, 2, 2)
+
+
+def test_initial_weights_are_orthogonal_with_zero_biases():
+    hidden, output = nets.init_mlp(np.random.default_rng(0), (0, 0, 1), (4, 6, 2))
+    np.testing.assert_allclose(
+        hidden[0, :-1] @ tf.transpose(hidden[0, :-1]), 2 * np.eye(4), atol=1e-5
+    )
+    np.testing.assert_allclose(tf.transpose(output[0, :-1]) @ output[0, :-1], np.eye(2), atol=1e-5)
+    assert not hidden[:, -1].numpy().any()
+    assert np.array_equal(hidden[0], hidden[1]) and not np.array_equal(hidden[0], hidden[2])
+
+
+def test_adam_by_hand():
+    weights = tf.constant([1.0])
+    weights, adam = adam_step(init_adam(weights), weights, tf.constant([2.0]), 0.1)
+    weights, _ = adam_step(adam, weights, tf.constant([-1.0]), 0.1)
+    mean, square = (0.18 - 0.1) / 0.19, (0.003996 + 0.001) / (1 - 0.999**2)
+    assert weights.numpy()[0] == pytest.approx(0.9 - 0.1 * mean / np.sqrt(square), rel=1e-4)

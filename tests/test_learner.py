@@ -1,0 +1,141 @@
+"""The training steps, run eagerly on tiny networks."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from conftest import ORIGINAL_PICKLE
+
+from mairl.config import configure
+from mairl.core import graph
+from mairl.core.trees import to_arrays
+from mairl.learn import acktr, phases, train
+from mairl.methods import METHODS, algos
+from mairl.options import OPTIONS
+from mairl.rollout import rollout
+from mairl.store.demo_files import read_demos
+from mairl.store.demos import choose_episodes
+from mairl.store.shipped import shipped_demos
+from mairl.training import prepare
+from mairl.worlds.scenarios import make_env
+
+TINY = {
+    "steps": 80,
+    "timesteps_per_batch": 8,
+    "num_envs": 4,
+    "hidden": "6",
+    "critic_hidden": "6",
+    "warmup": 0,
+    "bc_iters": 2,
+    "bc_batch": 16,
+    "disc_hidden": "6",
+    "disc_batch": 32,
+}
+ROWS = [(algo, disc_type) for algo, rows in METHODS.items() for disc_type in rows]
+
+
+def setup(algo="gail", disc_type=None, world="simple_spread", preset=None, **options):
+    method = METHODS[algo][disc_type] if disc_type else next(iter(METHODS[algo].values()))
+    options = {k: v for k, v in TINY.items() if OPTIONS[k].scope.covers(method)} | options
+    demos = read_demos(shipped_demos(world))
+    config = configure(method.imitates, algo, disc_type, preset, demos.env, options)
+    state, rows = prepare(config, choose_episodes(demos, 5, None, 0))
+    return config, state, rows if method.imitates else None
+
+
+def trained(config, state, rows, env=None, updates=2):
+    if rows:
+        state, _ = train.clone_step(config, state, rows)
+    for _ in range(updates * config.method.rolls_out):
+        state, _ = train.update_step(config, env or make_env(config.env), state, rows)
+    return state
+
+
+def same(first, second):
+    first, second = to_arrays(first), to_arrays(second)
+    return all(np.array_equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize("preset", [None, "paper"])
+@pytest.mark.parametrize(("algo", "disc_type"), ROWS)
+def test_every_method_trains_agents_of_unequal_sizes(algo, disc_type, preset):
+    config, state, rows = setup(algo, disc_type, "simple_push", preset)
+    after = trained(config, state, rows, updates=1)
+    assert graph.all_finite(after)
+    assert not any(map(same, state.policy.actors, after.policy.actors))
+
+
+def with_other_rewards(env):
+    honest = env.reward
+    env.reward = lambda state: tf.sin(1000 * honest(state))
+    return env
+
+
+@pytest.mark.parametrize(("algo", "disc_type"), [row for row in ROWS if row[0] != "bc"])
+def test_only_experts_depend_on_the_true_reward(algo, disc_type):
+    config, state, rows = setup(algo, disc_type, "simple_speaker_listener")
+    plain = trained(config, state, rows)
+    altered = trained(config, state, rows, with_other_rewards(make_env(config.env)))
+    assert not same(plain.tally, altered.tally)
+    assert same(plain._replace(tally=()), altered._replace(tally=())) == (algo in algos(True))
+
+
+def test_identical_agents_stay_identical_and_others_do_not():
+    config, state, rows = setup(world="simple_tag", identical="F,T,F,F")
+    state = trained(config, state, rows)
+    state = trained(config, state._replace(acktr=acktr.refresh(state.acktr)), rows)
+    for layer in (*state.policy.actors[0], *state.acktr.critics[0].mlp):
+        assert np.array_equal(layer[0], layer[1]) and not np.array_equal(layer[0], layer[2])
+
+
+def test_the_actor_waits_out_the_warmup_while_the_critic_learns():
+    config, state, _ = setup("mack", warmup=2)
+    warm = trained(config, state, None)
+    assert same(state.policy, warm.policy) and not same(state.acktr.critics, warm.acktr.critics)
+    assert not same(warm.policy, trained(config, warm, None, updates=1).policy)
+
+
+def test_a_critic_reads_all_observations_and_only_the_others_actions():
+    _, state, _ = setup("mack", world="simple_speaker_listener", normalize_obs=False)
+    obs = tf.fill([1, 1, 3], 1.0), tf.fill([1, 1, 11], 2.0)
+    action = tf.one_hot([[2]], 3), tf.one_hot([[0]], 5)
+    speaker, listener = acktr.critic_inputs(state.policy, obs, action)
+    assert np.ravel(speaker).tolist() == [1] * 3 + [2] * 11 + [1, 0, 0, 0, 0]
+    assert np.ravel(listener).tolist() == [2] * 11 + [1] * 3 + [0, 0, 1]
+
+
+def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
+    config, state, _ = setup("mack", world="simple_push")
+    # Without weights on the other's action, a value depends on the observations alone.
+    blind = tuple(
+        c._replace(mlp=(c.mlp[0] * np.float32(np.arange(35) < 29)[:, None], *c.mlp[1:]))
+        for c in state.acktr.critics
+    )
+    learners, seed = state.acktr._replace(critics=blind), graph.root_seed(0, 0)
+    still = (tf.one_hot([[0] * 4], 5),) * 2
+    carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
+    steps = rollout(make_env(config.env), lambda *_: still, carry, seed, 3).steps
+    found = acktr.values_at_cuts(state.policy, learners, steps, 50, seed)
+    for time, cut in enumerate([[1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]]):
+        obs = tuple(each[time] for each in steps.next_obs)
+        expected = acktr.values(learners, acktr.critic_inputs(state.policy, obs, still))
+        np.testing.assert_allclose(found[time], expected * cut, atol=1e-5)
+
+
+def test_a_critics_unit_cannot_outgrow_the_rewards():
+    target, reward = tf.constant([[-1e9, 1e9], [1.0, 3.0]]), tf.constant([[2.0, -2.0]] * 2)
+    np.testing.assert_allclose(acktr.return_spread(target, reward, 0.9), [[20], [1]], atol=2e-3)
+
+
+def test_the_step_is_one_xla_computation_traced_once():
+    demos = read_demos(ORIGINAL_PICKLE)
+    config = configure(True, "gail", None, None, demos.env, TINY)
+    state, rows = prepare(config, demos)
+    phase = phases.rollout_phase(config, make_env(config.env))
+    for count in (3, 1):
+        state, metrics, finite = phase.advance(state, rows, tf.constant(count))
+        state = phase.refresh(state)
+    assert finite and int(state.updates) == 4 and metrics["disc_loss"].shape == (2,)
+    assert phase.advance.experimental_get_tracing_count() == 1
+    hlo = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(1))(stage="hlo")
+    assert " while(" in hlo
+    assert not [op for op in ("callback", " send(", " recv(", " outfeed(") if op in hlo]

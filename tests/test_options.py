@@ -1,0 +1,92 @@
+import pytest
+from test_learner import same, setup, trained
+
+import mairl
+from mairl.config import configure
+from mairl.options import OPTIONS
+from mairl.spec import resolve_env
+
+CHANGED = {
+    "seed": 1,
+    "steps": 160,
+    "timesteps_per_batch": 12,
+    "num_envs": 2,
+    "hidden": "5",
+    "critic_hidden": "5",
+    "identical": "F,T,T",
+    "init_gain": 1,
+    "normalize_obs": False,
+    "lr": 0.01,
+    "kl_clip": 0.1,
+    "damping": 1,
+    "fisher_rows": 2,
+    "gamma": 0.5,
+    "gae_lambda": 0.1,
+    "ent_coef": 1,
+    "normalize_returns": False,
+    "g_iters": 2,
+    "bc_iters": 4,
+    "bc_batch": 3,
+    "warmup": 1,
+    "bc_coef": 2,
+    "disc_hidden": "5",
+    "dis_lr": 0.1,
+    "d_iters": 2,
+    "disc_batch": 5,
+    "pool_refresh": 0.1,
+    "grad_penalty": 0,
+    "absorbing": False,
+}
+# These act outside the steps: test_demos.py and test_runs.py show it.
+ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every"}
+
+
+def outcome(**options):
+    state = trained(*setup(**options))
+    return state.policy, state.acktr, state.adversary.weights
+
+
+@pytest.fixture(scope="module")
+def unchanged():
+    return outcome()
+
+
+def test_the_walk_covers_every_option_and_repeats_exactly(unchanged):
+    assert CHANGED.keys() | ELSEWHERE == OPTIONS.keys()
+    assert same(outcome(), unchanged)
+
+
+@pytest.mark.parametrize("name", CHANGED)
+def test_each_option_changes_the_result(name, unchanged):
+    assert not same(outcome(**{name: CHANGED[name]}), unchanged)
+
+
+def settings(algo="gail", preset=None, **options):
+    env = resolve_env("simple_spread", {})
+    return configure(algo != "mack", algo, None, preset, env, options).settings
+
+
+def test_the_paper_preset_and_what_overrides_it():
+    paper = settings(preset="paper")
+    assert (paper.hidden, paper.critic_hidden, paper.disc_hidden) == ((128,) * 2, (256,) * 2, (128,) * 2)
+    assert (paper.lr, paper.dis_lr, paper.gamma, paper.updates) == (0.1, 0.1, 0.99, 55_000)
+    assert (paper.bc_coef, paper.grad_penalty, paper.absorbing) == (0, 0, False)
+    assert settings("mack", "paper").gamma == 0.95
+    assert settings("bc", "paper").bc_iters == 20_000
+    assert settings(preset="paper", lr="0.5", num_timesteps="5e4").updates == 50
+
+
+def test_no_cloning_steps_means_no_cloning_term_unless_asked_for():
+    assert settings(bc_iters=0).bc_coef == 0 < settings().bc_coef
+    assert settings(bc_iters=0, bc_coef=1).bc_coef == 1
+
+
+@pytest.mark.parametrize(("batch", "envs"), [(1000, 100), (1024, 64), (7, 1)])
+def test_any_batch_is_spread_evenly(batch, envs):
+    assert settings(timesteps_per_batch=batch).num_envs == envs
+
+
+@pytest.mark.parametrize("verb", [mairl.imitate, mairl.expert, mairl.evaluate, mairl.record])
+def test_a_misspelt_keyword_is_a_mairl_error(verb):
+    with pytest.raises(mairl.MairlError, match="Did you mean 'seed'"):
+        verb("simple_spread", sede=1)

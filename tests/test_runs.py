@@ -1,0 +1,155 @@
+import dataclasses
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL
+
+import mairl
+from mairl import MairlError, MairlWarning, api, training
+from mairl.store import files
+
+
+def arrays(run):
+    return dict(np.load(mairl.inspect(run)["checkpoint"]))
+
+
+def test_a_run_records_what_made_it(gail_run):
+    described = mairl.inspect(gail_run)
+    expected = {"kind": "run", "env": "simple_speaker_listener", "algo": "gail", "complete": True}
+    assert expected.items() <= described.items()
+    assert (described["steps"], described["updates"]) == (12_000, 60)
+    assert described["mairl_version"] == mairl.__version__
+    assert described["settings"]["hidden"] == [16]
+    assert described["demos"]["sha256"] == hashlib.sha256(ORIGINAL_PICKLE.read_bytes()).hexdigest()
+    assert mairl.inspect(gail_run.path / "demos.npz") == mairl.inspect(ORIGINAL_PICKLE)
+
+
+def test_metrics_snapshots_and_checkpoints(gail_run):
+    rows = [json.loads(line) for line in (gail_run.path / "metrics.jsonl").read_text().splitlines()]
+    assert [(row["bc_iters"], row["updates"]) for row in rows] == [
+        (20, 0), (30, 0), (30, 20), (30, 40), (30, 60)
+    ]  # fmt: skip
+    assert rows[1]["bc_loss"][1] < rows[0]["bc_loss"][1]
+    assert 0 < rows[-1]["mean_length"] <= 50 and rows[-1]["returns"][0] < 0
+    snapshots = sorted((gail_run.path / "snapshots").iterdir())
+    assert [mairl.inspect(path)["updates"] for path in snapshots] == [0, 20, 40, 60]
+    assert {name.split("/")[0] for name in np.load(snapshots[0])} == {"header", "policy"}
+    assert len(list((gail_run.path / "checkpoints").iterdir())) == 3
+    parts = {name.split("/")[0] for name in arrays(gail_run)}
+    assert {"policy", "acktr", "adversary", "envs", "seed", "updates"} <= parts
+
+
+def test_the_closing_table_is_what_evaluate_gives(gail_run):
+    rows = gail_run.evaluations
+    assert list(rows) == ["policy", "bc_start", "expert", "random"]
+    assert mairl.evaluate(gail_run).returns == rows["policy"].returns
+    assert mairl.evaluate(gail_run.path / "snapshots/update-0000000.npz") == rows["bc_start"]
+    assert rows["expert"].returns == mairl.inspect(ORIGINAL_PICKLE)["returns"]
+    policy, _, expert, random = (row.returns[0] for row in rows.values())
+    assert gail_run.score == pytest.approx((policy - random) / (expert - random))
+    assert f"{gail_run.score:.3f}" in str(gail_run)
+
+
+def test_the_same_seed_gives_the_same_run_and_force_keeps_the_users_files(gail_run):
+    shutil.copytree(gail_run, "again")
+    Path("again/notes.txt").write_text("mine")
+    shutil.copy(mairl.inspect("again")["checkpoint"], "again/checkpoints/update-0009999.npz")
+    with pytest.raises(MairlError, match="--force"):
+        mairl.imitate(ORIGINAL_PICKLE, out="again", **SMALL)
+    again = mairl.imitate(ORIGINAL_PICKLE, out="again", force=True, **SMALL)
+    np.testing.assert_equal(arrays(again), arrays(gail_run))
+    assert mairl.inspect(again)["checkpoint"].endswith("60.npz")
+    assert Path("again/notes.txt").read_text() == "mine"
+
+
+def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
+    Path("runs/simple_speaker_listener-bc-seed0").mkdir(parents=True)
+    with pytest.warns(MairlWarning, match="end early"):
+        run = mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=5, env_arg={"early_end": False})
+    assert run.path == Path("runs/simple_speaker_listener-bc-seed0-2")
+    assert mairl.inspect(run)["complete"] and run.steps == 0
+    assert mairl.evaluate(run).mean_length == 50
+    assert mairl.evaluate(run, env_arg="early_end=true").mean_length < 50
+    with pytest.raises(MairlError, match="policy for simple_speaker_listener, not for simple_tag"):
+        mairl.evaluate(run, env="simple_tag")
+
+
+def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
+    real = training.cloning_phase
+
+    def poisoned(config):
+        phase = real(config)
+
+        def advance(state, rows, count):
+            scale = np.nan if state.cloned >= 40 else 1.0
+            return phase.advance(
+                state, rows._replace(obs=tuple(o * scale for o in rows.obs)), count
+            )
+
+        return dataclasses.replace(phase, advance=advance)
+
+    monkeypatch.setattr(training, "cloning_phase", poisoned)
+    with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
+        mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
+    assert not mairl.inspect("run")["complete"]
+    assert all(np.isfinite(v).all() for k, v in arrays("run").items() if k != "header")
+
+
+@pytest.mark.parametrize(
+    ("demos", "options", "leaks"),
+    [
+        ("simple_spread", {"preset": "paper"}, True),
+        ("simple_spread", {"preset": "paper", "absorbing": True}, False),
+        ("simple_spread", {}, False),
+        ("simple_push", {"preset": "paper"}, False),
+    ],
+)
+def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch, recwarn):
+    monkeypatch.setattr(training, "train", lambda *_: None)
+    mairl.imitate(demos, **options)
+    assert any("leak" in str(each.message) for each in recwarn) == leaks
+
+
+def test_a_failed_write_leaves_the_old_file():
+    Path("file").write_text("old")
+    with pytest.raises(MairlError, match="No space"), files.atomic(Path("file")) as file:
+        file.write(b"new")
+        raise OSError(28, "No space left on device")
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("file", "old")]
+
+
+def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
+    grown = []
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: grown.append(a))
+    monkeypatch.setattr(tf, "device", str)
+    with caplog.at_level("INFO", "mairl"):
+        chosen = [api.load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
+    assert chosen == ["/GPU:0", "/GPU:1", "/CPU:0"] and ("second", True) in grown
+    assert caplog.messages == ["device: GPU 0", "device: GPU 1", "device: CPU"]
+    with pytest.raises(MairlError, match="sees 2 GPUs"):
+        api.load_tensorflow(2)
+
+
+def test_a_stored_run_of_format_1_opens_whole():
+    run = FIXTURES / "run-v1"
+    assert mairl.inspect(run)["complete"]
+    assert mairl.inspect(run / "demos.npz") == mairl.inspect(ORIGINAL_PICKLE)
+    stored = json.loads((run / "evaluation.json").read_text())["evaluations"]["policy"]
+    for policy in (run, max((run / "snapshots").iterdir())):
+        found = mairl.evaluate(policy).returns[0]
+        assert found == pytest.approx(stored["returns"][0], abs=3 * stored["stderr"][0])
+
+
+def test_the_options_that_act_outside_the_steps():
+    options = {"traj_limitation": 2, "ret_threshold": -15, "inverse_every": 3}
+    run = mairl.imitate("simple_speaker_listener", algo="bc", bc_iters=7, **options)
+    kept = mairl.inspect(run.path / "demos.npz")
+    assert kept["episodes"] == 2 and kept["returns"][0] >= -15
+    assert len((run.path / "metrics.jsonl").read_text().splitlines()) == 3
+    assert run.evaluations["expert"] == mairl.evaluate("expert", env="simple_speaker_listener")
