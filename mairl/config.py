@@ -13,7 +13,7 @@ from mairl.spec import EnvId, Spec
 
 STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 
-EXPERT: dict[str, Any] = {"steps": 10_000_000, "gamma": 0.9, "ent_coef": 0.03, "gae_lambda": 0.7}
+EXPERT: dict[str, Any] = {"steps": 10_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
 
 PAPER = {
     "steps": 55_000_000,

@@ -151,7 +151,7 @@ class Settings:
     damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
     inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
     fisher_rows: int = option(100, ROWS, ALL, "rows of each batch that feed K-FAC's statistics")
-    gamma: float = option(0.95, number(0, 0.9999), ROLLOUTS, "discount")
+    gamma: float = option(0.9, number(0, 0.9999), ROLLOUTS, "discount")
     gae_lambda: float = option(0.8, number(0, 1), ROLLOUTS, "GAE weight; 1 gives n-step returns")
     ent_coef: float = option(0.02, NON_NEGATIVE, ROLLOUTS, "entropy bonus")
     normalize_returns: bool = option(
@@ -176,13 +176,13 @@ class Settings:
     disc_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ADVERSARIAL, "the discriminator's hidden widths"
     )
-    dis_lr: float = option(1e-3, POSITIVE, ADVERSARIAL, "discriminator rate, falling linearly to 0")
+    dis_lr: float = option(5e-3, POSITIVE, ADVERSARIAL, "discriminator rate, falling linearly to 0")
     d_iters: int = option(1, whole(1, 1000), ADVERSARIAL, "discriminator steps per update")
     disc_batch: int = option(256, ROWS, ADVERSARIAL, "rows of each kind per discriminator step")
     pool_refresh: float = option(
         1.0, FRACTION, ADVERSARIAL, "share of the pool of learner rows that each update replaces"
     )
-    grad_penalty: float = option(10.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
+    grad_penalty: float = option(5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
     absorbing: bool = option(
         True, parse_bool, ADVERSARIAL, "learn what an ended episode is worth, instead of taking 0"
     )

@@ -25,7 +25,9 @@ def config(**options):
 
 
 def rows(obs, action, absorbed):
-    obs, action, absorbed = (tf.constant(np.float32(v)[None, :, None]) for v in (obs, action, absorbed))
+    obs, action, absorbed = (
+        tf.constant(np.float32(v)[None, :, None]) for v in (obs, action, absorbed)
+    )
     return Rows((obs,), (action,), absorbed)
 
 

@@ -68,7 +68,11 @@ def settings(algo="gail", preset=None, **options):
 
 def test_the_paper_preset_and_what_overrides_it():
     paper = settings(preset="paper")
-    assert (paper.hidden, paper.critic_hidden, paper.disc_hidden) == ((128,) * 2, (256,) * 2, (128,) * 2)
+    assert (paper.hidden, paper.critic_hidden, paper.disc_hidden) == (
+        (128,) * 2,
+        (256,) * 2,
+        (128,) * 2,
+    )
     assert (paper.lr, paper.dis_lr, paper.gamma, paper.updates) == (0.1, 0.1, 0.99, 55_000)
     assert (paper.bc_coef, paper.grad_penalty, paper.absorbing) == (0, 0, False)
     assert settings("mack", "paper").gamma == 0.95
