@@ -22,7 +22,7 @@ from mairl.store.demo_files import (
     read_demos,
     write_demos,
 )
-from mairl.store.demos import Demos, choose_episodes, concatenate, describe, in_env
+from mairl.store.demos import Demos, choose_episodes, concatenate, describe, in_env, sizes_text
 from mairl.store.policies import StoredPolicy, choose_env, find_team, read_policy
 from mairl.store.shipped import shipped_demos, shipped_policy
 
@@ -86,8 +86,8 @@ def imitate(
     recorded = read_demos(source)
     if recorded.env is None and env is None:
         raise MairlError(
-            f"{source} has observation sizes {list(recorded.obs_sizes)} and action counts "
-            f"{list(recorded.action_sizes)}, which fit no world. mairl envs lists their sizes."
+            f"{source} has {sizes_text(recorded.obs_sizes, recorded.action_sizes)}, which fit no "
+            "world. mairl envs lists their sizes."
         )
     world = choose_env(recorded.env, env, pairs("--env-arg", env_arg))
     config = configure(True, algo, disc_type, preset, world, options)

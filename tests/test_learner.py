@@ -43,7 +43,7 @@ def setup(algo="gail", disc_type=None, world="simple_spread", preset=None, **opt
 
 
 def trained(config, state, rows, env=None, updates=2):
-    if rows:
+    while rows and state.cloned < config.settings.bc_iters:
         state, _ = train.clone_step(config, state, rows)
     for _ in range(updates * config.method.rolls_out):
         state, _ = train.update_step(config, env or make_env(config.env), state, rows)

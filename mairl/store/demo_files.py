@@ -7,7 +7,7 @@ import numpy as np
 from mairl.errors import MairlError
 from mairl.spec import WORLDS
 from mairl.store import files
-from mairl.store.demos import Demos, finite
+from mairl.store.demos import Demos
 from mairl.store.pickles import read_pickle, write_pickle
 from mairl.store.shipped import shipped_demos
 
@@ -40,32 +40,29 @@ def demos_of_archive(archive: files.Archive) -> Demos:
     env = archive.env
     spec = env.spec
 
-    def checked(name: str, *shape: int) -> np.ndarray:
-        if arrays[name].shape != shape:
-            raise ValueError(f"{name!r} has shape {list(arrays[name].shape)}, not {list(shape)}")
-        return finite(arrays[name], f"{path}: {name!r}")
-
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
-        return tuple(checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes))
+        return tuple(
+            archive.checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes)
+        )
 
     with files.fields_of(path):
         lengths = arrays["lengths"].astype(np.int64, casting="same_kind")
         if lengths.ndim != 1 or not len(lengths) or lengths.min() < 1:
             raise ValueError("'lengths' must list episodes of at least one step")
         episodes, steps, agents = len(lengths), int(lengths.sum()), len(spec.agents)
-        actions = checked("actions", steps, agents)
+        actions = archive.checked("actions", steps, agents)
         if ((actions < 0) | (actions >= spec.action_sizes) | (actions % 1 != 0)).any():
             raise ValueError(f"'actions' must be whole numbers below {list(spec.action_sizes)}")
         scene = {name: arrays[name] for name in SCENE if name in arrays}
         for name, array in scene.items():
-            checked(name, episodes + steps * (name == "positions"), *array.shape[1:])
+            archive.checked(name, episodes + steps * (name == "positions"), *array.shape[1:])
         return Demos(
             obs=per_agent("obs", steps),
             actions=actions.astype(np.int32),
             action_sizes=spec.action_sizes,
             lengths=lengths,
-            terminated=checked("terminated", episodes).astype(bool),
-            rewards=checked("rewards", steps, agents) if "rewards" in arrays else None,
+            terminated=archive.checked("terminated", episodes).astype(bool),
+            rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
             final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
             env=env,
             scene=scene,

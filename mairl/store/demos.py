@@ -53,16 +53,6 @@ class Demos:
         return np.add.reduceat(self.rewards.astype(np.float64), self.last_rows + 1 - self.lengths)
 
 
-def finite(array: np.ndarray, name: str) -> np.ndarray:
-    """The array as float32, in which training holds it."""
-    with np.errstate(over="ignore"):
-        converted = array.astype(np.float32)
-    if not np.isfinite(converted).all():
-        step = np.argwhere(~np.isfinite(np.atleast_1d(converted)))[0, 0]
-        raise MairlError(f"{name} holds NaN or infinity in row {step}. Mend or remove it.")
-    return converted
-
-
 def concatenate(parts: Sequence[Demos]) -> Demos:
     """Recordings of one world as one."""
 
@@ -109,15 +99,18 @@ def choose_episodes(demos: Demos, most: int, least_return: float | None, seed: i
     return keep_episodes(demos, np.isin(np.arange(demos.episodes), chosen))
 
 
+def sizes_text(obs_sizes: Sequence[int], action_sizes: Sequence[int]) -> str:
+    return f"observation sizes {list(obs_sizes)} and action counts {list(action_sizes)}"
+
+
 def in_env(demos: Demos, env: EnvId, source: str) -> Demos:
     """The demonstrations as episodes of `env`, whose sizes they must have."""
     spec = env.spec
     if (demos.obs_sizes, demos.action_sizes) != (spec.obs_sizes, spec.action_sizes):
         hint = f" They fit {demos.env.name}." if demos.env else ""
         raise MairlError(
-            f"{source} has observation sizes {list(demos.obs_sizes)} and action counts "
-            f"{list(demos.action_sizes)}, but {env.name} has {list(spec.obs_sizes)} and "
-            f"{list(spec.action_sizes)}.{hint}"
+            f"{source} has {sizes_text(demos.obs_sizes, demos.action_sizes)}, but {env.name} has "
+            f"{sizes_text(spec.obs_sizes, spec.action_sizes)}.{hint}"
         )
     return replace(demos, env=env, terminated=demos.terminated & env.early_end)
 

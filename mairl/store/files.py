@@ -116,6 +116,16 @@ def fields_of(path: Path) -> Iterator[None]:
         raise MairlError(f"{path} is damaged: {error}.") from None
 
 
+def finite(array: np.ndarray, name: str) -> np.ndarray:
+    """The array as float32, in which training holds it."""
+    with np.errstate(over="ignore"):
+        converted = array.astype(np.float32)
+    if not np.isfinite(converted).all():
+        step = np.argwhere(~np.isfinite(np.atleast_1d(converted)))[0, 0]
+        raise MairlError(f"{name} holds NaN or infinity in row {step}. Mend or remove it.")
+    return converted
+
+
 class Archive(NamedTuple):
     """One of our .npz files: a JSON header and named arrays."""
 
@@ -128,6 +138,12 @@ class Archive(NamedTuple):
     def env(self) -> EnvId:
         with fields_of(self.path):
             return resolve_env(self.header["env"], self.header["env_args"])
+
+    def checked(self, name: str, *shape: int) -> np.ndarray:
+        found = self.arrays[name].shape
+        if found != shape:
+            raise ValueError(f"{name!r} has shape {list(found)}, not {list(shape)}")
+        return finite(self.arrays[name], f"{self.path}: {name!r}")
 
 
 def is_archive(path: Path) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.spec import WORLDS, resolve_env
-from mairl.store.demos import Demos, finite
-from mairl.store.files import atomic
+from mairl.store.demos import Demos, sizes_text
+from mairl.store.files import atomic, finite
 from mairl.store.unpickle import NUMERIC_KINDS, load_data
 
 LAYOUT = "a list with one dict per episode, each with 'ob' and 'ac'"
@@ -88,8 +88,8 @@ def read_pickle(path: Path) -> Demos:
     for index, episode in enumerate(episodes):
         if episode.sizes != sizes:
             raise MairlError(
-                f"{path}: episode {index} has observation and action sizes {episode.sizes}, but "
-                f"episode 0 has {sizes}. A file must hold one world's episodes."
+                f"{path}: episode {index} has {sizes_text(*episode.sizes)}, but episode 0 has "
+                f"{sizes_text(*sizes)}. A file must hold one world's episodes."
             )
         if (episode.rewards is None) != (episodes[0].rewards is None):
             raise MairlError(

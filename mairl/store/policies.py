@@ -9,7 +9,6 @@ import numpy as np
 from mairl.errors import MairlError
 from mairl.spec import EnvId, resolve_env
 from mairl.store import files, runs
-from mairl.store.demos import finite
 from mairl.store.shipped import shipped_policy
 
 BUILT_IN = ("expert", "random")
@@ -40,21 +39,18 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
     env, arrays = archive.env, archive.arrays
 
-    def checked(name: str, *shape: int) -> np.ndarray:
-        if arrays[name].shape != shape:
-            raise ValueError(f"{name!r} has shape {list(arrays[name].shape)}, not {list(shape)}")
-        return finite(arrays[name], f"{archive.path}: {name!r}")
-
     def mlp(prefix: str, agents: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
         later = takewhile(arrays.__contains__, (f"{prefix}/{depth}" for depth in count(1)))
         names = [f"{prefix}/0", *later]
         widths = [inputs, *(arrays[name].shape[-1] for name in names[:-1]), outputs]
-        return tuple(checked(n, agents, widths[i] + 1, widths[i + 1]) for i, n in enumerate(names))
+        return tuple(
+            archive.checked(n, agents, widths[i] + 1, widths[i + 1]) for i, n in enumerate(names)
+        )
 
     groups = list(enumerate(env.spec.groups))
     with files.fields_of(archive.path):
         fields: dict[str, Any] = {
-            name: tuple(checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
+            name: tuple(archive.checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
             for name in ("obs_mean", "obs_std")
         }
         fields["actors"] = tuple(
