@@ -22,7 +22,15 @@ from mairl.store.demo_files import (
     read_demos,
     write_demos,
 )
-from mairl.store.demos import Demos, choose_episodes, concatenate, describe, in_env, sizes_text
+from mairl.store.demos import (
+    Demos,
+    choose_episodes,
+    concatenate,
+    describe,
+    in_env,
+    mismatch_of_ends,
+    sizes_text,
+)
 from mairl.store.policies import StoredPolicy, choose_env, find_team, read_policy
 from mairl.store.shipped import shipped_demos, shipped_policy
 
@@ -61,11 +69,7 @@ def expert(
     """Train an expert on a world's true reward."""
     world = choose_env(None, env, pairs("--env-arg", env_arg))
     config = configure(False, algo, None, preset, world, options)
-    path = run_output(out, config, force)
-    with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl.training import train
-
-        return train(path, config, {"demos": None})
+    return start_run(config, out, force, gpu_id)
 
 
 def imitate(
@@ -98,23 +102,28 @@ def imitate(
         settings.ret_threshold,
         settings.seed,
     )
-    path, gpu_id = run_output(out, config, force), check_gpu_id(gpu_id)
-    warn_of_ends(recorded, world)
+    if out is not None and (files.as_path(out, "--out") / runs.DEMOS).resolve() == source.resolve():
+        raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
+
+    mismatch = mismatch_of_ends(recorded, world)
+    shipped = source == shipped_demos(world.name)
+    demonstrator: StoredPolicy | Evaluation | None = None
+    if shipped:
+        demonstrator = read_policy(shipped_policy(world.name))
+    elif kept.rewards is not None and not mismatch:  # returns under other rules do not compare
+        demonstrator = summarize(world, [kept])
+    if mismatch:
+        unscored = "" if shipped else " Their returns are left out of the closing table."
+        warnings.warn(f"the demonstrations {mismatch}.{unscored}", MairlWarning, stacklevel=2)
     warn_of_leak(config)
 
-    shipped = source == shipped_demos(world.name)
-    demonstrator = read_policy(shipped_policy(world.name)) if shipped else None
     provenance = {
         "name": world.name if shipped else source.name,
         "sha256": files.sha256(source),
         "episodes": kept.episodes,
         "steps": kept.steps,
     }
-    log.info("%s: %d of %d episodes", world.name, kept.episodes, recorded.episodes)
-    with load_tensorflow(gpu_id):
-        from mairl.training import train
-
-        return train(path, config, {"demos": provenance}, kept, demonstrator)
+    return start_run(config, out, force, gpu_id, kept, provenance, demonstrator)
 
 
 def record(
@@ -133,13 +142,18 @@ def record(
     refuse(options, record)
     world, team = find_team(policy, env, pairs("--env-arg", env_arg), {})
     episodes = whole(1, 10**6)("--episodes", episodes)
-    path = (
-        runs.free_name(f"{world.name}-{episodes}tra", ".npz")
-        if out is None
-        else files.as_path(out, "--out")
-    )
-    check_demos_output(path, parse_bool("--force", force))
-    write_demos(path, concatenate(list(play(world, team, episodes, seed, gpu_id, recording=True))))
+    force = parse_bool("--force", force)
+
+    def output() -> Path:
+        free = (p for p in files.numbered(f"{world.name}-{episodes}tra", ".npz") if not p.exists())
+        path = next(free) if out is None else files.as_path(out, "--out")
+        check_demos_output(path, force)
+        return path
+
+    output()
+    demos = concatenate(list(play(world, team, episodes, seed, gpu_id, recording=True)))
+    path = output()  # again, since the name may have been taken meanwhile
+    write_demos(path, demos)
     return path
 
 
@@ -186,26 +200,30 @@ def refuse(options: Mapping[str, Any], verb: Callable[..., Any]) -> None:
         raise unknown("option", next(iter(options)), known)
 
 
-def run_output(out: PathLike | None, config: Config, force: bool) -> Path:
+def start_run(
+    config: Config,
+    out: PathLike | None,
+    force: bool,
+    gpu_id: int | None,
+    demos: Demos | None = None,
+    provenance: Mapping[str, Any] | None = None,
+    demonstrator: StoredPolicy | Evaluation | None = None,
+) -> Run:
+    force, gpu_id = parse_bool("--force", force), check_gpu_id(gpu_id)
     if out is None:
-        path = runs.free_name(f"runs/{config.env.name}-{config.algo}-seed{config.settings.seed}")
+        path = runs.claim_folder(f"runs/{config.env.name}-{config.algo}-seed{config.settings.seed}")
     else:
         path = files.as_path(out, "--out")
-    runs.check_run_output(path, parse_bool("--force", force))
-    return path
+        runs.check_run_output(path, force)
+    if demos:
+        log.info("%s: %d episodes of demonstrations", config.env.name, demos.episodes)
+    with load_tensorflow(gpu_id):
+        from mairl import training
 
-
-def warn_of_ends(recorded: Demos, world: EnvId) -> None:
-    """Warn where the demonstrations' episodes end by other rules than the learner's will."""
-    if recorded.lengths.max() > world.spec.horizon:
-        problem = f"last longer than the {world.spec.horizon} steps of {world.name}"
-    elif world.early_end and not recorded.terminated.any():
-        problem = "never end early. If they were recorded so, pass --env-arg early_end=false"
-    elif not world.early_end and recorded.terminated.any():
-        problem = "end early, so they do not show what to do after the goal is reached"
-    else:
-        return
-    warnings.warn(f"the demonstrations {problem}.", MairlWarning, stacklevel=3)
+        runs.create_run(path, config.to_json() | {"demos": provenance}, force)
+        if demos:
+            write_demos(path / runs.DEMOS, demos)
+        return training.train(path, config, demos, demonstrator)
 
 
 def play(

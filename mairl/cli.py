@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -39,7 +40,14 @@ def as_text(result: Any) -> str:
         rows = [list(result[0]), *([cell(value) for value in row.values()] for row in result)]
         return table(rows, text_columns=len(rows[0]))
     if isinstance(result, Path | dict):
-        return table([[key, cell(value)] for key, value in as_json(result).items()], text_columns=2)
+        rows = [
+            [key if index == 0 else "", line]
+            for key, value in as_json(result).items()
+            for index, line in enumerate(
+                textwrap.wrap(cell(value), 80, break_long_words=False, break_on_hyphens=False)
+            )
+        ]
+        return table(rows, text_columns=2)
     return str(result)
 
 

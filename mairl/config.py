@@ -135,10 +135,20 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         raise MairlError("--steps makes more than 2^31 updates. Raise --timesteps-per-batch.")
     if not method.rolls_out and settings.bc_iters == 0:
         raise MairlError("bc with --bc-iters 0 would train nothing. Give at least 1.")
-    if "bc_batch" in given and settings.bc_iters == 0:
-        raise MairlError("--bc-batch cannot act with --bc-iters 0. Leave it out.")
-    if "absorbing" in given and not config.env.early_end:
-        raise MairlError("--absorbing cannot act where no episode ends early. Leave it out.")
+    rows = max(
+        settings.timesteps_per_batch * method.rolls_out,
+        settings.bc_batch * (method.imitates and settings.bc_iters > 0),
+    )
+    one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
+    idle = {
+        "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
+        "absorbing": (not config.env.early_end, "where no episode ends early"),
+        "gae_lambda": (one_step, "on returns of one step"),
+        "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
+    }
+    for name, (is_idle, where) in idle.items():
+        if name in given and is_idle:
+            raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
     if "warmup" in given and settings.warmup >= settings.updates:
         raise MairlError(
             f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
@@ -155,7 +165,7 @@ def configure(
     options: Mapping[str, Any],
 ) -> Config:
     if algo not in algos(imitating):
-        raise unknown("algo", algo, algos(imitating))
+        raise unknown("algo", algo, algos(imitating), guess=False)
     rows = METHODS[algo]
     if disc_type is None:
         disc_type = next(iter(rows))
@@ -164,7 +174,7 @@ def configure(
             f"--disc-type cannot affect {algo}: it has no discriminator. Leave it out."
         )
     elif disc_type not in list(rows):
-        raise unknown(f"{algo} discriminator type", disc_type, map(str, rows))
+        raise unknown(f"{algo} discriminator type", disc_type, map(str, rows), guess=False)
 
     method = rows[disc_type]
     given = parse_options(algo, method, options)

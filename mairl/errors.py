@@ -16,10 +16,15 @@ class MairlWarning(UserWarning):
     """The work goes on, but its result may mislead."""
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> MairlError:
-    """The error for a misspelt name, with the nearest right one or else all of them."""
-    choices = list(known)
-    nearest = difflib.get_close_matches(str(name), choices, n=1)
-    if nearest:
-        return MairlError(f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
-    return MairlError(f"unknown {kind} {name!r}. Choose from: {', '.join(choices) or '(none)'}.")
+def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -> MairlError:
+    """The error for a wrong name, with the nearest right one or else all of them.
+
+    Do not `guess` among methods: a near name there is another experiment, not a spelling.
+    """
+    choices = {choice.lstrip("-"): choice for choice in known}
+    nearest = difflib.get_close_matches(str(name).lstrip("-"), choices, n=1, cutoff=0.7)
+    if guess and nearest:
+        return MairlError(f"unknown {kind} {name!r}. Did you mean {choices[nearest[0]]!r}?")
+    if len(choices) > 12:
+        return MairlError(f"unknown {kind} {name!r}. See --help for those that exist.")
+    return MairlError(f"unknown {kind} {name!r}. Choose from: {', '.join(choices.values())}.")

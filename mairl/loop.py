@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +29,13 @@ log = logging.getLogger("mairl")
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a flag, so that the state is saved whole. A second one stops."""
+    """Turn Ctrl-C into a flag, so that the state is saved whole."""
     pressed = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield pressed
         return
 
-    def note(*_: Any) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, previous)
-
-    previous = signal.signal(signal.SIGINT, note) or signal.default_int_handler
+    previous = signal.signal(signal.SIGINT, lambda *_: pressed.set()) or signal.default_int_handler
     try:
         yield pressed
     finally:
@@ -88,8 +84,11 @@ def run_phase(
     size = phase.total * phase.unit_size
     log.info("%s: compiling, then %s %s", phase.name, f"{size:,}", phase.unit)
     started = saved_at = time.monotonic()
-    bar = tqdm(desc=phase.name, total=size, unit=f" {phase.unit}", unit_scale=True, disable=None)
-    with bar, deferred_interrupt() as interrupted:
+    with deferred_interrupt() as interrupted, ExitStack() as stack:
+        phase.advance(state, demos, tf.constant(0))  # compile before the bar starts its clock
+        unit = f" {phase.unit}"
+        bar = tqdm(desc=phase.name, total=size, unit=unit, unit_scale=True, disable=None)
+        stack.enter_context(bar)
         for done in range(0, phase.total, config.settings.inverse_every):
             count = min(config.settings.inverse_every, phase.total - done)
             advanced, metrics, finite = phase.advance(state, demos, tf.constant(count))
@@ -103,8 +102,6 @@ def run_phase(
 
             row = metrics_row(config, state, metrics, count)
             runs.append_metrics(path, row | {"seconds": round(time.monotonic() - started, 2)})
-            if done == 0:
-                bar.reset()  # so that compiling does not count towards the time left
             bar.set_postfix_str(headline(row), refresh=False)
             bar.update(count * phase.unit_size)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from mairl.errors import MairlError, unknown
+from mairl.errors import MairlError
 from mairl.methods import Method
 from mairl.spec import parse_bool
 
@@ -45,15 +45,6 @@ def whole(low: int, high: int = 2**31 - 1) -> Parser:
         if not parsed.is_integer():
             raise MairlError(f"{name} must be a whole number, not {value}.")
         return int(parsed)
-
-    return parse
-
-
-def choice(*words: str) -> Parser:
-    def parse(name: str, value: Any) -> str:
-        if value not in words:
-            raise unknown(f"{name} value", value, words)
-        return str(value)
 
     return parse
 

@@ -1,8 +1,7 @@
 """A run from start to finish: set up, train through the phases, and evaluate."""
 
-from collections.abc import Mapping
+import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +12,15 @@ from mairl.learn.phases import cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, rows_of_demos
 from mairl.learn.train import TrainState, init_state
 from mairl.loop import run_phase
-from mairl.report.results import Run, summarize
+from mairl.report.results import Evaluation, Run, summarize
 from mairl.store import runs
-from mairl.store.demo_files import write_demos
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy
 from mairl.worlds.scenarios import make_env
 
 CLOSING_EPISODES = 1000
+
+log = logging.getLogger("mairl")
 
 
 def prepare(config: Config, demos: Demos | None) -> tuple[TrainState, Rows | None]:
@@ -36,43 +36,36 @@ def prepare(config: Config, demos: Demos | None) -> tuple[TrainState, Rows | Non
     return init_state(config, make_env(env), rows, obs_sample), rows
 
 
+def evaluated(config: Config, policy: Policy | StoredPolicy) -> Evaluation:
+    env, seed = config.env, config.settings.seed
+    team = [policy] * len(env.spec.agents)
+    return summarize(env, tester.play(env, team, CLOSING_EPISODES, seed, tester.EVALUATION))
+
+
 def train(
-    path: Path,
-    config: Config,
-    manifest: Mapping[str, Any],
-    demos: Demos | None = None,
-    demonstrator: StoredPolicy | None = None,
+    path: Path, config: Config, demos: Demos | None, demonstrator: StoredPolicy | Evaluation | None
 ) -> Run:
-    env, settings = config.env, config.settings
     state, rows = prepare(config, demos)
-    runs.create_run(path, config.to_json() | dict(manifest))
-    if demos:
-        write_demos(path / runs.DEMOS, demos)
-
-    policies: dict[str, Policy | StoredPolicy] = {}
-    if demos and settings.bc_iters:
+    bc_start = None
+    if demos and config.settings.bc_iters:
         state = run_phase(path, config, cloning_phase(config), state, rows)
+        bc_start = state.policy if config.method.rolls_out else None
     if config.method.rolls_out:
-        if demos and settings.bc_iters:
-            policies["bc_start"] = state.policy
-        state = run_phase(path, config, rollout_phase(config, make_env(env)), state, rows)
+        state = run_phase(path, config, rollout_phase(config, make_env(config.env)), state, rows)
 
-    policies = {"policy": state.policy, **policies}
-    if demonstrator:
-        policies["expert"] = demonstrator
-    policies["random"] = random_policy(env)
-    agents = len(env.spec.agents)
-    evaluations = {
-        name: summarize(
-            env,
-            tester.play(env, [each] * agents, CLOSING_EPISODES, settings.seed, tester.EVALUATION),
-        )
-        for name, each in policies.items()
+    log.info("trained and saved in %s; evaluating", path)
+    table = {
+        "policy": state.policy,
+        "bc_start": bc_start,
+        "expert": demonstrator,
+        "random": random_policy(config.env),
     }
-    if demos and demos.rewards is not None and not demonstrator:
-        evaluations |= {"expert": summarize(env, [demos]), "random": evaluations.pop("random")}
-
-    steps = int(state.updates) * settings.timesteps_per_batch
-    run = Run(path, env.name, config.algo, steps, evaluations)
+    evaluations = {
+        name: each if isinstance(each, Evaluation) else evaluated(config, each)
+        for name, each in table.items()
+        if each is not None
+    }
+    steps = int(state.updates) * config.settings.timesteps_per_batch
+    run = Run(path, config.env.name, config.algo, steps, evaluations)
     runs.write_json(path / runs.EVALUATION, run.to_json())
     return run

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import mairl
 from mairl import MairlError
 from mairl.store.demo_files import read_demos, write_demos
-from mairl.store.demos import choose_episodes
+from mairl.store.demos import choose_episodes, mismatch_of_ends
 from mairl.store.shipped import shipped_demos
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -84,6 +84,19 @@ def test_our_pickles_have_the_original_layout_and_need_no_private_numpy_module(e
     assert type(ours["ac"][0]) is list and ours["ac"][0][0].dtype == ours["ob"][0].dtype == float
 
 
+def test_episodes_clipped_to_one_length_did_not_reach_the_goal(episodes, pickled):
+    clipped = {key: [agent[:3] for agent in episodes[0][key]] for key in ("ob", "ac", "rew")}
+    demos = read_demos(Path(pickled([clipped] * 5)))
+    assert not demos.terminated.any()
+    assert "not cut at the 50 steps" in mismatch_of_ends(demos, demos.env)
+
+
+def test_episodes_in_place_of_a_path_get_a_short_error(episodes):
+    for verb, value in ((mairl.imitate, episodes), (mairl.evaluate, np.zeros(3))):
+        with pytest.raises(MairlError, match=r"^\w+ must be a path, not .{1,70}$"):
+            verb(value)
+
+
 def test_a_pickle_cannot_run_code(pickled):
     class Touch:
         def __reduce__(self):
@@ -133,6 +146,7 @@ def test_a_faulty_episode_is_named(episodes, pickled, key, change, message):
         (b"PK\x03\x04 and no more", "cut short"),
         (b"x,y\n1,2\n", "not a pickle"),
         (pickle.dumps({"a": 1}), "holds a dict"),
+        (ORIGINAL_PICKLE.read_bytes() * 2, "goes on after its first pickle"),
         (pickle.dumps([]), "no episodes"),
         (pickle.dumps([1]), "episode 0 is a int"),
         (pickle.dumps([{"ob": []}]), "has no 'ac'"),

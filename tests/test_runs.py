@@ -11,7 +11,7 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL
 
 import mairl
 from mairl import MairlError, MairlWarning, api, training
-from mairl.store import files
+from mairl.store import files, runs
 
 
 def arrays(run):
@@ -57,14 +57,16 @@ def test_the_closing_table_is_what_evaluate_gives(gail_run):
 
 def test_the_same_seed_gives_the_same_run_and_force_keeps_the_users_files(gail_run):
     shutil.copytree(gail_run, "again")
-    Path("again/notes.txt").write_text("mine")
+    Path("again/checkpoints/best.npz").write_text("mine")
     shutil.copy(mairl.inspect("again")["checkpoint"], "again/checkpoints/update-0009999.npz")
     with pytest.raises(MairlError, match="--force"):
         mairl.imitate(ORIGINAL_PICKLE, out="again", **SMALL)
+    with pytest.raises(MairlError, match="would destroy"):
+        mairl.imitate("again/demos.npz", out="again", force=True)
     again = mairl.imitate(ORIGINAL_PICKLE, out="again", force=True, **SMALL)
     np.testing.assert_equal(arrays(again), arrays(gail_run))
     assert mairl.inspect(again)["checkpoint"].endswith("60.npz")
-    assert Path("again/notes.txt").read_text() == "mine"
+    assert Path("again/checkpoints/best.npz").read_text() == "mine"
 
 
 def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
@@ -73,6 +75,7 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
         run = mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=5, env_arg={"early_end": False})
     assert run.path == Path("runs/simple_speaker_listener-bc-seed0-2")
     assert mairl.inspect(run)["complete"] and run.steps == 0
+    assert run.score is None  # the demonstrations' returns are of shorter episodes
     assert mairl.evaluate(run).mean_length == 50
     assert mairl.evaluate(run, env_arg="early_end=true").mean_length < 50
     with pytest.raises(MairlError, match="policy for simple_speaker_listener, not for simple_tag"):
@@ -113,6 +116,14 @@ def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch,
     monkeypatch.setattr(training, "train", lambda *_: None)
     mairl.imitate(demos, **options)
     assert any("leak" in str(each.message) for each in recwarn) == leaks
+
+
+def test_runs_started_together_never_share_a_folder():
+    assert [runs.claim_folder("runs/a").name for _ in range(3)] == ["a", "a-2", "a-3"]
+    runs.create_run(Path("runs/a"), {"first": True}, force=False)
+    with pytest.raises(MairlError, match="exists"):
+        runs.create_run(Path("runs/a"), {"first": False}, force=False)
+    assert runs.read_manifest(Path("runs/a"))["first"]
 
 
 def test_a_failed_write_leaves_the_old_file():

@@ -28,6 +28,8 @@ def find_demos(demos: object) -> Path:
 
 def read_demos(path: Path) -> Demos:
     """The content decides how a file is read, not its name."""
+    if path.is_dir():
+        raise MairlError(f"{path} is a folder. Give a .pkl or .npz file; mairl record makes one.")
     return (
         demos_of_archive(files.read_archive(path)) if files.is_archive(path) else read_pickle(path)
     )
@@ -93,7 +95,7 @@ def check_demos_output(path: Path, force: bool) -> None:
     if path.is_dir():
         raise MairlError(f"{path} is a folder. Choose another --out.")
     if path.exists() and not force:
-        raise MairlError(f"{path} exists. Choose another --out, or pass --force to replace it.")
+        raise files.already_exists(path)
 
 
 def write_demos(path: Path, demos: Demos) -> None:

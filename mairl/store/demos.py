@@ -115,6 +115,21 @@ def in_env(demos: Demos, env: EnvId, source: str) -> Demos:
     return replace(demos, env=env, terminated=demos.terminated & env.early_end)
 
 
+def mismatch_of_ends(demos: Demos, env: EnvId) -> str | None:
+    """How the demonstrations' episodes end by other rules than those of `env`, if they do."""
+    horizon = env.spec.horizon
+    if (demos.lengths[~demos.terminated] != horizon).any() or demos.lengths.max() > horizon:
+        return (
+            f"are not cut at the {horizon} steps of {env.name}, so they may come from another "
+            "simulator, such as mpe2"
+        )
+    if env.early_end and not demos.terminated.any():
+        return "never end early. If they were recorded so, pass --env-arg early_end=false"
+    if not env.early_end and demos.terminated.any():
+        return "end early, so they do not show what to do after the goal is reached"
+    return None
+
+
 def describe(demos: Demos) -> dict[str, Any]:
     returns = demos.returns
     return {

@@ -1,8 +1,10 @@
 """Reading and writing files so that nothing is half written, and nothing runs on loading."""
 
 import hashlib
+import itertools
 import json
 import os
+import reprlib
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -22,7 +24,7 @@ HEADER = "header"
 
 def as_path(value: object, role: str) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise MairlError(f"{role} must be a path, not {value!r}.")
+        raise MairlError(f"{role} must be a path, not {reprlib.repr(value)[:60]}.")
     try:
         path = Path(value).expanduser()
         path.exists()  # raises for a name that the file system cannot hold
@@ -49,6 +51,8 @@ def reason(error: Exception) -> str:
 
 def require_writable(path: Path) -> None:
     """Check, leaving nothing behind, that `path` could be created or replaced."""
+    if path.is_symlink() and not path.exists():
+        raise MairlError(f"cannot write {path}: it is a link to nothing. Choose another --out.")
     folder = path if path.is_dir() else next(p for p in path.absolute().parents if p.exists())
     try:
         tempfile.TemporaryFile(dir=folder).close()
@@ -56,6 +60,16 @@ def require_writable(path: Path) -> None:
         raise MairlError(
             f"cannot write {path} ({folder}: {reason(error)}). Choose another --out."
         ) from None
+
+
+def already_exists(path: Path) -> MairlError:
+    return MairlError(f"{path} exists. Choose another --out, or pass --force to replace it.")
+
+
+def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
+    """Names for a default output, of which the first free one is taken."""
+    yield Path(stem + suffix)
+    yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
 
 
 @contextmanager

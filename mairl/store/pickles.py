@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.spec import WORLDS, resolve_env
+from mairl.spec import WORLDS, EnvId, resolve_env
 from mairl.store.demos import Demos, sizes_text
 from mairl.store.files import atomic, finite
 from mairl.store.unpickle import NUMERIC_KINDS, load_data
@@ -77,6 +77,12 @@ def parse_episode(episode: object, where: str) -> Episode:
     return Episode(fields["ob"], fields["ac"], fields.get("rew"))
 
 
+def reached_goal(lengths: np.ndarray, env: EnvId | None) -> np.ndarray:
+    """The layout stores no ends. A short episode met the goal, unless many stop at one length."""
+    clipped = len(lengths) >= 5 and lengths.min() == lengths.max()
+    return lengths < (env.spec.horizon if env and env.early_end and not clipped else 0)
+
+
 def read_pickle(path: Path) -> Demos:
     data = load_data(path)
     if not isinstance(data, list):
@@ -108,8 +114,7 @@ def read_pickle(path: Path) -> Demos:
         actions=np.stack([each.argmax(axis=1) for each in joined("one_hots")], 1).astype(np.int32),
         action_sizes=sizes[1],
         lengths=lengths,
-        # The layout stores no ends, but only the goal stops an episode short of the horizon.
-        terminated=lengths < (env.spec.horizon if env and env.early_end else 0),
+        terminated=reached_goal(lengths, env),
         rewards=None if episodes[0].rewards is None else np.stack(joined("rewards"), axis=1),
         env=env,
     )

@@ -90,7 +90,10 @@ def find_team(
     substitutes: Mapping[Any, object],
 ) -> tuple[EnvId, list[StoredPolicy]]:
     """The world to play in and each agent's policy. `substitutes` maps agents to other policies."""
-    named = [policy, *substitutes.values()]
+    named: list[object] = [
+        each if isinstance(each, str) and each in BUILT_IN else files.as_path(each, "POLICY")
+        for each in (policy, *substitutes.values())
+    ]
     found = {str(each): read_policy(each) for each in named if each not in BUILT_IN}
     first = next(iter(found.values()), None)
     if first is None and name is None:

@@ -2,8 +2,8 @@
 
 import json
 import re
-import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
 KEPT_CHECKPOINTS = 3
 
 
-def free_name(stem: str, suffix: str = "") -> Path:
-    """A default output that replaces nothing."""
-    path, number = Path(stem + suffix), 1
-    while path.exists():
-        number += 1
-        path = Path(f"{stem}-{number}{suffix}")
-    return path
+def claim_folder(stem: str) -> Path:
+    """A new folder, made at once so that runs started together get different ones."""
+    names = files.numbered(stem)
+    with files.writing(Path(stem)):
+        Path(stem).parent.mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (path := next(names)).mkdir()
+                return path
 
 
 def check_run_output(path: Path, force: bool) -> None:
@@ -39,7 +41,7 @@ def check_run_output(path: Path, force: bool) -> None:
             "Choose another --out."
         ) from None
     if not force:
-        raise MairlError(f"{path} exists. Choose another --out, or pass --force to replace it.")
+        raise files.already_exists(path)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -47,14 +49,17 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
-def create_run(path: Path, manifest: Mapping[str, Any]) -> None:
+def create_run(path: Path, manifest: Mapping[str, Any], force: bool) -> None:
     """Start a run. Of an earlier one in the folder, only the files that mairl wrote go."""
     with files.writing(path):
-        for folder in (path / CHECKPOINTS, path / SNAPSHOTS):
-            if folder.exists():
-                shutil.rmtree(folder)
-        for name in (METRICS, DEMOS, EVALUATION):
-            (path / name).unlink(missing_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            (path / MANIFEST).touch(exist_ok=force)
+        except FileExistsError:  # another run took the folder since it was checked
+            raise files.already_exists(path) from None
+        named = [path / name for name in (METRICS, DEMOS, EVALUATION)]
+        for old in (*saved(path / CHECKPOINTS), *saved(path / SNAPSHOTS), *named):
+            old.unlink(missing_ok=True)
     write_json(path / MANIFEST, files.stamp("run") | {"mairl_version": __version__, **manifest})
 
 

@@ -106,7 +106,8 @@ def with_arrays(value: Any, done: dict[int, Any]) -> Any:
 def load_data(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            return with_arrays(DataUnpickler(file, encoding="latin1").load(), {})
+            data = with_arrays(DataUnpickler(file, encoding="latin1").load(), {})
+            more = file.read(64).strip()
     except ForbiddenError as error:
         raise MairlError(
             f"{path} holds {error}, and mairl loads only arrays and plain containers, since "
@@ -120,3 +121,6 @@ def load_data(path: Path) -> Any:
         raise MairlError(
             f"{path} is not a pickle or a mairl .npz file, or it is damaged ({reason(error)})."
         ) from None
+    if more:
+        raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
+    return data
