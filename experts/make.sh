@@ -6,7 +6,8 @@ runs=${RUNS:-runs/shipped}
 
 options() {
   case $1 in
-    simple_spread) echo --steps 30_000_000 ;;
+    simple_spread) echo --steps 30_000_000 --identical false,false,false ;;
+    simple_tag) echo --steps 10_000_000 --identical false,false,false,false ;;
     *) echo --steps 10_000_000 ;;
   esac
 }

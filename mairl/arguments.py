@@ -57,7 +57,8 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
     values = asdict(Settings()) | defaults(next(iter(METHODS[default_algo].values())), None)
     for name, option in OPTIONS.items():
         applies = any(option.scope.covers(row) for each in names for row in METHODS[each].values())
-        help = f"{option.help} (default: {shown(values[name])})"
+        default = "like agents do" if name == "identical" and not imitating else shown(values[name])
+        help = f"{option.help} (default: {default})"
         group.add_argument(flag(name), metavar="X", help=help if applies else argparse.SUPPRESS)
     for alias, name in ALIASES.items():
         group.add_argument(flag(alias), metavar="X", help=f"another name for {flag(name)}")

@@ -13,7 +13,7 @@ from mairl.spec import EnvId, Spec
 
 STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 
-EXPERT: dict[str, Any] = {"steps": 10_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
+EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
 
 PAPER = {
     "steps": 55_000_000,
@@ -183,6 +183,9 @@ def configure(
     if "num_envs" not in given:
         most = max(1, batch // STEPS_PER_ENV)
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
+    if "identical" not in given and not imitating and preset is None:
+        # Apart, like agents often settle into fixed roles and stop improving.
+        values["identical"] = tuple(i > 0 for group in env.spec.groups for i in range(group.size))
     if "bc_coef" not in given and values["bc_iters"] == 0:
         values["bc_coef"] = 0.0  # no cloning means none: only the reward teaches
     if "warmup" not in given:

@@ -9,6 +9,9 @@ from typing import Any
 from mairl.errors import MairlError
 from mairl.options import whole
 
+# XLA's newer CPU code generator needs far more memory to compile a step, which then runs no faster.
+LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+
 log = logging.getLogger("mairl")
 
 
@@ -34,6 +37,9 @@ def load_tensorflow(gpu_id: int | None) -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # oneDNN announces itself whatever the log level, and compiled graphs do not use it.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {LEAN_COMPILER}".strip()
     fresh = "tensorflow" not in sys.modules
     import tensorflow as tf
 

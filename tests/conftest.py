@@ -46,4 +46,4 @@ def gail_run(tmp_path_factory):
 @pytest.fixture
 def plain_environment():
     """The environment of a user's shell, without what loading TensorFlow here has set."""
-    return {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
+    return {key: value for key, value in os.environ.items() if not key.startswith(("TF_", "XLA_"))}

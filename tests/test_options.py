@@ -80,6 +80,11 @@ def test_the_paper_preset_and_what_overrides_it():
     assert settings(preset="paper", lr="0.5", num_timesteps="5e4").updates == 50
 
 
+def test_like_agents_share_by_default_in_our_experts_only():
+    assert settings("mack").identical == (False, True, True)
+    assert settings("mack", "paper").identical is settings().identical is None
+
+
 def test_no_cloning_steps_means_no_cloning_term_unless_asked_for():
     assert settings(bc_iters=0).bc_coef == 0 < settings().bc_coef
     assert settings(bc_iters=0, bc_coef=1).bc_coef == 1
