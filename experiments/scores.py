@@ -30,7 +30,7 @@ COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),
     *("policy", "bc_start", "expert", "random", "against_random", "seconds", "peak_mib"),
 ]
-THREE, ONE = (1, 2, 3), (1,)  # no setting was tuned on these seeds
+THREE, ONE = (1, 2, 3), (1,)  # settings are tuned on seeds from 100 up
 SIDES = {"simple_push": [[0], [1]], "simple_tag": [[0, 1, 2], [3]]}
 COOPERATIVE = [name for name in WORLDS if name not in SIDES]
 
@@ -52,6 +52,9 @@ CASES = [
     Case("imitate DIR/simple_speaker_listener-200tra.pkl --algo constant", ONE),
     Case("imitate DIR/simple_push-200tra.pkl --algo gail --bc-iters 0", THREE),
     Case("imitate DIR/simple_push-200tra.pkl --algo constant --bc-iters 0", ONE),
+    Case("imitate DIR/simple_spread-200tra.pkl --algo gail", ONE),
+    Case("imitate simple_spread --algo gail --preset paper --steps 1e6", ONE),
+    Case("imitate simple_spread --algo gail --steps 2e7", ONE),
     *(Case(f"expert {world}", THREE) for world in WORLDS),
 ]
 
@@ -60,10 +63,12 @@ def per_side(env: str, returns: Sequence[float]) -> str:
     return " / ".join(f"{returns[side[0]]:.1f}" for side in SIDES.get(env, [[0]]))
 
 
-def against_random(env: str, run: Path, seed: int) -> str:
+def against_random(env: str, policy: Path | str, seed: int) -> str:
     """Each side's return when the other plays at random."""
     found = [
-        mairl.evaluate("random", agent=dict.fromkeys(side, run), seed=seed).returns[side[0]]
+        mairl.evaluate("random", env=env, agent=dict.fromkeys(side, policy), seed=seed).returns[
+            side[0]
+        ]
         for side in SIDES[env]
     ]
     return " / ".join(f"{value:.1f}" for value in found)
@@ -92,6 +97,17 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
     if command.startswith("expert") and env in SIDES:
         row["against_random"] = against_random(env, out, seed)
     return row | {"seconds": f"{seconds:.0f}", "peak_mib": f"{usage.ru_maxrss / 1024:.0f}"}
+
+
+def shipped_experts() -> str:
+    rows = [["world", "return", "against random", "random play"]]
+    for env in WORLDS:
+        expert, random = (
+            per_side(env, mairl.evaluate(policy, env=env, seed=1).returns)
+            for policy in ("expert", "random")
+        )
+        rows.append([env, expert, against_random(env, "expert", 1) if env in SIDES else "", random])
+    return markdown(rows)
 
 
 def read_rows() -> list[Row]:
@@ -130,7 +146,10 @@ closing table. A cell lists every seed. [README.md](README.md) says how to read 
 Returns are adversary / agent, or each predator / prey.
 
 {table("imitate", list(SIDES), returns)}
-## Experts
+## The experts that ship
+
+{shipped_experts()}
+## Experts trained with defaults
 
 {table("expert", COOPERATIVE, {"policy": "return", "random": "random play"})}
 {table("expert", list(SIDES), sides)}"""
