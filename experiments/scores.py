@@ -52,6 +52,7 @@ CASES = [
     Case("imitate DIR/simple_speaker_listener-200tra.pkl --algo constant", ONE),
     Case("imitate DIR/simple_push-200tra.pkl --algo gail --bc-iters 0", THREE),
     Case("imitate DIR/simple_push-200tra.pkl --algo constant --bc-iters 0", ONE),
+    *(Case(f"imitate {world} --algo gail", ONE) for world in SIDES),
     Case("imitate DIR/simple_spread-200tra.pkl --algo gail", ONE),
     Case("imitate simple_spread --algo gail --preset paper --steps 1e6", ONE),
     Case("imitate simple_spread --algo gail --steps 2e7", ONE),
