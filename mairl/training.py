@@ -11,7 +11,7 @@ from mairl.core.policy import Policy
 from mairl.learn.phases import cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, rows_of_demos
 from mairl.learn.train import TrainState, init_state
-from mairl.loop import run_phase
+from mairl.loop import progress, run_phase
 from mairl.report.results import Evaluation, Run, summarize
 from mairl.store import runs
 from mairl.store.demos import Demos
@@ -65,7 +65,7 @@ def train(
         for name, each in table.items()
         if each is not None
     }
-    steps = int(state.updates) * config.settings.timesteps_per_batch
+    steps = progress(config, state)["steps"]
     run = Run(path, config.env.name, config.algo, steps, evaluations)
     runs.write_json(path / runs.EVALUATION, run.to_json())
     return run

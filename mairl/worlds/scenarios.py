@@ -56,8 +56,7 @@ class Scenario(ABC):
 
     def step(self, state: Particles, action: Grouped) -> tuple[Particles, tf.Tensor, tf.Tensor]:
         state = self.apply(state, action)
-        never = tf.zeros(state.pos.shape[-1], tf.bool)
-        return state, self.reward(state), self.solved(state) if self.early_end else never
+        return state, self.reward(state), self.solved(state) & self.early_end
 
     def apply(self, state: Particles, action: Grouped) -> Particles:
         return advance(state, direction(tf.concat(action, axis=0)), self.agents, self.landmarks)
