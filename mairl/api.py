@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, MairlWarning, unknown
 from mairl.options import Pairs, pairs, whole
 from mairl.report.results import Evaluation, Run, summarize
-from mairl.spec import WORLDS, EnvId, parse_bool, resolve_env
+from mairl.reward import Reward
+from mairl.spec import WORLDS, parse_bool, resolve_env
 from mairl.store import files, runs
 from mairl.store.demo_files import (
     check_demos_output,
@@ -31,7 +32,15 @@ from mairl.store.demos import (
     mismatch_of_ends,
     sizes_text,
 )
-from mairl.store.policies import StoredPolicy, choose_env, find_team, read_policy
+from mairl.store.policies import (
+    StoredPolicy,
+    choose_env,
+    find_team,
+    is_built_in,
+    read_checkpoint,
+    read_policy,
+)
+from mairl.store.rewards import reward_if_any, reward_of_archive
 from mairl.store.shipped import shipped_demos, shipped_policy
 
 PathLike = str | os.PathLike[str]
@@ -151,7 +160,11 @@ def record(
         return path
 
     output()
-    demos = concatenate(list(play(world, team, episodes, seed, gpu_id, recording=True)))
+    seed = whole(0)("--seed", seed)
+    with load_tensorflow(check_gpu_id(gpu_id)):
+        from mairl import tester
+
+        demos = concatenate(list(tester.play(world, team, episodes, seed, tester.RECORDING)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
     return path
@@ -169,14 +182,26 @@ def evaluate(
     gpu_id: int | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Measure a policy's true returns, alone or beside agents that follow another."""
+    """Measure a policy's true returns, and how any reward that it learned matches the true one."""
     refuse(options, evaluate)
     world, team = find_team(policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent))
     counts = [count for count in (episodes, num_trajs) if count is not None] or [1000]
     if len(counts) > 1:
         raise MairlError("--num-trajs is another name for --episodes. Keep one.")
     episodes = whole(1, 10**8)("--episodes", counts[0])
-    return summarize(world, play(world, team, episodes, seed, gpu_id, recording=False))
+    seed, reward = whole(0)("--seed", seed), reward_if_any(policy)
+    with load_tensorflow(check_gpu_id(gpu_id)):
+        from mairl import tester
+
+        return tester.evaluate(world, team, episodes, seed, reward)
+
+
+def load_reward(run: PathLike, *, gpu_id: int | None = None, **options: Any) -> Reward:
+    """Load the reward that a run or checkpoint has learned, to score transitions with."""
+    refuse(options, load_reward)
+    if is_built_in(run):
+        raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
+    return Reward(reward_of_archive(read_checkpoint(run)), check_gpu_id(gpu_id))
 
 
 def inspect(path: PathLike) -> dict[str, Any]:
@@ -224,20 +249,3 @@ def start_run(
         if demos:
             write_demos(path / runs.DEMOS, demos)
         return training.train(path, config, demos, demonstrator)
-
-
-def play(
-    world: EnvId,
-    team: Sequence[StoredPolicy],
-    episodes: int,
-    seed: int,
-    gpu_id: int | None,
-    recording: bool,
-) -> Iterator[Demos]:
-    seed = whole(0)("--seed", seed)
-    with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl import tester
-
-        yield from tester.play(
-            world, team, episodes, seed, tester.RECORDING if recording else tester.EVALUATION
-        )

@@ -15,6 +15,13 @@ from mairl.version import __version__
 
 POLICY = "a run folder, one of its checkpoints, 'expert' or 'random'"
 WORLD = "a world, as mairl envs lists them"
+DISC_TYPES = (
+    "decentralized (default): a network per agent, on its own observation. decentralized-all: a "
+    "network per agent, on all observations and actions. For gail only, one network on all "
+    "observations and actions: centralized has an output per agent; single has one output for "
+    "all, and is what the MA-GAIL paper calls centralized; zero-sum gives two agents opposite "
+    "rewards"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -88,7 +95,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
 
     imitate = command(api.imitate)
     imitate.add_argument("demos", metavar="DEMOS", help="a .pkl or .npz file, or a world's name")
-    imitate.add_argument("--disc-type", metavar="TYPE", help="decentralized")
+    imitate.add_argument("--disc-type", metavar="TYPE", help=DISC_TYPES)
     add_training_options(imitate, True, "gail")
 
     evaluate = command(api.evaluate)

@@ -39,6 +39,8 @@ PAPER = {
     "pool_refresh": 0.1,
     "grad_penalty": 0.0,
     "absorbing": False,
+    "h_penalty": 0.0,
+    "l2": 0.1,
 }
 PAPER_EXPERT = {"gamma": 0.95, "warmup": 0}
 PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
@@ -54,7 +56,18 @@ class Config:
 
     @property
     def method(self) -> Method:
-        return METHODS[self.algo][self.disc_type]
+        """The table's row, with the variant that the settings choose."""
+        row = METHODS[self.algo][self.disc_type]
+        if row.shaped and self.settings.state_only:
+            row = row._replace(actions="none")
+        if row.shaped and self.settings.reward_from == "logit":
+            row = row._replace(reward="logit")
+        return row
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether an ended episode has a learned worth."""
+        return self.settings.absorbing and self.method.judges_rollouts and self.env.early_end
 
     @property
     def owners(self) -> list[tuple[int, ...]]:
@@ -77,6 +90,13 @@ class Config:
                 name: settings[name] for name, o in OPTIONS.items() if o.scope.covers(self.method)
             },
         }
+
+
+def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
+    """The inverse of `Config.to_json`."""
+    algo, disc_type = header["algo"], header["disc_type"]
+    settings = parse_options(algo, METHODS[algo][disc_type], header["settings"])
+    return Config(algo, disc_type, header["preset"], env, Settings(**settings))
 
 
 def defaults(method: Method, preset: str | None) -> dict[str, Any]:
@@ -124,6 +144,12 @@ def check_identical(identical: tuple[bool, ...], spec: Spec) -> None:
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
+    agents = len(config.env.spec.agents)
+    if method.reward == "zero_sum" and agents != 2:
+        raise MairlError(
+            f"--disc-type {config.disc_type} needs two agents, and {config.env.name} has {agents}. "
+            "Choose another type."
+        )
     if settings.identical is not None:
         check_identical(settings.identical, config.env.spec)
     if settings.timesteps_per_batch % settings.num_envs:
@@ -143,6 +169,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     idle = {
         "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
+        "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
     }
@@ -167,6 +194,8 @@ def configure(
     if algo not in algos(imitating):
         raise unknown("algo", algo, algos(imitating), guess=False)
     rows = METHODS[algo]
+    if isinstance(disc_type, str):
+        disc_type = disc_type.replace("_", "-")
     if disc_type is None:
         disc_type = next(iter(rows))
     elif None in rows:
@@ -177,7 +206,8 @@ def configure(
         raise unknown(f"{algo} discriminator type", disc_type, map(str, rows), guess=False)
 
     method = rows[disc_type]
-    given = parse_options(algo, method, options)
+    is_default = disc_type == next(iter(rows))
+    given = parse_options(algo if is_default else f"{disc_type} {algo}", method, options)
     values = asdict(Settings()) | defaults(method, preset) | given
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
@@ -196,7 +226,7 @@ def configure(
 
 
 def warn_of_leak(config: Config) -> None:
-    if config.method.adversarial and config.env.early_end and not config.settings.absorbing:
+    if config.method.judges_rollouts and config.env.early_end and not config.absorbs:
         warnings.warn(
             f"episodes of {config.env.name} end early and these settings value an ended episode "
             "at 0, so the reward's sign can leak the task whatever the discriminator learns. "

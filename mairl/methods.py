@@ -3,10 +3,29 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from mairl.spec import Spec
+
+
+class Stack(NamedTuple):
+    """The sizes of discriminator networks that are computed together."""
+
+    size: int
+    obs_inputs: int
+    inputs: int
+    outputs: int
+
 
 class Method(NamedTuple):
-    # "none" is cloning alone, "constant" is -1 a step, "log_d" comes from a discriminator.
-    reward: Literal["env", "none", "constant", "log_d"]
+    # "none" is cloning alone and "constant" is -1 a step. The rest come from a discriminator
+    # with logit z and D = sigmoid(z): log D, z, AIRL's g, and +-(2D - 1) for two opponents.
+    reward: Literal["env", "none", "constant", "log_d", "logit", "g", "zero_sum"]
+    # What an agent's discriminator reads.
+    obs: Literal["own", "all"] = "own"
+    actions: Literal["none", "own", "all"] = "own"
+    # A network for each agent, one network with an output for each, or one output for all.
+    outputs: Literal["own_network", "own_output", "shared"] = "own_network"
+    shaped: bool = False  # z = g + gamma h' - h - log pi, in place of the network's output
+    opponent_model: bool = False
 
     @property
     def imitates(self) -> bool:
@@ -20,13 +39,49 @@ class Method(NamedTuple):
     def adversarial(self) -> bool:
         return self.reward not in ("env", "none", "constant")
 
+    @property
+    def judges_rollouts(self) -> bool:
+        """Whether a discriminator trains on the learner's own episodes."""
+        return self.adversarial and self.reward != "zero_sum"
+
+    def stacks(self, spec: Spec) -> list[Stack]:
+        all_obs, all_actions = sum(spec.obs_sizes), sum(spec.action_sizes)
+        if self.outputs != "own_network":
+            outputs = 1 if self.outputs == "shared" else len(spec.agents)
+            return [Stack(1, all_obs, all_obs + all_actions, outputs)]
+        stacks = []
+        for group in spec.groups:
+            obs = all_obs if self.obs == "all" else group.obs_size
+            actions = {"none": 0, "own": group.action_size, "all": all_actions}[self.actions]
+            stacks.append(Stack(group.size, obs, obs + actions, 1))
+        return stacks
+
 
 # Keyed by algo, then by discriminator type; the first type is the default.
 METHODS: Mapping[str, Mapping[str | None, Method]] = {
     "mack": {None: Method("env")},
+    "mack_om": {None: Method("env", opponent_model=True)},
     "bc": {None: Method("none")},
     "constant": {None: Method("constant")},
-    "gail": {"decentralized": Method("log_d")},
+    "gail": {
+        "decentralized": Method("log_d", "own", "own"),
+        "decentralized-all": Method("log_d", "all", "all"),
+        "centralized": Method("log_d", "all", "all", "own_output"),
+        "single": Method("log_d", "all", "all", "shared"),
+        "zero-sum": Method("zero_sum", "all", "all", "shared"),
+    },
+    "airl": {
+        "decentralized": Method("g", "own", "own", shaped=True),
+        "decentralized-all": Method("g", "all", "all", shaped=True),
+    },
+    "ncdail": {
+        "decentralized": Method("logit", "own", "all"),
+        "decentralized-all": Method("logit", "all", "all"),
+    },
+    "codail": {
+        "decentralized": Method("logit", "own", "all", opponent_model=True),
+        "decentralized-all": Method("logit", "all", "all", opponent_model=True),
+    },
 }
 
 

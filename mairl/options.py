@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from mairl.errors import MairlError
+from mairl.errors import MairlError, unknown
 from mairl.methods import Method
 from mairl.spec import parse_bool
 
@@ -45,6 +45,15 @@ def whole(low: int, high: int = 2**31 - 1) -> Parser:
         if not parsed.is_integer():
             raise MairlError(f"{name} must be a whole number, not {value}.")
         return int(parsed)
+
+    return parse
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(name: str, value: Any) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise unknown(name, value, choices, guess=False)
+        return value
 
     return parse
 
@@ -92,6 +101,10 @@ CLONED_START = Scope(
     lambda method: method.imitates and method.rolls_out, "it has no rollouts that follow cloning"
 )
 ADVERSARIAL = Scope(lambda method: method.adversarial, "it has no discriminator")
+POOLED = Scope(
+    lambda method: method.judges_rollouts, "it has no discriminator that trains on rollouts"
+)
+SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
 
 
 class Option(NamedTuple):
@@ -124,7 +137,9 @@ class Settings:
     )
     timesteps_per_batch: int = option(1000, ROWS, ROLLOUTS, "joint steps per update")
     num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the world that share a batch")
-    hidden: tuple[int, ...] = option((64, 64), WIDTHS, ALL, "the actor's hidden widths")
+    hidden: tuple[int, ...] = option(
+        (64, 64), WIDTHS, ALL, "hidden widths of actor and opponent model"
+    )
     critic_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ROLLOUTS, "the critic's hidden widths"
     )
@@ -171,11 +186,19 @@ class Settings:
     d_iters: int = option(1, whole(1, 1000), ADVERSARIAL, "discriminator steps per update")
     disc_batch: int = option(256, ROWS, ADVERSARIAL, "rows of each kind per discriminator step")
     pool_refresh: float = option(
-        1.0, FRACTION, ADVERSARIAL, "share of the pool of learner rows that each update replaces"
+        1.0, FRACTION, POOLED, "share of the pool of learner rows that each update replaces"
     )
     grad_penalty: float = option(5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
     absorbing: bool = option(
-        True, parse_bool, ADVERSARIAL, "learn what an ended episode is worth, instead of taking 0"
+        True, parse_bool, POOLED, "learn what an ended episode is worth, instead of taking 0"
+    )
+
+    h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
+    l2: float = option(0.0, NON_NEGATIVE, SHAPED, "AIRL: penalty on the weights of g and h")
+    state_only: bool = option(True, parse_bool, SHAPED, "AIRL: g reads no actions")
+    reward_from: str = option("g", one_of("g", "logit"), SHAPED, "AIRL: the reward, g or logit")
+    rew_scale: float = option(
+        0.0, NON_NEGATIVE, SHAPED, "AIRL: above 0, the weight in a zero-sum prior on g"
     )
 
     @property

@@ -35,6 +35,10 @@ class Spec:
             start += size
         return tuple(groups)
 
+    def others_actions(self, group: Group) -> int:
+        """The width of a_-i for an agent of the group."""
+        return sum(self.action_sizes) - group.action_size
+
     def agent_index(self, agent: str | int) -> int:
         """An agent's position, from its name or number."""
         numbers = [str(index) for index in range(len(self.agents))]
@@ -51,7 +55,7 @@ class World(NamedTuple):
     title: str
     spec: Spec
     can_end_early: bool
-    cooperative: bool
+    sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
 
 
 WORLDS: Mapping[str, World] = {
@@ -59,25 +63,23 @@ WORLDS: Mapping[str, World] = {
         "cooperative navigation",
         Spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
         can_end_early=True,
-        cooperative=True,
     ),
     "simple_speaker_listener": World(
         "cooperative communication",
         Spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
         can_end_early=True,
-        cooperative=True,
     ),
     "simple_push": World(
         "keep-away",
         Spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
         can_end_early=False,
-        cooperative=False,
+        sides=((0,), (1,)),
     ),
     "simple_tag": World(
         "predator-prey",
         Spec(("predator_0", "predator_1", "predator_2", "prey_0"), (16, 16, 16, 14), (5,) * 4, 50),
         can_end_early=False,
-        cooperative=False,
+        sides=((0, 1, 2), (3,)),
     ),
 }
 
@@ -92,6 +94,10 @@ class EnvId:
     @property
     def spec(self) -> Spec:
         return WORLDS[self.name].spec
+
+    @property
+    def sides(self) -> tuple[tuple[int, ...], ...]:
+        return WORLDS[self.name].sides
 
     @property
     def args(self) -> dict[str, Any]:

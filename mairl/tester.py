@@ -1,6 +1,7 @@
 """Whole episodes of a team of policies, for evaluation and recording."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -9,17 +10,25 @@ import tensorflow as tf
 
 from mairl.core import graph
 from mairl.core.groups import Grouped
-from mairl.core.policy import Policy, act, policy_from_arrays
+from mairl.core.policy import Policy, act
+from mairl.core.trees import to_tensors
+from mairl.learn import discriminator
+from mairl.learn.rows import rows_of_demos, take
+from mairl.report.correlation import reward_correlation
+from mairl.report.results import Evaluation, summarize
 from mairl.rollout import rollout, start
 from mairl.spec import EnvId, Spec
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy
+from mairl.store.rewards import StoredReward
 from mairl.worlds.scenarios import make_env
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
 EVALUATION, RECORDING, CALIBRATION = 1, 2, 3
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
+CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
+SCORED_ROWS = 10_000  # in one pass through a discriminator
 
 
 def act_as_team(
@@ -86,10 +95,54 @@ def play(
     by_identity = {id(each): each for each in team}
     roles = tf.constant([list(by_identity).index(id(each)) for each in team])
     distinct = [
-        each if isinstance(each, Policy) else policy_from_arrays(each.fields)
+        each if isinstance(each, Policy) else Policy(**to_tensors(each.fields))
         for each in by_identity.values()
     ]
     for index, done in enumerate(range(0, episodes, COPIES)):
         round_seed = graph.fold(graph.root_seed(seed, purpose), index)
         played = compiled_round(env)(distinct, roles, round_seed)
         yield first_episodes(env, played, min(COPIES, episodes - done))
+
+
+class Scorer:
+    """A stored discriminator, which scores the actions that were really taken."""
+
+    def __init__(self, stored: StoredReward) -> None:
+        self.config = stored.config
+        self.policy = Policy(**to_tensors(stored.policy.fields))
+        self.weights = discriminator.Discriminator(**to_tensors(stored.fields))
+        self.at_end = np.ravel(discriminator.reward_at_end(self.config, self.weights))
+
+    def rewards(self, demos: Demos) -> np.ndarray:
+        """[steps, agents]."""
+        rows = rows_of_demos(demos, self.config.env.spec)
+        parts = [
+            discriminator.rewards(self.config, self.weights, self.policy, take(rows, picks))
+            for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_ROWS))
+        ]
+        return np.concatenate(parts, axis=1).T
+
+
+def evaluate(
+    env: EnvId,
+    team: Sequence[Policy | StoredPolicy],
+    episodes: int,
+    seed: int,
+    reward: StoredReward | None,
+) -> Evaluation:
+    """The team's true returns, and how a learned reward correlates with them."""
+    rounds = play(env, team, episodes, seed, EVALUATION)
+    if reward is None:
+        return summarize(env, rounds)
+    scorer, scored = Scorer(reward), []
+
+    def score(played: Demos) -> Demos:
+        if len(scored) < CORRELATED_ROUNDS:
+            # Relative to having ended, so that an ended episode adds 0, as the true reward has it.
+            learned = scorer.rewards(played) - scorer.at_end
+            scored.append((learned, played.rewards, played.lengths))
+        return played
+
+    evaluation = summarize(env, map(score, rounds))
+    correlation = reward_correlation(scored, reward.config.settings.gamma)
+    return replace(evaluation, reward_correlation=correlation)

@@ -12,10 +12,11 @@ from mairl.learn.phases import cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, rows_of_demos
 from mairl.learn.train import TrainState, init_state
 from mairl.loop import progress, run_phase
-from mairl.report.results import Evaluation, Run, summarize
+from mairl.report.results import Evaluation, Run
 from mairl.store import runs
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy
+from mairl.store.rewards import StoredReward, reward_if_any
 from mairl.worlds.scenarios import make_env
 
 CLOSING_EPISODES = 1000
@@ -36,10 +37,11 @@ def prepare(config: Config, demos: Demos | None) -> tuple[TrainState, Rows | Non
     return init_state(config, make_env(env), rows, obs_sample), rows
 
 
-def evaluated(config: Config, policy: Policy | StoredPolicy) -> Evaluation:
-    env, seed = config.env, config.settings.seed
-    team = [policy] * len(env.spec.agents)
-    return summarize(env, tester.play(env, team, CLOSING_EPISODES, seed, tester.EVALUATION))
+def evaluated(
+    config: Config, policy: Policy | StoredPolicy, reward: StoredReward | None
+) -> Evaluation:
+    team = [policy] * len(config.env.spec.agents)
+    return tester.evaluate(config.env, team, CLOSING_EPISODES, config.settings.seed, reward)
 
 
 def train(
@@ -60,8 +62,9 @@ def train(
         "expert": demonstrator,
         "random": random_policy(config.env),
     }
+    rewards = {"policy": reward_if_any(path)}
     evaluations = {
-        name: each if isinstance(each, Evaluation) else evaluated(config, each)
+        name: each if isinstance(each, Evaluation) else evaluated(config, each, rewards.get(name))
         for name, each in table.items()
         if each is not None
     }

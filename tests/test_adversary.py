@@ -1,4 +1,6 @@
-"""The discriminator's loss and reward, worked by hand on a linear network."""
+"""Each method's loss and reward, worked by hand on one batch of two agents in keep-away."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,60 +9,246 @@ import tensorflow as tf
 from mairl.config import configure
 from mairl.core import graph
 from mairl.core.policy import Policy
-from mairl.learn import adversary
-from mairl.learn.rows import Rows, rows_of_demos
+from mairl.learn import adversary, discriminator
+from mairl.learn.discriminator import END_GAIN, Discriminator
+from mairl.learn.rows import Rows, column, rows_of_demos
+from mairl.methods import METHODS
 from mairl.spec import resolve_env
 from mairl.store.demo_files import read_demos
+from mairl.store.demos import choose_episodes
 from mairl.store.shipped import shipped_demos
 
-POLICY = Policy((), (tf.zeros(1),), (tf.ones(1),))
-# z = 2 o + a - 1, and the absorbing state's logit is 0.5.
-WEIGHTS = adversary.Discriminator(
-    ((tf.constant([[[2.0], [1.0], [-1.0]]]),),), tf.constant([[0.5 / adversary.END_GAIN]])
-)
+ADVERSARIAL = [(a, t) for a, rows in METHODS.items() for t, row in rows.items() if row.adversarial]
 
 
-def config(**options):
-    return configure(True, "gail", None, None, resolve_env("simple_spread", {}), options)
+def linear(*rows):
+    """A network of one layer. Each argument is an input's weights, and the last is the bias."""
+    return (tf.constant(np.float32(rows).reshape(1, len(rows), -1)),)
 
 
-def rows(obs, action, absorbed):
-    obs, action, absorbed = (
-        tf.constant(np.float32(v)[None, :, None]) for v in (obs, action, absorbed)
+# Each agent sees one number, and takes action 1 at a chance of 3/4.
+POLICY = Policy((linear([0, 0], [0, np.log(3)]),) * 2, (tf.zeros(1),) * 2, (tf.ones(1),) * 2)
+
+
+def config(algo="gail", disc_type=None, world="simple_push", **options):
+    return configure(True, algo, disc_type, None, resolve_env(world, {}), options)
+
+
+def rows(obs, action, next_obs=None, terminated=(0, 0), absorbed=(0, 0), has_next=(1, 1)):
+    return Rows(
+        tuple(map(column, obs)),
+        tuple(tf.one_hot([each], 2) for each in action),
+        tuple(map(column, next_obs or obs)),
+        *map(column, (terminated, absorbed, has_next)),
     )
-    return Rows((obs,), (action,), absorbed)
+
+
+EXPERT = rows([[1, 0], [2, -1]], [[1, 0], [0, 1]], next_obs=[[0, 2], [1, 1]])
+LEARNER = rows([[0, -1], [1, 0]], [[1, 1], [0, 0]], next_obs=[[1, 1], [0, 2]])
+BATCH = {1: EXPERT, 0: LEARNER}
+
+
+def network(*mlps, end=0.0, shaping=()):
+    outputs = sum(mlp[0].shape[-1] for mlp in mlps)
+    return Discriminator(mlps, tf.fill([outputs, 1], end / END_GAIN), shaping)
 
 
 def log_d(z):
     return -np.log1p(np.exp(-np.array(z, float)))
 
 
+def cross_entropy(on_expert, on_learner):
+    """Summed over the outputs."""
+    return -(log_d(on_expert).mean(-1) + log_d(-np.array(on_learner)).mean(-1)).sum() / 2
+
+
+def loss(settings, weights, batch=BATCH):
+    return adversary.loss(settings, weights, POLICY, batch)[0].numpy()
+
+
+def rewards(settings, weights, scored=LEARNER, guessed=None):
+    return discriminator.rewards(settings, weights, POLICY, scored, guessed).numpy()
+
+
+# z_i = 2 o_i + a_i - 1
+OWN = network(*[linear(2, 0, 1, -1)] * 2)
+# z_i = 2 o_i + a_i + 3 a_j - 1
+OWN_OBS = network(*[linear(2, 0, 1, 0, 3, -1)] * 2)
+# z_i = 2 o_i - o_j + a_i + 3 a_j - 1
+ALL = network(*[linear(2, -1, 0, 1, 0, 3, -1)] * 2)
+# The same two logits from one network, and the first alone.
+BOTH = network(linear([2, -1], [-1, 2], [0, 0], [1, 3], [0, 0], [3, 1], [-1, -1]))
+FIRST = network(linear(2, -1, 0, 1, 0, 3, -1))
+# The logits on the expert's rows and on the learner's, and the sum of the squared slopes.
+ON_OWN = [[2, -1], [3, -2]], [[0, -2], [1, -1]], 2 * 5
+ON_OWN_OBS = [[2, 2], [6, -2]], [[0, -2], [4, 2]], 2 * 14
+ON_ALL = [[0, 3], [5, -2]], [[-1, -2], [4, 3]], 2 * 15
+ON_FIRST = [[0, 3]], [[-1, -2]], 15
+
+
+@pytest.mark.parametrize(
+    ("algo", "disc_type", "weights", "worked", "reward"),
+    [
+        ("gail", "decentralized", OWN, ON_OWN, log_d),
+        ("gail", "decentralized-all", ALL, ON_ALL, log_d),
+        ("gail", "centralized", BOTH, ON_ALL, log_d),
+        ("gail", "single", FIRST, ON_FIRST, lambda z: log_d(z * 2)),
+        ("ncdail", "decentralized", OWN_OBS, ON_OWN_OBS, np.array),
+        ("ncdail", "decentralized-all", ALL, ON_ALL, np.array),
+        ("codail", "decentralized", OWN_OBS, ON_OWN_OBS, np.array),
+        ("codail", "decentralized-all", ALL, ON_ALL, np.array),
+    ],
+)
+def test_a_plain_logit(algo, disc_type, weights, worked, reward):
+    settings = config(algo, disc_type, grad_penalty=0.1)
+    on_expert, on_learner, slopes = worked
+    expected = cross_entropy(on_expert, on_learner) + 0.1 * slopes
+    assert loss(settings, weights) == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(rewards(settings, weights), reward(on_learner), atol=1e-5)
+
+
+def test_codail_scores_guessed_actions_in_place_of_the_others():
+    guessed = tf.one_hot([[1, 0]], 2), tf.one_hot([[0, 1]], 2)
+    found = rewards(config("codail"), OWN_OBS, guessed=guessed)
+    np.testing.assert_allclose(found, [[3, -2], [1, 2]])
+
+
+def test_zero_sum_labels_and_opposite_rewards():
+    settings = config("gail", "zero-sum", grad_penalty=0)
+    played = tf.one_hot([[0, 1]], 2), tf.one_hot([[1, 1]], 2)
+    batch = adversary.mixed_pairs(settings, EXPERT, played)
+    # With the learner as agent 1, with neither, and with the learner as agent 0.
+    z = np.array([[3, 3], [0, 3], [-1, 4]])
+    labels = np.array([[1], [0.5], [0]])
+    expected = -(labels * log_d(z) + (1 - labels) * log_d(-z)).mean()
+    assert loss(settings, FIRST, batch) == pytest.approx(expected, rel=1e-5)
+    first = 2 * np.exp(log_d([-1, -2])) - 1
+    np.testing.assert_allclose(rewards(settings, FIRST), [first, -first], atol=1e-6)
+
+
+# g_i = 2 o_i - 1 and h_i = o_i + 1
+AIRL = network(*[linear(2, -1)] * 2, shaping=(linear(1, 1),) * 2)
+PLAIN_AIRL = {"gamma": 0.5, "grad_penalty": 0, "h_penalty": 0, "l2": 0}
+G_EXPERT, G_LEARNER = np.array([[1, -1], [3, -3]]), np.array([[-1, -3], [1, -1]])
+# g + gamma h' - h - log pi
+Z_EXPERT = G_EXPERT + np.array([[-1.5, 0.5], [-2, 1]]) - np.log([[0.75, 0.25], [0.25, 0.75]])
+Z_LEARNER = G_LEARNER + np.array([[0, 1], [-1.5, 0.5]]) - np.log([[0.75, 0.75], [0.25, 0.25]])
+
+
+def airl(disc_type=None, **options):
+    return config("airl", disc_type, **PLAIN_AIRL | options)
+
+
+@pytest.mark.parametrize(
+    ("options", "penalty"),
+    [
+        ({}, 0),
+        ({"l2": 0.1}, 0.1 * 2 * (4 + 1 + 1 + 1) / 2),
+        ({"grad_penalty": 0.1}, 0.1 * 2 * 4),
+        ({"h_penalty": 0.1}, 0.1 * 2 * 1),
+        # (g_0 + g_1)^2 is 16, 16, 0, 16, and the margins are 0 + 4, 2 + 0, 2 + 2, 4 + 0.
+        ({"rew_scale": 0.1}, 12 + 0.1 * 3.5),
+    ],
+)
+def test_airls_loss(options, penalty):
+    expected = cross_entropy(Z_EXPERT, Z_LEARNER) + penalty
+    assert loss(airl(**options), AIRL) == pytest.approx(expected, rel=1e-5)
+
+
+def test_airls_rewards():
+    np.testing.assert_allclose(rewards(airl(reward_from="g"), AIRL), G_LEARNER)
+    np.testing.assert_allclose(rewards(airl(reward_from="logit"), AIRL), Z_LEARNER, atol=1e-6)
+    with_action = AIRL._replace(mlps=OWN.mlps)
+    np.testing.assert_allclose(rewards(airl(state_only=False), with_action), ON_OWN[1])
+
+
+def test_airl_on_all_observations():
+    # g gains -o_j, and h gains 2 o_j.
+    weights = network(*[linear(2, -1, -1)] * 2, shaping=(linear(1, 2, 1),) * 2)
+    on_expert = Z_EXPERT + np.array([[-5, 4], [-3, 2]])
+    on_learner = Z_LEARNER + np.array([[-3, 2], [1, 4]])
+    settings = airl("decentralized-all")
+    assert loss(settings, weights) == pytest.approx(cross_entropy(on_expert, on_learner), rel=1e-5)
+    np.testing.assert_allclose(rewards(settings, weights), [[-2, -3], [1, 0]])
+
+
+def test_airl_skips_a_row_with_no_next_observation_and_shapes_an_end_to_0():
+    expert = EXPERT._replace(has_next=column([0, 1]), terminated=column([0, 1]))
+    on_expert = Z_EXPERT[:, 1:] - 0.5 * np.array([[3], [2]])
+    found = loss(airl(), AIRL, {1: expert, 0: LEARNER})
+    assert found == pytest.approx(cross_entropy(on_expert, Z_LEARNER), rel=1e-5)
+
+
+def test_the_zero_sum_prior_pairs_each_predator_with_the_prey():
+    g = tf.constant([[1.0], [2.0], [-1.0], [-0.5]])
+    found = adversary.zero_sum_prior(config("airl", world="simple_tag", rew_scale=0.1), g)
+    assert found.numpy() == pytest.approx(0.5**2 + 1.5**2 + 1.5**2 + 0.1 * (2 + 3 * 0.5))
+
+
 @pytest.mark.parametrize(("absorbing", "padding"), [(True, 6), (False, 0)])
 def test_the_loss_counts_each_absorbing_step_as_a_row(absorbing, padding):
-    expert, learner = rows([1, 0], [1, 0], [0, 6]), rows([0, -1], [1, 1], [0, 0])
-    found, _ = adversary.loss(
-        config(absorbing=absorbing, grad_penalty=0.1), WEIGHTS, POLICY, expert, learner
+    settings = config(world="simple_speaker_listener", absorbing=absorbing, grad_penalty=0.1)
+    weights = network(*OWN.mlps, end=0.5)
+    found = loss(settings, weights, {1: EXPERT._replace(absorbed=column([0, 6])), 0: LEARNER})
+    on_expert, on_learner, slopes = ON_OWN
+    padded = [z + [0.5] * padding for z in on_expert]
+    expected = cross_entropy(padded, on_learner) + 0.1 * slopes * 2 / (2 + padding)
+    assert found == pytest.approx(expected, rel=1e-5)
+    at_end = discriminator.reward_at_end(settings, weights)
+    np.testing.assert_allclose(at_end, [[log_d(0.5) * absorbing]] * 2, rtol=1e-6)
+
+
+AT_EXTREMES = {
+    "log_d": [[-100, 0], [-100, 0]],
+    "logit": [[-100, 100], [-100, 100]],
+    "g": [[-100, 100], [-100, 100]],
+    "zero_sum": [[-1, 1], [1, -1]],
+}
+
+
+@pytest.mark.parametrize(
+    ("algo", "disc_type", "options"),
+    [*((*row, {}) for row in ADVERSARIAL), ("airl", "decentralized", {"reward_from": "logit"})],
+)
+def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_type, options):
+    settings = config(algo, disc_type, "simple_speaker_listener", **options)
+    extreme, method = rows([[-1, 1], [-1, 1]], [[1, 1], [1, 1]]), settings.method
+
+    def first_input(inputs, weight, outputs=1):
+        return tuple(
+            linear(*np.eye(x.shape[-1] + 1, 1) * [weight] * np.ones(outputs)) for x in inputs
+        )
+
+    outputs = 2 if method.outputs == "own_output" else 1
+    weights = network(
+        *first_input(discriminator.view(method, POLICY, extreme), 100, outputs),
+        end=-100,
+        shaping=first_input(discriminator.obs_view(method, POLICY, extreme.obs), 0) * method.shaped,
     )
-    cross_entropy = -(log_d([2, -1] + [0.5] * padding).mean() + log_d([0, 2]).mean()) / 2
-    penalty = 0.1 * (2**2 + 1**2) * 2 / (2 + padding)
-    assert found.numpy() == pytest.approx(cross_entropy + penalty, rel=1e-5)
 
+    @graph.compiled
+    def step(weights, extreme):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            total, _ = adversary.loss(
+                settings, weights, POLICY, dict.fromkeys([1, 0.5, 0], extreme)
+            )
+        at_end = discriminator.reward_at_end(settings, weights)
+        reward = discriminator.rewards(settings, weights, POLICY, extreme)
+        return reward, graph.all_finite((total, at_end, tape.gradient(total, weights)))
 
-@pytest.mark.parametrize(("absorbing", "at_end"), [(True, log_d(0.5)), (False, 0)])
-def test_compiled_rewards_stay_finite_at_extreme_logits(absorbing, at_end):
-    def rewards(scored):
-        return adversary.rewards(config(absorbing=absorbing), WEIGHTS, POLICY, scored)
-
-    reward, end = graph.compiled(rewards)(rows([-50, 0, 50], [1, 1, 1], [0, 0, 0]))
-    np.testing.assert_allclose(reward[0], [-100, np.log(0.5), 0], atol=1e-5)
-    assert end.numpy().item() == pytest.approx(at_end)
+    reward, finite = step(weights, extreme)
+    expected = np.array(AT_EXTREMES[method.reward]) - np.log(0.75) * bool(options)
+    np.testing.assert_allclose(reward, expected, atol=1e-4)
+    assert finite
 
 
 def test_a_refill_replaces_its_share_of_the_pool():
-    old, new = rows(*np.zeros((3, 4000))), rows([1], [1], [1])
+    old = tf.nest.map_structure(lambda leaf: tf.zeros([1, 4000, leaf.shape[2]]), EXPERT)
+    new = tf.nest.map_structure(tf.ones_like, EXPERT)
     pool = adversary.refilled(old, new, 0.1, graph.root_seed(0, 0))
     assert np.mean(pool.obs[0]) == pytest.approx(0.1, abs=0.015)
-    np.testing.assert_array_equal(pool.obs[0], pool.action[0])
+    np.testing.assert_array_equal(pool.obs[0], pool.next_obs[1])
 
 
 @pytest.mark.parametrize("world", ["simple_spread", "simple_push"])
@@ -68,3 +256,20 @@ def test_demonstrations_are_padded_to_the_horizon(world):
     demos = read_demos(shipped_demos(world))
     absorbed = rows_of_demos(demos, demos.env.spec).absorbed
     assert demos.steps + np.sum(absorbed) == 200 * 50
+
+
+@pytest.mark.parametrize("final_recorded", [True, False])
+def test_a_demonstrations_next_observation_is_never_another_episodes(final_recorded):
+    whole = choose_episodes(read_demos(shipped_demos("simple_spread")), 3, None, 0)
+    demos = replace(
+        whole,
+        terminated=np.array([True, False, False]),
+        final_obs=whole.final_obs if final_recorded else None,
+    )
+    found, last = rows_of_demos(demos, demos.env.spec), demos.last_rows
+    obs, following = found.obs[0].numpy(), found.next_obs[0].numpy()
+    inner = np.delete(np.arange(demos.steps), last)
+    np.testing.assert_array_equal(following[:, inner], obs[:, inner + 1])
+    np.testing.assert_array_equal(following[:, last], demos.final_obs or obs[:, last])
+    assert np.flatnonzero(found.terminated).tolist() == [last[0]]
+    assert np.flatnonzero(1 - found.has_next).tolist() == ([] if final_recorded else [*last[1:]])

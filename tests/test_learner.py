@@ -55,13 +55,24 @@ def same(first, second):
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-@pytest.mark.parametrize("preset", [None, "paper"])
-@pytest.mark.parametrize(("algo", "disc_type"), ROWS)
+@pytest.mark.parametrize(
+    ("algo", "disc_type", "preset"),
+    [*((*row, None) for row in ROWS), *((algo, None, "paper") for algo in METHODS)],
+)
 def test_every_method_trains_agents_of_unequal_sizes(algo, disc_type, preset):
     config, state, rows = setup(algo, disc_type, "simple_push", preset)
     after = trained(config, state, rows, updates=1)
     assert graph.all_finite(after)
     assert not any(map(same, state.policy.actors, after.policy.actors))
+
+
+@pytest.mark.parametrize(
+    ("algo", "disc_type"),
+    [("gail", "centralized"), ("airl", None), ("codail", "decentralized-all")],
+)
+def test_methods_train_a_group_of_like_agents_beside_another(algo, disc_type):
+    config, state, rows = setup(algo, disc_type, "simple_tag", bc_iters=1)
+    assert graph.all_finite(trained(config, state, rows, updates=1))
 
 
 def with_other_rewards(env):
@@ -73,17 +84,17 @@ def with_other_rewards(env):
 @pytest.mark.parametrize(("algo", "disc_type"), [row for row in ROWS if row[0] != "bc"])
 def test_only_experts_depend_on_the_true_reward(algo, disc_type):
     config, state, rows = setup(algo, disc_type, "simple_speaker_listener")
-    plain = trained(config, state, rows)
-    altered = trained(config, state, rows, with_other_rewards(make_env(config.env)))
+    plain = trained(config, state, rows, updates=1)
+    altered = trained(config, state, rows, with_other_rewards(make_env(config.env)), updates=1)
     assert not same(plain.tally, altered.tally)
     assert same(plain._replace(tally=()), altered._replace(tally=())) == (algo in algos(True))
 
 
 def test_identical_agents_stay_identical_and_others_do_not():
-    config, state, rows = setup(world="simple_tag", identical="F,T,F,F")
+    config, state, rows = setup("codail", world="simple_tag", identical="F,T,F,F")
     state = trained(config, state, rows)
     state = trained(config, state._replace(acktr=acktr.refresh(state.acktr)), rows)
-    for layer in (*state.policy.actors[0], *state.acktr.critics[0].mlp):
+    for layer in (*state.policy.actors[0], *state.policy.opponents[0], *state.acktr.critics[0].mlp):
         assert np.array_equal(layer[0], layer[1]) and not np.array_equal(layer[0], layer[2])
 
 

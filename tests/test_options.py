@@ -1,10 +1,16 @@
+from dataclasses import replace
+from functools import cache
+
 import pytest
-from test_learner import same, setup, trained
+from conftest import ORIGINAL_PICKLE
+from test_learner import ROWS, same, setup, trained
 
 import mairl
 from mairl.config import configure
 from mairl.options import OPTIONS
 from mairl.spec import resolve_env
+from mairl.store.demo_files import read_demos
+from mairl.training import prepare
 
 CHANGED = {
     "seed": 1,
@@ -37,6 +43,13 @@ CHANGED = {
     "grad_penalty": 0,
     "absorbing": False,
 }
+AIRL_CHANGED = {
+    "h_penalty": 3,
+    "l2": 0.3,
+    "state_only": False,
+    "reward_from": "logit",
+    "rew_scale": 0.1,
+}
 # These act outside the steps: test_demos.py and test_runs.py show it.
 ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every"}
 
@@ -52,13 +65,49 @@ def unchanged():
 
 
 def test_the_walk_covers_every_option_and_repeats_exactly(unchanged):
-    assert CHANGED.keys() | ELSEWHERE == OPTIONS.keys()
+    assert CHANGED.keys() | AIRL_CHANGED.keys() | ELSEWHERE == OPTIONS.keys()
     assert same(outcome(), unchanged)
 
 
 @pytest.mark.parametrize("name", CHANGED)
 def test_each_option_changes_the_result(name, unchanged):
     assert not same(outcome(**{name: CHANGED[name]}), unchanged)
+
+
+@cache
+def airl_outcome(**options):
+    return outcome(algo="airl", world="simple_push", **options)
+
+
+@pytest.mark.parametrize("name", AIRL_CHANGED)
+def test_each_of_airls_options_changes_the_result(name):
+    assert not same(airl_outcome(**{name: AIRL_CHANGED[name]}), airl_outcome())
+
+
+def test_rew_scale_is_a_weight_and_not_only_a_switch():
+    assert not same(airl_outcome(rew_scale=0.1), airl_outcome(rew_scale=10))
+
+
+class Watched:
+    """Settings that note which of them are read."""
+
+    def __init__(self, settings):
+        self.settings, self.read = settings, set()
+
+    def __getattr__(self, name):
+        self.read.add(name)
+        return getattr(self.settings, name)
+
+
+@pytest.mark.parametrize(("algo", "disc_type"), ROWS)
+def test_every_method_reads_each_option_that_it_accepts(algo, disc_type):
+    config, _, _ = setup(algo, disc_type, "simple_speaker_listener")
+    accepted = {name for name, option in OPTIONS.items() if option.scope.covers(config.method)}
+    config = replace(config, settings=Watched(config.settings))
+    state, rows = prepare(config, read_demos(ORIGINAL_PICKLE))
+    trained(config, state, rows if config.method.imitates else None, updates=1)
+    # `steps` is read as `updates`.
+    assert accepted - config.settings.read - ELSEWHERE <= {"steps"}
 
 
 def settings(algo="gail", preset=None, **options):

@@ -16,19 +16,28 @@ SIGNATURES = {
     "record": "policy env episodes out env_arg seed gpu_id force options",
     "evaluate": "policy env episodes num_trajs agent env_arg seed gpu_id options",
     "inspect": "path",
+    "load_reward": "run gpu_id options",
 }
 FIELDS = {
     "Run": "path env algo steps evaluations",
-    "Evaluation": "env env_args agents episodes returns stderr mean_length",
+    "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation",
 }
 
 
 def test_public_names():
-    assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, "MairlError", "MairlWarning", "__version__"}
+    others = {"MairlError", "MairlWarning", "Reward", "__version__"}
+    assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *others}
     for name, expected in SIGNATURES.items():
         assert list(inspect.signature(getattr(mairl, name)).parameters) == expected.split()
     for name, expected in FIELDS.items():
         assert [each.name for each in dataclasses.fields(getattr(mairl, name))] == expected.split()
+
+
+def test_a_rewards_public_names(gail_run):
+    reward = mairl.load_reward(gail_run)
+    assert [name for name in dir(reward) if name[0] != "_"] == ["agents", "at_end", "env"]
+    expected = ["obs", "actions", "next_obs", "terminated"]
+    assert list(inspect.signature(reward).parameters) == expected
 
 
 def test_every_keyword_is_a_flag():

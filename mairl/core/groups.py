@@ -8,13 +8,18 @@ import tensorflow as tf
 Grouped = tuple[tf.Tensor, ...]
 
 
+def joint(values: Grouped) -> tf.Tensor:
+    """All agents' features side by side in agent order: [1, rows, features]."""
+    flat = [tf.reshape(tf.transpose(each, [1, 0, 2]), [1, each.shape[1], -1]) for each in values]
+    return tf.concat(flat, axis=-1)
+
+
 def others(values: Grouped) -> Grouped:
     """For each agent, the other agents' features side by side in agent order.
 
     Takes [agents, rows, features], and emits a fixed number of operations per group.
     """
-    rows = values[0].shape[1]
-    flat = [tf.reshape(tf.transpose(value, [1, 0, 2]), [1, rows, -1]) for value in values]
+    flat = [joint((value,)) for value in values]
     result = []
     for index, value in enumerate(values):
         size, _, width = value.shape

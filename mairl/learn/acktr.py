@@ -9,7 +9,7 @@ import tensorflow as tf
 from mairl.config import Config
 from mairl.core import graph, nets
 from mairl.core.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
-from mairl.core.policy import Policy, act, distribution, normalize
+from mairl.core.policy import Policy, act, actor_inputs, distribution, normalize
 from mairl.learn import kfac, returns
 from mairl.learn.kfac import Kfac, Learner
 from mairl.learn.rows import Rows
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
     spec, critics = config.env.spec, []
     for group, owners in zip(spec.groups, config.owners, strict=True):
-        inputs = sum(spec.obs_sizes) + sum(spec.action_sizes) - group.action_size
+        inputs = sum(spec.obs_sizes) + spec.others_actions(group)
         mlp = nets.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
         critics.append(Learner(mlp, kfac.init_kfac(mlp)))
     return Acktr(
@@ -180,7 +180,7 @@ def update(
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
     obs, action = tuple(map(flatten_time, steps.obs)), tuple(map(flatten_time, steps.action))
-    actor_input, critic_input = normalize(policy, obs), critic_inputs(policy, obs, action)
+    actor_input, critic_input = actor_inputs(policy, obs), critic_inputs(policy, obs, action)
     value = values(acktr, critic_input)
     cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
@@ -207,7 +207,7 @@ def update(
         batch = Batch(
             actor_input[index], action[index], advantage, critic_input[index], target / old_scale
         )
-        cloned = anchor and (normalize(policy, anchor.obs)[index], anchor.action[index])
+        cloned = anchor and (actor_inputs(policy, anchor.obs)[index], anchor.action[index])
 
         # The last rows are one step of many envs, so they are the least alike.
         actor_x = batch.actor_input[:, -settings.fisher_rows :]

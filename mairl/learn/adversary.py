@@ -1,5 +1,6 @@
-"""Discriminators: what they read, their loss, and the reward they give. High means expert."""
+"""Training a discriminator: the rows it sees, their labels, and its loss."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,19 +8,15 @@ import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph, nets
-from mairl.core.groups import Grouped, side_by_side
-from mairl.core.policy import Policy, normalize
+from mairl.core.groups import Grouped
+from mairl.core.policy import Policy, act
+from mairl.learn import discriminator
 from mairl.learn.acktr import Metrics
 from mairl.learn.adam import Adam, adam_step, init_adam
+from mairl.learn.discriminator import END_GAIN, Discriminator, logits, obs_view, outputs, view
 from mairl.learn.rows import Rows, sample
 
-# The end's logit is one weight where the others sum many, so Adam would move it too slowly.
-END_GAIN = 10.0
-
-
-class Discriminator(NamedTuple):
-    mlps: tuple[nets.Mlp, ...]
-    end: tf.Tensor  # [agents, 1]: the absorbing state's logit, over END_GAIN
+Labelled = dict[float, Rows]
 
 
 class Adversary(NamedTuple):
@@ -29,88 +26,96 @@ class Adversary(NamedTuple):
 
 
 def init_adversary(rng: np.random.Generator, config: Config, demos: Rows) -> Adversary:
-    spec, settings = config.env.spec, config.settings
-    weights = Discriminator(
-        tuple(
-            nets.init_mlp(
-                rng, range(g.size), (g.obs_size + g.action_size, *settings.disc_hidden, 1)
-            )
-            for g in spec.groups
-        ),
-        tf.zeros([len(spec.agents), 1]),
-    )
+    weights = discriminator.init_discriminator(rng, config)
     pool = tf.nest.map_structure(
-        lambda leaf: tf.zeros([leaf.shape[0], settings.disc_batch, leaf.shape[2]]), demos
+        lambda leaf: tf.zeros([leaf.shape[0], config.settings.disc_batch, leaf.shape[2]]), demos
     )
     return Adversary(weights, init_adam(weights), pool)
 
 
-def view(policy: Policy, rows: Rows) -> Grouped:
-    """What the discriminators read."""
-    return side_by_side(normalize(policy, rows.obs), rows.action)
+def mixed_pairs(config: Config, expert: Rows, played: Grouped) -> Labelled:
+    """The expert's rows, labelled by which of two opponents keeps the expert's action."""
+
+    def with_learner_as(agent: int) -> Rows:
+        parts = zip(config.env.spec.groups, played, expert.action, strict=True)
+        chosen = (np.arange(2) == agent)[:, None, None]
+        return expert._replace(action=tuple(tf.where(chosen[g.agents], a, b) for g, a, b in parts))
+
+    return {1.0: with_learner_as(1), 0.5: expert, 0.0: with_learner_as(0)}
 
 
-def logits(weights: Discriminator, inputs: Grouped) -> tf.Tensor:
-    """[agents, rows]."""
-    pairs = zip(weights.mlps, inputs, strict=True)
-    return tf.concat([nets.forward(mlp, x)[..., 0] for mlp, x in pairs], axis=0)
+def cross_entropy(logit: tf.Tensor, label: float) -> tf.Tensor:
+    return tf.nn.softplus(logit) - label * logit
 
 
-def cross_entropy(
-    logit: tf.Tensor, end_logit: tf.Tensor, live: tf.Tensor, label: float
-) -> tf.Tensor:
-    """Each agent's mean loss, where the rows weigh `live` and the absorbing state the rest."""
-
-    def loss(z: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(tf.nn.softplus(z) - label * z, axis=1)
-
-    return live * loss(logit) + (1 - live) * loss(end_logit)
+def row_mean(config: Config, rows: Rows, value: tf.Tensor) -> tf.Tensor:
+    """Each output's mean over the rows whose logit is known."""
+    if not config.method.shaped:
+        return tf.reduce_mean(value, axis=1)
+    known = rows.has_next[..., 0]
+    return tf.reduce_sum(known * value, axis=1) / tf.maximum(tf.reduce_sum(known), 1)
 
 
 def live_share(config: Config, rows: Rows) -> tf.Tensor:
     """The rows' share of all steps, once ended episodes are padded to the horizon."""
-    return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.settings.absorbing))
+    return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.absorbs))
 
 
-def gradient_penalty(weights: Discriminator, inputs: Grouped) -> tf.Tensor:
-    """Each agent's mean squared slope of the logit in its inputs."""
+def gradient_penalty(mlps: Sequence[nets.Mlp], inputs: Grouped) -> tf.Tensor:
+    """Each output's mean squared slope in its inputs."""
     penalties = []
-    for mlp, x in zip(weights.mlps, inputs, strict=True):
+    for mlp, x in zip(mlps, inputs, strict=True):
         traced = nets.trace(mlp, x)
-        at_first = nets.backward(mlp, traced, tf.ones_like(traced.preactivations[-1]))[0]
+        output = traced.preactivations[-1]
+        each_output = tf.eye(output.shape[-1])[:, None] * tf.ones_like(output)
+        at_first = nets.backward(mlp, traced, each_output)[0]
         slope = tf.matmul(at_first, mlp[0][:, :-1], transpose_b=True)
         penalties.append(tf.reduce_sum(tf.square(slope), [1, 2]) / x.shape[1])
     return tf.concat(penalties, axis=0)
 
 
+def zero_sum_prior(config: Config, g: tf.Tensor) -> tf.Tensor:
+    """Push g to opposite values on the two sides, and by `rew_scale` away from g = 0."""
+    first, second = (tf.gather(g, side) for side in config.env.sides)
+    imbalance = tf.reduce_sum(tf.square(first[:, None] + second), [0, 1])
+    margin = tf.reduce_sum(tf.nn.relu(1 - first[:, None]) + tf.nn.relu(1 + second), [0, 1])
+    return tf.reduce_mean(imbalance + config.settings.rew_scale * margin)
+
+
 def loss(
-    config: Config, weights: Discriminator, policy: Policy, expert: Rows, learner: Rows
+    config: Config, weights: Discriminator, policy: Policy, labelled: Labelled
 ) -> tuple[tf.Tensor, Metrics]:
-    expert_live, learner_live = live_share(config, expert), live_share(config, learner)
+    """The cross-entropy, with equal weight on each label, plus the penalties."""
+    settings, method = config.settings, config.method
+    live = {label: live_share(config, rows) for label, rows in labelled.items()}
     # Unequal shares shift every logit by this much before a row's content counts.
-    even_odds = tf.math.log(expert_live / learner_live)
-    total = accuracy = 0.0
-    for rows, live, label in ((expert, expert_live, 1.0), (learner, learner_live, 0.0)):
-        logit = logits(weights, view(policy, rows))
-        total += cross_entropy(logit, END_GAIN * weights.end, live, label) / 2
-        correct = (logit > even_odds) == bool(label)
-        accuracy += tf.reduce_mean(tf.cast(correct, tf.float32), axis=1) / 2
-    metrics = {"disc_loss": total, "disc_accuracy": accuracy}
-    if config.settings.grad_penalty:
+    even_odds = tf.math.log(live[1] / live[0])
+    fit = accuracy = prior = 0.0
+    for label, rows in labelled.items():
+        output = outputs(weights.mlps, view(method, policy, rows))
+        logit = logits(config, weights, policy, rows, output)
+        on_rows = row_mean(config, rows, cross_entropy(logit, label))
+        on_end = cross_entropy(END_GAIN * weights.end[:, 0], label)
+        fit += (live[label] * on_rows + (1 - live[label]) * on_end) / len(labelled)
+        if label in (0, 1):
+            correct = (logit > even_odds) == bool(label)
+            accuracy += row_mean(config, rows, tf.cast(correct, tf.float32)) / 2
+        if settings.rew_scale:
+            prior += zero_sum_prior(config, output) / len(labelled)
+
+    total = tf.reduce_sum(fit) + prior
+    if settings.grad_penalty:
+        expert = labelled[1 if method.judges_rollouts else 0.5]
+        penalty = gradient_penalty(weights.mlps, view(method, policy, expert))
         # Weighted like the expert's rows, so that short episodes are not smoothed more.
-        penalty = expert_live * gradient_penalty(weights, view(policy, expert))
-        total += config.settings.grad_penalty * penalty
-    return tf.reduce_sum(total), metrics
-
-
-def rewards(
-    config: Config, weights: Discriminator, policy: Policy, rows: Rows
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The learned reward of each row, [agents, rows], and of an absorbing step, [agents, 1]."""
-    # log_sigmoid stays finite where log(sigmoid) does not.
-    reward = tf.math.log_sigmoid(logits(weights, view(policy, rows)))
-    at_end = tf.math.log_sigmoid(END_GAIN * weights.end)
-    return reward, at_end * float(config.settings.absorbing)
+        total += settings.grad_penalty * live[1] * tf.reduce_sum(penalty)
+    if method.shaped and settings.h_penalty:
+        penalty = gradient_penalty(weights.shaping, obs_view(method, policy, labelled[1].obs))
+        total += settings.h_penalty * live[1] * tf.reduce_sum(penalty)
+    if method.shaped and settings.l2:
+        layers = tf.nest.flatten((weights.mlps, weights.shaping))
+        total += settings.l2 * tf.add_n([tf.nn.l2_loss(layer) for layer in layers])
+    return total, {"disc_loss": fit, "disc_accuracy": accuracy}
 
 
 def refilled(pool: Rows, rows: Rows, share: tf.Tensor, seed: tf.Tensor) -> Rows:
@@ -132,18 +137,24 @@ def update(
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Adversary, Metrics]:
-    """`d_iters` Adam steps, each on new demonstration rows and the pool."""
+    """`d_iters` Adam steps, each on new demonstration rows."""
     settings = config.settings
-    pool_seed, demo_seed = graph.split(seed, 2)
-    share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
-    pool = refilled(adversary.pool, rows, share, pool_seed)
+    pool_seed, demo_seed, action_seed = graph.split(seed, 3)
+    pool = adversary.pool
+    if config.method.judges_rollouts:
+        share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
+        pool = refilled(pool, rows, share, pool_seed)
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
         weights, adam, _ = carry[0]
         expert = sample(demos, graph.fold(demo_seed, index), settings.disc_batch)
+        labelled = {1.0: expert, 0.0: pool}
+        if not config.method.judges_rollouts:
+            played = act(policy, expert.obs, graph.fold(action_seed, index))
+            labelled = mixed_pairs(config, expert, played)
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            total, metrics = loss(config, weights, policy, expert, pool)
+            total, metrics = loss(config, weights, policy, labelled)
         gradients = tape.gradient(total, weights)
         weights, adam = adam_step(adam, weights, gradients, settings.dis_lr * remaining)
         return Adversary(weights, adam, pool), metrics

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph
-from mairl.core.policy import Policy, normalize
+from mairl.core.policy import Policy, actor_inputs
 from mairl.learn import kfac
 from mairl.learn.acktr import Metrics, cloning_loss, observe_actor
 from mairl.learn.kfac import Kfac, Learner
@@ -21,7 +21,7 @@ def clone(
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, actors, losses = config.settings, [], []
     for index, (x, owners) in enumerate(
-        zip(normalize(policy, rows.obs), config.owners, strict=True)
+        zip(actor_inputs(policy, rows.obs), config.owners, strict=True)
     ):
         actor = Learner(policy.actors[index], optimizers[index])
         actor = observe_actor(actor, x[:, : settings.fisher_rows], owners, graph.fold(seed, index))

@@ -49,9 +49,13 @@ def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]]) ->
     return graph.compiled(advance)
 
 
+def refresh_opponents(state: TrainState) -> TrainState:
+    return state._replace(opponent_kfac=tuple(map(kfac.refresh, state.opponent_kfac)))
+
+
 def cloning_phase(config: Config) -> Phase:
     def refresh(state: TrainState) -> TrainState:
-        return state._replace(bc_kfac=tuple(map(kfac.refresh, state.bc_kfac)))
+        return refresh_opponents(state)._replace(bc_kfac=tuple(map(kfac.refresh, state.bc_kfac)))
 
     return Phase(
         name="bc",
@@ -66,7 +70,7 @@ def cloning_phase(config: Config) -> Phase:
 
 def rollout_phase(config: Config, env: Env) -> Phase:
     def refresh(state: TrainState) -> TrainState:
-        return state._replace(acktr=acktr.refresh(state.acktr))
+        return refresh_opponents(state)._replace(acktr=acktr.refresh(state.acktr))
 
     return Phase(
         name=config.algo,

@@ -11,7 +11,7 @@ from mairl.config import Config
 from mairl.core import graph
 from mairl.core.groups import unflatten_time
 from mairl.core.policy import Policy, act, init_policy
-from mairl.learn import acktr, adversary, cloning, kfac, tally
+from mairl.learn import acktr, adversary, cloning, discriminator, kfac, opponents, tally
 from mairl.learn.acktr import Metrics
 from mairl.learn.rows import Rows, rows_of_steps, sample
 from mairl.rollout import Carry, rollout, start
@@ -33,6 +33,7 @@ class TrainState(NamedTuple):
     adversary: Any
     envs: Any
     tally: Any
+    opponent_kfac: Any
 
 
 def init_state(
@@ -40,9 +41,20 @@ def init_state(
 ) -> TrainState:
     settings, method, spec = config.settings, config.method, env.spec
     rng = np.random.default_rng(settings.seed)
-    policy = init_policy(rng, spec, settings.hidden, settings.init_gain, config.owners, obs_sample)
+    policy = init_policy(
+        rng,
+        spec,
+        settings.hidden,
+        settings.init_gain,
+        config.owners,
+        obs_sample,
+        method.opponent_model,
+    )
+    opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
-    state = TrainState(policy, seed, tf.constant(0), tf.constant(0), (), (), (), (), ())
+    state = TrainState(
+        policy, seed, tf.constant(0), tf.constant(0), (), (), (), (), (), opponent_kfac
+    )
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out:
@@ -63,27 +75,41 @@ def share_left(done: tf.Tensor, total: int) -> tf.Tensor:
     return tf.cast(total - done, tf.float32) / total
 
 
+def model_opponents(
+    config: Config, state: TrainState, rows: Rows, remaining: tf.Tensor, seed: tf.Tensor
+) -> tuple[TrainState, Metrics]:
+    if not config.method.opponent_model:
+        return state, {}
+    policy, optimizers, metrics = opponents.update(
+        config, state.policy, state.opponent_kfac, rows, remaining, seed
+    )
+    return state._replace(policy=policy, opponent_kfac=optimizers), metrics
+
+
 def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
     settings = config.settings
-    row_seed, fisher_seed = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 2)
-    rows = sample(demos, row_seed, settings.bc_batch)
+    seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
+    rows = sample(demos, seeds[0], settings.bc_batch)
     remaining = share_left(state.cloned, settings.bc_iters)
+    state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
     policy, optimizers, metrics = cloning.clone(
-        config, state.policy, state.bc_kfac, rows, remaining, fisher_seed
+        config, state.policy, state.bc_kfac, rows, remaining, seeds[1]
     )
-    return state._replace(policy=policy, bc_kfac=optimizers, cloned=state.cloned + 1), metrics
+    state = state._replace(policy=policy, bc_kfac=optimizers, cloned=state.cloned + 1)
+    return state, metrics | opponent_metrics
 
 
 def update_step(
     config: Config, env: Env, state: TrainState, demos: Rows | None
 ) -> tuple[TrainState, Metrics]:
-    """Collect a batch, reward it, then step the discriminators and the policy."""
+    """Collect a batch, reward it, then step the discriminators, opponent models and policy."""
     settings, method = config.settings, config.method
-    seeds = graph.split(graph.fold(graph.fold(state.seed, 1), state.updates), 4)
+    seeds = graph.split(graph.fold(graph.fold(state.seed, 1), state.updates), 6)
     remaining = share_left(state.updates, settings.updates)
     length = settings.timesteps_per_batch // settings.num_envs
     envs, steps, _ = rollout(env, partial(act, state.policy), state.envs, seeds[0], length)
     counts, metrics = tally.count(state.tally, steps)
+    rows = rows_of_steps(steps, env.spec.horizon)
 
     reward, reward_at_end = steps.reward, tf.constant(0.0)
     anchor = None
@@ -93,10 +119,12 @@ def update_step(
         if settings.bc_coef:
             anchor = sample(demos, seeds[1], ANCHOR_ROWS)
         if method.adversarial:
-            rows = rows_of_steps(steps, env.spec.horizon)
-            reward, reward_at_end = adversary.rewards(
-                config, state.adversary.weights, state.policy, rows
-            )
+            guessed = None
+            if method.opponent_model:
+                guessed = opponents.guess(env.spec, state.policy, rows.obs, seeds[4])
+            weights = state.adversary.weights
+            reward = discriminator.rewards(config, weights, state.policy, rows, guessed)
+            reward_at_end = discriminator.reward_at_end(config, weights)
             metrics["learned_reward"] = tf.reduce_mean(reward, axis=1)
             reward = unflatten_time(reward, length)
             trained, disc_metrics = adversary.update(
@@ -104,6 +132,7 @@ def update_step(
             )
             state, metrics = state._replace(adversary=trained), metrics | disc_metrics
 
+    state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[5])
     policy, learners, policy_metrics = acktr.update(
         config,
         state.policy,
@@ -119,4 +148,4 @@ def update_step(
     state = state._replace(
         policy=policy, acktr=learners, envs=envs, tally=counts, updates=state.updates + 1
     )
-    return state, metrics | policy_metrics
+    return state, metrics | opponent_metrics | policy_metrics

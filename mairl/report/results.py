@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mairl.report import correlation
 from mairl.spec import WORLDS, EnvId
 from mairl.store.demos import Demos
 
@@ -33,12 +34,13 @@ class Evaluation:
     returns: list[float]
     stderr: list[float | None]  # None from a single episode
     mean_length: float
+    reward_correlation: dict[str, Any] | None = None  # where a learned reward came with the policy
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
-        return returns_table({"policy": self}, {})
+        return returns_table({"policy": self}, {}) + correlation_table(self)
 
 
 def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
@@ -65,7 +67,7 @@ def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float |
     Among opponents a higher return may only mean a weaker opponent, so there is no score.
     """
     span = np.mean(expert.returns) - np.mean(random.returns)
-    if not WORLDS[played.env].cooperative or span <= 0:
+    if WORLDS[played.env].sides or span <= 0:
         return None
     return float((np.mean(played.returns) - np.mean(random.returns)) / span)
 
@@ -81,6 +83,20 @@ def returns_table(evaluations: dict[str, Evaluation], scores: dict[str, float]) 
         shown_score = f"{scores[name]:.3f}" if name in scores else ""
         rows.append([name, *cells, f"{each.mean_length:.1f}", str(each.episodes), shown_score])
     return f"{first.env}: return per agent, mean +- standard error\n{table(rows)}"
+
+
+def correlation_table(evaluation: Evaluation) -> str:
+    found = evaluation.reward_correlation
+    if found is None:
+        return ""
+    rows = [["", *evaluation.agents]]
+    for key, label in correlation.ROWS.items():
+        pairs = zip(found[key]["pearson"], found[key]["spearman"], strict=True)
+        rows.append([label, *("-" if p is None else f"{p:.2f} / {s:.2f}" for p, s in pairs)])
+    return (
+        "\n\nlearned against true reward: Pearson / Spearman, "
+        f"with returns discounted by {found['gamma']:g}\n{table(rows)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -122,4 +138,5 @@ class Run:
         }
 
     def __str__(self) -> str:
-        return f"{returns_table(self.evaluations, self.scores)}\nsaved in {self.path}"
+        returns = returns_table(self.evaluations, self.scores)
+        return f"{returns}{correlation_table(self.evaluations['policy'])}\nsaved in {self.path}"

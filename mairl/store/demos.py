@@ -46,6 +46,15 @@ class Demos:
         return np.cumsum(self.lengths) - 1
 
     @property
+    def next_obs(self) -> tuple[np.ndarray, ...]:
+        """After each action. Where no final observation was recorded, the last one repeats."""
+        following = tuple(np.roll(each, -1, axis=0) for each in self.obs)
+        final = self.final_obs or tuple(each[self.last_rows] for each in self.obs)
+        for each, last in zip(following, final, strict=True):
+            each[self.last_rows] = last
+        return following
+
+    @property
     def returns(self) -> np.ndarray | None:
         """Undiscounted, [episodes, agents]."""
         if self.rewards is None:

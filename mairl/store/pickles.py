@@ -25,17 +25,14 @@ class Episode(NamedTuple):
         return tuple(o.shape[1] for o in self.obs), tuple(a.shape[1] for a in self.one_hots)
 
 
-def per_agent(episode: dict[Any, Any], key: str, where: str) -> list[np.ndarray]:
-    if key not in episode:
-        raise MairlError(f"{where} has no {key!r}. Expected {LAYOUT}.")
-    entries = episode[key]
+def numbers_per_agent(entries: object, where: str) -> list[np.ndarray]:
     if isinstance(entries, np.ndarray) and entries.ndim:
         entries = list(entries)
-    if not isinstance(entries, list) or not entries:
-        raise MairlError(f"{where}: {key!r} must be a list with one entry per agent.")
+    if not isinstance(entries, list | tuple) or not entries:
+        raise MairlError(f"{where} must be a list with one entry per agent.")
     arrays = []
     for agent, entry in enumerate(entries):
-        name = f"{where}, agent {agent}: {key!r}"
+        name = f"{where}, agent {agent}"
         try:
             array = np.asarray(entry)
         except ValueError:
@@ -43,9 +40,21 @@ def per_agent(episode: dict[Any, Any], key: str, where: str) -> list[np.ndarray]
         if array.dtype.kind not in NUMERIC_KINDS:
             raise MairlError(f"{name} holds something other than numbers.")
         if not array.size:
-            raise MairlError(f"{name} is empty. Remove the episode.")
+            raise MairlError(f"{name} is empty. An episode needs at least one step.")
         arrays.append(finite(array, name))
     return arrays
+
+
+def per_agent(episode: dict[Any, Any], key: str, where: str) -> list[np.ndarray]:
+    if key not in episode:
+        raise MairlError(f"{where} has no {key!r}. Expected {LAYOUT}.")
+    return numbers_per_agent(episode[key], f"{where}: {key!r}")
+
+
+def one_hot_rows(array: np.ndarray) -> bool:
+    return array.ndim == 2 and np.array_equal(
+        array, array.argmax(axis=1)[:, None] == np.arange(array.shape[1])
+    )
 
 
 def parse_episode(episode: object, where: str) -> Episode:
@@ -56,9 +65,7 @@ def parse_episode(episode: object, where: str) -> Episode:
         fields["rew"] = per_agent(episode, "rew", where)
 
     for agent, one_hot in enumerate(fields["ac"]):
-        if one_hot.ndim != 2 or not np.array_equal(
-            one_hot, one_hot.argmax(axis=1)[:, None] == np.arange(one_hot.shape[1])
-        ):
+        if not one_hot_rows(one_hot):
             raise MairlError(f"{where}, agent {agent}: 'ac' must hold a one-hot vector per step.")
     agents, steps = len(fields["ac"]), len(fields["ac"][0])
     if steps == 1:  # the original squeezed the time axis away

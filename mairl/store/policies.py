@@ -34,32 +34,44 @@ def random_policy(env: EnvId) -> StoredPolicy:
     )
 
 
+def stored_mlp(
+    archive: files.Archive, prefix: str, agents: int, inputs: int, outputs: int
+) -> tuple[np.ndarray, ...]:
+    later = takewhile(archive.arrays.__contains__, (f"{prefix}/{depth}" for depth in count(1)))
+    names = [f"{prefix}/0", *later]
+    widths = [inputs, *(archive.arrays[name].shape[-1] for name in names[:-1]), outputs]
+    return tuple(
+        archive.checked(name, agents, widths[i] + 1, widths[i + 1]) for i, name in enumerate(names)
+    )
+
+
 def policy_of_archive(archive: files.Archive) -> StoredPolicy:
     if archive.kind == "demos":
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
-    env, arrays = archive.env, archive.arrays
-
-    def mlp(prefix: str, agents: int, inputs: int, outputs: int) -> tuple[np.ndarray, ...]:
-        later = takewhile(arrays.__contains__, (f"{prefix}/{depth}" for depth in count(1)))
-        names = [f"{prefix}/0", *later]
-        widths = [inputs, *(arrays[name].shape[-1] for name in names[:-1]), outputs]
-        return tuple(
-            archive.checked(n, agents, widths[i] + 1, widths[i + 1]) for i, n in enumerate(names)
-        )
-
+    env, has_models = archive.env, "policy/opponents/0/0" in archive.arrays
     groups = list(enumerate(env.spec.groups))
+    guesses = [env.spec.others_actions(g) * has_models for _, g in groups]
     with files.fields_of(archive.path):
         fields: dict[str, Any] = {
             name: tuple(archive.checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
             for name in ("obs_mean", "obs_std")
         }
         fields["actors"] = tuple(
-            mlp(f"policy/actors/{i}", g.size, g.obs_size, g.action_size) for i, g in groups
+            stored_mlp(
+                archive, f"policy/actors/{i}", g.size, g.obs_size + guesses[i], g.action_size
+            )
+            for i, g in groups
+        )
+        fields["opponents"] = tuple(
+            stored_mlp(archive, f"policy/opponents/{i}", g.size, g.obs_size, guesses[i])
+            for i, g in groups
+            if has_models
         )
     return StoredPolicy(env, fields)
 
 
-def read_policy(policy: object) -> StoredPolicy:
+def read_checkpoint(policy: object) -> files.Archive:
+    """A checkpoint or snapshot, or a run's newest."""
     path = files.as_path(policy, "POLICY")
     if not path.exists():
         raise MairlError(
@@ -73,7 +85,15 @@ def read_policy(policy: object) -> StoredPolicy:
         path = newest
     if not files.is_archive(path):
         raise MairlError(f"{path} is not a mairl checkpoint. Give a run, or an .npz file of one.")
-    return policy_of_archive(files.read_archive(path))
+    return files.read_archive(path)
+
+
+def read_policy(policy: object) -> StoredPolicy:
+    return policy_of_archive(read_checkpoint(policy))
+
+
+def is_built_in(policy: object) -> bool:
+    return isinstance(policy, str) and policy in BUILT_IN
 
 
 def choose_env(stored: EnvId | None, name: str | None, args: Mapping[str, Any]) -> EnvId:
@@ -91,7 +111,7 @@ def find_team(
 ) -> tuple[EnvId, list[StoredPolicy]]:
     """The world to play in and each agent's policy. `substitutes` maps agents to other policies."""
     named: list[object] = [
-        each if isinstance(each, str) and each in BUILT_IN else files.as_path(each, "POLICY")
+        each if is_built_in(each) else files.as_path(each, "POLICY")
         for each in (policy, *substitutes.values())
     ]
     found = {str(each): read_policy(each) for each in named if each not in BUILT_IN}

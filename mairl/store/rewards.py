@@ -1,0 +1,136 @@
+"""The learned reward in a checkpoint, and the transitions that users give it to score."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.config import Config, stored_config
+from mairl.errors import MairlError
+from mairl.store import files
+from mairl.store.demos import Demos
+from mairl.store.pickles import numbers_per_agent, one_hot_rows
+from mairl.store.policies import (
+    StoredPolicy,
+    is_built_in,
+    policy_of_archive,
+    read_checkpoint,
+    stored_mlp,
+)
+
+WEIGHTS = "adversary/weights"
+
+
+class StoredReward(NamedTuple):
+    """A discriminator's fields, with the policy whose scaling and log pi it reads."""
+
+    config: Config
+    policy: StoredPolicy
+    fields: dict[str, Any]
+
+
+def reward_of_archive(archive: files.Archive) -> StoredReward:
+    policy = policy_of_archive(archive)
+    with files.fields_of(archive.path):
+        config = stored_config(archive.header, archive.env)
+        if not config.method.adversarial:
+            raise MairlError(
+                f"{archive.path} was trained by {config.algo}, which learns no reward. "
+                "Give a run of a method with a discriminator, such as airl."
+            )
+        if archive.kind == "policy":
+            raise MairlError(
+                f"{archive.path} is a snapshot of the policy alone. The learned reward is in "
+                "the files under the run's checkpoints folder."
+            )
+        stacks = list(enumerate(config.method.stacks(config.env.spec)))
+        fields = {
+            "mlps": tuple(
+                stored_mlp(archive, f"{WEIGHTS}/mlps/{i}", s.size, s.inputs, s.outputs)
+                for i, s in stacks
+            ),
+            "end": archive.checked(f"{WEIGHTS}/end", sum(s.size * s.outputs for _, s in stacks), 1),
+            "shaping": tuple(
+                stored_mlp(archive, f"{WEIGHTS}/shaping/{i}", s.size, s.obs_inputs, 1)
+                for i, s in stacks
+                if config.method.shaped
+            ),
+        }
+    return StoredReward(config, policy, fields)
+
+
+def reward_if_any(policy: object) -> StoredReward | None:
+    if is_built_in(policy):
+        return None
+    archive = read_checkpoint(policy)
+    learned = any(name.startswith(WEIGHTS) for name in archive.arrays)
+    return reward_of_archive(archive) if learned else None
+
+
+def checked_agents(name: str, entries: object, agents: int) -> list[np.ndarray]:
+    arrays = numbers_per_agent(entries, name)
+    if len(arrays) != agents:
+        raise MairlError(
+            f"{name} needs one entry for each of the {agents} agents, not {len(arrays)}."
+        )
+    return arrays
+
+
+def checked_obs(
+    name: str, entries: object, sizes: Sequence[int], steps: int | None = None
+) -> tuple[np.ndarray, ...]:
+    arrays = tuple(map(np.atleast_2d, checked_agents(name, entries, len(sizes))))
+    for agent, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
+        expected = [steps or len(arrays[0]), size]
+        if list(array.shape) != expected:
+            raise MairlError(
+                f"{name}, agent {agent} has shape {list(array.shape)}, not {expected}."
+            )
+    return arrays
+
+
+def checked_actions(entries: object, sizes: Sequence[int], steps: int) -> np.ndarray:
+    columns = []
+    arrays = checked_agents("actions", entries, len(sizes))
+    for agent, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
+        rows = np.atleast_2d(array)
+        if rows.shape == (steps, size) and one_hot_rows(rows):
+            columns.append(rows.argmax(axis=1))
+        elif rows.shape in ((1, steps), (steps, 1)) and np.isin(rows, range(size)).all():
+            columns.append(rows.ravel())
+        else:
+            raise MairlError(
+                f"actions, agent {agent} must hold an action for each of the {steps} steps: a "
+                f"whole number from 0 to {size - 1}, or a one-hot vector of that many choices."
+            )
+    return np.stack(columns, axis=1).astype(np.int32)
+
+
+def transitions(
+    config: Config, obs: object, actions: object, next_obs: object, terminated: object
+) -> Demos:
+    """A user's transitions as episodes of one step each, so that their order cannot matter."""
+    spec, method = config.env.spec, config.method
+    reads_logit = method.shaped and method.reward == "logit"
+    if actions is None and (method.actions != "none" or reads_logit):
+        raise MairlError("this reward reads actions. Pass them after the observations.")
+    if next_obs is None and reads_logit:
+        raise MairlError("this reward is AIRL's logit, which reads next_obs. Pass them too.")
+
+    now = checked_obs("obs", obs, spec.obs_sizes)
+    steps = len(now[0])
+    ended = np.zeros(steps) if terminated is None else np.array(terminated, object, ndmin=1)
+    if ended.shape != (steps,) or not all(np.ndim(x) == 0 and x in (0, 1) for x in ended):
+        raise MairlError(f"terminated must hold true or false for each of the {steps} steps.")
+    return Demos(
+        obs=now,
+        actions=checked_actions(
+            np.zeros([len(now), steps]) if actions is None else actions, spec.action_sizes, steps
+        ),
+        action_sizes=spec.action_sizes,
+        lengths=np.ones(steps, int),
+        terminated=ended.astype(bool),
+        final_obs=now
+        if next_obs is None
+        else checked_obs("next_obs", next_obs, spec.obs_sizes, steps),
+    )

@@ -1,0 +1,57 @@
+"""Opponent models, alone and inside a policy."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from test_learner import same, setup, trained
+
+from mairl.core import graph, nets
+from mairl.core.groups import others
+from mairl.core.policy import actor_inputs
+from mairl.learn import opponents, train
+from mairl.spec import Spec
+from mairl.worlds.scenarios import make_env
+
+# Two agents with two actions each, and one with three.
+SPEC = Spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
+
+
+def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
+    action = tf.one_hot([[0, 1], [1, 1]], 2), tf.one_hot([[2, 0]], 3)
+    chances = np.log(np.float32([0.25, 0.75, 0.2, 0.3, 0.5]))
+    loss, accuracy = opponents.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), others(action)[0])
+    expected = -np.log([0.75 * 0.5 * 0.75 * 0.2, 0.25 * 0.5 * 0.75 * 0.2]) / 2
+    np.testing.assert_allclose(loss, expected, rtol=1e-6)
+    np.testing.assert_array_equal(accuracy, [[1, 0.5], [0.5, 0.5]])
+
+
+def test_guesses_are_drawn_for_each_other_agent_apart():
+    logits = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 4000, 4])
+    guessed = opponents.drawn(SPEC, 1, logits, graph.root_seed(0, 0)).numpy()[0]
+    np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
+    assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)
+
+
+def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monkeypatch):
+    config, state, _ = setup("mack_om", world="simple_speaker_listener", normalize_obs=False)
+    obs = tf.ones([1, 1, 3]), tf.ones([1, 1, 11])
+    logits = nets.forward(state.policy.opponents[0], obs[0])
+    assert np.ravel(actor_inputs(state.policy, obs)[0]).tolist() == [1] * 3 + [*np.ravel(logits)]
+
+    assert not same(
+        trained(config, state, None, updates=1).policy.opponents, state.policy.opponents
+    )
+    monkeypatch.setattr(train, "model_opponents", lambda config, state, *_: (state, {}))
+    after = trained(config, state, None, updates=1).policy
+    assert same(after.opponents, state.policy.opponents)
+    assert not same(after.actors, state.policy.actors)
+
+
+def test_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actions(monkeypatch):
+    config, state, rows = setup("codail", world="simple_push")
+    plain, plain_metrics = train.update_step(config, make_env(config.env), state, rows)
+    guess = opponents.guess
+    monkeypatch.setattr(opponents, "guess", lambda *a: tuple(1 - x for x in guess(*a)))
+    altered, metrics = train.update_step(config, make_env(config.env), state, rows)
+    assert same(plain.adversary, altered.adversary)
+    assert (metrics["learned_reward"] != plain_metrics["learned_reward"]).numpy().all()

@@ -1,0 +1,149 @@
+"""The learned reward as users get it: from a saved run, in Python and in evaluate."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from test_adversary import ADVERSARIAL
+from test_learner import setup
+
+import mairl
+from mairl import MairlError, loop, tester
+from mairl.learn import discriminator
+from mairl.learn.rows import rows_of_demos
+from mairl.report.correlation import discounted, reward_correlation
+from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demos import choose_episodes, concatenate
+from mairl.store.policies import read_policy
+from mairl.store.shipped import shipped_demos
+
+WORLD = "simple_speaker_listener"
+DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
+
+
+def checkpoint(algo, disc_type=None, **options):
+    config, state, _ = setup(algo, disc_type, WORLD, **options)
+    return loop.save(Path(algo), config, state, snapshot=True), config, state
+
+
+@pytest.mark.parametrize(
+    ("algo", "disc_type", "options"),
+    [
+        *((*row, {}) for row in ADVERSARIAL),
+        ("airl", "decentralized-all", {"state_only": False, "reward_from": "logit", "gamma": 0.5}),
+    ],
+)
+def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
+    monkeypatch.setattr(tester, "SCORED_ROWS", 7)
+    path, config, state = checkpoint(algo, disc_type, **options)
+    rows = rows_of_demos(DEMOS, config.env.spec)
+    expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
+    terminated = np.ravel(rows.terminated)
+    found = mairl.load_reward(path)(DEMOS.obs, DEMOS.actions.T, DEMOS.next_obs, terminated)
+    np.testing.assert_allclose(found, expected.numpy().T, atol=1e-5)
+
+
+def test_a_pickled_episode_and_a_single_step_are_scored_as_they_are(gail_run):
+    reward = mairl.load_reward(gail_run)
+    expected = reward(DEMOS.obs, DEMOS.actions.T)
+    write_demos(Path("demos.pkl"), DEMOS)
+    episode = pickle.loads(Path("demos.pkl").read_bytes())[0]
+    np.testing.assert_allclose(
+        reward(episode["ob"], episode["ac"]), expected[: DEMOS.lengths[0]], atol=1e-5
+    )
+    first_obs = [each[0] for each in episode["ob"]]
+    for actions in (DEMOS.actions[0], [each[0] for each in episode["ac"]]):
+        np.testing.assert_allclose(reward(first_obs, actions), expected[:1], atol=1e-5)
+    assert (reward.env, reward.agents) == (WORLD, ["speaker_0", "listener_0"])
+
+
+def test_a_reward_asks_only_for_what_it_reads():
+    assert mairl.load_reward(checkpoint("airl")[0])(DEMOS.obs).shape == (DEMOS.steps, 2)
+    with pytest.raises(MairlError, match="reads next_obs"):
+        mairl.load_reward(checkpoint("airl", reward_from="logit")[0])(DEMOS.obs, DEMOS.actions.T)
+
+
+OBS, ACTIONS = [np.zeros([2, 3]), np.zeros([2, 11])], [[0, 2], [4, 1]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((OBS,), "reads actions"),
+        (("demos.pkl", ACTIONS), "one entry per agent"),
+        ((OBS[:1], ACTIONS), "each of the 2 agents, not 1"),
+        ((OBS[::-1], ACTIONS), r"agent 0 has shape \[2, 11\], not \[2, 3\]"),
+        (([OBS[0], OBS[1] + np.nan], ACTIONS), "agent 1 holds NaN"),
+        ((OBS, [[0, 3], [0, 0]]), "agent 0 must hold .* 0 to 2"),
+        ((OBS, [[0, 0], [0.5, 0]]), "agent 1 must hold"),
+        ((OBS, [[0], [0]]), "each of the 2 steps"),
+        ((OBS, [np.full([2, 3], 1 / 3), [0, 0]]), "one-hot"),
+        ((OBS, ACTIONS, [each[:1] for each in OBS]), "next_obs, agent 0"),
+        ((OBS, ACTIONS, OBS, [True]), "terminated must"),
+        ((OBS, ACTIONS, OBS, ["no", "yes"]), "terminated must"),
+    ],
+)
+def test_bad_transitions_are_named(arguments, message, gail_run):
+    with pytest.raises(MairlError, match=message):
+        mairl.load_reward(gail_run)(*arguments)
+
+
+def test_what_has_no_reward_says_why(gail_run):
+    snapshot = min((gail_run.path / "snapshots").iterdir())
+    for source, message in (
+        ("expert", "no learned reward"),
+        (checkpoint("constant")[0], "constant, which learns no reward"),
+        (snapshot, "checkpoints folder"),
+    ):
+        with pytest.raises(MairlError, match=message):
+            mairl.load_reward(source)
+    assert mairl.evaluate(snapshot, episodes=1).reward_correlation is None
+
+
+def test_a_damaged_reward_is_reported(gail_run):
+    shutil.copy(mairl.inspect(gail_run)["checkpoint"], "copy.npz")
+    np.savez("copy.npz", **dict(np.load("copy.npz")) | {"adversary/weights/end": np.zeros(3)})
+    with pytest.raises(MairlError, match="damaged"):
+        mairl.load_reward("copy.npz")
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=5), st.floats(0, 1))
+def test_returns_stop_at_each_episodes_end(lengths, gamma):
+    reward = np.sin(np.arange(sum(lengths)))
+    expected = [
+        sum(gamma**k * r for k, r in enumerate(episode[t:]))
+        for episode in np.split(reward, np.cumsum(lengths)[:-1])
+        for t in range(len(episode))
+    ]
+    np.testing.assert_allclose(discounted(reward, np.array(lengths), gamma), expected, atol=1e-9)
+
+
+def test_correlations_by_hand():
+    true = np.array([[1.0, 1], [2, 2], [4, 4]])
+    learned = np.array([[3.0, 0], [2, 0], [1, 0]])
+    found = reward_correlation([(learned, true, np.array([2, 1]))], 0.5)
+    # The returns are 4, 2, 1 against a true 2, 2, 4, and a constant's are -1.5, -1, -1.
+    for key, pearson, spearman in (
+        ("per_step", -np.sqrt(27 / 28), -1),
+        ("returns", -np.sqrt(4 / 7), -np.sqrt(3 / 4)),
+        ("constant_returns", 0.5, 0.5),
+    ):
+        assert (found[key]["pearson"][0], found[key]["spearman"][0]) == pytest.approx(
+            (pearson, spearman)
+        )
+    assert found["per_step"]["pearson"][1] is found["returns"]["spearman"][1] is None
+
+
+def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
+    reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
+    played = concatenate(list(tester.play(policy.env, [policy] * 2, 300, 0, tester.EVALUATION)))
+    learned = reward(played.obs, played.actions.T) - reward.at_end
+    returns = [discounted(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
+    evaluation = mairl.evaluate(gail_run, episodes=300)
+    found = evaluation.reward_correlation["returns"]["pearson"][1]
+    assert found == pytest.approx(np.corrcoef(returns)[0, 1], abs=1e-5)
+    assert f"{found:.2f} / " in str(evaluation) and reward.at_end[1] != 0
