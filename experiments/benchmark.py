@@ -1,8 +1,8 @@
-"""Training steps per CPU-second on navigation, as a ratio to mpe2's bare stepping.
+"""Training steps per CPU-second: GAIL against mpe2's bare stepping, and each method against GAIL.
 
     python experiments/benchmark.py --out results/speed.md
 
-Everything runs in this process on one core. Each case is timed in turns with the peer, so a busy
+Everything runs in this process on one core. Each case is timed in turns with its peer, so a busy
 machine slows both. Compiling is timed apart; the K-FAC refreshes are counted.
 """
 
@@ -12,18 +12,26 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tables import hardware, markdown
 
 from mairl.config import configure
 from mairl.device import load_tensorflow
+from mairl.methods import METHODS
 from mairl.store.demo_files import read_demos
 from mairl.store.shipped import shipped_demos
 
-CASES = [("gail", None), ("gail", "paper")]
+NAVIGATION = "simple_spread"
+TWO_AGENTS = "simple_push"  # for the method that navigation's three agents rule out
 
 Work = Callable[[], int]  # does a little work, and says how many joint steps that was
+
+
+class Trainer(NamedTuple):
+    work: Work
+    compiling: float  # CPU-seconds
 
 
 def peer() -> Work:
@@ -44,16 +52,18 @@ def peer() -> Work:
     return episode
 
 
-def trainer(algo: str, preset: str | None) -> Work:
+def trainer(
+    world: str, algo: str, disc_type: str | None = None, preset: str | None = None
+) -> Trainer:
     import tensorflow as tf
 
     from mairl.learn.phases import rollout_phase
     from mairl.training import prepare
     from mairl.worlds.scenarios import make_env
 
-    demos = read_demos(shipped_demos("simple_spread"))
+    demos = read_demos(shipped_demos(world))
     assert demos.env is not None
-    config = configure(True, algo, None, preset, demos.env, {"steps": 10**8})
+    config = configure(True, algo, disc_type, preset, demos.env, {"steps": 10**8})
     state, rows = prepare(config, demos)
     phase, count = rollout_phase(config, make_env(demos.env)), config.settings.inverse_every
 
@@ -65,7 +75,9 @@ def trainer(algo: str, preset: str | None) -> Work:
         state = phase.refresh(state)
         return count * phase.unit_size
 
-    return call
+    started = time.process_time()
+    call()
+    return Trainer(call, time.process_time() - started)
 
 
 def rate(work: Work, seconds: float) -> float:
@@ -75,43 +87,64 @@ def rate(work: Work, seconds: float) -> float:
     return steps / (time.process_time() - started)
 
 
+def compared(work: Work, other: Work, seconds: float, turns: int) -> list[str]:
+    """Both rates, and the median and range of their ratio."""
+    rates = [(rate(work, seconds), rate(other, seconds)) for _ in range(turns)]
+    ratios = [ours / theirs for ours, theirs in rates]
+    return [
+        *(f"{statistics.median(each):,.0f}" for each in zip(*rates, strict=True)),
+        f"{statistics.median(ratios):.2f}",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="per turn")
+    parser.add_argument("--seconds", type=float, default=2, help="per turn")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--out", type=Path)
     args = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
+    def line(label: str, ours: Trainer, other: Work) -> list[str]:
+        cells = compared(ours.work, other, args.seconds, args.turns)
+        return [label, *cells, f"{ours.compiling:.0f}"]
+
+    def table(peer_name: str, lines: list[list[str]]) -> str:
+        rates = ["steps per CPU-second", f"{peer_name}'s"]
+        return markdown([["case", *rates, "ratio", "range", "compiling, CPU-seconds"], *lines])
+
     bare = peer()
-    rows = [["case", "steps per CPU-second", "mpe2's", "ratio", "range", "compiling, CPU-seconds"]]
     with load_tensorflow(-1):
-        for algo, preset in CASES:
-            train, started = trainer(algo, preset), time.process_time()
-            train()
-            compiling = time.process_time() - started
-            turns = [
-                (rate(train, args.seconds), rate(bare, args.seconds)) for _ in range(args.turns)
-            ]
-            ours, theirs = map(statistics.median, zip(*turns, strict=True))
-            ratios = [a / b for a, b in turns]
-            rows.append(
-                [
-                    f"`{algo}`, " + (f"`--preset {preset}`" if preset else "defaults"),
-                    f"{ours:,.0f}",
-                    f"{theirs:,.0f}",
-                    f"{statistics.median(ratios):.1f}",
-                    f"{min(ratios):.1f} to {max(ratios):.1f}",
-                    f"{compiling:.0f}",
-                ]
-            )
-    page = (
-        "# Speed\n\nWritten by `python experiments/benchmark.py --out results/speed.md`, on one "
-        f"core of {hardware()}.\nTraining on `simple_spread` is timed in {args.turns} turns with "
-        "bare stepping of `mpe2`'s `simple_spread_v4`,\nand the table gives medians. Compiling "
-        f"includes the first call. GPU speed is not measured.\n\n{markdown(rows)}"
-    )
+        gail = {world: trainer(world, "gail") for world in (NAVIGATION, TWO_AGENTS)}
+        against_mpe2 = [
+            line("`gail`, defaults", gail[NAVIGATION], bare),
+            line("`gail`, `--preset paper`", trainer(NAVIGATION, "gail", preset="paper"), bare),
+        ]
+        others = [
+            (algo, disc_type, TWO_AGENTS if row.reward == "zero_sum" else NAVIGATION)
+            for algo, rows in METHODS.items()
+            for disc_type, row in rows.items()
+            if row.adversarial and (algo, disc_type) != ("gail", "decentralized")
+        ]
+        against_gail = [
+            line(f"`{algo}`, {kind}, `{world}`", trainer(world, algo, kind), gail[world].work)
+            for algo, kind, world in others
+        ]
+    page = f"""# Speed
+
+Written by `python experiments/benchmark.py --out results/speed.md`, on one core of
+{hardware()}.
+Each case is timed in {args.turns} turns with its peer, and the tables give medians. Compiling
+includes the first call. GPU speed is not measured. [Scores](scores.md) has each run's peak memory.
+
+## GAIL on navigation, against bare stepping of mpe2's `simple_spread_v4`
+
+{table("mpe2", against_mpe2)}
+## Each method with its defaults, against decentralized GAIL in the same world
+
+{table("GAIL", against_gail)}"""
     print(page)
     if args.out:
         args.out.write_text(page)

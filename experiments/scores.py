@@ -12,14 +12,17 @@ import csv
 import json
 import os
 import queue
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from cases import CASES, COMPETITIVE
+from score_page import CORRELATIONS, Row, page
 from tables import hardware, markdown
 
 import mairl
@@ -28,40 +31,20 @@ from mairl.spec import WORLDS
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),
-    *("policy", "bc_start", "expert", "random", "against_random", "seconds", "peak_mib"),
+    *("policy", "bc_start", "expert", "random", "against_random"),
+    *(*CORRELATIONS, "seconds", "peak_mib", "hardware"),
 ]
-THREE, ONE = (1, 2, 3), (1,)  # settings are tuned on seeds from 100 up
-SIDES = {"simple_push": [[0], [1]], "simple_tag": [[0, 1, 2], [3]]}
-COOPERATIVE = [name for name in WORLDS if name not in SIDES]
-
-Row = dict[str, str]
-
-
-class Case(NamedTuple):
-    command: str
-    seeds: Sequence[int]
-
-
-CASES = [
-    *(
-        Case(f"imitate {world} --algo {algo}", THREE)
-        for world in COOPERATIVE
-        for algo in ("gail", "constant")
-    ),
-    Case("imitate DIR/simple_speaker_listener-200tra.pkl --algo gail", THREE),
-    Case("imitate DIR/simple_speaker_listener-200tra.pkl --algo constant", ONE),
-    Case("imitate DIR/simple_push-200tra.pkl --algo gail --bc-iters 0", THREE),
-    Case("imitate DIR/simple_push-200tra.pkl --algo constant --bc-iters 0", ONE),
-    *(Case(f"imitate {world} --algo gail", ONE) for world in SIDES),
-    Case("imitate DIR/simple_spread-200tra.pkl --algo gail", ONE),
-    Case("imitate simple_spread --algo gail --preset paper --steps 1e6", ONE),
-    Case("imitate simple_spread --algo gail --steps 2e7", ONE),
-    *(Case(f"expert {world}", THREE) for world in WORLDS),
-]
+SHIPPED_EPISODES = 10_000
 
 
 def per_side(env: str, returns: Sequence[float]) -> str:
-    return " / ".join(f"{returns[side[0]]:.1f}" for side in SIDES.get(env, [[0]]))
+    return " / ".join(f"{returns[side[0]]:.1f}" for side in WORLDS[env].sides or [[0]])
+
+
+def mean_coefficients(found: dict[str, list[float | None]]) -> str:
+    """Pearson / Spearman, over the agents for which they are defined."""
+    defined = [[x for x in found[name] if x is not None] for name in ("pearson", "spearman")]
+    return " / ".join(f"{statistics.mean(values):.2f}" for values in defined if values)
 
 
 def against_random(env: str, policy: Path | str, seed: int) -> str:
@@ -70,7 +53,7 @@ def against_random(env: str, policy: Path | str, seed: int) -> str:
         mairl.evaluate("random", env=env, agent=dict.fromkeys(side, policy), seed=seed).returns[
             side[0]
         ]
-        for side in SIDES[env]
+        for side in WORLDS[env].sides
     ]
     return " / ".join(f"{value:.1f}" for value in found)
 
@@ -95,65 +78,31 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
     row |= {name: per_side(env, each["returns"]) for name, each in run["evaluations"].items()}
     for column, name in (("score", "policy"), ("bc_start_score", "bc_start")):
         row[column] = f"{scores[name]:.3f}" if name in scores else ""
-    if command.startswith("expert") and env in SIDES:
+    if correlation := run["evaluations"]["policy"]["reward_correlation"]:
+        row |= {name: mean_coefficients(correlation[name]) for name in CORRELATIONS}
+    if command.startswith("expert") and env in COMPETITIVE:
         row["against_random"] = against_random(env, out, seed)
-    return row | {"seconds": f"{seconds:.0f}", "peak_mib": f"{usage.ru_maxrss / 1024:.0f}"}
+    row |= {"seconds": f"{seconds:.0f}", "peak_mib": f"{usage.ru_maxrss / 1024:.0f}"}
+    return row | {"hardware": hardware()}
 
 
 def shipped_experts() -> str:
     rows = [["world", "return", "against random", "random play"]]
     for env in WORLDS:
         expert, random = (
-            per_side(env, mairl.evaluate(policy, env=env, seed=1).returns)
+            per_side(
+                env, mairl.evaluate(policy, env=env, episodes=SHIPPED_EPISODES, seed=1).returns
+            )
             for policy in ("expert", "random")
         )
-        rows.append([env, expert, against_random(env, "expert", 1) if env in SIDES else "", random])
-    return markdown(rows)
+        against = against_random(env, "expert", 1) if env in COMPETITIVE else ""
+        rows.append([env, expert, against, random])
+    return f"Over {SHIPPED_EPISODES:,} episodes, and 1,000 against random.\n\n{markdown(rows)}"
 
 
 def read_rows() -> list[Row]:
     with (RESULTS / "scores.csv").open(newline="") as file:
         return list(csv.DictReader(file))
-
-
-def page(rows: Sequence[Row]) -> str:
-    def table(verb: str, worlds: Sequence[str], columns: dict[str, str]) -> str:
-        lines = [["command", "seeds", *columns.values(), "most seconds", "peak MiB"]]
-        for case in CASES:
-            found = [r for r in rows if r["command"] == case.command and r["env"] in worlds]
-            found.sort(key=lambda row: row["seed"])
-            if found and case.command.startswith(verb):
-                cells = [
-                    "; ".join(r[name] for r in found if r[name]) for name in ("seed", *columns)
-                ]
-                costs = [str(max(int(r[name]) for r in found)) for name in ("seconds", "peak_mib")]
-                lines.append([f"`{case.command}`", *cells, *costs])
-        return markdown(lines)
-
-    returns = {"policy": "return", "bc_start": "BC start", "expert": "demonstrator"}
-    scores = {"score": "score", "bc_start_score": "BC start's score"}
-    sides = {"policy": "self-play", "against_random": "against random", "random": "random play"}
-    return f"""# Scores
-
-Written by `python experiments/scores.py --scripted DIR` from [scores.csv](scores.csv). Each run had
-one core of {hardware()}, and its time counts from the command to the
-closing table. A cell lists every seed. [README.md](README.md) says how to read the figures.
-
-## Imitation in the cooperative worlds
-
-{table("imitate", COOPERATIVE, scores | returns)}
-## Imitation in the competitive worlds
-
-Returns are adversary / agent, or each predator / prey.
-
-{table("imitate", list(SIDES), returns)}
-## The experts that ship
-
-{shipped_experts()}
-## Experts trained with defaults
-
-{table("expert", COOPERATIVE, {"policy": "return", "random": "random play"})}
-{table("expert", list(SIDES), sides)}"""
 
 
 def main() -> None:
@@ -188,7 +137,7 @@ def main() -> None:
             for seed in seeds
             if args.only in command and (args.scripted or "DIR/" not in command)
         ]
-    (RESULTS / "scores.md").write_text(page(read_rows()))
+    (RESULTS / "scores.md").write_text(page(read_rows(), shipped_experts()))
     for job in jobs:
         job.result()
 

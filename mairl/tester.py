@@ -134,7 +134,8 @@ def evaluate(
     rounds = play(env, team, episodes, seed, EVALUATION)
     if reward is None:
         return summarize(env, rounds)
-    scorer, scored = Scorer(reward), []
+    scorer = Scorer(reward)
+    scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
 
     def score(played: Demos) -> Demos:
         if len(scored) < CORRELATED_ROUNDS:

@@ -22,7 +22,7 @@ def test_random_play_earns_what_it_does_in_the_original(world):
 
 
 @pytest.mark.parametrize(
-    ("world", "least"), [("simple_spread", -52), ("simple_speaker_listener", -13.5)]
+    ("world", "least"), [("simple_spread", -45), ("simple_speaker_listener", -13)]
 )
 def test_the_cooperative_experts_are_good(world, least):
     assert mairl.evaluate("expert", env=world, episodes=2000).returns[0] >= least
