@@ -65,6 +65,7 @@ def trainer(
     assert demos.env is not None
     config = configure(True, algo, disc_type, preset, demos.env, {"steps": 10**8})
     state, rows = prepare(config, demos)
+    state = state._replace(mirrors=tf.constant(preset is None))  # as auto chooses here
     phase, count = rollout_phase(config, make_env(demos.env)), config.settings.inverse_every
 
     def call() -> int:

@@ -32,7 +32,7 @@ RESULTS = Path(__file__).resolve().parent.parent / "results"
 COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),
     *("policy", "bc_start", "expert", "random", "against_random"),
-    *(*CORRELATIONS, "seconds", "peak_mib", "hardware"),
+    *(*CORRELATIONS, "symmetries", "seconds", "peak_mib", "hardware"),
 ]
 SHIPPED_EPISODES = 10_000
 
@@ -75,6 +75,7 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
     run: dict[str, Any] = json.loads((out / "evaluation.json").read_text())
     env, scores = run["env"], run["scores"]
     row = {"command": command, "seed": str(seed), "env": env}
+    row["symmetries"] = " ".join(run["symmetries"])
     row |= {name: per_side(env, each["returns"]) for name, each in run["evaluations"].items()}
     for column, name in (("score", "policy"), ("bc_start_score", "bc_start")):
         row[column] = f"{scores[name]:.3f}" if name in scores else ""

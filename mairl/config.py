@@ -29,6 +29,7 @@ PAPER = {
     "gae_lambda": 1.0,
     "ent_coef": 0.0,
     "normalize_returns": False,
+    "symmetries": "none",
     "bc_iters": 500,
     "bc_batch": 1000,
     "warmup": 10,
@@ -168,6 +169,10 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
     idle = {
         "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
+        "symmetries": (
+            settings.symmetries == "auto" and settings.bc_iters == 0,
+            "as auto with --bc-iters 0, since auto chooses by cloning",
+        ),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "gae_lambda": (one_step, "on returns of one step"),
@@ -218,6 +223,8 @@ def configure(
         values["identical"] = tuple(i > 0 for group in env.spec.groups for i in range(group.size))
     if "bc_coef" not in given and values["bc_iters"] == 0:
         values["bc_coef"] = 0.0  # no cloning means none: only the reward teaches
+    if "symmetries" not in given and values["bc_iters"] == 0:
+        values["symmetries"] = "none"
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
     config = Config(algo, disc_type, preset, env, Settings(**values))

@@ -55,6 +55,10 @@ def save(path: Path, config: Config, state: TrainState, snapshot: bool) -> Path:
     return runs.save(path, config.to_json() | progress(config, state), to_arrays(state), snapshot)
 
 
+def saved_interrupt(path: Path, config: Config, state: TrainState) -> KeyboardInterrupt:
+    return KeyboardInterrupt(f"Saved in {save(path, config, state, snapshot=False)}")
+
+
 def metrics_row(config: Config, state: TrainState, metrics: Metrics, count: int) -> dict[str, Any]:
     values = {name: value.numpy().astype(float) for name, value in metrics.items()}
     if "episodes" in values:
@@ -118,5 +122,5 @@ def run_phase(
                         headline(row),
                     )
             if interrupted.is_set():
-                raise KeyboardInterrupt(f"Saved in {save(path, config, state, False)}")
+                raise saved_interrupt(path, config, state)
     return state

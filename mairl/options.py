@@ -172,6 +172,12 @@ class Settings:
     ret_threshold: float | None = option(
         None, number(), IMITATION, "drop episodes whose mean return per agent is below this"
     )
+    symmetries: str = option(
+        "auto",
+        one_of("auto", "mirrors", "none"),
+        IMITATION,
+        "turn and mirror demonstrations: mirrors, none, or auto to judge by held-out episodes",
+    )
     bc_iters: int = option(500, whole(0), IMITATION, "behaviour-cloning steps")
     bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor starts to move")

@@ -1,6 +1,6 @@
 """What each world looks like from outside, known without loading TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -51,9 +51,17 @@ class Spec:
         return asdict(self)
 
 
+class Body(NamedTuple):
+    """What a mirror changes for the agents of a group."""
+
+    vectors: Sequence[int]  # the observation's columns at which an (x, y) pair starts
+    moves: bool = True  # whether the actions are moves in the plane
+
+
 class World(NamedTuple):
     title: str
     spec: Spec
+    bodies: tuple[Body, ...]
     can_end_early: bool
     sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
 
@@ -62,22 +70,26 @@ WORLDS: Mapping[str, World] = {
     "simple_spread": World(
         "cooperative navigation",
         Spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
+        (Body(range(0, 12, 2)),),
         can_end_early=True,
     ),
     "simple_speaker_listener": World(
         "cooperative communication",
         Spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
+        (Body((), moves=False), Body(range(0, 8, 2))),
         can_end_early=True,
     ),
     "simple_push": World(
         "keep-away",
         Spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
+        (Body(range(0, 10, 2)), Body((0, 2, 7, 9, 17))),
         can_end_early=False,
         sides=((0,), (1,)),
     ),
     "simple_tag": World(
         "predator-prey",
         Spec(("predator_0", "predator_1", "predator_2", "prey_0"), (16, 16, 16, 14), (5,) * 4, 50),
+        (Body(range(0, 16, 2)), Body(range(0, 14, 2))),
         can_end_early=False,
         sides=((0, 1, 2), (3,)),
     ),

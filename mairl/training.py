@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from mairl import tester
 from mairl.config import Config
@@ -11,7 +12,8 @@ from mairl.core.policy import Policy
 from mairl.learn.phases import cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, rows_of_demos
 from mairl.learn.train import TrainState, init_state
-from mairl.loop import progress, run_phase
+from mairl.learn.trial import mirrors_help
+from mairl.loop import progress, run_phase, saved_interrupt
 from mairl.report.results import Evaluation, Run
 from mairl.store import runs
 from mairl.store.demos import Demos
@@ -44,13 +46,26 @@ def evaluated(
     return tester.evaluate(config.env, team, CLOSING_EPISODES, config.settings.seed, reward)
 
 
+def cloned(
+    path: Path, config: Config, state: TrainState, rows: Rows, lengths: np.ndarray
+) -> TrainState:
+    cloning = cloning_phase(config)
+    if config.settings.symmetries == "auto":
+        try:
+            mirrors = mirrors_help(config, cloning, state, rows, lengths)
+        except KeyboardInterrupt:
+            raise saved_interrupt(path, config, state) from None
+        state = state._replace(mirrors=tf.constant(mirrors))
+    return run_phase(path, config, cloning, state, rows)
+
+
 def train(
     path: Path, config: Config, demos: Demos | None, demonstrator: StoredPolicy | Evaluation | None
 ) -> Run:
     state, rows = prepare(config, demos)
     bc_start = None
-    if demos and config.settings.bc_iters:
-        state = run_phase(path, config, cloning_phase(config), state, rows)
+    if demos and rows and config.settings.bc_iters:
+        state = cloned(path, config, state, rows, demos.lengths)
         bc_start = state.policy if config.method.rolls_out else None
     if config.method.rolls_out:
         state = run_phase(path, config, rollout_phase(config, make_env(config.env)), state, rows)
@@ -69,6 +84,7 @@ def train(
         if each is not None
     }
     steps = progress(config, state)["steps"]
-    run = Run(path, config.env.name, config.algo, steps, evaluations)
+    symmetries = ["mirrors"] if state.mirrors else []
+    run = Run(path, config.env.name, config.algo, steps, evaluations, symmetries)
     runs.write_json(path / runs.EVALUATION, run.to_json())
     return run

@@ -118,9 +118,9 @@ def test_the_threshold_applies_before_the_limit():
 @pytest.mark.parametrize(
     ("key", "change", "message"),
     [
-        ("ob", lambda ob: [ob[0], ob[1] * np.nan], "episode 1, agent 1: 'ob' holds NaN"),
-        ("ob", lambda ob: [ob[0], ob[1] * 1e300], "episode 1, agent 1: 'ob' holds NaN or inf"),
-        ("rew", lambda rew: [[np.inf] * len(rew[0]), rew[1]], "agent 0: 'rew' holds NaN"),
+        ("ob", lambda ob: [ob[0], ob[1] * np.nan], "episode 1: 'ob', agent 1 holds NaN"),
+        ("ob", lambda ob: [ob[0], ob[1] * 1e300], "episode 1: 'ob', agent 1 holds NaN or inf"),
+        ("rew", lambda rew: [[np.inf] * len(rew[0]), rew[1]], "'rew', agent 0 holds NaN"),
         ("ob", lambda ob: [ob[0], ob[1][:-2]], "episode 1, agent 1: 'ob' has shape"),
         ("ob", lambda ob: [ob[0], ob[1][:, :4]], r"episode 1 has .* \[3, 4\]"),
         ("ob", lambda ob: ob[:1], "'ob' has 1 agents, but 'ac' has 2"),

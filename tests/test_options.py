@@ -31,6 +31,7 @@ CHANGED = {
     "ent_coef": 1,
     "normalize_returns": False,
     "g_iters": 2,
+    "symmetries": "mirrors",
     "bc_iters": 4,
     "bc_batch": 3,
     "warmup": 1,

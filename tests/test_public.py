@@ -19,7 +19,7 @@ SIGNATURES = {
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
-    "Run": "path env algo steps evaluations",
+    "Run": "path env algo steps evaluations symmetries",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation",
 }
 

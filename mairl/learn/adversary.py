@@ -1,6 +1,6 @@
 """Training a discriminator: the rows it sees, their labels, and its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -132,7 +132,7 @@ def update(
     config: Config,
     adversary: Adversary,
     policy: Policy,
-    demos: Rows,
+    draw_demos: Callable[[tf.Tensor, int], Rows],
     rows: Rows,
     remaining: tf.Tensor,
     seed: tf.Tensor,
@@ -147,7 +147,7 @@ def update(
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
         weights, adam, _ = carry[0]
-        expert = sample(demos, graph.fold(demo_seed, index), settings.disc_batch)
+        expert = draw_demos(graph.fold(demo_seed, index), settings.disc_batch)
         labelled = {1.0: expert, 0.0: pool}
         if not config.method.judges_rollouts:
             played = act(policy, expert.obs, graph.fold(action_seed, index))

@@ -11,9 +11,9 @@ from mairl.config import Config
 from mairl.core import graph
 from mairl.core.groups import unflatten_time
 from mairl.core.policy import Policy, act, init_policy
-from mairl.learn import acktr, adversary, cloning, discriminator, kfac, opponents, tally
+from mairl.learn import acktr, adversary, cloning, discriminator, kfac, opponents, symmetry, tally
 from mairl.learn.acktr import Metrics
-from mairl.learn.rows import Rows, rows_of_steps, sample
+from mairl.learn.rows import Rows, rows_of_steps
 from mairl.rollout import Carry, rollout, start
 from mairl.worlds.base import Env
 
@@ -34,6 +34,7 @@ class TrainState(NamedTuple):
     envs: Any
     tally: Any
     opponent_kfac: Any
+    mirrors: tf.Tensor  # whether demonstrations are turned and mirrored
 
 
 def init_state(
@@ -52,9 +53,8 @@ def init_state(
     )
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
-    state = TrainState(
-        policy, seed, tf.constant(0), tf.constant(0), (), (), (), (), (), opponent_kfac
-    )
+    zero, mirrors = tf.constant(0), tf.constant(settings.symmetries == "mirrors")
+    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, mirrors)
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out:
@@ -89,7 +89,7 @@ def model_opponents(
 def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
     settings = config.settings
     seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
-    rows = sample(demos, seeds[0], settings.bc_batch)
+    rows = symmetry.draw(config, demos, state.mirrors, seeds[0], settings.bc_batch)
     remaining = share_left(state.cloned, settings.bc_iters)
     state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
     policy, optimizers, metrics = cloning.clone(
@@ -116,8 +116,9 @@ def update_step(
     if method.imitates and demos:
         reward = -tf.ones_like(reward)
         steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
+        draw = partial(symmetry.draw, config, demos, state.mirrors)
         if settings.bc_coef:
-            anchor = sample(demos, seeds[1], ANCHOR_ROWS)
+            anchor = draw(seeds[1], ANCHOR_ROWS)
         if method.adversarial:
             guessed = None
             if method.opponent_model:
@@ -128,7 +129,7 @@ def update_step(
             metrics["learned_reward"] = tf.reduce_mean(reward, axis=1)
             reward = unflatten_time(reward, length)
             trained, disc_metrics = adversary.update(
-                config, state.adversary, state.policy, demos, rows, remaining, seeds[2]
+                config, state.adversary, state.policy, draw, rows, remaining, seeds[2]
             )
             state, metrics = state._replace(adversary=trained), metrics | disc_metrics
 

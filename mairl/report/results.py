@@ -110,6 +110,7 @@ class Run:
     # The rows of the closing table: "policy" and "random" always, "bc_start" after cloning,
     # and "expert" where the demonstrator's return is known.
     evaluations: dict[str, Evaluation]
+    symmetries: list[str]  # those applied to the demonstrations
 
     @property
     def scores(self) -> dict[str, float]:
@@ -132,6 +133,7 @@ class Run:
             "env": self.env,
             "algo": self.algo,
             "steps": self.steps,
+            "symmetries": self.symmetries,
             "score": self.score,
             "scores": self.scores,
             "evaluations": {name: each.to_json() for name, each in self.evaluations.items()},
@@ -139,4 +141,6 @@ class Run:
 
     def __str__(self) -> str:
         returns = returns_table(self.evaluations, self.scores)
-        return f"{returns}{correlation_table(self.evaluations['policy'])}\nsaved in {self.path}"
+        tables = returns + correlation_table(self.evaluations["policy"])
+        note = "\nthe demonstrations were turned and mirrored" if self.symmetries else ""
+        return f"{tables}{note}\nsaved in {self.path}"

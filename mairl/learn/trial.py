@@ -1,0 +1,56 @@
+"""Whether a demonstrator is symmetric enough to mirror, judged on held-out episodes."""
+
+import logging
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.config import Config
+from mairl.core.policy import log_probs
+from mairl.learn.phases import Phase
+from mairl.learn.rows import Rows, take
+from mairl.learn.train import TrainState
+
+HELD_OUT_EVERY = 5  # episodes
+MOST_HELD_OUT_ROWS = 5000
+MOST_STEPS = 1000
+
+log = logging.getLogger("mairl")
+
+
+def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
+    """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
+    held = np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
+    kept = np.resize(np.flatnonzero(~held), len(held))
+    return take(rows, kept), take(rows, np.flatnonzero(held)[:MOST_HELD_OUT_ROWS])
+
+
+def least_loss(config: Config, cloning: Phase, state: TrainState, kept: Rows, held: Rows) -> float:
+    """The least held-out loss at any time. The last one would punish overfitting too."""
+    least, every = math.inf, config.settings.inverse_every
+    total = min(cloning.total, MOST_STEPS)
+    for done in range(0, total, every):
+        state, _, finite = cloning.advance(state, kept, tf.constant(min(every, total - done)))
+        if not finite:
+            break
+        state = cloning.refresh(state)
+        least = min(least, -float(tf.reduce_mean(log_probs(state.policy, held.obs, held.action))))
+    return least
+
+
+def mirrors_help(
+    config: Config, cloning: Phase, state: TrainState, rows: Rows, lengths: np.ndarray
+) -> bool:
+    if len(lengths) < 2:
+        log.info("symmetries: none, since no episode can be held out")
+        return False
+    log.info("symmetries: cloning with and without mirrors")
+    kept, held = split(rows, lengths)
+    mirrored, plain = (
+        least_loss(config, cloning, state._replace(mirrors=tf.constant(mirrors)), kept, held)
+        for mirrors in (True, False)
+    )
+    chosen = "mirrors" if mirrored < plain else "none"
+    log.info("symmetries: %s (held-out loss %.3f with, %.3f without)", chosen, mirrored, plain)
+    return mirrored < plain

@@ -1,0 +1,104 @@
+"""Turns and mirrors: true of the worlds, and used only where the demonstrator shares them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from test_learner import same, setup
+
+import mairl
+from mairl.config import configure
+from mairl.core import graph
+from mairl.learn import symmetry, trial
+from mairl.learn.phases import cloning_phase
+from mairl.learn.rows import take
+from mairl.spec import WORLDS, resolve_env
+from mairl.store.demo_files import read_demos
+from mairl.store.demos import choose_episodes
+from mairl.store.shipped import shipped_demos
+from mairl.training import prepare
+from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
+from mairl.worlds.scenarios import make_env
+
+MATRICES = [[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
+
+
+@pytest.mark.parametrize(("mirror", "matrix"), list(zip(MIRRORS, MATRICES, strict=True)))
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_mirrored_episode_is_an_episode_of_the_world(name, mirror, matrix):
+    env_id, rng = resolve_env(name, {}), np.random.default_rng(0)
+    env, state = make_env(env_id), make_env(env_id).reset(graph.root_seed(0, 0), 300)
+    for _ in range(4):
+        image = state._replace(
+            **{
+                key: tf.einsum("ij,njc->nic", np.float32(matrix), getattr(state, key))
+                for key in ("pos", "vel", "landmarks")
+            }
+        )
+        action = tuple(
+            tf.one_hot(rng.integers(g.action_size, size=(g.size, 300)), g.action_size)
+            for g in env.spec.groups
+        )
+        state, reward, ended = env.step(state, action)
+        image, image_reward, image_ended = env.step(image, mirrored_action(env_id, mirror, action))
+        expected = mirrored_obs(env_id, mirror, env.observe(state))
+        for found, wanted in zip(env.observe(image), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-4)
+        np.testing.assert_allclose(image_reward, reward, atol=1e-4)
+        np.testing.assert_array_equal(image_ended, ended)
+
+
+def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
+    config, _, rows = setup()
+    row = take(rows, [2])
+    row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
+    drawn = symmetry.draw(config, row, tf.constant(True), graph.root_seed(0, 0), 4000)
+    whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
+    images, counts = np.unique(whole, axis=1, return_counts=True)
+    assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
+    assert np.abs(counts - 500).max() < 80
+    # The move was +x, so the speed along the image's move is the row's speed along x.
+    moves = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])[np.argmax(drawn.action[0], -1)]
+    for image, original in ((drawn.obs, row.obs), (drawn.next_obs, row.next_obs)):
+        along = (image[0].numpy()[..., :2] * moves).sum(-1)
+        np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
+
+    plain = symmetry.draw(config, row, tf.constant(False), graph.root_seed(0, 0), 5)
+    assert same(plain, take(row, [0] * 5))
+
+
+def test_held_out_episodes_are_whole_and_never_trained_on():
+    _, _, rows = setup()
+    steps = rows.absorbed.shape[1]
+    rows = rows._replace(absorbed=tf.range(steps, dtype=tf.float32)[None, :, None])
+    kept, held = trial.split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]))
+    assert np.ravel(held.absorbed).tolist() == [0, 1, 2, 7, 8]
+    assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
+
+
+def test_auto_mirrors_a_symmetric_demonstrator_and_not_a_lopsided_one():
+    demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
+    config = configure(True, "bc", None, None, demos.env, {"bc_iters": 300, "bc_batch": 200})
+    cloning = cloning_phase(config)
+
+    def chosen(demos):
+        return trial.mirrors_help(config, cloning, *prepare(config, demos), demos.lengths)
+
+    assert chosen(demos)
+    always_right = np.stack([demos.actions[:, 0], np.ones_like(demos.actions[:, 1])], axis=1)
+    assert not chosen(replace(demos, actions=always_right))
+    assert not chosen(choose_episodes(demos, 1, None, 0))
+
+
+def test_a_run_says_what_it_used():
+    run = mairl.imitate("simple_push", algo="bc", bc_iters=1, hidden="4", symmetries="mirrors")
+    assert run.to_json()["symmetries"] == ["mirrors"]
+    assert "turned and mirrored" in str(run)
+
+
+def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
+    assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "none"
+    assert setup(preset="paper")[0].settings.symmetries == "none"
+    with pytest.raises(mairl.MairlError, match="auto chooses by cloning"):
+        mairl.imitate("simple_push", bc_iters=0, symmetries="auto")
