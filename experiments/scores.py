@@ -109,7 +109,7 @@ def read_rows() -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scripted", type=Path, metavar="DIR")
-    parser.add_argument("--only", default="", help="run only the commands that contain this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="run commands with any such text")
     parser.add_argument("--runs", type=Path, default=Path("runs/scores"))
     args = parser.parse_args()
 
@@ -136,7 +136,8 @@ def main() -> None:
             pool.submit(run, command, seed)
             for command, seeds in CASES
             for seed in seeds
-            if args.only in command and (args.scripted or "DIR/" not in command)
+            if any(text in command for text in args.only)
+            and (args.scripted or "DIR/" not in command)
         ]
     (RESULTS / "scores.md").write_text(page(read_rows(), shipped_experts()))
     for job in jobs:

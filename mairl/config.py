@@ -14,6 +14,8 @@ from mairl.spec import EnvId, Spec
 STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
+# This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
+ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
 
 PAPER = {
     "steps": 55_000_000,
@@ -107,7 +109,7 @@ def defaults(method: Method, preset: str | None) -> dict[str, Any]:
     if not method.imitates:
         return PAPER | PAPER_EXPERT if preset else EXPERT
     if not preset:
-        return {}
+        return ZERO_SUM if method.reward == "zero_sum" else {}
     return PAPER if method.rolls_out else PAPER | PAPER_CLONING
 
 

@@ -178,7 +178,7 @@ class Settings:
         IMITATION,
         "turn and mirror demonstrations: mirrors, none, or auto to judge by held-out episodes",
     )
-    bc_iters: int = option(500, whole(0), IMITATION, "behaviour-cloning steps")
+    bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
     bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor starts to move")
     bc_coef: float = option(
