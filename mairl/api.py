@@ -36,11 +36,9 @@ from mairl.store.policies import (
     StoredPolicy,
     choose_env,
     find_team,
-    is_built_in,
-    read_checkpoint,
     read_policy,
 )
-from mairl.store.rewards import reward_if_any, reward_of_archive
+from mairl.store.rewards import read_reward, reward_if_any
 from mairl.store.shipped import shipped_demos, shipped_policy
 
 PathLike = str | os.PathLike[str]
@@ -199,9 +197,7 @@ def evaluate(
 def load_reward(run: PathLike, *, gpu_id: int | None = None, **options: Any) -> Reward:
     """Load the reward that a run or checkpoint has learned, to score transitions with."""
     refuse(options, load_reward)
-    if is_built_in(run):
-        raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
-    return Reward(reward_of_archive(read_checkpoint(run)), check_gpu_id(gpu_id))
+    return Reward(read_reward(run), check_gpu_id(gpu_id))
 
 
 def inspect(path: PathLike) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from mairl.version import __version__
 POLICY = "a run folder, one of its checkpoints, 'expert' or 'random'"
 WORLD = "a world, as mairl envs lists them"
 DISC_TYPES = (
-    "decentralized (default): a network per agent, on its own observation. decentralized-all: a "
-    "network per agent, on all observations and actions. For gail only, one network on all "
+    "decentralized (default): a network per agent, on its own observation, with its own action "
+    "(gail), all actions (ncdail, codail) or none (airl). decentralized-all: the same on all "
+    "observations, and gail then reads all actions too. For gail only, one network on all "
     "observations and actions: centralized has an output per agent; single has one output for "
     "all, and is what the MA-GAIL paper calls centralized; zero-sum gives two agents opposite "
     "rewards"

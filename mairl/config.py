@@ -169,11 +169,14 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         settings.bc_batch * (method.imitates and settings.bc_iters > 0),
     )
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
+    draws_demos = settings.bc_iters or settings.bc_coef or method.adversarial
+    has_trial = settings.bc_iters and settings.traj_limitation > 1
     idle = {
         "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
         "symmetries": (
-            settings.symmetries == "auto" and settings.bc_iters == 0,
-            "as auto with --bc-iters 0, since auto chooses by cloning",
+            (not draws_demos, "when nothing is cloned or discriminated")
+            if settings.symmetries != "auto"
+            else (not has_trial, "as auto, which chooses by cloning on two episodes or more")
         ),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
@@ -198,6 +201,8 @@ def configure(
     env: EnvId,
     options: Mapping[str, Any],
 ) -> Config:
+    if isinstance(algo, str):
+        algo = algo.replace("-", "_")
     if algo not in algos(imitating):
         raise unknown("algo", algo, algos(imitating), guess=False)
     rows = METHODS[algo]
@@ -235,11 +240,14 @@ def configure(
 
 
 def warn_of_leak(config: Config) -> None:
-    if config.method.judges_rollouts and config.env.early_end and not config.absorbs:
+    if config.method.adversarial and config.env.early_end and not config.absorbs:
+        remedy = "pass --absorbing true"
+        if not config.method.judges_rollouts:
+            remedy = "keep zero-sum for worlds with opposing sides"
         warnings.warn(
             f"episodes of {config.env.name} end early and these settings value an ended episode "
             "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
-            "Compare with --algo constant, or pass --absorbing true.",
+            f"Compare with --algo constant, or {remedy}.",
             MairlWarning,
             stacklevel=3,
         )

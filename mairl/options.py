@@ -149,7 +149,9 @@ class Settings:
         ALL,
         "per agent, whether it shares weights with the one before, as in false,true,true",
     )
-    init_gain: float = option(0.05, POSITIVE, ALL, "initial size of the actor's last layer")
+    init_gain: float = option(
+        0.05, POSITIVE, ALL, "initial size of the last layer of actor and opponent model"
+    )
     normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
 
     lr: float = option(0.3, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
@@ -180,7 +182,7 @@ class Settings:
     )
     bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
     bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
-    warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor starts to move")
+    warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
     bc_coef: float = option(
         0.2, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
     )
@@ -204,7 +206,7 @@ class Settings:
     state_only: bool = option(True, parse_bool, SHAPED, "AIRL: g reads no actions")
     reward_from: str = option("g", one_of("g", "logit"), SHAPED, "AIRL: the reward, g or logit")
     rew_scale: float = option(
-        0.0, NON_NEGATIVE, SHAPED, "AIRL: above 0, the weight in a zero-sum prior on g"
+        0.0, NON_NEGATIVE, SHAPED, "AIRL: above 0, turns on a zero-sum prior and weights its margin"
     )
 
     @property

@@ -125,6 +125,11 @@ def test_zero_sum_labels_and_opposite_rewards():
     first = 2 * np.exp(log_d([-1, -2])) - 1
     np.testing.assert_allclose(rewards(settings, FIRST), [first, -first], atol=1e-6)
 
+    # This has a squared slope of 2 at the actions (1, 0), which only one middle row holds.
+    kinked = network(linear(0, 0, 0, 1, 1, 0, -1.5) + linear(1, 0))
+    penalised = loss(config("gail", "zero-sum", grad_penalty=3), kinked, batch)
+    assert penalised - loss(settings, kinked, batch) == pytest.approx(3, rel=1e-5)
+
 
 # g_i = 2 o_i - 1 and h_i = o_i + 1
 AIRL = network(*[linear(2, -1)] * 2, shaping=(linear(1, 1),) * 2)

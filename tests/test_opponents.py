@@ -5,10 +5,11 @@ import pytest
 import tensorflow as tf
 from test_learner import same, setup, trained
 
+from mairl import loop
 from mairl.core import graph, nets
 from mairl.core.groups import others
 from mairl.core.policy import actor_inputs
-from mairl.learn import opponents, train
+from mairl.learn import opponents, phases, train
 from mairl.spec import Spec
 from mairl.worlds.scenarios import make_env
 
@@ -55,3 +56,14 @@ def test_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actio
     altered, metrics = train.update_step(config, make_env(config.env), state, rows)
     assert same(plain.adversary, altered.adversary)
     assert (metrics["learned_reward"] != plain_metrics["learned_reward"]).numpy().all()
+
+
+def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
+    config, state, rows = setup("codail", world="simple_speaker_listener")
+    env = make_env(config.env)
+    for phase, (after, metrics) in (
+        (phases.cloning_phase(config), train.clone_step(config, state, rows)),
+        (phases.rollout_phase(config, env), train.update_step(config, env, state, rows)),
+    ):
+        assert np.shape(loop.metrics_row(config, after, metrics, 1)["opponent_accuracy"]) == (2, 1)
+        assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)

@@ -1,11 +1,13 @@
 """The learned reward as users get it: from a saved run, in Python and in evaluate."""
 
+import json
 import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import FIXTURES, ORIGINAL_PICKLE
 from hypothesis import given
 from hypothesis import strategies as st
 from test_adversary import ADVERSARIAL
@@ -13,12 +15,14 @@ from test_learner import setup
 
 import mairl
 from mairl import MairlError, loop, tester
+from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
 from mairl.report.correlation import discounted, reward_correlation
 from mairl.store.demo_files import read_demos, write_demos
 from mairl.store.demos import choose_episodes, concatenate
 from mairl.store.policies import read_policy
+from mairl.store.rewards import read_reward
 from mairl.store.shipped import shipped_demos
 
 WORLD = "simple_speaker_listener"
@@ -27,6 +31,7 @@ DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
 
 def checkpoint(algo, disc_type=None, **options):
     config, state, _ = setup(algo, disc_type, WORLD, **options)
+    state = state._replace(updates=state.updates + 1)
     return loop.save(Path(algo), config, state, snapshot=True), config, state
 
 
@@ -63,8 +68,10 @@ def test_a_pickled_episode_and_a_single_step_are_scored_as_they_are(gail_run):
 
 def test_a_reward_asks_only_for_what_it_reads():
     assert mairl.load_reward(checkpoint("airl")[0])(DEMOS.obs).shape == (DEMOS.steps, 2)
-    with pytest.raises(MairlError, match="reads next_obs"):
-        mairl.load_reward(checkpoint("airl", reward_from="logit")[0])(DEMOS.obs, DEMOS.actions.T)
+    logit = mairl.load_reward(checkpoint("airl", reward_from="logit")[0])
+    for next_obs in (None, DEMOS.next_obs):
+        with pytest.raises(MairlError, match="reads next_obs and terminated"):
+            logit(DEMOS.obs, DEMOS.actions.T, next_obs)
 
 
 OBS, ACTIONS = [np.zeros([2, 3]), np.zeros([2, 11])], [[0, 2], [4, 1]]
@@ -85,6 +92,7 @@ OBS, ACTIONS = [np.zeros([2, 3]), np.zeros([2, 11])], [[0, 2], [4, 1]]
         ((OBS, ACTIONS, [each[:1] for each in OBS]), "next_obs, agent 0"),
         ((OBS, ACTIONS, OBS, [True]), "terminated must"),
         ((OBS, ACTIONS, OBS, ["no", "yes"]), "terminated must"),
+        ((OBS, ACTIONS, OBS, OBS), "terminated must"),
     ],
 )
 def test_bad_transitions_are_named(arguments, message, gail_run):
@@ -94,14 +102,30 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
 
 def test_what_has_no_reward_says_why(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
+    config, state, _ = setup(world=WORLD)
+    untrained = loop.save(Path("untrained"), config, state, snapshot=False)
     for source, message in (
+        ("nowhere", "does not exist. Give a run of mairl imitate"),
+        (untrained, "before the first update"),
         ("expert", "no learned reward"),
         (checkpoint("constant")[0], "constant, which learns no reward"),
         (snapshot, "checkpoints folder"),
     ):
         with pytest.raises(MairlError, match=message):
             mairl.load_reward(source)
-    assert mairl.evaluate(snapshot, episodes=1).reward_correlation is None
+    for source in (snapshot, untrained):
+        assert mairl.evaluate(source, episodes=1).reward_correlation is None
+
+
+@pytest.mark.parametrize("algo", ["airl", "codail"])
+def test_a_stored_checkpoint_of_format_1_acts_and_rewards_as_it_did(algo):
+    folder, demos = FIXTURES / "checkpoints-v1", read_demos(ORIGINAL_PICKLE)
+    stored = json.loads((folder / "expected.json").read_text())[algo]
+    scorer = tester.Scorer(read_reward(folder / f"{algo}.npz"))
+    rows = rows_of_demos(demos, demos.env.spec)
+    np.testing.assert_allclose(scorer.rewards(demos)[:3], stored["rewards"], atol=1e-4)
+    found = log_probs(scorer.policy, rows.obs, rows.action)[:, :3]
+    np.testing.assert_allclose(found, stored["log_probs"], atol=1e-4)
 
 
 def test_a_damaged_reward_is_reported(gail_run):

@@ -109,6 +109,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
         ("simple_spread", {"preset": "paper"}, True),
         ("simple_spread", {"preset": "paper", "absorbing": True}, False),
         ("simple_spread", {}, False),
+        ("simple_speaker_listener", {"disc_type": "zero-sum"}, True),
         ("simple_push", {"preset": "paper"}, False),
     ],
 )

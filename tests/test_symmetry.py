@@ -8,9 +8,10 @@ import tensorflow as tf
 from test_learner import same, setup
 
 import mairl
+from mairl import training
 from mairl.config import configure
 from mairl.core import graph
-from mairl.learn import symmetry, trial
+from mairl.learn import symmetry, train, trial
 from mairl.learn.phases import cloning_phase
 from mairl.learn.rows import take
 from mairl.spec import WORLDS, resolve_env
@@ -91,14 +92,39 @@ def test_auto_mirrors_a_symmetric_demonstrator_and_not_a_lopsided_one():
     assert not chosen(choose_episodes(demos, 1, None, 0))
 
 
-def test_a_run_says_what_it_used():
-    run = mairl.imitate("simple_push", algo="bc", bc_iters=1, hidden="4", symmetries="mirrors")
-    assert run.to_json()["symmetries"] == ["mirrors"]
-    assert "turned and mirrored" in str(run)
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_run_follows_the_trial_and_says_so(verdict, monkeypatch):
+    monkeypatch.setattr(training, "mirrors_help", lambda *_: verdict)
+    monkeypatch.setattr(training, "run_phase", lambda path, config, phase, state, rows: state)
+    monkeypatch.setattr(training, "reward_if_any", lambda _: None)
+    run = mairl.imitate("simple_speaker_listener", algo="bc")
+    assert run.to_json()["symmetries"] == ["mirrors"] * verdict
+    assert ("turned and mirrored" in str(run)) == verdict
 
 
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
     assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "none"
     assert setup(preset="paper")[0].settings.symmetries == "none"
-    with pytest.raises(mairl.MairlError, match="auto chooses by cloning"):
-        mairl.imitate("simple_push", bc_iters=0, symmetries="auto")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"symmetries": "auto", "bc_iters": 0},
+        {"symmetries": "auto", "traj_limitation": 1},
+        {"symmetries": "mirrors", "bc_iters": 0, "algo": "constant"},
+    ],
+)
+def test_symmetries_that_cannot_act_are_refused(options):
+    with pytest.raises(mairl.MairlError, match="--symmetries cannot act"):
+        mairl.imitate("simple_push", **options)
+
+
+def test_the_anchor_and_the_discriminator_both_see_mirrored_rows():
+    config, state, rows = setup()
+    plain, mirrored = (
+        train.update_step(config, make_env(config.env), state._replace(mirrors=flag), rows)[0]
+        for flag in tf.constant([False, True])
+    )
+    assert not same(plain.policy, mirrored.policy)
+    assert not same(plain.adversary.weights, mirrored.adversary.weights)

@@ -40,7 +40,7 @@ def numbers_per_agent(entries: object, where: str) -> list[np.ndarray]:
         if array.dtype.kind not in NUMERIC_KINDS:
             raise MairlError(f"{name} holds something other than numbers.")
         if not array.size:
-            raise MairlError(f"{name} is empty. An episode needs at least one step.")
+            raise MairlError(f"{name} is empty. It needs at least one step.")
         arrays.append(finite(array, name))
     return arrays
 

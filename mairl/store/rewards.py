@@ -1,6 +1,7 @@
 """The learned reward in a checkpoint, and the transitions that users give it to score."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ def reward_of_archive(archive: files.Archive) -> StoredReward:
                 f"{archive.path} is a snapshot of the policy alone. The learned reward is in "
                 "the files under the run's checkpoints folder."
             )
+        if not archive.header["updates"]:
+            raise MairlError(
+                f"{archive.path} was saved before the first update, so it has learned no reward "
+                "yet. Give a later checkpoint."
+            )
         stacks = list(enumerate(config.method.stacks(config.env.spec)))
         fields = {
             "mlps": tuple(
@@ -64,7 +70,15 @@ def reward_if_any(policy: object) -> StoredReward | None:
         return None
     archive = read_checkpoint(policy)
     learned = any(name.startswith(WEIGHTS) for name in archive.arrays)
-    return reward_of_archive(archive) if learned else None
+    return reward_of_archive(archive) if learned and archive.header.get("updates") else None
+
+
+def read_reward(run: object) -> StoredReward:
+    if is_built_in(run):
+        raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
+    if not (path := files.as_path(run, "run")).exists():
+        raise MairlError(f"{path} does not exist. Give a run of mairl imitate, or its checkpoint.")
+    return reward_of_archive(read_checkpoint(path))
 
 
 def checked_agents(name: str, entries: object, agents: int) -> list[np.ndarray]:
@@ -106,6 +120,14 @@ def checked_actions(entries: object, sizes: Sequence[int], steps: int) -> np.nda
     return np.stack(columns, axis=1).astype(np.int32)
 
 
+def checked_flags(terminated: object, steps: int) -> np.ndarray:
+    with suppress(ValueError):  # from entries of unequal shapes
+        flags = np.array(terminated, object, ndmin=1)
+        if flags.shape == (steps,) and all(np.ndim(x) == 0 and x in (0, 1) for x in flags):
+            return flags.astype(bool)
+    raise MairlError(f"terminated must hold true or false for each of the {steps} steps.")
+
+
 def transitions(
     config: Config, obs: object, actions: object, next_obs: object, terminated: object
 ) -> Demos:
@@ -114,14 +136,12 @@ def transitions(
     reads_logit = method.shaped and method.reward == "logit"
     if actions is None and (method.actions != "none" or reads_logit):
         raise MairlError("this reward reads actions. Pass them after the observations.")
-    if next_obs is None and reads_logit:
-        raise MairlError("this reward is AIRL's logit, which reads next_obs. Pass them too.")
+    if reads_logit and (next_obs is None or (terminated is None and config.env.early_end)):
+        needed = "next_obs and terminated" if config.env.early_end else "next_obs"
+        raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
 
     now = checked_obs("obs", obs, spec.obs_sizes)
     steps = len(now[0])
-    ended = np.zeros(steps) if terminated is None else np.array(terminated, object, ndmin=1)
-    if ended.shape != (steps,) or not all(np.ndim(x) == 0 and x in (0, 1) for x in ended):
-        raise MairlError(f"terminated must hold true or false for each of the {steps} steps.")
     return Demos(
         obs=now,
         actions=checked_actions(
@@ -129,7 +149,7 @@ def transitions(
         ),
         action_sizes=spec.action_sizes,
         lengths=np.ones(steps, int),
-        terminated=ended.astype(bool),
+        terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
         final_obs=now
         if next_obs is None
         else checked_obs("next_obs", next_obs, spec.obs_sizes, steps),
