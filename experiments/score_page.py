@@ -46,12 +46,12 @@ def page(rows: Sequence[Row], shipped_experts: str) -> str:
         r | {"gap": gap(r["policy"], r["expert"]), "bc_start_gap": gap(r["bc_start"], r["expert"])}
         for r in of("imitate", COMPETITIVE)
     ]
-    airl = [r for r in rows if "--algo airl" in r["command"]]
+    airl = [r for r in of("imitate", COOPERATIVE) if "--algo airl" in r["command"]]
     machines = " or ".join(sorted({r["hardware"] for r in rows}))
     return f"""# Scores
 
 Written by `python experiments/scores.py --scripted DIR` from [scores.csv](scores.csv). Each run had
-one core of {machines}.
+one core of {machines}, as its row there says.
 Its time counts from the command to the closing table. A cell lists every seed.
 [README.md](README.md) says how to read the figures.
 
@@ -63,7 +63,7 @@ Its time counts from the command to the closing table. A cell lists every seed.
 A gap is the imitator's return minus the demonstrators', so 0 is best. Figures are
 adversary / agent, or each predator / prey.
 
-{table(gaps, GAPS)}
+{table(gaps, GAPS | {"symmetries": "symmetries"})}
 ## AIRL's reward against the true one
 
 Pearson / Spearman, as means over the agents. [scores.csv](scores.csv) has the other methods'.
