@@ -34,6 +34,7 @@ CASES = [
         for algo in (*ADVERSARIAL, "constant")
     ),
     *(case for world in COOPERATIVE for case in other_types(world, ADVERSARIAL)),
+    *(Case(f"imitate {world} --algo airl --gamma 0.99", ONE) for world in COOPERATIVE),
     *(
         Case(f"imitate {world} --algo {algo}", ONE)
         for world in COMPETITIVE
