@@ -20,6 +20,7 @@ from tables import hardware, markdown
 from mairl.config import configure
 from mairl.device import load_tensorflow
 from mairl.methods import METHODS
+from mairl.spec import WORLDS
 from mairl.store.demo_files import read_demos
 from mairl.store.shipped import shipped_demos
 
@@ -124,7 +125,7 @@ def main() -> None:
             line("`gail`, `--preset paper`", trainer(NAVIGATION, "gail", preset="paper"), bare),
         ]
         others = [
-            (algo, disc_type, TWO_AGENTS if row.reward == "zero_sum" else NAVIGATION)
+            (algo, disc_type, NAVIGATION if row.suits(WORLDS[NAVIGATION].spec) else TWO_AGENTS)
             for algo, rows in METHODS.items()
             for disc_type, row in rows.items()
             if row.adversarial and (algo, disc_type) != ("gail", "decentralized")

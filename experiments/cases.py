@@ -17,13 +17,13 @@ class Case(NamedTuple):
     seeds: Sequence[int]
 
 
-def other_types(world: str, algos: Sequence[str]) -> list[Case]:
+def other_types(world: str) -> list[Case]:
     """Every discriminator type that applies in the world, but each method's default."""
     return [
         Case(f"imitate {world} --algo {algo} --disc-type {disc_type}", ONE)
-        for algo in algos
+        for algo in ADVERSARIAL
         for disc_type, row in list(METHODS[algo].items())[1:]
-        if row.reward != "zero_sum" or len(WORLDS[world].spec.agents) == 2
+        if row.suits(WORLDS[world].spec)
     ]
 
 
@@ -33,7 +33,7 @@ CASES = [
         for world in COOPERATIVE
         for algo in (*ADVERSARIAL, "constant")
     ),
-    *(case for world in COOPERATIVE for case in other_types(world, ADVERSARIAL)),
+    *(case for world in COOPERATIVE for case in other_types(world)),
     *(Case(f"imitate {world} --algo airl --gamma 0.99", ONE) for world in COOPERATIVE),
     *(
         Case(f"imitate {world} --algo {algo}", ONE)

@@ -32,12 +32,7 @@ from mairl.store.demos import (
     mismatch_of_ends,
     sizes_text,
 )
-from mairl.store.policies import (
-    StoredPolicy,
-    choose_env,
-    find_team,
-    read_policy,
-)
+from mairl.store.policies import StoredPolicy, choose_env, find_team, read_policy
 from mairl.store.rewards import read_reward, reward_if_any
 from mairl.store.shipped import shipped_demos, shipped_policy
 

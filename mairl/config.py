@@ -16,6 +16,8 @@ STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
 ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
+# No cloning means none: only the reward teaches, and no trial chooses symmetries.
+NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": "none"}
 
 PAPER = {
     "steps": 55_000_000,
@@ -147,8 +149,8 @@ def check_identical(identical: tuple[bool, ...], spec: Spec) -> None:
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
-    agents = len(config.env.spec.agents)
-    if method.reward == "zero_sum" and agents != 2:
+    if not method.suits(config.env.spec):
+        agents = len(config.env.spec.agents)
         raise MairlError(
             f"--disc-type {config.disc_type} needs two agents, and {config.env.name} has {agents}. "
             "Choose another type."
@@ -228,10 +230,8 @@ def configure(
     if "identical" not in given and not imitating and preset is None:
         # Apart, like agents often settle into fixed roles and stop improving.
         values["identical"] = tuple(i > 0 for group in env.spec.groups for i in range(group.size))
-    if "bc_coef" not in given and values["bc_iters"] == 0:
-        values["bc_coef"] = 0.0  # no cloning means none: only the reward teaches
-    if "symmetries" not in given and values["bc_iters"] == 0:
-        values["symmetries"] = "none"
+    if values["bc_iters"] == 0:
+        values |= NO_CLONING | given
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
     config = Config(algo, disc_type, preset, env, Settings(**values))

@@ -44,6 +44,10 @@ class Method(NamedTuple):
         """Whether a discriminator trains on the learner's own episodes."""
         return self.adversarial and self.reward != "zero_sum"
 
+    def suits(self, spec: Spec) -> bool:
+        """Opposite rewards need exactly two agents. Every other method takes any number."""
+        return self.reward != "zero_sum" or len(spec.agents) == 2
+
     def stacks(self, spec: Spec) -> list[Stack]:
         all_obs, all_actions = sum(spec.obs_sizes), sum(spec.action_sizes)
         if self.outputs != "own_network":

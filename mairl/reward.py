@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from mairl.device import load_tensorflow
-from mairl.store.rewards import StoredReward, transitions
+from mairl.store.rewards import StoredReward
+from mairl.store.transitions import transitions
 
 
 class Reward:

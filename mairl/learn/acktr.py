@@ -195,6 +195,7 @@ def update(
         )
     )
     targets = advantages + value
+    anchor_input = actor_inputs(policy, anchor.obs) if anchor else ()
 
     def update_group(index: int) -> tuple[Learner, Learner, tf.Tensor, tf.Tensor, tf.Tensor]:
         agents, owners = spec.groups[index].agents, config.owners[index]
@@ -207,7 +208,7 @@ def update(
         batch = Batch(
             actor_input[index], action[index], advantage, critic_input[index], target / old_scale
         )
-        cloned = anchor and (actor_inputs(policy, anchor.obs)[index], anchor.action[index])
+        cloned = anchor and (anchor_input[index], anchor.action[index])
 
         # The last rows are one step of many envs, so they are the least alike.
         actor_x = batch.actor_input[:, -settings.fisher_rows :]
