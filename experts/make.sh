@@ -7,9 +7,9 @@ runs=${RUNS:-runs/shipped}
 options() {
   case $1 in
     simple_spread) echo --steps 1.5e7 --ent-coef 0.01 --seed 100 ;;
-    simple_speaker_listener) echo --steps 1e7 --algo mack_om --seed 100 ;;
-    simple_push) echo --steps 1e7 --seed 0 ;;
-    simple_tag) echo --steps 1e7 --identical false,false,false,false --seed 0 ;;
+    simple_speaker_listener) echo --steps 1e7 --ent-coef 0.03 --algo mack_om --seed 100 ;;
+    simple_push) echo --steps 1e7 --ent-coef 0.03 --seed 0 ;;
+    simple_tag) echo --steps 1e7 --ent-coef 0.03 --identical false,false,false,false --seed 0 ;;
   esac
 }
 

@@ -13,7 +13,8 @@ from mairl.spec import EnvId, Spec
 
 STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
 
-EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.03, "gae_lambda": 0.7}
+# With less entropy, a speaker often settles for two of its three words.
+EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
 ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
 # No cloning means none: only the reward teaches, and no trial chooses symmetries.
