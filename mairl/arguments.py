@@ -14,6 +14,7 @@ from mairl.options import ALIASES, OPTIONS, Settings, flag
 from mairl.version import __version__
 
 POLICY = "a run folder, one of its checkpoints, 'expert' or 'random'"
+DEMOS = "demonstrations, as a .pkl or .npz file or a world's name"
 WORLD = "a world, as mairl envs lists them"
 DISC_TYPES = (
     "decentralized (default): a network per agent, on its own observation, with its own action "
@@ -95,21 +96,46 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     add_output(record, "FILE", ".pkl for the original code's layout, or .npz")
 
     imitate = command(api.imitate)
-    imitate.add_argument("demos", metavar="DEMOS", help="a .pkl or .npz file, or a world's name")
+    imitate.add_argument("demos", metavar="DEMOS", help=DEMOS)
     imitate.add_argument("--disc-type", metavar="TYPE", help=DISC_TYPES)
     add_training_options(imitate, True, "gail")
 
     evaluate = command(api.evaluate)
     evaluate.add_argument("policy", metavar="POLICY", help=POLICY)
-    evaluate.add_argument("--episodes", metavar="N", help="(default: 1000)")
-    evaluate.add_argument("--num-trajs", metavar="N", help="another name for --episodes")
     evaluate.add_argument(
         "--agent",
         action="append",
         metavar="AGENT=POLICY",
         help="give an agent, by name or number, another policy; may be repeated",
     )
-    for playing in (record, evaluate):
+
+    render = command(api.render)
+    render.add_argument("policy", metavar="POLICY", nargs="+", help=f"{POLICY}; or {DEMOS}")
+    render.add_argument("--episodes", metavar="N", help="(default: 5)")
+    render.add_argument("--size", metavar="N", help="pixels on a panel's side (default: 700)")
+    render.add_argument("--frames-per-step", metavar="N", help="more is slower (default: 2)")
+    add_output(render, "FILE", ".mp4 or .gif (default: a new .mp4 here)")
+
+    compare = command(api.compare)
+    compare.add_argument("policy", metavar="POLICY", nargs="+", help=POLICY)
+    compare.add_argument("--demos", metavar="DEMOS", help=f"required: {DEMOS}")
+    compare.add_argument(
+        "--held-out", action="store_true", help="use only episodes that no run was trained on"
+    )
+    compare.add_argument(
+        "--demonstrator",
+        metavar="POLICY",
+        help="the policy that made DEMOS, for absolute positions and held-out episodes",
+    )
+    compare.add_argument("--kl-formula", metavar="NAME", help="normalized (default) or original")
+    add_output(compare, "DIR", "a folder (default: a new one under reports/)")
+
+    for measuring in (evaluate, compare):
+        measuring.add_argument("--episodes", metavar="N", help="(default: 1000)")
+        measuring.add_argument("--num-trajs", metavar="N", help="another name for --episodes")
+    for acting in (record, evaluate, render):
+        acting.add_argument("--det", action="store_true", help="take the likeliest actions")
+    for playing in (record, evaluate, render, compare):
         playing.add_argument("--seed", metavar="N", help="(default: 0)")
         add_world_options(playing)
 

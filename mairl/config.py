@@ -1,12 +1,11 @@
 """From what the user typed to a checked configuration, before any work."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
-from mairl.errors import MairlError, MairlWarning, unknown
+from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, Method, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
 from mairl.spec import EnvId, Spec
@@ -240,15 +239,14 @@ def configure(
     return config
 
 
-def warn_of_leak(config: Config) -> None:
-    if config.method.adversarial and config.env.early_end and not config.absorbs:
-        remedy = "pass --absorbing true"
-        if not config.method.judges_rollouts:
-            remedy = "keep zero-sum for worlds with opposing sides"
-        warnings.warn(
-            f"episodes of {config.env.name} end early and these settings value an ended episode "
-            "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
-            f"Compare with --algo constant, or {remedy}.",
-            MairlWarning,
-            stacklevel=3,
-        )
+def leak_warning(config: Config) -> str | None:
+    if not config.method.adversarial or not config.env.early_end or config.absorbs:
+        return None
+    remedy = "pass --absorbing true"
+    if not config.method.judges_rollouts:
+        remedy = "keep zero-sum for worlds with opposing sides"
+    return (
+        f"episodes of {config.env.name} end early and these settings value an ended episode "
+        "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
+        f"Compare with --algo constant, or {remedy}."
+    )

@@ -1,7 +1,8 @@
 """What users are told when something is wrong."""
 
 import difflib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 
 
 class MairlError(Exception):
@@ -28,3 +29,11 @@ def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -
     if len(choices) > 12:
         return MairlError(f"unknown {kind} {name!r}. See --help for those that exist.")
     return MairlError(f"unknown {kind} {name!r}. Choose from: {', '.join(choices.values())}.")
+
+
+def refuse_keywords(options: Iterable[str], function: Callable[..., object]) -> None:
+    """A misspelt keyword is bad input like any other, so it raises MairlError."""
+    for option in options:
+        parameters = inspect.signature(function).parameters.values()
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        raise unknown("option", option, [p.name for p in parameters if p.kind not in variadic])

@@ -1,6 +1,5 @@
 """The one training loop: compiled calls, with progress, metrics and checkpoints between them."""
 
-import logging
 import signal
 import threading
 import time
@@ -20,11 +19,10 @@ from mairl.learn.acktr import Metrics
 from mairl.learn.phases import Phase
 from mairl.learn.rows import Rows
 from mairl.learn.train import TrainState
+from mairl.logs import RunLog, brief
 from mairl.store import runs
 
 CHECKPOINT_SECONDS = 50
-
-log = logging.getLogger("mairl")
 
 
 @contextmanager
@@ -59,38 +57,48 @@ def saved_interrupt(path: Path, config: Config, state: TrainState) -> KeyboardIn
     return KeyboardInterrupt(f"Saved in {save(path, config, state, snapshot=False)}")
 
 
-def metrics_row(config: Config, state: TrainState, metrics: Metrics, count: int) -> dict[str, Any]:
-    values = {name: value.numpy().astype(float) for name, value in metrics.items()}
-    if "episodes" in values:
-        ended = values["episodes"]
-        with np.errstate(invalid="ignore"):
-            values |= {name: values[name] / ended for name in ("returns", "mean_length")}
-        values["episodes"] = np.rint(ended * count).astype(int)
-    done = progress(config, state)
-    return {
-        "updates": done["updates"],
-        "steps": done["steps"],
-        "bc_iters": int(state.cloned),
-        # JSON has no NaN, which is what the mean of no episodes is.
-        **{k: v.round(6).tolist() if np.isfinite(v).all() else None for k, v in values.items()},
-    }
+def log_call(
+    logs: RunLog, config: Config, state: TrainState, metrics: Metrics, count: int, seconds: float
+) -> dict[str, Any]:
+    """Log the `count` steps that led to `state`, and give their row of metrics."""
+    done, settings = progress(config, state), config.settings
+    by_step = {name: value.numpy()[:count] for name, value in metrics.items()}
+    lengths, returns = by_step.pop("lengths", None), by_step.pop("returns", None)
+    row = {"updates": done["updates"], "steps": done["steps"], "bc_iters": int(state.cloned)}
+    if lengths is not None and returns is not None:
+        update, step, copy = np.nonzero(lengths)
+        before = done["steps"] - (count - update) * settings.timesteps_per_batch
+        ended = {"returns": returns[update, step, :, copy], "mean_length": lengths[lengths > 0]}
+        ended_at = before + (step + 1) * settings.num_envs
+        logs.episodes(ended_at, ended["mean_length"], ended["returns"])
+        row["episodes"], by_step = len(copy), ended | by_step
+    row |= {name: json_mean(values) for name, values in by_step.items()}
+    row["seconds"] = round(seconds, 2)
+    logs.metrics(row, cloning=lengths is None)
+    return row
+
+
+def json_mean(values: np.ndarray) -> Any:
+    """JSON has no NaN, which is what the mean of no episodes is."""
+    known = len(values) and np.isfinite(values).all()
+    return values.mean(axis=0, dtype=float).round(6).tolist() if known else None
 
 
 def headline(row: dict[str, Any]) -> str:
     name = "bc_loss" if "bc_loss" in row else "returns"
-    return f"{name} " + " ".join(f"{value:.4g}" for value in row[name] or ())
+    return f"{name} {brief(row[name])}"
 
 
 def run_phase(
-    path: Path, config: Config, phase: Phase, state: TrainState, demos: Rows | None
+    logs: RunLog, config: Config, phase: Phase, state: TrainState, demos: Rows | None
 ) -> TrainState:
     """Take all of a phase's steps. However it ends, the last good state is on disk."""
-    size = phase.total * phase.unit_size
-    log.info("%s: compiling, then %s %s", phase.name, f"{size:,}", phase.unit)
+    path, size = logs.path, phase.total * phase.unit_size
+    logs.say(f"{phase.name}: compiling, then {size:,} {phase.unit}")
     started = saved_at = time.monotonic()
     with deferred_interrupt() as interrupted, ExitStack() as stack:
         phase.advance(state, demos, tf.constant(0))  # compile before the bar starts its clock
-        unit = f" {phase.unit}"
+        compiled_at, unit = time.monotonic(), f" {phase.unit}"
         bar = tqdm(desc=phase.name, total=size, unit=unit, unit_scale=True, disable=None)
         stack.enter_context(bar)
         for done in range(0, phase.total, config.settings.inverse_every):
@@ -104,8 +112,7 @@ def run_phase(
                 )
             state = phase.refresh(advanced)
 
-            row = metrics_row(config, state, metrics, count)
-            runs.append_metrics(path, row | {"seconds": round(time.monotonic() - started, 2)})
+            row = log_call(logs, config, state, metrics, count, time.monotonic() - started)
             bar.set_postfix_str(headline(row), refresh=False)
             bar.update(count * phase.unit_size)
 
@@ -114,13 +121,10 @@ def run_phase(
             if snapshot or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 save(path, config, state, snapshot)
                 saved_at = time.monotonic()
-                if bar.disable:
-                    log.info(
-                        "%s: %d%%, %s",
-                        phase.name,
-                        100 * (done + count) // phase.total,
-                        headline(row),
-                    )
+                share = (done + count) / phase.total
+                left = tqdm.format_interval((saved_at - compiled_at) * (1 / share - 1))
+                tell = logs.say if bar.disable else logs.note
+                tell(f"{phase.name}: {share:.0%}, {left} left, {headline(row)}")
             if interrupted.is_set():
                 raise saved_interrupt(path, config, state)
     return state

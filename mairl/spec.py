@@ -112,6 +112,13 @@ class EnvId:
         return WORLDS[self.name].sides
 
     @property
+    def teams(self) -> dict[str, tuple[int, ...]]:
+        """The agents that share a reward, by their role. Where all do, it has no name."""
+        agents = self.spec.agents
+        named = {agents[side[0]].rpartition("_")[0]: side for side in self.sides}
+        return named or {"": tuple(range(len(agents)))}
+
+    @property
     def args(self) -> dict[str, Any]:
         return {"early_end": self.early_end}
 

@@ -61,9 +61,26 @@ BAD_INPUT = [
     ("evaluate random --env simple_tag --episodes 0", "at least 1"),
     ("evaluate random --env simple_tag --agent 4=expert", "unknown agent"),
     ("evaluate random --env simple_tag --agent 3=expert --agent prey_0=random", "twice"),
-    ("record random --env simple_tag --out demos.csv", ".pkl or .npz"),
+    ("record random --env simple_tag --out demos.csv", ".npz or .pkl"),
     ("record random --env simple_tag --out taken/notes.pkl", "--force"),
     ("inspect taken", "not a run"),
+    ("render expert", "needs a world"),
+    ("render expert --env simple_tag --out film.avi", ".mp4 or .gif"),
+    ("render expert --env simple_tag --out taken/notes.pkl/film.mp4", "cannot write"),
+    ("render expert --env simple_tag --size 10", "--size must be at least 64"),
+    ("render expert random random --env simple_tag --size 4096", "too large"),
+    ("render simple_tag simple_push", "They fit simple_push"),
+    ("render simple_tag --episodes 201", "only 200 episodes"),
+    ("render simple_tag --seed 0", "--seed cannot affect a replay"),
+    ("render simple_tag --det", "--det cannot affect a replay"),
+    ("compare random", "needs --demos"),
+    ("compare taken --demos simple_tag", "not a run"),
+    ("compare missing --demos simple_tag", "does not exist"),
+    ("compare random --demos simple_tag --env simple_push", "They fit simple_tag"),
+    ("compare random --demos simple_tag --kl-formula paper", "Choose from: normalized, original"),
+    ("compare random --demos simple_tag --out taken/notes.pkl --force", "must be a folder"),
+    ("compare random --demos simple_tag --out taken/notes.pkl/report", "cannot write"),
+    ("compare random --demos simple_tag --demonstrator missing", "does not exist"),
 ]
 
 
@@ -85,7 +102,11 @@ def test_bad_input_is_named_and_changes_nothing(line, message, capsys, taken):
 def test_help_inspect_and_bad_input_never_load_tensorflow(gail_run, taken):
     lines = [line.split() for line, _ in BAD_INPUT]
     lines += [["envs"], ["inspect", str(ORIGINAL_PICKLE)], ["inspect", str(gail_run.path)]]
-    lines += [["expert", "simple_tag", "--out", str(gail_run.path)], ["imitate", "--help"]]
+    lines += [
+        ["expert", "simple_tag", "--out", str(gail_run.path)],
+        ["render", "simple_tag", "--size=64", "--episodes=1"],
+    ]
+    lines += [["imitate", "--help"]]
     script = (
         "import atexit, sys; from mairl.cli import main\n"
         "atexit.register(lambda: print('loaded:', 'tensorflow' in sys.modules))\n"
@@ -114,6 +135,7 @@ def test_hyphens_and_underscores_both_work_and_values_are_left_alone():
         ("envs", {"envs"}),
         ("inspect simple_tag", {"kind", "env", "episodes", "steps", "agents", "returns"}),
         ("record random --env simple_push --episodes 2", {"path", "episodes"}),
+        ("render simple_push --episodes 1 --size 64", {"path", "frames", "returns"}),
         (
             "evaluate random --env simple_push --episodes 1",
             {"env", "episodes", "returns", "stderr", "mean_length"},
@@ -150,3 +172,4 @@ def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
     last_logged = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
     assert described["steps"] == last_logged["steps"] > 0 and not described["complete"]
     assert described["checkpoint"] in lines[-1]
+    assert "stopped by KeyboardInterrupt" in Path("run/log.txt").read_text().splitlines()[-1]

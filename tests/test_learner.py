@@ -145,7 +145,7 @@ def test_the_step_is_one_xla_computation_traced_once():
     for count in (3, 1):
         state, metrics, finite = phase.advance(state, rows, tf.constant(count))
         state = phase.refresh(state)
-    assert finite and int(state.updates) == 4 and metrics["disc_loss"].shape == (2,)
+    assert finite and int(state.updates) == 4 and metrics["disc_loss"].shape == (20, 2)
     assert phase.advance.experimental_get_tracing_count() == 1
     hlo = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(1))(stage="hlo")
     assert " while(" in hlo

@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 from test_learner import same, setup, trained
 
-from mairl import loop
 from mairl.core import graph, nets
 from mairl.core.groups import others
 from mairl.core.policy import actor_inputs
@@ -65,5 +64,5 @@ def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
         (phases.cloning_phase(config), train.clone_step(config, state, rows)),
         (phases.rollout_phase(config, env), train.update_step(config, env, state, rows)),
     ):
-        assert np.shape(loop.metrics_row(config, after, metrics, 1)["opponent_accuracy"]) == (2, 1)
+        assert np.shape(metrics["opponent_accuracy"]) == (2, 1)
         assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)

@@ -13,24 +13,56 @@ SIGNATURES = {
     "envs": "",
     "expert": "env algo out env_arg preset gpu_id force options",
     "imitate": "demos algo disc_type env out env_arg preset gpu_id force options",
-    "record": "policy env episodes out env_arg seed gpu_id force options",
-    "evaluate": "policy env episodes num_trajs agent env_arg seed gpu_id options",
+    "record": "policy env episodes out det env_arg seed gpu_id force options",
+    "evaluate": "policy env episodes num_trajs agent det env_arg seed gpu_id options",
+    "render": "policy others env episodes out size frames_per_step det env_arg seed gpu_id force "
+    "options",
+    "compare": "policy others demos out episodes num_trajs held_out demonstrator kl_formula env "
+    "env_arg seed gpu_id force options",
     "inspect": "path",
+    "load_policy": "policy env seed gpu_id options",
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
     "Run": "path env algo steps evaluations symmetries",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation",
+    "Video": "path env panels episodes frames seconds returns",
+    "Comparison": "path env returns kl curves notes files _text",
+}
+CLASSES = {
+    "Agent": {"act": "obs det options"},
+    "Tester": {
+        "__init__": "make_eval_env preprocessor max_timesteps channels_first seed",
+        "evaluate": "agent min_traj kwargs",
+    },
+    "ModularTester": {
+        "__init__": "eval_env_cfg preprocessor max_eval_timesteps min_eval_episodes train_env_cfg "
+        "channels_first seed",
+        "evaluate": "agent kwargs",
+        "visualize": "agent num_episodes test out force kwargs",
+        "record_metrics": "agent num_episodes metric visualize test out force kwargs",
+        "collect_transitions": "agent num_transitions num_envs test kwargs",
+    },
 }
 
 
 def test_public_names():
     others = {"MairlError", "MairlWarning", "Reward", "__version__"}
-    assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *others}
+    assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *CLASSES, *others}
     for name, expected in SIGNATURES.items():
         assert list(inspect.signature(getattr(mairl, name)).parameters) == expected.split()
     for name, expected in FIELDS.items():
         assert [each.name for each in dataclasses.fields(getattr(mairl, name))] == expected.split()
+
+
+def test_public_methods():
+    for name, methods in CLASSES.items():
+        owner = getattr(mairl, name)
+        assert {each for each in dir(owner) if each[0] != "_"} == set(methods) - {"__init__"}
+        for method, expected in methods.items():
+            assert (
+                list(inspect.signature(getattr(owner, method)).parameters)[1:] == expected.split()
+            )
 
 
 def test_a_rewards_public_names(gail_run):
@@ -42,7 +74,7 @@ def test_a_rewards_public_names(gail_run):
 
 def test_every_keyword_is_a_flag():
     for name, parser in arguments.build()[1].items():
-        keywords = SIGNATURES[name].replace("options", "").split()[1:]
+        keywords = SIGNATURES[name].replace("options", "").replace("others", "").split()[1:]
         assert set(map(flag, keywords)) <= set(re.findall(r"--[\w-]+", parser.format_help()))
 
 

@@ -14,7 +14,7 @@ from test_adversary import ADVERSARIAL
 from test_learner import setup
 
 import mairl
-from mairl import MairlError, loop, tester
+from mairl import MairlError, loop, playing
 from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
@@ -43,7 +43,7 @@ def checkpoint(algo, disc_type=None, **options):
     ],
 )
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
-    monkeypatch.setattr(tester, "SCORED_ROWS", 7)
+    monkeypatch.setattr(playing, "SCORED_ROWS", 7)
     path, config, state = checkpoint(algo, disc_type, **options)
     rows = rows_of_demos(DEMOS, config.env.spec)
     expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
@@ -121,7 +121,7 @@ def test_what_has_no_reward_says_why(gail_run):
 def test_a_stored_checkpoint_of_format_1_acts_and_rewards_as_it_did(algo):
     folder, demos = FIXTURES / "checkpoints-v1", read_demos(ORIGINAL_PICKLE)
     stored = json.loads((folder / "expected.json").read_text())[algo]
-    scorer = tester.Scorer(read_reward(folder / f"{algo}.npz"))
+    scorer = playing.Scorer(read_reward(folder / f"{algo}.npz"))
     rows = rows_of_demos(demos, demos.env.spec)
     np.testing.assert_allclose(scorer.rewards(demos)[:3], stored["rewards"], atol=1e-4)
     found = log_probs(scorer.policy, rows.obs, rows.action)[:, :3]
@@ -164,7 +164,7 @@ def test_correlations_by_hand():
 
 def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
-    played = concatenate(list(tester.play(policy.env, [policy] * 2, 300, 0, tester.EVALUATION)))
+    played = concatenate(list(playing.play(policy.env, [policy] * 2, 300, 0, playing.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
     returns = [discounted(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)

@@ -80,13 +80,10 @@ def test_a_termination_is_followed_by_absorbing_steps_up_to_the_horizon():
 
 
 def test_the_tally_counts_whole_episodes_only():
-    _, sums = tally.count(tally.init_tally(1, 2), counted(5, ages=(0, 1)))
+    _, ended = tally.count(tally.init_tally(1, 2), counted(5, ages=(0, 1)))
     # Copy 0 ends twice with 1 + 2. Copy 1 ends once cut short, then once with 1 + 2 + 3.
-    assert {k: v.numpy().sum() for k, v in sums.items()} == {
-        "episodes": 3,
-        "returns": 12,
-        "mean_length": 7,
-    }
+    assert by_copy(ended["lengths"]) == [[0, 2, 0, 2, 0], [0, 0, 0, 0, 3]]
+    assert ended["returns"][:, 0][ended["lengths"] > 0].numpy().tolist() == [3, 3, 6]
 
 
 def test_each_agent_gets_the_others_in_agent_order():

@@ -10,7 +10,8 @@ import tensorflow as tf
 from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL
 
 import mairl
-from mairl import MairlError, MairlWarning, api, training
+from mairl import MairlError, MairlWarning, training
+from mairl.device import load_tensorflow
 from mairl.store import files, runs
 
 
@@ -58,6 +59,7 @@ def test_the_closing_table_is_what_evaluate_gives(gail_run):
 def test_the_same_seed_gives_the_same_run_and_force_keeps_the_users_files(gail_run):
     shutil.copytree(gail_run, "again")
     Path("again/checkpoints/best.npz").write_text("mine")
+    Path("again/log.txt").write_text("the earlier run's")
     shutil.copy(mairl.inspect("again")["checkpoint"], "again/checkpoints/update-0009999.npz")
     with pytest.raises(MairlError, match="--force"):
         mairl.imitate(ORIGINAL_PICKLE, out="again", **SMALL)
@@ -67,6 +69,9 @@ def test_the_same_seed_gives_the_same_run_and_force_keeps_the_users_files(gail_r
     np.testing.assert_equal(arrays(again), arrays(gail_run))
     assert mairl.inspect(again)["checkpoint"].endswith("60.npz")
     assert Path("again/checkpoints/best.npz").read_text() == "mine"
+    assert "earlier" not in Path("again/log.txt").read_text()
+    assert len(list(Path("again/tensorboard").iterdir())) == 1
+    assert Path("again/episodes.csv").read_bytes() == (gail_run.path / "episodes.csv").read_bytes()
 
 
 def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
@@ -100,6 +105,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
     assert not mairl.inspect("run")["complete"]
+    assert "stopped being finite" in Path("run/log.txt").read_text().splitlines()[-1]
     assert all(np.isfinite(v).all() for k, v in arrays("run").items() if k != "header")
 
 
@@ -117,6 +123,7 @@ def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch,
     monkeypatch.setattr(training, "train", lambda *_: None)
     mairl.imitate(demos, **options)
     assert any("leak" in str(each.message) for each in recwarn) == leaks
+    assert ("leak" in next(Path("runs").glob("*/log.txt")).read_text()) == leaks
 
 
 def test_runs_started_together_never_share_a_folder():
@@ -141,11 +148,11 @@ def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: grown.append(a))
     monkeypatch.setattr(tf, "device", str)
     with caplog.at_level("INFO", "mairl"):
-        chosen = [api.load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
+        chosen = [load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
     assert chosen == ["/GPU:0", "/GPU:1", "/CPU:0"] and ("second", True) in grown
     assert caplog.messages == ["device: GPU 0", "device: GPU 1", "device: CPU"]
     with pytest.raises(MairlError, match="sees 2 GPUs"):
-        api.load_tensorflow(2)
+        load_tensorflow(2)
 
 
 def test_a_stored_run_of_format_1_opens_whole():

@@ -17,6 +17,7 @@ from mairl.learn.rows import take
 from mairl.spec import WORLDS, resolve_env
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
+from mairl.store.policies import random_policy
 from mairl.store.shipped import shipped_demos
 from mairl.training import prepare
 from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
@@ -84,7 +85,7 @@ def test_auto_mirrors_a_symmetric_demonstrator_and_not_a_lopsided_one():
     cloning = cloning_phase(config)
 
     def chosen(demos):
-        return trial.mirrors_help(config, cloning, *prepare(config, demos), demos.lengths)
+        return trial.mirrors_help(config, cloning, *prepare(config, demos), demos.lengths, print)
 
     assert chosen(demos)
     always_right = np.stack([demos.actions[:, 0], np.ones_like(demos.actions[:, 1])], axis=1)
@@ -95,8 +96,10 @@ def test_auto_mirrors_a_symmetric_demonstrator_and_not_a_lopsided_one():
 @pytest.mark.parametrize("verdict", [True, False])
 def test_a_run_follows_the_trial_and_says_so(verdict, monkeypatch):
     monkeypatch.setattr(training, "mirrors_help", lambda *_: verdict)
-    monkeypatch.setattr(training, "run_phase", lambda path, config, phase, state, rows: state)
-    monkeypatch.setattr(training, "reward_if_any", lambda _: None)
+    monkeypatch.setattr(training, "run_phase", lambda logs, config, phase, state, rows: state)
+    monkeypatch.setattr(
+        training, "read_policy", lambda _: random_policy(resolve_env("simple_tag", {}))
+    )
     run = mairl.imitate("simple_speaker_listener", algo="bc")
     assert run.to_json()["symmetries"] == ["mirrors"] * verdict
     assert ("turned and mirrored" in str(run)) == verdict

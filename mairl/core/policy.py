@@ -76,8 +76,9 @@ def log_probs(policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
-def act(policy: Policy, obs: Grouped, seed: tf.Tensor) -> Grouped:
+def act(policy: Policy, obs: Grouped, seed: tf.Tensor, det: bool = False) -> Grouped:
+    """A sample of each agent's action, or with `det` the likeliest."""
     return tuple(
-        each.sample(seed=graph.fold(seed, index))
+        each.mode() if det else each.sample(seed=graph.fold(seed, index))
         for index, each in enumerate(distributions(policy, obs))
     )

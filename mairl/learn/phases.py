@@ -29,22 +29,27 @@ class Phase:
     refresh: Any  # state -> state with new K-FAC inverses, between two calls of `advance`
 
 
-def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]]) -> Any:
-    """One XLA computation: (state, demos, count) -> (state, mean metrics, all is finite)."""
+def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]], most: int) -> Any:
+    """One XLA computation: (state, demos, count) -> (state, metrics, all is finite).
+
+    Each metric has `most` rows, of which the steps fill the first `count`.
+    """
     traced_step = graph.compiled(step, xla=False)  # traced once, for its shapes and for the loop
 
     def advance(
         state: TrainState, demos: Rows | None, count: tf.Tensor
     ) -> tuple[TrainState, Metrics, tf.Tensor]:
-        def body(_: tf.Tensor, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        def body(index: tf.Tensor, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = traced_step(carry[0], demos)
-            return state, {name: total + metrics[name] for name, total in carry[1].items()}
+            return state, {
+                name: tf.tensor_scatter_nd_update(rows, [[index]], metrics[name][None])
+                for name, rows in carry[1].items()
+            }
 
         shapes = traced_step.get_concrete_function(state, demos).structured_outputs[1]
-        zeros = {name: tf.zeros(value.shape) for name, value in shapes.items()}
-        state, totals = graph.repeat(count, body, (state, zeros))
-        means = {name: total / tf.cast(count, tf.float32) for name, total in totals.items()}
-        return state, means, graph.all_finite(state)
+        zeros = {name: tf.zeros([most, *like.shape], like.dtype) for name, like in shapes.items()}
+        state, metrics = graph.repeat(count, body, (state, zeros))
+        return state, metrics, graph.all_finite(state)
 
     return graph.compiled(advance)
 
@@ -63,7 +68,7 @@ def cloning_phase(config: Config) -> Phase:
         unit="batches",
         unit_size=1,
         snapshots=1 if config.method.rolls_out else SNAPSHOTS,
-        advance=many_steps(partial(clone_step, config)),
+        advance=many_steps(partial(clone_step, config), config.settings.inverse_every),
         refresh=graph.compiled(refresh, xla=False),
     )
 
@@ -78,6 +83,6 @@ def rollout_phase(config: Config, env: Env) -> Phase:
         unit="steps",
         unit_size=config.settings.timesteps_per_batch,
         snapshots=SNAPSHOTS,
-        advance=many_steps(partial(update_step, config, env)),
+        advance=many_steps(partial(update_step, config, env), config.settings.inverse_every),
         refresh=graph.compiled(refresh, xla=False),
     )

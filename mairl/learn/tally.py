@@ -18,7 +18,7 @@ def init_tally(agents: int, envs: int) -> Tally:
 
 
 def count(tally: Tally, steps: Steps) -> tuple[Tally, dict[str, tf.Tensor]]:
-    """The number of episodes that ended in `steps`, and the sums of their returns and lengths."""
+    """Per step and env, the length of any whole episode that ended, and the returns so far."""
     ended = steps.terminated | steps.truncated
 
     def step(time: tf.Tensor, tally: Tally) -> tuple[Tally, Tally]:
@@ -28,9 +28,5 @@ def count(tally: Tally, steps: Steps) -> tuple[Tally, dict[str, tf.Tensor]]:
 
     tally, so_far = graph.scan(ended.shape[0], step, tally, tally)
     # An env's first episode starts with its clock ahead, so it is not a whole one.
-    whole = tf.cast(ended & (so_far.length == steps.age), tf.float32)
-    return tally, {
-        "episodes": tf.reduce_sum(whole),
-        "returns": tf.reduce_sum(whole[:, None] * so_far.running, [0, 2]),
-        "mean_length": tf.reduce_sum(whole * tf.cast(steps.age, tf.float32)),
-    }
+    whole = ended & (so_far.length == steps.age)
+    return tally, {"lengths": tf.where(whole, steps.age, 0), "returns": so_far.running}

@@ -1,7 +1,7 @@
 """Whether a demonstrator is symmetric enough to mirror, judged on held-out episodes."""
 
-import logging
 import math
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +15,6 @@ from mairl.learn.train import TrainState
 HELD_OUT_EVERY = 5  # episodes
 MOST_HELD_OUT_ROWS = 5000
 MOST_STEPS = 1000
-
-log = logging.getLogger("mairl")
 
 
 def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
@@ -40,17 +38,22 @@ def least_loss(config: Config, cloning: Phase, state: TrainState, kept: Rows, he
 
 
 def mirrors_help(
-    config: Config, cloning: Phase, state: TrainState, rows: Rows, lengths: np.ndarray
+    config: Config,
+    cloning: Phase,
+    state: TrainState,
+    rows: Rows,
+    lengths: np.ndarray,
+    say: Callable[[str], None],
 ) -> bool:
     if len(lengths) < 2:
-        log.info("symmetries: none, since no episode can be held out")
+        say("symmetries: none, since no episode can be held out")
         return False
-    log.info("symmetries: cloning with and without mirrors")
+    say("symmetries: cloning with and without mirrors")
     kept, held = split(rows, lengths)
     mirrored, plain = (
         least_loss(config, cloning, state._replace(mirrors=tf.constant(mirrors)), kept, held)
         for mirrors in (True, False)
     )
     chosen = "mirrors" if mirrored < plain else "none"
-    log.info("symmetries: %s (held-out loss %.3f with, %.3f without)", chosen, mirrored, plain)
+    say(f"symmetries: {chosen} (held-out loss {mirrored:.3f} with, {plain:.3f} without)")
     return mirrored < plain

@@ -1,7 +1,7 @@
 """What the commands return, and how each reads as text."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -144,3 +144,53 @@ class Run:
         tables = returns + correlation_table(self.evaluations["policy"])
         note = "\nthe demonstrations were turned and mirrored" if self.symmetries else ""
         return f"{tables}{note}\nsaved in {self.path}"
+
+
+@dataclass(frozen=True)
+class Video:
+    """A written video. It serves wherever a path is asked for."""
+
+    path: Path
+    env: str
+    panels: list[str]
+    episodes: int
+    frames: int
+    seconds: float
+    returns: list[list[list[float] | None]]  # per panel and episode, each agent's
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"path": str(self.path)}
+
+    def __str__(self) -> str:
+        return (
+            f"{self.env}: {', '.join(self.panels)}\n"
+            f"episodes: {self.episodes}, frames: {self.frames}, seconds: {self.seconds:.1f}\n"
+            f"saved in {self.path}"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` wrote. The rows are those of the CSV files, with None for "unavailable"."""
+
+    path: Path
+    env: str
+    returns: list[dict[str, Any]]
+    kl: list[dict[str, Any]]
+    curves: list[dict[str, Any]]
+    notes: list[str]
+    files: list[str]
+    _text: str = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        public = {name: value for name, value in asdict(self).items() if name != "_text"}
+        return public | {"path": str(self.path)}
+
+    def __str__(self) -> str:
+        return self._text

@@ -6,9 +6,11 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.spec import WORLDS
+from mairl.stages import STAGES
 from mairl.store import files
-from mairl.store.demos import Demos
+from mairl.store.demos import Demos, sizes_text
 from mairl.store.pickles import read_pickle, write_pickle
+from mairl.store.runs import MANIFEST
 from mairl.store.shipped import shipped_demos
 
 SCENE = ("positions", "landmarks", "goal")
@@ -35,6 +37,25 @@ def read_demos(path: Path) -> Demos:
     )
 
 
+def read_world_demos(path: Path) -> Demos:
+    """Demonstrations that settle their world."""
+    demos = read_demos(path)
+    if demos.env is None:
+        raise MairlError(
+            f"{path} has {sizes_text(demos.obs_sizes, demos.action_sizes)}, which fit no world. "
+            "mairl envs lists their sizes."
+        )
+    return demos
+
+
+def holds_demos(name: object) -> bool:
+    """Whether a name stands for demonstrations, and not for a policy."""
+    path = files.as_path(name, "POLICY")
+    if not path.is_file():
+        return isinstance(name, str) and name in WORLDS and not (path / MANIFEST).exists()
+    return not files.is_archive(path) or files.read_archive(path).kind == "demos"
+
+
 def demos_of_archive(archive: files.Archive) -> Demos:
     path, arrays = archive.path, archive.arrays
     if archive.kind != "demos":
@@ -56,8 +77,13 @@ def demos_of_archive(archive: files.Archive) -> Demos:
         if ((actions < 0) | (actions >= spec.action_sizes) | (actions % 1 != 0)).any():
             raise ValueError(f"'actions' must be whole numbers below {list(spec.action_sizes)}")
         scene = {name: arrays[name] for name in SCENE if name in arrays}
-        for name, array in scene.items():
-            archive.checked(name, episodes + steps * (name == "positions"), *array.shape[1:])
+        landmarks = len(STAGES[env.name].landmarks)
+        shapes = {"positions": (steps + episodes, agents, 2), "landmarks": (episodes, landmarks, 2)}
+        for name in scene:
+            archive.checked(name, *shapes.get(name, (episodes,)))
+        goals = range(landmarks) if STAGES[env.name].has_goal else [-1]
+        if not np.isin(scene.get("goal", []), goals).all():
+            raise ValueError(f"'goal' must hold numbers from {list(goals)}")
         return Demos(
             obs=per_agent("obs", steps),
             actions=actions.astype(np.int32),
@@ -86,16 +112,6 @@ def write_npz(path: Path, demos: Demos) -> None:
 
 
 WRITERS = {".npz": write_npz, ".pkl": write_pickle}
-
-
-def check_demos_output(path: Path, force: bool) -> None:
-    if path.suffix.lower() not in WRITERS:
-        raise MairlError(f"--out must end in .pkl or .npz, and {path} does not.")
-    files.require_writable(path)
-    if path.is_dir():
-        raise MairlError(f"{path} is a folder. Choose another --out.")
-    if path.exists() and not force:
-        raise files.already_exists(path)
 
 
 def write_demos(path: Path, demos: Demos) -> None:

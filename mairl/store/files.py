@@ -7,7 +7,7 @@ import os
 import reprlib
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,7 +18,7 @@ from mairl.errors import MairlError
 from mairl.spec import EnvId, resolve_env
 
 # The newest version of each stored format. docs/formats.md describes them.
-VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1}
+VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
 HEADER = "header"
 
 
@@ -66,6 +66,20 @@ def already_exists(path: Path) -> MairlError:
     return MairlError(f"{path} exists. Choose another --out, or pass --force to replace it.")
 
 
+def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) -> Path:
+    """The file to write: `out`, or else a new one with the first suffix."""
+    free = (path for path in numbered(stem, suffixes[0]) if not path.exists())
+    path = next(free) if out is None else as_path(out, "--out")
+    if path.suffix.lower() not in suffixes:
+        raise MairlError(f"--out must end in {' or '.join(suffixes)}, and {path} does not.")
+    require_writable(path)
+    if path.is_dir():
+        raise MairlError(f"{path} is a folder. Choose another --out.")
+    if path.exists() and not force:
+        raise already_exists(path)
+    return path
+
+
 def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
     """Names for a default output, of which the first free one is taken."""
     yield Path(stem + suffix)
@@ -81,19 +95,22 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A temporary folder, from which finished files can be renamed into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
+        yield Path(scratch).absolute()
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears under `path` whole or not at all."""
-    partial = path.with_name(f".{os.getpid()}.partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with writing(path), scratch_in(path.parent) as scratch:
+        with (scratch / "file").open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        (scratch / "file").replace(path)
 
 
 def sha256(path: Path) -> str:

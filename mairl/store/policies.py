@@ -1,6 +1,6 @@
 """Finding and checking the policy that a user names, without TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ class StoredPolicy(NamedTuple):
 
     env: EnvId
     fields: dict[str, Any]
+    archive: files.Archive | None = None  # where it was read
 
 
 def random_policy(env: EnvId) -> StoredPolicy:
@@ -67,7 +68,7 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
             for i, g in groups
             if has_models
         )
-    return StoredPolicy(env, fields)
+    return StoredPolicy(env, fields, archive)
 
 
 def read_checkpoint(policy: object) -> files.Archive:
@@ -103,32 +104,41 @@ def choose_env(stored: EnvId | None, name: str | None, args: Mapping[str, Any]) 
     return resolve_env(name, args)
 
 
-def find_team(
-    policy: object,
-    name: str | None,
-    args: Mapping[str, Any],
-    substitutes: Mapping[Any, object],
+def find_policies(
+    policies: Sequence[object], name: str | None, args: Mapping[str, Any], stored: EnvId | None
 ) -> tuple[EnvId, list[StoredPolicy]]:
-    """The world to play in and each agent's policy. `substitutes` maps agents to other policies."""
-    named: list[object] = [
-        each if is_built_in(each) else files.as_path(each, "POLICY")
-        for each in (policy, *substitutes.values())
-    ]
-    found = {str(each): read_policy(each) for each in named if each not in BUILT_IN}
-    first = next(iter(found.values()), None)
-    if first is None and name is None:
-        raise MairlError(f"{policy!r} needs a world. Add --env, such as --env simple_spread.")
-    env = choose_env(first.env if first else None, name, args)
-    for source, stored in found.items():
-        if stored.env.name != env.name:
-            raise MairlError(f"{source} is a policy for {stored.env.name}, not for {env.name}.")
-
-    built_in = {"random": random_policy(env)}
+    """The one world to play in, and the policies. `stored` is the world if no policy has one."""
+    named = [each if is_built_in(each) else files.as_path(each, "POLICY") for each in policies]
+    found = {each: read_policy(each) for each in named if not is_built_in(each)}
+    stored = next((each.env for each in found.values()), stored)
+    if stored is None and name is None:
+        raise MairlError(f"{named[0]!r} needs a world. Add --env, such as --env simple_spread.")
+    env = choose_env(stored, name, args)
+    for source, policy in found.items():
+        if policy.env.name != env.name:
+            raise MairlError(
+                f"{source} is a policy for {policy.env.name}, not for {env.name}. "
+                "Give policies of one world."
+            )
+    found["random"] = random_policy(env)
     if "expert" in named:
-        built_in["expert"] = read_policy(shipped_policy(env.name))
-    lead, *rest = (built_in[str(p)] if p in BUILT_IN else found[str(p)] for p in named)
+        found["expert"] = read_policy(shipped_policy(env.name))
+    return env, [found[each] for each in named]
+
+
+class Team(NamedTuple):
+    env: EnvId
+    lead: StoredPolicy
+    members: list[StoredPolicy]  # per agent
+
+
+def find_team(
+    policy: object, name: str | None, args: Mapping[str, Any], substitutes: Mapping[Any, object]
+) -> Team:
+    """All agents act by `policy`, but for those that `substitutes` maps to others."""
+    env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None)
     indices = [env.spec.agent_index(agent) for agent in substitutes]
     if len(set(indices)) < len(indices):
         raise MairlError("--agent names one agent twice. Give each agent one policy.")
     by_agent = dict(zip(indices, rest, strict=True))
-    return env, [by_agent.get(index, lead) for index in range(len(env.spec.agents))]
+    return Team(env, lead, [by_agent.get(index, lead) for index in range(len(env.spec.agents))])

@@ -59,12 +59,13 @@ def reward_of_archive(archive: files.Archive) -> StoredReward:
     return StoredReward(config, policy, fields)
 
 
-def reward_if_any(policy: object) -> StoredReward | None:
-    if is_built_in(policy):
+def reward_if_any(policy: StoredPolicy) -> StoredReward | None:
+    """The reward that was saved in the same file as a policy."""
+    archive = policy.archive
+    if archive is None or not archive.header.get("updates"):
         return None
-    archive = read_checkpoint(policy)
     learned = any(name.startswith(WEIGHTS) for name in archive.arrays)
-    return reward_of_archive(archive) if learned and archive.header.get("updates") else None
+    return reward_of_archive(archive) if learned else None
 
 
 def read_reward(run: object) -> StoredReward:

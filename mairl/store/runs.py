@@ -1,9 +1,11 @@
 """Run folders: settings, metrics, checkpoints and snapshots."""
 
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from mairl.store import files
 from mairl.version import __version__
 
 MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz", "evaluation.json"
+TEXT_LOG, EPISODES = "log.txt", "episodes.csv"
+EVENTS, EVENTS_PREFIX = "tensorboard", "events.out.tfevents.mairl."
 CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
 KEPT_CHECKPOINTS = 3
 
@@ -57,8 +61,9 @@ def create_run(path: Path, manifest: Mapping[str, Any], force: bool) -> None:
             (path / MANIFEST).touch(exist_ok=force)
         except FileExistsError:  # another run took the folder since it was checked
             raise files.already_exists(path) from None
-        named = [path / name for name in (METRICS, DEMOS, EVALUATION)]
-        for old in (*saved(path / CHECKPOINTS), *saved(path / SNAPSHOTS), *named):
+        named = [path / name for name in (METRICS, DEMOS, EVALUATION, TEXT_LOG, EPISODES)]
+        events = (path / EVENTS).glob(f"{EVENTS_PREFIX}*")
+        for old in (*saved(path / CHECKPOINTS), *saved(path / SNAPSHOTS), *named, *events):
             old.unlink(missing_ok=True)
     write_json(path / MANIFEST, files.stamp("run") | {"mairl_version": __version__, **manifest})
 
@@ -76,11 +81,6 @@ def read_manifest(path: Path) -> dict[str, Any]:
     manifest = read_json(path / MANIFEST)
     files.stamped_kind(manifest, path / MANIFEST)
     return manifest
-
-
-def append_metrics(path: Path, row: Mapping[str, Any]) -> None:
-    with files.writing(path / METRICS), (path / METRICS).open("a", encoding="utf-8") as file:
-        file.write(json.dumps(row) + "\n")
 
 
 def saved(folder: Path) -> list[Path]:
@@ -107,6 +107,22 @@ def latest(path: Path) -> Path | None:
     """The run's newest policy. A snapshot serves if the user has deleted the checkpoints."""
     found = saved(path / CHECKPOINTS) or saved(path / SNAPSHOTS)
     return found[-1] if found else None
+
+
+def run_folder(checkpoint: Path) -> Path | None:
+    run = checkpoint.absolute().parent.parent
+    inside = checkpoint.absolute().parent.name in (CHECKPOINTS, SNAPSHOTS)
+    return run if inside and (run / MANIFEST).is_file() else None
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """As little of each path's end as tells them apart, so that no table shows a home folder."""
+    whole = [Path(os.path.normpath(path.absolute())) for path in paths]
+    for depth in count(1):
+        ends = [path.parts[-depth - (2 if run_folder(path) else 0) :] for path in whole]
+        if len(set(ends)) == len(set(whole)):
+            break
+    return [Path(*end).as_posix() for end in ends]
 
 
 def describe_checkpoint(archive: files.Archive) -> dict[str, Any]:

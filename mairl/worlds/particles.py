@@ -6,18 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mairl.stages import Disc
+
 DT = 0.1
 VELOCITY_KEPT = 0.75
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 0.001
-
-
-class Disc(NamedTuple):
-    radius: float = 0.05
-    collides: bool = True
-    mass: float = 1.0
-    acceleration: float = 5.0
-    top_speed: float = np.inf
 
 
 class Particles(NamedTuple):

@@ -1,4 +1,4 @@
-"""The papers' four particle worlds: who is in them, what they see and what they earn."""
+"""The papers' four particle worlds: what their agents see and what they earn."""
 
 from abc import ABC, abstractmethod
 
@@ -7,8 +7,8 @@ import tensorflow as tf
 from mairl.core import graph
 from mairl.core.groups import Grouped
 from mairl.spec import EnvId
+from mairl.stages import PREDATOR, PREY, STAGES
 from mairl.worlds.particles import (
-    Disc,
     Particles,
     advance,
     direction,
@@ -29,13 +29,12 @@ def goal_position(state: Particles) -> tf.Tensor:
 
 
 class Scenario(ABC):
-    agents: tuple[Disc, ...]
-    landmarks: tuple[Disc, ...]
     landmark_range = 1.0
-    has_goal = False
     words = 0
 
     def __init__(self, env: EnvId) -> None:
+        stage = STAGES[env.name]
+        self.agents, self.landmarks, self.has_goal = stage.agents, stage.landmarks, stage.has_goal
         self.spec = env.spec
         self.early_end = env.early_end
 
@@ -72,9 +71,6 @@ class Scenario(ABC):
 
 
 class Navigation(Scenario):
-    agents = (Disc(radius=0.15),) * 3
-    landmarks = (Disc(collides=False),) * 3
-
     def observe(self, state: Particles) -> Grouped:
         to_others = offsets_to_others(state.pos)
         silent_channels = tf.zeros_like(to_others)
@@ -97,9 +93,6 @@ class Navigation(Scenario):
 
 
 class Communication(Scenario):
-    agents = (Disc(radius=0.075, collides=False),) * 2
-    landmarks = (Disc(radius=0.04, collides=False),) * 3
-    has_goal = True
     words = 3
 
     def apply(self, state: Particles, action: Grouped) -> Particles:
@@ -124,10 +117,7 @@ class Communication(Scenario):
 
 
 class KeepAway(Scenario):
-    agents = (Disc(mass=5.0, top_speed=2.0), Disc(top_speed=2.0))
-    landmarks = (Disc(collides=False),) * 2
     landmark_range = 0.8
-    has_goal = True
 
     def observe(self, state: Particles) -> Grouped:
         own = (state.vel, goal_position(state) - state.pos)
@@ -153,10 +143,6 @@ class KeepAway(Scenario):
 
 
 class PredatorPrey(Scenario):
-    predator = Disc(radius=0.075, acceleration=3.0, top_speed=1.0)
-    prey = Disc(radius=0.05, acceleration=4.0, top_speed=1.3)
-    agents = (predator, predator, predator, prey)
-    landmarks = (Disc(radius=0.2),) * 2
     landmark_range = 0.9
 
     def observe(self, state: Particles) -> Grouped:
@@ -169,7 +155,7 @@ class PredatorPrey(Scenario):
         )
 
     def reward(self, state: Particles) -> tf.Tensor:
-        touching = length(state.pos[:3] - state.pos[3]) < self.predator.radius + self.prey.radius
+        touching = length(state.pos[:3] - state.pos[3]) < PREDATOR.radius + PREY.radius
         caught = 10 * tf.reduce_sum(tf.cast(touching, tf.float32), axis=0)
         out = tf.abs(state.pos[3])
         penalty = tf.where(

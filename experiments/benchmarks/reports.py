@@ -1,0 +1,74 @@
+"""Rendering against playback, and the KL against a direct sum of kernels. Linux only."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+from tables import markdown
+
+from benchmarks.timing import rate
+from mairl.report import kl
+
+RENDERS = (
+    "expert --env simple_spread --out a.mp4",
+    "simple_spread --out a.mp4",
+    "simple_spread --out a.gif",
+)
+
+
+def rendered(words: str, episodes: int) -> list[str]:
+    command = [sys.executable, "-m", "mairl", "render", *words.split(), f"--episodes={episodes}"]
+    started = time.monotonic()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([*command, "--json"], cwd=folder, stdout=subprocess.PIPE) as process,
+    ):
+        assert process.stdout is not None
+        playback = json.load(process.stdout)["seconds"]
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+    seconds = time.monotonic() - started
+    figures = (f"{playback:.0f}", f"{seconds:.1f}", f"{playback / seconds:.2f}", f"{peak:.0f}")
+    return [f"`{words}`", str(episodes), *figures]
+
+
+def by_histogram(clouds: np.ndarray) -> int:
+    kl.divergence(kl.mass_of(clouds[0]), kl.mass_of(clouds[1]))
+    return 1
+
+
+def by_kernels(clouds: np.ndarray) -> int:
+    """Every kernel at every grid point, as one matrix product per thousand points."""
+    axis = np.arange(kl.CELLS) * kl.SPACING - kl.REACH
+    for part in np.array_split(clouds.reshape(-1, 2), clouds.size // 2000):
+        x, y = np.exp(-np.minimum((axis - part.T[..., None]) ** 2 / (2 * kl.BANDWIDTH**2), 50))
+        x.T @ y
+    return 1
+
+
+def measure(seconds: float, turns: int) -> str:
+    renders = [rendered(words, episodes) for words in RENDERS for episodes in (10, 100)]
+    header = ["`mairl render`", "episodes", "playback, s", "rendering, s", "ratio", "peak MiB"]
+    times = [["points a side", "seconds", "per million points", "a sum of kernels", "ratio"]]
+    for count in (50_000, 500_000, 5_000_000):
+        clouds = np.random.default_rng(0).normal(0, 0.5, (2, count, 2))
+        ours = 1 / np.median([rate(partial(by_histogram, clouds), seconds) for _ in range(turns)])
+        peer = ["", ""]
+        if count < 10**6:
+            theirs = 1 / rate(partial(by_kernels, clouds), seconds)
+            peer = [f"{theirs:.2f}", f"{theirs / ours:.0f}"]
+        times.append([f"{count:,}", f"{ours:.3f}", f"{ours / count * 1e6:.2f}", *peer])
+    return f"""
+### Rendering 700 x 700, against playback
+
+The time is the whole command's, with start-up and encoding. The memory is that of the largest
+process, Python or ffmpeg.
+
+{markdown([header, *renders])}
+### One KL, against a sum of kernels in NumPy
+
+{markdown(times)}"""

@@ -1,0 +1,19 @@
+"""The verbs. Each checks all of its input first, and only then loads TensorFlow."""
+
+from mairl.api.describing import envs, inspect
+from mairl.api.learning import expert, imitate
+from mairl.api.showing import compare, render
+from mairl.api.using import evaluate, load_policy, load_reward, record
+
+__all__ = [
+    "compare",
+    "envs",
+    "evaluate",
+    "expert",
+    "imitate",
+    "inspect",
+    "load_policy",
+    "load_reward",
+    "record",
+    "render",
+]

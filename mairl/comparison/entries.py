@@ -1,0 +1,153 @@
+"""The policies in a comparison, grouped into methods."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mairl.config import Config, configure, stored_config
+from mairl.errors import MairlError
+from mairl.spec import EnvId
+from mairl.store import files, runs
+from mairl.store.demo_files import read_demos
+from mairl.store.demos import Demos
+from mairl.store.policies import StoredPolicy, choose_env, read_policy
+
+EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
+LONGEST_SLUG = 80
+
+Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str  # the user's own text
+    algo: str
+    method: str  # the label that it shares with its other seeds
+    seed: int
+    policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
+    epoch: int = 0
+    steps: int = 0
+    config: Config | None = None  # None unless it is a run or checkpoint that the user gave
+    is_run: bool = False
+    snapshots: Sequence["Entry"] = ()  # a run's earlier policies
+    demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
+    trained_on: frozenset[bytes] | None = frozenset()  # None if that is unknown
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config.to_json()["settings"] if self.config else {}
+
+    @property
+    def hyper(self) -> Hyper | None:
+        """What CoDAIL's study varies, for a method that has it."""
+        if self.config is None or not self.config.method.adversarial:
+            return None
+        settings = self.config.settings
+        return settings.d_iters, settings.g_iters, float(settings.ent_coef)
+
+    def renamed(self, method: str) -> "Entry":
+        return replace(self, method=method)
+
+
+def fingerprints(demos: Demos) -> list[bytes]:
+    """One for each episode, the same in whichever file it lies."""
+    return [
+        hashlib.sha256(b"".join(each[end - length : end].tobytes() for each in demos.obs)).digest()
+        for end, length in zip(demos.last_rows + 1, demos.lengths, strict=True)
+    ]
+
+
+def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
+    assert policy.archive is not None
+    header = policy.archive.header
+    with files.fields_of(policy.archive.path):
+        config = stored_config(header, policy.env)
+        progress = int(header["updates"]), int(header["steps"])
+    return Entry(name, config.algo, config.algo, config.settings.seed, policy, *progress, config)
+
+
+def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
+    """A run or a checkpoint, with all that its folder tells."""
+    entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
+    if path.is_dir():
+        saved = [checkpoint_entry(name, read_policy(p)) for p in runs.saved(path / runs.SNAPSHOTS)]
+        for each in saved:
+            if each.config != entry.config:
+                raise MairlError(f"{path} holds a snapshot of another run, at update {each.epoch}.")
+        earlier = [each for each in saved if each.epoch < entry.epoch]
+        entry = replace(entry, is_run=True, snapshots=earlier)
+    if entry.config is None or not entry.config.method.imitates:
+        return entry
+    if run is None:
+        return replace(entry, trained_on=None)
+    with files.fields_of(run / runs.MANIFEST):
+        demos = {key: str(runs.read_manifest(run)["demos"][key]) for key in ("name", "sha256")}
+    kept = run / runs.DEMOS
+    trained_on = frozenset(fingerprints(read_demos(kept))) if kept.exists() else None
+    return replace(entry, demos=demos, trained_on=trained_on)
+
+
+def check_one_world(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any]) -> None:
+    for entry in entries:
+        if entry.config and (own := choose_env(entry.config.env, None, args)) != env:
+            options = [" ".join(f"{k}={v}".lower() for k, v in e.args.items()) for e in (own, env)]
+            raise MairlError(
+                f"{entry.name} was trained with {options[0]}, and another run with {options[1]}. "
+                f"Compare them apart, or play all under one rule with --env-arg {options[1]}."
+            )
+
+
+def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
+    """All that tells two trainings of one algo apart, and whether each value is a default."""
+    config = entry.config
+    if config is None:
+        return {}
+    imitates = config.method.imitates
+    plain = configure(imitates, config.algo, None, None, config.env, {})
+    usual = configure(imitates, config.algo, config.disc_type, config.preset, config.env, {})
+    return {
+        "disc_type": (config.disc_type, config.disc_type == plain.disc_type),
+        "preset": (config.preset, config.preset is None),
+        **{
+            name: (value, value == getattr(usual.settings, name))
+            for name, value in entry.settings.items()
+            if name != "seed"
+        },
+        **{name: (value, False) for name, value in config.env.args.items()},
+        "demos": (entry.demos.get("name", "unknown"), False),
+    }
+
+
+def with_methods(entries: Sequence[Entry]) -> list[Entry]:
+    """Label each entry by its algo, and by what sets it apart from others of that algo."""
+
+    def told_apart(entries: Sequence[Entry], found: Sequence[Mapping[str, Any]]) -> list[Entry]:
+        labelled = []
+        for entry, own in zip(entries, found, strict=True):
+            kin = [f for e, f in zip(entries, found, strict=True) if e.method == entry.method]
+            words = [
+                f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+                for name, (value, is_default) in own.items()
+                if not is_default and any(each.get(name, [value])[0] != value for each in kin)
+            ]
+            labelled.append(entry.renamed(" ".join([entry.method, *words])))
+        return labelled
+
+    entries = told_apart(entries, [facets(each) for each in entries])
+    hashes = [{"sha256": (each.demos.get("sha256", "")[:8], False)} for each in entries]
+    entries = told_apart(entries, hashes)
+    entries = told_apart(entries, [{"epoch": (each.epoch, False)} for each in entries])
+    order = list(dict.fromkeys(each.method for each in entries))
+    return sorted(entries, key=lambda each: (order.index(each.method), each.seed))
+
+
+def slugs(methods: Iterable[str]) -> dict[str, str]:
+    """Each method as a part of a file's name."""
+    found: dict[str, str] = {}
+    for method in dict.fromkeys(methods):
+        plain = re.sub(r"[^a-z0-9_.=]+", "-", method.lower())[:LONGEST_SLUG]
+        found[method] = next(str(p) for p in files.numbered(plain) if str(p) not in found.values())
+    return found

@@ -1,0 +1,60 @@
+"""Playing every policy of a comparison from the same starts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+from mairl import playing
+from mairl.comparison.entries import Entry
+from mairl.comparison.plan import Plan
+from mairl.comparison.positions import MOST_EPISODES, Cloud, Yardstick
+from mairl.comparison.results import Result, Results
+from mairl.report.plots import thinned
+from mairl.report.results import summarize
+from mairl.stages import STAGES
+from mairl.store.demos import Demos
+from mairl.store.scenes import scenes_of
+
+
+def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demos]:
+    assert entry.policy is not None
+    team = [entry.policy] * len(plan.env.spec.agents)
+    return playing.play(plan.env, team, episodes, plan.options.seed, purpose)
+
+
+def sample_of(clouds: list[Cloud]) -> Cloud | None:
+    return thinned(np.concatenate(clouds)) if clouds else None
+
+
+def measure(plan: Plan) -> Results:
+    episodes, seed, formula, _ = plan.options
+    most = min(episodes, MOST_EPISODES // 2)
+    reference = play(plan, plan.expert, 2 * most, playing.HELD_OUT) if plan.fresh else [plan.demos]
+    scenes = [scene for demos in reference for scene in scenes_of(demos)]
+    yardstick = Yardstick(STAGES[plan.env.name], scenes, most, formula, seed)
+
+    def returns_only(entry: Entry) -> Result:
+        return Result(entry, summarize(plan.env, play(plan, entry, episodes, playing.EVALUATION)))
+
+    def in_full(entry: Entry) -> Result:
+        clouds: list[Cloud] = []
+
+        def keep(played: Demos) -> Demos:
+            if len(clouds) < MOST_EPISODES:
+                clouds.extend(yardstick.clouds(scenes_of(played)))
+            return played
+
+        evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, playing.EVALUATION)))
+        earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
+        return Result(entry, evaluation, yardstick.measure(clouds), sample_of(clouds), earlier)
+
+    demonstrated = None
+    if plan.expert.policy is not None:
+        demonstrated = returns_only(plan.expert).evaluation
+    elif plan.demos.rewards is not None and not plan.mismatch:
+        demonstrated = summarize(plan.env, [plan.demos])
+    expert = Result(plan.expert, demonstrated, yardstick.floor, sample_of(yardstick.own))
+    to_play = tqdm([*plan.entries, plan.random], "playing", unit=" policies", disable=None)
+    *named, random = map(in_full, to_play)
+    return Results(plan, yardstick, expert, named, random)

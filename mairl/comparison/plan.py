@@ -1,0 +1,128 @@
+"""A comparison with all of its input read and checked, before any work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.comparison import entries
+from mairl.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry
+from mairl.errors import MairlError
+from mairl.spec import EnvId
+from mairl.store import files, runs
+from mairl.store.demo_files import find_demos, read_world_demos
+from mairl.store.demos import Demos, in_env, keep_episodes, mismatch_of_ends
+from mairl.store.policies import find_policies, is_built_in, random_policy
+from mairl.store.scenes import has_positions
+from mairl.store.shipped import shipped_demos
+
+
+class Options(NamedTuple):
+    episodes: int
+    seed: int
+    kl_formula: str
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    env: EnvId
+    options: Options
+    entries: list[Entry]  # what the user named, but for the demonstrator and random play
+    expert: Entry
+    random: Entry
+    names_expert: bool  # whether the user gave the demonstrator as a POLICY too
+    demos_name: str
+    demos: Demos
+    fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
+    mismatch: str | None  # how the demonstrations' episodes end by other rules than the world's
+    use: Mapping[str, str]  # by name, what the episodes compared against were to its training
+
+    @property
+    def traj_limitation(self) -> int:
+        limits = [each.settings.get("traj_limitation", 0) for each in self.entries]
+        return max(limits, default=0) or self.demos.episodes
+
+    @property
+    def epoch(self) -> int:
+        return max((each.epoch for each in self.entries), default=0)
+
+
+def use_of(entry: Entry, compared: Sequence[bytes]) -> str:
+    if entry.trained_on is None:
+        return "unknown" if compared else "held out"
+    count = sum(each in entry.trained_on for each in compared)
+    return (
+        "held out" if not count else "trained on" if count == len(compared) else "partly trained on"
+    )
+
+
+def unseen(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
+    seen: set[bytes] = set()
+    remedy = "Give other recordings as --demos, or the policy that made them as --demonstrator."
+    for entry in named:
+        if entry.trained_on is None:
+            raise MairlError(
+                f"--held-out: what {entry.name} was trained on is unknown without its run's "
+                f"demos.npz. Give the whole run, or leave the option out. {remedy}"
+            )
+        seen |= entry.trained_on
+    kept = np.array([each not in seen for each in entries.fingerprints(demos)])
+    if not kept.any():
+        raise MairlError(f"--held-out: every episode of {name} was trained on. {remedy}")
+    return keep_episodes(demos, kept)
+
+
+def make_plan(
+    policies: Sequence[object],
+    demos: object,
+    demonstrator: object,
+    world: str | None,
+    args: Mapping[str, Any],
+    options: Options,
+) -> Plan:
+    source = find_demos(demos)
+    recorded = read_world_demos(source)
+    assert recorded.env is not None
+    is_shipped = files.sha256(source) == files.sha256(shipped_demos(recorded.env.name))
+    if demonstrator is None and is_shipped:
+        demonstrator = EXPERT
+
+    given = {p if is_built_in(p) else files.as_path(p, "POLICY").resolve(): p for p in policies}
+    env, found = find_policies(list(given.values()), world, args, recorded.env)
+    reference, name = in_env(recorded, env, str(source)), env.name if is_shipped else source.name
+    behind = (
+        None if demonstrator is None else find_policies([demonstrator], env.name, {}, None)[1][0]
+    )
+
+    pairs = zip(given.values(), found, strict=True)
+    stored = {files.as_path(p, "POLICY"): policy for p, policy in pairs if not is_built_in(p)}
+    names = runs.short_names(list(stored))
+    named = [entries.stored_entry(n, *pair) for n, pair in zip(names, stored.items(), strict=True)]
+    entries.check_one_world(named, env, args)
+    named = entries.with_methods(named)
+    if EXPERT in given and demonstrator != EXPERT:
+        shipped = found[list(given).index(EXPERT)]
+        named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))
+
+    mismatch = mismatch_of_ends(recorded, env)
+    fresh = behind is not None and bool(
+        options.held_out or mismatch or not has_positions(reference)
+    )
+    if options.held_out and not fresh:
+        reference = unseen(reference, name, named)
+    compared = [] if fresh else entries.fingerprints(reference)
+    return Plan(
+        env=env,
+        options=options,
+        entries=named,
+        expert=Entry(name, EXPERT, EXPERT, options.seed, behind),
+        random=Entry(RANDOM, RANDOM, RANDOM, options.seed, random_policy(env)),
+        names_expert=EXPERT in given and demonstrator == EXPERT,
+        demos_name=name,
+        demos=reference,
+        fresh=fresh,
+        mismatch=mismatch,
+        use={each.name: use_of(each, compared) for each in named if each.config},
+    )

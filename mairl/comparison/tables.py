@@ -1,0 +1,204 @@
+"""The tables that people read, each with the notes that it needs to stand alone."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mairl.comparison.positions import DRAWS
+from mairl.comparison.results import Measure, Result, Results, by_epoch, by_method, spread
+from mairl.report.markup import UNAVAILABLE, Table
+from mairl.stages import STAGES
+
+INTERVAL = (
+    "Intervals are 95% percentile bootstraps over seeds, and too narrow with fewer than about five."
+)
+
+
+class Column(NamedTuple):
+    title: str
+    measure: Measure
+    form: str
+    agent: int | None = None  # whose standard error goes with a single run's value
+
+    def text(self, value: float | None) -> str:
+        return UNAVAILABLE if value is None else format(value, self.form)
+
+    def cell(self, result: Result) -> str:
+        error = None
+        if self.agent is not None and result.evaluation:
+            error = result.evaluation.stderr[self.agent]
+        return self.text(self.measure(result)) + ("" if error is None else f" ± {error:.1f}")
+
+    def summary(self, group: Sequence[Result]) -> tuple[str, str]:
+        mean, low, high = spread(group, self.measure)
+        return self.text(mean), "" if low is None else f"[{self.text(low)}, {self.text(high)}]"
+
+
+def return_columns(results: Results) -> list[Column]:
+    """Returns, then the score or, between opponents, the gaps."""
+    teams = results.plan.env.teams.items()
+    returns = [
+        Column(name or "return", partial(Result.mean_return, agents=team), "z.1f", team[0])
+        for name, team in teams
+    ]
+    if not results.plan.env.sides:
+        return [*returns, Column("score", results.score, "z.3f")]
+    gaps = [Column(f"{n} gap", partial(results.gap, agents=team), "+z.1f") for n, team in teams]
+    return returns + gaps
+
+
+def seed_blocks(chosen: Sequence[Result], columns: Sequence[Column]) -> list[list[list[str]]]:
+    """Per method: a row for each seed, and then their mean and its interval."""
+    blocks = []
+    for method, group in by_method(chosen).items():
+        rows = [
+            [
+                "",
+                *((e.name, str(e.seed)) if e.config else ("", "")),
+                *(c.cell(each) for c in columns),
+            ]
+            for each in group
+            for e in [each.entry]
+        ]
+        if len({each.entry.seed for each in group}) > 1:
+            means, intervals = zip(*(column.summary(group) for column in columns), strict=True)
+            rows += [["", "", "mean", *means], ["", "", "interval", *intervals]]
+        rows[0][0] = method
+        blocks.append(rows)
+    return blocks
+
+
+def seed_table(
+    title: str, chosen: Sequence[Result], columns: Sequence[Column], notes: list[str]
+) -> Table:
+    groups = by_method(chosen).values()
+    seeds = [len({each.entry.seed for each in group}) for group in groups]
+    notes = notes + [INTERVAL] * (max(seeds) > 1)
+    if sum(seeds) < len(chosen):
+        notes.append("Runs that repeat a method's seed count as one seed.")
+    header = ["method", "run", "seed", *(column.title for column in columns)]
+    return Table(title, header, seed_blocks(chosen, columns), 3, notes)
+
+
+def use_note(results: Results) -> str:
+    plan = results.plan
+    if plan.fresh:
+        return "Compared against new episodes of the demonstrator, which no run was trained on."
+    against = f"Compared against {plan.demos.episodes} episodes of {plan.demos_name}"
+    users = {use: [name for name in plan.use if plan.use[name] == use] for use in plan.use.values()}
+    if set(users) <= {"held out"}:
+        return f"{against}, which no run was trained on."
+    claims = {
+        "trained on": "was trained on these episodes",
+        "partly trained on": "was trained on some of them",
+        "unknown": "may have been trained on them",
+    }
+    said = "; ".join(
+        f"{'every run' if len(names) == len(plan.use) > 1 else ', '.join(names)} {claims[use]}"
+        for use, names in users.items()
+        if use in claims
+    )
+    return f"{against}. They are not held out: {said}. See --held-out."
+
+
+def return_notes(results: Results) -> list[str]:
+    plan = results.plan
+    expert = "the demonstrator, from the same starts"
+    if plan.expert.policy is None:
+        expert = f"the mean in {plan.demos_name}"
+    if results.expert.evaluation is None:
+        expert = f"{UNAVAILABLE}: the demonstrations " + (plan.mismatch or "hold no rewards")
+    measure = "Score = (return - random) / (expert - random)."
+    if plan.env.sides:
+        measure = (
+            "Gap = return - expert's. There is no score between opponents, since a higher return "
+            "may only mean a weaker opponent."
+        )
+    return [
+        f"Returns are per agent, not summed: means over {plan.options.episodes:,} episodes with "
+        f"sampled actions, and any ± is a standard error. The expert's is {expert}.",
+        measure,
+        use_note(results),
+    ]
+
+
+def returns_table(results: Results) -> Table:
+    title = f"Return per agent in {results.plan.env.name}"
+    return seed_table(title, results.all, return_columns(results), return_notes(results))
+
+
+def hyper_table(results: Results) -> Table:
+    def labelled(result: Result) -> Result:
+        assert result.entry.hyper is not None
+        d, g, ent_coef = result.entry.hyper
+        shown = ("d_iters=", "g_iters=", "ent_coef=")
+        words = [word for word in result.entry.method.split(" ") if not word.startswith(shown)]
+        method = " ".join([*words, f"d:g={d}:{g}", f"ent_coef={ent_coef}"])
+        return result._replace(entry=result.entry.renamed(method))
+
+    ordered = sorted(results.adversarial, key=lambda each: (each.entry.algo, each.entry.hyper))
+    chosen = [results.expert, *map(labelled, ordered), results.random]
+    title = f"Return per agent in {results.plan.env.name}, by update ratio and entropy bonus"
+    return seed_table(title, chosen, return_columns(results), return_notes(results))
+
+
+def kl_table(results: Results) -> Table:
+    plan, yardstick = results.plan, results.yardstick
+    movable = [plan.env.spec.agents[agent] for agent in STAGES[plan.env.name].movable]
+
+    def value(result: Result, index: int) -> float | None:
+        return result.kl and result.kl.values[index]
+
+    names = ["pooled KL", *movable] if len(movable) > 1 else [f"KL of {movable[0]}"]
+    columns = [Column(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
+    columns.append(Column("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
+    columns += return_columns(results)[len(plan.env.teams) :]
+    floor = results.expert._replace(entry=plan.expert.renamed("expert (floor)"))
+    formula = "normalised, with the mass outside the grid as one more cell"
+    if plan.options.kl_formula == "original":
+        formula = "by the original formula, which is not normalised and rewards leaving the grid"
+    frame = "positions" if yardstick.absolute else "positions relative to the landmarks"
+    notes = [
+        f"KL(policy || expert) of {frame}, {formula}: the mean over {DRAWS} draws of "
+        f"{yardstick.size:,} episodes a side. Outside is the share of mass beyond the grid.",
+        "The floor is one sample of the expert against another of that size. A KL near it cannot "
+        "be told from the expert's own.",
+        f"{return_notes(results)[1]} Returns are per agent, not summed.",
+        use_note(results),
+    ]
+    if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
+        notes.append(
+            "The floor is over half of random play's KL, so at this sample size the KL tells "
+            "little. Use more episodes, or see --demonstrator."
+        )
+    chosen = [floor, *results.named, results.random]
+    return seed_table(f"KL of {frame} in {plan.env.name}", chosen, columns, notes)
+
+
+def curve_tables(results: Results) -> list[Table]:
+    """For each method, a row per epoch."""
+    columns, teams = return_columns(results), len(results.plan.env.teams)
+
+    def row(label: str, group: Sequence[Result], by_seed: bool) -> list[str]:
+        seeds = [", ".join(c.text(c.measure(each)) for each in group) for c in columns[:teams]]
+        means = [" ".join(column.summary(group)).strip() for column in columns[:teams]]
+        rest = [column.summary(group)[0] for column in columns[teams:]]
+        return [label, *means, *rest, *seeds * by_seed]
+
+    tables = []
+    for method, points in by_method(results.curves).items():
+        seeds = sorted({each.entry.seed for each in points})
+        many = len(seeds) > 1
+        header = ["epoch", *(column.title for column in columns)]
+        header += [f"{column.title} by seed" for column in columns[:teams]] * many
+        blocks = [
+            [row("expert", [results.expert], many)],
+            [row(str(epoch), group, many) for epoch, group in by_epoch(points).items()],
+            [row("random", [results.random], many)],
+        ]
+        title = f"Return per agent of {method} in {results.plan.env.name}, over its checkpoints"
+        notes = [f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update."]
+        tables.append(
+            Table(title, header, blocks, 1, notes + return_notes(results) + [INTERVAL] * many)
+        )
+    return tables

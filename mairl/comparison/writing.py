@@ -1,0 +1,157 @@
+"""Writing a comparison: tables, plots, a video, and the report that holds them all."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from mairl.comparison import folder, rows, tables
+from mairl.comparison.folder import Names
+from mairl.comparison.results import Result, Results, by_epoch, by_method, grouped, spread
+from mairl.filming import Source, film
+from mairl.report import markup, page, plots
+from mairl.report.results import Comparison, table
+from mairl.stages import STAGES
+from mairl.store import files, runs
+from mairl.store.scenes import scenes_of
+
+VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9
+
+
+def write_text(path: Path, text: str) -> None:
+    path.write_bytes(text.encode())
+
+
+def write_tables(stem: Path, found: Sequence[markup.Table]) -> list[str]:
+    """Write Markdown and LaTeX, and give each table's HTML."""
+    for suffix, form in ((".md", markup.markdown), (".tex", markup.latex)) if found else ():
+        write_text(stem.with_name(stem.name + suffix), "\n".join(map(form, found)))
+    return [markup.html_table(each) for each in found]
+
+
+def write_densities(out: Path, names: Names, results: Results) -> str:
+    env, html = results.plan.env, ""
+    movable = STAGES[env.name].movable
+    for method, group in tqdm(
+        by_method(results.all).items(), "plots", unit=" methods", disable=None
+    ):
+        clouds = [each.cloud for each in group if each.cloud is not None]
+        if not clouds:
+            continue
+        cloud, images = np.concatenate(clouds), []
+        for agent, name in names.densities[method].items():
+            points, who, colour = cloud.reshape(-1, 2), "pooled", "tab:blue"
+            if agent is not None:
+                points, who, colour = (
+                    cloud[:, movable.index(agent)],
+                    env.spec.agents[agent],
+                    "tab:green",
+                )
+            title = f"{method}: {who}"
+            picture = plots.joint_plot(points, colour, title, results.yardstick.absolute)
+            (out / name).write_bytes(picture.pdf)
+            images.append(page.image(picture.png, title))
+        html += f'<div class="row">{"".join(images)}</div>\n'
+    return html
+
+
+def curve_of(points: Sequence[Result], agents: Sequence[int]) -> plots.Curve:
+    measure, epochs = partial(Result.mean_return, agents=agents), by_epoch(points)
+    seeds = [
+        ([each.entry.epoch for each in run], [measure(each) for each in run])
+        for run in grouped(points, lambda entry: entry.name).values()
+    ]
+    spreads = np.array([spread(group, measure) for group in epochs.values()], float)
+    return plots.Curve(list(epochs), spreads, seeds)
+
+
+def write_curves(out: Path, names: Names, results: Results) -> str:
+    env, methods = results.plan.env, by_method(results.curves)
+    if not methods:
+        return ""
+    charts = [
+        plots.Chart(
+            f"{name}: return per agent".removeprefix(": "),
+            {method: curve_of(points, team) for method, points in methods.items()},
+            results.expert.mean_return(team),
+            results.random.mean_return(team) or 0.0,
+            scored=results.score(results.expert) is not None,
+        )
+        for name, team in env.teams.items()
+    ]
+    title = f"{env.name}: the mean over seeds, its 95% interval, and each seed"
+    picture = plots.curves_plot(title, charts)
+    (out / names.curve_plot).write_bytes(picture.pdf)
+    found = tables.curve_tables(results)
+    folded = (
+        f"<details><summary>{markup.html_text(method)}, by checkpoint</summary>{html}</details>"
+        for method, html in zip(methods, write_tables(out / names.curve, found), strict=True)
+    )
+    return page.image(picture.png, title) + "".join(folded)
+
+
+def write_video(out: Path, results: Results) -> str:
+    plan, episodes = results.plan, VIDEO_EPISODES
+    expert: Source = plan.expert.policy or scenes_of(plan.demos)
+    if isinstance(expert, list):
+        episodes = min(episodes, len(expert))
+    firsts = [group[0].entry for group in by_method(results.named or [results.random]).values()]
+    panels = [("expert", expert), *((each.method, each.policy) for each in firsts if each.policy)]
+    film(
+        out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], episodes, plan.options.seed, VIDEO_SIZE
+    )
+    shown = (
+        "each method" if len(panels) <= VIDEO_PANELS else f"the first {VIDEO_PANELS - 1} methods"
+    )
+    caption = f"<p>The expert and the lowest seed of {shown}, from the same starts.</p>"
+    return caption + page.video((out / folder.VIDEO).read_bytes())
+
+
+def as_text(found: markup.Table) -> str:
+    return f"{found.title}\n{table([found.header, *found.rows], found.text_columns)}\n"
+
+
+def write(path: Path, names: Names, results: Results, force: bool) -> Comparison:
+    returns_rows = rows.return_rows("all_result", results, results.all)
+    kl_rows, curve_rows = (
+        rows.kl_rows(results),
+        rows.return_rows("curve_data", results, results.curves),
+    )
+    csvs = {
+        f"{names.returns}.csv": returns_rows,
+        f"{names.kl}.csv": kl_rows,
+        f"{names.curve}.csv": curve_rows,
+    }
+    for hyper, name in names.hyper_csvs.items():
+        chosen = [each for each in results.named if each.entry.hyper == hyper]
+        csvs[name] = rows.return_rows("hyper_result", results, chosen)
+    returns, kl = tables.returns_table(results), tables.kl_table(results)
+    hypers = [tables.hyper_table(results)] if results.adversarial else []
+    notes = list(dict.fromkeys(returns.notes + kl.notes))
+
+    with folder.staged(path, names, force) as out:
+        for name, content in csvs.items():
+            if content:
+                write_text(out / name, markup.csv_text(content))
+        sections = {
+            "Returns": "".join(write_tables(out / names.returns, [returns])),
+            "KL": "".join(write_tables(out / names.kl, [kl])),
+            "Video": write_video(out, results),
+            "Learning curves": write_curves(out, names, results),
+            "Where the agents go": write_densities(out, names, results),
+            "Update ratio and entropy": "".join(write_tables(out / names.hyper, hypers)),
+        }
+        env = results.plan.env.name
+        write_text(out / folder.REPORT, page.document(f"Comparison in {env}", sections.items()))
+        written = sorted([folder.MANIFEST, *(each.name for each in out.iterdir())])
+        text = "\n".join(
+            [as_text(returns), as_text(kl), *notes, f"saved in {path / folder.REPORT}"]
+        )
+        comparison = Comparison(
+            path, env, returns_rows, kl_rows, curve_rows, notes, written, text.replace("±", "+-")
+        )
+        stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
+        runs.write_json(out / folder.MANIFEST, files.stamp("comparison") | stored)
+    return comparison

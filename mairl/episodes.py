@@ -1,0 +1,55 @@
+"""Which episodes count, when many copies of an env play at once. All evaluation goes by this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Finished(NamedTuple):
+    number: int  # among its copy's episodes
+    copy: int
+    total: np.ndarray  # the undiscounted return: one number, or one per agent
+    length: int
+    step: int  # in which it ended, counted from 0
+
+
+class Ledger:
+    """Each copy owes a quota of whole episodes, and its later ones are ignored.
+
+    Keeping the first episodes to finish would favour short ones.
+    """
+
+    def __init__(self, quota: np.ndarray) -> None:
+        self.quota = quota
+        self.counts = np.zeros(len(quota), int)
+        self.ages = np.zeros(len(quota), int)
+        self.running, self.steps = np.zeros(()), 0
+        self.finished: list[Finished] = []
+
+    @property
+    def owing(self) -> np.ndarray:
+        return self.counts < self.quota
+
+    @property
+    def cut(self) -> int:
+        """How many episodes that would count are under way."""
+        return int((self.owing & (self.ages > 0)).sum())
+
+    @property
+    def in_order(self) -> list[Finished]:
+        """Every copy's first episode, then its second, however soon each one ended."""
+        return sorted(self.finished, key=lambda each: (each.number, each.copy))
+
+    def add(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """Enter one step of every copy, and say in which of them it counts."""
+        counted = self.owing
+        self.running = self.running + reward.astype(np.float64)
+        self.ages += 1
+        for copy in np.flatnonzero(ended & counted):
+            total, length = self.running[copy].copy(), int(self.ages[copy])
+            number = int(self.counts[copy])
+            self.finished.append(Finished(number, int(copy), total, length, self.steps))
+        self.steps += 1
+        self.counts += ended & counted
+        self.running[ended], self.ages[ended] = 0, 0
+        return counted

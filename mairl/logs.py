@@ -1,0 +1,110 @@
+"""What a run writes as it goes: a text log, JSON lines, TensorBoard events and its episodes."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.errors import MairlError
+from mairl.store import files, runs
+
+CLOCKS = ("updates", "steps", "bc_iters", "seconds")
+
+log = logging.getLogger("mairl")
+
+
+def scalars(name: str, value: Any, agents: Sequence[str]) -> Iterator[tuple[str, float]]:
+    """A metric as TensorBoard tags. Lists are per agent, and their lists over the other agents."""
+    if not isinstance(value, list):
+        yield from [] if value is None else [(name, value)]
+        return
+    for agent, each in zip(agents if len(value) == len(agents) else ["all"], value, strict=True):
+        yield from scalars(f"{name}/{agent}", each, [other for other in agents if other != agent])
+
+
+def brief(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(brief, value))
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+class RunLog:
+    def __init__(self, path: Path, agents: Sequence[str]) -> None:
+        self.path, self.agents = path, agents
+        self.events = path / runs.EVENTS / f"{runs.EVENTS_PREFIX}{int(time.time())}.{os.getpid()}"
+        with self.writing_events():
+            self.events.parent.mkdir(exist_ok=True)
+            self.writer = tf.io.TFRecordWriter(os.fsencode(self.events.absolute()))
+        self.add_event(file_version="brain.Event:2")
+
+    def append(self, path: Path, content: bytes) -> None:
+        with files.writing(path), path.open("ab") as file:
+            file.write(content)
+
+    def note(self, message: str) -> None:
+        """Add to the text log."""
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n"
+        self.append(self.path / runs.TEXT_LOG, line.encode(errors="replace"))
+
+    def say(self, message: str) -> None:
+        """Add to the text log, and tell the user."""
+        log.info("%s", message)
+        self.note(message)
+
+    @contextmanager
+    def writing_events(self) -> Iterator[None]:
+        with files.writing(self.events):
+            try:
+                yield
+            except tf.errors.OpError as error:
+                raise OSError(error.message) from None
+
+    def add_event(self, **fields: Any) -> None:
+        # tf.summary would need the tensorboard package, and an op for each number.
+        event = tf.compat.v1.Event(wall_time=time.time(), **fields)
+        with self.writing_events():
+            self.writer.write(event.SerializeToString())
+            self.writer.flush()
+
+    def metrics(self, row: Mapping[str, Any], cloning: bool) -> None:
+        self.append(self.path / runs.METRICS, json.dumps(row).encode() + b"\n")
+        self.note(", ".join(f"{name} {brief(value)}" for name, value in row.items()))
+        # Cloning takes no environment steps, so its tags stand apart and count its own.
+        prefix, step = ("cloning/", row["bc_iters"]) if cloning else ("", row["steps"])
+        values = [
+            {"tag": tag, "simple_value": number}
+            for name, value in row.items()
+            if name not in CLOCKS
+            for tag, number in scalars(prefix + name, value, self.agents)
+        ]
+        self.add_event(step=step, summary={"value": values})
+
+    def episodes(self, steps: np.ndarray, lengths: np.ndarray, returns: np.ndarray) -> None:
+        """Finished episodes: the run's steps when each ended, and returns [episodes, agents]."""
+        path = self.path / runs.EPISODES
+        header = "" if path.exists() else ",".join(["steps", "length", *self.agents]) + "\n"
+        line = "%d,%d" + ",%.5g" * len(self.agents) + "\n"
+        numbers = np.column_stack([steps, lengths, returns]).ravel().tolist()
+        self.append(path, (header + line * len(steps) % tuple(numbers)).encode())
+
+
+@contextmanager
+def run_log(path: Path, agents: Sequence[str]) -> Iterator[RunLog]:
+    """A run's logs, which also say why it stopped."""
+    opened = RunLog(path, agents)
+    try:
+        yield opened
+    except (Exception, KeyboardInterrupt) as error:
+        with suppress(MairlError):  # a full disk must not hide the first error
+            opened.note(f"stopped by {type(error).__name__}: {error}")
+        raise
+    finally:
+        with suppress(tf.errors.OpError):
+            opened.writer.close()

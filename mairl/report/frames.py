@@ -1,0 +1,192 @@
+"""Pictures of particle worlds: a panel for each policy, all at one scale."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import get_data_path, style
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Rectangle
+from PIL import Image, ImageDraw, ImageFont
+
+from mairl.report.markup import printable
+from mairl.spec import EnvId
+from mairl.stages import STAGES
+from mairl.store.scenes import Scene
+
+INCHES = 4  # of a panel, whatever its pixels, so that lines scale with it
+LEAST_REACH = 1.3  # from the centre to the edge of the view
+CAPTION_ROOM = 1.13  # the view's reach over the discs', which keeps them clear of the captions
+ZOOM_STEPS = 6  # how far the view looks ahead, so that it widens smoothly
+TRAIL_STEPS = 6
+HELD_FRAMES = 12  # at each episode's end
+LONGEST_LABEL = 32
+TEXT, SMALL_TEXT = 0.032, 0.025
+
+
+def reaches(env: EnvId, scenes: Sequence[Scene]) -> np.ndarray:
+    """Per state, a reach of the view that holds every disc of every scene. It never shrinks."""
+    stage = STAGES[env.name]
+    radius = max(disc.radius for disc in (*stage.agents, *stage.landmarks))
+    needed = np.zeros(max(len(scene.positions) for scene in scenes) + ZOOM_STEPS)
+    for scene in scenes:
+        far = np.maximum(np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max())
+        needed[: len(far)] = np.maximum(needed[: len(far)], far)
+    so_far = np.maximum.accumulate(np.maximum((needed + radius) * CAPTION_ROOM, LEAST_REACH))
+    return np.convolve(so_far, np.ones(ZOOM_STEPS) / ZOOM_STEPS, "valid")
+
+
+def between(values: np.ndarray, moment: float) -> np.ndarray:
+    """`values` at a fractional index, held at its last."""
+    before, last = math.floor(moment), len(values) - 1
+    share = moment - before
+    return (1 - share) * values[min(before, last)] + share * values[min(before + 1, last)]
+
+
+def returns_text(env: EnvId, scene: Scene, steps: int) -> str:
+    if scene.rewards is None:
+        return "return unavailable"
+    sums = scene.rewards[:steps].sum(axis=0)
+    return "  ".join(
+        f"{name or 'return per agent'} {sums[list(agents)].mean():.1f}"
+        for name, agents in env.teams.items()
+    )
+
+
+class Caption(NamedTuple):
+    text: str
+    x: float  # this and the next two are shares of the panel's side
+    y: float
+    align: str  # l, m or r
+    height: float = TEXT
+    font: str = "DejaVuSans"
+
+
+@cache
+def typeface(name: str, pixels: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", f"{name}.ttf"), pixels)
+
+
+@lru_cache(maxsize=256)
+def lettering(text: str, font: str, pixels: float, align: str) -> tuple[Image.Image, float, float]:
+    """A mask of the text, and its offset. Matplotlib's text would take most of a frame's time."""
+    face, anchor = typeface(font, pixels), f"{align}m"
+    left, top, right, bottom = face.getbbox(text, anchor=anchor)
+    mask = Image.new("L", (math.ceil(right - left), math.ceil(bottom - top)))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, face, anchor)
+    return mask, left, top
+
+
+class Panel:
+    def __init__(self, axes: Axes, env: EnvId, label: str) -> None:
+        self.axes, self.env, self.stage = axes, env, STAGES[env.name]
+        axes.set_axis_off()
+        self.square = Rectangle((-1, -1), 2, 2, fill=False, color="0.88", linewidth=0.6)
+        self.landmarks = [Circle((0, 0), d.radius, fc=d.colour) for d in self.stage.landmarks]
+        self.ring = Circle((0, 0), 0.11, fill=False, linewidth=0.9, linestyle=(0, (3, 2)))
+        self.agents = [Circle((0, 0), d.radius, linewidth=0.6, zorder=3) for d in self.stage.agents]
+        for patch in (self.square, *self.landmarks, self.ring, *self.agents):
+            axes.add_artist(patch)
+        self.trails = [axes.plot([], [], linewidth=1.2, alpha=0.4)[0] for _ in self.agents]
+        edge = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, color="0.75")
+        axes.add_artist(edge)
+
+        shown = label if len(label) <= LONGEST_LABEL else "..." + label[3 - LONGEST_LABEL :]
+        self.title = Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold")
+
+    def show(self, scene: Scene, episode: int, moment: float, reach: float) -> list[Caption]:
+        """Put the shapes in place, and give the text to write over them."""
+        stage, steps = self.stage, min(math.ceil(moment), len(scene.actions))
+        self.axes.set_xlim(-reach, reach)
+        self.axes.set_ylim(-reach, reach)
+        self.square.set_visible(scene.absolute)
+        for circle, centre in zip(self.landmarks, scene.landmarks, strict=True):
+            circle.set_center(centre)
+        captions = [
+            self.title,
+            Caption(f"episode {episode}  step {steps}", 0.02, 0.03, "l"),
+            Caption(returns_text(self.env, scene, steps), 0.98, 0.03, "r"),
+        ]
+        if not scene.absolute:
+            captions.append(Caption("relative to the landmarks", 0.02, 0.925, "l", SMALL_TEXT))
+
+        def at(text: str, point: np.ndarray, height: float) -> Caption:
+            x, y = (point / reach + 1) / 2
+            return Caption(text, x, y, "m", height)
+
+        colours = [np.array(disc.colour) for disc in stage.agents]
+        self.ring.set_visible(scene.goal is not None)
+        if scene.goal is not None and stage.goal_wearer is not None:
+            goal, colour = scene.landmarks[scene.goal], stage.landmarks[scene.goal].colour
+            self.ring.set(center=goal, edgecolor=colour)
+            captions.append(at("goal", goal - (0, self.ring.radius + 0.04 * reach), SMALL_TEXT))
+            colours[stage.goal_wearer] = np.array(colour) / max(colour) * 0.8 + 0.15
+
+        now, ahead = between(scene.positions, moment), math.ceil(moment)
+        known = np.isfinite(now).all(axis=1)
+        trail = np.array([*scene.positions[max(ahead - TRAIL_STEPS, 0) : ahead], now])
+        for agent, (circle, line) in enumerate(zip(self.agents, self.trails, strict=True)):
+            shade = colours[agent]
+            circle.set(center=now[agent], facecolor=(*shade, 0.5), edgecolor=(*shade, 0.9))
+            circle.set_visible(known[agent])
+            line.set(data=trail[:, agent].T, color=shade)
+        if stage.speaker is not None and steps:
+            word = chr(ord("A") + scene.actions[steps - 1, stage.speaker])
+            captions.append(Caption(f"word: {word}", 0.98, 0.97, "r"))
+            captions += [at(word, now[stage.speaker], TEXT)] if known[stage.speaker] else []
+        return captions
+
+
+class Canvas:
+    def __init__(self, env: EnvId, labels: Sequence[str], size: int) -> None:
+        columns = len(labels) if len(labels) <= 3 else math.ceil(math.sqrt(len(labels)))
+        rows = math.ceil(len(labels) / columns)
+        with style.context("default"):  # whatever the user's matplotlibrc says
+            figure = Figure((INCHES * columns, INCHES * rows), dpi=size / INCHES)
+            grid = figure.add_gridspec(rows, columns, left=0, right=1, bottom=0, top=1)
+            grid.update(wspace=0, hspace=0)
+            self.panels = [
+                Panel(figure.add_subplot(grid[index]), env, label)
+                for index, label in enumerate(labels)
+            ]
+        self.canvas, self.size = FigureCanvasAgg(figure), size
+
+    def draw(
+        self, scenes: Sequence[Scene], episode: int, moment: float, reach: float
+    ) -> np.ndarray:
+        """RGB, after `moment` steps."""
+        shown = zip(self.panels, scenes, strict=True)
+        captions = [panel.show(scene, episode, moment, reach) for panel, scene in shown]
+        self.canvas.draw()  # type: ignore[no-untyped-call]
+        image = Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+        for panel, written in zip(self.panels, captions, strict=True):
+            for caption in written:
+                x, y = panel.axes.transAxes.transform((caption.x, caption.y))
+                mask, left, top = lettering(
+                    caption.text, caption.font, caption.height * self.size, caption.align
+                )
+                image.paste(0, (round(x + left), round(image.height - y + top)), mask)
+        return np.asarray(image)
+
+
+def frames(
+    env: EnvId,
+    labels: Sequence[str],
+    episodes: Iterable[Sequence[Scene]],
+    size: int,
+    frames_per_step: int,
+) -> Iterator[np.ndarray]:
+    """Each episode's scenes side by side, until the longest has ended."""
+    canvas = Canvas(env, labels, size)
+    for episode, scenes in enumerate(episodes, start=1):
+        reach = reaches(env, scenes)
+        for index in range(max(len(scene.actions) for scene in scenes) * frames_per_step + 1):
+            moment = index / frames_per_step
+            frame = canvas.draw(scenes, episode, moment, float(between(reach, moment)))
+            yield frame
+        yield from [frame] * HELD_FRAMES

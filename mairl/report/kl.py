@@ -1,0 +1,41 @@
+"""The KL divergence between two clouds of points in the plane."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+REACH, SPACING, BANDWIDTH = 2.0, 0.01, 0.04  # the grid is [-REACH, REACH) on both axes
+LEAST_DENSITY = 1e-4
+CELLS = round(2 * REACH / SPACING)
+MARGIN = round(5 * BANDWIDTH / SPACING)  # cells beyond the grid whose kernels reach into it
+FORMULAS = ("normalized", "original")
+
+
+class Mass(NamedTuple):
+    """A Gaussian KDE's mass in each cell of the grid, and beyond it. Together they make 1."""
+
+    cells: np.ndarray
+    outside: float
+
+
+def mass_of(points: np.ndarray) -> Mass:
+    """A histogram of points [count, 2], blurred: the time is linear in their number."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
+    side = CELLS + 2 * MARGIN
+    index = np.rint((points.clip(-2 * REACH, 2 * REACH) + REACH) / SPACING) + MARGIN
+    x, y = index[((index >= 0) & (index < side)).all(axis=1)].astype(int).T
+    counts = np.bincount(x * side + y, minlength=side**2).reshape(side, side)
+    blurred = gaussian_filter(
+        counts / len(points), BANDWIDTH / SPACING, mode="constant", radius=MARGIN
+    )
+    cells = blurred[MARGIN:-MARGIN, MARGIN:-MARGIN]
+    return Mass(cells, max(0.0, round(1 - float(cells.sum()), 12)))
+
+
+def divergence(learner: Mass, expert: Mass, formula: str = "normalized") -> float:
+    """sum p ln(p / q). The original formula has no cell for the outside, and does not normalise."""
+    least = LEAST_DENSITY * SPACING**2
+    p, q = (np.append(each.cells, each.outside) + least for each in (learner, expert))
+    p, q = (p[:-1], q[:-1]) if formula == "original" else (p / p.sum(), q / q.sum())
+    return float(np.sum(p * np.log(p / q)))

@@ -1,0 +1,113 @@
+"""Tables as CSV, Markdown, LaTeX and HTML. In each, a user's text stays text."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+UNAVAILABLE = "unavailable"
+
+LATEX = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    # A row that starts with [ or * would be read as part of the line break before it.
+    **{character: "{" + character + "}" for character in "[]*`'"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "-": "-{}",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    blocks: list[list[list[str]]]  # groups of rows, with a rule between them
+    text_columns: int  # those that come first and hold no figures
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [row for block in self.blocks for row in block]
+
+
+def printable(text: str) -> str:
+    """One line, with no control characters and nothing that UTF-8 cannot hold."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, str):  # a spreadsheet takes these for the start of a formula
+            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+        return (
+            UNAVAILABLE if value is None else f"{value:.7g}" if isinstance(value, float) else value
+        )
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        text = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+        return html.escape(text, quote=False)
+
+    rule = ["---" if i < table.text_columns else "---:" for i in range(len(table.header))]
+    header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
+    lines = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    notes = "".join(f"- {escaped(note)}\n" for note in table.notes)
+    return f"### {escaped(table.title)}\n\n{lines}\n{notes}"
+
+
+def latex(table: Table) -> str:
+    """A float that needs no package."""
+
+    def escaped(text: str) -> str:
+        return "".join(LATEX.get(character, character) for character in printable(text))
+
+    def line(row: Sequence[str]) -> str:
+        cells = [escaped(cell) for cell in row]
+        figures = [re.sub(r"-\{\}(?=\d)", "$-$", cell) for cell in cells[table.text_columns :]]
+        return " & ".join(cells[: table.text_columns] + figures) + " \\\\\n"
+
+    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+    body = "\\hline\n".join("".join(map(line, block)) for block in ([table.header], *table.blocks))
+    return (
+        "\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{4pt}\n"
+        f"\\caption{{{escaped(table.title)}}}\n"
+        "\\providecommand{\\resizebox}[3]{#3}% with graphicx loaded, a wide table shrinks to fit\n"
+        "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
+        f"\\begin{{tabular}}{{{columns}}}\n\\hline\n{body}\\hline\n\\end{{tabular}}}}\n"
+        f"\\par\\smallskip\\raggedright {' '.join(map(escaped, table.notes))}\n\\end{{table}}\n"
+    )
+
+
+def html_text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def html_table(table: Table) -> str:
+    def line(row: Sequence[str], tag: str) -> str:
+        kinds = ("text" if i < table.text_columns else "figure" for i in range(len(row)))
+        cells = (
+            f'<{tag} class="{k}">{html_text(c)}</{tag}>' for k, c in zip(kinds, row, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>\n"
+
+    bodies = "".join(
+        f"<tbody>{''.join(line(row, 'td') for row in block)}</tbody>" for block in table.blocks
+    )
+    notes = "".join(f"<li>{html_text(note)}</li>" for note in table.notes)
+    return (
+        f'<h3>{html_text(table.title)}</h3>\n<div class="wide"><table>'
+        f"<thead>{line(table.header, 'th')}</thead>{bodies}</table></div>\n<ul>{notes}</ul>\n"
+    )

@@ -1,0 +1,82 @@
+"""Streaming frames into an mp4 or a GIF."""
+
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.store import files
+
+SUFFIXES = (".mp4", ".gif")
+FRAMES_PER_SECOND = 25
+
+# The tag tells players which colours the numbers stand for, and faststart lets a browser begin.
+H264 = (
+    "-crf 20 -preset veryfast -movflags +faststart -vf scale=out_color_matrix=bt709 "
+    "-colorspace bt709"
+)
+LOSSLESS = "-qp 0 -preset ultrafast"
+
+
+def ffmpeg_program() -> str:
+    import imageio_ffmpeg
+
+    try:
+        program = imageio_ffmpeg.get_ffmpeg_exe()
+        subprocess.run([program, "-version"], capture_output=True, check=True)
+    except (OSError, RuntimeError, subprocess.CalledProcessError):
+        raise MairlError(
+            "videos need ffmpeg, and none runs here. Install it, or set IMAGEIO_FFMPEG_EXE to it."
+        ) from None
+    return program
+
+
+def ffmpeg(folder: Path, words: str) -> str:
+    command = [ffmpeg_program(), "-nostdin", "-v", "error", *words.split()]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise OSError(f"ffmpeg failed ({done.stderr.strip()[-200:]})")
+    return done.stdout
+
+
+@contextmanager
+def video_writer(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
+    """A function that adds an RGB frame. The file appears whole or not at all."""
+    import imageio.v2 as imageio
+
+    is_gif, count = path.suffix.lower() == ".gif", 0
+    with files.writing(path), files.scratch_in(path.parent) as scratch:
+        writer = imageio.get_writer(
+            scratch / "video.mp4",
+            format="FFMPEG",
+            fps=FRAMES_PER_SECOND,
+            codec="libx264rgb" if is_gif else "libx264",
+            pixelformat="rgb24" if is_gif else "yuv420p",
+            quality=None,
+            macro_block_size=1,
+            ffmpeg_log_level="quiet",
+            output_params=(LOSSLESS if is_gif else H264).split(),
+        )
+
+        def add(frame: np.ndarray) -> None:
+            nonlocal count
+            odd = [(0, side % 2) for side in frame.shape[:2]]  # yuv420p needs even sides
+            try:
+                writer.append_data(np.pad(frame, [*odd, (0, 0)], "edge"))
+            except OSError:
+                raise OSError("ffmpeg stopped, perhaps because the disk is full") from None
+            count += 1
+
+        with writer:
+            yield add
+        # imageio does not look at how ffmpeg ended.
+        packets = ffmpeg(scratch, "-i video.mp4 -c copy -f framecrc -").splitlines()
+        if sum(not line.startswith("#") for line in packets) != count:
+            raise OSError("ffmpeg lost frames, perhaps because the disk is full")
+        if is_gif:  # in two passes, since one would hold every frame until the palette is known
+            ffmpeg(scratch, "-i video.mp4 -vf palettegen=max_colors=128 palette.png")
+            ffmpeg(scratch, "-i video.mp4 -i palette.png -lavfi paletteuse=dither=none video.gif")
+        (scratch / f"video{path.suffix.lower()}").replace(path)

@@ -1,0 +1,121 @@
+"""Building the env that a tester is given, as one that follows the gym3 protocol."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mairl.device import load_tensorflow
+from mairl.errors import MairlError
+from mairl.spec import EnvId, resolve_env
+
+Factory = Callable[..., Any] | EnvId
+GYM3 = ("num", "observe", "act")
+
+
+def factory_of(given: object, name: str) -> Factory:
+    if isinstance(given, str) and given.startswith("gym/"):
+        return partial(make_registered, given.removeprefix("gym/"))
+    if isinstance(given, str):
+        return resolve_env(given, {})
+    if not callable(given):
+        raise MairlError(
+            f"{name} must be a function that builds an env, a world's name or gym/ID, not a "
+            f"{type(given).__name__}."
+        )
+    return given
+
+
+def make_registered(name: str, render_mode: str | None = None) -> Any:
+    import gymnasium
+
+    try:
+        return gymnasium.make(name, render_mode=render_mode)
+    except gymnasium.error.Error as error:
+        raise MairlError(f"cannot make gym/{name}: {error}") from None
+
+
+def stacked(values: list[Any]) -> Any:
+    if isinstance(values[0], Mapping):
+        return {key: stacked([each[key] for each in values]) for key in values[0]}
+    return np.stack(values)
+
+
+class GymnasiumCopies:
+    """Gymnasium envs as one gym3 env. Each resets in the step that ends its episode."""
+
+    def __init__(self, envs: list[Any], seed: list[int]) -> None:
+        self.envs, self.num = envs, len(envs)
+        seeds = np.random.SeedSequence(seed).generate_state(self.num).tolist()
+        self.obs = [env.reset(seed=each)[0] for env, each in zip(envs, seeds, strict=True)]
+        self.reward, self.first = np.zeros(self.num), np.ones(self.num, bool)
+
+    def observe(self) -> tuple[np.ndarray, Any, np.ndarray]:
+        return self.reward, stacked(self.obs), self.first
+
+    def act(self, actions: np.ndarray) -> None:
+        for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            obs, self.reward[index], terminated, truncated, _ = env.step(action)
+            self.first[index] = terminated or truncated
+            self.obs[index] = env.reset()[0] if self.first[index] else obs
+
+    def get_info(self) -> list[dict[str, Any]]:
+        return [
+            {"rgb": env.render()} if env.render_mode == "rgb_array" else {} for env in self.envs
+        ]
+
+
+def build(factory: Callable[..., Any], overrides: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The env, and those of the overrides that its factory takes."""
+    try:
+        parameters = dict(inspect.signature(factory).parameters)
+    except ValueError:  # written in C, so there is only trying
+        parameters = {"": inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    taken = {name: value for name, value in overrides.items() if takes_any or name in parameters}
+    try:
+        return factory(**taken), taken
+    except TypeError as error:  # as from gymnasium.make, which hands its keywords on
+        refused = [name for name in taken if f"keyword argument '{name}'" in str(error)]
+        if not refused:
+            raise
+    return build(factory, {name: value for name, value in taken.items() if name not in refused})
+
+
+@contextmanager
+def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]:
+    """A new gym3 env, which is closed afterwards. `seed` is for those that are built here."""
+    num = overrides.get("num")
+    if isinstance(factory, EnvId):
+        with load_tensorflow(None):
+            from mairl.tester.worlds import WorldCopies
+
+            yield WorldCopies(factory, num, seed)
+        return
+
+    with ExitStack() as stack:
+
+        def closing(env: Any) -> Any:
+            stack.callback(getattr(env, "close", lambda: None))
+            return env
+
+        env, taken = build(factory, overrides)
+        closing(env)
+        if all(hasattr(env, name) for name in GYM3):
+            if num not in (None, env.num):
+                raise MairlError(
+                    f"{num} envs are needed, and the factory built {env.num}. Let it take a "
+                    "keyword num."
+                )
+            yield env
+        elif hasattr(env, "num_envs") or not hasattr(env, "np_random"):
+            raise MairlError(
+                f"the factory built a {type(env).__name__}. It must build a gym3 env, with "
+                f"{', '.join(GYM3)}, or a single Gymnasium env, of which the tester makes copies."
+            )
+        else:
+            others = [closing(factory(**taken)) for _ in range((num or 1) - 1)]
+            yield GymnasiumCopies([env, *others], seed)

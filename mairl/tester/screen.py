@@ -1,0 +1,65 @@
+"""Where a tester's frames go: a window or a file."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+
+from mairl.errors import MairlError, MairlWarning
+from mairl.report import video
+from mairl.spec import parse_bool
+from mairl.store import files
+
+Show = Callable[[np.ndarray], None]
+
+
+def picture(env: Any, obs: Any) -> np.ndarray:
+    """The env's own frame, or else its observation if that is an image."""
+    info = env.get_info()[0] if hasattr(env, "get_info") else {}
+    seen = None if isinstance(obs, Mapping) else obs[0]
+    frame = np.asarray(info.get("rgb", seen))
+    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8:
+        raise MairlError(
+            'the env gives no picture: get_info()[0]["rgb"] must be uint8 [H, W, 3]. Let its '
+            'factory take render_mode="rgb_array".'
+        )
+    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3))
+
+
+@contextmanager
+def window() -> Iterator[Show]:
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots()
+    axes.set_axis_off()
+
+    def show(frame: np.ndarray) -> None:
+        if pyplot.fignum_exists(figure.number):  # the user may have closed it
+            (axes.images[0] if axes.images else axes.imshow(frame)).set_data(frame)
+            pyplot.pause(1 / video.FRAMES_PER_SECOND)
+
+    try:
+        yield show
+    finally:
+        pyplot.close(figure)
+
+
+def can_open_window() -> bool:
+    from matplotlib import pyplot
+
+    figure = pyplot.figure()
+    pyplot.close(figure)
+    return figure.canvas.required_interactive_framework is not None
+
+
+def screen(out: object, force: bool) -> AbstractContextManager[Show]:
+    if out is None and can_open_window():
+        return window()
+    path = files.file_output(out, "episodes", video.SUFFIXES[::-1], parse_bool("force", force))
+    video.ffmpeg_program()
+    if out is None:
+        message = f"no window can open here, so the frames go to {path}. Pass out= to choose."
+        warnings.warn(message, MairlWarning, stacklevel=4)
+    return video.video_writer(path)

@@ -1,0 +1,315 @@
+import csv
+import json
+import re
+import shutil
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import FIXTURES, ORIGINAL_PICKLE
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mairl
+from mairl import MairlError, MairlWarning
+from mairl.comparison import entries, measuring, tables, writing
+from mairl.comparison.plan import Options, make_plan
+from mairl.comparison.positions import Yardstick
+from mairl.comparison.results import Result, spread
+from mairl.report import markup, plots
+from mairl.stages import STAGES
+from mairl.store import files
+from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demos import choose_episodes, concatenate
+from mairl.store.scenes import scenes_of
+from mairl.store.shipped import shipped_demos, shipped_policy
+
+WORLD = "simple_speaker_listener"
+
+
+def variant(run, name, env_args=None, **settings):
+    """A copy of a run that claims other settings."""
+    shutil.copytree(run, name)
+    for path in Path(name).glob("*/update-*.npz"):
+        _, kind, header, arrays = files.read_archive(path)
+        header["settings"] |= settings
+        header["env_args"] |= env_args or {}
+        files.write_archive(path, kind, header, arrays)
+    return Path(name)
+
+
+def planned(*policies, demos=ORIGINAL_PICKLE, demonstrator=None, held_out=False, args=None):
+    options = Options(100, 0, "normalized", held_out)
+    return make_plan(policies, demos, demonstrator, None, args or {}, options)
+
+
+@pytest.fixture(scope="module")
+def compared(gail_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    runs = [
+        variant(gail_run, folder / "=1+1", seed=1),
+        variant(gail_run, folder / "<b>_x", seed=2),
+        variant(gail_run, folder / "busy", d_iters=2, ent_coef=0.0),
+    ]
+    return mairl.compare(runs, "expert", demos=ORIGINAL_PICKLE, episodes=250, out=folder / "out")
+
+
+@pytest.fixture
+def without_pictures(monkeypatch):
+    for name in ("write_video", "write_densities", "write_curves"):
+        monkeypatch.setattr(writing, name, lambda *_: "")
+
+
+def read_csv(comparison, name):
+    with (comparison.path / name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("name", "leading", "algos"),
+    [
+        (
+            f"all_result_{WORLD}_200_60.csv",
+            "env_name,algo,seed,epoch,traj_limitation,mean_sum_reward,agent0,agent1,",
+            ["expert", "gail", "gail", "gail", "shipped_expert", "random"],
+        ),
+        (
+            f"kl_{WORLD}_200_60.csv",
+            "env_name,algo,seed,epoch,num_trajs,traj_limitation,total_kl,kl_agent1,floor,",
+            ["gail", "gail", "gail", "shipped_expert", "random"],
+        ),
+        (
+            f"curve_data_{WORLD}_200.csv",
+            "algo,seed,epoch,episodes,num_trajs,traj_limitation,mean_sum_reward,agent0,agent1,",
+            ["gail"] * 12,
+        ),
+        (
+            f"hyper_result_{WORLD}_200_60_2-1-0.0.csv",
+            "env_name,algo,seed,epoch,traj_limitation,d,g,ent_coef,mean_sum_reward,agent0,agent1,",
+            ["gail"],
+        ),
+    ],
+)
+def test_the_csvs_have_the_originals_names_and_columns(compared, name, leading, algos):
+    assert (compared.path / name).read_text().startswith(leading)
+    rows = read_csv(compared, name)
+    assert [row["algo"] for row in rows] == algos
+    for row in rows:
+        ours, expert, random = (
+            float(row[f"{k}mean_sum_reward"]) for k in ("", "expert_", "random_")
+        )
+        assert float(row["score"]) == pytest.approx((ours - random) / (expert - random), abs=1e-5)
+        assert "summed over agents" in row["units"]
+
+
+def test_the_figures_are_those_of_evaluate(compared, gail_run):
+    expert, first = compared.returns[:2]
+    assert [expert["agent0"], expert["agent1"]] == mairl.inspect(ORIGINAL_PICKLE)["returns"]
+    found = mairl.evaluate(gail_run, episodes=250)
+    assert (first["agent1"], first["stderr_agent1"]) == (found.returns[1], found.stderr[1])
+    assert first["mean_sum_reward"] == sum(found.returns)
+    assert [(row["epoch"], row["steps"]) for row in compared.curves[:4]] == [
+        (0, 0), (20, 4000), (40, 8000), (60, 12_000)
+    ]  # fmt: skip
+    start = mairl.evaluate(gail_run.path / "snapshots/update-0000000.npz", episodes=250)
+    assert compared.curves[0]["agent0"] == start.returns[0]
+
+
+def test_the_kl_of_a_small_pickle_is_relative_and_says_that_it_tells_little(compared):
+    *_, expert, random = compared.kl
+    assert random["total_kl"] > expert["total_kl"] and "tells little" in str(compared)
+    assert expert["total_kl"] == pytest.approx(expert["floor"], rel=0.25)
+    assert random["outside"] > expert["outside"]
+    assert (expert["positions"], expert["num_trajs"]) == ("relative to the landmarks", 2)
+    assert "relative to the landmarks" in (compared.path / f"kl_{WORLD}_200_60.md").read_text()
+
+
+def test_every_table_stands_alone(compared):
+    written = [*compared.path.glob("*.md"), *compared.path.glob("*.tex")]
+    assert len(written) == 8
+    for path in written:
+        for part in ("per agent, not summed", "expert", "random", "score", "are not held out"):
+            assert part in path.read_text(), path
+
+
+def test_plots_and_the_report(compared):
+    assert sorted(path.name for path in compared.path.iterdir()) == compared.files
+    methods = ["expert", "gail", "gail-ent_coef=0.0-d_iters=2", "shipped_expert", "random"]
+    pdfs = [f"interactions_{m}_{WORLD}_200_60{end}.pdf" for m in methods for end in ("", "_agent1")]
+    assert {name for name in compared.files if name.endswith(".pdf")} == {
+        *pdfs,
+        f"curves_{WORLD}_200.pdf",
+    }
+    assert all((compared.path / name).read_bytes().startswith(b"%PDF") for name in pdfs)
+    page = (compared.path / "report.html").read_text()
+    sources = re.findall(r'(?:src|href)="([^;"]*)', page)
+    assert sorted(sources) == ["data:,", *["data:image/png"] * 11, "data:video/mp4"]
+    assert json.loads(json.dumps(compared.to_json(), allow_nan=False))["kl"] == compared.kl
+
+
+def test_a_runs_name_stays_text(compared):
+    stem = f"all_result_{WORLD}_200_60"
+    assert [row["run"] for row in read_csv(compared, f"{stem}.csv")[1:3]] == ["'=1+1", "<b>_x"]
+    assert r"\textless{}b\textgreater{}\_x" in (compared.path / f"{stem}.tex").read_text()
+    assert r"&lt;b&gt;\_x" in (compared.path / f"{stem}.md").read_text()
+    page = (compared.path / "report.html").read_text()
+    assert "<b>" not in page and "&lt;b&gt;_x" in page
+
+
+@given(st.text() | st.text("=+-@<>&_|\\[]{}%$#^~*`'\",\n\t b"))
+def test_any_text_stays_in_its_cell(text):
+    table = markup.Table(text, ["a", "b"], [[[text, "1"]]], 1, [text])
+    _, (cell, _) = csv.reader(markup.csv_text([{"a": text, "b": -1.0}]).splitlines())
+    assert not cell.lstrip().startswith(tuple("=+-@")) and cell.endswith(markup.printable(text))
+
+    def tags(table):
+        found, parser = [], HTMLParser()
+        parser.handle_starttag = lambda tag, _: found.append(tag)
+        parser.feed(markup.html_table(table))
+        return found
+
+    def structure(table):
+        latex = re.sub(
+            r"\\text[a-z]+\{\}|\\[#$%&_{}]|\{[][*`']\}|\$\\pm\$|(?<=-)\{\}", "", markup.latex(table)
+        )
+        markdown = re.sub(r"\\.", "", markup.markdown(table))
+        return re.findall(r"[\\{}$&#%^_~\n]", latex), re.findall(r"[|<*`\n]", markdown), tags(table)
+
+    assert structure(table) == structure(markup.Table("x", ["a", "b"], [[["x", "1"]]], 1, ["x"]))
+
+
+def test_seeds_are_grouped_with_an_interval_and_a_repeated_seed_counts_once():
+    def results(*seeds):
+        return [Result(entries.Entry("run", "bc", "bc", seed, None), None) for seed in seeds]
+
+    def by_seed(result):
+        return float(result.entry.seed)
+
+    mean, low, high = spread(results(*range(100)), by_seed)
+    assert mean == 49.5 and high - low == pytest.approx(2 * 1.96 * np.std(range(100)) / 10, rel=0.1)
+    assert spread(results(1, 1, 1, 3), by_seed) == (2, 1, 3)
+    assert spread(results(5, 5), by_seed) == (5, None, None)
+    (block,) = tables.seed_blocks(results(1, 3), [tables.Column("x", by_seed, ".0f")])
+    assert [row[3] for row in block] == ["1", "3", "2", "[1, 3]"]
+
+
+def test_methods_are_told_apart_by_settings_and_epoch_and_named_briefly(gail_run):
+    runs = [variant(gail_run, f"{group}/s", seed=s) for group, s in (("a", 2), ("b", 1))]
+    early = runs[0] / "snapshots/update-0000020.npz"
+    plan = planned(*runs, "a/../a/s", early, variant(gail_run, "c/s", lr=0.1))
+    assert [(each.method, each.name) for each in plan.entries] == [
+        ("gail epoch=60", "b/s"),
+        ("gail epoch=60", "a/s"),
+        ("gail epoch=20", "a/s/snapshots/update-0000020.npz"),
+        ("gail lr=0.1", "c/s"),
+    ]
+    assert plan.epoch == 60 and set(plan.use.values()) == {"trained on"}
+    assert list(entries.slugs(["a/B", "a b"]).values()) == ["a-b", "a-b-2"]
+
+
+def test_held_out_episodes(gail_run):
+    with pytest.raises(MairlError, match=r"every episode.*--demonstrator"):
+        planned(gail_run, held_out=True)
+    old, new = (
+        read_demos(ORIGINAL_PICKLE),
+        choose_episodes(read_demos(shipped_demos(WORLD)), 5, None, 0),
+    )
+    write_demos(Path("both.pkl"), concatenate([old, replace(new, scene={}, final_obs=None)]))
+    assert planned(gail_run, demos="both.pkl").use == {"run": "partly trained on"}
+    plan = planned(gail_run, demos="both.pkl", held_out=True)
+    assert plan.use == {"run": "held out"} and plan.demos.lengths.tolist() == new.lengths.tolist()
+
+    copied = shutil.copy(mairl.inspect(gail_run)["checkpoint"], "copy.npz")
+    assert planned(copied).use == {"copy.npz": "unknown"}
+    with pytest.raises(MairlError, match="is unknown"):
+        planned(copied, held_out=True)
+
+
+@pytest.mark.parametrize(
+    "options", [{"demonstrator": "expert"}, {"demos": WORLD, "held_out": True}]
+)
+def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, options):
+    results = measuring.measure(planned(gail_run.path / "snapshots/update-0000060.npz", **options))
+    assert results.yardstick.absolute and results.yardstick.size == 100
+    assert "new episodes" in tables.use_note(results) and not results.curves
+    assert results.expert.evaluation == mairl.evaluate("expert", env=WORLD, episodes=100)
+    assert 0 < results.expert.kl.values[0] < results.random.kl.values[0]
+
+
+def test_relative_positions_are_the_same_from_a_pickle_and_from_play():
+    demos = choose_episodes(read_demos(shipped_demos("simple_push")), 4, None, 0)
+    write_demos(Path("a.pkl"), demos)
+    told = scenes_of(read_demos(Path("a.pkl")))
+    yardstick = Yardstick(STAGES["simple_push"], told, 100, "normalized", 0)
+    np.testing.assert_allclose(yardstick.clouds(scenes_of(demos)), yardstick.own, atol=1e-5)
+    np.testing.assert_allclose(yardstick.own[0][:49, 0], -demos.obs[0][1:50, 4:6], atol=1e-5)
+    assert Yardstick(STAGES["simple_push"], told[:1], 100, "normalized", 0).floor is None
+
+
+@pytest.mark.parametrize("kept", [slice(4), "one step"])
+def test_demonstrations_without_rewards_give_unavailable(episodes, pickled, without_pictures, kept):
+    chosen = episodes[kept] if kept != "one step" else [e for e in episodes if len(e["ac"][0]) == 1]
+    name = pickled([{"ob": each["ob"], "ac": each["ac"]} for each in chosen])
+    found = mairl.compare("random", demos=name, episodes=10)
+    assert found.path == Path("reports", WORLD)
+    expert, random = read_csv(found, f"all_result_{WORLD}_{len(chosen)}_0.csv")
+    assert {expert["mean_sum_reward"], expert["agent0"], random["score"]} == {"unavailable"}
+    assert float(random["agent0"]) < 0 and "hold no rewards" in str(found)
+    assert (found.kl[0]["total_kl"] is None) == (kept == "one step")
+
+
+def test_opponents_get_gaps_and_the_original_formula_is_named(without_pictures):
+    found = mairl.compare("expert", demos="simple_push", num_trajs=50, kl_formula="original")
+    expert, random = found.returns
+    assert random["score"] is None and "agent gap" in str(found)
+    assert random["gap_agent1"] == random["agent1"] - expert["agent1"]
+    assert [row["algo"] for row in found.kl] == ["expert", "random"]
+    usual = mairl.compare("expert", demos="simple_push", num_trajs=50)
+    assert found.kl[1]["total_kl"] < usual.kl[1]["total_kl"] and "original formula" in str(found)
+
+
+def test_returns_under_other_rules_are_left_out(without_pictures):
+    with pytest.warns(MairlWarning, match="end early"):
+        found = mairl.compare("random", demos=ORIGINAL_PICKLE, env_arg="early_end=0", episodes=5)
+    assert found.returns[0]["mean_sum_reward"] is None
+
+
+def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):
+    monkeypatch.setattr(measuring, "measure", pytest.fail)
+    endless = variant(gail_run, "endless", env_args={"early_end": False})
+    broken = variant(gail_run, "broken")
+    (broken / "snapshots/update-0000020.npz").write_bytes(b"PK cut")
+    for policies, message in [
+        ([gail_run, shipped_policy("simple_tag")], "simple_tag, not for simple_speaker_listener"),
+        ([gail_run, endless], "--env-arg early_end=true"),
+        ([broken], "update-0000020.npz is cut short"),
+        ([], "empty"),
+    ]:
+        with pytest.raises(MairlError, match=message):
+            mairl.compare(policies, demos=WORLD, out="out")
+    assert not Path("out").exists()
+    assert len(planned(gail_run, endless, args={"early_end": True}).entries) == 2
+
+
+def test_force_replaces_a_stored_comparison_of_format_1_and_nothing_else(
+    without_pictures, monkeypatch
+):
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    Path("out/kl_mine.csv").write_text("mine")
+    before = {path.name: path.read_bytes() for path in Path("out").iterdir()}
+    options = {"demos": ORIGINAL_PICKLE, "episodes": 5, "out": "out"}
+    with pytest.raises(MairlError, match="--force"):
+        mairl.compare("random", **options)
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(writing, "write_video", lambda *_: 1 / 0)
+        mairl.compare("random", force=True, **options)
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
+    found = mairl.compare("random", force=True, **options)
+    assert {path.name for path in Path("out").iterdir()} == {*found.files, "kl_mine.csv"}
+
+
+@pytest.mark.parametrize("points", [np.full((9, 2), 5.0), np.ones((9, 2)), np.eye(2)])
+def test_points_with_no_density_still_plot(points):
+    assert plots.joint_plot(points, "blue", r"$\bad{", True).pdf.startswith(b"%PDF")
