@@ -238,6 +238,32 @@ def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, opti
     assert 0 < results.expert.kl.values[0] < results.random.kl.values[0]
 
 
+def test_a_demonstrator_that_did_not_make_the_file_is_refused():
+    with pytest.raises(MairlError, match="random cannot have made simple_push"):
+        measuring.measure(planned("random", demos="simple_push", demonstrator="random"))
+
+
+def test_longer_episodes_do_not_lower_the_kl():
+    scenes = scenes_of(read_demos(shipped_demos("simple_spread")))
+    yardstick = Yardstick(STAGES["simple_spread"], scenes[:40], 100, "normalized", 0)
+    others = yardstick.clouds(scenes[40:])
+    joined = [np.concatenate(others[start : start + 4]) for start in range(0, 160, 4)]
+    plain, long = (yardstick.measure(each).values[0] for each in (others, joined))
+    assert long == pytest.approx(plain, rel=0.15)
+
+
+def test_seeds_are_grouped_by_the_content_of_their_demonstrations(gail_run):
+    runs = [variant(gail_run, name, seed=seed) for seed, name in enumerate("abc")]
+    for run, change in zip(
+        runs[1:], ({"name": "copy.pkl"}, {"name": "x", "sha256": "0"}), strict=True
+    ):
+        manifest = json.loads((run / "run.json").read_text())
+        manifest["demos"] |= change
+        (run / "run.json").write_text(json.dumps(manifest))
+    methods = [each.method for each in planned(*runs).entries]
+    assert methods == ["gail demos=copy.pkl", "gail demos=copy.pkl", "gail demos=x"]
+
+
 def test_relative_positions_are_the_same_from_a_pickle_and_from_play():
     demos = choose_episodes(read_demos(shipped_demos("simple_push")), 4, None, 0)
     write_demos(Path("a.pkl"), demos)
@@ -273,7 +299,7 @@ def test_opponents_get_gaps_and_the_original_formula_is_named(without_pictures):
 def test_returns_under_other_rules_are_left_out(without_pictures):
     with pytest.warns(MairlWarning, match="end early"):
         found = mairl.compare("random", demos=ORIGINAL_PICKLE, env_arg="early_end=0", episodes=5)
-    assert found.returns[0]["mean_sum_reward"] is None
+    assert found.returns[0]["mean_sum_reward"] is None and "raises every KL" in str(found)
 
 
 def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):

@@ -32,12 +32,12 @@ FIELDS = {
 CLASSES = {
     "Agent": {"act": "obs det options"},
     "Tester": {
-        "__init__": "make_eval_env preprocessor max_timesteps channels_first seed",
+        "__init__": "make_eval_env preprocessor max_timesteps channels_first seed env_arg",
         "evaluate": "agent min_traj kwargs",
     },
     "ModularTester": {
         "__init__": "eval_env_cfg preprocessor max_eval_timesteps min_eval_episodes train_env_cfg "
-        "channels_first seed",
+        "channels_first seed env_arg",
         "evaluate": "agent kwargs",
         "visualize": "agent num_episodes test out force kwargs",
         "record_metrics": "agent num_episodes metric visualize test out force kwargs",

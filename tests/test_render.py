@@ -80,12 +80,13 @@ def test_a_gif_replays_a_pickle_without_rewards(episodes, pickled):
         mairl.render(name, out=made)
 
 
-def test_discs_are_smooth_and_half_transparent_in_their_colours():
+def test_discs_are_smooth_and_half_transparent_in_their_colours(monkeypatch):
     demos = shipped("simple_spread")
     scene = scenes_of(demos)[0]
     apart = np.array([[[-0.5, 0.5], [0.5, 0.5], [0.0, -0.6]]])
     scene = scene._replace(positions=apart, landmarks=np.array([[0.9, -0.9]] * 3))
-    frame = frames.Canvas(demos.env, ["a"], 400).draw([scene], 1, 0, 2)
+    monkeypatch.setattr(frames, "LEAST_REACH", 2)
+    frame = frames.Canvas(demos.env, ["a"], 400).draw([scene], 1, 0)
     assert frame.shape == (400, 400, 3) and frame[200, 20].tolist() == [255] * 3
     np.testing.assert_allclose(frame[150, 150], [172, 172, 236], atol=2)
     np.testing.assert_allclose(frame[290, 290], [64] * 3, atol=2)
@@ -97,7 +98,7 @@ def test_the_word_the_goal_the_step_and_the_return_are_shown():
     scene = scenes_of(demos)[0]
     (panel,) = frames.Canvas(demos.env, ["mine"], 64).panels
     word = "ABC"[scene.actions[1, 0]]
-    assert [caption.text for caption in panel.show(scene, 7, 2, 1.3)] == [
+    assert [caption.text for caption in panel.show(scene, 7, 2)] == [
         "mine",
         "episode 7  step 2",
         f"return per agent {scene.rewards[:2, 0].sum():.1f}",
@@ -114,9 +115,13 @@ def test_agents_that_leave_the_square_stay_in_view():
     demos = shipped("simple_tag")
     scene = scenes_of(demos)[0]
     fleeing = scene._replace(positions=scene.positions + np.linspace(0, 9, 51)[:, None, None])
-    reach = frames.reaches(demos.env, [scene, fleeing])[:51]
+    reach = frames.reaches(demos.env, fleeing)[:51]
     assert (reach > np.abs(fleeing.positions).max(axis=(1, 2)) + 0.075).all()
     assert reach[0] < 2 and (np.diff(reach) >= 0).all()
+    canvas = frames.Canvas(demos.env, ["stays", "flees"], 64)
+    canvas.draw([scene, fleeing], 1, 50)
+    stays, flees = (panel.axes.get_xlim()[1] for panel in canvas.panels)
+    assert stays < 3 < 9 < flees
 
 
 def test_a_failure_leaves_the_old_video_and_nothing_else(monkeypatch):

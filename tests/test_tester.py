@@ -1,5 +1,5 @@
 import re
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
@@ -142,6 +142,34 @@ def test_visualize_writes_a_gif_where_no_window_opens(monkeypatch):
         ModularTester(Corridors).record_metrics(Steady(), visualize=True, out="episodes.gif")
 
 
+def test_a_backend_with_windows_is_recognised(monkeypatch):
+    from matplotlib import pyplot
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    pyplot.switch_backend("agg")
+    monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", "headless")
+    assert screen.can_open_window()
+
+
+def test_dicts_of_observations_and_actions_and_a_worlds_options():
+    class Keyed(Corridors):
+        def observe(self):
+            return self.reward, {"a": self.age}, self.first
+
+        def act(self, actions):
+            super().act(actions["a"])
+
+    class Echo:
+        def act(self, obs):
+            return obs
+
+    found = ModularTester(Keyed).collect_transitions(Echo(), 3, 1)
+    assert found["actions"]["a"].tolist() == found["observations"]["a"].tolist() == [0, 1, 0]
+    assert Tester(Corridors, env_arg={"extra": 1}).evaluate(Steady(), 1)[0] == 60
+    with pytest.raises(MairlError, match="no goal"):
+        Tester("simple_tag", env_arg={"early_end": True})
+
+
 def test_visualize_shows_each_frame_in_a_window(monkeypatch):
     from matplotlib import pyplot
 
@@ -172,7 +200,9 @@ class Leaning:
 def test_gymnasium_envs_are_copied_and_never_replay_an_episode(factory):
     tester = ModularTester(factory, min_eval_episodes=6)
     returns = tester.evaluate(Leaning())
-    assert len(returns) == 6 and len(set(returns)) > 2 and returns == tester.evaluate(Leaning())
+    assert len(returns) == 6 and len(set(returns)) > 2
+    assert returns == ModularTester(factory, min_eval_episodes=6).evaluate(Leaning())
+    assert returns != tester.evaluate(Leaning())
     assert returns != ModularTester(factory, min_eval_episodes=6, seed=1).evaluate(Leaning())
     found = tester.collect_transitions(Leaning(), 300, 3)
     starts = found["observations"][found["firsts"]]
@@ -232,6 +262,12 @@ class Clashing:
         (lambda: Tester(Corridors).evaluate(Steady(), 0), "min_traj must be at least 1"),
         (lambda: Tester(Corridors, len), "preprocess_obs"),
         (lambda: Tester({"num": 3}), "must be a function"),
+        (
+            lambda: ModularTester(cache(lambda: gymnasium.make("CartPole-v1"))).collect_transitions(
+                Leaning()
+            ),
+            "same env twice",
+        ),
         (lambda: Tester(dict).evaluate(Steady(), 1), "built a dict"),
         (lambda: Tester("gym/Nowhere-v0").evaluate(Steady(), 1), "cannot make"),
         (lambda: Tester("simple_tag").evaluate(Steady(), 1), r"takes actions \[16, 4\]"),

@@ -117,7 +117,6 @@ def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
             if name != "seed"
         },
         **{name: (value, False) for name, value in config.env.args.items()},
-        "demos": (entry.demos.get("name", "unknown"), False),
     }
 
 
@@ -137,8 +136,11 @@ def with_methods(entries: Sequence[Entry]) -> list[Entry]:
         return labelled
 
     entries = told_apart(entries, [facets(each) for each in entries])
-    hashes = [{"sha256": (each.demos.get("sha256", "")[:8], False)} for each in entries]
-    entries = told_apart(entries, hashes)
+    names = {each.demos.get("sha256", ""): each.demos.get("name", "unknown") for each in entries}
+    if len(set(names.values())) < len(names):
+        names = {sha256: f"{name}:{sha256[:8]}" for sha256, name in names.items()}
+    sources = [{"demos": (names[each.demos.get("sha256", "")], False)} for each in entries]
+    entries = told_apart(entries, sources)
     entries = told_apart(entries, [{"epoch": (each.epoch, False)} for each in entries])
     order = list(dict.fromkeys(each.method for each in entries))
     return sorted(entries, key=lambda each: (order.index(each.method), each.seed))

@@ -10,11 +10,14 @@ from mairl.comparison.entries import Entry
 from mairl.comparison.plan import Plan
 from mairl.comparison.positions import MOST_EPISODES, Cloud, Yardstick
 from mairl.comparison.results import Result, Results
+from mairl.errors import MairlError
 from mairl.report.plots import thinned
-from mairl.report.results import summarize
+from mairl.report.results import Evaluation, summarize
 from mairl.stages import STAGES
 from mairl.store.demos import Demos
 from mairl.store.scenes import scenes_of
+
+MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure
 
 
 def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demos]:
@@ -25,6 +28,20 @@ def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demo
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:
     return thinned(np.concatenate(clouds)) if clouds else None
+
+
+def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> None:
+    """Every score rests on the demonstrator's returns, so they must be the recording's."""
+    errors = np.hypot(*(np.array(each.stderr, float) for each in (played, recorded)))
+    apart = np.abs(np.subtract(played.returns, recorded.returns)) > MOST_STANDARD_ERRORS * errors
+    if apart.any() and min(played.episodes, recorded.episodes) >= LEAST_EPISODES:
+        agent = int(apart.argmax())
+        raise MairlError(
+            f"{plan.demonstrator_name} cannot have made {plan.demos_name}: the return of "
+            f"{played.agents[agent]} is {played.returns[agent]:.1f} with it, and "
+            f"{recorded.returns[agent]:.1f} in the file. Give the policy that did as "
+            "--demonstrator, or leave the option out."
+        )
 
 
 def measure(plan: Plan) -> Results:
@@ -49,11 +66,13 @@ def measure(plan: Plan) -> Results:
         earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
         return Result(entry, evaluation, yardstick.measure(clouds), sample_of(clouds), earlier)
 
-    demonstrated = None
-    if plan.expert.policy is not None:
-        demonstrated = returns_only(plan.expert).evaluation
-    elif plan.demos.rewards is not None and not plan.mismatch:
-        demonstrated = summarize(plan.env, [plan.demos])
+    recorded = None
+    if plan.demos.rewards is not None and not plan.mismatch:
+        recorded = summarize(plan.env, [plan.demos])
+    played = returns_only(plan.expert).evaluation if plan.expert.policy else None
+    if played and recorded:
+        check_demonstrator(plan, played, recorded)
+    demonstrated = played or recorded
     expert = Result(plan.expert, demonstrated, yardstick.floor, sample_of(yardstick.own))
     to_play = tqdm([*plan.entries, plan.random], "playing", unit=" policies", disable=None)
     *named, random = map(in_full, to_play)

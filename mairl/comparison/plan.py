@@ -34,6 +34,7 @@ class Plan:
     random: Entry
     names_expert: bool  # whether the user gave the demonstrator as a POLICY too
     demos_name: str
+    demonstrator_name: str
     demos: Demos
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
     mismatch: str | None  # how the demonstrations' episodes end by other rules than the world's
@@ -72,6 +73,12 @@ def unseen(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
     if not kept.any():
         raise MairlError(f"--held-out: every episode of {name} was trained on. {remedy}")
     return keep_episodes(demos, kept)
+
+
+def name_of(policy: object) -> str:
+    if policy is None or is_built_in(policy):
+        return "the shipped expert" if policy == EXPERT else str(policy)
+    return runs.short_names([files.as_path(policy, "--demonstrator")])[0]
 
 
 def make_plan(
@@ -121,6 +128,7 @@ def make_plan(
         random=Entry(RANDOM, RANDOM, RANDOM, options.seed, random_policy(env)),
         names_expert=EXPERT in given and demonstrator == EXPERT,
         demos_name=name,
+        demonstrator_name=name_of(demonstrator),
         demos=reference,
         fresh=fresh,
         mismatch=mismatch,

@@ -30,8 +30,9 @@ def masses(clouds: Sequence[Cloud], picks: Iterable[int]) -> list[kl.Mass]:
 class Yardstick:
     """The demonstrator's side of the KL.
 
-    Each draw splits two samples of `size` episodes off the demonstrations. A policy's sample of
-    that size is measured against the first, and so is the second, which gives the floor.
+    Each draw splits two samples of `size` episodes off the demonstrations. The second is
+    measured against the first, which gives the floor, and so is a sample of the policy with as many
+    points. With as many episodes, a policy that lingers would have the smoother sample, and win.
     """
 
     def __init__(
@@ -45,7 +46,8 @@ class Yardstick:
         rng = np.random.default_rng([seed, 0])
         orders = [rng.permutation(len(self.own)) for _ in range(DRAWS if self.own else 0)]
         self.targets = [masses(self.own, order[: self.size]) for order in orders]
-        seconds = [order[self.size : 2 * self.size] for order in orders]
+        seconds = [order[-self.size :] for order in orders]
+        self.points = [sum(len(self.own[i]) for i in order[-self.size :]) for order in orders]
         self.floor = self.averaged(self.own, seconds) if len(self.own) > 1 else None
 
     def clouds(self, scenes: Iterable[Scene]) -> list[Cloud]:
@@ -72,6 +74,8 @@ class Yardstick:
         if not clouds or not self.targets:
             return None
         rng = np.random.default_rng([self.seed, 1])
-        return self.averaged(
-            clouds, [rng.permutation(len(clouds))[: self.size] for _ in range(DRAWS)]
-        )
+        lengths, samples = np.array([len(cloud) for cloud in clouds]), []
+        for points in self.points:
+            order = rng.permutation(len(clouds))
+            samples.append(order[: np.abs(np.cumsum(lengths[order]) - points).argmin() + 1])
+        return self.averaged(clouds, samples)

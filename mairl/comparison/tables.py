@@ -83,27 +83,28 @@ def seed_table(
 def use_note(results: Results) -> str:
     plan = results.plan
     if plan.fresh:
-        return "Compared against new episodes of the demonstrator, which no run was trained on."
-    against = f"Compared against {plan.demos.episodes} episodes of {plan.demos_name}"
+        return f"Compared against new episodes of {plan.demonstrator_name}, held out from all runs."
+    count = plan.demos.episodes
+    against = f"Compared against {count} episode{'s' * (count > 1)} of {plan.demos_name}"
     users = {use: [name for name in plan.use if plan.use[name] == use] for use in plan.use.values()}
     if set(users) <= {"held out"}:
-        return f"{against}, which no run was trained on."
+        return f"{against}, held out from all runs."
     claims = {
-        "trained on": "was trained on these episodes",
-        "partly trained on": "was trained on some of them",
-        "unknown": "may have been trained on them",
+        "trained on": "Trained on them",
+        "partly trained on": "Trained on some of them",
+        "unknown": "Perhaps trained on them",
     }
-    said = "; ".join(
-        f"{'every run' if len(names) == len(plan.use) > 1 else ', '.join(names)} {claims[use]}"
+    said = " ".join(
+        f"{claims[use]}: {'every run' if len(names) == len(plan.use) > 1 else ', '.join(names)}."
         for use, names in users.items()
         if use in claims
     )
-    return f"{against}. They are not held out: {said}. See --held-out."
+    return f"{against}, which are not held out (see --held-out). {said}"
 
 
 def return_notes(results: Results) -> list[str]:
     plan = results.plan
-    expert = "the demonstrator, from the same starts"
+    expert = f"that of {plan.demonstrator_name}, from the same starts"
     if plan.expert.policy is None:
         expert = f"the mean in {plan.demos_name}"
     if results.expert.evaluation is None:
@@ -131,14 +132,12 @@ def hyper_table(results: Results) -> Table:
     def labelled(result: Result) -> Result:
         assert result.entry.hyper is not None
         d, g, ent_coef = result.entry.hyper
-        shown = ("d_iters=", "g_iters=", "ent_coef=")
-        words = [word for word in result.entry.method.split(" ") if not word.startswith(shown)]
-        method = " ".join([*words, f"d:g={d}:{g}", f"ent_coef={ent_coef}"])
+        method = f"{d}:{g}, {ent_coef}, {result.entry.method}"
         return result._replace(entry=result.entry.renamed(method))
 
     ordered = sorted(results.adversarial, key=lambda each: (each.entry.algo, each.entry.hyper))
     chosen = [results.expert, *map(labelled, ordered), results.random]
-    title = f"Return per agent in {results.plan.env.name}, by update ratio and entropy bonus"
+    title = f"Return per agent in {results.plan.env.name}, by d_iters:g_iters and ent_coef"
     return seed_table(title, chosen, return_columns(results), return_notes(results))
 
 
@@ -149,7 +148,7 @@ def kl_table(results: Results) -> Table:
     def value(result: Result, index: int) -> float | None:
         return result.kl and result.kl.values[index]
 
-    names = ["pooled KL", *movable] if len(movable) > 1 else [f"KL of {movable[0]}"]
+    names = ["pooled KL"] * (len(movable) > 1) + [f"{agent} KL" for agent in movable]
     columns = [Column(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
     columns.append(Column("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
     columns += return_columns(results)[len(plan.env.teams) :]
@@ -160,12 +159,15 @@ def kl_table(results: Results) -> Table:
     frame = "positions" if yardstick.absolute else "positions relative to the landmarks"
     notes = [
         f"KL(policy || expert) of {frame}, {formula}: the mean over {DRAWS} draws of "
-        f"{yardstick.size:,} episodes a side. Outside is the share of mass beyond the grid.",
+        f"{yardstick.size:,} episodes of the expert, and as many steps of the policy. "
+        "Outside is the share of mass beyond the grid.",
         "The floor is one sample of the expert against another of that size. A KL near it cannot "
         "be told from the expert's own.",
-        f"{return_notes(results)[1]} Returns are per agent, not summed.",
+        f"{return_notes(results)[1]} It rests on returns per agent, not summed.",
         use_note(results),
     ]
+    if plan.mismatch and not plan.fresh:
+        notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
             "The floor is over half of random play's KL, so at this sample size the KL tells "
@@ -197,7 +199,9 @@ def curve_tables(results: Results) -> list[Table]:
             [row("random", [results.random], many)],
         ]
         title = f"Return per agent of {method} in {results.plan.env.name}, over its checkpoints"
-        notes = [f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update."]
+        notes = [
+            f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update, or for bc a cloning step."
+        ]
         tables.append(
             Table(title, header, blocks, 1, notes + return_notes(results) + [INTERVAL] * many)
         )

@@ -1,4 +1,4 @@
-"""Pictures of particle worlds: a panel for each policy, all at one scale."""
+"""Pictures of particle worlds: a panel for each policy."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,14 +29,12 @@ LONGEST_LABEL = 32
 TEXT, SMALL_TEXT = 0.032, 0.025
 
 
-def reaches(env: EnvId, scenes: Sequence[Scene]) -> np.ndarray:
-    """Per state, a reach of the view that holds every disc of every scene. It never shrinks."""
+def reaches(env: EnvId, scene: Scene) -> np.ndarray:
+    """Per state, a reach of the view that holds every disc. It never shrinks."""
     stage = STAGES[env.name]
     radius = max(disc.radius for disc in (*stage.agents, *stage.landmarks))
-    needed = np.zeros(max(len(scene.positions) for scene in scenes) + ZOOM_STEPS)
-    for scene in scenes:
-        far = np.maximum(np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max())
-        needed[: len(far)] = np.maximum(needed[: len(far)], far)
+    far = np.maximum(np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max())
+    needed = np.pad(far, (0, ZOOM_STEPS))
     so_far = np.maximum.accumulate(np.maximum((needed + radius) * CAPTION_ROOM, LEAST_REACH))
     return np.convolve(so_far, np.ones(ZOOM_STEPS) / ZOOM_STEPS, "valid")
 
@@ -99,9 +97,10 @@ class Panel:
         shown = label if len(label) <= LONGEST_LABEL else "..." + label[3 - LONGEST_LABEL :]
         self.title = Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold")
 
-    def show(self, scene: Scene, episode: int, moment: float, reach: float) -> list[Caption]:
+    def show(self, scene: Scene, episode: int, moment: float) -> list[Caption]:
         """Put the shapes in place, and give the text to write over them."""
         stage, steps = self.stage, min(math.ceil(moment), len(scene.actions))
+        reach = float(between(reaches(self.env, scene), moment))
         self.axes.set_xlim(-reach, reach)
         self.axes.set_ylim(-reach, reach)
         self.square.set_visible(scene.absolute)
@@ -156,12 +155,10 @@ class Canvas:
             ]
         self.canvas, self.size = FigureCanvasAgg(figure), size
 
-    def draw(
-        self, scenes: Sequence[Scene], episode: int, moment: float, reach: float
-    ) -> np.ndarray:
+    def draw(self, scenes: Sequence[Scene], episode: int, moment: float) -> np.ndarray:
         """RGB, after `moment` steps."""
         shown = zip(self.panels, scenes, strict=True)
-        captions = [panel.show(scene, episode, moment, reach) for panel, scene in shown]
+        captions = [panel.show(scene, episode, moment) for panel, scene in shown]
         self.canvas.draw()  # type: ignore[no-untyped-call]
         image = Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
         for panel, written in zip(self.panels, captions, strict=True):
@@ -184,9 +181,7 @@ def frames(
     """Each episode's scenes side by side, until the longest has ended."""
     canvas = Canvas(env, labels, size)
     for episode, scenes in enumerate(episodes, start=1):
-        reach = reaches(env, scenes)
         for index in range(max(len(scene.actions) for scene in scenes) * frames_per_step + 1):
-            moment = index / frames_per_step
-            frame = canvas.draw(scenes, episode, moment, float(between(reach, moment)))
+            frame = canvas.draw(scenes, episode, index / frames_per_step)
             yield frame
         yield from [frame] * HELD_FRAMES

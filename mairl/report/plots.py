@@ -114,7 +114,7 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
             axes.axhline(
                 chart.random, color="grey", linestyle=":", label=f"random: {chart.random:.1f}"
             )
-            axes.set(xlabel="epoch (updates)", ylabel=chart.label)
+            axes.set(xlabel="epoch (updates, or for bc cloning steps)", ylabel=chart.label)
             if chart.scored and chart.expert is not None:
                 span = chart.expert - chart.random
                 scores = axes.twinx()

@@ -16,24 +16,24 @@ Factory = Callable[..., Any] | EnvId
 GYM3 = ("num", "observe", "act")
 
 
-def factory_of(given: object, name: str) -> Factory:
+def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
     if isinstance(given, str) and given.startswith("gym/"):
-        return partial(make_registered, given.removeprefix("gym/"))
+        return partial(make_registered, given.removeprefix("gym/"), **args)
     if isinstance(given, str):
-        return resolve_env(given, {})
+        return resolve_env(given, args)
     if not callable(given):
         raise MairlError(
             f"{name} must be a function that builds an env, a world's name or gym/ID, not a "
             f"{type(given).__name__}."
         )
-    return given
+    return partial(given, **args) if args else given
 
 
-def make_registered(name: str, render_mode: str | None = None) -> Any:
+def make_registered(name: str, /, render_mode: str | None = None, **args: Any) -> Any:
     import gymnasium
 
     try:
-        return gymnasium.make(name, render_mode=render_mode)
+        return gymnasium.make(name, render_mode=render_mode, **args)
     except gymnasium.error.Error as error:
         raise MairlError(f"cannot make gym/{name}: {error}") from None
 
@@ -118,4 +118,6 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
             )
         else:
             others = [closing(factory(**taken)) for _ in range((num or 1) - 1)]
+            if any(other is env for other in others):
+                raise MairlError("the factory gave the same env twice. Let it build a new one.")
             yield GymnasiumCopies([env, *others], seed)

@@ -50,8 +50,9 @@ def can_open_window() -> bool:
     from matplotlib import pyplot
 
     figure = pyplot.figure()
+    framework = figure.canvas.required_interactive_framework  # closing forgets it
     pyplot.close(figure)
-    return figure.canvas.required_interactive_framework is not None
+    return framework is not None
 
 
 def screen(out: object, force: bool) -> AbstractContextManager[Show]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ Choose = Callable[[Any], Any]  # raw observations to actions
 class Step(NamedTuple):
     obs: Any
     first: np.ndarray  # whether `obs` opens an episode
-    action: np.ndarray
+    action: Any
     reward: np.ndarray  # that followed the action
 
 
@@ -62,6 +63,16 @@ def chooser(
     return choose
 
 
+def checked_action(num: int, value: Any) -> np.ndarray:
+    action = np.asarray(value).copy()
+    if action.shape[:1] != (num,):
+        raise MairlError(
+            f"the agent's act must give an action for each of {num} envs, and gave shape "
+            f"{list(action.shape)}."
+        )
+    return action
+
+
 def steps(
     env: Any,
     choose: Choose,
@@ -75,14 +86,9 @@ def steps(
     for _ in range(most):
         if not ledger.owing.any():
             return
-        action = np.asarray(choose(obs)).copy()
-        if action.shape[:1] != (env.num,):
-            raise MairlError(
-                f"the agent's act must give an action for each of {env.num} envs, and gave shape "
-                f"{list(action.shape)}."
-            )
+        action = on_arrays(partial(checked_action, env.num), choose(obs))
         before_step(obs)
-        env.act(action.copy())
+        env.act(on_arrays(np.copy, action))
         reward, following, ended = observed(env)
         ledger.add(reward, ended)
         yield Step(obs, first, action, reward)

@@ -1,6 +1,7 @@
 """The two testers. docs/tester.md describes the protocols."""
 
 import copy
+import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -9,14 +10,13 @@ import numpy as np
 
 from mairl.episodes import Ledger
 from mairl.errors import MairlError
-from mairl.options import whole
+from mairl.options import pairs, whole
 from mairl.spec import parse_bool
-from mairl.tester.envs import factory_of, opened
+from mairl.tester.envs import Factory, factory_of, opened
 from mairl.tester.screen import picture, screen
 from mairl.tester.stepping import Choose, chooser, on_arrays, returns_of, steps, warn_if_cut
 
 COUNT = whole(1, 10**15)
-TEST, TRAIN = 0, 1  # which seeds an env gets
 STEP_KEYS = ("observations", "firsts", "actions", "rewards")  # in the order of a Step's fields
 
 
@@ -26,7 +26,11 @@ class Base:
             raise MairlError("the preprocessor needs a method preprocess_obs. Pass None for none.")
         self._preprocessor, self._most_steps = preprocessor, most_steps
         self._channels_first = parse_bool("channels_first", channels_first)
-        self._seed = whole(0)("seed", seed)
+        self._seed, self._builds = whole(0)("seed", seed), itertools.count()
+
+    def _open(self, factory: Factory, **overrides: Any) -> Any:
+        """Each env gets seeds of its own, so that no call replays another's episodes."""
+        return opened(factory, [self._seed, next(self._builds)], **overrides)
 
     def _chooser(self, agent: Any, keywords: Mapping[str, Any]) -> Choose:
         return chooser(agent, self._preprocessor, self._channels_first, keywords)
@@ -52,14 +56,15 @@ class Tester(Base):
         *,
         channels_first: bool = False,
         seed: int = 0,
+        env_arg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(preprocessor, channels_first, seed, COUNT("max_timesteps", max_timesteps))
-        self._factory = factory_of(make_eval_env, "make_eval_env")
+        self._factory = factory_of(make_eval_env, "make_eval_env", pairs("env_arg", env_arg))
 
     def evaluate(self, agent: Any, min_traj: int, **kwargs: Any) -> list[Any]:
         """At least `min_traj` undiscounted returns, as many from each env."""
         choose, episodes = self._chooser(agent, {"det": True} | kwargs), COUNT("min_traj", min_traj)
-        with opened(self._factory, [self._seed, TEST]) as env:
+        with self._open(self._factory) as env:
             return self._returns(env, choose, episodes)
 
 
@@ -76,19 +81,22 @@ class ModularTester(Base):
         *,
         channels_first: bool = False,
         seed: int = 0,
+        env_arg: Mapping[str, Any] | None = None,
     ) -> None:
         most_steps = COUNT("max_eval_timesteps", max_eval_timesteps)
         super().__init__(preprocessor, channels_first, seed, most_steps)
         self._episodes = COUNT("min_eval_episodes", min_eval_episodes)
-        self._factories = [factory_of(eval_env_cfg, "eval_env_cfg")]
+        self._factories = [factory_of(eval_env_cfg, "eval_env_cfg", pairs("env_arg", env_arg))]
         if train_env_cfg is not None:
-            self._factories.append(factory_of(train_env_cfg, "train_env_cfg"))
+            self._factories.append(
+                factory_of(train_env_cfg, "train_env_cfg", pairs("env_arg", env_arg))
+            )
 
     def _opened(self, test: bool, **overrides: Any) -> Any:
-        which = TEST if parse_bool("test", test) else TRAIN
+        which = 0 if parse_bool("test", test) else 1
         if which >= len(self._factories):
             raise MairlError("test=False needs a train env. Give the tester a train_env_cfg.")
-        return opened(self._factories[which], [self._seed, which], **overrides)
+        return self._open(self._factories[which], **overrides)
 
     def evaluate(self, agent: Any, **kwargs: Any) -> list[Any] | dict[str, list[Any]]:
         """Returns in the test env or, with a train env, those of both under "" and "_train"."""

@@ -1,6 +1,6 @@
 """Our worlds under the gym3 protocol, stepped by the one rollout."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class WorldCopies:
 
     def __init__(self, env_id: EnvId, num: int | None, seed: list[int]) -> None:
         self.env_id, self.num, env = env_id, num or DEFAULT_NUM, make_env(env_id)
-        root = graph.fold(graph.root_seed(seed[0], TESTING), seed[1])
+        root = reduce(graph.fold, seed[1:], graph.root_seed(seed[0], TESTING))
         reset_seed, self.seed = graph.split(root, 2)
         self.carry = start(env, reset_seed, self.num)
         self.obs = joint(env.observe(self.carry.state))[0]
@@ -49,7 +49,7 @@ class WorldCopies:
         return self.reward.numpy(), self.obs.numpy(), self.carry.age.numpy() == 0
 
     def act(self, actions: np.ndarray) -> None:
-        sizes = self.env_id.spec.action_sizes
+        sizes, actions = self.env_id.spec.action_sizes, np.asarray(actions)
         fits = actions.shape == (self.num, len(sizes)) and actions.dtype.kind in "iuf"
         if not fits or ((actions < 0) | (actions >= sizes) | (actions % 1 != 0)).any():
             raise MairlError(
@@ -71,8 +71,6 @@ class WorldCopies:
 
     def get_info(self) -> list[dict[str, Any]]:
         """A picture of the first copy only, since only that is ever shown."""
-        from mairl.report.frames import reaches
-
         positions, actions, rewards = map(np.array, zip(*self.history, strict=True))
         goal = self.carry.state.goal.numpy()[:, 0]
         scene = Scene(
@@ -83,6 +81,4 @@ class WorldCopies:
             rewards[1:, 0],
             absolute=True,
         )
-        moment = len(positions) - 1
-        reach = reaches(self.env_id, [scene])[moment]
-        return [{"rgb": self.canvas.draw([scene], self.episode, moment, reach)}]
+        return [{"rgb": self.canvas.draw([scene], self.episode, len(positions) - 1)}]
