@@ -9,19 +9,15 @@ Each run gets one core. Linux only, for that and for the peak memory.
 
 import argparse
 import csv
-import json
 import os
 import queue
 import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from cases import CASES, COMPETITIVE
+from commands import run_mairl
 from score_page import CORRELATIONS, Row, page
 from tables import hardware, markdown
 
@@ -61,18 +57,7 @@ def against_random(env: str, policy: Path | str, seed: int) -> str:
 def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: int) -> Row:
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{command} {seed}")
     words = [word.replace("DIR/", f"{scripted}/") for word in command.split()]
-    words += ["--seed", str(seed), "--out", str(out), "--force", "--json"]
-    started = time.monotonic()
-    pinned = ["taskset", "-c", str(core), sys.executable, "-m", "mairl", *words]
-    with subprocess.Popen(pinned, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        assert process.stderr is not None
-        messages = process.stderr.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed on seed {seed}:\n{messages}")
-    seconds = time.monotonic() - started
-
-    run: dict[str, Any] = json.loads((out / "evaluation.json").read_text())
+    run, seconds, peak = run_mairl([*words, f"--seed={seed}", f"--out={out}", "--force"], core=core)
     env, scores = run["env"], run["scores"]
     row = {"command": command, "seed": str(seed), "env": env}
     row["symmetries"] = " ".join(run["symmetries"])
@@ -83,7 +68,7 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
         row |= {name: mean_coefficients(correlation[name]) for name in CORRELATIONS}
     if command.startswith("expert") and env in COMPETITIVE:
         row["against_random"] = against_random(env, out, seed)
-    row |= {"seconds": f"{seconds:.0f}", "peak_mib": f"{usage.ru_maxrss / 1024:.0f}"}
+    row |= {"seconds": f"{seconds:.0f}", "peak_mib": f"{peak:.0f}"}
     return row | {"hardware": hardware()}
 
 

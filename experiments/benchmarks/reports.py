@@ -1,14 +1,10 @@
 """Rendering against playback, and the KL against a direct sum of kernels. Linux only."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 
 import numpy as np
+from commands import run_mairl
 from tables import markdown
 
 from benchmarks.timing import rate
@@ -22,16 +18,11 @@ RENDERS = (
 
 
 def rendered(words: str, episodes: int) -> list[str]:
-    command = [sys.executable, "-m", "mairl", "render", *words.split(), f"--episodes={episodes}"]
-    started = time.monotonic()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([*command, "--json"], cwd=folder, stdout=subprocess.PIPE) as process,
-    ):
-        assert process.stdout is not None
-        playback = json.load(process.stdout)["seconds"]
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
-    seconds = time.monotonic() - started
+    with tempfile.TemporaryDirectory() as folder:
+        video, seconds, peak = run_mairl(
+            ["render", *words.split(), f"--episodes={episodes}"], folder
+        )
+    playback = video["seconds"]
     figures = (f"{playback:.0f}", f"{seconds:.1f}", f"{playback / seconds:.2f}", f"{peak:.0f}")
     return [f"`{words}`", str(episodes), *figures]
 

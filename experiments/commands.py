@@ -1,0 +1,41 @@
+"""Running a mairl command, for its result, time and peak memory. Linux only."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# A child's peak starts at its parent's size, so a small process stands between.
+LAUNCHER = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
+
+
+class Done(NamedTuple):
+    result: Any
+    seconds: float
+    peak_mib: float  # of its largest process
+
+
+def run_mairl(words: Sequence[str], folder: str | None = None, core: int | None = None) -> Done:
+    pinned = [] if core is None else ["taskset", "-c", str(core)]
+    command = [
+        sys.executable,
+        "-c",
+        LAUNCHER,
+        *pinned,
+        sys.executable,
+        "-m",
+        "mairl",
+        *words,
+        "--json",
+    ]
+    started = time.monotonic()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"mairl {' '.join(words)} failed:\n{done.stderr}")
+    result, peak = done.stdout.splitlines()
+    return Done(json.loads(result), time.monotonic() - started, int(peak) / 1024)
