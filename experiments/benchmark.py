@@ -2,7 +2,7 @@
 
     python experiments/benchmark.py --out results/speed.md
 
-With --only, the page's other sections stay as they are.
+The peer is mpe2: pip install ".[all]". With --only, the page's other sections stay.
 """
 
 import argparse
@@ -10,10 +10,10 @@ import os
 import re
 from pathlib import Path
 
-from benchmarks import reports, training
+from benchmarks import outside, reports, training
 from tables import hardware
 
-PARTS = {"training": training.measure, "reports": reports.measure}
+PARTS = {"training": training.measure, "reports": reports.measure, "outside": outside.measure}
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from demonstrators import SPEAKER_LISTENER
+
+from mairl.catalog import WORLDS
 from mairl.methods import METHODS
-from mairl.spec import WORLDS
 
 THREE, ONE = (1, 2, 3), (1,)  # settings are tuned on seeds from 100 up
 COMPETITIVE = [name for name, world in WORLDS.items() if world.sides]
@@ -25,6 +27,10 @@ def other_types(world: str) -> list[Case]:
         for disc_type, row in list(METHODS[algo].items())[1:]
         if row.suits(WORLDS[world].spec)
     ]
+
+
+def adapted(file: str, env: str, algo: str, seeds: Sequence[int], more: str = "") -> Case:
+    return Case(f"imitate OWN/{file}.npz --env {env} --algo {algo} {more}".strip(), seeds)
 
 
 CASES = [
@@ -50,4 +56,11 @@ CASES = [
     Case("imitate simple_spread --algo gail --preset paper --steps 1e6", ONE),
     Case("imitate simple_spread --algo gail --steps 2e7", ONE),
     *(Case(f"expert {world}", THREE) for world in WORLDS),
+    adapted("speaker_listener", SPEAKER_LISTENER, "gail", THREE),
+    adapted("pendulum", "gym/Pendulum-v1", "gail", THREE),
+    adapted("pendulum", "gym/Pendulum-v1", "constant", ONE),
+    adapted("pendulum", "gym/Pendulum-v1", "gail", ONE, "--bc-iters 0"),
+    adapted("cartpole", "gym/CartPole-v1", "gail", THREE, "--bc-iters 0"),
+    adapted("cartpole", "gym/CartPole-v1", "constant", ONE, "--bc-iters 0"),
+    adapted("cartpole-states", "gym/CartPole-v1", "gail", ONE),
 ]

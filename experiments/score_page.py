@@ -64,6 +64,12 @@ A gap is the imitator's return minus the demonstrators', so 0 is best. Figures a
 adversary / agent, or each predator / prey.
 
 {table(gaps, GAPS | {"symmetries": "symmetries"})}
+## Imitation through the adapter
+
+`OWN` holds episodes of the scripts in `experiments/demonstrators.py`: five of CartPole,
+and 200 of the others.
+
+{table([r for r in rows if "OWN/" in r["command"]], SCORES | RETURNS | {"random": "random play"})}
 ## AIRL's reward against the true one
 
 Pearson / Spearman, as means over the agents. [scores.csv](scores.csv) has the other methods'.

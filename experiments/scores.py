@@ -15,14 +15,16 @@ import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from cases import CASES, COMPETITIVE
 from commands import run_mairl
+from demonstrators import record_all
 from score_page import CORRELATIONS, Row, page
 from tables import hardware, markdown
 
 import mairl
-from mairl.spec import WORLDS
+from mairl.catalog import WORLDS
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 COLUMNS = [
@@ -34,7 +36,8 @@ SHIPPED_EPISODES = 10_000
 
 
 def per_side(env: str, returns: Sequence[float]) -> str:
-    return " / ".join(f"{returns[side[0]]:.1f}" for side in WORLDS[env].sides or [[0]])
+    sides = WORLDS[env].sides if env in WORLDS else ()
+    return " / ".join(f"{returns[side[0]]:.1f}" for side in sides or [[0]])
 
 
 def mean_coefficients(found: dict[str, list[float | None]]) -> str:
@@ -54,11 +57,25 @@ def against_random(env: str, policy: Path | str, seed: int) -> str:
     return " / ".join(f"{value:.1f}" for value in found)
 
 
+def evaluated_at_length(run: dict[str, Any], seed: int) -> dict[str, float]:
+    """Replace a hosted env's closing table, of 100 episodes, and give the new scores."""
+    rows, start = run["evaluations"], f"{run['path']}/snapshots/update-0000000.npz"
+    for name, policy in {"policy": run["path"], "bc_start": start, "random": "random"}.items():
+        if name in rows:
+            rows[name] = mairl.evaluate(policy, env=run["env"], episodes=1000, seed=seed).to_json()
+    found = {name: statistics.mean(each["returns"]) for name, each in rows.items()}
+    span = found["expert"] - found["random"]
+    return {name: (value - found["random"]) / span for name, value in found.items()}
+
+
 def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: int) -> Row:
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{command} {seed}")
     words = [word.replace("DIR/", f"{scripted}/") for word in command.split()]
+    words = [word.replace("OWN/", f"{runs}/") for word in words]
     run, seconds, peak = run_mairl([*words, f"--seed={seed}", f"--out={out}", "--force"], core=core)
     env, scores = run["env"], run["scores"]
+    if env not in WORLDS:
+        scores = evaluated_at_length(run, seed)
     row = {"command": command, "seed": str(seed), "env": env}
     row["symmetries"] = " ".join(run["symmetries"])
     row |= {name: per_side(env, each["returns"]) for name, each in run["evaluations"].items()}
@@ -100,6 +117,7 @@ def main() -> None:
 
     if not (RESULTS / "scores.csv").exists():
         (RESULTS / "scores.csv").write_text(",".join(COLUMNS) + "\n")
+    record_all(args.runs)
     cores: queue.Queue[int] = queue.Queue()
     for core in os.sched_getaffinity(0):
         cores.put(core)

@@ -10,24 +10,30 @@ from mairl.api import (
     inspect,
     load_policy,
     load_reward,
+    make_demos,
+    parallel_env,
     record,
     render,
 )
 from mairl.errors import MairlError, MairlWarning
 from mairl.report.results import Comparison, Evaluation, Run, Video
 from mairl.reward import Reward
+from mairl.scenario import Scenario
+from mairl.stages import Disc
 from mairl.tester import ModularTester, Tester
 from mairl.version import __version__
 
 __all__ = [
     "Agent",
     "Comparison",
+    "Disc",
     "Evaluation",
     "MairlError",
     "MairlWarning",
     "ModularTester",
     "Reward",
     "Run",
+    "Scenario",
     "Tester",
     "Video",
     "__version__",
@@ -39,6 +45,8 @@ __all__ = [
     "inspect",
     "load_policy",
     "load_reward",
+    "make_demos",
+    "parallel_env",
     "record",
     "render",
 ]

@@ -1,35 +1,50 @@
 """A stored policy as an agent that acts on NumPy observations."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mairl.device import load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
-from mairl.spec import parse_bool
+from mairl.spaces import Observation, flat, leaves
+from mairl.spec import Spec, parse_bool
 from mairl.store.files import finite
 from mairl.store.policies import StoredPolicy
 
 
-@cache
-def compiled_act() -> Any:
+@lru_cache(maxsize=16)
+def compiled_act(spec: Spec) -> Any:
     from mairl.core import graph, policy
 
-    return graph.compiled(
-        lambda pi, obs, seed, n, det: policy.act(pi, obs, graph.fold(seed, n), det)
-    )
+    def act(weights: policy.Policy, obs: Any, seed: Any, calls: Any, det: bool) -> Any:
+        return policy.act(spec, weights, obs, graph.fold(seed, calls), det)
+
+    return graph.compiled(act)
 
 
-def numbers(value: Any, size: int, name: str) -> np.ndarray:
+def features(value: Any, space: Observation, name: str) -> np.ndarray:
+    """[size] or [num, size], from an observation in the env's form or one that is flat already."""
     try:
-        array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        raise MairlError(f"{name} must be an array of numbers.") from None
-    if array.ndim not in (1, 2) or array.shape[-1] != size or not array.size:
-        raise MairlError(f"{name} has shape {list(array.shape)}, not [{size}] or [num, {size}].")
-    return finite(array, name)
+        parts = [
+            np.asarray(np.hstack(x) if isinstance(x, tuple) else x, float) for x in leaves(value)
+        ]
+        first = parts[0].shape
+        is_flat = not isinstance(value, Mapping) and first[-1:] == (space.size,) and len(first) <= 2
+        is_own = space.shape in (first, first[1:]) or not is_flat
+        batch = first[:-1] if not is_own else first[:1] * (first != space.shape)
+        rows = np.hstack([part.reshape(*batch or [1], -1) for part in parts])
+        if is_own and rows.shape[1] != space.columns:
+            shown = f"[{space.size}] or [num, {space.size}]"
+            raise MairlError(
+                f"{name} has shape {list(first)}, not {shown}, nor the env's own form."
+            )
+        return finite(space.encode(rows) if is_own else rows, name).reshape(*batch, space.size)
+    except (IndexError, TypeError, ValueError) as error:
+        raise MairlError(
+            f"{name} must be an observation of the env, or a batch of them: {error}."
+        ) from None
 
 
 class Agent:
@@ -47,36 +62,57 @@ class Agent:
         self.agents: list[str] = list(self._spec.agents)
 
     def act(self, obs: Any, det: bool = False, **options: Any) -> Any:
-        """Action numbers, sampled or with `det` the likeliest.
+        """Actions as the env takes them, sampled or with `det` the likeliest.
 
-        All agents' observations side by side, [num, size], give an array [num, agents]. A dict of
-        observations by agent gives a dict. Without the axis `num`, the actions have none either.
+        A dict by agent gives a dict, for the agents in it. All agents' observations side by side
+        give their actions side by side. Each may have a leading axis, for a batch.
         """
-        import tensorflow as tf
-
         refuse_keywords(options, self.act)
-        seen = self._per_agent(obs)
-        grouped = tuple(np.stack(np.atleast_2d(*seen)[g.agents]) for g in self._spec.groups)
-        self._calls += 1
-        with tf.device(self._seed.device):
-            inputs = tuple(map(tf.constant, grouped)), self._seed, tf.constant(self._calls)
-            one_hots = compiled_act()(self._policy, *inputs, parse_bool("det", det))
-        actions = np.concatenate([each.numpy().argmax(axis=-1) for each in one_hots])
-        actions = actions.reshape(len(seen), *seen[0].shape[:-1])
-        return (
-            dict(zip(self.agents, actions, strict=True)) if isinstance(obs, Mapping) else actions.T
+        spec, det = self._spec, parse_bool("det", det)
+        by_name = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
+        if isinstance(obs, Mapping) and by_name.keys() <= set(self.agents):
+            spaces = dict(zip(self.agents, spec.observations, strict=True))
+            seen = {
+                name: features(obs[key], spaces[name], f"obs[{name!r}]")
+                for name, key in by_name.items()
+            }
+            chosen = zip(self.agents, spec.actions, self._choose(seen, det), strict=True)
+            return {
+                by_name[name]: space.native(own)[()] for name, space, own in chosen if name in seen
+            }
+        if len(self.agents) == 1:
+            seen = {self.agents[0]: features(obs, spec.observations[0], "obs")}
+            return spec.actions[0].native(self._choose(seen, det)[0])[()]
+        if by_name:
+            raise MairlError(f"obs needs keys among {self.agents}, and has {list(by_name)}.")
+        whole = features(obs, flat(sum(spec.obs_sizes)), "obs")
+        parts = np.split(whole, np.cumsum(spec.obs_sizes)[:-1], axis=-1)
+        return np.concatenate(
+            self._choose(dict(zip(self.agents, parts, strict=True)), det), axis=-1
         )
 
-    def _per_agent(self, obs: Any) -> list[np.ndarray]:
-        sizes = self._spec.obs_sizes
-        if not isinstance(obs, Mapping):
-            return np.split(numbers(obs, sum(sizes), "obs"), np.cumsum(sizes)[:-1], axis=-1)
-        if set(obs) != set(self.agents):
-            raise MairlError(f"obs needs the keys {self.agents}, and has {list(obs)}.")
-        seen = [numbers(obs[a], n, f"obs[{a!r}]") for a, n in zip(self.agents, sizes, strict=True)]
-        if len({each.shape[:-1] for each in seen}) > 1:
+    def _choose(self, seen: Mapping[str, np.ndarray], det: bool) -> list[np.ndarray]:
+        """Each agent's action columns."""
+        import tensorflow as tf
+
+        spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
+        if len(batches) > 1:
             raise MairlError("obs must hold as many observations for each agent.")
-        return seen
+        batch, sized = batches.pop(), zip(self.agents, spec.obs_sizes, strict=True)
+        rows = [
+            np.atleast_2d(seen.get(name, np.zeros([*batch, size], np.float32)))
+            for name, size in sized
+        ]
+        self._calls += 1
+        with tf.device(self._seed.device):
+            grouped = tuple(tf.constant(np.stack(rows[group.agents])) for group in spec.groups)
+            vectors = compiled_act(spec)(
+                self._policy, grouped, self._seed, tf.constant(self._calls), det
+            )
+        pairs = zip(spec.groups, vectors, strict=True)
+        return [
+            own.reshape(*batch, -1) for g, each in pairs for own in g.action.decode(each.numpy())
+        ]
 
     def __repr__(self) -> str:
         return f"Agent({self.env})"

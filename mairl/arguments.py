@@ -13,9 +13,9 @@ from mairl.methods import METHODS, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
 from mairl.version import __version__
 
-POLICY = "a run folder, one of its checkpoints, 'expert' or 'random'"
-DEMOS = "demonstrations, as a .pkl or .npz file or a world's name"
-WORLD = "a world, as mairl envs lists them"
+POLICY = "a run folder, a checkpoint (the original code's too), 'expert' or 'random'"
+DEMOS = "demonstrations, as a .pkl, .npz or .csv file or a world's name"
+WORLD = "a world from mairl envs, gym/ID, or module:factory"
 DISC_TYPES = (
     "decentralized (default): a network per agent, on its own observation, with its own action "
     "(gail), all actions (ncdail, codail) or none (airl). decentralized-all: the same on all "
@@ -45,7 +45,13 @@ def add_world_options(parser: Parser, chooses_env: bool = True) -> None:
     parser.add_argument(
         "--env-arg", action="append", metavar="KEY=VALUE", help="such as early_end=false"
     )
+
+
+def add_machine_options(parser: Parser, has_workers: bool = True) -> None:
     parser.add_argument("--gpu-id", metavar="N", help="-1 for the CPU (default: a GPU if any)")
+    if has_workers:
+        help = "processes to step an env that is not compiled (default: 0, this one)"
+        parser.add_argument("--env-workers", metavar="N", help=help)
 
 
 def add_output(parser: Parser, metavar: str, help: str) -> None:
@@ -58,10 +64,13 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
     parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo})")
     parser.add_argument("--preset", help="'paper' for the papers' sizes, rates and rewards")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
+    parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")
     add_world_options(parser, chooses_env=imitating)
+    add_machine_options(parser)
 
     group = parser.add_argument_group(
-        "training options", f"Defaults are {default_algo}'s. One that cannot act is refused."
+        "training options",
+        f"Defaults are {default_algo}'s in a compiled world. One that cannot act is refused.",
     )
     values = asdict(Settings()) | defaults(next(iter(METHODS[default_algo].values())), None)
     for name, option in OPTIONS.items():
@@ -96,7 +105,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     add_output(record, "FILE", ".pkl for the original code's layout, or .npz")
 
     imitate = command(api.imitate)
-    imitate.add_argument("demos", metavar="DEMOS", help=DEMOS)
+    imitate.add_argument("demos", metavar="DEMOS", nargs="+", help=DEMOS)
     imitate.add_argument("--disc-type", metavar="TYPE", help=DISC_TYPES)
     add_training_options(imitate, True, "gail")
 
@@ -113,12 +122,21 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     render.add_argument("policy", metavar="POLICY", nargs="+", help=f"{POLICY}; or {DEMOS}")
     render.add_argument("--episodes", metavar="N", help="(default: 5)")
     render.add_argument("--size", metavar="N", help="pixels on a panel's side (default: 700)")
-    render.add_argument("--frames-per-step", metavar="N", help="more is slower (default: 2)")
+    render.add_argument(
+        "--frames-per-step", metavar="N", help="more is slower (default: 2; not compiled, 1)"
+    )
     add_output(render, "FILE", ".mp4 or .gif (default: a new .mp4 here)")
 
     compare = command(api.compare)
     compare.add_argument("policy", metavar="POLICY", nargs="+", help=POLICY)
-    compare.add_argument("--demos", metavar="DEMOS", help=f"required: {DEMOS}")
+    compare.add_argument(
+        "--demos", action="append", metavar="DEMOS", help=f"required: {DEMOS}; may be repeated"
+    )
+    compare.add_argument(
+        "--features",
+        metavar="COLUMNS",
+        help="observation columns for the KL, such as 0,1 or listener_0:2",
+    )
     compare.add_argument(
         "--held-out", action="store_true", help="use only episodes that no run was trained on"
     )
@@ -131,15 +149,22 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     add_output(compare, "DIR", "a folder (default: a new one under reports/)")
 
     for measuring in (evaluate, compare):
-        measuring.add_argument("--episodes", metavar="N", help="(default: 1000)")
+        measuring.add_argument("--episodes", metavar="N", help="(default: 1000; not compiled, 100)")
         measuring.add_argument("--num-trajs", metavar="N", help="another name for --episodes")
     for acting in (record, evaluate, render):
         acting.add_argument("--det", action="store_true", help="take the likeliest actions")
     for playing in (record, evaluate, render, compare):
         playing.add_argument("--seed", metavar="N", help="(default: 0)")
         add_world_options(playing)
+        add_machine_options(playing, playing is not render)
 
-    command(api.inspect).add_argument("path", metavar="PATH", help="a file, a run or a world")
+    inspect = command(api.inspect)
+    inspect.add_argument("path", metavar="PATH", help="a file, a run or a world")
+    add_world_options(inspect)
+    for reading in (imitate, render, compare, inspect):
+        reading.add_argument(
+            "--episode-length", metavar="N", help="for a file that does not mark its episodes"
+        )
     return parser, dict(commands.choices)
 
 

@@ -6,12 +6,12 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from mairl import api, arguments
-from mairl.errors import DivergedError, MairlError
+from mairl.errors import DivergedError, EnvError, MairlError
 from mairl.report.results import table
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -37,8 +37,9 @@ def cell(value: Any) -> str:
 
 def as_text(result: Any) -> str:
     if isinstance(result, list):
-        rows = [list(result[0]), *([cell(value) for value in row.values()] for row in result)]
-        return table(rows, text_columns=len(rows[0]))
+        shown = [name for name in result[0] if name != "agents"]
+        rows = [shown, *([cell(row[name]) for name in shown] for row in result)]
+        return table(rows, text_columns=len(shown))
     if isinstance(result, Path | dict):
         rows = [
             [key if index == 0 else "", line]
@@ -72,12 +73,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
         verb, wants_json = getattr(api, options.pop("command")), options.pop("json", False)
-        with messages_on_stderr():
+        with messages_on_stderr(), redirect_stdout(sys.stderr):  # envs print
             result = verb(**options)
         print(json.dumps(as_json(result)) if wants_json else as_text(result))
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)
-        return FAILED if isinstance(error, DivergedError) else BAD_INPUT
+        return FAILED if isinstance(error, DivergedError | EnvError) else BAD_INPUT
     except KeyboardInterrupt as interrupt:
         print(f"mairl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
         return INTERRUPTED

@@ -10,12 +10,22 @@ from mairl.methods import METHODS, Method, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
 from mairl.spec import EnvId, Spec
 
-STEPS_PER_ENV = 10  # of a batch, unless --num-envs says otherwise
+STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 
 # With less entropy, a speaker often settles for two of its three words.
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
 ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
+# Envs that step in Python are slow to build and to step, and their episodes are often long.
+HOSTED: dict[str, Any] = {
+    "steps": 500_000,
+    "gamma": 0.97,
+    "gae_lambda": 0.9,
+    "warmup": 10,
+    "grad_penalty": 1.0,
+}
+HOSTED_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
+NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
 # No cloning means none: only the reward teaches, and no trial chooses symmetries.
 NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": "none"}
 
@@ -63,7 +73,7 @@ class Config:
     def method(self) -> Method:
         """The table's row, with the variant that the settings choose."""
         row = METHODS[self.algo][self.disc_type]
-        if row.shaped and self.settings.state_only:
+        if row.can_skip_actions and self.settings.state_only:
             row = row._replace(actions="none")
         if row.shaped and self.settings.reward_from == "logit":
             row = row._replace(reward="logit")
@@ -104,15 +114,31 @@ def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
     return Config(algo, disc_type, header["preset"], env, Settings(**settings))
 
 
-def defaults(method: Method, preset: str | None) -> dict[str, Any]:
+def defaults(method: Method, preset: str | None, hosted: bool = False) -> dict[str, Any]:
     """Where a method's settings differ from those written in `Settings`."""
     if preset not in (None, "paper"):
         raise unknown("preset", preset, ["paper"])
     if not method.imitates:
-        return PAPER | PAPER_EXPERT if preset else EXPERT
+        return (
+            PAPER | PAPER_EXPERT if preset else EXPERT | (HOSTED | HOSTED_EXPERT if hosted else {})
+        )
+    own: dict[str, Any] = {"state_only": method.shaped}
     if not preset:
-        return ZERO_SUM if method.reward == "zero_sum" else {}
-    return PAPER if method.rolls_out else PAPER | PAPER_CLONING
+        return own | (HOSTED if hosted else {}) | (ZERO_SUM if method.reward == "zero_sum" else {})
+    return own | (PAPER if method.rolls_out else PAPER | PAPER_CLONING)
+
+
+def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
+    if method.reward not in ("log_d", "constant"):
+        raise MairlError(
+            f"{algo} needs the demonstrator's actions, and the demonstrations have none. Use "
+            "--algo gail, whose discriminator then reads observations alone."
+        )
+    for name, value in NO_ACTIONS.items():
+        if given.get(name, value) != value:
+            raise MairlError(
+                f"{flag(name)} {given[name]} needs actions, and the demonstrations have none."
+            )
 
 
 def parse_options(algo: str, method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,9 +177,13 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     settings, method = config.settings, config.method
     if not method.suits(config.env.spec):
         agents = len(config.env.spec.agents)
+        who = config.algo if method.opponent_model else f"--disc-type {config.disc_type}"
         raise MairlError(
-            f"--disc-type {config.disc_type} needs two agents, and {config.env.name} has {agents}. "
-            "Choose another type."
+            f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
+        )
+    if settings.symmetries != "none" and not config.env.bodies:
+        raise MairlError(
+            f"--symmetries cannot act in {config.env.name}, which has none. Leave it out."
         )
     if settings.identical is not None:
         check_identical(settings.identical, config.env.spec)
@@ -195,6 +225,15 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         )
 
 
+def has_like_roles(env: EnvId) -> bool:
+    """Whether agents of equal sizes are known to be alike in all else."""
+    return (
+        env.simulator == "built-in"
+        and env.stage is not None
+        and len(set(env.stage.agents)) <= len(env.spec.groups)
+    )
+
+
 def configure(
     imitating: bool,
     algo: str,
@@ -202,7 +241,10 @@ def configure(
     preset: str | None,
     env: EnvId,
     options: Mapping[str, Any],
+    has_actions: bool = True,
+    first: Mapping[str, Any] | None = None,
 ) -> Config:
+    """`first` holds the settings that the policy to start from has fixed."""
     if isinstance(algo, str):
         algo = algo.replace("-", "_")
     if algo not in algos(imitating):
@@ -221,15 +263,31 @@ def configure(
 
     method = rows[disc_type]
     is_default = disc_type == next(iter(rows))
-    given = parse_options(algo if is_default else f"{disc_type} {algo}", method, options)
-    values = asdict(Settings()) | defaults(method, preset) | given
+    label = algo if is_default else f"{disc_type} {algo}"
+    given = parse_options(label, method, options)
+    values = asdict(Settings()) | defaults(method, preset, env.hosted)
+    if not has_actions:
+        check_without_actions(label, method, given)
+        values |= NO_ACTIONS
+    if fixed := [name for name in first or () if name in given]:
+        raise MairlError(
+            f"{flag(fixed[0])} cannot act with --init, whose policy settles it. Leave it out."
+        )
+    values |= ({} if env.bodies else {"symmetries": "none"}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
-        most = max(1, batch // STEPS_PER_ENV)
+        most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
-    if "identical" not in given and not imitating and preset is None:
+    if (
+        "identical" not in given
+        and not imitating
+        and preset is None
+        and not first
+        and has_like_roles(env)
+    ):
         # Apart, like agents often settle into fixed roles and stop improving.
         values["identical"] = tuple(i > 0 for group in env.spec.groups for i in range(group.size))
+
     if values["bc_iters"] == 0:
         values |= NO_CLONING | given
     if "warmup" not in given:

@@ -32,14 +32,19 @@ def check_gpu_id(gpu_id: object) -> int | None:
     return checked
 
 
-def load_tensorflow(gpu_id: int | None) -> Any:
-    """A scope that runs on that GPU: by default the first if there is one, and at -1 the CPU."""
+def quiet_tensorflow() -> None:
+    """Settings that TensorFlow reads when it is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # oneDNN announces itself whatever the log level, and compiled graphs do not use it.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {LEAN_COMPILER}".strip()
+
+
+def load_tensorflow(gpu_id: int | None) -> Any:
+    """A scope that runs on that GPU: by default the first if there is one, and at -1 the CPU."""
+    quiet_tensorflow()
     fresh = "tensorflow" not in sys.modules
     import tensorflow as tf
 

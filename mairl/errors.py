@@ -2,7 +2,9 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MairlError(Exception):
@@ -11,6 +13,10 @@ class MairlError(Exception):
 
 class DivergedError(MairlError):
     """Training produced weights that are not finite."""
+
+
+class EnvError(MairlError):
+    """A user's env raised, or its worker died."""
 
 
 class MairlWarning(UserWarning):
@@ -37,3 +43,20 @@ def refuse_keywords(options: Iterable[str], function: Callable[..., object]) -> 
         parameters = inspect.signature(function).parameters.values()
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         raise unknown("option", option, [p.name for p in parameters if p.kind not in variadic])
+
+
+@contextmanager
+def blamed(what: str, kind: type[MairlError]) -> Iterator[None]:
+    """Report an error in other people's code by its cause and place."""
+    try:
+        yield
+    except MairlError as error:
+        if kind is MairlError:
+            raise
+        raise kind(f"{what}: {str(error).rstrip('.')}.") from error
+    except (Exception, SystemExit) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        ours = last.filename.startswith(("<", __file__.removesuffix("errors.py")))
+        place = "" if ours else f" (at {last.filename}:{last.lineno})"
+        cause = " ".join(str(error).split())[:400]
+        raise kind(f"{what}: {type(error).__name__}: {cause}{place}.") from error

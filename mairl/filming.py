@@ -1,39 +1,57 @@
 """From policies and recordings to a video of them side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from contextlib import ExitStack, closing
+from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
+from mairl.catalog import Name
+from mairl.errors import MairlError
 from mairl.report.results import Video
 from mairl.report.video import FRAMES_PER_SECOND, video_writer
 from mairl.spec import EnvId
-from mairl.stages import STAGES
 from mairl.store import files, runs
-from mairl.store.demo_files import find_demos, holds_demos, read_world_demos
-from mairl.store.demos import in_env
+from mairl.store.demo_files import holds_demos, open_demos
 from mairl.store.policies import StoredPolicy, find_policies, is_built_in
-from mairl.store.scenes import Scene, scenes_of
-
-FRAMES_PER_STEP = 2
+from mairl.store.scenes import Scene, has_scenes, scenes_of
 
 Source = StoredPolicy | list[Scene]
+Panels = Sequence[tuple[str, Source]]
+Returns = list[list[list[float] | None]]
+
+
+class Take(NamedTuple):
+    episodes: int
+    seed: int
+    size: int
+    frames_per_step: int | None = None
+    det: bool = False
 
 
 def find_panels(
-    names: Sequence[object], world: str | None, args: Mapping[str, Any]
-) -> tuple[EnvId, list[tuple[str, Source]]]:
+    names: Sequence[object], world: Name | None, args: Mapping[str, Any], episode_length: object
+) -> tuple[EnvId, Panels]:
     """The world, and a label and source for each policy or recording."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if not is_built_in(n)}
-    recorded = {i: read_world_demos(find_demos(names[i])) for i in paths if holds_demos(names[i])}
+    recorded = {i: open_demos([names[i]], episode_length) for i in paths if holds_demos(names[i])}
+    if episode_length is not None and not recorded:
+        raise MairlError("--episode-length cannot act without demonstrations. Leave it out.")
     played = [name for index, name in enumerate(names) if index not in recorded]
     env, policies = find_policies(
         played, world, args, next((d.env for d in recorded.values()), None)
     )
-    scenes = {i: scenes_of(in_env(demos, env, str(paths[i]))) for i, demos in recorded.items()}
-    labels = dict(zip(paths, runs.short_names(list(paths.values())), strict=True))
+    labels, scenes = dict(zip(paths, runs.short_names(list(paths.values())), strict=True)), {}
+    for index, opened in recorded.items():
+        if not has_scenes(demos := opened.in_env(env)):
+            raise MairlError(
+                f"{labels[index]} holds no positions to draw, and {env.name} cannot be put into "
+                "recorded states. Render a policy."
+            )
+        scenes[index] = scenes_of(demos)
     return env, [
         (labels.get(index, str(name)), scenes[index] if index in scenes else policies.pop(0))
         for index, name in enumerate(names)
@@ -48,42 +66,67 @@ def played_scenes(
     team = [policy] * len(env.spec.agents)
     rounds = playing.play(env, team, episodes, seed, playing.EVALUATION, det, starts)
     for scene in chain.from_iterable(map(scenes_of, rounds)):
-        yield scene.relative(STAGES[env.name]) if starts and not starts[0].absolute else scene
+        assert env.stage is not None
+        yield scene.relative(env.stage) if starts and not starts[0].absolute else scene
 
 
-def film(
-    path: Path,
-    env: EnvId,
-    panels: Sequence[tuple[str, Source]],
-    episodes: int,
-    seed: int,
-    size: int,
-    frames_per_step: int = FRAMES_PER_STEP,
-    det: bool = False,
-) -> Video:
-    """Policies start as the first recording among the panels does, or else as `seed` has it."""
+def counted(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
+    return iter(tqdm(episodes, "video", take.episodes, unit=" episodes", disable=None))
+
+
+def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
+    """Policies start as the first recording among the panels does, or else as the seed has it."""
     from mairl.report.frames import frames  # Matplotlib is slow to import
 
-    labels = [label for label, _ in panels]
-    starts = next((each[:episodes] for _, each in panels if isinstance(each, list)), [])
+    starts = next((each[: take.episodes] for _, each in panels if isinstance(each, list)), [])
     streams = [
-        each[:episodes]
+        each[: take.episodes]
         if isinstance(each, list)
-        else played_scenes(env, each, starts, episodes, seed, det)
+        else played_scenes(env, each, starts, take.episodes, take.seed, take.det)
         for _, each in panels
     ]
-    returns: list[list[list[float] | None]] = [[] for _ in panels]
 
     def side_by_side() -> Iterator[Sequence[Scene]]:
-        together = zip(*streams, strict=True)
-        for scenes in tqdm(together, "video", episodes, unit=" episodes", disable=None):
+        for scenes in counted(zip(*streams, strict=True), take):
             for sums, scene in zip(returns, scenes, strict=True):
                 sums.append(None if scene.rewards is None else scene.rewards.sum(0).tolist())
             yield scenes
 
-    count = 0
+    return frames(
+        env, [label for label, _ in panels], side_by_side(), take.size, take.frames_per_step or 2
+    )
+
+
+def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
+    """A hosted env's own frames. One that ends early holds its last."""
+    from mairl import playing
+    from mairl.report.frames import HELD_FRAMES, collage
+
+    labels, policies = (
+        [label for label, _ in panels],
+        [p for _, p in panels if not isinstance(p, list)],
+    )
+    with ExitStack() as stack:
+        streams = [
+            stack.enter_context(closing(playing.watch(env, p, take.episodes, take.seed, take.det)))
+            for p in policies
+        ]
+        for episode, together in enumerate(counted(zip(*streams, strict=True), take), start=1):
+            shots: Sequence[Any] = [None] * len(panels)
+            for moment in zip_longest(*together):
+                shots = [new or old for new, old in zip(moment, shots, strict=True)]
+                frame = collage(env, labels, shots, episode, take.size)
+                yield from [frame] * (take.frames_per_step or 1)
+            yield from [frame] * HELD_FRAMES
+            for sums, shot in zip(returns, shots, strict=True):
+                sums.append(shot.returns.tolist())
+
+
+def film(path: Path, env: EnvId, panels: Panels, take: Take) -> Video:
+    count, labels = 0, [label for label, _ in panels]
+    returns: Returns = [[] for _ in panels]
     with video_writer(path) as add:
-        for frame in frames(env, labels, side_by_side(), size, frames_per_step):
+        for frame in (watched if env.hosted else drawn)(env, panels, take, returns):
             add(frame)
             count += 1
-    return Video(path, env.name, labels, episodes, count, count / FRAMES_PER_SECOND, returns)
+    return Video(path, env.name, labels, take.episodes, count, count / FRAMES_PER_SECOND, returns)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from mairl.config import Config
 from mairl.core.trees import to_arrays
-from mairl.errors import DivergedError
+from mairl.errors import DivergedError, EnvError
 from mairl.learn.acktr import Metrics
 from mairl.learn.phases import Phase
 from mairl.learn.rows import Rows
@@ -104,6 +104,11 @@ def run_phase(
         for done in range(0, phase.total, config.settings.inverse_every):
             count = min(config.settings.inverse_every, phase.total - done)
             advanced, metrics, finite = phase.advance(state, demos, tf.constant(count))
+            try:
+                phase.check()
+            except EnvError as error:
+                kept = save(path, config, state, snapshot=False)
+                raise EnvError(f"{error} The last good state is in {kept}.") from error.__cause__
             if not finite:
                 kept = save(path, config, state, snapshot=False)
                 raise DivergedError(

@@ -45,14 +45,20 @@ class Method(NamedTuple):
         return self.adversarial and self.reward != "zero_sum"
 
     def suits(self, spec: Spec) -> bool:
-        """Opposite rewards need exactly two agents. Every other method takes any number."""
-        return self.reward != "zero_sum" or len(spec.agents) == 2
+        """Opposite rewards need exactly two agents, and an opponent model at least two."""
+        count = len(spec.agents)
+        return count == 2 if self.reward == "zero_sum" else count > self.opponent_model
+
+    @property
+    def can_skip_actions(self) -> bool:
+        """Whether its reward is the same method's when it reads observations alone."""
+        return self.shaped or self.reward == "log_d"
 
     def stacks(self, spec: Spec) -> list[Stack]:
         all_obs, all_actions = sum(spec.obs_sizes), sum(spec.action_sizes)
         if self.outputs != "own_network":
             outputs = 1 if self.outputs == "shared" else len(spec.agents)
-            return [Stack(1, all_obs, all_obs + all_actions, outputs)]
+            return [Stack(1, all_obs, all_obs + all_actions * (self.actions != "none"), outputs)]
         stacks = []
         for group in spec.groups:
             obs = all_obs if self.obs == "all" else group.obs_size

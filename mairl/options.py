@@ -105,6 +105,7 @@ POOLED = Scope(
     lambda method: method.judges_rollouts, "it has no discriminator that trains on rollouts"
 )
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
+STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of states alone")
 
 
 class Option(NamedTuple):
@@ -203,7 +204,9 @@ class Settings:
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
     l2: float = option(0.0, NON_NEGATIVE, SHAPED, "AIRL: penalty on the weights of g and h")
-    state_only: bool = option(True, parse_bool, SHAPED, "AIRL: g reads no actions")
+    state_only: bool = option(
+        False, parse_bool, STATES, "GAIL's discriminator, or AIRL's g, reads no actions"
+    )
     reward_from: str = option("g", one_of("g", "logit"), SHAPED, "AIRL: the reward, g or logit")
     rew_scale: float = option(
         0.0, NON_NEGATIVE, SHAPED, "AIRL: above 0, turns on a zero-sum prior and weights its margin"

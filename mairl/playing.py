@@ -1,9 +1,10 @@
 """Whole episodes of a team of policies, for evaluation, recording and pictures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,20 +18,33 @@ from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos, take
 from mairl.report.correlation import reward_correlation
 from mairl.report.results import Evaluation, summarize
+from mairl.report.video import Shot
 from mairl.rollout import rollout, start
 from mairl.spec import EnvId, Spec
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy
 from mairl.store.rewards import StoredReward
 from mairl.store.scenes import Scene
+from mairl.worlds.base import Env
+from mairl.worlds.host import HostEnv
 from mairl.worlds.scenarios import make_env
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
 EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING = range(1, 7)
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
+HOSTED_COPIES = HOSTED_STRETCH = 25
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_ROWS = 10_000  # in one pass through a discriminator
+
+Team = Sequence[Policy | StoredPolicy]  # per agent
+
+
+class Stretch(NamedTuple):
+    ledger: Ledger
+    steps: Any  # or at the start, the state
+    positions: Any
+    counted: np.ndarray  # [time, copies]
 
 
 def on_device(policy: Policy | StoredPolicy) -> Policy:
@@ -46,7 +60,7 @@ def act_as_team(
     seed: tf.Tensor,
 ) -> Grouped:
     """Agent i acts as policies[roles[i]] would."""
-    action, *others = (act(policy, obs, seed, det) for policy in policies)
+    action, *others = (act(spec, policy, obs, seed, det) for policy in policies)
     for index, other in enumerate(others, start=1):
         action = tuple(
             tf.where((roles[group.agents] == index)[:, None, None], new, old)
@@ -55,21 +69,51 @@ def act_as_team(
     return action
 
 
-@cache
-def compiled_round(env_id: EnvId, det: bool) -> Any:
-    env = make_env(env_id)
+class Player:
+    """An env with its graphs. A hosted one is played in short stretches, so as to stop early."""
 
-    def play_round(
-        policies: Sequence[Policy], roles: tf.Tensor, seed: tf.Tensor, given: dict[str, tf.Tensor]
-    ) -> Any:
+    def __init__(self, env: Env, det: bool, stretch: int) -> None:
+        self.env, self.copies = env, COPIES if env.compiles else HOSTED_COPIES
+        self.start = graph.compiled(lambda seed: start(env, seed, self.copies), env.compiles)
+
+        def advance(policies: Sequence[Policy], roles: tf.Tensor, *where: Any) -> Any:
+            carry, seed, clock = where
+            team = partial(act_as_team, env.spec, policies, roles, det)
+            carry, steps, states = rollout(env, team, carry, seed, stretch, clock)
+            return carry, steps, getattr(states, "pos", ())
+
+        self.advance, self.stretch = graph.compiled(advance, env.compiles), stretch
+
+    def stretches(
+        self, team: Team, seed: tf.Tensor, copies: Sequence[int], starts: Sequence[Scene] = ()
+    ) -> Iterator[Stretch]:
+        """The start, and then the steps until each of `copies` has played one episode."""
+        by_identity = {id(each): each for each in team}
+        roles = tf.constant([list(by_identity).index(id(each)) for each in team])
+        policies = [on_device(each) for each in by_identity.values()]
+        if isinstance(self.env, HostEnv):
+            self.env.only = copies
         reset_seed, step_seed = graph.split(seed, 2)
-        first = start(env, reset_seed, COPIES)
-        first = first._replace(state=first.state._replace(**given))
-        team = partial(act_as_team, env.spec, policies, roles, det)
-        _, steps, states = rollout(env, team, first, step_seed, env.spec.horizon)
-        return steps, first.state, states.pos
+        carry = self.start(reset_seed)
+        self.env.check()
+        carry = carry._replace(state=carry.state._replace(**starts_of(starts)))
+        ledger = Ledger(np.isin(range(self.copies), copies).astype(int))
+        yield Stretch(ledger, carry.state, (), np.zeros([0, self.copies], bool))
+        while ledger.owing.any():
+            carry, *played = self.advance(
+                policies, roles, carry, step_seed, tf.constant(ledger.steps)
+            )
+            self.env.check()
+            steps, positions = tf.nest.map_structure(np.asarray, played)
+            by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
+            yield Stretch(
+                ledger, steps, positions, np.array([ledger.add(r.T, end) for r, end in by_time])
+            )
 
-    return graph.compiled(play_round)
+
+@lru_cache(maxsize=32)
+def player(env: EnvId, det: bool) -> Player:
+    return Player(make_env(env), det, HOSTED_STRETCH if env.hosted else env.spec.horizon)
 
 
 def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
@@ -77,52 +121,63 @@ def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
     if not scenes:
         return {}
     filled = [scenes[copy % len(scenes)] for copy in range(COPIES)]
-    goals = len(filled[0].landmarks) * (filled[0].goal is not None)
+    marks = np.arange(len(filled[0].landmarks))
     fields = {
         # Only a speaker's place can be unknown, and it affects nothing.
         "pos": [np.nan_to_num(scene.positions[0]) for scene in filled],
         "landmarks": [scene.landmarks for scene in filled],
-        "goal": [np.arange(goals) == scene.goal for scene in filled],
+        "goal": [np.equal.outer(scene.goals, marks).ravel() for scene in filled],
     }
     return {name: tf.constant(np.stack(each, -1), tf.float32) for name, each in fields.items()}
 
 
-def first_episodes(env: EnvId, played: Any, count: int) -> Demos:
-    """The first episode of each of `count` copies."""
-    steps, first, positions = tf.nest.map_structure(np.asarray, played)
-    ledger = Ledger((np.arange(COPIES) < count).astype(int))
-    by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
-    counted = np.stack([ledger.add(reward.T, ended) for reward, ended in by_time], axis=1)
+def first_episodes(env: EnvId, stretches: Iterable[Stretch], count: int) -> Demos:
+    """The first episode of each of the first `count` copies."""
+    (ledger, first, _, _), *rest = stretches
+    steps, positions, counted = tf.nest.map_structure(
+        lambda *parts: np.concatenate(parts), *(each[1:] for each in rest)
+    )
     lengths = np.array([episode.length for episode in ledger.in_order])
     copies, last = np.arange(count), lengths - 1
-    copy, time = np.nonzero(counted)
-    state_copy, state_time = np.nonzero(np.column_stack([counted[:, 0], counted]))
+    copy, time = np.nonzero(counted.T)
 
     def per_agent(values: Grouped, time: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple(agent[time, copy] for group in values for agent in group.swapaxes(0, 1))
 
-    scene = {
-        "positions": np.concatenate([first.pos[None], positions])[state_time, :, :, state_copy],
-        "landmarks": np.moveaxis(first.landmarks, -1, 0)[:count],
-        "goal": first.goal.argmax(axis=0)[:count] if len(first.goal) else np.full(count, -1),
-    }
-    actions = [one_hot.argmax(axis=1) for one_hot in per_agent(steps.action, time, copy)]
+    scene = {}
+    if env.stage is not None:
+        state_copy, state_time = np.nonzero(np.concatenate([counted[:1], counted]).T)
+        goals = np.nonzero(first.goal.numpy().T[:count])[1] % max(len(env.stage.landmarks), 1)
+        scene = {
+            "positions": np.concatenate([first.pos[None], positions])[state_time, :, :, state_copy],
+            "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[:count],
+            "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[env.stage.goals],
+        }
+    pairs = zip(env.spec.actions, per_agent(steps.action, time, copy), strict=True)
+    actions, alive = (
+        np.hstack([space.decode(each) for space, each in pairs]),
+        steps.alive[time, :, copy] > 0,
+    )
     return Demos(
+        env=env,
         obs=per_agent(steps.obs, time, copy),
-        actions=np.stack(actions, axis=1).astype(np.int32),
-        action_sizes=env.spec.action_sizes,
+        actions=actions.astype(np.int32 if actions.dtype.kind == "i" else np.float32),
         lengths=lengths,
         terminated=steps.terminated[last, copies],
         rewards=steps.reward[time, :, copy],
         final_obs=per_agent(steps.next_obs, last, copies),
-        env=env,
+        alive=None if alive.all() else alive,
         scene=scene,
     )
 
 
+def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
+    return graph.fold(graph.root_seed(seed, purpose), index)
+
+
 def play(
     env: EnvId,
-    team: Sequence[Policy | StoredPolicy],
+    team: Team,
     episodes: int,
     seed: int,
     purpose: int,
@@ -133,14 +188,35 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    by_identity = {id(each): each for each in team}
-    roles = tf.constant([list(by_identity).index(id(each)) for each in team])
-    distinct = [on_device(each) for each in by_identity.values()]
-    for index, done in enumerate(range(0, episodes, COPIES)):
-        round_seed = graph.fold(graph.root_seed(seed, purpose), index)
-        given = starts_of(starts[done : done + COPIES])
-        played = compiled_round(env, det)(distinct, roles, round_seed, given)
-        yield first_episodes(env, played, min(COPIES, episodes - done))
+    playing = player(env, det)
+    with closing(playing.env):
+        for index, done in enumerate(range(0, episodes, playing.copies)):
+            count = min(playing.copies, episodes - done)
+            where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
+            yield first_episodes(env, playing.stretches(team, *where), count)
+
+
+def watch(
+    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool
+) -> Generator[Iterator[Shot], None, None]:
+    """The episodes that evaluation plays in a hosted env, each as the env's own frames."""
+    host = HostEnv(env, render_mode="rgb_array")
+    watching, team = Player(host, det, 1), [policy] * len(env.spec.agents)
+
+    def shots(index: int, copy: int) -> Iterator[Shot]:
+        for ledger, *_ in watching.stretches(team, round_seed(seed, EVALUATION, index), [copy]):
+            sums = (
+                ledger.finished[0].total
+                if ledger.finished
+                else ledger.running[copy]
+                if ledger.steps
+                else np.zeros(len(team))
+            )
+            yield Shot(host.picture(copy), ledger.steps, sums.copy())
+        host.close()
+
+    with closing(host):
+        yield from (shots(*divmod(episode, watching.copies)) for episode in range(episodes))
 
 
 class Scorer:
@@ -164,7 +240,7 @@ class Scorer:
 
 def evaluate(
     env: EnvId,
-    team: Sequence[Policy | StoredPolicy],
+    team: Team,
     episodes: int,
     seed: int,
     reward: StoredReward | None,

@@ -29,28 +29,37 @@ def start(env: Env, seed: tf.Tensor, copies: int) -> Carry:
     return Carry(env.reset(seed, copies), tf.zeros(copies, tf.int32))
 
 
-def rollout(env: Env, act: Act, carry: Carry, seed: tf.Tensor, length: int) -> Rollout:
-    """Take `length` steps in every copy, starting a new episode wherever one ends."""
-    copies = carry.age.shape[0]
+def rollout(
+    env: Env, act: Act, carry: Carry, seed: tf.Tensor, length: int, clock: Any = 0
+) -> Rollout:
+    """Take `length` steps in every copy, starting a new episode wherever one ends.
+
+    A rollout that goes on from another under the same seed gives the steps so far as `clock`.
+    """
+    agents, copies = len(env.spec.agents), carry.age.shape[0]
+
+    if not env.compiles:
+        act = graph.compiled(act)
 
     def step(time: tf.Tensor, carry: Carry) -> tuple[Carry, tuple[Steps, Any]]:
-        act_seed, reset_seed = graph.split(graph.fold(seed, time), 2)
+        act_seed, reset_seed = graph.split(graph.fold(seed, clock + time), 2)
         obs = env.observe(carry.state)
+        alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
         action = act(obs, act_seed)
+        if not env.compiles:  # only a hosted env has agents that come and go
+            pairs = zip(env.spec.groups, action, strict=True)
+            action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
         state, reward, terminated = env.step(carry.state, action)
         age = carry.age + 1
-        truncated = (age >= env.spec.horizon) & ~terminated
-        following = tf.nest.map_structure(
-            lambda fresh, old: tf.where(terminated | truncated, fresh, old),
-            start(env, reset_seed, copies),
-            Carry(state, age),
-        )
-        steps = Steps(obs, action, reward, env.observe(state), terminated, truncated, age)
+        truncated = ((age >= env.spec.horizon) | env.cut(state)) & ~terminated
+        ended = terminated | truncated
+        following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age))
+        steps = Steps(obs, action, reward, env.observe(state), terminated, truncated, age, alive)
         return following, (steps, state)
 
     obs = env.observe(carry.state)
     action = tuple(tf.zeros([g.size, copies, g.action_size]) for g in env.spec.groups)
-    reward, ended = tf.zeros([len(env.spec.agents), copies]), tf.zeros(copies, tf.bool)
-    like = Steps(obs, action, reward, obs, ended, ended, carry.age), carry.state
+    reward, ended = tf.zeros([agents, copies]), tf.zeros(copies, tf.bool)
+    like = Steps(obs, action, reward, obs, ended, ended, carry.age, reward), carry.state
     carry, (steps, states) = graph.scan(length, step, carry, like)
     return Rollout(carry, steps, states)

@@ -1,11 +1,16 @@
-"""What each world looks like from outside, known without loading TensorFlow."""
+"""What an env looks like from outside, known without loading TensorFlow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from itertools import groupby
-from typing import Any, NamedTuple
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
+from typing import Any, Literal, NamedTuple
 
 from mairl.errors import MairlError, unknown
+from mairl.spaces import Action, Observation, discrete, flat
+from mairl.stages import Stage
 
 
 class Group(NamedTuple):
@@ -14,7 +19,11 @@ class Group(NamedTuple):
     agents: slice
     size: int
     obs_size: int
-    action_size: int
+    action: Action
+
+    @property
+    def action_size(self) -> int:
+        return self.action.size
 
 
 @dataclass(frozen=True)
@@ -22,22 +31,49 @@ class Spec:
     """The agents of an environment, and the most steps that an episode takes."""
 
     agents: tuple[str, ...]
-    obs_sizes: tuple[int, ...]
-    action_sizes: tuple[int, ...]
+    observations: tuple[Observation, ...]
+    actions: tuple[Action, ...]
     horizon: int
 
     @property
+    def obs_sizes(self) -> tuple[int, ...]:
+        return tuple(each.size for each in self.observations)
+
+    @property
+    def action_sizes(self) -> tuple[int, ...]:
+        return tuple(each.size for each in self.actions)
+
+    @property
+    def action_columns(self) -> list[slice]:
+        """Where each agent's action lies, among all agents' side by side."""
+        ends = accumulate((each.columns for each in self.actions), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
     def groups(self) -> tuple[Group, ...]:
         groups, start = [], 0
-        for sizes, members in groupby(zip(self.obs_sizes, self.action_sizes, strict=True)):
+        for spaces, members in groupby(zip(self.obs_sizes, self.actions, strict=True)):
             size = len(list(members))
-            groups.append(Group(slice(start, start + size), size, *sizes))
+            groups.append(Group(slice(start, start + size), size, *spaces))
             start += size
         return tuple(groups)
+
+    @property
+    def sizes(self) -> str:
+        actions = ", ".join(map(str, self.actions))
+        return f"observation sizes {list(self.obs_sizes)} and actions [{actions}]"
+
+    def fits(self, other: "Spec") -> bool:
+        """Whether a policy for one can act in the other."""
+        return (self.obs_sizes, self.actions) == (other.obs_sizes, other.actions)
 
     def others_actions(self, group: Group) -> int:
         """The width of a_-i for an agent of the group."""
         return sum(self.action_sizes) - group.action_size
+
+    def others_outputs(self, group: Group) -> int:
+        """The width of an opponent model's output for an agent of the group."""
+        return sum(each.outputs for each in self.actions) - group.action.outputs
 
     def agent_index(self, agent: str | int) -> int:
         """An agent's position, from its name or number."""
@@ -48,7 +84,34 @@ class Spec:
         raise unknown("agent", agent, [*self.agents, *numbers])
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        sizes = {"obs_sizes": self.obs_sizes, "action_sizes": self.action_sizes}
+        return asdict(self) | sizes
+
+
+def plain_spec(
+    agents: Sequence[str], obs_sizes: Sequence[int], actions: Sequence[int | Action], horizon: int
+) -> Spec:
+    """With flat observations. A number among `actions` is that many choices."""
+    spaces = tuple(discrete(each) if isinstance(each, int) else each for each in actions)
+    return Spec(tuple(agents), tuple(map(flat, obs_sizes)), spaces, horizon)
+
+
+def stored_spec(stored: Mapping[str, Any]) -> Spec:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    def built(kind: Any, name: str) -> tuple[Any, ...]:
+        return tuple(kind(**{k: frozen(v) for k, v in each.items()}) for each in stored[name])
+
+    spec = Spec(
+        tuple(map(str, stored["agents"])),
+        built(Observation, "observations"),
+        built(Action, "actions"),
+        int(stored["horizon"]),
+    )
+    if len(spec.agents) != sum(group.size for group in spec.groups) or not spec.agents:
+        raise ValueError("its spec needs spaces for each agent")
+    return spec
 
 
 class Body(NamedTuple):
@@ -58,72 +121,54 @@ class Body(NamedTuple):
     moves: bool = True  # whether the actions are moves in the plane
 
 
-class World(NamedTuple):
-    title: str
-    spec: Spec
-    bodies: tuple[Body, ...]
-    can_end_early: bool
-    sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
-
-
-WORLDS: Mapping[str, World] = {
-    "simple_spread": World(
-        "cooperative navigation",
-        Spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
-        (Body(range(0, 12, 2)),),
-        can_end_early=True,
-    ),
-    "simple_speaker_listener": World(
-        "cooperative communication",
-        Spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
-        (Body((), moves=False), Body(range(0, 8, 2))),
-        can_end_early=True,
-    ),
-    "simple_push": World(
-        "keep-away",
-        Spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
-        (Body(range(0, 10, 2)), Body((0, 2, 7, 9, 17))),
-        can_end_early=False,
-        sides=((0,), (1,)),
-    ),
-    "simple_tag": World(
-        "predator-prey",
-        Spec(("predator_0", "predator_1", "predator_2", "prey_0"), (16, 16, 16, 14), (5,) * 4, 50),
-        (Body(range(0, 16, 2)), Body(range(0, 14, 2))),
-        can_end_early=False,
-        sides=((0, 1, 2), (3,)),
-    ),
-}
-
-
 @dataclass(frozen=True)
 class EnvId:
-    """A world's name with every option filled in: all that is needed to build it."""
+    """An env's name with every option filled in: all that is needed to build it."""
 
     name: str
-    early_end: bool
-
-    @property
-    def spec(self) -> Spec:
-        return WORLDS[self.name].spec
-
-    @property
-    def sides(self) -> tuple[tuple[int, ...], ...]:
-        return WORLDS[self.name].sides
-
-    @property
-    def teams(self) -> dict[str, tuple[int, ...]]:
-        """The agents that share a reward, by their role. Where all do, it has no name."""
-        agents = self.spec.agents
-        named = {agents[side[0]].rpartition("_")[0]: side for side in self.sides}
-        return named or {"": tuple(range(len(agents)))}
+    spec: Spec
+    # What steps it: our physics with our rules or a user's, the env's own Python, or nothing.
+    simulator: Literal["built-in", "scenario", "hosted", "none"] = "built-in"
+    args_json: str = "{}"  # as text, so that it can be hashed
+    early_end: bool = False  # whether an episode can end before its time limit
+    sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
+    stage: Stage | None = None  # for particle worlds
+    bodies: tuple[Body, ...] = ()  # per group, if the world can be mirrored
+    title: str = ""
+    # Of a user's env. One that was read from a file has none, until the user names it.
+    factory: Callable[..., Any] | None = field(default=None, repr=False)
+    workers: int = 0  # processes that a hosted env steps in
 
     @property
     def args(self) -> dict[str, Any]:
-        return {"early_end": self.early_end}
+        return json.loads(self.args_json)
+
+    @property
+    def hosted(self) -> bool:
+        return self.simulator == "hosted"
+
+    @property
+    def usual_episodes(self) -> int:
+        """For an evaluation."""
+        return 100 if self.hosted else 1000
+
+    @property
+    def slug(self) -> str:
+        """The name as a part of a file's name."""
+        return re.sub(r"[^\w.-]+", "-", self.name).strip("-.")[-80:]
+
+    @property
+    def teams(self) -> dict[str, tuple[int, ...]]:
+        """The agents whose returns are shown as one, by their role. All together have no name."""
+        agents = self.spec.agents
+        if self.simulator != "built-in" and len(agents) > 1:
+            return {name: (index,) for index, name in enumerate(agents)}
+        named = {agents[side[-1]].rpartition("_")[0]: side for side in self.sides}
+        return named or {"": tuple(range(len(agents)))}
 
     def to_json(self) -> dict[str, Any]:
-        return {"env": self.name, "env_args": self.args, "spec": self.spec.to_json()}
+        named = {"env": self.name, "env_args": self.args, "simulator": self.simulator}
+        return named | {"early_end": self.early_end, "spec": self.spec.to_json()}
 
 
 def parse_bool(name: str, value: object) -> bool:
@@ -133,16 +178,3 @@ def parse_bool(name: str, value: object) -> bool:
     if word in ("false", "f", "no", "0"):
         return False
     raise MairlError(f"{name} must be true or false, not {value!r}.")
-
-
-def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
-    if not isinstance(name, str) or name not in WORLDS:
-        raise unknown("world", name, WORLDS)
-    can_end_early = early_end = WORLDS[name].can_end_early
-    for key, value in args.items():
-        if str(key).replace("-", "_") != "early_end":
-            raise unknown(f"{name} option", key, ["early_end"])
-        early_end = parse_bool("early_end", value)
-    if early_end and not can_end_early:
-        raise MairlError(f"{name} has no goal that ends an episode. Leave early_end out.")
-    return EnvId(name, early_end)

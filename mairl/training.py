@@ -1,5 +1,7 @@
 """A run from start to finish: set up, train through the phases, and evaluate."""
 
+from contextlib import ExitStack, closing
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,9 +9,9 @@ from mairl import playing
 from mairl.config import Config
 from mairl.core.policy import Policy
 from mairl.learn.phases import cloning_phase, rollout_phase
-from mairl.learn.rows import Rows, rows_of_demos
+from mairl.learn.rows import Rows, rows_of_demos, take
 from mairl.learn.train import TrainState, init_state
-from mairl.learn.trial import mirrors_help
+from mairl.learn.trial import fit, held_out, mirrors_help
 from mairl.logs import RunLog
 from mairl.loop import progress, run_phase, saved_interrupt
 from mairl.report.results import Evaluation, Run
@@ -17,29 +19,39 @@ from mairl.store import runs
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy, read_policy
 from mairl.store.rewards import StoredReward, reward_if_any
+from mairl.worlds.base import Env
 from mairl.worlds.scenarios import make_env
 
-CLOSING_EPISODES = 1000
 
-
-def prepare(config: Config, demos: Demos | None) -> tuple[TrainState, Rows | None]:
+def prepare(
+    config: Config, demos: Demos | None, env: Env | None = None, init: StoredPolicy | None = None
+) -> tuple[TrainState, Rows | None]:
     """The first state. Observations are standardised by the demonstrations, or by random play."""
-    env, settings, obs_sample = config.env, config.settings, None
-    if settings.normalize_obs:
-        team = [random_policy(env)] * len(env.spec.agents)
-        seen = demos or next(
-            playing.play(env, team, playing.COPIES, settings.seed, playing.CALIBRATION)
+    env_id, settings, obs_sample = config.env, config.settings, None
+    if settings.normalize_obs and init is None:
+        team = [random_policy(env_id)] * len(env_id.spec.agents)
+        episodes = playing.HOSTED_COPIES if env_id.hosted else playing.COPIES
+        [seen] = (
+            [demos]
+            if demos
+            else playing.play(env_id, team, episodes, settings.seed, playing.CALIBRATION)
         )
-        obs_sample = [np.stack(seen.obs[group.agents]) for group in env.spec.groups]
-    rows = rows_of_demos(demos, env.spec) if demos else None
-    return init_state(config, make_env(env), rows, obs_sample), rows
+        obs_sample = [np.stack(seen.obs[group.agents]) for group in env_id.spec.groups]
+    rows = rows_of_demos(demos, env_id.spec) if demos else None
+    if env is None and config.method.rolls_out:
+        env = make_env(env_id)
+    return init_state(
+        config, env, rows, obs_sample, playing.on_device(init) if init else None
+    ), rows
 
 
 def evaluated(
     config: Config, policy: Policy | StoredPolicy, reward: StoredReward | None
 ) -> Evaluation:
     team = [policy] * len(config.env.spec.agents)
-    return playing.evaluate(config.env, team, CLOSING_EPISODES, config.settings.seed, reward)
+    return playing.evaluate(
+        config.env, team, config.env.usual_episodes, config.settings.seed, reward
+    )
 
 
 def cloned(
@@ -55,19 +67,44 @@ def cloned(
     return run_phase(logs, config, cloning, state, rows)
 
 
+def finished(logs: RunLog, run: Run) -> Run:
+    runs.write_json(logs.path / runs.EVALUATION, run.to_json())
+    logs.note(str(run))
+    return run
+
+
+def clone_recordings(logs: RunLog, config: Config, demos: Demos, init: StoredPolicy | None) -> Run:
+    """With no simulator to play in, some of the demonstrations judge the policy."""
+    state, rows = prepare(config, demos, init=init)
+    assert rows is not None
+    held = held_out(demos.lengths)
+    state = cloned(logs, config, state, take(rows, np.flatnonzero(~held)), demos.lengths)
+    likelihood, accuracy = fit(config, state.policy, take(rows, np.flatnonzero(held)))
+    found = {"agents": list(config.env.spec.agents), "steps": int(held.sum())}
+    found |= {"log_likelihood": likelihood.numpy().tolist(), "accuracy": accuracy.numpy().tolist()}
+    return finished(logs, Run(logs.path, config.env.name, config.algo, 0, {}, [], found))
+
+
 def train(
     logs: RunLog,
     config: Config,
     demos: Demos | None,
     demonstrator: StoredPolicy | Evaluation | None,
+    init: StoredPolicy | None,
 ) -> Run:
-    state, rows = prepare(config, demos)
-    bc_start = None
-    if demos and rows and config.settings.bc_iters:
-        state = cloned(logs, config, state, rows, demos.lengths)
-        bc_start = state.policy if config.method.rolls_out else None
-    if config.method.rolls_out:
-        state = run_phase(logs, config, rollout_phase(config, make_env(config.env)), state, rows)
+    if demos and config.env.simulator == "none":
+        return clone_recordings(logs, config, demos, init)
+    with ExitStack() as stack:
+        env = (
+            stack.enter_context(closing(make_env(config.env))) if config.method.rolls_out else None
+        )
+        state, rows = prepare(config, demos, env, init)
+        bc_start = None
+        if demos and rows and config.settings.bc_iters:
+            state = cloned(logs, config, state, rows, demos.lengths)
+            bc_start = state.policy if env else None
+        if env:
+            state = run_phase(logs, config, rollout_phase(config, env), state, rows)
 
     path = logs.path
     logs.say(f"trained and saved in {path}; evaluating")
@@ -85,7 +122,4 @@ def train(
     }
     steps = progress(config, state)["steps"]
     symmetries = ["mirrors"] if state.mirrors else []
-    run = Run(path, config.env.name, config.algo, steps, evaluations, symmetries)
-    runs.write_json(path / runs.EVALUATION, run.to_json())
-    logs.note(str(run))
-    return run
+    return finished(logs, Run(path, config.env.name, config.algo, steps, evaluations, symmetries))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mairl.catalog import resolve_env
 from mairl.config import configure
 from mairl.core import graph
 from mairl.core.policy import Policy
@@ -13,7 +14,6 @@ from mairl.learn import adversary, discriminator
 from mairl.learn.discriminator import END_GAIN, Discriminator
 from mairl.learn.rows import Rows, column, rows_of_demos
 from mairl.methods import METHODS
-from mairl.spec import resolve_env
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
 from mairl.store.shipped import shipped_demos
@@ -40,6 +40,7 @@ def rows(obs, action, next_obs=None, terminated=(0, 0), absorbed=(0, 0), has_nex
         tuple(tf.one_hot([each], 2) for each in action),
         tuple(map(column, next_obs or obs)),
         *map(column, (terminated, absorbed, has_next)),
+        tf.ones([2, 2, 1]),
     )
 
 

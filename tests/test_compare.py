@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.comparison import entries, measuring, tables, writing
+from mairl.comparison import entries, measuring, tables, views, writing
 from mairl.comparison.plan import Options, make_plan
-from mairl.comparison.positions import Yardstick
 from mairl.comparison.results import Result, spread
+from mairl.comparison.views import choose_view
+from mairl.comparison.yardstick import Yardstick
 from mairl.report import markup, plots
-from mairl.stages import STAGES
 from mairl.store import files
-from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demo_files import open_demos, read_demos
+from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes, concatenate
-from mairl.store.scenes import scenes_of
 from mairl.store.shipped import shipped_demos, shipped_policy
 
 WORLD = "simple_speaker_listener"
@@ -42,7 +42,7 @@ def variant(run, name, env_args=None, **settings):
 
 def planned(*policies, demos=ORIGINAL_PICKLE, demonstrator=None, held_out=False, args=None):
     options = Options(100, 0, "normalized", held_out)
-    return make_plan(policies, demos, demonstrator, None, args or {}, options)
+    return make_plan(policies, open_demos([demos]), demonstrator, None, args or {}, options)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,7 @@ def test_the_kl_of_a_small_pickle_is_relative_and_says_that_it_tells_little(comp
     assert random["total_kl"] > expert["total_kl"] and "tells little" in str(compared)
     assert expert["total_kl"] == pytest.approx(expert["floor"], rel=0.25)
     assert random["outside"] > expert["outside"]
-    assert (expert["positions"], expert["num_trajs"]) == ("relative to the landmarks", 2)
+    assert (expert["over"], expert["num_trajs"]) == ("positions relative to the landmarks", 2)
     assert "relative to the landmarks" in (compared.path / f"kl_{WORLD}_200_60.md").read_text()
 
 
@@ -232,7 +232,7 @@ def test_held_out_episodes(gail_run):
 )
 def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, options):
     results = measuring.measure(planned(gail_run.path / "snapshots/update-0000060.npz", **options))
-    assert results.yardstick.absolute and results.yardstick.size == 100
+    assert results.plan.view.absolute and results.yardstick.size == 100
     assert "new episodes" in tables.use_note(results) and not results.curves
     assert results.expert.evaluation == mairl.evaluate("expert", env=WORLD, episodes=100)
     assert 0 < results.expert.kl.values[0] < results.random.kl.values[0]
@@ -244,10 +244,13 @@ def test_a_demonstrator_that_did_not_make_the_file_is_refused():
 
 
 def test_longer_episodes_do_not_lower_the_kl():
-    scenes = scenes_of(read_demos(shipped_demos("simple_spread")))
-    yardstick = Yardstick(STAGES["simple_spread"], scenes[:40], 100, "normalized", 0)
-    others = yardstick.clouds(scenes[40:])
-    joined = [np.concatenate(others[start : start + 4]) for start in range(0, 160, 4)]
+    demos = read_demos(shipped_demos("simple_spread"))
+    view = choose_view(demos, None, fresh=False)
+    yardstick, others = (
+        Yardstick(view, view.clouds(demos)[:40], 100, "normalized", 0),
+        view.clouds(demos)[40:],
+    )
+    joined = [views.joined(others[start : start + 4]) for start in range(0, 160, 4)]
     plain, long = (yardstick.measure(each).values[0] for each in (others, joined))
     assert long == pytest.approx(plain, rel=0.15)
 
@@ -267,11 +270,40 @@ def test_seeds_are_grouped_by_the_content_of_their_demonstrations(gail_run):
 def test_relative_positions_are_the_same_from_a_pickle_and_from_play():
     demos = choose_episodes(read_demos(shipped_demos("simple_push")), 4, None, 0)
     write_demos(Path("a.pkl"), demos)
-    told = scenes_of(read_demos(Path("a.pkl")))
-    yardstick = Yardstick(STAGES["simple_push"], told, 100, "normalized", 0)
-    np.testing.assert_allclose(yardstick.clouds(scenes_of(demos)), yardstick.own, atol=1e-5)
-    np.testing.assert_allclose(yardstick.own[0][:49, 0], -demos.obs[0][1:50, 4:6], atol=1e-5)
-    assert Yardstick(STAGES["simple_push"], told[:1], 100, "normalized", 0).floor is None
+    pickled = read_demos(Path("a.pkl"))
+    view = choose_view(pickled, None, fresh=False)
+    told = view.clouds(pickled)
+    np.testing.assert_allclose(view.clouds(demos), told, atol=1e-5)
+    np.testing.assert_allclose(told[0][0][:49], -demos.obs[0][1:50, 4:6], atol=1e-5)
+    assert Yardstick(view, told[:1], 100, "normalized", 0).floor is None
+
+
+def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():
+    demos = read_demos(shipped_demos(WORLD))
+    by_name = choose_view(demos, "listener_0:2, 1:3", fresh=False)
+    assert by_name.agents == [1] and by_name.is_joint
+    np.testing.assert_array_equal(views.joined(by_name.clouds(demos))[0], demos.obs[1][:, 2:4])
+    everyone = choose_view(demos, [0, 7], fresh=False)
+    assert [len(each) for each in everyone.columns] == [1, 2] and not everyone.is_joint
+    for bad, message in [
+        ("11", "at most 10"),
+        ("nobody:1", "unknown agent"),
+        (lambda obs, agent: 1, "gave shape"),
+    ]:
+        with pytest.raises(MairlError, match=message):
+            choose_view(demos, bad, fresh=False)
+
+
+def test_a_function_gives_features_and_their_plots(monkeypatch):
+    monkeypatch.setattr(writing, "write_video", lambda *_: "")
+    found = mairl.compare(
+        "expert", demos=WORLD, episodes=100, features=lambda obs, agent: 50 * obs[:, :2]
+    )
+    expert, random = found.kl
+    assert (
+        expert["over"] == "the chosen features" and random["kl_agent1"] > 1.5 * expert["kl_agent1"]
+    )
+    assert sum(name.startswith("interactions") for name in found.files) == 6
 
 
 @pytest.mark.parametrize("kept", [slice(4), "one step"])
@@ -338,4 +370,6 @@ def test_force_replaces_a_stored_comparison_of_format_1_and_nothing_else(
 
 @pytest.mark.parametrize("points", [np.full((9, 2), 5.0), np.ones((9, 2)), np.eye(2)])
 def test_points_with_no_density_still_plot(points):
-    assert plots.joint_plot(points, "blue", r"$\bad{", True).pdf.startswith(b"%PDF")
+    assert plots.joint_plot(
+        points, "blue", r"$\bad{", (plots.Axis("x"), plots.Axis("y"))
+    ).pdf.startswith(b"%PDF")

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import mairl
 from mairl import MairlError
-from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demo_files import read_demos
+from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes, mismatch_of_ends
 from mairl.store.shipped import shipped_demos
 
@@ -88,7 +89,7 @@ def test_episodes_clipped_to_one_length_did_not_reach_the_goal(episodes, pickled
     clipped = {key: [agent[:3] for agent in episodes[0][key]] for key in ("ob", "ac", "rew")}
     demos = read_demos(Path(pickled([clipped] * 5)))
     assert not demos.terminated.any()
-    assert "not cut at the 50 steps" in mismatch_of_ends(demos, demos.env)
+    assert "not cut at the 50 steps" in mismatch_of_ends(demos)
 
 
 def test_episodes_in_place_of_a_path_get_a_short_error(episodes):
@@ -121,15 +122,23 @@ def test_the_threshold_applies_before_the_limit():
         ("ob", lambda ob: [ob[0], ob[1] * np.nan], "episode 1: 'ob', agent 1 holds NaN"),
         ("ob", lambda ob: [ob[0], ob[1] * 1e300], "episode 1: 'ob', agent 1 holds NaN or inf"),
         ("rew", lambda rew: [[np.inf] * len(rew[0]), rew[1]], "'rew', agent 0 holds NaN"),
-        ("ob", lambda ob: [ob[0], ob[1][:-2]], "episode 1, agent 1: 'ob' has shape"),
-        ("ob", lambda ob: [ob[0], ob[1][:, :4]], r"episode 1 has .* \[3, 4\]"),
-        ("ob", lambda ob: ob[:1], "'ob' has 1 agents, but 'ac' has 2"),
+        ("ob", lambda ob: [ob[0], ob[1][:-2]], r"episode 1, agent 1: 'ob' has \d+ steps, 'ac'"),
+        (
+            "ob",
+            lambda ob: [ob[0], ob[1][:, :4]],
+            r"episode 1, agent 1: 'ob' has shape .*, 4\], but episode . calls for \[steps, 11\]",
+        ),
+        ("ob", lambda ob: ob[:1], r"'ob' has agents \[0\], but 'ac' has \[0, 1\]"),
         ("ob", lambda ob: [ob[0], [[1, 2], [3]]], "unequal sizes"),
         ("ob", lambda ob: [ob[0], "text"], "other than numbers"),
-        ("ob", lambda ob: None, "one entry per agent"),
+        ("ob", lambda ob: 5, "one entry per agent"),
         ("ac", lambda ac: [ac[0], [a * 0.5 for a in ac[1]]], "agent 1: 'ac' must hold a one-hot"),
         ("ac", lambda ac: [[], []], "is empty"),
-        ("rew", lambda rew: None, "only one of episodes 0 and 1 has 'rew'"),
+        (
+            "rew",
+            lambda rew: None,
+            "only one of episode 0, agent 0 and episode 1, agent 0 has 'rew'",
+        ),
     ],
 )
 def test_a_faulty_episode_is_named(episodes, pickled, key, change, message):
@@ -145,11 +154,11 @@ def test_a_faulty_episode_is_named(episodes, pickled, key, change, message):
         (ORIGINAL_PICKLE.read_bytes()[:5000], "cut short"),
         (b"PK\x03\x04 and no more", "cut short"),
         (b"x,y\n1,2\n", "not a pickle"),
-        (pickle.dumps({"a": 1}), "holds a dict"),
+        (pickle.dumps({"a": 1}), "has no 'ob' or 'states'"),
         (ORIGINAL_PICKLE.read_bytes() * 2, "goes on after its first pickle"),
         (pickle.dumps([]), "no episodes"),
         (pickle.dumps([1]), "episode 0 is a int"),
-        (pickle.dumps([{"ob": []}]), "has no 'ac'"),
+        (pickle.dumps([{"ob": []}]), "is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -163,13 +172,13 @@ def test_a_faulty_file_is_named(content, message):
     ("name", "change", "message"),
     [
         ("header", lambda h: json.dumps(json.loads(str(h)) | {"version": 99}), "Upgrade mairl"),
-        ("header", lambda h: None, "not written by mairl"),
+        ("header", lambda h: "{", "not written by mairl"),
         ("actions", lambda a: None, "lacks 'actions'"),
-        ("actions", lambda a: a + 9, "whole numbers below"),
+        ("actions", lambda a: a + 9, "must be a whole number from 0 to 2"),
         ("obs1", lambda o: o[:-1], "'obs1' has shape"),
         ("obs1", lambda o: o * np.nan, "'obs1' holds NaN"),
         ("lengths", lambda n: n * 0, "at least one step"),
-        ("rewards", lambda r: np.array([{}]), "damaged"),
+        ("rewards", lambda r: np.array([{}]), "arrays of objects"),
     ],
 )
 def test_a_faulty_npz_is_named(name, change, message):

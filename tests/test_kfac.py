@@ -3,9 +3,10 @@ import pytest
 import tensorflow as tf
 
 from mairl.core import graph, nets
-from mairl.core.policy import distribution
 from mairl.learn import acktr, kfac
 from mairl.learn.adam import adam_step, init_adam
+from mairl.learn.rows import Taken
+from mairl.spaces import discrete
 
 DAMPING = 0.01
 
@@ -94,7 +95,9 @@ def test_sampled_statistics_estimate_the_true_fisher():
     p = np.float32([0.7, 0.2, 0.1])
     actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
     x, seed = tf.ones([1, 40_000, 1]), graph.root_seed(0, 0)
-    actor = acktr.observe_actor(kfac.Learner(actor, kfac.init_kfac(actor)), x, (0,), seed)
+    actor = acktr.observe_actor(
+        kfac.Learner(actor, kfac.init_kfac(actor)), Taken(discrete(3), x, x, None, None), (0,), seed
+    )
     critic = acktr.observe_critic(kfac.Learner(critic, kfac.init_kfac(critic)), x, (0,), seed)
     np.testing.assert_allclose(
         actor.kfac.outputs[0].moment[0], np.diag(p) - np.outer(p, p), atol=0.005
@@ -104,11 +107,13 @@ def test_sampled_statistics_estimate_the_true_fisher():
 
 def test_the_actor_loss_by_hand():
     logits = tf.math.log([[[0.75, 0.25], [0.5, 0.5]]])
-    batch = acktr.Batch(None, tf.one_hot([[0, 1]], 2), tf.constant([[2.0, -1.0]]), None, None)
+    # The rows are one-hot, so each takes its logits from the weights. In the third it is absent.
+    actor, x = (tf.pad(logits, [(0, 0), (0, 1), (0, 0)]),), tf.one_hot([[0, 1, 0]], 2)
+    taken = Taken(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
+    batch = acktr.Batch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
     entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
     expected = -(2 * np.log(0.75) - np.log(0.5)) / 2 - 0.1 * entropy
-    assert acktr.actor_loss(logits, batch, 0.1).numpy() == pytest.approx(expected, rel=1e-5)
-    assert distribution(logits).sample(seed=graph.root_seed(0, 0)).shape == (1, 2, 2)
+    assert acktr.actor_loss(actor, batch, 0.1).numpy() == pytest.approx(expected, rel=1e-5)
 
 
 def test_initial_weights_are_orthogonal_with_zero_biases():

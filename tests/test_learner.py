@@ -125,7 +125,7 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
     still = (tf.one_hot([[0] * 4], 5),) * 2
     carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
     steps = rollout(make_env(config.env), lambda *_: still, carry, seed, 3).steps
-    found = acktr.values_at_cuts(state.policy, learners, steps, 50, seed)
+    found = acktr.values_at_cuts(config.env, state.policy, learners, steps, seed)
     for time, cut in enumerate([[1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]]):
         obs = tuple(each[time] for each in steps.next_obs)
         expected = acktr.values(learners, acktr.critic_inputs(state.policy, obs, still))

@@ -6,28 +6,31 @@ import tensorflow as tf
 from test_learner import same, setup, trained
 
 from mairl.core import graph, nets
-from mairl.core.groups import others
-from mairl.core.policy import actor_inputs
+from mairl.core.policy import Policy, actor_inputs
 from mairl.learn import opponents, phases, train
-from mairl.spec import Spec
+from mairl.learn.rows import Rows
+from mairl.spec import plain_spec
 from mairl.worlds.scenarios import make_env
 
 # Two agents with two actions each, and one with three.
-SPEC = Spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
+SPEC = plain_spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
 
 
 def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
     action = tf.one_hot([[0, 1], [1, 1]], 2), tf.one_hot([[2, 0]], 3)
     chances = np.log(np.float32([0.25, 0.75, 0.2, 0.3, 0.5]))
-    loss, accuracy = opponents.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), others(action)[0])
+    rows = Rows((), action, (), (), (), (), tf.ones([3, 2, 1]))
+    loss, accuracy = opponents.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), rows)
     expected = -np.log([0.75 * 0.5 * 0.75 * 0.2, 0.25 * 0.5 * 0.75 * 0.2]) / 2
     np.testing.assert_allclose(loss, expected, rtol=1e-6)
     np.testing.assert_array_equal(accuracy, [[1, 0.5], [0.5, 0.5]])
 
 
 def test_guesses_are_drawn_for_each_other_agent_apart():
-    logits = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 4000, 4])
-    guessed = opponents.drawn(SPEC, 1, logits, graph.root_seed(0, 0)).numpy()[0]
+    model = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 2, 4])
+    policy = Policy((), (0.0, 0.0), (1.0, 1.0), ((tf.zeros([2, 2, 5]),), (model,)))
+    rows = Rows((tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1]))
+    guessed = opponents.guess(SPEC, policy, rows, graph.root_seed(0, 0))[1].numpy()[0]
     np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
     assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)
 

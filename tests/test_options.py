@@ -6,9 +6,9 @@ from conftest import ORIGINAL_PICKLE
 from test_learner import ROWS, same, setup, trained
 
 import mairl
+from mairl.catalog import resolve_env
 from mairl.config import configure
 from mairl.options import OPTIONS
-from mairl.spec import resolve_env
 from mairl.store.demo_files import read_demos
 from mairl.training import prepare
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import mairl
-from mairl.spec import WORLDS
+from mairl.catalog import WORLDS
 from mairl.store.demo_files import read_demos
 from mairl.store.shipped import FOLDER
 

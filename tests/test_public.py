@@ -8,24 +8,29 @@ from pathlib import Path
 import mairl
 from mairl import arguments
 from mairl.options import OPTIONS, flag
+from mairl.scenario import State
 
 SIGNATURES = {
     "envs": "",
-    "expert": "env algo out env_arg preset gpu_id force options",
-    "imitate": "demos algo disc_type env out env_arg preset gpu_id force options",
-    "record": "policy env episodes out det env_arg seed gpu_id force options",
-    "evaluate": "policy env episodes num_trajs agent det env_arg seed gpu_id options",
-    "render": "policy others env episodes out size frames_per_step det env_arg seed gpu_id force "
-    "options",
-    "compare": "policy others demos out episodes num_trajs held_out demonstrator kl_formula env "
-    "env_arg seed gpu_id force options",
-    "inspect": "path",
-    "load_policy": "policy env seed gpu_id options",
+    "expert": "env algo out init env_arg env_workers preset gpu_id force options",
+    "imitate": "demos more algo disc_type env out init episode_length env_arg env_workers preset "
+    "gpu_id force options",
+    "record": "policy env episodes out det env_arg env_workers seed gpu_id force options",
+    "evaluate": "policy env episodes num_trajs agent det env_arg env_workers seed gpu_id options",
+    "render": "policy others env episodes out size frames_per_step det episode_length env_arg "
+    "seed gpu_id force options",
+    "compare": "policy others demos out episodes num_trajs held_out demonstrator kl_formula "
+    "features env episode_length env_arg env_workers seed gpu_id force options",
+    "inspect": "path env env_arg episode_length options",
+    "make_demos": "obs actions rewards lengths terminated env env_arg out force options",
+    "parallel_env": "env render_mode env_args",
+    "load_policy": "policy env env_arg seed gpu_id options",
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
-    "Run": "path env algo steps evaluations symmetries",
-    "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation",
+    "Run": "path env algo steps evaluations symmetries held_out",
+    "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
+    "opposed",
     "Video": "path env panels episodes frames seconds returns",
     "Comparison": "path env returns kl curves notes files _text",
 }
@@ -47,7 +52,7 @@ CLASSES = {
 
 
 def test_public_names():
-    others = {"MairlError", "MairlWarning", "Reward", "__version__"}
+    others = {"MairlError", "MairlWarning", "Reward", "Disc", "Scenario", "__version__"}
     assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *CLASSES, *others}
     for name, expected in SIGNATURES.items():
         assert list(inspect.signature(getattr(mairl, name)).parameters) == expected.split()
@@ -65,6 +70,16 @@ def test_public_methods():
             )
 
 
+def test_what_a_scenario_rests_on():
+    names = "continuous_actions done has_goal horizon landmarks observe reward"
+    assert [name for name in dir(mairl.Scenario) if name[0] != "_"] == names.split()
+    assert (
+        " ".join(mairl.Disc._fields)
+        == "radius collides mass acceleration top_speed colour moves words"
+    )
+    assert " ".join(State._fields) == "pos vel landmarks goal words"
+
+
 def test_a_rewards_public_names(gail_run):
     reward = mairl.load_reward(gail_run)
     assert [name for name in dir(reward) if name[0] != "_"] == ["agents", "at_end", "env"]
@@ -74,7 +89,8 @@ def test_a_rewards_public_names(gail_run):
 
 def test_every_keyword_is_a_flag():
     for name, parser in arguments.build()[1].items():
-        keywords = SIGNATURES[name].replace("options", "").replace("others", "").split()[1:]
+        keywords = SIGNATURES[name].split()[1:]
+        keywords = set(keywords) - {"options", "others", "more"}
         assert set(map(flag, keywords)) <= set(re.findall(r"--[\w-]+", parser.format_help()))
 
 

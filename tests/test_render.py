@@ -9,10 +9,10 @@ from PIL import Image
 
 import mairl
 from mairl import MairlError, filming
+from mairl.catalog import WORLDS
 from mairl.report import frames, video
-from mairl.spec import WORLDS
-from mairl.stages import STAGES
-from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demo_files import read_demos
+from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes
 from mairl.store.policies import random_policy
 from mairl.store.scenes import scenes_of
@@ -30,17 +30,17 @@ def as_pickle(demos):
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(world):
-    demos, stage = shipped(world), STAGES[world]
+    demos, stage = shipped(world), WORLDS[world].stage
     for episode, (true, told) in enumerate(
         zip(*map(scenes_of, (demos, as_pickle(demos))), strict=True)
     ):
         np.testing.assert_allclose(true.landmarks, demos.scene["landmarks"][episode], atol=1e-5)
-        assert told.goal == true.goal == (demos.scene["goal"][episode] if stage.has_goal else None)
+        assert told.goals == true.goals == (demos.scene["goal"][episode],) * stage.goals
         assert true.absolute and told.absolute == (world == "simple_tag")
         expected = true if told.absolute else true.relative(stage)
         np.testing.assert_allclose(told.positions, expected.positions[:-1], atol=1e-5)
         np.testing.assert_allclose(told.landmarks, expected.landmarks, atol=1e-5)
-        assert np.isnan(told.positions).any() == (stage.speaker is not None)
+        assert np.isnan(told.positions).any() == ("speaker" in world)
 
 
 @pytest.mark.parametrize("world", ["simple_speaker_listener", "simple_tag"])
@@ -51,7 +51,7 @@ def test_a_policy_starts_where_a_recording_does(world):
     for recorded, scene in zip(starts, played, strict=True):
         np.testing.assert_allclose(scene.positions[0], recorded.positions[0], atol=1e-5)
         np.testing.assert_allclose(scene.landmarks, recorded.landmarks, atol=1e-5)
-        assert (scene.goal, scene.absolute) == (recorded.goal, recorded.absolute)
+        assert (scene.goals, scene.absolute) == (recorded.goals, recorded.absolute)
 
 
 def test_an_mp4_is_h264_and_shows_the_episodes_that_evaluate_plays(gail_run):
@@ -97,7 +97,7 @@ def test_the_word_the_goal_the_step_and_the_return_are_shown():
     demos = shipped("simple_speaker_listener")
     scene = scenes_of(demos)[0]
     (panel,) = frames.Canvas(demos.env, ["mine"], 64).panels
-    word = "ABC"[scene.actions[1, 0]]
+    word = "ABC"[demos.actions[1, 0]]
     assert [caption.text for caption in panel.show(scene, 7, 2)] == [
         "mine",
         "episode 7  step 2",
@@ -106,16 +106,16 @@ def test_the_word_the_goal_the_step_and_the_return_are_shown():
         f"word: {word}",
         word,
     ]
-    assert tuple(panel.ring.center) == tuple(scene.landmarks[scene.goal])
-    assert np.argmax(panel.agents[1].get_facecolor()[:3]) == scene.goal
-    assert frames.returns_text(demos.env, scene._replace(rewards=None), 2) == "return unavailable"
+    assert tuple(panel.rings[0].center) == tuple(scene.landmarks[scene.goals[0]])
+    assert np.argmax(panel.agents[1].get_facecolor()[:3]) == scene.goals[0]
+    assert frames.returns_text(demos.env, None) == "return unavailable"
 
 
 def test_agents_that_leave_the_square_stay_in_view():
     demos = shipped("simple_tag")
     scene = scenes_of(demos)[0]
     fleeing = scene._replace(positions=scene.positions + np.linspace(0, 9, 51)[:, None, None])
-    reach = frames.reaches(demos.env, fleeing)[:51]
+    reach = frames.reaches(demos.env.stage, fleeing)[:51]
     assert (reach > np.abs(fleeing.positions).max(axis=(1, 2)) + 0.075).all()
     assert reach[0] < 2 and (np.diff(reach) >= 0).all()
     canvas = frames.Canvas(demos.env, ["stays", "flees"], 64)

@@ -19,7 +19,8 @@ from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
 from mairl.report.correlation import discounted, reward_correlation
-from mairl.store.demo_files import read_demos, write_demos
+from mairl.store.demo_files import read_demos
+from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes, concatenate
 from mairl.store.policies import read_policy
 from mairl.store.rewards import read_reward
@@ -124,7 +125,7 @@ def test_a_stored_checkpoint_of_format_1_acts_and_rewards_as_it_did(algo):
     scorer = playing.Scorer(read_reward(folder / f"{algo}.npz"))
     rows = rows_of_demos(demos, demos.env.spec)
     np.testing.assert_allclose(scorer.rewards(demos)[:3], stored["rewards"], atol=1e-4)
-    found = log_probs(scorer.policy, rows.obs, rows.action)[:, :3]
+    found = log_probs(demos.env.spec, scorer.policy, rows.obs, rows.action)[:, :3]
     np.testing.assert_allclose(found, stored["log_probs"], atol=1e-4)
 
 

@@ -7,13 +7,14 @@ from mairl.core.groups import others, tie
 from mairl.learn import returns, tally
 from mairl.learn.rows import rows_of_steps
 from mairl.rollout import Carry, rollout
-from mairl.spec import Spec
+from mairl.spec import plain_spec
+from mairl.worlds.base import Env
 
 
-class Counter:
+class Counter(Env):
     """Observes and pays its count of steps. Copy 0 terminates at 2, copy 1 never does."""
 
-    spec = Spec(("a",), (1,), (2,), horizon=3)
+    spec = plain_spec(("a",), (1,), (2,), horizon=3)
 
     def reset(self, seed, copies):
         return tf.zeros(copies)

@@ -9,12 +9,12 @@ from test_learner import same, setup
 
 import mairl
 from mairl import training
+from mairl.catalog import WORLDS, resolve_env
 from mairl.config import configure
 from mairl.core import graph
 from mairl.learn import symmetry, train, trial
 from mairl.learn.phases import cloning_phase
 from mairl.learn.rows import take
-from mairl.spec import WORLDS, resolve_env
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
 from mairl.store.policies import random_policy

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 from conftest import FIXTURES
 
+from mairl.catalog import WORLDS, resolve_env
 from mairl.core import graph
-from mairl.spec import WORLDS, resolve_env
 from mairl.worlds.particles import Particles
 from mairl.worlds.scenarios import make_env
 
@@ -13,8 +13,8 @@ def state_of(env, pos, vel, landmarks, goal, word):
     def copies_last(array):
         return tf.constant(np.moveaxis(array, 0, -1), tf.float32)
 
-    goals = np.arange(len(env.landmarks) * env.has_goal) == goal[:, None]
-    words = np.arange(env.words) == word[:, None]
+    goals = np.arange(len(env.stage.landmarks) * env.stage.goals) == goal[:, None]
+    words = np.arange(env.stage.agents[0].words) == word[:, None]
     return Particles(*map(copies_last, (pos, vel, landmarks, goals, words)))
 
 
@@ -62,7 +62,7 @@ def test_the_goal_ends_an_episode_only_with_early_end(name, early_end):
     state = env.reset(graph.root_seed(0, 0), 1)
     places = tf.constant([[[0.0], [0.0]], [[0.5], [0.0]], [[0.0], [0.5]]])
     goal = tf.one_hot([1], state.goal.shape[0], axis=0)
-    state = state._replace(pos=places[: len(env.agents)], landmarks=places, goal=goal)
+    state = state._replace(pos=places[: len(env.stage.agents)], landmarks=places, goal=goal)
     action = tuple(tf.one_hot([[0]] * g.size, g.action_size) for g in env.spec.groups)
     assert env.step(state, action)[2].numpy().tolist() == [early_end]
 

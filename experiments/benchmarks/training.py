@@ -1,17 +1,19 @@
 """Steps per CPU-second: GAIL against mpe2's bare stepping, and each method against GAIL."""
 
+import importlib
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tables import markdown
 
 from benchmarks.timing import Work, compared
-from mairl.config import configure
+from mairl.catalog import WORLDS
+from mairl.config import Config, configure
 from mairl.device import load_tensorflow
 from mairl.methods import METHODS
-from mairl.spec import WORLDS
 from mairl.store.demo_files import read_demos
+from mairl.store.demos import Demos
 from mairl.store.shipped import shipped_demos
 
 NAVIGATION = "simple_spread"
@@ -23,14 +25,13 @@ class Trainer(NamedTuple):
     compiling: float  # CPU-seconds
 
 
-def peer() -> Work:
-    try:
-        from mpe2 import simple_spread_v4
-    except ImportError:
-        raise SystemExit('The peer, mpe2, is missing: pip install ".[all]"') from None
-    env = simple_spread_v4.parallel_env()
-    moves = np.random.default_rng(0).integers(5, size=(25, 3)).tolist()
-    actions = [dict(zip(env.possible_agents, move, strict=True)) for move in moves]
+def peer(name: str = "simple_spread_v4") -> Work:
+    """Whole episodes of an mpe2 world, with actions that were drawn beforehand."""
+    env, rng = importlib.import_module(f"mpe2.{name}").parallel_env(), np.random.default_rng(0)
+    actions = [
+        {a: int(rng.integers(env.action_space(a).n)) for a in env.possible_agents}
+        for _ in range(25)
+    ]
 
     def episode() -> int:
         env.reset()
@@ -44,24 +45,30 @@ def peer() -> Work:
 def trainer(
     world: str, algo: str, disc_type: str | None = None, preset: str | None = None
 ) -> Trainer:
+    from mairl.worlds.scenarios import make_env
+
+    demos = read_demos(shipped_demos(world))
+    config = configure(True, algo, disc_type, preset, demos.env, {"steps": 10**8})
+    return trainer_of(config, demos, make_env(demos.env))
+
+
+def trainer_of(config: Config, demos: Demos, env: Any) -> Trainer:
     import tensorflow as tf
 
     from mairl.learn.phases import rollout_phase
     from mairl.training import prepare
-    from mairl.worlds.scenarios import make_env
 
-    demos = read_demos(shipped_demos(world))
-    assert demos.env is not None
-    config = configure(True, algo, disc_type, preset, demos.env, {"steps": 10**8})
-    state, rows = prepare(config, demos)
-    state = state._replace(mirrors=tf.constant(preset is None))  # as auto chooses here
-    phase, count = rollout_phase(config, make_env(demos.env)), config.settings.inverse_every
+    state, rows = prepare(config, demos, env)
+    mirrors = config.settings.symmetries != "none"  # as auto chooses in these worlds
+    state = state._replace(mirrors=tf.constant(mirrors))
+    phase, count = rollout_phase(config, env), config.settings.inverse_every
 
     def call() -> int:
         nonlocal state
         state, _, finite = phase.advance(state, rows, tf.constant(count))
+        phase.check()
         if not finite:
-            raise SystemExit(f"{algo} diverged")
+            raise SystemExit(f"{config.algo} diverged")
         state = phase.refresh(state)
         return count * phase.unit_size
 

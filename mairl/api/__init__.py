@@ -1,9 +1,9 @@
 """The verbs. Each checks all of its input first, and only then loads TensorFlow."""
 
-from mairl.api.describing import envs, inspect
+from mairl.api.describing import envs, inspect, make_demos
 from mairl.api.learning import expert, imitate
 from mairl.api.showing import compare, render
-from mairl.api.using import evaluate, load_policy, load_reward, record
+from mairl.api.using import evaluate, load_policy, load_reward, parallel_env, record
 
 __all__ = [
     "compare",
@@ -14,6 +14,8 @@ __all__ = [
     "inspect",
     "load_policy",
     "load_reward",
+    "make_demos",
+    "parallel_env",
     "record",
     "render",
 ]

@@ -1,39 +1,116 @@
-"""Verbs that only describe."""
+"""Verbs that describe and convert files, and train nothing."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from mairl.api.inputs import PathLike
-from mairl.spec import WORLDS, resolve_env
-from mairl.store import files, runs
-from mairl.store.demo_files import demos_of_archive, find_demos, read_demos
-from mairl.store.demos import describe
+import numpy as np
+
+from mairl.api.inputs import PathLike, warn
+from mairl.catalog import WORLDS, Name, built_in
+from mairl.errors import MairlError, refuse_keywords
+from mairl.options import Pairs, pairs, whole
+from mairl.spec import parse_bool
+from mairl.store import files, layouts, runs
+from mairl.store.contents import content_of
+from mairl.store.demo_files import DemoFiles, find_demos, part_of
+from mairl.store.demo_formats import write_demos
+from mairl.store.demos import Demos, describe
+from mairl.store.policies import policy_of
+from mairl.store.recordings import Agent
 
 
 def envs() -> list[dict[str, Any]]:
-    """List the worlds."""
+    """List the compiled worlds."""
     return [
         {
-            "name": name,
+            "name": world.name,
             "title": world.title,
             "agents": list(world.spec.agents),
             "obs_sizes": list(world.spec.obs_sizes),
             "action_sizes": list(world.spec.action_sizes),
             "horizon": world.spec.horizon,
-            "env_args": resolve_env(name, {}).args,
+            "env_args": world.args,
         }
-        for name, world in WORLDS.items()
+        for world in built_in()
     ]
 
 
-def inspect(path: PathLike) -> dict[str, Any]:
+def checked(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Demos:
+    return opened.in_env(opened.choose_env(env, args, None) if env or args else opened.env)
+
+
+def inspect(
+    path: PathLike,
+    *,
+    env: Name | None = None,
+    env_arg: Pairs = None,
+    episode_length: int | None = None,
+    **options: Any,
+) -> dict[str, Any]:
     """Describe demonstrations, a run or a checkpoint."""
-    folder = files.as_path(path, "PATH")
-    source = folder if (folder / runs.MANIFEST).exists() else find_demos(path)
-    if source.is_dir():
+    refuse_keywords(options, inspect)
+    source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
+    is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(WORLDS))
+    content = None if is_run else content_of(find_demos(path))
+    if content and not content.is_policy:
+        length = None if episode_length is None else whole(1)("--episode-length", episode_length)
+        opened = DemoFiles([content.path], [part_of(content, length)])
+        demos = checked(opened, env, args)
+        return describe(demos) | {"warnings": warn(opened.cautions(demos))}
+    if env or args or episode_length is not None:
+        raise MairlError(
+            f"{source} holds no demonstrations, and the options are for those. Leave them out."
+        )
+    if content is None:
         return runs.describe_run(source)
-    if not files.is_archive(source):
-        return describe(read_demos(source))
-    archive = files.read_archive(source)
-    if archive.kind == "demos":
-        return describe(demos_of_archive(archive))
-    return runs.describe_checkpoint(archive)
+    if content.kind == "ours":
+        return runs.describe_checkpoint(content.value)
+    own, fields, _ = policy_of(content)
+    return {
+        "kind": "checkpoint",
+        "env": None if own.simulator == "none" else own.name,
+        "algo": "original",
+        "opponent_model": bool(fields["opponents"]),
+        "obs_sizes": list(own.spec.obs_sizes),
+        "action_sizes": list(own.spec.action_sizes),
+    }
+
+
+def make_demos(
+    obs: Any,
+    actions: Any = None,
+    rewards: Any = None,
+    *,
+    lengths: Any,
+    terminated: Any = None,
+    env: Name | None = None,
+    env_arg: Pairs = None,
+    out: PathLike | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Path:
+    """Save arrays, a row per step and episodes end to end, as a file of demonstrations."""
+    refuse_keywords(options, make_demos)
+    path = files.file_output(out, "demos", (".npz", ".pkl"), parse_bool("force", force))
+    tables: dict[Agent, dict[str, Any]] = {}
+    for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
+        if value is None and name != "obs":
+            continue
+        listed = list(value) if isinstance(value, tuple) else value
+        found = layouts.by_agent([value] if isinstance(obs, np.ndarray) else listed, name)
+        if tables and found.keys() != tables.keys():
+            raise MairlError(f"obs has the agents {list(tables)}, but {name} has {list(found)}.")
+        tables = {agent: tables.get(agent, {}) | {name: each} for agent, each in found.items()}
+    recording = layouts.from_tables("make_demos", tables, lengths, None)
+    if terminated is not None:
+        if np.shape(terminated) != recording.lengths.shape:
+            raise MairlError(
+                f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
+            )
+        recording = recording._replace(terminated=np.array(terminated, bool))
+    opened = DemoFiles([path], [recording])
+    demos = checked(opened, env, pairs("env_arg", env_arg))
+    warn(opened.cautions(demos))
+    write_demos(path, demos)
+    return path

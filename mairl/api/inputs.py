@@ -1,25 +1,35 @@
 """Arguments that several verbs take."""
 
 import os
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 
-from mairl.errors import MairlError
+from mairl.errors import MairlError, MairlWarning
 from mairl.options import whole
 
 PathLike = str | os.PathLike[str]
 
 
 def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:
-    counts = [count for count in (episodes, num_trajs) if count is not None] or [1000]
+    """0 if neither is given."""
+    counts = [count for count in (episodes, num_trajs) if count is not None]
     if len(counts) > 1:
         raise MairlError("--num-trajs is another name for --episodes. Keep one.")
-    return whole(1, 10**8)("--episodes", counts[0])
+    return whole(1, 10**8)("--episodes", counts[0]) if counts else 0
 
 
-def all_policies(first: object, others: Sequence[object]) -> list[object]:
-    """Policies that were given one by one, or as a list."""
-    listed = first if isinstance(first, Iterable) and not isinstance(first, str) else [first]
-    policies = [*listed, *others]
-    if not policies:
-        raise MairlError("the list of policies is empty. Give at least one.")
-    return policies
+def all_given(first: object, others: Sequence[object], what: str) -> list[object]:
+    """Paths that were given one by one, or as a list."""
+    listed = (
+        first if isinstance(first, Iterable) and not isinstance(first, str | Mapping) else [first]
+    )
+    if not (found := [*listed, *others]):
+        raise MairlError(f"the list of {what} is empty. Give at least one.")
+    return found
+
+
+def warn(cautions: Iterable[str | None]) -> list[str]:
+    said = [each for each in cautions if each]
+    for caution in said:
+        warnings.warn(caution, MairlWarning, stacklevel=3)
+    return said

@@ -1,22 +1,24 @@
 """Verbs that make videos, tables and plots."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from mairl.api.inputs import PathLike, all_policies, evaluation_episodes
+from mairl.api.inputs import PathLike, all_given, evaluation_episodes, warn
+from mairl.catalog import Name
 from mairl.comparison.folder import Names, check_folder
 from mairl.comparison.plan import Options, make_plan
+from mairl.comparison.views import Features
 from mairl.device import check_gpu_id, load_tensorflow
-from mairl.errors import MairlError, MairlWarning, refuse_keywords
-from mairl.filming import FRAMES_PER_STEP, film, find_panels
+from mairl.errors import MairlError, refuse_keywords
+from mairl.filming import Take, film, find_panels
 from mairl.options import Pairs, one_of, pairs, whole
 from mairl.report import kl, video
 from mairl.report.results import Comparison, Video
 from mairl.spec import parse_bool
 from mairl.store import files
+from mairl.store.demo_files import open_demos
 
 RENDERED_EPISODES = 5
 MOST_PIXELS = 8192 * 4320  # H.264's highest level
@@ -25,12 +27,13 @@ MOST_PIXELS = 8192 * 4320  # H.264's highest level
 def render(
     policy: PathLike | Iterable[PathLike],
     *others: PathLike,
-    env: str | None = None,
+    env: Name | None = None,
     episodes: int | None = None,
     out: PathLike | None = None,
     size: int = 700,
-    frames_per_step: int = FRAMES_PER_STEP,
+    frames_per_step: int | None = None,
     det: bool = False,
+    episode_length: int | None = None,
     env_arg: Pairs = None,
     seed: int | None = None,
     gpu_id: int | None = None,
@@ -40,7 +43,7 @@ def render(
     """Write an mp4 or GIF of policies or demonstrations, side by side from the same starts."""
     refuse_keywords(options, render)
     args = pairs("--env-arg", env_arg)
-    world, panels = find_panels(all_policies(policy, others), env, args)
+    world, panels = find_panels(all_given(policy, others, "policies"), env, args, episode_length)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -54,7 +57,6 @@ def render(
     plays = any(not isinstance(each, list) for _, each in panels)
     given = {
         "--det": det,
-        "--env-arg": args,
         "--seed": seed is not None,
         "--gpu-id": gpu_id is not None,
     }
@@ -62,25 +64,29 @@ def render(
         if is_given and not plays:
             raise MairlError(f"{name} cannot affect a replay. Leave it out.")
     seed = whole(0)("--seed", 0 if seed is None else seed)
-    frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
-    path = files.file_output(out, world.name, video.SUFFIXES, parse_bool("--force", force))
+    if frames_per_step is not None:
+        frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
+    path = files.file_output(out, world.slug, video.SUFFIXES, parse_bool("--force", force))
     video.ffmpeg_program()
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
-        return film(path, world, panels, episodes, seed, size, frames_per_step, det)
+        return film(path, world, panels, Take(episodes, seed, size, frames_per_step, det))
 
 
 def compare(
     policy: PathLike | Iterable[PathLike],
     *others: PathLike,
-    demos: PathLike | None = None,
+    demos: PathLike | Iterable[PathLike] | None = None,
     out: PathLike | None = None,
     episodes: int | None = None,
     num_trajs: int | None = None,
     held_out: bool = False,
     demonstrator: PathLike | None = None,
     kl_formula: str = "normalized",
-    env: str | None = None,
+    features: Features = None,
+    env: Name | None = None,
+    episode_length: int | None = None,
     env_arg: Pairs = None,
+    env_workers: int | None = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
@@ -89,23 +95,33 @@ def compare(
     """Write tables of returns and KL against demonstrations, with plots and an HTML report."""
     refuse_keywords(options, compare)
     if demos is None:
-        raise MairlError("compare needs --demos: a .pkl or .npz file, or a world's name.")
+        raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or a world's name.")
     chosen = Options(
         evaluation_episodes(episodes, num_trajs),
         whole(0)("--seed", seed),
         one_of(*kl.FORMULAS)("--kl-formula", kl_formula),
         parse_bool("--held-out", held_out),
+        features,
+        env_workers,
     )
-    policies, args = all_policies(policy, others), pairs("--env-arg", env_arg)
-    plan = make_plan(policies, demos, demonstrator, env, args, chosen)
+    policies, args = all_given(policy, others, "policies"), pairs("--env-arg", env_arg)
+    plan = make_plan(
+        policies,
+        open_demos(all_given(demos, (), "files"), episode_length),
+        demonstrator,
+        env,
+        args,
+        chosen,
+    )
     names, force = Names(plan), parse_bool("--force", force)
-    free = (each for each in files.numbered(f"reports/{plan.env.name}") if not each.exists())
+    free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
     path: Path = next(free) if out is None else files.as_path(out, "--out")
     check_folder(path, names, force)
     video.ffmpeg_program()
-    if plan.mismatch and not plan.fresh:
-        message = f"the demonstrations {plan.mismatch}. Their returns are left out."
-        warnings.warn(message, MairlWarning, stacklevel=2)
+    mismatch = None if plan.fresh else plan.mismatch
+    warn(
+        [*plan.cautions, mismatch and f"the demonstrations {mismatch}. Their returns are left out."]
+    )
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.comparison import measuring, writing
 

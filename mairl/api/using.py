@@ -1,4 +1,4 @@
-"""Verbs that use one policy or reward."""
+"""Verbs that use one policy, reward or world."""
 
 from functools import partial
 from pathlib import Path
@@ -6,27 +6,29 @@ from typing import Any
 
 from mairl.agent import Agent
 from mairl.api.inputs import PathLike, evaluation_episodes
+from mairl.catalog import Name, resolve_env
 from mairl.device import check_gpu_id, load_tensorflow
-from mairl.errors import refuse_keywords
+from mairl.errors import MairlError, refuse_keywords
 from mairl.options import Pairs, pairs, whole
 from mairl.report.results import Evaluation
 from mairl.reward import Reward
 from mairl.spec import parse_bool
 from mairl.store import files
-from mairl.store.demo_files import write_demos
+from mairl.store.demo_formats import write_demos
 from mairl.store.demos import concatenate
-from mairl.store.policies import find_team
+from mairl.store.policies import find_team, is_built_in, read_policy
 from mairl.store.rewards import read_reward, reward_if_any
 
 
 def record(
     policy: PathLike,
     *,
-    env: str | None = None,
+    env: Name | None = None,
     episodes: int = 200,
     out: PathLike | None = None,
     det: bool = False,
     env_arg: Pairs = None,
+    env_workers: int | None = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
@@ -34,10 +36,10 @@ def record(
 ) -> Path:
     """Record a policy's episodes as demonstrations, in a .pkl or .npz file."""
     refuse_keywords(options, record)
-    world, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {})
+    world, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {}, env_workers)
     episodes = whole(1, 10**6)("--episodes", episodes)
     force, det = parse_bool("--force", force), parse_bool("--det", det)
-    output = partial(files.file_output, out, f"{world.name}-{episodes}tra", (".npz", ".pkl"), force)
+    output = partial(files.file_output, out, f"{world.slug}-{episodes}tra", (".npz", ".pkl"), force)
     output()
     seed = whole(0)("--seed", seed)
     with load_tensorflow(check_gpu_id(gpu_id)):
@@ -52,20 +54,26 @@ def record(
 def evaluate(
     policy: PathLike,
     *,
-    env: str | None = None,
+    env: Name | None = None,
     episodes: int | None = None,
     num_trajs: int | None = None,
     agent: Pairs = None,
     det: bool = False,
     env_arg: Pairs = None,
+    env_workers: int | None = None,
     seed: int = 0,
     gpu_id: int | None = None,
     **options: Any,
 ) -> Evaluation:
     """Measure a policy's true returns, and how any reward that it learned matches the true one."""
     refuse_keywords(options, evaluate)
-    world, lead, team = find_team(policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent))
-    episodes, det = evaluation_episodes(episodes, num_trajs), parse_bool("--det", det)
+    world, lead, team = find_team(
+        policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers
+    )
+    episodes, det = (
+        evaluation_episodes(episodes, num_trajs) or world.usual_episodes,
+        parse_bool("--det", det),
+    )
     seed, reward = whole(0)("--seed", seed), reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl import playing
@@ -76,14 +84,32 @@ def evaluate(
 def load_policy(
     policy: PathLike,
     *,
-    env: str | None = None,
+    env: Name | None = None,
+    env_arg: Pairs = None,
     seed: int = 0,
     gpu_id: int | None = None,
     **options: Any,
 ) -> Agent:
     """Load a policy as an agent that acts on NumPy observations."""
     refuse_keywords(options, load_policy)
-    return Agent(find_team(policy, env, {}, {}).lead, whole(0)("seed", seed), check_gpu_id(gpu_id))
+    if env is None and not env_arg and not is_built_in(policy):
+        stored = read_policy(policy)  # which needs no simulator
+    else:
+        world, lead, _ = find_team(policy, env, pairs("env_arg", env_arg), {}, None)
+        stored = lead._replace(env=world)
+    return Agent(stored, whole(0)("seed", seed), check_gpu_id(gpu_id))
+
+
+def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) -> Any:
+    """Build a compiled world as a PettingZoo ParallelEnv."""
+    if render_mode not in (None, "rgb_array"):
+        raise MairlError(f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
+    if (world := resolve_env(env, env_args)).hosted:
+        raise MairlError(f"{world.name} is not a compiled world. Build it with its own factory.")
+    with load_tensorflow(-1):
+        from mairl.parallel import ParallelWorld
+
+        return ParallelWorld(world, render_mode)
 
 
 def load_reward(run: PathLike, *, gpu_id: int | None = None, **options: Any) -> Reward:

@@ -1,6 +1,7 @@
 """The policies in a comparison, grouped into methods."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,12 @@ from mairl.config import Config, configure, stored_config
 from mairl.errors import MairlError
 from mairl.spec import EnvId
 from mairl.store import files, runs
-from mairl.store.demo_files import read_demos
+from mairl.store.demo_formats import demos_of_archive
 from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy, choose_env, read_policy
+from mairl.store.policies import StoredPolicy, read_policy
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
+ORIGINAL = "original"
 LONGEST_SLUG = 80
 
 Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
@@ -30,11 +32,16 @@ class Entry:
     policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
-    config: Config | None = None  # None unless it is a run or checkpoint that the user gave
+    config: Config | None = None  # None unless it is one of mairl's runs or checkpoints
     is_run: bool = False
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
     demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
     trained_on: frozenset[bytes] | None = frozenset()  # None if that is unknown
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is a file of the user's."""
+        return self.algo not in (EXPERT, SHIPPED, RANDOM)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -61,7 +68,17 @@ def fingerprints(demos: Demos) -> list[bytes]:
 
 
 def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
-    assert policy.archive is not None
+    if policy.archive is None:  # the original code keeps the update only in the file's name
+        update = re.search(r"\d{1,9}$", name)
+        return Entry(
+            name,
+            ORIGINAL,
+            f"{ORIGINAL} {name}",
+            0,
+            policy,
+            int(update[0]) if update else 0,
+            trained_on=None,
+        )
     header = policy.archive.header
     with files.fields_of(policy.archive.path):
         config = stored_config(header, policy.env)
@@ -86,18 +103,30 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
     with files.fields_of(run / runs.MANIFEST):
         demos = {key: str(runs.read_manifest(run)["demos"][key]) for key in ("name", "sha256")}
     kept = run / runs.DEMOS
-    trained_on = frozenset(fingerprints(read_demos(kept))) if kept.exists() else None
+    trained_on = (
+        frozenset(fingerprints(demos_of_archive(files.read_archive(kept))))
+        if kept.exists()
+        else None
+    )
     return replace(entry, demos=demos, trained_on=trained_on)
 
 
 def check_one_world(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any]) -> None:
+    """Runs must have the env's options, but for those that the user sets for all."""
+    settled = {key.replace("-", "_") for key in args}
     for entry in entries:
-        if entry.config and (own := choose_env(entry.config.env, None, args)) != env:
-            options = [" ".join(f"{k}={v}".lower() for k, v in e.args.items()) for e in (own, env)]
-            raise MairlError(
-                f"{entry.name} was trained with {options[0]}, and another run with {options[1]}. "
-                f"Compare them apart, or play all under one rule with --env-arg {options[1]}."
-            )
+        own = (
+            entry.config.env.args
+            if entry.config and entry.config.env.name == env.name
+            else env.args
+        )
+        for key in sorted((own.keys() | env.args.keys()) - settled):
+            if own.get(key) != env.args.get(key):
+                first, second = (f"{key}={json.dumps(each.get(key))}" for each in (own, env.args))
+                raise MairlError(
+                    f"{entry.name} was trained with {first}, and another run with {second}. "
+                    f"Compare them apart, or play all under one rule with --env-arg {second}."
+                )
 
 
 def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from mairl.comparison.entries import Hyper, slugs
 from mairl.comparison.plan import Plan
 from mairl.errors import MairlError
-from mairl.stages import STAGES
 from mairl.store import files, runs
 
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
@@ -17,10 +16,11 @@ class Names:
     """The original code's file names, and ours in their manner."""
 
     def __init__(self, plan: Plan) -> None:
-        short = f"{plan.env.name}_{plan.traj_limitation}"
+        short = f"{plan.env.slug}_{plan.traj_limitation}"
         long = f"{short}_{plan.epoch}"
         self.returns, self.kl = f"all_result_{long}", f"kl_{long}"
         self.curve, self.hyper = f"curve_data_{short}", f"hyper_result_{long}"
+        self.columns = f"columns_{long}.csv"
         self.curve_plot = f"curves_{short}.pdf"
         self.hyper_csvs: dict[Hyper, str] = {
             each.hyper: "{}_{}-{}-{}.csv".format(self.hyper, *each.hyper)
@@ -28,16 +28,14 @@ class Names:
             if each.hyper
         }
         methods = slugs(each.method for each in (plan.expert, *plan.entries, plan.random))
-        agents = {
-            k: "" if k is None else f"_agent{k}" for k in (None, *STAGES[plan.env.name].movable)
-        }
+        agents = {k: "" if k is None else f"_agent{k}" for k in (None, *plan.view.agents)}
         self.densities = {
             method: {k: f"interactions_{slug}_{long}{end}.pdf" for k, end in agents.items()}
             for method, slug in methods.items()
         }
         tables = (self.returns, self.kl, self.curve, self.hyper)
         self.possible = [
-            *(MANIFEST, REPORT, VIDEO, self.curve_plot, *self.hyper_csvs.values()),
+            *(MANIFEST, REPORT, VIDEO, self.curve_plot, self.columns, *self.hyper_csvs.values()),
             *(stem + suffix for stem in tables for suffix in (".csv", ".md", ".tex")),
             *(name for each in self.densities.values() for name in each.values()),
         ]

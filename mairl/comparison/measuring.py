@@ -8,14 +8,13 @@ from tqdm import tqdm
 from mairl import playing
 from mairl.comparison.entries import Entry
 from mairl.comparison.plan import Plan
-from mairl.comparison.positions import MOST_EPISODES, Cloud, Yardstick
 from mairl.comparison.results import Result, Results
+from mairl.comparison.views import Cloud, joined
+from mairl.comparison.yardstick import MOST_EPISODES, Yardstick
 from mairl.errors import MairlError
 from mairl.report.plots import thinned
 from mairl.report.results import Evaluation, summarize
-from mairl.stages import STAGES
 from mairl.store.demos import Demos
-from mairl.store.scenes import scenes_of
 
 MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure
 
@@ -27,7 +26,7 @@ def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demo
 
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:
-    return thinned(np.concatenate(clouds)) if clouds else None
+    return tuple(map(thinned, joined(clouds))) if clouds else None
 
 
 def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> None:
@@ -45,11 +44,11 @@ def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> 
 
 
 def measure(plan: Plan) -> Results:
-    episodes, seed, formula, _ = plan.options
+    episodes, seed, formula, *_ = plan.options
     most = min(episodes, MOST_EPISODES // 2)
     reference = play(plan, plan.expert, 2 * most, playing.HELD_OUT) if plan.fresh else [plan.demos]
-    scenes = [scene for demos in reference for scene in scenes_of(demos)]
-    yardstick = Yardstick(STAGES[plan.env.name], scenes, most, formula, seed)
+    own = [cloud for demos in reference for cloud in plan.view.clouds(demos)]
+    yardstick = Yardstick(plan.view, own, most, formula, seed)
 
     def returns_only(entry: Entry) -> Result:
         return Result(entry, summarize(plan.env, play(plan, entry, episodes, playing.EVALUATION)))
@@ -59,7 +58,7 @@ def measure(plan: Plan) -> Results:
 
         def keep(played: Demos) -> Demos:
             if len(clouds) < MOST_EPISODES:
-                clouds.extend(yardstick.clouds(scenes_of(played)))
+                clouds.extend(plan.view.clouds(played))
             return played
 
         evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, playing.EVALUATION)))

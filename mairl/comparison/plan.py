@@ -6,23 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.catalog import Name
 from mairl.comparison import entries
 from mairl.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry
+from mairl.comparison.views import Features, View, choose_view
 from mairl.errors import MairlError
 from mairl.spec import EnvId
 from mairl.store import files, runs
-from mairl.store.demo_files import find_demos, read_world_demos
-from mairl.store.demos import Demos, in_env, keep_episodes, mismatch_of_ends
-from mairl.store.policies import find_policies, is_built_in, random_policy
+from mairl.store.demo_files import DemoFiles
+from mairl.store.demos import Demos, keep_episodes, mismatch_of_ends
+from mairl.store.policies import find_policies, is_built_in, policy_for, random_policy
 from mairl.store.scenes import has_positions
-from mairl.store.shipped import shipped_demos
 
 
 class Options(NamedTuple):
-    episodes: int
+    episodes: int  # 0 until the env's default is known
     seed: int
     kl_formula: str
     held_out: bool
+    features: Features = None
+    workers: object = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Plan:
     demos_name: str
     demonstrator_name: str
     demos: Demos
+    view: View
+    cautions: list[str]  # how the demonstrations differ from the env
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
     mismatch: str | None  # how the demonstrations' episodes end by other rules than the world's
     use: Mapping[str, str]  # by name, what the episodes compared against were to its training
@@ -83,25 +88,19 @@ def name_of(policy: object) -> str:
 
 def make_plan(
     policies: Sequence[object],
-    demos: object,
+    opened: DemoFiles,
     demonstrator: object,
-    world: str | None,
+    world: Name | None,
     args: Mapping[str, Any],
     options: Options,
 ) -> Plan:
-    source = find_demos(demos)
-    recorded = read_world_demos(source)
-    assert recorded.env is not None
-    is_shipped = files.sha256(source) == files.sha256(shipped_demos(recorded.env.name))
-    if demonstrator is None and is_shipped:
+    if demonstrator is None and opened.shipped:
         demonstrator = EXPERT
-
     given = {p if is_built_in(p) else files.as_path(p, "POLICY").resolve(): p for p in policies}
-    env, found = find_policies(list(given.values()), world, args, recorded.env)
-    reference, name = in_env(recorded, env, str(source)), env.name if is_shipped else source.name
-    behind = (
-        None if demonstrator is None else find_policies([demonstrator], env.name, {}, None)[1][0]
-    )
+    env, found = find_policies(list(given.values()), world, args, opened.env, options.workers)
+    reference, name = opened.in_env(env), opened.name
+    behind = None if demonstrator is None else policy_for(demonstrator, env)
+    options = options._replace(episodes=options.episodes or env.usual_episodes)
 
     pairs = zip(given.values(), found, strict=True)
     stored = {files.as_path(p, "POLICY"): policy for p, policy in pairs if not is_built_in(p)}
@@ -113,10 +112,9 @@ def make_plan(
         shipped = found[list(given).index(EXPERT)]
         named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))
 
-    mismatch = mismatch_of_ends(recorded, env)
-    fresh = behind is not None and bool(
-        options.held_out or mismatch or not has_positions(reference)
-    )
+    mismatch = mismatch_of_ends(reference)
+    lacks_positions = env.stage and options.features is None and not has_positions(reference)
+    fresh = behind is not None and bool(options.held_out or mismatch or lacks_positions)
     if options.held_out and not fresh:
         reference = unseen(reference, name, named)
     compared = [] if fresh else entries.fingerprints(reference)
@@ -130,7 +128,9 @@ def make_plan(
         demos_name=name,
         demonstrator_name=name_of(demonstrator),
         demos=reference,
+        view=choose_view(reference, options.features, fresh),
+        cautions=[] if fresh else opened.cautions(reference),
         fresh=fresh,
         mismatch=mismatch,
-        use={each.name: use_of(each, compared) for each in named if each.config},
+        use={each.name: use_of(each, compared) for each in named if each.is_given},
     )

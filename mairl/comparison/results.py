@@ -8,7 +8,8 @@ import numpy as np
 
 from mairl.comparison.entries import Entry
 from mairl.comparison.plan import Plan
-from mairl.comparison.positions import Cloud, Divergence, Yardstick
+from mairl.comparison.views import Cloud
+from mairl.comparison.yardstick import Divergence, Yardstick
 from mairl.report.results import Evaluation, score
 
 RESAMPLES = 2000

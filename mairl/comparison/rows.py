@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mairl.comparison.results import Measure, Result, Results, Spread, grouped, spread
-from mairl.stages import STAGES
+from mairl.comparison.views import Positions
 
 Row = dict[str, Any]
 
@@ -46,7 +46,7 @@ def yardsticks(results: Results, result: Result) -> Row:
         "expert_mean_sum_reward": results.expert.summed,
         "random_mean_sum_reward": results.random.summed,
         "units": UNITS,
-        "demos": results.plan.use[result.entry.name] if result.entry.config else "",
+        "demos": results.plan.use[result.entry.name] if result.entry.is_given else "",
     }
 
 
@@ -79,7 +79,7 @@ def return_rows(kind: str, results: Results, chosen: Sequence[Result]) -> list[R
 
 def kl_rows(results: Results) -> list[Row]:
     plan, floor = results.plan, results.expert.kl
-    chosen, movable = results.all[0 if plan.names_expert else 1 :], STAGES[plan.env.name].movable
+    chosen, movable = results.all[0 if plan.names_expert else 1 :], plan.view.agents
     statistics = over_seeds(chosen, "total_kl", lambda each: each.kl and each.kl.values[0])
 
     def columns(total: str, prefix: str, values: list[float] | None) -> Row:
@@ -92,11 +92,26 @@ def kl_rows(results: Results) -> list[Row]:
             **columns("floor", "floor_", floor and floor.values),
             **columns("outside", "outside_", each.kl and each.kl.outside),
             "expert_outside": floor and floor.outside[0],
-            "positions": "absolute" if results.yardstick.absolute else "relative to the landmarks",
+            "over": plan.view.label,
             "formula": plan.options.kl_formula,
             **statistics(each),
             "mean_sum_reward": each.summed,
             **yardsticks(results, each),
         }
         for each in chosen
+    ]
+
+
+def column_rows(results: Results) -> list[Row]:
+    """The KL of each column, where the KL is their mean."""
+    view, floor = results.plan.view, results.expert.kl
+    if isinstance(view, Positions) or view.is_joint:
+        return []
+    agents = [results.plan.env.spec.agents[agent] for agent in view.agents]
+    named = [(agent, c.name) for agent, own in zip(agents, view.columns, strict=True) for c in own]
+    return [
+        {"method": each.entry.method, "run": each.entry.name, "agent": agent, "column": column}
+        | {"kl": each.kl and each.kl.parts[index], "floor": floor and floor.parts[index]}
+        for each in results.all[1:]
+        for index, (agent, column) in enumerate(named)
     ]

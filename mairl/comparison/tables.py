@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mairl.comparison.positions import DRAWS
 from mairl.comparison.results import Measure, Result, Results, by_epoch, by_method, spread
+from mairl.comparison.views import Positions
+from mairl.comparison.yardstick import DRAWS
 from mairl.report.markup import UNAVAILABLE, Table
-from mairl.stages import STAGES
 
 INTERVAL = (
     "Intervals are 95% percentile bootstraps over seeds, and too narrow with fewer than about five."
@@ -54,7 +54,8 @@ def seed_blocks(chosen: Sequence[Result], columns: Sequence[Column]) -> list[lis
         rows = [
             [
                 "",
-                *((e.name, str(e.seed)) if e.config else ("", "")),
+                e.name * e.is_given,
+                str(e.seed) if e.config else "",
                 *(c.cell(each) for c in columns),
             ]
             for each in group
@@ -110,6 +111,8 @@ def return_notes(results: Results) -> list[str]:
     if results.expert.evaluation is None:
         expert = f"{UNAVAILABLE}: the demonstrations " + (plan.mismatch or "hold no rewards")
     measure = "Score = (return - random) / (expert - random)."
+    if results.expert.evaluation and results.score(results.expert) is None:
+        measure = "There is no score, since the expert does not beat random play for every agent."
     if plan.env.sides:
         measure = (
             "Gap = return - expert's. There is no score between opponents, since a higher return "
@@ -143,12 +146,13 @@ def hyper_table(results: Results) -> Table:
 
 def kl_table(results: Results) -> Table:
     plan, yardstick = results.plan, results.yardstick
-    movable = [plan.env.spec.agents[agent] for agent in STAGES[plan.env.name].movable]
+    movable = [plan.env.spec.agents[agent] for agent in plan.view.agents]
 
     def value(result: Result, index: int) -> float | None:
         return result.kl and result.kl.values[index]
 
-    names = ["pooled KL"] * (len(movable) > 1) + [f"{agent} KL" for agent in movable]
+    overall = "pooled KL" if isinstance(plan.view, Positions) else "mean KL"
+    names = [overall] * (len(movable) > 1) + [f"{agent} KL" for agent in movable]
     columns = [Column(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
     columns.append(Column("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
     columns += return_columns(results)[len(plan.env.teams) :]
@@ -156,7 +160,7 @@ def kl_table(results: Results) -> Table:
     formula = "normalised, with the mass outside the grid as one more cell"
     if plan.options.kl_formula == "original":
         formula = "by the original formula, which is not normalised and rewards leaving the grid"
-    frame = "positions" if yardstick.absolute else "positions relative to the landmarks"
+    frame = plan.view.label
     notes = [
         f"KL(policy || expert) of {frame}, {formula}: the mean over {DRAWS} draws of "
         f"{yardstick.size:,} episodes of the expert, and as many steps of the policy. "
@@ -168,6 +172,7 @@ def kl_table(results: Results) -> Table:
     ]
     if plan.mismatch and not plan.fresh:
         notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
+    notes += [caution[0].upper() + caution[1:] for caution in plan.cautions]
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
             "The floor is over half of random play's KL, so at this sample size the KL tells "

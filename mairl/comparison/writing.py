@@ -1,22 +1,24 @@
 """Writing a comparison: tables, plots, a video, and the report that holds them all."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from mairl.comparison import folder, rows, tables
+from mairl.comparison.densities import write_densities
 from mairl.comparison.folder import Names
 from mairl.comparison.results import Result, Results, by_epoch, by_method, grouped, spread
-from mairl.filming import Source, film
+from mairl.errors import MairlError, MairlWarning
+from mairl.filming import Source, Take, film
 from mairl.report import markup, page, plots
 from mairl.report.results import Comparison, table
-from mairl.stages import STAGES
 from mairl.store import files, runs
-from mairl.store.scenes import scenes_of
+from mairl.store.scenes import has_scenes, scenes_of
 
+MOST_CHARTS = 12
 VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9
 
 
@@ -29,32 +31,6 @@ def write_tables(stem: Path, found: Sequence[markup.Table]) -> list[str]:
     for suffix, form in ((".md", markup.markdown), (".tex", markup.latex)) if found else ():
         write_text(stem.with_name(stem.name + suffix), "\n".join(map(form, found)))
     return [markup.html_table(each) for each in found]
-
-
-def write_densities(out: Path, names: Names, results: Results) -> str:
-    env, html = results.plan.env, ""
-    movable = STAGES[env.name].movable
-    for method, group in tqdm(
-        by_method(results.all).items(), "plots", unit=" methods", disable=None
-    ):
-        clouds = [each.cloud for each in group if each.cloud is not None]
-        if not clouds:
-            continue
-        cloud, images = np.concatenate(clouds), []
-        for agent, name in names.densities[method].items():
-            points, who, colour = cloud.reshape(-1, 2), "pooled", "tab:blue"
-            if agent is not None:
-                points, who, colour = (
-                    cloud[:, movable.index(agent)],
-                    env.spec.agents[agent],
-                    "tab:green",
-                )
-            title = f"{method}: {who}"
-            picture = plots.joint_plot(points, colour, title, results.yardstick.absolute)
-            (out / name).write_bytes(picture.pdf)
-            images.append(page.image(picture.png, title))
-        html += f'<div class="row">{"".join(images)}</div>\n'
-    return html
 
 
 def curve_of(points: Sequence[Result], agents: Sequence[int]) -> plots.Curve:
@@ -79,7 +55,7 @@ def write_curves(out: Path, names: Names, results: Results) -> str:
             results.random.mean_return(team) or 0.0,
             scored=results.score(results.expert) is not None,
         )
-        for name, team in env.teams.items()
+        for name, team in list(env.teams.items())[:MOST_CHARTS]
     ]
     title = f"{env.name}: the mean over seeds, its 95% interval, and each seed"
     picture = plots.curves_plot(title, charts)
@@ -93,19 +69,25 @@ def write_curves(out: Path, names: Names, results: Results) -> str:
 
 
 def write_video(out: Path, results: Results) -> str:
-    plan, episodes = results.plan, VIDEO_EPISODES
-    expert: Source = plan.expert.policy or scenes_of(plan.demos)
-    if isinstance(expert, list):
-        episodes = min(episodes, len(expert))
+    plan, episodes, panels = results.plan, VIDEO_EPISODES, list[tuple[str, Source]]()
+    if plan.expert.policy:
+        panels.append(("expert", plan.expert.policy))
+    elif has_scenes(plan.demos):
+        panels.append(("expert", scenes_of(plan.demos)))
+        episodes = min(episodes, plan.demos.episodes)
+    lead = "The expert and the" if panels else "The"
     firsts = [group[0].entry for group in by_method(results.named or [results.random]).values()]
-    panels = [("expert", expert), *((each.method, each.policy) for each in firsts if each.policy)]
-    film(
-        out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], episodes, plan.options.seed, VIDEO_SIZE
-    )
-    shown = (
-        "each method" if len(panels) <= VIDEO_PANELS else f"the first {VIDEO_PANELS - 1} methods"
-    )
-    caption = f"<p>The expert and the lowest seed of {shown}, from the same starts.</p>"
+    panels += [(each.method, each.policy) for each in firsts if each.policy]
+    take = Take(1 if plan.env.hosted else episodes, plan.options.seed, VIDEO_SIZE)
+    try:
+        film(out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], take)
+    except MairlError as error:
+        if not plan.env.hosted:
+            raise
+        warnings.warn(f"the report has no video: {error}", MairlWarning, stacklevel=4)
+        return ""
+    shown = "each method" if len(panels) <= VIDEO_PANELS else "the first methods"
+    caption = f"<p>{lead} lowest seed of {shown}, from the same starts.</p>"
     return caption + page.video((out / folder.VIDEO).read_bytes())
 
 
@@ -123,6 +105,7 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
         f"{names.returns}.csv": returns_rows,
         f"{names.kl}.csv": kl_rows,
         f"{names.curve}.csv": curve_rows,
+        names.columns: rows.column_rows(results),
     }
     for hyper, name in names.hyper_csvs.items():
         chosen = [each for each in results.named if each.entry.hyper == hyper]
@@ -140,7 +123,7 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
             "KL": "".join(write_tables(out / names.kl, [kl])),
             "Video": write_video(out, results),
             "Learning curves": write_curves(out, names, results),
-            "Where the agents go": write_densities(out, names, results),
+            "What the agents visit": write_densities(out, names, results),
             "Update ratio and entropy": "".join(write_tables(out / names.hyper, hypers)),
         }
         env = results.plan.env.name

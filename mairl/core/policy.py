@@ -1,13 +1,13 @@
-"""The one policy type, and its action distributions."""
+"""The one policy type."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from mairl.core import graph, nets
+from mairl.core.distributions import Uniform, distribution
 from mairl.core.groups import Grouped, side_by_side
 from mairl.spec import Spec
 
@@ -15,10 +15,10 @@ from mairl.spec import Spec
 class Policy(NamedTuple):
     """Each field has one entry per group of like agents."""
 
-    actors: tuple[nets.Mlp, ...]
+    actors: tuple[nets.Mlp, ...]  # one with no layers plays continuous actions at random
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
-    # Opponent models, if the method has them: o_i to logits of every other agent's action.
+    # Opponent models, if the method has them: o_i to what every other agent's actor would put out.
     opponents: tuple[nets.Mlp, ...] = ()
 
 
@@ -34,8 +34,8 @@ def init_policy(
     """An untrained policy that standardises by `sample`: [agents, rows, features] per group."""
     actors, means, stds, opponents = [], [], [], []
     for index, group in enumerate(spec.groups):
-        guesses = spec.others_actions(group) * models_opponents
-        sizes = (group.obs_size + guesses, *hidden, group.action_size)
+        guesses = spec.others_outputs(group) * models_opponents
+        sizes = (group.obs_size + guesses, *hidden, group.action.outputs)
         actors.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
         if models_opponents:
             sizes = (group.obs_size, *hidden, guesses)
@@ -60,25 +60,25 @@ def actor_inputs(policy: Policy, obs: Grouped) -> Grouped:
     return side_by_side(obs, tuple(map(nets.forward, policy.opponents, obs)))
 
 
-def distribution(logits: tf.Tensor) -> Any:
-    """The distribution over one-hot actions that an actor's output stands for."""
-    return tfp.distributions.OneHotCategorical(logits=logits, dtype=tf.float32)
+def distributions(spec: Spec, policy: Policy, obs: Grouped) -> list[Any]:
+    parts = zip(spec.groups, policy.actors, actor_inputs(policy, obs), obs, strict=True)
+    return [
+        distribution(group.action, nets.forward(actor, x), seen)
+        if actor
+        else Uniform(group.action, x.shape[:-1])
+        for group, actor, x, seen in parts
+    ]
 
 
-def distributions(policy: Policy, obs: Grouped) -> list[Any]:
-    pairs = zip(policy.actors, actor_inputs(policy, obs), strict=True)
-    return [distribution(nets.forward(actor, x)) for actor, x in pairs]
-
-
-def log_probs(policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
+def log_probs(spec: Spec, policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
     """log pi_i(a_i | o_i), [agents, rows]."""
-    pairs = zip(distributions(policy, obs), action, strict=True)
+    pairs = zip(distributions(spec, policy, obs), action, strict=True)
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
-def act(policy: Policy, obs: Grouped, seed: tf.Tensor, det: bool = False) -> Grouped:
+def act(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor, det: bool = False) -> Grouped:
     """A sample of each agent's action, or with `det` the likeliest."""
     return tuple(
-        each.mode() if det else each.sample(seed=graph.fold(seed, index))
-        for index, each in enumerate(distributions(policy, obs))
+        each.mode() if det else each.sample(graph.fold(seed, index))
+        for index, each in enumerate(distributions(spec, policy, obs))
     )

@@ -8,12 +8,14 @@ import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph, nets
+from mairl.core.distributions import distribution
 from mairl.core.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
-from mairl.core.policy import Policy, act, actor_inputs, distribution, normalize
+from mairl.core.policy import Policy, act, normalize
 from mairl.learn import kfac, returns
 from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows
+from mairl.learn.rows import Rows, Taken, by_group, mean_where, rows_of_steps
 from mairl.options import Settings
+from mairl.spec import EnvId
 from mairl.worlds.base import Steps
 
 VALUE_WEIGHT = 0.25
@@ -38,8 +40,7 @@ class Acktr(NamedTuple):
 class Batch(NamedTuple):
     """One group's share of an update, [agents, rows, ...]."""
 
-    actor_input: tf.Tensor
-    action: tf.Tensor
+    taken: Taken
     advantage: tf.Tensor
     critic_input: tf.Tensor
     target: tf.Tensor
@@ -72,36 +73,36 @@ def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
 
 
 def values_at_cuts(
-    policy: Policy, acktr: Acktr, steps: Steps, horizon: int, seed: tf.Tensor
+    env: EnvId, policy: Policy, acktr: Acktr, steps: Steps, seed: tf.Tensor
 ) -> tf.Tensor:
     """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
-    slots = returns.cut_slots(steps, horizon)
+    slots = returns.cut_slots(steps, 1 if env.hosted else env.spec.horizon)  # those cut at any time
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     rows = tf.reshape(time * envs + tf.range(envs), [-1])
     obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
-    value = values(acktr, critic_inputs(policy, obs, act(policy, obs, seed)))
+    value = values(acktr, critic_inputs(policy, obs, act(env.spec, policy, obs, seed)))
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
-def actor_loss(logits: tf.Tensor, batch: Batch, ent_coef: float) -> tf.Tensor:
+def actor_loss(actor: nets.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
     """Summed over agents, whose weights are apart, so that each gets its own gradient."""
-    pi = distribution(logits)
-    gain = batch.advantage * pi.log_prob(batch.action)
+    pi = batch.taken.distribution(actor)
+    gain = batch.advantage * pi.log_prob(batch.taken.action)
     if ent_coef:
         gain += ent_coef * pi.entropy()
-    return -tf.reduce_sum(tf.reduce_mean(gain, axis=1))
+    return -tf.reduce_sum(batch.taken.mean(gain))
 
 
-def cloning_loss(actor: nets.Mlp, x: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+def cloning_loss(actor: nets.Mlp, taken: Taken) -> tf.Tensor:
     """Each agent's mean -log pi(a | o)."""
-    return -tf.reduce_mean(distribution(nets.forward(actor, x)).log_prob(action), axis=1)
+    return -taken.mean(taken.distribution(actor).log_prob(taken.action))
 
 
-def observe_actor(actor: Learner, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor) -> Learner:
+def observe_actor(actor: Learner, taken: Taken, owners: Sequence[int], seed: tf.Tensor) -> Learner:
     """Feed K-FAC the gradient of log pi at actions drawn from pi."""
-    traced = nets.trace(actor.mlp, x)
-    pi = distribution(traced.preactivations[-1])
-    sampled = pi.sample(seed=seed) - pi.probs_parameter()
+    traced = nets.trace(actor.mlp, taken.actor_input)
+    pi = distribution(taken.action_space, traced.preactivations[-1], taken.obs)
+    sampled = pi.sampled_score(seed)
     return actor._replace(kfac=kfac.observe(actor.kfac, actor.mlp, traced, sampled, owners))
 
 
@@ -119,7 +120,7 @@ def step_group(
     owners: Sequence[int],
     learners: tuple[Learner, Learner],
     batch: Batch,
-    anchor: tuple[tf.Tensor, tf.Tensor] | None,
+    anchor: Taken | None,
     remaining: tf.Tensor,
     actor_moves: tf.Tensor,
 ) -> tuple[Learner, Learner]:
@@ -127,9 +128,9 @@ def step_group(
     actor, critic = learners
     with tf.GradientTape() as tape:
         tape.watch((actor.mlp, critic.mlp))
-        loss = actor_loss(nets.forward(actor.mlp, batch.actor_input), batch, settings.ent_coef)
+        loss = actor_loss(actor.mlp, batch, settings.ent_coef)
         if anchor is not None:
-            loss += settings.bc_coef * remaining * tf.reduce_sum(cloning_loss(actor.mlp, *anchor))
+            loss += settings.bc_coef * remaining * tf.reduce_sum(cloning_loss(actor.mlp, anchor))
         error = nets.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
         value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
         loss = actor_moves * loss + VALUE_WEIGHT * value_loss
@@ -142,11 +143,27 @@ def step_group(
         [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
         actor, critic = kfac.descend(learners, gradients, owners, *limits)
+    if not batch.taken.action_space.choices:
+        actor = held_to(settings.kl_clip * remaining, learners[0], actor, batch.taken, owners)
     return actor, critic
 
 
-def standardized(advantage: tf.Tensor) -> tf.Tensor:
-    mean, variance = tf.nn.moments(advantage, [1], keepdims=True)
+def held_to(
+    kl_clip: tf.Tensor, before: Learner, after: Learner, taken: Taken, owners: Sequence[int]
+) -> Learner:
+    """The actor's step, shortened until its real KL is about `kl_clip`.
+
+    A Gaussian's curvature grows as 1 / std^2, faster than K-FAC's averages follow.
+    """
+    kl = tie(taken.mean(taken.distribution(before.mlp).kl(taken.distribution(after.mlp))), owners)
+    share = tf.sqrt(kl_clip / tf.maximum(kl, kl_clip))[:, None, None]
+    mlp = tuple(old + share * (new - old) for old, new in zip(before.mlp, after.mlp, strict=True))
+    return Learner(mlp, after.kfac._replace(velocity=tuple(share * m for m in after.kfac.velocity)))
+
+
+def standardized(advantage: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
+    mean = mean_where(alive, advantage)[:, None]
+    variance = mean_where(alive, tf.square(advantage - mean))[:, None]
     return (advantage - mean) * tf.math.rsqrt(variance + 1e-8)
 
 
@@ -179,8 +196,8 @@ def update(
 ) -> tuple[Policy, Acktr, Metrics]:
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
-    obs, action = tuple(map(flatten_time, steps.obs)), tuple(map(flatten_time, steps.action))
-    actor_input, critic_input = actor_inputs(policy, obs), critic_inputs(policy, obs, action)
+    rows = rows_of_steps(steps, spec.horizon)
+    taken, critic_input = by_group(spec, policy, rows), critic_inputs(policy, rows.obs, rows.action)
     value = values(acktr, critic_input)
     cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
@@ -188,30 +205,28 @@ def update(
             steps,
             reward,
             unflatten_time(value, reward.shape[0]),
-            values_at_cuts(policy, acktr, steps, spec.horizon, cut_seed),
+            values_at_cuts(config.env, policy, acktr, steps, cut_seed),
             value_at_end,
             settings.gamma,
             settings.gae_lambda,
         )
     )
     targets = advantages + value
-    anchor_input = actor_inputs(policy, anchor.obs) if anchor else ()
+    anchors = by_group(spec, policy, anchor) if anchor else None
 
     def update_group(index: int) -> tuple[Learner, Learner, tf.Tensor, tf.Tensor, tf.Tensor]:
         agents, owners = spec.groups[index].agents, config.owners[index]
         advantage, target = advantages[agents], targets[agents]
         old_scale = scale = acktr.return_scale[index]
         if settings.normalize_returns:
-            advantage = standardized(advantage)
+            advantage = standardized(advantage, taken[index].alive)
             spread = return_spread(target, flatten_time(reward)[agents], settings.gamma)
             scale += (1 - SCALE_DECAY) * (tie(spread, owners) - scale)
-        batch = Batch(
-            actor_input[index], action[index], advantage, critic_input[index], target / old_scale
-        )
-        cloned = anchor and (anchor_input[index], anchor.action[index])
+        batch = Batch(taken[index], advantage, critic_input[index], target / old_scale)
+        cloned = anchors[index] if anchors else None
 
         # The last rows are one step of many envs, so they are the least alike.
-        actor_x = batch.actor_input[:, -settings.fisher_rows :]
+        last = batch.taken.part(slice(-settings.fisher_rows, None))
         critic_x = batch.critic_input[:, -settings.fisher_rows :]
         actor_seed, critic_seed = graph.split(group_seeds[index], 2)
         before = Learner(policy.actors[index], acktr.actor_kfac[index])
@@ -221,21 +236,21 @@ def update(
                 settings, owners, pair, batch, cloned, remaining, actor_moves
             ),
             (
-                observe_actor(before, actor_x, owners, actor_seed),
+                observe_actor(before, last, owners, actor_seed),
                 observe_critic(acktr.critics[index], critic_x, owners, critic_seed),
             ),
         )
-        old, new = (distribution(nets.forward(each.mlp, actor_x)) for each in (before, actor))
+        old, new = (last.distribution(each.mlp) for each in (before, actor))
         critic = rescaled(critic, old_scale / scale)
-        return actor, critic, scale, old.entropy(), old.kl_divergence(new)
+        return actor, critic, scale, last.mean(old.entropy()), last.mean(old.kl(new))
 
     actors, critics, scales, entropy, kl = zip(
         *map(update_group, range(len(spec.groups))), strict=True
     )
     variance = tf.math.reduce_variance
     metrics = {
-        "entropy": tf.reduce_mean(tf.concat(entropy, 0), axis=1),
-        "kl": tf.reduce_mean(tf.concat(kl, 0), axis=1),
+        "entropy": tf.concat(entropy, 0),
+        "kl": tf.concat(kl, 0),
         "explained_variance": 1 - variance(advantages, 1) / (variance(targets, 1) + 1e-8),
     }
     policy = policy._replace(actors=tuple(actor.mlp for actor in actors))

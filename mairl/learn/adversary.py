@@ -39,7 +39,8 @@ def mixed_pairs(config: Config, expert: Rows, played: Grouped) -> Labelled:
     def with_learner_as(agent: int) -> Rows:
         parts = zip(config.env.spec.groups, played, expert.action, strict=True)
         chosen = (np.arange(2) == agent)[:, None, None]
-        return expert._replace(action=tuple(tf.where(chosen[g.agents], a, b) for g, a, b in parts))
+        swapped = chosen & (expert.alive > 0)
+        return expert._replace(action=tuple(tf.where(swapped[g.agents], a, b) for g, a, b in parts))
 
     return {1.0: with_learner_as(1), 0.5: expert, 0.0: with_learner_as(0)}
 
@@ -150,7 +151,7 @@ def update(
         expert = draw_demos(graph.fold(demo_seed, index), settings.disc_batch)
         labelled = {1.0: expert, 0.0: pool}
         if not config.method.judges_rollouts:
-            played = act(policy, expert.obs, graph.fold(action_seed, index))
+            played = act(config.env.spec, policy, expert.obs, graph.fold(action_seed, index))
             labelled = mixed_pairs(config, expert, played)
         with tf.GradientTape() as tape:
             tape.watch(weights)

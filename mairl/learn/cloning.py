@@ -4,11 +4,11 @@ import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph
-from mairl.core.policy import Policy, actor_inputs
+from mairl.core.policy import Policy
 from mairl.learn import kfac
 from mairl.learn.acktr import Metrics, cloning_loss, observe_actor
 from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows
+from mairl.learn.rows import Rows, by_group
 
 
 def clone(
@@ -20,14 +20,16 @@ def clone(
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, actors, losses = config.settings, [], []
-    for index, (x, owners) in enumerate(
-        zip(actor_inputs(policy, rows.obs), config.owners, strict=True)
+    for index, (taken, owners) in enumerate(
+        zip(by_group(config.env.spec, policy, rows), config.owners, strict=True)
     ):
         actor = Learner(policy.actors[index], optimizers[index])
-        actor = observe_actor(actor, x[:, : settings.fisher_rows], owners, graph.fold(seed, index))
+        actor = observe_actor(
+            actor, taken.part(slice(settings.fisher_rows)), owners, graph.fold(seed, index)
+        )
         with tf.GradientTape() as tape:
             tape.watch(actor.mlp)
-            losses.append(cloning_loss(actor.mlp, x, rows.action[index]))
+            losses.append(cloning_loss(actor.mlp, taken))
         gradient = tape.gradient(losses[-1], actor.mlp)
         rate = settings.lr * remaining
         actors += kfac.descend(

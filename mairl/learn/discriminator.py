@@ -71,7 +71,8 @@ def logits(
     )
     # With h = 0 once an episode has ended, shaping changes no policy's rank.
     shaping = config.settings.gamma * (1 - rows.terminated[..., 0]) * following - now
-    return output + shaping - log_probs(policy, rows.obs, rows.action)
+    log_pi = log_probs(config.env.spec, policy, rows.obs, rows.action)
+    return output + shaping - rows.alive[..., 0] * log_pi
 
 
 def reward_of(config: Config, z: tf.Tensor) -> tf.Tensor:
@@ -100,4 +101,5 @@ def rewards(
     output = outputs(weights.mlps, view(config.method, policy, rows, guessed))
     if config.method.reward != "g":
         output = logits(config, weights, policy, rows, output)
-    return reward_of(config, output)
+    # With absorbing states, an absent agent's row of zeros is its own, and has a learned worth.
+    return reward_of(config, output) * (1.0 if config.absorbs else rows.alive[..., 0])

@@ -1,24 +1,38 @@
 """Opponent models: K-FAC steps on the likelihood of what the other agents did."""
 
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph, nets
+from mairl.core.distributions import distribution
 from mairl.core.groups import Grouped, others
-from mairl.core.policy import Policy, distribution, normalize
+from mairl.core.policy import Policy, normalize
 from mairl.learn import kfac
 from mairl.learn.acktr import Metrics
 from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows
+from mairl.learn.rows import Rows, mean_where
+from mairl.spaces import Action
 from mairl.spec import Spec
 
+Heads = list[tuple[Action, tf.Tensor]]
 
-def heads(spec: Spec, group: int, value: tf.Tensor) -> list[tf.Tensor]:
-    """A value laid out as `others` has it, as [agents, rows, others, actions] for each group."""
-    counts = [(g.size - (index == group), g.action_size) for index, g in enumerate(spec.groups)]
-    counts = [(count, actions) for count, actions in counts if count]
-    parts = tf.split(value, [count * actions for count, actions in counts], axis=-1)
-    return [tf.reshape(p, [*p.shape[:2], *shape]) for p, shape in zip(parts, counts, strict=True)]
+
+def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], int]) -> Heads:
+    """A value laid out as `others` has it, as [agents, rows, others, width] for each group."""
+    counts = [(g.size - (index == group), g.action) for index, g in enumerate(spec.groups)]
+    counts = [(count, action) for count, action in counts if count]
+    parts = tf.split(value, [count * width(action) for count, action in counts], axis=-1)
+    return [
+        (action, tf.reshape(part, [*part.shape[:2], count, width(action)]))
+        for part, (count, action) in zip(parts, counts, strict=True)
+    ]
+
+
+def beliefs(spec: Spec, group: int, output: tf.Tensor) -> list[Any]:
+    return [distribution(*head) for head in heads(spec, group, output, lambda a: a.outputs)]
 
 
 def joined(parts: list[tf.Tensor]) -> tf.Tensor:
@@ -26,28 +40,31 @@ def joined(parts: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(part, [*part.shape[:2], -1]) for part in parts], axis=-1)
 
 
-def drawn(spec: Spec, group: int, logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    split = enumerate(heads(spec, group, logits))
-    return joined([distribution(z).sample(seed=graph.fold(seed, index)) for index, z in split])
-
-
-def guess(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor) -> Grouped:
+def guess(spec: Spec, policy: Policy, rows: Rows, seed: tf.Tensor) -> Grouped:
     """For each agent, the others' actions as its own model would draw them."""
-    pairs = enumerate(zip(policy.opponents, normalize(policy, obs), strict=True))
-    return tuple(drawn(spec, i, nets.forward(mlp, x), graph.fold(seed, i)) for i, (mlp, x) in pairs)
+    guesses = []
+    for index, x in enumerate(normalize(policy, rows.obs)):
+        found = beliefs(spec, index, nets.forward(policy.opponents[index], x))
+        seeds = graph.split(graph.fold(seed, index), len(found))
+        parts = zip(found, seeds, presence(spec, index, rows), strict=True)
+        guesses.append(joined([there * each.sample(own) for each, own, there in parts]))
+    return tuple(guesses)
 
 
-def loss(
-    spec: Spec, group: int, logits: tf.Tensor, taken: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+def presence(spec: Spec, group: int, rows: Rows) -> list[tf.Tensor]:
+    """Whether each other agent acted, laid out as `heads` with a width of 1."""
+    alive = others(tuple(rows.alive[g.agents] for g in spec.groups))[group]
+    return [value for _, value in heads(spec, group, alive, lambda _: 1)]
+
+
+def loss(spec: Spec, group: int, output: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
     """Each agent's mean of -sum_j log sigma_ij(a_j | o_i), and its accuracy on each other agent."""
-    pairs = list(zip(heads(spec, group, logits), heads(spec, group, taken), strict=True))
-    log_probs = tf.concat([distribution(z).log_prob(a) for z, a in pairs], axis=-1)
-    correct = tf.concat([tf.argmax(z, -1) == tf.argmax(a, -1) for z, a in pairs], axis=-1)
-    return (
-        -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1),
-        tf.reduce_mean(tf.cast(correct, tf.float32), axis=1),
-    )
+    taken = heads(spec, group, others(rows.action)[group], lambda action: action.size)
+    pairs = [(pi, a) for pi, (_, a) in zip(beliefs(spec, group, output), taken, strict=True)]
+    both = joined(presence(spec, group, rows)) * rows.alive[spec.groups[group].agents]
+    log_probs = both * tf.concat([pi.log_prob(a) for pi, a in pairs], axis=-1)
+    correct = tf.concat([pi.agreement(a) for pi, a in pairs], axis=-1)
+    return -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1), mean_where(both, correct)
 
 
 def update(
@@ -59,17 +76,17 @@ def update(
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, spec = config.settings, config.env.spec
-    inputs, taken = normalize(policy, rows.obs), others(rows.action)
+    inputs = normalize(policy, rows.obs)
     models, losses, accuracies = [], [], []
     for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
         traced = nets.trace(mlp, inputs[index][:, -settings.fisher_rows :])
-        logits = traced.preactivations[-1]
-        probs = joined([tf.nn.softmax(z) for z in heads(spec, index, logits)])
-        sampled = drawn(spec, index, logits, graph.fold(seed, index)) - probs
+        found = beliefs(spec, index, traced.preactivations[-1])
+        seeds = graph.split(graph.fold(seed, index), len(found))
+        sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
         model = Learner(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
         with tf.GradientTape() as tape:
             tape.watch(mlp)
-            total, accuracy = loss(spec, index, nets.forward(mlp, inputs[index]), taken[index])
+            total, accuracy = loss(spec, index, nets.forward(mlp, inputs[index]), rows)
         limits = settings.lr * remaining, settings.kl_clip, settings.damping
         models += kfac.descend([model], [tape.gradient(total, mlp)], owners, *limits)
         losses.append(total)

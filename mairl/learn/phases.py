@@ -27,10 +27,13 @@ class Phase:
     snapshots: int
     advance: Any  # see `many_steps`
     refresh: Any  # state -> state with new K-FAC inverses, between two calls of `advance`
+    check: Callable[[], None] = lambda: None  # raises if the env failed in the last call
 
 
-def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]], most: int) -> Any:
-    """One XLA computation: (state, demos, count) -> (state, metrics, all is finite).
+def many_steps(
+    step: Callable[[TrainState, Any], tuple[TrainState, Metrics]], most: int, xla: bool = True
+) -> Any:
+    """One computation: (state, demos, count) -> (state, metrics, all is finite).
 
     Each metric has `most` rows, of which the steps fill the first `count`.
     """
@@ -51,7 +54,7 @@ def many_steps(step: Callable[[TrainState, Any], tuple[TrainState, Metrics]], mo
         state, metrics = graph.repeat(count, body, (state, zeros))
         return state, metrics, graph.all_finite(state)
 
-    return graph.compiled(advance)
+    return graph.compiled(advance, xla)
 
 
 def refresh_opponents(state: TrainState) -> TrainState:
@@ -83,6 +86,9 @@ def rollout_phase(config: Config, env: Env) -> Phase:
         unit="steps",
         unit_size=config.settings.timesteps_per_batch,
         snapshots=SNAPSHOTS,
-        advance=many_steps(partial(update_step, config, env), config.settings.inverse_every),
+        advance=many_steps(
+            partial(update_step, config, env), config.settings.inverse_every, env.compiles
+        ),
         refresh=graph.compiled(refresh, xla=False),
+        check=env.check,
     )

@@ -1,13 +1,16 @@
 """Experience as rows without a time axis: what cloning and discriminators train on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph
+from mairl.core import graph, nets
+from mairl.core.distributions import distribution
 from mairl.core.groups import Grouped, flatten_time, take_rows
+from mairl.core.policy import Policy, actor_inputs
+from mairl.spaces import Action
 from mairl.spec import Spec
 from mairl.store.demos import Demos
 from mairl.worlds.base import Steps
@@ -21,6 +24,36 @@ class Rows(NamedTuple):
     terminated: tf.Tensor
     absorbed: tf.Tensor  # on a terminating row, the steps left until the horizon; elsewhere 0
     has_next: tf.Tensor  # 0 where an episode goes on, and a recording does not say how
+    alive: tf.Tensor  # [agents, rows, 1]: 1 for those that acted
+
+
+class Taken(NamedTuple):
+    """One group's rows as its actor learns from them, [agents, rows, ...]."""
+
+    action_space: Action
+    actor_input: tf.Tensor
+    obs: tf.Tensor
+    action: tf.Tensor
+    alive: tf.Tensor
+
+    def distribution(self, actor: nets.Mlp) -> Any:
+        return distribution(self.action_space, nets.forward(actor, self.actor_input), self.obs)
+
+    def mean(self, value: tf.Tensor) -> tf.Tensor:
+        """Each agent's mean over the rows in which it acted."""
+        return mean_where(self.alive, value)
+
+    def part(self, rows: slice) -> "Taken":
+        return Taken(self.action_space, *(each[:, rows] for each in self[1:]))
+
+
+def mean_where(weight: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(weight * value, axis=1) / tf.maximum(tf.reduce_mean(weight, axis=1), 1e-6)
+
+
+def by_group(spec: Spec, policy: Policy, rows: Rows) -> list[Taken]:
+    parts = zip(spec.groups, actor_inputs(policy, rows.obs), rows.obs, rows.action, strict=True)
+    return [Taken(g.action, x, o, a, rows.alive[g.agents, :, 0]) for g, x, o, a in parts]
 
 
 def column(values: tf.Tensor | np.ndarray) -> tf.Tensor:
@@ -35,6 +68,7 @@ def rows_of_steps(steps: Steps, horizon: int) -> Rows:
         column(steps.terminated),
         column(tf.where(steps.terminated, horizon - steps.age, 0)),
         column(tf.ones_like(steps.age)),
+        flatten_time(steps.alive)[..., None],
     )
 
 
@@ -47,13 +81,15 @@ def rows_of_demos(demos: Demos, spec: Spec) -> Rows:
         per_row[demos.last_rows] = values
         return column(per_row)
 
+    terminated = demos.terminated & demos.env.early_end
     return Rows(
         grouped(demos.obs),
-        tuple(tf.one_hot(demos.actions.T[g.agents], g.action_size) for g in spec.groups),
+        grouped(demos.action_vectors),
         grouped(demos.next_obs),
-        on_last_rows(demos.terminated),
-        on_last_rows(demos.terminated * np.maximum(spec.horizon - demos.lengths, 0)),
-        1 - on_last_rows(~demos.terminated & (demos.final_obs is None)),
+        on_last_rows(terminated),
+        on_last_rows(terminated * np.maximum(spec.horizon - demos.lengths, 0)),
+        1 - on_last_rows(~terminated & (demos.final_obs is None)),
+        tf.constant(demos.present.T[..., None], tf.float32),
     )
 
 

@@ -15,7 +15,7 @@ from mairl.learn import acktr, adversary, cloning, discriminator, kfac, opponent
 from mairl.learn.acktr import Metrics
 from mairl.learn.rows import Rows, rows_of_steps
 from mairl.rollout import Carry, rollout, start
-from mairl.worlds.base import Env
+from mairl.worlds.base import Env, Steps
 
 TRAINING = 0  # the purpose of root seeds here; evaluation and recording have others
 ANCHOR_ROWS = 256  # demonstration rows in the cloning term of a policy step
@@ -38,11 +38,15 @@ class TrainState(NamedTuple):
 
 
 def init_state(
-    config: Config, env: Env, demos: Rows | None, obs_sample: Sequence[np.ndarray] | None
+    config: Config,
+    env: Env | None,
+    demos: Rows | None,
+    obs_sample: Sequence[np.ndarray] | None,
+    given: Policy | None = None,
 ) -> TrainState:
-    settings, method, spec = config.settings, config.method, env.spec
+    settings, method, spec = config.settings, config.method, config.env.spec
     rng = np.random.default_rng(settings.seed)
-    policy = init_policy(
+    policy = given or init_policy(
         rng,
         spec,
         settings.hidden,
@@ -57,7 +61,7 @@ def init_state(
     state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, mirrors)
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
-    if method.rolls_out:
+    if method.rolls_out and env:
         copies = settings.num_envs
         # Staggered clocks, so that every batch holds early and late parts of episodes.
         ages = tf.constant(np.arange(copies) * spec.horizon // copies, tf.int32)
@@ -102,19 +106,33 @@ def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainSta
 def update_step(
     config: Config, env: Env, state: TrainState, demos: Rows | None
 ) -> tuple[TrainState, Metrics]:
-    """Collect a batch, reward it, then step the discriminators, opponent models and policy."""
-    settings, method = config.settings, config.method
+    """Collect a batch and learn from it. Around a hosted env, only the learning is compiled."""
+    settings = config.settings
     seeds = graph.split(graph.fold(graph.fold(state.seed, 1), state.updates), 6)
-    remaining = share_left(state.updates, settings.updates)
     length = settings.timesteps_per_batch // settings.num_envs
-    envs, steps, _ = rollout(env, partial(act, state.policy), state.envs, seeds[0], length)
+    envs, steps, _ = rollout(
+        env, partial(act, env.spec, state.policy), state.envs, seeds[0], length
+    )
+    learning = partial(learn, config)
+    state, metrics = (learning if env.compiles else graph.compiled(learning))(
+        state, steps, demos, seeds
+    )
+    return state._replace(envs=envs), metrics
+
+
+def learn(
+    config: Config, state: TrainState, steps: Steps, demos: Rows | None, seeds: Sequence[tf.Tensor]
+) -> tuple[TrainState, Metrics]:
+    """Reward a batch, then step the discriminators, opponent models and policy."""
+    settings, method, spec = config.settings, config.method, config.env.spec
+    remaining, length = share_left(state.updates, settings.updates), steps.age.shape[0]
     counts, metrics = tally.count(state.tally, steps)
-    rows = rows_of_steps(steps, env.spec.horizon)
+    rows = rows_of_steps(steps, spec.horizon)
 
     reward, reward_at_end = steps.reward, tf.constant(0.0)
     anchor = None
     if method.imitates and demos:
-        reward = -tf.ones_like(reward)
+        reward = -steps.alive
         steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
         draw = partial(symmetry.draw, config, demos, state.mirrors)
         if settings.bc_coef:
@@ -122,7 +140,7 @@ def update_step(
         if method.adversarial:
             guessed = None
             if method.opponent_model:
-                guessed = opponents.guess(env.spec, state.policy, rows.obs, seeds[4])
+                guessed = opponents.guess(spec, state.policy, rows, seeds[4])
             weights = state.adversary.weights
             reward = discriminator.rewards(config, weights, state.policy, rows, guessed)
             reward_at_end = discriminator.reward_at_end(config, weights)
@@ -146,7 +164,5 @@ def update_step(
         tf.cast(state.updates >= settings.warmup, tf.float32),
         seeds[3],
     )
-    state = state._replace(
-        policy=policy, acktr=learners, envs=envs, tally=counts, updates=state.updates + 1
-    )
+    state = state._replace(policy=policy, acktr=learners, tally=counts, updates=state.updates + 1)
     return state, metrics | opponent_metrics | policy_metrics

@@ -1,4 +1,4 @@
-"""Whether a demonstrator is symmetric enough to mirror, judged on held-out episodes."""
+"""Judging a cloned policy on held-out episodes, and so whether mirrors help it."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.config import Config
-from mairl.core.policy import log_probs
+from mairl.core.policy import Policy
 from mairl.learn.phases import Phase
-from mairl.learn.rows import Rows, take
+from mairl.learn.rows import Rows, by_group, take
 from mairl.learn.train import TrainState
 
 HELD_OUT_EVERY = 5  # episodes
@@ -17,11 +17,28 @@ MOST_HELD_OUT_ROWS = 5000
 MOST_STEPS = 1000
 
 
+def held_out(lengths: np.ndarray) -> np.ndarray:
+    """Per row: every fifth episode, or the last fifth of a single one."""
+    if len(lengths) == 1:
+        return np.arange(lengths[0]) >= lengths[0] - max(lengths[0] // HELD_OUT_EVERY, 1)
+    return np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
+
+
 def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
     """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
-    held = np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
+    held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
     return take(rows, kept), take(rows, np.flatnonzero(held)[:MOST_HELD_OUT_ROWS])
+
+
+def fit(config: Config, policy: Policy, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each agent's mean log-likelihood of the rows' actions, and its accuracy on them."""
+    likelihoods, accuracies = [], []
+    for actor, taken in zip(policy.actors, by_group(config.env.spec, policy, rows), strict=True):
+        pi = taken.distribution(actor)
+        likelihoods.append(taken.mean(pi.log_prob(taken.action)))
+        accuracies.append(taken.mean(pi.agreement(taken.action)))
+    return tf.concat(likelihoods, 0), tf.concat(accuracies, 0)
 
 
 def least_loss(config: Config, cloning: Phase, state: TrainState, kept: Rows, held: Rows) -> float:
@@ -33,7 +50,7 @@ def least_loss(config: Config, cloning: Phase, state: TrainState, kept: Rows, he
         if not finite:
             break
         state = cloning.refresh(state)
-        least = min(least, -float(tf.reduce_mean(log_probs(state.policy, held.obs, held.action))))
+        least = min(least, -float(tf.reduce_mean(fit(config, state.policy, held)[0])))
     return least
 
 

@@ -1,4 +1,4 @@
-"""Pictures of particle worlds: a panel for each policy."""
+"""Frames with a panel for each policy: drawn for particle worlds, and otherwise the env's own."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mairl.errors import MairlError
 from mairl.report.markup import printable
+from mairl.report.video import Shot, as_rgb
 from mairl.spec import EnvId
-from mairl.stages import STAGES
+from mairl.stages import Stage
 from mairl.store.scenes import Scene
 
 INCHES = 4  # of a panel, whatever its pixels, so that lines scale with it
@@ -25,15 +27,17 @@ CAPTION_ROOM = 1.13  # the view's reach over the discs', which keeps them clear 
 ZOOM_STEPS = 6  # how far the view looks ahead, so that it widens smoothly
 TRAIL_STEPS = 6
 HELD_FRAMES = 12  # at each episode's end
+RING = 0.11
 LONGEST_LABEL = 32
 TEXT, SMALL_TEXT = 0.032, 0.025
 
 
-def reaches(env: EnvId, scene: Scene) -> np.ndarray:
+def reaches(stage: Stage, scene: Scene) -> np.ndarray:
     """Per state, a reach of the view that holds every disc. It never shrinks."""
-    stage = STAGES[env.name]
     radius = max(disc.radius for disc in (*stage.agents, *stage.landmarks))
-    far = np.maximum(np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max())
+    far = np.maximum(
+        np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max(initial=0)
+    )
     needed = np.pad(far, (0, ZOOM_STEPS))
     so_far = np.maximum.accumulate(np.maximum((needed + radius) * CAPTION_ROOM, LEAST_REACH))
     return np.convolve(so_far, np.ones(ZOOM_STEPS) / ZOOM_STEPS, "valid")
@@ -46,13 +50,13 @@ def between(values: np.ndarray, moment: float) -> np.ndarray:
     return (1 - share) * values[min(before, last)] + share * values[min(before + 1, last)]
 
 
-def returns_text(env: EnvId, scene: Scene, steps: int) -> str:
-    if scene.rewards is None:
+def returns_text(env: EnvId, sums: np.ndarray | None) -> str:
+    if sums is None:
         return "return unavailable"
-    sums = scene.rewards[:steps].sum(axis=0)
+    teams = env.teams if len(env.teams) <= 2 else {"mean return": tuple(range(len(sums)))}
     return "  ".join(
-        f"{name or 'return per agent'} {sums[list(agents)].mean():.1f}"
-        for name, agents in env.teams.items()
+        f"{name[-12:] or 'return per agent'} {sums[list(agents)].mean():.1f}"
+        for name, agents in teams.items()
     )
 
 
@@ -80,37 +84,89 @@ def lettering(text: str, font: str, pixels: float, align: str) -> tuple[Image.Im
     return mask, left, top
 
 
+def corners(
+    env: EnvId, label: str, episode: int, step: int, sums: np.ndarray | None
+) -> list[Caption]:
+    shown = label if len(label) <= LONGEST_LABEL else "..." + label[3 - LONGEST_LABEL :]
+    return [
+        Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
+        Caption(f"episode {episode}  step {step}", 0.02, 0.03, "l"),
+        Caption(printable(returns_text(env, sums)), 0.98, 0.03, "r"),
+    ]
+
+
+def layout(panels: int) -> tuple[int, int]:
+    """Rows and columns."""
+    columns = panels if panels <= 3 else math.ceil(math.sqrt(panels))
+    return math.ceil(panels / columns), columns
+
+
+def corner_of(index: int, panels: int, size: int) -> tuple[int, int]:
+    row, column = divmod(index, layout(panels)[1])
+    return column * size, row * size
+
+
+def lettered(image: Image.Image, captions: Sequence[Sequence[Caption]], size: int) -> np.ndarray:
+    """The image with each panel's captions."""
+    for index, written in enumerate(captions):
+        x, y = corner_of(index, len(captions), size)
+        for each in written:
+            mask, left, top = lettering(each.text, each.font, each.height * size, each.align)
+            image.paste(
+                0, (round(x + each.x * size + left), round(y + (1 - each.y) * size + top)), mask
+            )
+    return np.asarray(image)
+
+
+def collage(
+    env: EnvId, labels: Sequence[str], shots: Sequence[Shot], episode: int, size: int
+) -> np.ndarray:
+    """An env's own frames, each fitted between its panel's captions."""
+    rows, columns = layout(len(labels))
+    image, captions = Image.new("RGB", (columns * size, rows * size), "white"), []
+    for index, (label, shot) in enumerate(zip(labels, shots, strict=True)):
+        if (frame := as_rgb(shot.picture)) is None:
+            raise MairlError(
+                f"{env.name} gives no picture. Its factory must take render_mode='rgb_array', and "
+                "render() must then give uint8 [height, width, 3]."
+            )
+        fitted = ImageOps.contain(Image.fromarray(frame), (size, round(0.88 * size)))
+        x, y = corner_of(index, len(labels), size)
+        image.paste(fitted, (x + (size - fitted.width) // 2, y + (size - fitted.height) // 2))
+        captions.append(corners(env, label, episode, shot.step, shot.returns))
+    return lettered(image, captions, size)
+
+
 class Panel:
     def __init__(self, axes: Axes, env: EnvId, label: str) -> None:
-        self.axes, self.env, self.stage = axes, env, STAGES[env.name]
+        assert env.stage is not None
+        self.axes, self.env, self.stage = axes, env, env.stage
         axes.set_axis_off()
         self.square = Rectangle((-1, -1), 2, 2, fill=False, color="0.88", linewidth=0.6)
         self.landmarks = [Circle((0, 0), d.radius, fc=d.colour) for d in self.stage.landmarks]
-        self.ring = Circle((0, 0), 0.11, fill=False, linewidth=0.9, linestyle=(0, (3, 2)))
+        self.rings = [
+            Circle((0, 0), RING, fill=False, lw=0.9, ls=(0, (3, 2))) for _ in self.stage.wearers
+        ]
         self.agents = [Circle((0, 0), d.radius, linewidth=0.6, zorder=3) for d in self.stage.agents]
-        for patch in (self.square, *self.landmarks, self.ring, *self.agents):
+        for patch in (self.square, *self.landmarks, *self.rings, *self.agents):
             axes.add_artist(patch)
         self.trails = [axes.plot([], [], linewidth=1.2, alpha=0.4)[0] for _ in self.agents]
         edge = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, color="0.75")
         axes.add_artist(edge)
 
-        shown = label if len(label) <= LONGEST_LABEL else "..." + label[3 - LONGEST_LABEL :]
-        self.title = Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold")
+        self.label = label
 
     def show(self, scene: Scene, episode: int, moment: float) -> list[Caption]:
         """Put the shapes in place, and give the text to write over them."""
-        stage, steps = self.stage, min(math.ceil(moment), len(scene.actions))
-        reach = float(between(reaches(self.env, scene), moment))
+        stage, steps = self.stage, min(math.ceil(moment), scene.steps)
+        reach = float(between(reaches(stage, scene), moment))
         self.axes.set_xlim(-reach, reach)
         self.axes.set_ylim(-reach, reach)
         self.square.set_visible(scene.absolute)
         for circle, centre in zip(self.landmarks, scene.landmarks, strict=True):
             circle.set_center(centre)
-        captions = [
-            self.title,
-            Caption(f"episode {episode}  step {steps}", 0.02, 0.03, "l"),
-            Caption(returns_text(self.env, scene, steps), 0.98, 0.03, "r"),
-        ]
+        sums = None if scene.rewards is None else scene.rewards[:steps].sum(axis=0)
+        captions = corners(self.env, self.label, episode, steps, sums)
         if not scene.absolute:
             captions.append(Caption("relative to the landmarks", 0.02, 0.925, "l", SMALL_TEXT))
 
@@ -119,12 +175,12 @@ class Panel:
             return Caption(text, x, y, "m", height)
 
         colours = [np.array(disc.colour) for disc in stage.agents]
-        self.ring.set_visible(scene.goal is not None)
-        if scene.goal is not None and stage.goal_wearer is not None:
-            goal, colour = scene.landmarks[scene.goal], stage.landmarks[scene.goal].colour
-            self.ring.set(center=goal, edgecolor=colour)
-            captions.append(at("goal", goal - (0, self.ring.radius + 0.04 * reach), SMALL_TEXT))
-            colours[stage.goal_wearer] = np.array(colour) / max(colour) * 0.8 + 0.15
+        for ring, goal, wearer in zip(self.rings, scene.goals, stage.wearers, strict=False):
+            place, colour = scene.landmarks[goal], stage.landmarks[goal].colour
+            ring.set(center=place, edgecolor=colour)
+            captions.append(at("goal", place - (0, RING + 0.04 * reach), SMALL_TEXT))
+            if wearer is not None:
+                colours[wearer] = np.array(colour) / max(colour) * 0.8 + 0.15
 
         now, ahead = between(scene.positions, moment), math.ceil(moment)
         known = np.isfinite(now).all(axis=1)
@@ -134,17 +190,16 @@ class Panel:
             circle.set(center=now[agent], facecolor=(*shade, 0.5), edgecolor=(*shade, 0.9))
             circle.set_visible(known[agent])
             line.set(data=trail[:, agent].T, color=shade)
-        if stage.speaker is not None and steps:
-            word = chr(ord("A") + scene.actions[steps - 1, stage.speaker])
-            captions.append(Caption(f"word: {word}", 0.98, 0.97, "r"))
-            captions += [at(word, now[stage.speaker], TEXT)] if known[stage.speaker] else []
+        words = enumerate(scene.words[steps - 1] if steps else ())
+        if said := {agent: chr(ord("A") + word) for agent, word in words if word >= 0}:
+            captions.append(Caption(f"word: {' '.join(said.values())}", 0.98, 0.97, "r"))
+            captions += [at(word, now[agent], TEXT) for agent, word in said.items() if known[agent]]
         return captions
 
 
 class Canvas:
     def __init__(self, env: EnvId, labels: Sequence[str], size: int) -> None:
-        columns = len(labels) if len(labels) <= 3 else math.ceil(math.sqrt(len(labels)))
-        rows = math.ceil(len(labels) / columns)
+        rows, columns = layout(len(labels))
         with style.context("default"):  # whatever the user's matplotlibrc says
             figure = Figure((INCHES * columns, INCHES * rows), dpi=size / INCHES)
             grid = figure.add_gridspec(rows, columns, left=0, right=1, bottom=0, top=1)
@@ -161,14 +216,7 @@ class Canvas:
         captions = [panel.show(scene, episode, moment) for panel, scene in shown]
         self.canvas.draw()  # type: ignore[no-untyped-call]
         image = Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
-        for panel, written in zip(self.panels, captions, strict=True):
-            for caption in written:
-                x, y = panel.axes.transAxes.transform((caption.x, caption.y))
-                mask, left, top = lettering(
-                    caption.text, caption.font, caption.height * self.size, caption.align
-                )
-                image.paste(0, (round(x + left), round(image.height - y + top)), mask)
-        return np.asarray(image)
+        return lettered(image, captions, self.size)
 
 
 def frames(
@@ -181,7 +229,7 @@ def frames(
     """Each episode's scenes side by side, until the longest has ended."""
     canvas = Canvas(env, labels, size)
     for episode, scenes in enumerate(episodes, start=1):
-        for index in range(max(len(scene.actions) for scene in scenes) * frames_per_step + 1):
+        for index in range(max(scene.steps for scene in scenes) * frames_per_step + 1):
             frame = canvas.draw(scenes, episode, index / frames_per_step)
             yield frame
         yield from [frame] * HELD_FRAMES

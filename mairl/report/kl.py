@@ -1,4 +1,4 @@
-"""The KL divergence between two clouds of points in the plane."""
+"""The KL divergence between two clouds of points, in the plane or on a line."""
 
 from typing import NamedTuple
 
@@ -19,23 +19,27 @@ class Mass(NamedTuple):
 
 
 def mass_of(points: np.ndarray) -> Mass:
-    """A histogram of points [count, 2], blurred: the time is linear in their number."""
+    """A histogram of points [count, 1 or 2], blurred: the time is linear in their number."""
     from scipy.ndimage import gaussian_filter  # slow to import
 
-    side = CELLS + 2 * MARGIN
+    side, axes = CELLS + 2 * MARGIN, points.shape[1]
     index = np.rint((points.clip(-2 * REACH, 2 * REACH) + REACH) / SPACING) + MARGIN
-    x, y = index[((index >= 0) & (index < side)).all(axis=1)].astype(int).T
-    counts = np.bincount(x * side + y, minlength=side**2).reshape(side, side)
-    blurred = gaussian_filter(
-        counts / len(points), BANDWIDTH / SPACING, mode="constant", radius=MARGIN
-    )
-    cells = blurred[MARGIN:-MARGIN, MARGIN:-MARGIN]
+    near = index[((index >= 0) & (index < side)).all(axis=1)].astype(int)
+    counts = np.bincount(near @ side ** np.arange(axes)[::-1], minlength=side**axes)
+    shares = counts.reshape([side] * axes) / max(len(points), 1)
+    blurred = gaussian_filter(shares, BANDWIDTH / SPACING, mode="constant", radius=MARGIN)
+    cells = blurred[(slice(MARGIN, -MARGIN),) * axes]
     return Mass(cells, max(0.0, round(1 - float(cells.sum()), 12)))
+
+
+def shares_of(values: np.ndarray, categories: range) -> Mass:
+    counts = np.bincount(values.astype(int) - categories.start, minlength=len(categories))
+    return Mass(counts / max(len(values), 1), float(not len(values)))
 
 
 def divergence(learner: Mass, expert: Mass, formula: str = "normalized") -> float:
     """sum p ln(p / q). The original formula has no cell for the outside, and does not normalise."""
-    least = LEAST_DENSITY * SPACING**2
+    least = LEAST_DENSITY * SPACING**learner.cells.ndim
     p, q = (np.append(each.cells, each.outside) + least for each in (learner, expert))
     p, q = (p[:-1], q[:-1]) if formula == "original" else (p / p.sum(), q / q.sum())
     return float(np.sum(p * np.log(p / q)))

@@ -15,11 +15,29 @@ from mairl.report.markup import printable
 
 MOST_POINTS = 4000  # seaborn's time is the points times the grid
 GRID = 60
+MOST_MARGINALS, MARGINALS_ACROSS = 24, 6
 
 
 class Picture(NamedTuple):
     pdf: bytes
     png: bytes
+
+
+class Axis(NamedTuple):
+    label: str
+    centre: float = 0.0  # with `unit`, what takes values to those of the KL's grid
+    unit: float = 1.0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.centre - REACH * self.unit, self.centre + REACH * self.unit
+
+
+class Marginal(NamedTuple):
+    axis: Axis
+    own: np.ndarray
+    expert: np.ndarray
+    discrete: bool
 
 
 class Curve(NamedTuple):
@@ -55,11 +73,12 @@ def saved(figure: Figure) -> Picture:
     return Picture(pdf.getvalue(), png.getvalue())
 
 
-def joint_plot(points: np.ndarray, colour: str, title: str, absolute: bool) -> Picture:
+def joint_plot(points: np.ndarray, colour: str, title: str, axes: tuple[Axis, Axis]) -> Picture:
     """The density of points [count, 2], with both marginals."""
-    inside = (np.abs(points) < REACH).all(axis=1)
+    bounds = [axis.bounds for axis in axes]
+    low, high = np.transpose(bounds)
+    inside = ((points > low) & (points < high)).all(axis=1)
     x, y = thinned(points[inside]).astype(np.float64).T
-    bounds = (-REACH, REACH)
     with house_style():
         figure = Figure((3.8, 4))
         grid = figure.add_gridspec(2, 2, width_ratios=(5, 1), height_ratios=(1, 5))
@@ -69,21 +88,17 @@ def joint_plot(points: np.ndarray, colour: str, title: str, absolute: bool) -> P
             figure.add_subplot(grid[0, 0], sharex=joint),
             figure.add_subplot(grid[1, 1], sharey=joint),
         )
-        if len(x) > 2 and np.linalg.det(np.cov(x, y)) > 1e-12:
-            common = {"fill": True, "color": colour, "clip": bounds}
-            seaborn.kdeplot(x=x, y=y, ax=joint, gridsize=GRID, **common)
-            seaborn.kdeplot(x=x, ax=top, **common)
-            seaborn.kdeplot(y=y, ax=right, **common)
+        if len(x) > 2 and np.linalg.det(np.cov(x / axes[0].unit, y / axes[1].unit)) > 1e-12:
+            common = {"fill": True, "color": colour}
+            seaborn.kdeplot(x=x, y=y, ax=joint, gridsize=GRID, clip=bounds, **common)
+            seaborn.kdeplot(x=x, ax=top, clip=bounds[0], **common)
+            seaborn.kdeplot(y=y, ax=right, clip=bounds[1], **common)
         else:  # points on one line have no density
             joint.scatter(x, y, s=6, color=colour)
         top.set_axis_off()
         right.set_axis_off()
-        ticks, frame = (
-            np.arange(-REACH, REACH + 1),
-            "" if absolute else ", relative to the landmarks",
-        )
-        joint.set(xlim=bounds, ylim=bounds, xticks=ticks, yticks=ticks)
-        joint.set(xlabel=f"x{frame}", ylabel=f"y{frame}")
+        joint.set(xlim=bounds[0], ylim=bounds[1], xlabel=axes[0].label, ylabel=axes[1].label)
+        joint.locator_params(nbins=4)
         lost = (
             f"\n{1 - inside.mean():.1%} of the points lie outside" if inside.mean() < 0.9995 else ""
         )
@@ -91,10 +106,40 @@ def joint_plot(points: np.ndarray, colour: str, title: str, absolute: bool) -> P
         return saved(figure)
 
 
+def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Picture:
+    """Histograms, filled, under the outline of the expert's."""
+    shown = marginals[:MOST_MARGINALS]
+    across = min(len(shown), MARGINALS_ACROSS)
+    down, more = (
+        -(-len(shown) // across),
+        f", the first {len(shown)} columns" * (len(shown) < len(marginals)),
+    )
+    with house_style():
+        figure = Figure((max(1.7 * across, 4), 1.4 * down + 0.4), layout="constrained")
+        figure.suptitle(f"{printable(title)}{more} (outline: expert)", size=9)
+        for index, (axis, own, expert, discrete) in enumerate(shown, start=1):
+            axes, both = (
+                figure.add_subplot(down, across, index),
+                np.concatenate([own, expert, [axis.centre]]),
+            )
+            bins = (
+                np.arange(both.min().round(), both.max() + 2) - 0.5
+                if discrete
+                else np.linspace(*axis.bounds, 41)
+            )
+            for values, look in (
+                (own, {"fill": True, "color": colour, "alpha": 0.5}),
+                (expert, {"color": "black"}),
+            ):
+                axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
+            axes.set(xlabel=printable(axis.label), yticks=[])
+        return saved(figure)
+
+
 def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
     with house_style():
         figure = Figure((8, 3.4 * len(charts) + 0.3), layout="constrained")
-        figure.suptitle(title)
+        figure.suptitle(printable(title))
         for axes, chart in zip(
             figure.subplots(len(charts), squeeze=False).flat, charts, strict=True
         ):
@@ -114,7 +159,9 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
             axes.axhline(
                 chart.random, color="grey", linestyle=":", label=f"random: {chart.random:.1f}"
             )
-            axes.set(xlabel="epoch (updates, or for bc cloning steps)", ylabel=chart.label)
+            axes.set(
+                xlabel="epoch (updates, or for bc cloning steps)", ylabel=printable(chart.label)
+            )
             if chart.scored and chart.expert is not None:
                 span = chart.expert - chart.random
                 scores = axes.twinx()

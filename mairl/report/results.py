@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mairl.report import correlation
-from mairl.spec import WORLDS, EnvId
+from mairl.spec import EnvId
 from mairl.store.demos import Demos
 
 
@@ -35,6 +35,7 @@ class Evaluation:
     stderr: list[float | None]  # None from a single episode
     mean_length: float
     reward_correlation: dict[str, Any] | None = None  # where a learned reward came with the policy
+    opposed: bool = False  # whether the agents are known to form opposing sides
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -58,16 +59,18 @@ def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
         returns.mean(axis=0).tolist(),
         stderr,
         float(lengths.mean()),
+        opposed=bool(env.sides),
     )
 
 
 def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
-    """(return - random) / (expert - random), where agents share one reward.
+    """(return - random) / (expert - random), on means over the agents.
 
     Among opponents a higher return may only mean a weaker opponent, so there is no score.
+    Nor is there where the expert leaves any agent no better off than random play does.
     """
     span = np.mean(expert.returns) - np.mean(random.returns)
-    if WORLDS[played.env].sides or span <= 0:
+    if played.opposed or not np.greater(expert.returns, random.returns).all():
         return None
     return float((np.mean(played.returns) - np.mean(random.returns)) / span)
 
@@ -111,6 +114,9 @@ class Run:
     # and "expert" where the demonstrator's return is known.
     evaluations: dict[str, Evaluation]
     symmetries: list[str]  # those applied to the demonstrations
+    # With no simulator there are no evaluations, but per agent the "log_likelihood" and
+    # "accuracy" on a number of held-out "steps".
+    held_out: dict[str, Any] | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -134,12 +140,20 @@ class Run:
             "algo": self.algo,
             "steps": self.steps,
             "symmetries": self.symmetries,
+            "held_out": self.held_out,
             "score": self.score,
             "scores": self.scores,
             "evaluations": {name: each.to_json() for name, each in self.evaluations.items()},
         }
 
     def __str__(self) -> str:
+        if (found := self.held_out) is not None:
+            rows = [
+                [name.replace("_", "-"), *(f"{x:.3f}" for x in found[name])]
+                for name in ("log_likelihood", "accuracy")
+            ]
+            shown = table([["", *found["agents"]], *rows])
+            return f"the actions of {found['steps']} held-out steps\n{shown}\nsaved in {self.path}"
         returns = returns_table(self.evaluations, self.scores)
         tables = returns + correlation_table(self.evaluations["policy"])
         note = "\nthe demonstrations were turned and mirrored" if self.symmetries else ""

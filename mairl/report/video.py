@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,21 @@ H264 = (
     "-colorspace bt709"
 )
 LOSSLESS = "-qp 0 -preset ultrafast"
+
+
+class Shot(NamedTuple):
+    """A frame that an env drew itself."""
+
+    picture: Any
+    step: int
+    returns: np.ndarray  # so far, per agent
+
+
+def as_rgb(picture: Any) -> np.ndarray | None:
+    frame = np.asarray(picture)
+    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8:
+        return None
+    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3))
 
 
 def ffmpeg_program() -> str:

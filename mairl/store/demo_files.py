@@ -1,19 +1,24 @@
-"""Finding, reading and writing demonstration files, and our own .npz layout for them."""
+"""Finding demonstration files, and reading them for an env."""
 
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
+from mairl.catalog import WORLDS, Name, choose_env
 from mairl.errors import MairlError
-from mairl.spec import WORLDS
-from mairl.stages import STAGES
-from mairl.store import files
-from mairl.store.demos import Demos, sizes_text
-from mairl.store.pickles import read_pickle, write_pickle
+from mairl.options import whole
+from mairl.spec import EnvId
+from mairl.store import files, fitting, layouts, sheets
+from mairl.store.contents import Content, content_of
+from mairl.store.demo_formats import as_recording, demos_of_archive
+from mairl.store.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
+from mairl.store.dynamics import differences
+from mairl.store.recordings import Recording
 from mairl.store.runs import MANIFEST
 from mairl.store.shipped import shipped_demos
-
-SCENE = ("positions", "landmarks", "goal")
 
 
 def find_demos(demos: object) -> Path:
@@ -23,29 +28,14 @@ def find_demos(demos: object) -> Path:
         return shipped_demos(demos)
     if not path.exists():
         raise MairlError(
-            f"{path} does not exist. Give a .pkl or .npz file, or a world: {', '.join(WORLDS)}."
+            f"{path} does not exist. Give a .pkl, .npz or .csv file, or a world: "
+            f"{', '.join(WORLDS)}."
+        )
+    if path.is_dir():
+        raise MairlError(
+            f"{path} is a folder. Give a .pkl, .npz or .csv file; mairl record makes one."
         )
     return path
-
-
-def read_demos(path: Path) -> Demos:
-    """The content decides how a file is read, not its name."""
-    if path.is_dir():
-        raise MairlError(f"{path} is a folder. Give a .pkl or .npz file; mairl record makes one.")
-    return (
-        demos_of_archive(files.read_archive(path)) if files.is_archive(path) else read_pickle(path)
-    )
-
-
-def read_world_demos(path: Path) -> Demos:
-    """Demonstrations that settle their world."""
-    demos = read_demos(path)
-    if demos.env is None:
-        raise MairlError(
-            f"{path} has {sizes_text(demos.obs_sizes, demos.action_sizes)}, which fit no world. "
-            "mairl envs lists their sizes."
-        )
-    return demos
 
 
 def holds_demos(name: object) -> bool:
@@ -53,66 +43,126 @@ def holds_demos(name: object) -> bool:
     path = files.as_path(name, "POLICY")
     if not path.is_file():
         return isinstance(name, str) and name in WORLDS and not (path / MANIFEST).exists()
-    return not files.is_archive(path) or files.read_archive(path).kind == "demos"
+    return not content_of(path).is_policy
 
 
-def demos_of_archive(archive: files.Archive) -> Demos:
-    path, arrays = archive.path, archive.arrays
-    if archive.kind != "demos":
-        raise MairlError(f"{path} holds a policy, not demonstrations. Make some with mairl record.")
-    env = archive.env
-    spec = env.spec
-
-    def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
-        return tuple(
-            archive.checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes)
+def part_of(content: Content, length: int | None) -> Demos | Recording:
+    source = str(content.path)
+    if content.is_policy:
+        raise MairlError(
+            f"{source} holds a policy, not demonstrations. Make some with mairl record."
         )
+    if content.kind == "pickle":
+        return layouts.from_data(source, content.value, length)
+    if content.kind == "arrays":
+        return layouts.from_arrays(source, content.value, length)
+    if length is not None:
+        raise MairlError(f"--episode-length cannot affect {source}, which marks its episodes.")
+    return (
+        demos_of_archive(content.value)
+        if content.kind == "ours"
+        else sheets.from_sheet(source, content.value)
+    )
 
-    with files.fields_of(path):
-        lengths = arrays["lengths"].astype(np.int64, casting="same_kind")
-        if lengths.ndim != 1 or not len(lengths) or lengths.min() < 1:
-            raise ValueError("'lengths' must list episodes of at least one step")
-        episodes, steps, agents = len(lengths), int(lengths.sum()), len(spec.agents)
-        actions = archive.checked("actions", steps, agents)
-        if ((actions < 0) | (actions >= spec.action_sizes) | (actions % 1 != 0)).any():
-            raise ValueError(f"'actions' must be whole numbers below {list(spec.action_sizes)}")
-        scene = {name: arrays[name] for name in SCENE if name in arrays}
-        landmarks = len(STAGES[env.name].landmarks)
-        shapes = {"positions": (steps + episodes, agents, 2), "landmarks": (episodes, landmarks, 2)}
-        for name in scene:
-            archive.checked(name, *shapes.get(name, (episodes,)))
-        goals = range(landmarks) if STAGES[env.name].has_goal else [-1]
-        if not np.isin(scene.get("goal", []), goals).all():
-            raise ValueError(f"'goal' must hold numbers from {list(goals)}")
-        return Demos(
-            obs=per_agent("obs", steps),
-            actions=actions.astype(np.int32),
-            action_sizes=spec.action_sizes,
-            lengths=lengths,
-            terminated=archive.checked("terminated", episodes).astype(bool),
-            rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
-            final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
-            env=env,
-            scene=scene,
+
+class DemoFiles:
+    """One or more files that have been read, and not yet fitted to an env."""
+
+    def __init__(self, paths: list[Path], parts: list[Demos | Recording]) -> None:
+        self.paths, self.parts = paths, parts
+
+    @cached_property
+    def recordings(self) -> list[Recording]:
+        pairs = zip(self.paths, self.parts, strict=True)
+        return [as_recording(p, str(path)) if isinstance(p, Demos) else p for path, p in pairs]
+
+    @property
+    def stored_env(self) -> EnvId | None:
+        named = {
+            part.env.name: part.env for part in reversed(self.parts) if isinstance(part, Demos)
+        }
+        if len(named) > 1:
+            raise MairlError(
+                f"the files are from different envs: {', '.join(named)}. Give those of one."
+            )
+        return next(iter(named.values()), None)
+
+    @cached_property
+    def env(self) -> EnvId:
+        """The env that they name or fit, or else one with no simulator."""
+        if stored := self.stored_env:
+            return stored
+        longest = max(self.recordings, key=lambda each: each.lengths.sum())
+        found = fitting.recognised(longest) or fitting.by_obs_sizes(longest)
+        return found or fitting.inferred(self.recordings)
+
+    def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
+        return choose_env(self.env if name is None else self.stored_env, name, args, workers)
+
+    @cached_property
+    def sha256(self) -> str:
+        each = [files.sha256(path) for path in self.paths]
+        return each[0] if len(each) == 1 else hashlib.sha256("".join(each).encode()).hexdigest()
+
+    @property
+    def shipped(self) -> str | None:
+        """The world whose shipped demonstrations these are."""
+        name = self.stored_env.name if self.stored_env else ""
+        return name if name in WORLDS and self.sha256 == files.sha256(shipped_demos(name)) else None
+
+    @property
+    def name(self) -> str:
+        more = f" and {len(self.paths) - 1} more" * (len(self.paths) > 1)
+        return self.shipped or self.paths[0].name + more
+
+    def in_env(self, env: EnvId) -> Demos:
+        found = []
+        for part, recording in zip(self.parts, self.recordings, strict=True):
+            try:
+                demos = fitting.fitted(recording, env)
+            except MairlError as error:
+                raise MairlError(f"{error}{self.hint(env)}") from None
+            same_stage = isinstance(part, Demos) and (part.env.name, part.env.spec.obs_sizes) == (
+                env.name,
+                env.spec.obs_sizes,
+            )
+            found.append(
+                replace(demos, scene=part.scene)
+                if isinstance(part, Demos) and same_stage
+                else demos
+            )
+        if len({each.actions is None for each in found}) > 1:
+            raise MairlError("only some of the files hold actions. All or none can.")
+        return concatenate(found)
+
+    def hint(self, env: EnvId) -> str:
+        own = self.env
+        if own.simulator == "none" or (own.name, own.spec.sizes) == (env.name, env.spec.sizes):
+            return ""
+        options = "".join(
+            f" --env-arg {k}={v}".lower().replace(" n=", " N=")
+            for k, v in own.args.items()
+            if own.name == env.name and env.args.get(k) != v
         )
+        return f" They fit {own.name}{options}."
+
+    def cautions(self, demos: Demos) -> list[str]:
+        """How the demonstrations move or act otherwise than their env would have them."""
+        found = [each for each in (mismatch_of_bounds(demos), rare_agent(demos)) if each]
+        if unlike := differences(demos):
+            fits = self.hint(demos.env) or " The simulator may have been edited."
+            how = "; ".join(unlike)
+            found.append(f"the demonstrations do not move as {demos.env.name} does: {how}.{fits}")
+        return found
 
 
-def write_npz(path: Path, demos: Demos) -> None:
-    assert demos.env is not None
-    arrays = {
-        "lengths": demos.lengths,
-        "terminated": demos.terminated,
-        "actions": demos.actions,
-        **{f"obs{agent}": each for agent, each in enumerate(demos.obs)},
-        **{f"final_obs{agent}": each for agent, each in enumerate(demos.final_obs or ())},
-        **({} if demos.rewards is None else {"rewards": demos.rewards}),
-        **demos.scene,
-    }
-    files.write_archive(path, "demos", demos.env.to_json(), arrays)
+def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
+    length = None if episode_length is None else whole(1)("--episode-length", episode_length)
+    paths = list({path.resolve(): path for path in map(find_demos, names)}.values())
+    return DemoFiles(paths, [part_of(content_of(path), length) for path in paths])
 
 
-WRITERS = {".npz": write_npz, ".pkl": write_pickle}
-
-
-def write_demos(path: Path, demos: Demos) -> None:
-    WRITERS[path.suffix.lower()](path, demos)
+def read_demos(path: Path) -> Demos:
+    """In the env that the file names or fits."""
+    opened = open_demos([path])
+    return opened.in_env(opened.env)

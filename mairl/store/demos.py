@@ -14,20 +14,20 @@ from mairl.spec import EnvId
 class Demos:
     """Recorded episodes. Rows are joint steps, and `lengths` says where each episode ends."""
 
+    env: EnvId
     obs: tuple[np.ndarray, ...]  # per agent, float32 [steps, features], before each action
-    actions: np.ndarray  # int32 [steps, agents]
-    action_sizes: tuple[int, ...]
+    actions: np.ndarray | None  # [steps, all agents' columns], as the env takes them
     lengths: np.ndarray  # [episodes]
     terminated: np.ndarray  # [episodes]: ended by the world, not by a time limit
     rewards: np.ndarray | None = None  # [steps, agents]
     final_obs: tuple[np.ndarray, ...] | None = None  # per agent, [episodes, features]
-    env: EnvId | None = None
+    alive: np.ndarray | None = None  # [steps, agents], unless all act in every step
     # For replay. "positions" has one more row per episode than it has steps;
     # "landmarks" and "goal" have one per episode.
     scene: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return f"Demos({self.env and self.env.name}, {self.episodes} episodes, {self.steps} steps)"
+        return f"Demos({self.env.name}, {self.episodes} episodes, {self.steps} steps)"
 
     @property
     def episodes(self) -> int:
@@ -35,11 +35,24 @@ class Demos:
 
     @property
     def steps(self) -> int:
-        return len(self.actions)
+        return len(self.obs[0])
 
     @property
     def obs_sizes(self) -> tuple[int, ...]:
         return tuple(each.shape[1] for each in self.obs)
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.ones([self.steps, len(self.obs)], bool) if self.alive is None else self.alive
+
+    @property
+    def action_vectors(self) -> list[np.ndarray]:
+        """Per agent, with zeros where it is absent or its actions are unknown."""
+        spec = self.env.spec
+        if self.actions is None:
+            return [np.zeros([self.steps, size], np.float32) for size in spec.action_sizes]
+        parts = zip(spec.actions, spec.action_columns, self.present.T, strict=True)
+        return [space.encode(self.actions[:, own]) * there[:, None] for space, own, there in parts]
 
     @property
     def last_rows(self) -> np.ndarray:
@@ -63,16 +76,23 @@ class Demos:
 
 
 def concatenate(parts: Sequence[Demos]) -> Demos:
-    """Recordings of one world as one."""
+    """Recordings of one world as one. What only some of them hold is left out."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(each.alive is not None for each in parts):
+        parts = [replace(each, alive=each.present) for each in parts]
 
     def join(values: list[Any]) -> Any:
+        if any(each is None for each in values):
+            return None
         if isinstance(values[0], tuple):
             return tuple(map(np.concatenate, zip(*values, strict=True)))
         if isinstance(values[0], dict):
-            return {key: np.concatenate([each[key] for each in values]) for key in values[0]}
-        return None if values[0] is None else np.concatenate(values)
+            shared = [key for key in values[0] if all(key in each for each in values)]
+            return {key: np.concatenate([each[key] for each in values]) for key in shared}
+        return np.concatenate(values)
 
-    names = ("obs", "actions", "lengths", "terminated", "rewards", "final_obs", "scene")
+    names = ("obs", "actions", "lengths", "terminated", "rewards", "final_obs", "alive", "scene")
     return replace(parts[0], **{name: join([getattr(p, name) for p in parts]) for name in names})
 
 
@@ -82,7 +102,8 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
     return replace(
         demos,
         obs=tuple(each[rows] for each in demos.obs),
-        actions=demos.actions[rows],
+        actions=None if demos.actions is None else demos.actions[rows],
+        alive=None if demos.alive is None else demos.alive[rows],
         lengths=demos.lengths[kept],
         terminated=demos.terminated[kept],
         rewards=None if demos.rewards is None else demos.rewards[rows],
@@ -108,31 +129,47 @@ def choose_episodes(demos: Demos, most: int, least_return: float | None, seed: i
     return keep_episodes(demos, np.isin(np.arange(demos.episodes), chosen))
 
 
-def sizes_text(obs_sizes: Sequence[int], action_sizes: Sequence[int]) -> str:
-    return f"observation sizes {list(obs_sizes)} and action counts {list(action_sizes)}"
+def mismatch_of_bounds(demos: Demos) -> str | None:
+    """Envs clip the odd action. Many far out mean other units."""
+    spec = demos.env.spec
+    for agent, action, columns in zip(spec.agents, spec.actions, spec.action_columns, strict=True):
+        if demos.actions is not None and not action.choices:
+            centre, unit, (low, high) = action.scaling
+            scaled = (demos.actions[:, columns] - centre) / unit
+            if (share := ((scaled < low - 0.5) | (scaled > high + 0.5)).any(axis=1).mean()) > 0.1:
+                return (
+                    f"{share:.0%} of {agent}'s actions lie far outside its bounds, and are clipped."
+                )
+    return None
 
 
-def in_env(demos: Demos, env: EnvId, source: str) -> Demos:
-    """The demonstrations as episodes of `env`, whose sizes they must have."""
-    spec = env.spec
-    if (demos.obs_sizes, demos.action_sizes) != (spec.obs_sizes, spec.action_sizes):
-        hint = f" They fit {demos.env.name}." if demos.env else ""
-        raise MairlError(
-            f"{source} has {sizes_text(demos.obs_sizes, demos.action_sizes)}, but {env.name} has "
-            f"{sizes_text(spec.obs_sizes, spec.action_sizes)}.{hint}"
+def rare_agent(demos: Demos) -> str | None:
+    """With no env to check names against, a misspelt one would pass for another agent."""
+    counts = demos.present.sum(axis=0)
+    if demos.env.simulator != "none" or counts.min() > 0.05 * demos.steps:
+        return None
+    agent = demos.env.spec.agents[counts.argmin()]
+    return (
+        f"the agent {agent!r} acts in only {counts.min()} of {demos.steps} steps. Is it misspelt?"
+    )
+
+
+def mismatch_of_ends(demos: Demos) -> str | None:
+    """How the demonstrations' episodes end by other rules than their env's, if they do."""
+    env, horizon = demos.env, demos.env.spec.horizon
+    if env.simulator in ("hosted", "none"):  # which may end an episode as it likes
+        longest = demos.lengths.max()
+        return (
+            f"last up to {longest} steps, and {env.name} at most {horizon}"
+            if longest > horizon
+            else None
         )
-    return replace(demos, env=env, terminated=demos.terminated & env.early_end)
-
-
-def mismatch_of_ends(demos: Demos, env: EnvId) -> str | None:
-    """How the demonstrations' episodes end by other rules than those of `env`, if they do."""
-    horizon = env.spec.horizon
     if (demos.lengths[~demos.terminated] != horizon).any() or demos.lengths.max() > horizon:
         return (
             f"are not cut at the {horizon} steps of {env.name}, so they may come from another "
-            "simulator, such as mpe2"
+            "simulator or time limit"
         )
-    if env.early_end and not demos.terminated.any():
+    if env.args.get("early_end") and not demos.terminated.any():
         return "never end early. If they were recorded so, pass --env-arg early_end=false"
     if not env.early_end and demos.terminated.any():
         return "end early, so they do not show what to do after the goal is reached"
@@ -140,16 +177,17 @@ def mismatch_of_ends(demos: Demos, env: EnvId) -> str | None:
 
 
 def describe(demos: Demos) -> dict[str, Any]:
-    returns = demos.returns
+    returns, known = demos.returns, demos.env.simulator != "none"
     return {
         "kind": "demos",
-        "env": demos.env and demos.env.name,
-        "env_args": demos.env and demos.env.args,
+        "env": demos.env.name if known else None,
+        "env_args": demos.env.args if known else None,
         "episodes": demos.episodes,
         "steps": demos.steps,
         "agents": len(demos.obs),
         "obs_sizes": list(demos.obs_sizes),
-        "action_sizes": list(demos.action_sizes),
+        "action_sizes": None if demos.actions is None else list(demos.env.spec.action_sizes),
+        "agent_names": list(demos.env.spec.agents),
         "mean_length": float(demos.lengths.mean()),
         "returns": None if returns is None else returns.mean(axis=0).tolist(),
     }

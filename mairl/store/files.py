@@ -14,8 +14,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from mairl.catalog import stored_env
 from mairl.errors import MairlError
-from mairl.spec import EnvId, resolve_env
+from mairl.spec import EnvId
+from mairl.store import limits
 
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
@@ -33,16 +35,14 @@ def as_path(value: object, role: str) -> Path:
     return path
 
 
-def require_file(path: Path) -> None:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            empty = not file.read(1)
+        yield
     except FileNotFoundError:
         raise MairlError(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
         raise MairlError(f"cannot read {path}: {reason(error)}.") from None
-    if empty:
-        raise MairlError(f"{path} is empty. Copy or record it again.")
 
 
 def reason(error: Exception) -> str:
@@ -168,7 +168,7 @@ class Archive(NamedTuple):
     @property
     def env(self) -> EnvId:
         with fields_of(self.path):
-            return resolve_env(self.header["env"], self.header["env_args"])
+            return stored_env(self.header)
 
     def checked(self, name: str, *shape: int) -> np.ndarray:
         found = self.arrays[name].shape
@@ -178,9 +178,11 @@ class Archive(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    require_file(path)
-    with path.open("rb") as file:
-        return file.read(2) == b"PK"
+    with reading(path), path.open("rb") as file:
+        start = file.read(2)
+    if not start:
+        raise MairlError(f"{path} is empty. Copy or record it again.")
+    return start == b"PK" and path.suffix.lower() != ".csv"
 
 
 def write_archive(
@@ -191,20 +193,50 @@ def write_archive(
     save = np.savez_compressed if kind == "demos" else np.savez
     with atomic(path) as file:
         save(file, **contents)
+        if sum(each.nbytes for each in arrays.values()) > limits.unpacked_limit(file.tell()) // 2:
+            file.seek(0)  # so regular that a reader would take it for a bomb
+            file.truncate()
+            np.savez(file, **contents)
 
 
-def read_archive(path: Path) -> Archive:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as zipped:
-            if f"{HEADER}.npy" not in zipped.namelist():
-                stamped_kind(None, path)
+            names = zipped.namelist()
+            limits.check_size(path, sum(each.file_size for each in zipped.infolist()))
+        if any(name.endswith("data.pkl") for name in names):
+            raise is_pytorch(path)
+        if "[Content_Types].xml" in names or "content.xml" in names:
+            raise MairlError(f"{path} is a spreadsheet. Save it as CSV.")
         with np.load(path, allow_pickle=False) as file:
-            arrays = {name: np.asarray(file[name]) for name in file.files}
-        header = json.loads(str(arrays.pop(HEADER)))
+            return {name: np.asarray(file[name]) for name in file.files}
     except MairlError:
         raise
-    except Exception as error:  # zip, zlib, NumPy and JSON each have errors of their own
+    except Exception as error:  # zip, zlib and NumPy each have errors of their own
+        if "allow_pickle" in str(error):
+            raise MairlError(
+                f"{path} holds arrays of objects, which can run code. Lay the episodes end to end "
+                "in arrays of numbers, with their 'lengths'."
+            ) from None
         raise MairlError(
             f"{path} is cut short or damaged ({reason(error)}). Copy it again."
         ) from None
+
+
+def is_pytorch(path: Path) -> MairlError:
+    return MairlError(
+        f"{path} is a PyTorch file, which mairl does not read. Save demonstrations as NumPy "
+        "arrays; of other code's policies, only the TensorFlow 1 original's load."
+    )
+
+
+def archive_of(path: Path, arrays: dict[str, np.ndarray]) -> Archive:
+    try:
+        header = json.loads(str(arrays.pop(HEADER, "null")))
+    except (RecursionError, ValueError):
+        header = None
     return Archive(path, stamped_kind(header, path), header, arrays)
+
+
+def read_archive(path: Path) -> Archive:
+    return archive_of(path, read_arrays(path))

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.catalog import WORLDS, Name, choose_env
 from mairl.errors import MairlError
-from mairl.spec import EnvId, resolve_env
+from mairl.spec import EnvId
 from mairl.store import files, runs
+from mairl.store.contents import Content, content_of
+from mairl.store.originals import original_policy
 from mairl.store.shipped import shipped_policy
 
 BUILT_IN = ("expert", "random")
@@ -23,12 +26,15 @@ class StoredPolicy(NamedTuple):
 
 
 def random_policy(env: EnvId) -> StoredPolicy:
-    """Uniformly random play: one layer of zeros."""
+    """Uniformly random play: one layer of zeros among choices, and none for continuous actions."""
     groups = env.spec.groups
     return StoredPolicy(
         env,
         {
-            "actors": tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups),
+            "actors": tuple(
+                (np.zeros([g.size, g.obs_size + 1, g.action_size]),) * bool(g.action.choices)
+                for g in groups
+            ),
             "obs_mean": tuple(np.zeros(g.obs_size) for g in groups),
             "obs_std": tuple(np.ones(g.obs_size) for g in groups),
         },
@@ -51,7 +57,7 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
     env, has_models = archive.env, "policy/opponents/0/0" in archive.arrays
     groups = list(enumerate(env.spec.groups))
-    guesses = [env.spec.others_actions(g) * has_models for _, g in groups]
+    guesses = [env.spec.others_outputs(g) * has_models for _, g in groups]
     with files.fields_of(archive.path):
         fields: dict[str, Any] = {
             name: tuple(archive.checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
@@ -59,7 +65,7 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
         }
         fields["actors"] = tuple(
             stored_mlp(
-                archive, f"policy/actors/{i}", g.size, g.obs_size + guesses[i], g.action_size
+                archive, f"policy/actors/{i}", g.size, g.obs_size + guesses[i], g.action.outputs
             )
             for i, g in groups
         )
@@ -71,7 +77,7 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
     return StoredPolicy(env, fields, archive)
 
 
-def read_checkpoint(policy: object) -> files.Archive:
+def read_checkpoint(policy: object) -> Content:
     """A checkpoint or snapshot, or a run's newest."""
     path = files.as_path(policy, "POLICY")
     if not path.exists():
@@ -84,46 +90,84 @@ def read_checkpoint(policy: object) -> files.Archive:
         if newest is None:
             raise MairlError(f"{path} has no checkpoint yet.")
         path = newest
-    if not files.is_archive(path):
-        raise MairlError(f"{path} is not a mairl checkpoint. Give a run, or an .npz file of one.")
-    return files.read_archive(path)
+    content = content_of(path)
+    if content.kind not in ("ours", "original"):
+        raise MairlError(
+            f"{path} is not a checkpoint of mairl or the original code. Give one, or a run."
+        )
+    return content
+
+
+def policy_of(content: Content) -> StoredPolicy:
+    if content.kind == "ours":
+        return policy_of_archive(content.value)
+    with files.fields_of(content.path):
+        return StoredPolicy(*original_policy(content.path, content.value))
 
 
 def read_policy(policy: object) -> StoredPolicy:
-    return policy_of_archive(read_checkpoint(policy))
+    return policy_of(read_checkpoint(policy))
 
 
 def is_built_in(policy: object) -> bool:
     return isinstance(policy, str) and policy in BUILT_IN
 
 
-def choose_env(stored: EnvId | None, name: str | None, args: Mapping[str, Any]) -> EnvId:
-    """The world that the user names, or else the stored one, whose options the user's override."""
-    if stored is not None and name in (None, stored.name):
-        return resolve_env(stored.name, {**stored.args, **args})
-    return resolve_env(name, args)
+def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
+    """A policy goes to an env of another name only if the user says so, and never between two of
+    our worlds: those of equal sizes differ in their rules."""
+    ours = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
+    twins = (
+        own.name.replace("/", ".").partition(":")[0] == env.name.replace("/", ".").partition(":")[0]
+    )
+    if (
+        own.name != env.name
+        and (not named or (all(ours) and not twins))
+        and own.simulator != "none"
+    ):
+        raise MairlError(
+            f"{source} is a policy for {own.name}, not for {env.name}. Give policies of one world."
+        )
+    if not own.spec.fits(env.spec):
+        bounds = " The actions' bounds differ." * (own.spec.sizes == env.spec.sizes)
+        raise MairlError(
+            f"{source} has {own.spec.sizes}, but {env.name} has {env.spec.sizes}.{bounds}"
+        )
+
+
+def named_policy(name: object, env: EnvId) -> StoredPolicy:
+    if name == "random":
+        return random_policy(env)
+    if env.name not in WORLDS:
+        raise MairlError(f"no expert ships for {env.name}. Train one with mairl expert.")
+    return read_policy(shipped_policy(env.name))
 
 
 def find_policies(
-    policies: Sequence[object], name: str | None, args: Mapping[str, Any], stored: EnvId | None
+    policies: Sequence[object],
+    name: Name | None,
+    args: Mapping[str, Any],
+    stored: EnvId | None = None,
+    workers: object = None,
 ) -> tuple[EnvId, list[StoredPolicy]]:
     """The one world to play in, and the policies. `stored` is the world if no policy has one."""
     named = [each if is_built_in(each) else files.as_path(each, "POLICY") for each in policies]
     found = {each: read_policy(each) for each in named if not is_built_in(each)}
-    stored = next((each.env for each in found.values()), stored)
-    if stored is None and name is None:
+    known = [env for env in (*(each.env for each in found.values()), stored) if env]
+    if not known and name is None:
         raise MairlError(f"{named[0]!r} needs a world. Add --env, such as --env simple_spread.")
-    env = choose_env(stored, name, args)
+    own = next((env for env in known if env.simulator != "none"), next(iter(known), None))
+    env = choose_env(own, name, args, workers)
     for source, policy in found.items():
-        if policy.env.name != env.name:
-            raise MairlError(
-                f"{source} is a policy for {policy.env.name}, not for {env.name}. "
-                "Give policies of one world."
-            )
-    found["random"] = random_policy(env)
-    if "expert" in named:
-        found["expert"] = read_policy(shipped_policy(env.name))
-    return env, [found[each] for each in named]
+        check_plays_in(source, policy.env, env, name is not None)
+    return env, [found.get(each) or named_policy(each, env) for each in named]
+
+
+def policy_for(policy: object, env: EnvId) -> StoredPolicy:
+    """A policy for an env that is settled."""
+    found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
+    check_plays_in(policy, found.env, env, named=True)
+    return found
 
 
 class Team(NamedTuple):
@@ -133,10 +177,14 @@ class Team(NamedTuple):
 
 
 def find_team(
-    policy: object, name: str | None, args: Mapping[str, Any], substitutes: Mapping[Any, object]
+    policy: object,
+    name: Name | None,
+    args: Mapping[str, Any],
+    substitutes: Mapping[Any, object],
+    workers: object,
 ) -> Team:
     """All agents act by `policy`, but for those that `substitutes` maps to others."""
-    env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None)
+    env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None, workers)
     indices = [env.spec.agent_index(agent) for agent in substitutes]
     if len(set(indices)) < len(indices):
         raise MairlError("--agent names one agent twice. Give each agent one policy.")

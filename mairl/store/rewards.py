@@ -73,4 +73,6 @@ def read_reward(run: object) -> StoredReward:
         raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
     if not (path := files.as_path(run, "run")).exists():
         raise MairlError(f"{path} does not exist. Give a run of mairl imitate, or its checkpoint.")
-    return reward_of_archive(read_checkpoint(path))
+    if (content := read_checkpoint(path)).kind != "ours":
+        raise MairlError(f"{path} holds a policy of the original code, and no reward.")
+    return reward_of_archive(content.value)

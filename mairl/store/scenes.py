@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl.stages import STAGES, Stage
+from mairl.spec import EnvId
+from mairl.stages import MOVES, Sight, Stage
 from mairl.store.demos import Demos
+
+STORED = {"positions", "landmarks", "goal"}
 
 
 class Scene(NamedTuple):
@@ -15,60 +18,88 @@ class Scene(NamedTuple):
     # recorded. NaN for an agent whose place is unknown.
     positions: np.ndarray
     landmarks: np.ndarray  # [landmarks, 2]
-    goal: int | None
-    actions: np.ndarray  # [steps, agents]
+    goals: tuple[int, ...]
+    words: np.ndarray  # [steps, agents]: the word said most strongly, or -1
     rewards: np.ndarray | None  # [steps, agents]
     absolute: bool  # otherwise the origin is the landmarks' centre
 
+    @property
+    def steps(self) -> int:
+        return len(self.words)
+
     def relative(self, stage: Stage) -> "Scene":
         """The scene as one would know it from observations of offsets alone."""
+        assert stage.sight is not None
         centre = self.landmarks.mean(axis=0)
-        blind = np.array([column is None for column in stage.landmark_columns])[:, None]
+        blind = np.array([column is None for column in stage.sight.landmarks])[:, None]
         positions = np.where(blind, np.nan, self.positions - centre)
         return self._replace(positions=positions, landmarks=self.landmarks - centre, absolute=False)
 
 
-def observed(stage: Stage, obs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Positions and landmarks, from an episode's observations per agent."""
+def observed(
+    stage: Stage, sight: Sight, obs: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+    """Positions, landmarks and goals, from an episode's observations per agent."""
     count, states = len(stage.landmarks), len(obs[0])
     unknown = np.full((states, count, 2), np.nan)
     offsets = [
         unknown if start is None else seen[:, start : start + 2 * count].reshape(unknown.shape)
-        for seen, start in zip(obs, stage.landmark_columns, strict=True)
+        for seen, start in zip(obs, sight.landmarks, strict=True)
     ]
-    if (start := stage.position_column) is None:
+    if (start := sight.position) is None:
         positions = np.stack([-each.mean(axis=1) for each in offsets], axis=1)
     else:
         positions = np.stack([seen[:, start : start + 2] for seen in obs], axis=1)
+    goals = [
+        np.abs(offsets[agent][0] - obs[agent][0, start : start + 2]).sum(axis=1).argmin()
+        if sight.goal_as_offset
+        else obs[agent][0, start : start + count].argmax()
+        for agent, start in sight.goals
+    ]
     seer = stage.movable[0]
-    return positions, positions[0, seer] + offsets[seer][0]
+    return positions, positions[0, seer] + offsets[seer][0], tuple(map(int, goals))
+
+
+def words_of(env: EnvId, actions: np.ndarray | None, steps: int) -> np.ndarray:
+    assert env.stage is not None
+    words = np.full([steps, len(env.spec.agents)], -1)
+    for agent, disc in enumerate(env.stage.agents):
+        if disc.words and actions is not None:
+            own = actions[:, env.spec.action_columns[agent]]
+            if env.spec.actions[agent].choices:
+                words[:, agent] = own[:, 0] // (MOVES if disc.moves else 1)
+            else:
+                words[:, agent] = own[:, -disc.words :].argmax(axis=1)
+    return words
+
+
+def has_scenes(demos: Demos) -> bool:
+    stage = demos.env.stage
+    return stage is not None and (demos.scene.keys() == STORED or stage.sight is not None)
 
 
 def has_positions(demos: Demos) -> bool:
     """Whether a recording tells where the origin is."""
-    assert demos.env is not None
-    return "positions" in demos.scene or STAGES[demos.env.name].position_column is not None
+    sight = demos.env.stage.sight if demos.env.stage else None
+    return demos.scene.keys() == STORED or (sight is not None and sight.position is not None)
 
 
 def scenes_of(demos: Demos) -> list[Scene]:
-    assert demos.env is not None
-    stage, stored, scenes = STAGES[demos.env.name], demos.scene, []
-    absolute = has_positions(demos)
+    stage, stored, scenes = demos.env.stage, demos.scene, []
+    assert stage is not None
+    absolute, words = has_positions(demos), words_of(demos.env, demos.actions, demos.steps)
     for episode, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
         rows = slice(last + 1 - length, last + 1)
-        obs = [each[rows] for each in demos.obs]
-        if demos.final_obs:
-            finals = zip(obs, demos.final_obs, strict=True)
-            obs = [np.concatenate([seen, final[episode, None]]) for seen, final in finals]
-        positions, landmarks = observed(stage, obs)
-        if "positions" in stored:
-            known = stored["positions"][rows.start + episode : rows.stop + episode + 1]
-            origin = (known[0] - positions[0])[stage.movable[0]]
-            positions, landmarks = known, landmarks + origin
-        goal = None
-        if stage.goal_columns is not None:
-            agent, start = stage.goal_columns
-            goal = int(obs[agent][0, start : start + len(stage.landmarks)].argmax())
+        if stored.keys() == STORED or stage.sight is None:
+            positions = stored["positions"][rows.start + episode : rows.stop + episode + 1]
+            goals = tuple(int(goal) for goal in np.ravel(stored["goal"][episode]) if goal >= 0)
+            landmarks = stored["landmarks"][episode]
+        else:
+            obs = [each[rows] for each in demos.obs]
+            if demos.final_obs:
+                finals = zip(obs, demos.final_obs, strict=True)
+                obs = [np.concatenate([seen, final[episode, None]]) for seen, final in finals]
+            positions, landmarks, goals = observed(stage, stage.sight, obs)
         rewards = None if demos.rewards is None else demos.rewards[rows]
-        scenes.append(Scene(positions, landmarks, goal, demos.actions[rows], rewards, absolute))
+        scenes.append(Scene(positions, landmarks, goals, words[rows], rewards, absolute))
     return scenes

@@ -1,53 +1,83 @@
 """Checking the transitions that users give a learned reward to score."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from mairl.config import Config
 from mairl.errors import MairlError
+from mairl.spaces import Action
+from mairl.spec import Spec
 from mairl.store.demos import Demos
-from mairl.store.pickles import numbers_per_agent, one_hot_rows
+from mairl.store.fitting import among
+from mairl.store.layouts import by_agent
+from mairl.store.recordings import as_numbers, sides
 
 
-def checked_agents(name: str, entries: object, agents: int) -> list[np.ndarray]:
-    arrays = numbers_per_agent(entries, name)
-    if len(arrays) != agents:
+def checked_agents(name: str, entries: object, spec: Spec) -> list[np.ndarray]:
+    found = by_agent(list(entries) if isinstance(entries, tuple) else entries, name)
+    listed = (
+        [found[agent] for agent in spec.agents]
+        if found.keys() == set(spec.agents)
+        else found.values()
+    )
+    if len(listed) != len(spec.agents) or (
+        isinstance(entries, Mapping) and not isinstance(listed, list)
+    ):
         raise MairlError(
-            f"{name} needs one entry for each of the {agents} agents, not {len(arrays)}."
+            f"{name} needs one entry for each of the {len(spec.agents)} agents, not {len(listed)}: "
+            f"a list, or a dict with the keys {list(spec.agents)}."
         )
-    return arrays
+    return [as_numbers(each, f"{name}, agent {agent}") for agent, each in enumerate(listed)]
 
 
 def checked_obs(
-    name: str, entries: object, sizes: Sequence[int], steps: int | None = None
+    name: str, entries: object, spec: Spec, steps: int | None = None
 ) -> tuple[np.ndarray, ...]:
-    arrays = tuple(map(np.atleast_2d, checked_agents(name, entries, len(sizes))))
-    for agent, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
-        expected = [steps or len(arrays[0]), size]
-        if list(array.shape) != expected:
-            raise MairlError(
-                f"{name}, agent {agent} has shape {list(array.shape)}, not {expected}."
-            )
-    return arrays
+    found: list[np.ndarray] = []
+    for agent, (array, space) in enumerate(
+        zip(checked_agents(name, entries, spec), spec.observations, strict=True)
+    ):
+        rows = array.reshape(-1, 1) if space.columns == 1 == array.ndim else np.atleast_2d(array)
+        with suppress(ValueError):
+            rows = space.encode(rows) if rows.shape[1:] == (space.columns,) else rows
+        expected = [steps or len(found[0] if found else rows), space.size]
+        if list(rows.shape) != expected:
+            raise MairlError(f"{name}, agent {agent} has shape {list(rows.shape)}, not {expected}.")
+        found.append(rows)
+    return tuple(found)
 
 
-def checked_actions(entries: object, sizes: Sequence[int], steps: int) -> np.ndarray:
+def action_rows(array: np.ndarray, action: Action, steps: int) -> np.ndarray | None:
+    rows = np.atleast_2d(array)
+    if action.choices and rows.shape == (steps, action.size):
+        columns = action.decode(rows)
+        return columns if np.array_equal(action.encode(columns), rows) else None
+    if sides(rows.shape) != sides((steps, action.columns)):
+        return None
+    rows = rows.reshape(steps, action.columns)
+    return (
+        rows
+        if not action.choices or among(rows, action.firsts or 0, action.choices).all()
+        else None
+    )
+
+
+def checked_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:
     columns = []
-    arrays = checked_agents("actions", entries, len(sizes))
-    for agent, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
-        rows = np.atleast_2d(array)
-        if rows.shape == (steps, size) and one_hot_rows(rows):
-            columns.append(rows.argmax(axis=1))
-        elif rows.shape in ((1, steps), (steps, 1)) and np.isin(rows, range(size)).all():
-            columns.append(rows.ravel())
-        else:
+    for agent, (array, action) in enumerate(
+        zip(checked_agents("actions", entries, spec), spec.actions, strict=True)
+    ):
+        if (rows := action_rows(array, action, steps)) is None:
+            form = f"{action.columns} numbers"
+            if len(action.choices) == 1:
+                form = f"a whole number from 0 to {action.size - 1}, or a one-hot vector"
             raise MairlError(
-                f"actions, agent {agent} must hold an action for each of the {steps} steps: a "
-                f"whole number from 0 to {size - 1}, or a one-hot vector of that many choices."
+                f"actions, agent {agent} must hold an action for each of the {steps} steps: {form}."
             )
-    return np.stack(columns, axis=1).astype(np.int32)
+        columns.append(rows)
+    return np.hstack(columns)
 
 
 def checked_flags(terminated: object, steps: int) -> np.ndarray:
@@ -70,17 +100,13 @@ def transitions(
         needed = "next_obs and terminated" if config.env.early_end else "next_obs"
         raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
 
-    now = checked_obs("obs", obs, spec.obs_sizes)
+    now = checked_obs("obs", obs, spec)
     steps = len(now[0])
     return Demos(
+        env=config.env,
         obs=now,
-        actions=checked_actions(
-            np.zeros([len(now), steps]) if actions is None else actions, spec.action_sizes, steps
-        ),
-        action_sizes=spec.action_sizes,
+        actions=None if actions is None else checked_actions(actions, spec, steps),
         lengths=np.ones(steps, int),
         terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
-        final_obs=now
-        if next_obs is None
-        else checked_obs("next_obs", next_obs, spec.obs_sizes, steps),
+        final_obs=now if next_obs is None else checked_obs("next_obs", next_obs, spec, steps),
     )

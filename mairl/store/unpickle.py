@@ -1,6 +1,8 @@
 """Unpickling that admits only arrays and plain containers, so a file cannot run code."""
 
 import collections
+import io
+import math
 import pickle
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store.files import reason
+from mairl.store import limits
+from mairl.store.files import is_pytorch, reason
 
 NUMERIC_KINDS = "biuf"
+JOBLIB = b"joblib.numpy_pickle"
+PYTORCH_MARK = 0x1950A86A20F9469CFC6C  # the first pickle in a file of its older format
+CAREFUL_BYTES = 2**20  # a larger file goes to the faster unpickler
 
 
 class ForbiddenError(pickle.UnpicklingError):
@@ -72,6 +78,10 @@ ADMITTED: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): Dtype,
     ("numpy", "array"): as_written,
     ("collections", "OrderedDict"): collections.OrderedDict,
+    ("collections", "defaultdict"): lambda *_: {},
+    ("collections", "deque"): lambda items=(), *_: items if isinstance(items, list) else [],
+    # A defaultdict names its factory, which is never called.
+    **{(module, name): None for module in ("builtins", "__builtin__") for name in ("list", "dict")},
     ("_codecs", "encode"): latin1_bytes,
     ("builtins", "bytes"): latin1_bytes,
     ("__builtin__", "bytes"): latin1_bytes,
@@ -82,45 +92,115 @@ for core in ("numpy.core", "numpy._core"):  # NumPy 1 and 2
     ADMITTED[f"{core}.numeric", "_frombuffer"] = from_buffer
 
 
-class DataUnpickler(pickle.Unpickler):
+def admitted(module: str, name: str) -> Any:
+    if (module, name) not in ADMITTED:
+        raise ForbiddenError(f"{module}.{name}")
+    return ADMITTED[module, name]
+
+
+class FastUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in ADMITTED:
-            raise ForbiddenError(f"{module}.{name}")
-        return ADMITTED[module, name]
+        return admitted(module, name)
 
 
-def with_arrays(value: Any, done: dict[int, Any]) -> Any:
-    """Replace the stand-ins. A container that is reached many times is converted once."""
+class CarefulUnpickler(pickle._Unpickler):
+    """The one written in Python. It reads no further than it must, as joblib's files need, and
+    sets no memory aside on a file's word."""
+
+    def __init__(self, file: io.BytesIO, depth: int = 0) -> None:
+        super().__init__(file, encoding="latin1")
+        self.file, self.depth = file, depth
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not (module.endswith(JOBLIB.decode()) and name == "NumpyArrayWrapper"):
+            return admitted(module, name)
+        follows = self.joblib_array
+
+        class Wrapper(Array):
+            def __setstate__(self, state: Any) -> None:
+                self.value = follows(state)
+
+        return Wrapper
+
+    def joblib_array(self, state: dict[str, Any]) -> Any:
+        """joblib writes an array's bytes after the pickle's description of it."""
+        dtype, shape = state["dtype"], state["shape"]
+        if dtype.dtype.kind == "O" and self.depth < limits.MOST_DEPTH:
+            return CarefulUnpickler(self.file, self.depth + 1).load()
+        if state.get("numpy_array_alignment_bytes") is not None:
+            self.file.read(self.file.read(1)[0])
+        size = math.prod(map(int, shape)) * dtype.dtype.itemsize
+        if len(data := self.file.read(size)) != size:
+            raise EOFError
+        return from_buffer(data, dtype, shape, state["order"])
+
+    def load_bytearray(self: Any) -> None:
+        size = int.from_bytes(self.read(8), "little")
+        if len(data := self.read(size)) != size:
+            raise EOFError
+        self.append(data)
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: load_bytearray}
+
+
+def with_arrays(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
+    """Replace the stand-ins, and count the numbers that reading it all would give.
+
+    A container that is reached many times is converted once, and counted each time.
+    """
+    if isinstance(value, Array) and isinstance(value.value, np.ndarray):
+        return value.value, value.value.size + 1
     if not isinstance(value, Array | dict | list | tuple):
-        return value
+        return value, getattr(value, "size", 1) if isinstance(value, np.ndarray) else 1
+    if depth > limits.MOST_DEPTH:
+        raise RecursionError
     if id(value) not in done:
-        if isinstance(value, Array):
-            done[id(value)] = with_arrays(value.value, done)
-        elif isinstance(value, dict):
-            done[id(value)] = {key: with_arrays(item, done) for key, item in value.items()}
-        else:
-            done[id(value)] = [with_arrays(item, done) for item in value]
+        items = (
+            [value.value]
+            if isinstance(value, Array)
+            else value.values()
+            if isinstance(value, dict)
+            else value
+        )
+        found = [with_arrays(item, done, depth + 1) for item in items]
+        plain: Any = [item for item, _ in found]
+        if isinstance(value, Array | dict):
+            plain = plain[0] if isinstance(value, Array) else dict(zip(value, plain, strict=True))
+        done[id(value)] = plain, 1 + sum(count for _, count in found)
     return done[id(value)]
 
 
-def load_data(path: Path) -> Any:
+def load_data(path: Path, content: bytes) -> Any:
+    file = io.BytesIO(content)
+    careful = len(content) < CAREFUL_BYTES or JOBLIB in content
     try:
-        with path.open("rb") as file:
-            data = with_arrays(DataUnpickler(file, encoding="latin1").load(), {})
-            more = file.read(64).strip()
+        unpickler = CarefulUnpickler(file) if careful else FastUnpickler(file, encoding="latin1")
+        data, numbers = with_arrays(unpickler.load(), {})
+    except RecursionError:
+        raise MairlError(
+            f"{path} is nested over {limits.MOST_DEPTH} deep, which is the limit."
+        ) from None
     except ForbiddenError as error:
+        if str(error).startswith("torch"):
+            raise is_pytorch(path) from None
         raise MairlError(
             f"{path} holds {error}, and mairl loads only arrays and plain containers, since "
             "anything else can run code. Save the episodes as lists, dicts and NumPy arrays."
         ) from None
     except Exception as error:  # bytes that are not a pickle can raise nearly anything
-        if isinstance(error, EOFError) or "truncated" in str(error):
+        if content.startswith(b"\x80") and (
+            isinstance(error, EOFError) or file.tell() == len(content) or "truncated" in str(error)
+        ):
             raise MairlError(
                 f"{path} is cut short: the pickle has no end. Copy it again."
             ) from None
         raise MairlError(
-            f"{path} is not a pickle or a mairl .npz file, or it is damaged ({reason(error)})."
+            f"{path} is not a pickle, an .npz file or a CSV with a header, or it is damaged "
+            f"({reason(error)})."
         ) from None
-    if more:
+    if isinstance(data, int) and data == PYTORCH_MARK:
+        raise is_pytorch(path)
+    if file.read(64).strip():
         raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
+    limits.check_size(path, 4 * numbers)
     return data

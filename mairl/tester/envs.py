@@ -1,16 +1,17 @@
 """Building the env that a tester is given, as one that follows the gym3 protocol."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mairl.catalog import resolve_env
 from mairl.device import load_tensorflow
 from mairl.errors import MairlError
-from mairl.spec import EnvId, resolve_env
+from mairl.hosts.building import build, make_registered
+from mairl.spec import EnvId
 
 Factory = Callable[..., Any] | EnvId
 GYM3 = ("num", "observe", "act")
@@ -27,15 +28,6 @@ def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
             f"{type(given).__name__}."
         )
     return partial(given, **args) if args else given
-
-
-def make_registered(name: str, /, render_mode: str | None = None, **args: Any) -> Any:
-    import gymnasium
-
-    try:
-        return gymnasium.make(name, render_mode=render_mode, **args)
-    except gymnasium.error.Error as error:
-        raise MairlError(f"cannot make gym/{name}: {error}") from None
 
 
 def stacked(values: list[Any]) -> Any:
@@ -68,23 +60,6 @@ class GymnasiumCopies:
         ]
 
 
-def build(factory: Callable[..., Any], overrides: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The env, and those of the overrides that its factory takes."""
-    try:
-        parameters = dict(inspect.signature(factory).parameters)
-    except ValueError:  # written in C, so there is only trying
-        parameters = {"": inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)}
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    taken = {name: value for name, value in overrides.items() if takes_any or name in parameters}
-    try:
-        return factory(**taken), taken
-    except TypeError as error:  # as from gymnasium.make, which hands its keywords on
-        refused = [name for name in taken if f"keyword argument '{name}'" in str(error)]
-        if not refused:
-            raise
-    return build(factory, {name: value for name, value in taken.items() if name not in refused})
-
-
 @contextmanager
 def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]:
     """A new gym3 env, which is closed afterwards. `seed` is for those that are built here."""
@@ -93,17 +68,18 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
         with load_tensorflow(None):
             from mairl.tester.worlds import WorldCopies
 
-            yield WorldCopies(factory, num, seed)
+            with closing(WorldCopies(factory, seed, **overrides)) as copies:
+                yield copies
         return
 
     with ExitStack() as stack:
 
-        def closing(env: Any) -> Any:
+        def closed_later(env: Any) -> Any:
             stack.callback(getattr(env, "close", lambda: None))
             return env
 
         env, taken = build(factory, overrides)
-        closing(env)
+        closed_later(env)
         if all(hasattr(env, name) for name in GYM3):
             if num not in (None, env.num):
                 raise MairlError(
@@ -117,7 +93,7 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
                 f"{', '.join(GYM3)}, or a single Gymnasium env, of which the tester makes copies."
             )
         else:
-            others = [closing(factory(**taken)) for _ in range((num or 1) - 1)]
+            others = [closed_later(factory(**taken)) for _ in range((num or 1) - 1)]
             if any(other is env for other in others):
                 raise MairlError("the factory gave the same env twice. Let it build a new one.")
             yield GymnasiumCopies([env, *others], seed)

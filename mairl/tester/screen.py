@@ -19,13 +19,12 @@ def picture(env: Any, obs: Any) -> np.ndarray:
     """The env's own frame, or else its observation if that is an image."""
     info = env.get_info()[0] if hasattr(env, "get_info") else {}
     seen = None if isinstance(obs, Mapping) else obs[0]
-    frame = np.asarray(info.get("rgb", seen))
-    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8:
+    if (frame := video.as_rgb(info.get("rgb", seen))) is None:
         raise MairlError(
             'the env gives no picture: get_info()[0]["rgb"] must be uint8 [H, W, 3]. Let its '
             'factory take render_mode="rgb_array".'
         )
-    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3))
+    return frame
 
 
 @contextmanager

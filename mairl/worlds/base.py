@@ -1,6 +1,7 @@
 """What the rollout needs of an environment, and what it gives back."""
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -8,29 +9,50 @@ from mairl.core.groups import Grouped
 from mairl.spec import Spec
 
 
-class Env(Protocol):
-    """Many copies of a world as pure functions. The last axis of every state tensor is the copy.
-
-    The rollout owns the time limit and the resets.
-    """
+class Env(ABC):
+    """Many copies of a world. The rollout owns the time limit, and says when to restart."""
 
     spec: Spec
+    compiles = True  # whether XLA can take it
 
+    @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any: ...
 
+    @abstractmethod
     def observe(self, state: Any) -> Grouped: ...
 
+    @abstractmethod
     def step(self, state: Any, action: Grouped) -> tuple[Any, tf.Tensor, tf.Tensor]:
         """The next state, rewards [agents, copies] and whether each episode terminated."""
+
+    def restart(self, state: Any, ended: tf.Tensor, seed: tf.Tensor) -> Any:
+        """The state to go on from. Here the last axis of every state tensor is the copy."""
+        fresh = self.reset(seed, ended.shape[0])
+        return tf.nest.map_structure(lambda new, old: tf.where(ended, new, old), fresh, state)
+
+    def alive(self, state: Any) -> tf.Tensor:
+        """1 for the agents that act, as [agents, copies] or a scalar."""
+        return tf.constant(1.0)
+
+    def cut(self, state: Any) -> tf.Tensor:
+        """Where the env has truncated the episode itself."""
+        return tf.constant(False)
+
+    def check(self) -> None:  # noqa: B027
+        """Raise any error that a graph could not."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what it holds."""
 
 
 class Steps(NamedTuple):
     """Experience with leading axes [time, agents, copies], or [time, copies] where joint."""
 
-    obs: Grouped
-    action: Grouped  # one-hot
+    obs: Grouped  # zeros for an agent that is absent
+    action: Grouped  # as vectors; zeros for an agent that is absent
     reward: tf.Tensor
     next_obs: Grouped  # before any reset, so never from another episode
     terminated: tf.Tensor
     truncated: tf.Tensor
     age: tf.Tensor  # steps that the episode has taken, this one included
+    alive: tf.Tensor  # 1 for the agents that acted

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.core.groups import Grouped
-from mairl.spec import WORLDS, EnvId
+from mairl.spec import EnvId
 
 
 class Mirror(NamedTuple):
@@ -32,10 +32,10 @@ def mirrored_vectors(mirror: Mirror, value: tf.Tensor, starts: Sequence[int]) ->
 
 
 def mirrored_obs(env: EnvId, mirror: Mirror, obs: Grouped) -> Grouped:
-    pairs = zip(obs, WORLDS[env.name].bodies, strict=True)
+    pairs = zip(obs, env.bodies, strict=True)
     return tuple(mirrored_vectors(mirror, value, body.vectors) for value, body in pairs)
 
 
 def mirrored_action(env: EnvId, mirror: Mirror, action: Grouped) -> Grouped:
-    pairs = zip(action, WORLDS[env.name].bodies, strict=True)
+    pairs = zip(action, env.bodies, strict=True)
     return tuple(tf.gather(a, mirror.moves, axis=-1) if body.moves else a for a, body in pairs)

@@ -1,15 +1,20 @@
 """Batched physics of discs in a plane. Positions are [discs, 2, copies]."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from mairl.stages import Disc
+from mairl.core import graph
+from mairl.core.groups import Grouped
+from mairl.spec import EnvId, Group
+from mairl.stages import DT, MOVES, VELOCITY_KEPT, Disc, Stage
+from mairl.worlds.base import Env
 
-DT = 0.1
-VELOCITY_KEPT = 0.75
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 0.001
 
@@ -18,8 +23,8 @@ class Particles(NamedTuple):
     pos: tf.Tensor
     vel: tf.Tensor
     landmarks: tf.Tensor
-    goal: tf.Tensor  # one-hot [landmarks, copies]; no rows in a world without a goal
-    word: tf.Tensor  # one-hot [words, copies], said in the previous step
+    goal: tf.Tensor  # for each goal in turn, one-hot [landmarks, copies]
+    word: tf.Tensor  # [words, copies]: what each speaker in turn said in the previous step
 
 
 def length(vectors: tf.Tensor) -> tf.Tensor:
@@ -32,15 +37,19 @@ def offsets(observers: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     return targets[None] - observers[:, None]
 
 
-def offsets_to_others(pos: tf.Tensor) -> tf.Tensor:
-    """`offsets` among agents, leaving out each observer itself."""
-    count = pos.shape[0]
+def without_self(pairs: tf.Tensor) -> tf.Tensor:
+    """[observers or 1, agents, 2, copies], leaving out each observer itself."""
+    count = pairs.shape[1]
     before_self = (tf.range(count - 1) < tf.range(count)[:, None])[..., None, None]
-    return tf.where(before_self, pos[None, :-1], pos[None, 1:]) - pos[:, None]
+    return tf.where(before_self, pairs[:, :-1], pairs[:, 1:])
+
+
+def offsets_to_others(pos: tf.Tensor) -> tf.Tensor:
+    return without_self(pos[None]) - pos[:, None]
 
 
 def direction(move: tf.Tensor) -> tf.Tensor:
-    """One-hot moves [agents, copies, 5] (none, +x, -x, +y, -y) as unit vectors."""
+    """Moves [agents, copies, 5] (none, +x, -x, +y, -y) as vectors."""
     return tf.stack([move[..., 1] - move[..., 2], move[..., 3] - move[..., 4]], axis=1)
 
 
@@ -61,18 +70,107 @@ def contact_forces(
     return -tf.reduce_sum(per_unit[:, :, None] * towards, axis=1)
 
 
-def advance(
-    state: Particles, thrust: tf.Tensor, agents: Sequence[Disc], landmarks: Sequence[Disc]
-) -> Particles:
-    """One step: the velocity first, then the position with the new velocity."""
+def advance(state: Particles, thrust: tf.Tensor, stage: Stage) -> Particles:
+    """One step. The position moves by the new velocity, or in PettingZoo's worlds by the old."""
+    agents, landmarks = stage.agents, stage.landmarks
 
     def per_agent(field: str) -> np.ndarray:
         return np.array([getattr(disc, field) for disc in agents], np.float32)[:, None, None]
 
-    force = per_agent("acceleration") * thrust
+    force = per_agent("acceleration") * (-thrust if stage.pettingzoo else thrust)
     if any(disc.collides for disc in agents):
-        force += contact_forces(state, agents, landmarks)
+        force += per_agent("moves") * contact_forces(state, agents, landmarks)
     vel = VELOCITY_KEPT * state.vel + DT * force / per_agent("mass")
     if np.isfinite(per_agent("top_speed")).any():
         vel /= tf.maximum(length(vel)[:, None] / per_agent("top_speed"), 1.0)
-    return state._replace(pos=state.pos + DT * vel, vel=vel)
+    return state._replace(pos=state.pos + DT * (state.vel if stage.pettingzoo else vel), vel=vel)
+
+
+def features(*parts: tf.Tensor) -> tf.Tensor:
+    """Join parts of shape [agents, ..., copies] into observations [agents, copies, features]."""
+    flat = [tf.reshape(p, [p.shape[0], math.prod(p.shape[1:-1]), p.shape[-1]]) for p in parts]
+    return tf.transpose(tf.concat(flat, axis=1), [0, 2, 1])
+
+
+def goal_position(state: Particles, which: int = 0) -> tf.Tensor:
+    count = state.landmarks.shape[0]
+    goal = state.goal[which * count : (which + 1) * count]
+    return tf.reduce_sum(goal[:, None] * state.landmarks, axis=0)
+
+
+def moves_and_words(group: Group, disc: Disc, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The strength of each move, [agents, copies, 5], and of each word."""
+    moves = MOVES * disc.moves
+    if not group.action.choices:
+        move, word = tf.split((action + 1) / 2, [moves, disc.words], axis=-1)
+    elif disc.moves and disc.words:
+        pairs = tf.reshape(action, [*action.shape[:2], disc.words, MOVES])
+        move, word = tf.reduce_sum(pairs, axis=2), tf.reduce_sum(pairs, axis=3)
+    else:
+        move, word = action[..., :moves], action[..., moves : moves + disc.words]
+    return move if disc.moves else tf.zeros([*action.shape[:2], MOVES]), word
+
+
+class ParticleWorld(Env):
+    """A stage with its physics. Subclasses say what the agents see and earn."""
+
+    def __init__(self, env: EnvId) -> None:
+        assert env.stage is not None
+        self.spec, self.stage, self.early_end, self.args = (
+            env.spec,
+            env.stage,
+            env.early_end,
+            env.args,
+        )
+
+    def reset(self, seed: tf.Tensor, copies: int) -> Particles:
+        stage = self.stage
+        agents, landmarks = len(stage.agents), len(stage.landmarks)
+        draws = graph.uniform(seed, [agents + landmarks + bool(stage.goals), 2, copies])
+        points = 2 * draws[: agents + landmarks] - 1
+        goals = [
+            tf.one_hot(tf.cast(draws[-1, which] * landmarks, tf.int32), landmarks, axis=0)
+            for which in range(stage.goals)
+        ]
+        return Particles(
+            pos=points[:agents],
+            vel=tf.zeros([agents, 2, copies]),
+            landmarks=stage.landmark_range * points[agents:],
+            goal=tf.concat(goals, axis=0) if goals else tf.zeros([0, copies]),
+            word=tf.zeros([sum(disc.words for disc in stage.agents), copies]),
+        )
+
+    def step(self, state: Particles, action: Grouped) -> tuple[Particles, tf.Tensor, tf.Tensor]:
+        moves, words = [], []
+        for group, taken in zip(self.spec.groups, action, strict=True):
+            done = 0
+            for _, alike in groupby(self.stage.agents[group.agents], lambda d: (d.moves, d.words)):
+                discs = list(alike)
+                move, word = moves_and_words(group, discs[0], taken[done : done + len(discs)])
+                moves.append(move)
+                said = [len(discs) * discs[0].words, taken.shape[1]]
+                words.append(tf.reshape(tf.transpose(word, [0, 2, 1]), said))
+                done += len(discs)
+        state = advance(state, direction(tf.concat(moves, axis=0)), self.stage)
+        state = state._replace(word=tf.concat(words, axis=0))
+        return state, self.reward(state), self.solved(state) & self.early_end
+
+    def observe(self, state: Particles) -> Grouped:
+        blocks, grouped = list(self.sights(state)), []
+        for group in self.spec.groups:
+            members: list[tf.Tensor] = []
+            while sum(block.shape[0] for block in members) < group.size:
+                members += [block for block in [blocks.pop(0)] if block.shape[0]]
+            grouped.append(tf.concat(members, axis=0))
+        return tuple(grouped)
+
+    def solved(self, state: Particles) -> tf.Tensor:
+        return tf.zeros(state.pos.shape[-1], tf.bool)
+
+    @abstractmethod
+    def sights(self, state: Particles) -> Sequence[tf.Tensor]:
+        """Observations in agent order, in blocks [agents, copies, features] within groups."""
+
+    @abstractmethod
+    def reward(self, state: Particles) -> tf.Tensor:
+        """[agents, copies]."""

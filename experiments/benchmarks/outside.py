@@ -1,0 +1,153 @@
+"""Other people's envs and files: mpe2's worlds compiled, the adapter, and reading."""
+
+import pickle
+import statistics
+import tempfile
+import time
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from demonstrators import SPEAKER_LISTENER, record_speaker_listener
+from tables import markdown
+
+from benchmarks.timing import Work, compared
+from benchmarks.training import peer, trainer_of
+from mairl.catalog import resolve_env, zoo
+from mairl.config import configure
+from mairl.device import load_tensorflow
+from mairl.store.demo_files import open_demos, read_demos
+from mairl.store.demo_formats import write_demos
+from mairl.store.demos import Demos, concatenate
+from mairl.store.shipped import shipped_demos
+
+COPIES, STEPS = 1024, 100
+
+
+def compiled_steps(name: str) -> Work:
+    """Through the one rollout, with resets, and with every observation and reward kept."""
+    import tensorflow as tf
+
+    from mairl.core import graph
+    from mairl.rollout import rollout, start
+    from mairl.worlds.scenarios import make_env
+
+    env, seed, rng = (
+        make_env(resolve_env(name, {})),
+        graph.root_seed(0, 0),
+        np.random.default_rng(0),
+    )
+    action = tuple(
+        tf.one_hot(rng.integers(g.action_size, size=[g.size, COPIES]), g.action_size)
+        for g in env.spec.groups
+    )
+    play = graph.compiled(lambda *a: rollout(env, lambda *_: a[1], a[0], a[2], STEPS).steps)
+    carry = start(env, seed, COPIES)
+
+    def work() -> int:
+        return play(carry, action, seed).age.numpy().size
+
+    work()
+    return work
+
+
+def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
+    from mairl.worlds.scenarios import make_env
+
+    record_speaker_listener(50, folder / "demos.npz")
+    env = resolve_env(SPEAKER_LISTENER, {})
+    config = configure(True, "gail", None, None, env, {"steps": 10**8})
+    with closing(make_env(env)) as host:
+        ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env), host)
+        return [
+            "`gail`, defaults",
+            *compared(ours.work, peer("simple_speaker_listener_v4"), 4 * seconds, turns),
+        ]
+
+
+def write_csv(path: Path, demos: Demos) -> None:
+    assert demos.actions is not None and demos.rewards is not None
+    episode = np.repeat(np.arange(demos.episodes), demos.lengths)
+    step = np.concatenate([np.arange(length) for length in demos.lengths])
+    rows = [
+        np.column_stack(
+            [episode, step, np.full(demos.steps, i), obs, demos.actions[:, i], demos.rewards[:, i]]
+        )
+        for i, obs in enumerate(demos.obs)
+    ]
+    names = [
+        "episode",
+        "step",
+        "agent",
+        *(f"obs_{i}" for i in range(demos.obs_sizes[0])),
+        "action",
+        "reward",
+    ]
+    np.savetxt(path, np.vstack(rows), "%.7g", ",", header=",".join(names), comments="")
+
+
+def write_original(path: Path, demos: Demos) -> None:
+    """With NumPy's own pickling of arrays, as users' files have it."""
+    write_demos(path, demos)
+    path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes())))
+
+
+def reading_cost(path: Path, turns: int) -> tuple[float, float]:
+    """CPU-seconds, and the most MiB allocated at once."""
+    times = []
+    for _ in range(turns):
+        started = time.process_time()
+        read_demos(path)
+        times.append(time.process_time() - started)
+    tracemalloc.start()
+    read_demos(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return statistics.median(times), peak / 2**20
+
+
+def reading_rows(folder: Path, turns: int) -> list[list[str]]:
+    rows, shipped = [], read_demos(shipped_demos("simple_spread"))
+    for suffix, write in ((".pkl", write_original), (".npz", write_demos), (".csv", write_csv)):
+        costs = []
+        for episodes in (1000, 10_000):
+            write(
+                path := folder / f"demos{suffix}",
+                concatenate([shipped] * (episodes // shipped.episodes)),
+            )
+            costs.append(reading_cost(path, turns))
+        cells = (
+            (f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}")
+            for few, many in zip(*costs, strict=True)
+        )
+        rows.append([f"`{suffix}`", *(cell for three in cells for cell in three)])
+    return rows
+
+
+def measure(seconds: float, turns: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        reading = reading_rows(Path(folder), turns)
+        with load_tensorflow(-1):
+            worlds = [
+                [
+                    f"`{name}`",
+                    *compared(
+                        compiled_steps(name), peer(name.removeprefix(zoo.PREFIX)), seconds, turns
+                    ),
+                ]
+                for name in zoo.CASTS
+            ]
+            adapter = adapter_row(Path(folder), seconds, turns)
+    rates = ["steps per CPU-second", "mpe2's", "ratio", "range"]
+    costs = ["file", "1,000: seconds", "10,000", "ratio", "1,000: MiB", "10,000", "ratio"]
+    return f"""
+### Compiled worlds at {COPIES:,} copies, against mpe2's stepping
+
+{markdown([["world", *rates], *worlds])}
+### Training through the adapter on mpe2's speaker-listener, against its bare stepping
+
+{markdown([["case", *rates], adapter])}
+### Reading 10,000 episodes of navigation, against 1,000
+
+{markdown([costs, *reading])}"""

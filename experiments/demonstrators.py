@@ -1,0 +1,89 @@
+"""Scripted demonstrators for envs that mairl reaches through its adapter.
+
+python experiments/demonstrators.py DIR
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from mpe2 import simple_speaker_listener_v4
+
+import mairl
+
+SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
+
+
+def balance(obs: np.ndarray) -> int:
+    return int(obs @ [0.1, 0.5, 10, 2] > 0)
+
+
+def swing_up(obs: np.ndarray) -> np.ndarray:
+    """Pump energy until the pendulum is nearly upright, and then hold it there."""
+    cos, sin, spin = obs
+    torque = -10 * np.arctan2(sin, cos) - 2 * spin
+    if cos < 0.9:
+        torque = -np.copysign(1, spin) * (spin**2 / 2 + 15 * (cos - 1))
+    return np.clip([torque], -2, 2)
+
+
+def listen(obs: np.ndarray) -> int:
+    """Head for the named landmark, allowing for the distance that the listener will coast."""
+    if not obs[8:].any():
+        return 0
+    gap = obs[2:8].reshape(3, 2)[obs[8:].argmax()] - 0.4 * obs[:2]
+    axis = np.abs(gap).argmax()
+    return 0 if abs(gap[axis]) < 0.1 else int(1 + 2 * axis + (gap[axis] > 0))
+
+
+def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
+    env, rows, lengths = gymnasium.make(name), list[Any](), []
+    for seed in range(episodes):
+        (obs, _), over, before = env.reset(seed=seed), False, len(rows)
+        while not over:
+            following, reward, terminated, truncated, _ = env.step(action := act(obs))
+            rows.append((obs, action, reward))
+            obs, over = following, terminated or truncated
+        lengths.append(len(rows) - before)
+    seen, taken, paid = map(np.array, zip(*rows, strict=True))
+    mairl.make_demos(seen, taken, paid, lengths=lengths, env=f"gym/{name}", out=out, force=True)
+
+
+def record_speaker_listener(episodes: int, out: Path) -> None:
+    env, rows = simple_speaker_listener_v4.parallel_env(), []
+    for seed in range(episodes):
+        obs, _ = env.reset(seed=seed)
+        while env.agents:
+            actions = {
+                "speaker_0": obs["speaker_0"].argmax(),
+                "listener_0": listen(obs["listener_0"]),
+            }
+            following, rewards, *_ = env.step(actions)
+            rows.append((obs, actions, rewards))
+            obs = following
+    seen, taken, paid = (
+        {agent: [step[agent] for step in field] for agent in env.possible_agents}
+        for field in zip(*rows, strict=True)
+    )
+    lengths = [len(rows) // episodes] * episodes
+    mairl.make_demos(seen, taken, paid, lengths=lengths, env=SPEAKER_LISTENER, out=out, force=True)
+
+
+def record_all(folder: Path) -> None:
+    record_gym("CartPole-v1", balance, 5, folder / "cartpole.npz")
+    record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
+    record_speaker_listener(200, folder / "speaker_listener.npz")
+    with np.load(folder / "cartpole.npz") as saved:
+        np.savez(
+            folder / "cartpole-states.npz",
+            obs=saved["obs0"],
+            rewards=saved["rewards"],
+            lengths=saved["lengths"],
+        )
+
+
+if __name__ == "__main__":
+    record_all(Path(sys.argv[1]))

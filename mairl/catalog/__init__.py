@@ -1,0 +1,131 @@
+"""From the name of an env, given by a user or found in a file, to all that is known of it."""
+
+import importlib.util
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from mairl.catalog import custom, papers, zoo
+from mairl.catalog.papers import WORLDS
+from mairl.errors import MairlError, MairlWarning, unknown
+from mairl.options import whole
+from mairl.spec import EnvId, Spec, stored_spec
+
+__all__ = ["NO_ENV", "WORLDS"]
+
+NO_ENV = "recordings"  # the name of the env of demonstrations that have no simulator
+
+Name = str | Callable[..., Any]
+
+
+def name_of(env: Name) -> str:
+    if not callable(env):
+        return env
+    function = getattr(env, "func", env)  # of a functools.partial
+    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
+    return name in WORLDS or (
+        name in zoo.CASTS and args.keys() <= zoo.compiled_options(name).keys()
+    )
+
+
+def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
+    module = name.replace("/", ".", 1)
+    if importlib.util.find_spec("mpe2") is None:
+        raise MairlError(
+            f"{name} with these options is not compiled, and needs the mpe2 package: "
+            f"pip install mpe2. The compiled worlds are {', '.join(zoo.CASTS)}."
+        )
+    if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
+        raise unknown("world", name, zoo.CASTS)
+    env = custom.custom_env(name, custom.imported(f"{module}:parallel_env"), args)
+    others = args.keys() - zoo.compiled_options(name).keys() if name in zoo.CASTS else ()
+    what = f"{name} with {', '.join(sorted(others))}" if others else name
+    message = f"{what} is not compiled, so it runs in mpe2 through the adapter, far more slowly."
+    warnings.warn(message, MairlWarning, stacklevel=5)
+    return env
+
+
+def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
+    """An env that the user has named, which may mean importing and building it."""
+    if callable(name):
+        return custom.custom_env(name_of(name), name, args)
+    if not isinstance(name, str):
+        raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
+    if name in WORLDS:
+        return papers.with_options(WORLDS[name], args)
+    if is_compiled(name, args):
+        return zoo.compiled(name, args)
+    if name.startswith(zoo.PREFIX):
+        return through_mpe2(name, args)
+    if name.startswith(custom.GYM) or ":" in name:
+        return custom.custom_env(name, custom.factory_of(name), args)
+    error = unknown("world", name, [*WORLDS, *zoo.CASTS])
+    if "Did you mean" in str(error):
+        raise error
+    raise MairlError(
+        f"unknown world {name!r}. Give one from mairl envs, gym/ID, or module:factory."
+    )
+
+
+def without_simulator(spec: Spec) -> EnvId:
+    return EnvId(NO_ENV, spec, "none")
+
+
+def stored_env(header: Mapping[str, Any]) -> EnvId:
+    """The env of one of our files. Nothing is imported or built."""
+    name, args, simulator = (
+        str(header["env"]),
+        header["env_args"],
+        header.get("simulator", "built-in"),
+    )
+    if simulator == "built-in" and is_compiled(name, args):
+        return resolve_env(name, args)
+    if simulator not in ("scenario", "hosted", "none"):
+        raise ValueError(f"it names an unknown world, {name!r}")
+    spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
+    return EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
+
+
+def must_be_named(stored: EnvId) -> bool:
+    """Whether only the user can say which code steps it."""
+    return stored.simulator == "none" or ":" in stored.name
+
+
+def choose_env(
+    stored: EnvId | None, name: Name | None, args: Mapping[str, Any], workers: object = None
+) -> EnvId:
+    """The env that the user names, or else the stored one, whose options the user's override."""
+    if stored is not None and name is None and must_be_named(stored):
+        if stored.simulator == "none":
+            raise MairlError(f"no known world has {stored.spec.sizes}. Add --env.")
+        raise MairlError(
+            f"this needs the env {stored.name}, and mairl imports only code that you name. "
+            f"If you trust it, add --env {stored.name}."
+        )
+    if stored is not None and (name is None or name_of(name) == stored.name):
+        name, args = name or stored.name, {**stored.args, **args}
+    env = resolve_env(name, args)
+    if workers is None:
+        return env
+    if not env.hosted:
+        raise MairlError(f"--env-workers cannot affect {env.name}: it is compiled. Leave it out.")
+    return replace(env, workers=whole(0, 1024)("--env-workers", workers))
+
+
+def built_in(agents: int | None = None) -> Iterator[EnvId]:
+    """The compiled worlds as they are by default, or their likely forms with that many agents."""
+    yield from WORLDS.values()
+    for name in zoo.CASTS:
+        if agents is None:
+            yield zoo.compiled(name, {})
+            continue
+        sizes = {"mpe2/simple_spread_v4": agents, "mpe2/simple_adversary_v3": agents - 1}
+        size = {"N": sizes[name]} if 0 < sizes.get(name, 0) <= 100 else {}
+        for continuous in (False, True):
+            yield zoo.compiled(name, size | {"continuous_actions": continuous})

@@ -1,0 +1,85 @@
+"""The four worlds of the papers."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from mairl.errors import MairlError, unknown
+from mairl.spec import Body, EnvId, parse_bool, plain_spec
+from mairl.stages import (
+    COMMUNICATION,
+    COVERER,
+    MARK,
+    OBSTACLE,
+    PREDATOR,
+    PREY,
+    PUSH_MARKS,
+    RED,
+    Disc,
+    Sight,
+    Stage,
+)
+
+DEFINED = (
+    EnvId(
+        "simple_spread",
+        plain_spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
+        title="cooperative navigation",
+        early_end=True,
+        stage=Stage((COVERER,) * 3, (MARK,) * 3, Sight((2, 2, 2))),
+        bodies=(Body(range(0, 12, 2)),),
+    ),
+    EnvId(
+        "simple_speaker_listener",
+        plain_spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
+        title="cooperative communication",
+        early_end=True,
+        stage=COMMUNICATION,
+        bodies=(Body((), moves=False), Body(range(0, 8, 2))),
+    ),
+    EnvId(
+        "simple_push",
+        plain_spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
+        title="keep-away",
+        sides=((0,), (1,)),
+        stage=Stage(
+            (Disc(mass=5.0, top_speed=2.0, colour=RED), Disc(top_speed=2.0)),
+            PUSH_MARKS,
+            Sight((4, 7), goals=((1, 5),)),
+            goals=1,
+            wearers=(1,),
+            landmark_range=0.8,
+        ),
+        bodies=(Body(range(0, 10, 2)), Body((0, 2, 7, 9, 17))),
+    ),
+    EnvId(
+        "simple_tag",
+        plain_spec(
+            ("predator_0", "predator_1", "predator_2", "prey_0"), (16, 16, 16, 14), (5,) * 4, 50
+        ),
+        title="predator-prey",
+        sides=((0, 1, 2), (3,)),
+        stage=Stage(
+            (PREDATOR, PREDATOR, PREDATOR, PREY),
+            (OBSTACLE,) * 2,
+            Sight((4, 4, 4, 4), position=2),
+            landmark_range=0.9,
+        ),
+        bodies=(Body(range(0, 16, 2)), Body(range(0, 14, 2))),
+    ),
+)
+
+
+def with_options(world: EnvId, args: Mapping[str, Any]) -> EnvId:
+    early_end = world.early_end
+    for key, value in args.items():
+        if str(key).replace("-", "_") != "early_end":
+            raise unknown(f"{world.name} option", key, ["early_end"])
+        early_end = parse_bool("early_end", value)
+    if early_end and not world.early_end:
+        raise MairlError(f"{world.name} has no goal that ends an episode. Leave early_end out.")
+    return replace(world, early_end=early_end, args_json=json.dumps({"early_end": early_end}))
+
+
+WORLDS: Mapping[str, EnvId] = {world.name: with_options(world, {}) for world in DEFINED}

@@ -1,0 +1,163 @@
+"""The nine classic worlds of PettingZoo's mpe2 package: who is in them, at any size."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mairl.options import number, whole
+from mairl.spec import EnvId, parse_bool, plain_spec
+from mairl.stages import (
+    BLUE,
+    COMMUNICATION,
+    COVERER,
+    MARK,
+    OBSTACLE,
+    PREDATOR,
+    PREY,
+    PUSH_MARKS,
+    RED,
+    Disc,
+    Sight,
+    Stage,
+    action_of,
+)
+
+PREFIX = "mpe2/"
+SOME, ANY = whole(1, 1000), whole(0, 1000)
+PARSERS = {
+    **dict.fromkeys(("N", "num_good", "num_adversaries", "num_food"), SOME),
+    **dict.fromkeys(("num_obstacles", "num_forests"), ANY),
+    "local_ratio": number(0, 1),
+    "max_cycles": whole(1, 10_000),
+    "continuous_actions": parse_bool,
+}
+
+
+class Cast(NamedTuple):
+    agents: Sequence[str]
+    obs_sizes: Sequence[int]
+    stage: Stage
+    attackers: int = 0  # the first agents, who oppose the rest
+
+
+def numbered(role: str, count: int) -> list[str]:
+    return [f"{role}_{index}" for index in range(count)]
+
+
+def simple() -> Cast:
+    return Cast(["agent_0"], [4], Stage((MARK,), (MARK._replace(colour=RED),), Sight((2,))))
+
+
+def adversary(N: int = 2) -> Cast:
+    good = COVERER._replace(collides=False)
+    sight = Sight((0, *[2] * N), velocity=None, goals=((1, 0),), goal_as_offset=True)
+    stage = Stage(
+        (good._replace(colour=RED), *[good] * N),
+        (MARK._replace(radius=0.08),) * N,
+        sight,
+        1,
+        (None,),
+    )
+    return Cast(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], stage, 1)
+
+
+def crypto() -> Cast:
+    talker = Disc(collides=False, moves=False, words=4)
+    discs = (talker._replace(colour=RED), talker, talker._replace(colour=BLUE))
+    stage = Stage(discs, PUSH_MARKS, goals=2, wearers=(1,))  # the second goal is the key
+    return Cast(["eve_0", "bob_0", "alice_0"], [4, 8, 8], stage, 1)
+
+
+def push() -> Cast:
+    stage = Stage((Disc(colour=RED), Disc()), PUSH_MARKS, Sight((2, 7), goals=((1, 5),)), 1, (1,))
+    return Cast(["adversary_0", "agent_0"], [8, 19], stage, 1)
+
+
+def reference(local_ratio: float = 0.5) -> Cast:
+    marks = tuple(disc._replace(radius=0.05) for disc in COMMUNICATION.landmarks)
+    sight = Sight((2, 2), goals=((0, 8), (1, 8)))
+    stage = Stage((Disc(collides=False, words=10),) * 2, marks, sight, 2, (1, 0))
+    return Cast(numbered("agent", 2), [21, 21], stage)
+
+
+def speaker_listener() -> Cast:
+    return Cast(["speaker_0", "listener_0"], [3, 11], COMMUNICATION)
+
+
+def spread(N: int = 3, local_ratio: float = 0.5) -> Cast:
+    stage = Stage((COVERER,) * N, (MARK,) * N, Sight((4,) * N, position=2))
+    return Cast(numbered("agent", N), [6 * N] * N, stage)
+
+
+def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Cast:
+    discs = (PREDATOR,) * num_adversaries + (PREY,) * num_good
+    size = 2 * (1 + num_obstacles + len(discs) + num_good)
+    sight = Sight((4,) * len(discs), position=2)
+    return Cast(
+        numbered("adversary", num_adversaries) + numbered("agent", num_good),
+        [size] * num_adversaries + [size - 2] * num_good,
+        Stage(discs, (OBSTACLE,) * num_obstacles, sight, landmark_range=0.9),
+        num_adversaries,
+    )
+
+
+def world_comm(
+    num_good: int = 2,
+    num_adversaries: int = 4,
+    num_obstacles: int = 1,
+    num_food: int = 2,
+    num_forests: int = 2,
+) -> Cast:
+    leader = PREDATOR._replace(words=4, colour=(0.65, 0.15, 0.15))
+    discs = (leader, *[PREDATOR] * (num_adversaries - 1), *[PREY._replace(radius=0.045)] * num_good)
+    food, forest = (
+        Disc(0.03, False, colour=(0.15, 0.15, 0.65)),
+        Disc(0.3, False, colour=(0.6, 0.9, 0.6)),
+    )
+    landmarks = (OBSTACLE,) * num_obstacles + (food,) * num_food + (forest,) * num_forests
+    size = 2 * (1 + len(landmarks) + len(discs) + num_good) + num_forests
+    return Cast(
+        [
+            "leadadversary_0",
+            *numbered("adversary", num_adversaries - 1),
+            *numbered("agent", num_good),
+        ],
+        [size + leader.words] * num_adversaries + [size - 2] * num_good,
+        Stage(discs, landmarks, Sight((4,) * len(discs), position=2), landmark_range=0.9),
+        num_adversaries,
+    )
+
+
+CASTS: Mapping[str, Callable[..., Cast]] = {
+    "mpe2/simple_v3": simple,
+    "mpe2/simple_adversary_v3": adversary,
+    "mpe2/simple_crypto_v3": crypto,
+    "mpe2/simple_push_v3": push,
+    "mpe2/simple_reference_v3": reference,
+    "mpe2/simple_speaker_listener_v4": speaker_listener,
+    "mpe2/simple_spread_v4": spread,
+    "mpe2/simple_tag_v4": tag,
+    "mpe2/simple_world_comm_v3": world_comm,
+}
+
+
+def compiled_options(name: str) -> dict[str, Any]:
+    own = {key: each.default for key, each in inspect.signature(CASTS[name]).parameters.items()}
+    return own | {"max_cycles": 25, "continuous_actions": False}
+
+
+def compiled(name: str, args: Mapping[str, Any]) -> EnvId:
+    values = compiled_options(name) | {key: PARSERS[key](key, value) for key, value in args.items()}
+    *own, horizon, continuous = values.values()
+    agents, obs_sizes, stage, attackers = CASTS[name](*own)
+    actions = [action_of(disc, continuous) for disc in stage.agents]
+    everyone = tuple(range(len(agents)))
+    return EnvId(
+        name,
+        plain_spec(agents, obs_sizes, actions, horizon),
+        args_json=json.dumps(values),
+        sides=(everyone[:attackers], everyone[attackers:]) if attackers else (),
+        stage=stage._replace(pettingzoo=True),
+        title="PettingZoo's rules",
+    )

@@ -1,0 +1,173 @@
+"""What the KL is taken over: positions, or else columns of the observations and the actions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.errors import MairlError, blamed
+from mairl.options import whole
+from mairl.report import kl
+from mairl.spec import Spec
+from mairl.store.demos import Demos
+from mairl.store.scenes import has_positions, has_scenes, scenes_of
+
+Cloud = tuple[np.ndarray, ...]  # for each of a view's agents, [points, columns]
+Masses = list[list[kl.Mass]]  # overall and then for each agent, those whose KLs are averaged
+Features = Callable[[np.ndarray, str], Any] | Sequence[int | str] | str | None
+
+
+def joined(clouds: Sequence[Cloud]) -> Cloud:
+    return tuple(map(np.concatenate, zip(*clouds, strict=True)))
+
+
+class Positions(NamedTuple):
+    agents: list[int]
+    absolute: bool
+    has_ends: bool  # whether the demonstrations hold each episode's last position
+
+    @property
+    def label(self) -> str:
+        return "positions" if self.absolute else "positions relative to the landmarks"
+
+    def clouds(self, demos: Demos) -> list[Cloud]:
+        """Per episode, those positions after each step that the demonstrations would show."""
+        found = []
+        for scene in scenes_of(demos):
+            points = scene.positions[1 : scene.steps + self.has_ends, self.agents]
+            if not self.absolute:
+                points = np.concatenate([points - landmark for landmark in scene.landmarks])
+            found += [tuple(points.swapaxes(0, 1))] if len(points) else []
+        return found
+
+    def masses(self, cloud: Cloud) -> Masses:
+        apart = [kl.mass_of(points) for points in cloud]
+        cells, outside = zip(*apart, strict=True)
+        return [
+            [each] for each in (kl.Mass(np.mean(cells, axis=0), float(np.mean(outside))), *apart)
+        ]
+
+
+class Column(NamedTuple):
+    name: str
+    centre: float  # with `unit`, what takes the demonstrations' range to [-1, 1]
+    unit: float
+    categories: range | None = None
+
+
+def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
+    """From items such as 3, for every agent that has such a column, or listener_0:3."""
+    items = features.replace(",", " ").split() if isinstance(features, str) else np.ravel(features)
+    chosen: dict[int, list[int]] = {}
+    for item in items:
+        name, _, number = str(item).rpartition(":")
+        agents = [spec.agent_index(name)] if name else range(len(spec.agents))
+        column = whole(0, max(spec.obs_sizes[a] for a in agents) - 1)(
+            "a column of --features", number
+        )
+        for agent in agents:
+            if column < spec.obs_sizes[agent] and column not in chosen.setdefault(agent, []):
+                chosen[agent].append(column)
+    if not chosen:
+        raise MairlError("--features needs at least one column.")
+    return dict(sorted(chosen.items()))
+
+
+class Columns:
+    def __init__(self, demos: Demos, features: Features) -> None:
+        self.spec, self.function = demos.env.spec, features if callable(features) else None
+        self.chosen = (
+            None if features is None or self.function else chosen_columns(features, self.spec)
+        )
+        self.has_actions = features is None and demos.actions is not None
+        self.agents = [
+            a for a in self.chosen or range(len(self.spec.agents)) if demos.present[:, a].any()
+        ]
+        self.columns = [
+            self.described(agent, self.values(demos, agent)[demos.present[:, agent]])
+            for agent in self.agents
+        ]
+        self.is_joint = features is not None and all(len(each) == 2 for each in self.columns)
+        what = (
+            "the chosen features"
+            if features is not None
+            else "observations" + " and actions" * self.has_actions
+        )
+        self.label = what if self.is_joint else f"{what}, column by column"
+
+    def values(self, demos: Demos, agent: int) -> np.ndarray:
+        obs = demos.obs[agent]
+        if self.function is not None:
+            with blamed("the features function failed", MairlError):
+                found = np.asarray(self.function(obs.copy(), self.spec.agents[agent]), np.float32)
+            if (
+                found.shape[:1] != obs.shape[:1]
+                or found.ndim > 2
+                or not found.size
+                or not np.isfinite(found).all()
+            ):
+                raise MairlError(
+                    f"features(obs, agent) must give finite numbers, [steps] or [steps, columns]. "
+                    f"For {len(obs)} steps it gave shape {list(found.shape)}."
+                )
+            return found.reshape(len(obs), -1)
+        if self.has_actions and demos.actions is not None:
+            return np.hstack([obs, demos.actions[:, self.spec.action_columns[agent]]])
+        return obs[:, self.chosen[agent]] if self.chosen else obs
+
+    def described(self, agent: int, values: np.ndarray) -> list[Column]:
+        action, count = self.spec.actions[agent], values.shape[1]
+        acted = action.columns * self.has_actions
+        numbers = self.chosen[agent] if self.chosen else range(count - acted)
+        names = [f"{'feature' if self.function else 'obs'} {number}" for number in numbers]
+        names += [f"action {number}" for number in range(acted)]
+        ranges = [
+            range(first, first + n)
+            for n, first in zip(action.choices, action.firsts or [0] * acted, strict=False)
+        ]
+        kinds = [*[None] * (count - len(ranges)), *ranges]
+        low, high = values.min(axis=0).tolist(), values.max(axis=0).tolist()
+        return [
+            Column(name, (a + b) / 2, (b - a) / 2 or 1.0, kind)
+            for name, a, b, kind in zip(names, low, high, kinds, strict=True)
+        ]
+
+    def clouds(self, demos: Demos) -> list[Cloud]:
+        by_agent = [(self.values(demos, agent), demos.present[:, agent]) for agent in self.agents]
+        spans = (
+            slice(end - n, end) for end, n in zip(demos.last_rows + 1, demos.lengths, strict=True)
+        )
+        return [tuple(values[rows][there[rows]] for values, there in by_agent) for rows in spans]
+
+    def masses(self, cloud: Cloud) -> Masses:
+        found = []
+        for points, columns in zip(cloud, self.columns, strict=True):
+            scaled = (points - [c.centre for c in columns]) / [c.unit for c in columns]
+            found.append(
+                [kl.mass_of(scaled)]
+                if self.is_joint
+                else [
+                    kl.mass_of(scaled[:, [i]])
+                    if c.categories is None
+                    else kl.shares_of(points[:, i], c.categories)
+                    for i, c in enumerate(columns)
+                ]
+            )
+        return [[mass for own in found for mass in own], *found]
+
+
+View = Positions | Columns
+
+
+def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
+    """`fresh` episodes of the demonstrator stand in for the demonstrations, and hold everything."""
+    stage = demos.env.stage
+    if (
+        features is not None
+        or stage is None
+        or not stage.movable
+        or not (fresh or has_scenes(demos))
+    ):
+        return Columns(demos, features)
+    has_ends = fresh or bool(demos.final_obs) or "goal" in demos.scene
+    return Positions(stage.movable, fresh or has_positions(demos), has_ends)

@@ -1,0 +1,126 @@
+"""The distribution over action vectors that a network's output stands for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from mairl.core import graph
+from mairl.spaces import Action
+
+FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
+# Of a deviation, in units of half an action's range. Cloning a script would shrink it to nothing,
+# and leave no exploration.
+LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
+LOG_STD_SHIFT = 1.0  # so that an output of 0 is a deviation of 0.64
+AT_BOUND = 1e-6
+
+
+class Choices:
+    """Independent categorical choices, as one-hot vectors side by side."""
+
+    def __init__(self, action: Action, logits: tf.Tensor) -> None:
+        self.sizes = action.choices
+        self.parts = [
+            tfp.distributions.OneHotCategorical(logits=each, dtype=tf.float32)
+            for each in self.split(logits)
+        ]
+
+    def split(self, vector: tf.Tensor) -> Sequence[tf.Tensor]:
+        return tf.split(vector, self.sizes, axis=-1) if len(self.sizes) > 1 else [vector]
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        seeds = graph.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
+        return tf.concat([p.sample(seed=s) for p, s in zip(self.parts, seeds, strict=True)], -1)
+
+    def mode(self) -> tf.Tensor:
+        return tf.concat([part.mode() for part in self.parts], -1)
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        return tf.add_n(
+            [p.log_prob(a) for p, a in zip(self.parts, self.split(vector), strict=True)]
+        )
+
+    def entropy(self) -> tf.Tensor:
+        return tf.add_n([part.entropy() for part in self.parts])
+
+    def kl(self, other: "Choices") -> tf.Tensor:
+        return tf.add_n([p.kl_divergence(q) for p, q in zip(self.parts, other.parts, strict=True)])
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        """The gradient of a sample's log-likelihood at the output, for K-FAC."""
+        return self.sample(seed) - tf.concat([part.probs_parameter() for part in self.parts], -1)
+
+    def agreement(self, vector: tf.Tensor) -> tf.Tensor:
+        """The share of choices in which the likeliest is the one taken."""
+        return tf.reduce_sum(self.mode() * vector, axis=-1) / len(self.sizes)
+
+
+class Gaussian:
+    """Independent normal numbers, clipped to their bounds.
+
+    A bound's likelihood is the whole tail beyond it, so that demonstrators who saturate are cloned
+    as such. Entropy and KL are those before clipping.
+    """
+
+    def __init__(self, action: Action, output: tf.Tensor) -> None:
+        self.low, self.high = action.scaling[2]
+        self.mean, spread = tf.split(output, 2, axis=-1)
+        self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
+        self.std = tf.exp(LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share)
+        self.normal = tfp.distributions.Normal(self.mean, self.std)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        drawn = self.mean + self.std * graph.normal(seed, self.mean.shape)
+        return tf.clip_by_value(drawn, self.low, self.high)
+
+    def mode(self) -> tf.Tensor:
+        return tf.clip_by_value(self.mean, self.low, self.high)
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        at_low, at_high = vector <= self.low + AT_BOUND, vector >= self.high - AT_BOUND
+        inward = tf.where(at_low, 1.0, -1.0) * (vector - self.mean) / self.std
+        tail = tfp.distributions.Normal(0.0, 1.0).log_cdf(inward)
+        return tf.reduce_sum(tf.where(at_low | at_high, tail, self.normal.log_prob(vector)), -1)
+
+    def entropy(self) -> tf.Tensor:
+        return tf.reduce_sum(self.normal.entropy(), axis=-1)
+
+    def kl(self, other: "Gaussian") -> tf.Tensor:
+        return tf.reduce_sum(self.normal.kl_divergence(other.normal), axis=-1)
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        noise = graph.normal(seed, self.mean.shape)
+        slope = (MOST_LOG_STD - LEAST_LOG_STD) * self.share * (1 - self.share)
+        return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
+
+    def agreement(self, vector: tf.Tensor) -> tf.Tensor:
+        """The share of numbers that the mode has within a twentieth of their range."""
+        return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
+
+
+class Uniform:
+    """Random play among continuous actions. An unbounded side ends 2 from the other, or at 1."""
+
+    def __init__(self, action: Action, leading: Sequence[int]) -> None:
+        low, high = action.scaling[2]
+        self.low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        self.span = np.where(np.isfinite(high), high - self.low, 2)
+        self.shape = [*leading, action.size]
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        return graph.uniform(seed, self.shape) * self.span + self.low
+
+    def mode(self) -> tf.Tensor:
+        return tf.fill(self.shape, 0.5) * self.span + self.low
+
+
+def distribution(action: Action, output: tf.Tensor, obs: tf.Tensor | None = None) -> Any:
+    """`obs` holds the mask, where the action has one and the chooser knows it."""
+    if not action.choices:
+        return Gaussian(action, output)
+    if action.masked and obs is not None:
+        output = tf.where(obs[..., -action.size :] > 0, output, FORBIDDEN_LOGIT)
+    return Choices(action, output)

@@ -1,0 +1,45 @@
+"""Calling a user's factory with those of our keywords that it takes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from mairl.errors import MairlError
+
+
+def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
+    import gymnasium
+
+    try:
+        return gymnasium.make(gymnasium_id, **keywords)
+    except gymnasium.error.Error as error:
+        raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
+
+
+def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The env, and those of the offered keywords that its factory took."""
+    try:
+        parameters = dict(inspect.signature(factory).parameters)
+    except ValueError:  # written in C, so there is only trying
+        parameters = {"": inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
+    try:
+        return factory(**taken), taken
+    except TypeError as error:  # as from gymnasium.make, which hands its keywords on
+        refused = [name for name in taken if f"keyword argument '{name}'" in str(error)]
+        if not refused:
+            raise
+    return build(factory, {name: value for name, value in taken.items() if name not in refused})
+
+
+@dataclass(frozen=True, eq=False)
+class Builder:
+    factory: Callable[..., Any]
+    args: Mapping[str, Any]
+    offered: Mapping[str, Any]
+
+    def __call__(self, **more: Any) -> Any:
+        return build(partial(self.factory, **self.args), {**self.offered, **more})[0]

@@ -1,0 +1,141 @@
+"""A hosted env's spaces and time limit."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.hosts.copies import Copy
+from mairl.hosts.protocols import Host
+from mairl.spaces import MASK, Action, Observation, box, leaves
+from mairl.spec import Spec
+
+USUAL_HORIZON = 1000
+TRIAL_EPISODES = 3
+MOST_FEATURES = 4096  # K-FAC decomposes a matrix of this side
+
+log = logging.getLogger("mairl")
+
+
+def kind_of(space: Any) -> str:
+    """By name, so that the old gym's spaces serve too."""
+    names = [base.__name__ for base in type(space).__mro__]
+    known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict")
+    return next((name for name in names if name in known), names[0])
+
+
+def choices_of(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The count and first value of each of a space's categories."""
+    counts = np.ravel(space.n if kind_of(space) == "Discrete" else space.nvec)
+    firsts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), counts.shape)
+    return tuple(counts.tolist()), tuple(firsts.tolist())
+
+
+def as_dicts(space: Any) -> Any:
+    if kind_of(space) != "Dict":
+        return space
+    return {key: as_dicts(each) for key, each in space.spaces.items()}
+
+
+def observation_of(space: Any, mask: int, who: str) -> Observation:
+    """`mask` is the size of an action mask, which comes last."""
+    tree = as_dicts(space)
+    parts = leaves({k: v for k, v in tree.items() if k != MASK} if isinstance(tree, dict) else tree)
+    columns, categories = 0, []
+    for part in parts:
+        if kind_of(part) in ("Discrete", "MultiDiscrete"):
+            pairs = enumerate(zip(*choices_of(part), strict=True), start=columns)
+            categories += [(column, first, count) for column, (count, first) in pairs]
+        elif kind_of(part) not in ("Box", "MultiBinary"):
+            raise MairlError(
+                f"{who} has {kind_of(part)} observations, which are not supported. Use Box, "
+                "Discrete, MultiDiscrete, MultiBinary, or a Dict of them."
+            )
+        columns += math.prod(part.shape)
+    found = Observation(
+        columns + mask, tuple(parts[0].shape) if parts else (mask,), tuple(categories)
+    )
+    if not 0 < found.size <= MOST_FEATURES:
+        raise MairlError(
+            f"{who} observes {found.size:,} numbers, and 1 to {MOST_FEATURES:,} are supported. The "
+            "networks are dense, so turn images into features in a wrapper."
+        )
+    return found
+
+
+def action_of(space: Any, who: str) -> Action:
+    kind = kind_of(space)
+    if kind == "Box" and np.dtype(space.dtype).kind == "f":
+        return box(space.low, space.high)
+    if kind == "MultiBinary":
+        return Action((2,) * math.prod(space.shape), shape=tuple(space.shape))
+    if kind not in ("Discrete", "MultiDiscrete"):
+        raise MairlError(
+            f"{who} has {'integer ' * (kind == 'Box')}{kind} actions, which are not supported. "
+            "Use Discrete, MultiDiscrete, MultiBinary, or a Box of floats."
+        )
+    counts, firsts = choices_of(space)
+    return Action(counts, firsts if any(firsts) else (), shape=tuple(space.shape))
+
+
+def declared_horizon(env: Any) -> int | None:
+    inner = getattr(env, "unwrapped", env)
+    places = [(getattr(env, "spec", None), "max_episode_steps"), (inner, "max_cycles")]
+    found = (getattr(owner, name, None) for owner, name in places)
+    return next((int(each) for each in found if isinstance(each, int | float) and each >= 1), None)
+
+
+def observed_horizon(host: Host, spec: Spec) -> int | None:
+    """The length at which random play is always cut, if there is one."""
+    copy, rng, lengths = Copy(host, spec), np.random.default_rng(0), set()
+    for episode in range(TRIAL_EPISODES):
+        seen, length = copy.reset(episode), 0
+        while seen.alive.any() and length < spec.horizon:
+            actions = [
+                random_action(rng, *pair) for pair in zip(spec.actions, seen.obs, strict=True)
+            ]
+            seen, length = copy.step(actions), length + 1
+        if seen.alive.any() or (host.tells_truncation and not seen.truncated):
+            return None
+        lengths.add(length)
+    return lengths.pop() if len(lengths) == 1 else None
+
+
+def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> np.ndarray:
+    vector = rng.uniform(-1, 1, action.size)
+    if not action.choices:
+        return action.decode(vector.clip(*action.scaling[2]))
+    return action.decode(vector + 2 * obs[-action.size :] if action.masked else vector)
+
+
+def spec_of(host: Host, name: str, horizon: int | None) -> Spec:
+    if not host.agents:
+        raise MairlError(f"{name} has no agents.")
+    spaces = [(f"{name}: {agent}", *host.spaces(agent)) for agent in host.agents]
+    actions = [action_of(space, who) for who, _, space in spaces]
+    first, observations = host.reset(0).obs, []
+    for index, (agent, (who, space, _)) in enumerate(zip(host.agents, spaces, strict=True)):
+        has_mask = holds_mask(first.get(agent, as_dicts(space)))
+        if has_mask and not actions[index].choices:
+            raise MairlError(f"{who} has a mask on continuous actions, which is not supported.")
+        actions[index] = replace(actions[index], masked=has_mask)
+        observations.append(observation_of(space, actions[index].size * has_mask, who))
+    spec = Spec(tuple(map(str, host.agents)), tuple(observations), tuple(actions), USUAL_HORIZON)
+    Copy(host, spec).reset(0)  # so that observations unlike their space are named now
+    horizon = horizon or declared_horizon(host.env) or observed_horizon(host, spec)
+    if horizon is None:
+        log.info(
+            "%s shows no time limit, so episodes are cut at %d steps. "
+            "--env-arg max_episode_steps=N sets another.",
+            name,
+            USUAL_HORIZON,
+        )
+    return replace(spec, horizon=horizon or USUAL_HORIZON)
+
+
+def holds_mask(obs: Any) -> bool:
+    return isinstance(obs, Mapping) and MASK in obs

@@ -1,0 +1,101 @@
+"""An env stepped from Python, with actions that come from outside, by the one rollout."""
+
+from functools import cached_property, lru_cache, partial, reduce
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.core import graph
+from mairl.core.groups import Grouped
+from mairl.playing import TESTING
+from mairl.rollout import Carry, rollout, start
+from mairl.spec import EnvId
+from mairl.store.scenes import Scene, words_of
+from mairl.worlds.base import Env
+from mairl.worlds.host import HostEnv
+from mairl.worlds.scenarios import make_env
+
+FRAME_SIZE = 700
+
+
+def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
+    seed, following = graph.split(seed, 2)
+    carry, steps, states = rollout(env, lambda *_: action, carry, seed, 1)
+    last = tf.nest.map_structure(lambda each: each[0], (steps, states))
+    return carry, following, env.observe(carry.state), *last
+
+
+@lru_cache(maxsize=16)
+def compiled_world(env_id: EnvId) -> tuple[Env, Any]:
+    env = make_env(env_id)
+    return env, graph.compiled(partial(one_step, env))
+
+
+def per_agent(values: Grouped) -> list[np.ndarray]:
+    return [agent for group in values for agent in np.array(group)]
+
+
+class Stepper:
+    def __init__(self, env_id: EnvId, num: int, **offered: Any) -> None:
+        self.env_id, self.num, self.episode = env_id, num, 0
+        if env_id.hosted:
+            self.env: Env = HostEnv(env_id, **offered)
+            self.advance = graph.compiled(partial(one_step, self.env), xla=False)
+        else:
+            self.env, self.advance = compiled_world(env_id)
+
+    def reset(self, seed: list[int]) -> None:
+        reset_seed, self.seed = graph.split(
+            reduce(graph.fold, seed[1:], graph.root_seed(seed[0], TESTING)), 2
+        )
+        self.carry = start(self.env, reset_seed, self.num)
+        self.env.check()
+        self.obs = per_agent(self.env.observe(self.carry.state))
+        self.open_episode()
+
+    def open_episode(self) -> None:
+        """Of the first copy, whose states, actions and rewards are kept for pictures."""
+        self.episode += 1
+        self.states, self.actions, self.rewards = (
+            [self.carry.state],
+            list[np.ndarray](),
+            list[np.ndarray](),
+        )
+
+    def step(self, actions: np.ndarray) -> Any:
+        """Take actions [num, all agents' columns]. ValueError if one is not in its space."""
+        spec = self.env_id.spec
+        vectors = [
+            a.encode(actions[:, own])
+            for a, own in zip(spec.actions, spec.action_columns, strict=True)
+        ]
+        grouped = tuple(tf.constant(np.stack(vectors[group.agents])) for group in spec.groups)
+        self.carry, self.seed, obs, steps, state = self.advance(self.carry, grouped, self.seed)
+        self.env.check()
+        self.obs = per_agent(obs)
+        self.states.append(state)
+        self.actions.append(actions[0])
+        self.rewards.append(steps.reward.numpy()[:, 0])
+        return steps
+
+    @cached_property
+    def canvas(self) -> Any:
+        from mairl.report.frames import Canvas
+
+        return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
+
+    def picture(self) -> np.ndarray:
+        if isinstance(self.env, HostEnv):
+            return self.env.picture(0)
+        steps, first = len(self.actions), self.states[0]
+        marks = first.landmarks.numpy()[..., 0]
+        scene = Scene(
+            np.array([state.pos.numpy()[..., 0] for state in self.states]),
+            marks,
+            tuple(np.flatnonzero(first.goal.numpy()[:, 0]) % max(len(marks), 1)),
+            words_of(self.env_id, np.array(self.actions) if steps else None, steps),
+            np.reshape(self.rewards, [steps, len(self.env_id.spec.agents)]),
+            absolute=True,
+        )
+        return self.canvas.draw([scene], self.episode, steps)

@@ -1,0 +1,38 @@
+"""What kind of file a path holds. Its content decides, not its name."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from mairl.store import files, limits, sheets
+from mairl.store.originals import is_weights
+from mairl.store.unpickle import load_data
+
+SHEET_SUFFIXES = {".csv", ".tsv", ".txt"}
+HEAD_BYTES = 2**18
+
+
+class Content(NamedTuple):
+    path: Path
+    kind: Literal["ours", "arrays", "sheet", "pickle", "original"]
+    value: Any  # an Archive, arrays by name, text, or what was pickled
+
+    @property
+    def is_policy(self) -> bool:
+        return self.kind == "original" or (self.kind == "ours" and self.value.kind != "demos")
+
+
+def content_of(path: Path) -> Content:
+    if files.is_archive(path):
+        arrays = files.read_arrays(path)
+        if files.HEADER in arrays:
+            return Content(path, "ours", files.archive_of(path, arrays))
+        return Content(path, "arrays", arrays)
+    with files.reading(path):
+        raw = limits.unpacked(path)
+    named_so = bool(SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]})
+    if not raw.startswith(b"\x80") and (
+        named_so or sheets.find_header(sheets.decoded(raw[:HEAD_BYTES]))
+    ):
+        return Content(path, "sheet", sheets.decoded(raw))
+    data = load_data(path, raw)
+    return Content(path, "original" if is_weights(data) else "pickle", data)

@@ -1,0 +1,153 @@
+"""The two formats that mairl writes demonstrations in: its own .npz, and the original's pickle."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.store import files
+from mairl.store.demos import Demos
+from mairl.store.recordings import Agent, Keys, Recording, Track
+from mairl.store.scenes import STORED
+
+
+def scene_of(archive: files.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
+    stage, arrays = archive.env.stage, archive.arrays
+    scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
+    if not scene:
+        return {}
+    marks = len(stage.landmarks) if stage else arrays["landmarks"].shape[1]
+    goals = stage.goals if stage else int(arrays["goal"].max() >= 0)
+    shapes = {
+        "positions": (steps + episodes, len(archive.env.spec.agents), 2),
+        "landmarks": (episodes, marks, 2),
+        "goal": (episodes, goals) if goals > 1 else (episodes,),
+    }
+    for name in scene:
+        archive.checked(name, *shapes[name])
+    if not np.isin(scene.get("goal", []), allowed := range(marks) if goals else [-1]).all():
+        raise ValueError(f"'goal' must hold numbers from {list(allowed)}")
+    return scene
+
+
+def demos_of_archive(archive: files.Archive) -> Demos:
+    """With the shapes checked. Fitting it to an env checks the values."""
+    arrays, spec = archive.arrays, archive.env.spec
+
+    def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
+        return tuple(
+            archive.checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes)
+        )
+
+    with files.fields_of(archive.path):
+        lengths = arrays["lengths"].astype(np.int64, casting="same_kind")
+        if lengths.ndim != 1 or not len(lengths) or lengths.min() < 1:
+            raise ValueError("'lengths' must list episodes of at least one step")
+        episodes, steps, agents = len(lengths), int(lengths.sum()), len(spec.agents)
+        columns, has_actions = spec.action_columns[-1].stop, archive.header.get("has_actions", True)
+        return Demos(
+            env=archive.env,
+            obs=per_agent("obs", steps),
+            actions=archive.checked("actions", steps, columns) if has_actions else None,
+            lengths=lengths,
+            terminated=archive.checked("terminated", episodes).astype(bool),
+            rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
+            final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
+            alive=archive.checked("alive", steps, agents).astype(bool)
+            if "alive" in arrays
+            else None,
+            scene=scene_of(archive, episodes, steps),
+        )
+
+
+def as_recording(demos: Demos, source: str) -> Recording:
+    """A simulator's agents go by their order, and those of mere recordings by their names."""
+    spec, present = demos.env.spec, demos.present
+    tracks: dict[Agent, Track] = {
+        name if demos.env.simulator == "none" else index: Track(
+            demos.obs[index],
+            None if demos.actions is None else demos.actions[:, spec.action_columns[index]],
+            None if demos.rewards is None else demos.rewards[:, index],
+            demos.final_obs[index] if demos.final_obs else None,
+            present[:, index],
+        )
+        for index, name in enumerate(spec.agents)
+    }
+    labels, keys = (
+        [f"episode {i}" for i in range(demos.episodes)],
+        Keys("obs", "actions", "rewards"),
+    )
+    return Recording(
+        source,
+        keys,
+        tracks,
+        labels,
+        demos.lengths,
+        demos.terminated if demos.env.simulator != "none" or demos.terminated.any() else None,
+    )
+
+
+def write_npz(path: Path, demos: Demos) -> None:
+    optional = {"actions": demos.actions, "rewards": demos.rewards, "alive": demos.alive}
+    arrays = {
+        "lengths": demos.lengths,
+        "terminated": demos.terminated,
+        **{name: array for name, array in optional.items() if array is not None},
+        **{f"obs{agent}": each for agent, each in enumerate(demos.obs)},
+        **{f"final_obs{agent}": each for agent, each in enumerate(demos.final_obs or ())},
+        **demos.scene,
+    }
+    header = demos.env.to_json() | {"has_actions": demos.actions is not None}
+    files.write_archive(path, "demos", header, arrays)
+
+
+class PortableArray:
+    """Pickles as numpy.array(list), which needs no private module of any NumPy version."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.array, (self.array.tolist(),)
+
+
+def write_pickle(path: Path, demos: Demos) -> None:
+    """Write a file that NumPy 1 under Python 3.6, which the original needs, can read too."""
+    spec, present, episodes = demos.env.spec, demos.present, []
+    pairs = zip(spec.actions, spec.action_columns, demos.action_vectors, strict=True)
+    taken = [
+        vectors if action.choices else demos.actions[:, columns]
+        for action, columns, vectors in pairs
+        if demos.actions is not None
+    ]
+    for last, length in zip(demos.last_rows, demos.lengths, strict=True):
+        first = last + 1 - length
+        there = present[first : last + 1]
+        if not there[0].all() or (there[1:] > there[:-1]).any():
+            raise MairlError(
+                f"cannot write {path}: a pickle cannot say that an agent joins late. Use .npz."
+            )
+        rows = [slice(first, first + steps) for steps in there.sum(axis=0)]
+        episode: dict[str, Any] = {
+            "ob": [PortableArray(each[own]) for each, own in zip(demos.obs, rows, strict=True)],
+            "all_ob": PortableArray(np.hstack([each[first : last + 1] for each in demos.obs])),
+        }
+        if taken:
+            episode["ac"] = [
+                list(map(PortableArray, each[own])) for each, own in zip(taken, rows, strict=True)
+            ]
+        if demos.rewards is not None:
+            episode["rew"] = [demos.rewards[own, agent].tolist() for agent, own in enumerate(rows)]
+            episode["ep_ret"] = [sum(each) for each in episode["rew"]]
+        episodes.append(episode)
+    with files.atomic(path) as file:
+        pickle.dump(episodes, file, protocol=3)
+
+
+WRITERS = {".npz": write_npz, ".pkl": write_pickle}
+
+
+def write_demos(path: Path, demos: Demos) -> None:
+    WRITERS[path.suffix.lower()](path, demos)

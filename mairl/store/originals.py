@@ -1,0 +1,87 @@
+"""Checkpoints of the CoDAIL and MA-AIRL code: one flat list of weights and biases.
+
+Per agent there are three layers of actor and three of critic. With an opponent model, two layers
+of trunk and a head for each other agent follow.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.catalog import WORLDS, without_simulator
+from mairl.errors import MairlError
+from mairl.spec import EnvId, plain_spec
+from mairl.store.files import finite
+
+ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
+HORIZON = 50
+
+Layers = list[np.ndarray]
+
+
+def is_weights(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and all(isinstance(x, np.ndarray) for x in data)
+
+
+def is_chain(layers: Layers, inputs: int) -> bool:
+    widths = [inputs, *(layer.shape[1] for layer in layers)]
+    return all(len(layer) == width + 1 for layer, width in zip(layers, widths, strict=False))
+
+
+def split(layers: Layers, count: int, has_models: bool) -> tuple[list[Layers], list[Layers]] | None:
+    """Each agent's actor and opponent model, if the layers are those of that many agents."""
+    each = ACTOR + CRITIC + (TRUNK + count - 1) * has_models
+    if count * each != len(layers) or (has_models and count < 2):
+        return None
+    agents = [layers[start : start + each] for start in range(0, len(layers), each)]
+    choices, actors, models = [own[ACTOR - 1].shape[1] for own in agents], [], []
+    for index, own in enumerate(agents):
+        actor, critic, rest = own[:ACTOR], own[ACTOR : ACTOR + CRITIC], own[ACTOR + CRITIC :]
+        trunk, heads, inputs = rest[:TRUNK], rest[TRUNK:], len(actor[0]) - 1
+        if has_models:
+            others = choices[:index] + choices[index + 1 :]
+            if [head.shape for head in heads] != [(trunk[-1].shape[1] + 1, n) for n in others]:
+                return None
+            models.append([*trunk, np.hstack(heads)])
+            if not is_chain(models[-1], inputs - sum(others)):
+                return None
+        if not is_chain(actor, inputs) or critic[-1].shape[1] != 1:
+            return None
+        actors.append(actor)
+    return actors, models
+
+
+def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[str, Any]]:
+    """The world that its sizes fit, or one with no simulator, and the policy's fields."""
+    pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
+    dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
+    layers = [
+        finite(np.vstack(pair), f"{path}: layer {i}") for i, pair in enumerate(pairs) if dense
+    ]
+    tries = (
+        split(layers, n, has_models)
+        for n in range(1, len(layers) // ACTOR + 1)
+        for has_models in (False, True)
+    )
+    if (found := next(filter(None, tries), None)) is None:
+        raise MairlError(
+            f"{path} holds {len(arrays)} arrays, which are not a policy of the original code. Give "
+            "its m_ or checkpoint file, not a discriminator's d_ file."
+        )
+    actors, models = found
+    sizes = [len(mlp[0]) - 1 for mlp in models or actors]
+    names = [f"agent_{index}" for index in range(len(actors))]
+    spec = plain_spec(names, sizes, [actor[-1].shape[1] for actor in actors], HORIZON)
+    env = next((each for each in WORLDS.values() if each.spec.fits(spec)), without_simulator(spec))
+
+    def stacked(mlps: list[Layers]) -> tuple[Any, ...]:
+        groups = (zip(*mlps[g.agents], strict=True) for g in spec.groups if mlps)
+        return tuple(tuple(map(np.stack, by_layer)) for by_layer in groups)
+
+    return env, {
+        "actors": stacked(actors),
+        "opponents": stacked(models),
+        "obs_mean": tuple(np.zeros(group.obs_size) for group in spec.groups),
+        "obs_std": tuple(np.ones(group.obs_size) for group in spec.groups),
+    }

@@ -1,0 +1,147 @@
+"""The adapter: an env that steps in Python, under the same rollout as the compiled ones."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mairl.core.groups import Grouped
+from mairl.errors import EnvError, blamed
+from mairl.hosts.copies import Copies, Seen
+from mairl.hosts.workers import Workers
+from mairl.spec import EnvId
+from mairl.worlds.base import Env
+
+
+class View(NamedTuple):
+    """What the copies last showed. Their real state stays in Python."""
+
+    obs: Grouped
+    alive: tf.Tensor  # [agents, copies]
+    reward: tf.Tensor
+    truncated: tf.Tensor
+
+
+class HostEnv(Env):
+    compiles = False
+
+    def __init__(self, env: EnvId, **offered: Any) -> None:
+        assert env.factory is not None
+        self.spec, self.name, build = env.spec, env.name, partial(env.factory, **offered)
+        self.copies: Copies | Workers = Copies(build, env.name, env.spec)
+        if env.workers:
+            self.copies = Workers(build, env.name, env.spec, env.workers)
+        self.failure: EnvError | None = None
+        # If set, only these copies are used, each for one episode after a reset.
+        self.only: Sequence[int] | None = None
+
+    def call(self, work: Callable[..., None], count: int, *inputs: tf.Tensor) -> View:
+        """Do `work` in Python. An error waits for `check`, since TensorFlow would bury it."""
+
+        def guarded(*arrays: np.ndarray) -> list[np.ndarray]:
+            try:
+                with blamed(f"{self.name} failed", EnvError):
+                    if self.failure is None:
+                        work(*arrays)
+            except EnvError as error:
+                self.failure = error
+            if self.failure is not None:
+                self.clear(count)
+            return [each.copy() for each in tf.nest.flatten(self.view)]
+
+        like = self.blank(count)
+        leaves = tf.nest.flatten(like)
+        found = tf.numpy_function(guarded, inputs, [leaf.dtype for leaf in leaves])
+        shaped = [tf.ensure_shape(x, leaf.shape) for x, leaf in zip(found, leaves, strict=True)]
+        return tf.nest.pack_sequence_as(like, shaped)
+
+    def blank(self, count: int) -> View:
+        obs = tuple(np.zeros([g.size, count, g.obs_size], np.float32) for g in self.spec.groups)
+        alive, reward = np.zeros([2, len(self.spec.agents), count], np.float32)
+        return View(obs, alive, reward, np.zeros(count, bool))
+
+    def clear(self, count: int) -> None:
+        self.view = self.blank(count)
+
+    def show(self, answers: dict[int, Seen]) -> None:
+        if not answers:
+            return
+        numbers, (obs, alive, reward, truncated) = (
+            list(answers),
+            zip(*answers.values(), strict=True),
+        )
+        for group, shown in zip(self.spec.groups, self.view.obs, strict=True):
+            shown[:, numbers] = np.swapaxes([each[group.agents] for each in obs], 0, 1)
+        self.view.alive[:, numbers], self.view.reward[:, numbers] = (
+            np.transpose(alive),
+            np.transpose(reward),
+        )
+        self.view.truncated[numbers] = truncated
+        rows = [row for group in self.view.obs for row in group]
+        for agent, seen, paid in zip(self.spec.agents, rows, self.view.reward, strict=True):
+            for what, values in (("observation", seen), ("reward", paid)):
+                if not np.isfinite(values).all():
+                    raise EnvError(f"{agent}'s {what} held NaN or infinity")
+
+    def start_copies(self, numbers: Sequence[int], seed: np.ndarray) -> None:
+        sequence = np.random.SeedSequence(seed.view(np.uint32).tolist())
+        seeds = sequence.generate_state(len(self.view.truncated)) >> 1  # some envs want 31 bits
+        self.show(self.copies.reset({number: int(seeds[number]) for number in numbers}))
+
+    def reset(self, seed: tf.Tensor, copies: int) -> View:
+        def work(seed: np.ndarray) -> None:
+            self.clear(copies)
+            self.start_copies(range(copies) if self.only is None else self.only, seed)
+
+        return self.call(work, copies, seed)
+
+    def restart(self, state: View, ended: tf.Tensor, seed: tf.Tensor) -> View:
+        def work(ended: np.ndarray, seed: np.ndarray, _: np.ndarray) -> None:
+            if self.only is not None:
+                self.view.alive[:, ended] = 0
+            elif ended.any():
+                self.start_copies(np.flatnonzero(ended).tolist(), seed)
+            for group, shown in zip(self.spec.groups, self.view.obs, strict=True):
+                shown *= self.view.alive[group.agents, :, None]
+
+        # The state is passed only so that this call follows the step that made it.
+        return self.call(work, ended.shape[0], ended, seed, state.truncated)
+
+    def step(self, state: View, action: Grouped) -> tuple[View, tf.Tensor, tf.Tensor]:
+        def work(*vectors: np.ndarray) -> None:
+            pairs = zip(self.spec.groups, vectors, strict=True)
+            columns = [agent for group, each in pairs for agent in group.action.decode(each)]
+            going = np.flatnonzero(self.view.alive.any(axis=0)).tolist()
+            self.show(self.copies.step({copy: [each[copy] for each in columns] for copy in going}))
+
+        state = self.call(work, state.truncated.shape[0], *action)
+        return state, state.reward, self.is_over(state) & ~state.truncated
+
+    def is_over(self, state: View) -> tf.Tensor:
+        return tf.reduce_max(state.alive, axis=0) == 0
+
+    def observe(self, state: View) -> Grouped:
+        return state.obs
+
+    def alive(self, state: View) -> tf.Tensor:
+        return state.alive
+
+    def cut(self, state: View) -> tf.Tensor:
+        return self.is_over(state) & state.truncated
+
+    def picture(self, copy: int) -> Any:
+        with blamed(f"{self.name} failed to render", EnvError):
+            return self.copies.render({copy: None})[copy]
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+    def close(self) -> None:
+        """A later reset builds new copies."""
+        self.failure = None
+        with suppress(Exception):  # an env that has failed may fail again, and hide the cause
+            self.copies.close()

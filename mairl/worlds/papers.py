@@ -1,0 +1,104 @@
+"""The papers' four particle worlds: what their agents see and what they earn."""
+
+import tensorflow as tf
+
+from mairl.core.groups import Grouped
+from mairl.stages import PREDATOR, PREY
+from mairl.worlds.particles import (
+    Particles,
+    ParticleWorld,
+    features,
+    goal_position,
+    length,
+    offsets,
+    offsets_to_others,
+)
+
+
+def straying(pos: tf.Tensor) -> tf.Tensor:
+    """A prey's penalty for leaving the square: [..., 2, copies] to [..., copies]."""
+    out = tf.abs(pos)
+    near, far = 10 * tf.maximum(out - 0.9, 0.0), tf.minimum(tf.exp(2 * out - 2), 10.0)
+    return tf.reduce_sum(tf.where(out < 1, near, far), axis=-2)
+
+
+def push_colours(state: Particles) -> tuple[tf.Tensor, tf.Tensor]:
+    """What keep-away's agent sees of its own colour, and of the landmarks'."""
+    landmarks = tf.constant([0.1, 0.9, 0.1, 0.1, 0.1, 0.9])[:, None]
+    own = 0.25 + 0.5 * tf.pad(state.goal, [(1, 0), (0, 0)])
+    return own, tf.broadcast_to(landmarks, [1, 6, state.pos.shape[-1]])
+
+
+class Navigation(ParticleWorld):
+    def sights(self, state: Particles) -> Grouped:
+        to_others = offsets_to_others(state.pos)
+        silent_channels = tf.zeros_like(to_others)
+        to_landmarks = offsets(state.pos, state.landmarks)
+        return (features(state.vel, to_landmarks, to_others, silent_channels),)
+
+    def gaps(self, state: Particles) -> tf.Tensor:
+        """Each landmark's distance to its nearest agent."""
+        return tf.reduce_min(length(offsets(state.pos, state.landmarks)), axis=0)
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        count = len(self.stage.agents)
+        # An agent's overlap with itself counts, as it does in the published returns.
+        overlaps = tf.minimum(length(offsets(state.pos, state.pos)) - 0.3, 0.0)
+        shared = tf.reduce_sum(overlaps, [0, 1]) - count * tf.reduce_sum(self.gaps(state), 0)
+        return tf.tile(shared[None], [count, 1])
+
+    def solved(self, state: Particles) -> tf.Tensor:
+        return tf.reduce_all(self.gaps(state) <= 0.1, axis=0)
+
+
+class Communication(ParticleWorld):
+    def sights(self, state: Particles) -> Grouped:
+        goal_colour = 0.15 + 0.5 * state.goal
+        to_landmarks = offsets(state.pos[1:], state.landmarks)
+        return features(goal_colour[None]), features(state.vel[1:], to_landmarks, state.word[None])
+
+    def gap(self, state: Particles) -> tf.Tensor:
+        return length(goal_position(state) - state.pos[1])
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        return tf.tile(-2 * self.gap(state)[None], [2, 1])
+
+    def solved(self, state: Particles) -> tf.Tensor:
+        return self.gap(state) <= 0.035
+
+
+class KeepAway(ParticleWorld):
+    def sights(self, state: Particles) -> Grouped:
+        own = (state.vel, goal_position(state) - state.pos)
+        to_landmarks, to_other = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
+        colour, landmark_colours = push_colours(state)
+        return (
+            features(*(part[:1] for part in (*own, to_landmarks, to_other))),
+            features(
+                *(part[1:] for part in own),
+                colour[None],
+                to_landmarks[1:],
+                landmark_colours,
+                to_other[1:],
+            ),
+        )
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        adversary, agent = tf.unstack(length(goal_position(state) - state.pos))
+        return tf.stack([agent - adversary, -agent])
+
+
+class PredatorPrey(ParticleWorld):
+    def sights(self, state: Particles) -> Grouped:
+        pos = state.pos
+        parts = (state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos))
+        prey_vel = tf.tile(state.vel[3:], [3, 1, 1])
+        return (
+            features(*(part[:3] for part in parts), prey_vel),
+            features(*(part[3:] for part in parts)),
+        )
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        touching = length(state.pos[:3] - state.pos[3]) < PREDATOR.radius + PREY.radius
+        caught = 10 * tf.reduce_sum(tf.cast(touching, tf.float32), axis=0)
+        return tf.stack([caught, caught, caught, -caught - straying(state.pos[3])])

@@ -1,0 +1,170 @@
+"""PettingZoo's nine classic particle worlds: what their agents see and what they earn."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from mairl.stages import Disc
+from mairl.worlds import papers
+from mairl.worlds.particles import (
+    Particles,
+    ParticleWorld,
+    features,
+    goal_position,
+    length,
+    offsets,
+    offsets_to_others,
+    without_self,
+)
+
+Blocks = Sequence[tf.Tensor]
+
+
+def touching(first: tf.Tensor, second: tf.Tensor, one: Disc, other: Disc) -> tf.Tensor:
+    """1 where a disc of the first kind overlaps one of the second, [first, second, copies]."""
+    return tf.cast(length(offsets(first, second)) < one.radius + other.radius, tf.float32)
+
+
+def for_each(count: int, value: tf.Tensor) -> tf.Tensor:
+    return tf.broadcast_to(value, [count, *value.shape])
+
+
+class Simple(ParticleWorld):
+    def sights(self, state: Particles) -> Blocks:
+        return [features(state.vel, offsets(state.pos, state.landmarks))]
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        return -tf.reduce_sum(tf.square(state.pos - state.landmarks), axis=1)
+
+
+class Deception(ParticleWorld):
+    def sights(self, state: Particles) -> Blocks:
+        parts = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
+        to_goal = goal_position(state) - state.pos[1:]
+        return features(*(part[:1] for part in parts)), features(
+            to_goal, *(part[1:] for part in parts)
+        )
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        gaps = length(goal_position(state) - state.pos)
+        good = gaps[0] - tf.reduce_min(gaps[1:], axis=0)
+        return tf.concat([-gaps[:1], for_each(gaps.shape[0] - 1, good)], axis=0)
+
+
+class Crypto(ParticleWorld):
+    def secrets(self, state: Particles) -> Blocks:
+        """The message and the key, each [1, words, copies]."""
+        return [tf.pad(each, [(0, 2), (0, 0)])[None] for each in tf.split(state.goal, 2)]
+
+    def sights(self, state: Particles) -> Blocks:
+        (message, key), heard = self.secrets(state), state.word[None, 8:]
+        return features(heard), features(key, heard), features(message, key)
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        guesses = tf.reshape(state.word[:8], [2, 4, -1])
+        errors = tf.reduce_sum(tf.square(guesses - self.secrets(state)[0]), axis=1)
+        eve, bob = tf.unstack(tf.where(tf.reduce_any(guesses != 0, axis=1), errors, 0.0))
+        return tf.stack([-eve, eve - bob, eve - bob])
+
+
+class Push(papers.KeepAway):
+    def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
+        adversary, agent = super().sights(state)
+        return tf.concat([adversary[..., :2], adversary[..., 4:]], axis=-1), agent  # no goal
+
+
+class Reference(ParticleWorld):
+    def sights(self, state: Particles) -> Blocks:
+        colours = 0.25 + 0.5 * tf.reshape(state.goal, [2, 3, -1])
+        heard = tf.reshape(state.word, [2, 10, -1])[::-1]
+        return [features(state.vel, offsets(state.pos, state.landmarks), colours, heard)]
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        """Each wants the other at the goal that it sees."""
+        own = -length(
+            tf.stack([goal_position(state, 0), goal_position(state, 1)]) - state.pos[::-1]
+        )
+        local = self.args["local_ratio"]
+        return local * own + (1 - local) * tf.reduce_mean(own, axis=0)
+
+
+class SpeakerListener(papers.Communication):
+    def reward(self, state: Particles) -> tf.Tensor:
+        return for_each(2, -tf.square(self.gap(state)))
+
+
+class Spread(papers.Navigation):
+    def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
+        to_others, to_landmarks = offsets_to_others(state.pos), offsets(state.pos, state.landmarks)
+        return (features(state.vel, state.pos, to_landmarks, to_others, tf.zeros_like(to_others)),)
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        disc, local = self.stage.agents[0], self.args["local_ratio"]
+        collisions = tf.reduce_sum(touching(state.pos, state.pos, disc, disc), axis=1) - 1
+        return -local * collisions - (1 - local) * tf.reduce_sum(self.gaps(state), axis=0)
+
+
+class Tag(ParticleWorld):
+    @property
+    def hunters(self) -> int:
+        return self.args["num_adversaries"]
+
+    def catches(self, state: Particles) -> tf.Tensor:
+        """[hunters, prey, copies]."""
+        discs, pos = self.stage.agents, state.pos
+        return touching(pos[: self.hunters], pos[self.hunters :], discs[0], discs[-1])
+
+    def sights(self, state: Particles) -> Blocks:
+        pos, hunters, prey_vel = state.pos, self.hunters, state.vel[self.hunters :]
+        parts = state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos)
+        return (
+            features(*(part[:hunters] for part in parts), for_each(hunters, prey_vel)),
+            features(*(part[hunters:] for part in parts), without_self(prey_vel[None])),
+        )
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        caught = 10 * tf.reduce_sum(self.catches(state), axis=0)
+        prey = -caught - papers.straying(state.pos[self.hunters :])
+        return tf.concat([for_each(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)
+
+
+class WorldComm(Tag):
+    def sights(self, state: Particles) -> Blocks:
+        pos, hunters, count = state.pos, self.hunters, len(self.stage.agents)
+        forests = state.landmarks[self.args["num_obstacles"] + self.args["num_food"] :]
+        reach = tf.constant(
+            [[[d.radius + self.stage.landmarks[-1].radius]] for d in self.stage.agents]
+        )
+        inside = length(offsets(pos, forests)) < reach
+        in_the_open = ~tf.reduce_any(inside, axis=1)
+        # Agents see each other in one forest, or both in the open. The leader sees all.
+        sees = tf.reduce_any(inside[:, None] & inside, axis=2) | (
+            in_the_open[:, None] & in_the_open
+        )
+        sees = tf.cast(sees | (tf.range(count) == 0)[:, None, None], tf.float32)[:, :, None]
+        parts = (
+            state.vel,
+            pos,
+            offsets(pos, state.landmarks),
+            without_self(sees * offsets(pos, pos)),
+        )
+        prey_vel, flags = (sees * state.vel)[:, hunters:], tf.where(inside, 1.0, -1.0)
+        hunting = features(
+            *(part[:hunters] for part in (*parts, prey_vel, flags)), for_each(hunters, state.word)
+        )
+        hunted = features(*(p[hunters:] for p in (*parts, flags)), without_self(prey_vel[hunters:]))
+        return hunting[:1], hunting[1:], hunted
+
+    def reward(self, state: Particles) -> tf.Tensor:
+        hunters, prey, first = (
+            state.pos[: self.hunters],
+            state.pos[self.hunters :],
+            self.args["num_obstacles"],
+        )
+        food = state.landmarks[first : first + self.args["num_food"]]
+        caught = 5 * tf.reduce_sum(self.catches(state), axis=0)
+        eaten = touching(prey, food, self.stage.agents[-1], self.stage.landmarks[first])
+        hunger = 0.05 * tf.reduce_min(length(offsets(prey, food)), axis=1)
+        lag = 0.1 * tf.reduce_min(length(offsets(hunters, prey)), axis=1)
+        hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - 2 * papers.straying(prey) - hunger
+        return tf.concat([tf.reduce_sum(caught, axis=0) - lag, hunted], axis=0)

@@ -1,0 +1,121 @@
+"""Small envs that the tests reach as envs:NAME."""
+
+import os
+import signal
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+
+class Relay(ParallelEnv):
+    """Every kind of space. The chooser has a mask and leaves after two steps, and the pusher joins
+    at the second. Each is paid for matching the light. An action outside its space raises."""
+
+    metadata: ClassVar = {"name": "relay"}
+    possible_agents = ("chooser", "setter", "pusher")
+    SPACES: ClassVar = {
+        "chooser": (
+            spaces.Dict(observation=spaces.Discrete(2), action_mask=spaces.MultiBinary(3)),
+            spaces.Discrete(3, start=5),
+        ),
+        "setter": (
+            spaces.Dict(time=spaces.Box(0, 9, (1,)), light=spaces.Discrete(2, start=1)),
+            spaces.MultiDiscrete([2, 3]),
+        ),
+        "pusher": (spaces.Box(0, 1, (1, 2)), spaces.Box(np.float32([0, -3]), np.float32([4, 3]))),
+    }
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def observation_space(self, agent):
+        return self.SPACES[agent][0]
+
+    def action_space(self, agent):
+        return self.SPACES[agent][1]
+
+    def seen(self, agents):
+        found = {
+            "chooser": {"observation": self.light, "action_mask": np.int8([1, 1, self.light])},
+            "setter": {"time": np.float32([self.time]), "light": self.light + 1},
+            "pusher": np.float32([[self.light, 1]]),
+        }
+        return {agent: found[agent] for agent in agents}
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["chooser", "setter"], 0
+        self.light = int(np.random.default_rng(seed).integers(2))
+        return self.seen(self.agents), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert all(self.action_space(agent).contains(each) for agent, each in actions.items())
+        assert self.light or actions.get("chooser") != 7, "masked"
+        pay = {
+            "chooser": lambda a: float(a == 5 + 2 * self.light),
+            "setter": lambda a: float(a[0] == self.light) + float(a[1] == 2),
+            "pusher": lambda a: 1 - abs(float(a[0]) - 1 - 2 * self.light),
+        }
+        rewards = {agent: pay[agent](each) for agent, each in actions.items()}
+        self.time += 1
+        shown = self.agents + ["pusher"] * (self.time == 1)
+        terminated = {agent: agent == "chooser" and self.time == 2 for agent in shown}
+        truncated = dict.fromkeys(shown, self.time == 4)
+        self.agents = [a for a in shown if not (terminated[a] or truncated[a])]
+        return self.seen(shown), rewards, terminated, truncated, {agent: {} for agent in shown}
+
+    def render(self):
+        return np.full((30, 50, 3), 50 * self.time, np.uint8) if self.render_mode else None
+
+
+class Walk(gymnasium.Env):
+    """Ends when action 1 is taken. It can be told to fail after some steps."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Discrete(2)
+
+    def __init__(self, fails=None, after=0, masks=False):
+        self.fails, self.left, self.info = fails, after, {"action_mask": [1, 0]} if masks else {}
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs = self.np_random.uniform(-1, 1, 2)
+        return self.obs, self.info
+
+    def step(self, action):
+        self.left -= 1
+        if self.fails and self.left < 0:
+            if self.fails == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fails == "raises":
+                raise RuntimeError("the motor burnt out")
+            return self.obs, np.nan, False, False, {}
+        print("a chatty env", end="")
+        self.obs += 0.01  # in place
+        return self.obs, 1.0, action == 1, False, self.info
+
+
+class Old:
+    """The list-style protocol, with one-hot actions and a time limit that it does not declare."""
+
+    discrete_action_input = False
+    observation_space, action_space = [spaces.Box(0, 1, (1,))] * 2, [spaces.Discrete(2)] * 2
+
+    def reset(self):
+        self.time = 0
+        return list(np.random.rand(2, 1))
+
+    def step(self, actions):
+        self.time += 1
+        return (
+            list(np.random.rand(2, 1)),
+            [a[1] for a in actions],
+            [self.time >= 3, self.time == 6],
+            {},
+        )
+
+
+def with_spaces(**replaced):
+    return lambda: type("Odd", (Walk,), replaced)()

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from mairl.core import graph
+from mairl.core.distributions import distribution
+from mairl.spaces import Action, box
+
+SEED = graph.root_seed(0, 0)
+BOUNDED = box(np.zeros(1), np.full(1, 4.0))
+
+
+def test_a_bound_has_the_likelihood_of_the_tail_beyond_it():
+    pi = distribution(BOUNDED, tf.constant([[0.5, 0.0]] * 3))
+    normal = stats.norm(0.5, float(pi.std[0, 0]))
+    found = pi.log_prob(BOUNDED.encode(np.array([[-7.0], [2.5], [4.0]])))
+    np.testing.assert_allclose(
+        found, [normal.logcdf(-1), normal.logpdf(0.25), normal.logsf(1)], 1e-4
+    )
+    drawn = distribution(BOUNDED, tf.constant([[0.5, 0.0]] * 20_000)).sample(SEED).numpy()
+    assert (drawn == 1).mean() == pytest.approx(normal.sf(1), abs=0.01) and drawn.min() == -1
+
+
+def test_far_from_the_mean_the_compiled_gradient_is_finite():
+    def gradient(output):
+        with tf.GradientTape() as tape:
+            tape.watch(output)
+            found = distribution(BOUNDED, output).log_prob(tf.constant([[-1.0], [0.0], [1.0]] * 2))
+        return tape.gradient(found, output)
+
+    assert graph.all_finite(
+        graph.compiled(gradient)(tf.constant([[50.0, -100.0]] * 3 + [[-50.0, 100.0]] * 3))
+    )
+
+
+@pytest.mark.parametrize(
+    ("action", "output"),
+    [
+        (box([-np.inf], [np.inf]), [0.3, -0.7]),
+        (Action((2, 3), shape=(2,)), [0.3, -0.7, 1.0, 0.0, 0.5]),
+    ],
+)
+def test_the_sampled_score_gives_the_fisher_matrix(action, output):
+    scores = distribution(action, tf.constant([output] * 100_000)).sampled_score(SEED).numpy()
+    at = tf.constant(output)
+    with tf.GradientTape() as outer:
+        outer.watch(at)
+        with tf.GradientTape() as inner:
+            inner.watch(at)
+            kl = distribution(action, tf.constant(output)).kl(distribution(action, at))
+        slope = inner.gradient(kl, at)
+    np.testing.assert_allclose(
+        scores.T @ scores / len(scores), outer.jacobian(slope, at), 0.04, 0.04
+    )
+
+
+def test_a_masked_choice_has_no_chance_and_no_entropy():
+    pi = distribution(
+        Action((3,), masked=True),
+        tf.constant([[0.0, 50.0, 0.0]] * 500),
+        tf.constant([9.0, 1, 0, 1]),
+    )
+    assert not pi.sample(SEED).numpy()[:, 1].any() and not pi.mode().numpy()[:, 1].any()
+    assert pi.entropy().numpy()[0] == pytest.approx(np.log(2))
