@@ -2,9 +2,11 @@
 
 from mairl.agent import Agent
 from mairl.api import (
+    Population,
     compare,
     envs,
     evaluate,
+    evolve,
     expert,
     imitate,
     inspect,
@@ -16,6 +18,8 @@ from mairl.api import (
     render,
 )
 from mairl.errors import MairlError, MairlWarning
+from mairl.evolution.archive import MapElites
+from mairl.evolution.descriptors import Descriptor
 from mairl.report.results import Comparison, Evaluation, Run, Video
 from mairl.reward import Reward
 from mairl.scenario import Scenario
@@ -26,11 +30,14 @@ from mairl.version import __version__
 __all__ = [
     "Agent",
     "Comparison",
+    "Descriptor",
     "Disc",
     "Evaluation",
     "MairlError",
     "MairlWarning",
+    "MapElites",
     "ModularTester",
+    "Population",
     "Reward",
     "Run",
     "Scenario",
@@ -40,6 +47,7 @@ __all__ = [
     "compare",
     "envs",
     "evaluate",
+    "evolve",
     "expert",
     "imitate",
     "inspect",

@@ -18,8 +18,8 @@ from mairl.store.policies import StoredPolicy
 def compiled_act(spec: Spec) -> Any:
     from mairl.core import graph, policy
 
-    def act(weights: policy.Policy, obs: Any, seed: Any, calls: Any, det: bool) -> Any:
-        return policy.act(spec, weights, obs, graph.fold(seed, calls), det)
+    def act(weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, det: bool) -> Any:
+        return policy.act(spec, weights, obs, memory, graph.fold(seed, calls), det)
 
     return graph.compiled(act)
 
@@ -52,6 +52,7 @@ class Agent:
 
     def __init__(self, stored: StoredPolicy, seed: int, gpu_id: int | None) -> None:
         self._spec, self._calls = stored.env.spec, 0
+        self._memory: tuple[Any, ...] = ()
         with load_tensorflow(gpu_id):
             from mairl import playing
             from mairl.core import graph
@@ -91,9 +92,20 @@ class Agent:
             self._choose(dict(zip(self.agents, parts, strict=True)), det), axis=-1
         )
 
+    def reset(self, first: Any = None) -> None:
+        """Clear a recurrent policy's memory, or only the batch's rows where `first` is true."""
+        if first is None or np.all(first) or not self._memory:
+            self._memory = ()
+        elif np.shape(first) != (rows := self._memory[0].shape[1],):
+            raise MairlError(f"first needs true or false for each of the batch's {rows} rows.")
+        else:
+            self._memory = tuple(each * ~np.array(first, bool)[:, None] for each in self._memory)
+
     def _choose(self, seen: Mapping[str, np.ndarray], det: bool) -> list[np.ndarray]:
         """Each agent's action columns."""
         import tensorflow as tf
+
+        from mairl.core.policy import blank_memory
 
         spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
         if len(batches) > 1:
@@ -103,11 +115,14 @@ class Agent:
             np.atleast_2d(seen.get(name, np.zeros([*batch, size], np.float32)))
             for name, size in sized
         ]
+        if self._memory and self._memory[0].shape[1] != len(rows[0]):
+            raise MairlError("this policy remembers a batch of another size. Call reset() first.")
         self._calls += 1
         with tf.device(self._seed.device):
             grouped = tuple(tf.constant(np.stack(rows[group.agents])) for group in spec.groups)
-            vectors = compiled_act(spec)(
-                self._policy, grouped, self._seed, tf.constant(self._calls), det
+            memory = self._memory or blank_memory(self._policy, len(rows[0]))
+            vectors, self._memory = compiled_act(spec)(
+                self._policy, grouped, memory, self._seed, tf.constant(self._calls), det
             )
         pairs = zip(spec.groups, vectors, strict=True)
         return [

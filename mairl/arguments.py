@@ -2,15 +2,16 @@
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
 from mairl import api
 from mairl.config import defaults
 from mairl.errors import MairlError, unknown
-from mairl.methods import METHODS, algos
+from mairl.methods import METHODS, SEARCHES, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
+from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SWITCHES, SearchSettings
 from mairl.version import __version__
 
 POLICY = "a run folder, a checkpoint (the original code's too), 'expert' or 'random'"
@@ -24,6 +25,19 @@ DISC_TYPES = (
     "all, and is what the MA-GAIL paper calls centralized; zero-sum gives two agents opposite "
     "rewards"
 )
+EVOLUTION = {
+    "demos": ("DEMOS", f"make fitness the likeness to {DEMOS}; may be repeated"),
+    "reward": ("RUN", "make fitness the return by this imitation run's learned reward"),
+    "descriptors": (
+        "LIST",
+        "map-elites' axes, each NAME[=LOW:HIGH[:BINS]]: feet, speed, spacing, share, final_x, "
+        "final_y, length, action, change, obs_K or module:function",
+    ),
+    "agents": ("LIST", "who evolves, by name, number or role (default: all, or the first side)"),
+    "opponent": ("POLICY", "what the other agents play by (default: --init, or the expert)"),
+    "init_params": ("FILE", "a .npy of the weights that map-elites starts around"),
+    "env_options": ("KEY=VALUE", "another name for --env-arg"),
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,7 +64,7 @@ def add_world_options(parser: Parser, chooses_env: bool = True) -> None:
 def add_machine_options(parser: Parser, has_workers: bool = True) -> None:
     parser.add_argument("--gpu-id", metavar="N", help="-1 for the CPU (default: a GPU if any)")
     if has_workers:
-        help = "processes to step an env that is not compiled (default: 0, this one)"
+        help = "processes to step an env that is not compiled (default: 0; evolve, one per core)"
         parser.add_argument("--env-workers", metavar="N", help=help)
 
 
@@ -59,15 +73,44 @@ def add_output(parser: Parser, metavar: str, help: str) -> None:
     parser.add_argument("--force", action="store_true", help="replace an existing output")
 
 
-def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> None:
-    names = algos(imitating)
+def add_run_options(
+    parser: Parser, names: Iterable[str], default_algo: str, chooses_env: bool
+) -> None:
     parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo})")
-    parser.add_argument("--preset", help="'paper' for the papers' sizes, rates and rewards")
+    small = "; for map-elites also 'small', to try Ant" * (default_algo in SEARCHES)
+    parser.add_argument("--preset", help=f"'paper' for the original settings{small}")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
     parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")
-    add_world_options(parser, chooses_env=imitating)
+    add_world_options(parser, chooses_env)
     add_machine_options(parser)
 
+
+def add_aliases(group: Any, aliases: Mapping[str, str]) -> None:
+    for alias, name in aliases.items():
+        group.add_argument(flag(alias), metavar="X", help=f"another name for {flag(name)}")
+
+
+def add_evolution_options(parser: Parser) -> None:
+    add_run_options(parser, SEARCHES, "ga", chooses_env=False)
+    for name, (metavar, help) in EVOLUTION.items():
+        repeats = {"action": "append"} if name in ("demos", "env_options") else {}
+        parser.add_argument(flag(name), metavar=metavar, help=help, **repeats)  # type: ignore[arg-type]
+    group = parser.add_argument_group(
+        "search options", "Defaults are ga's in a compiled world. One that cannot act is refused."
+    )
+    for name, option in SEARCH_OPTIONS.items():
+        if name in SWITCHES:
+            group.add_argument(flag(name), action="store_true", help=option.help)
+        else:
+            default = (
+                "like agents do" if name == "identical" else shown(getattr(SearchSettings, name))
+            )
+            group.add_argument(flag(name), metavar="X", help=f"{option.help} (default: {default})")
+    add_aliases(group, SEARCH_ALIASES)
+
+
+def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> None:
+    add_run_options(parser, names := algos(imitating), default_algo, chooses_env=imitating)
     group = parser.add_argument_group(
         "training options",
         f"Defaults are {default_algo}'s in a compiled world. One that cannot act is refused.",
@@ -78,8 +121,7 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
         default = "like agents do" if name == "identical" and not imitating else shown(values[name])
         help = f"{option.help} (default: {default})"
         group.add_argument(flag(name), metavar="X", help=help if applies else argparse.SUPPRESS)
-    for alias, name in ALIASES.items():
-        group.add_argument(flag(alias), metavar="X", help=f"another name for {flag(name)}")
+    add_aliases(group, ALIASES)
 
 
 def build() -> tuple[Parser, dict[str, Parser]]:
@@ -108,6 +150,10 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     imitate.add_argument("demos", metavar="DEMOS", nargs="+", help=DEMOS)
     imitate.add_argument("--disc-type", metavar="TYPE", help=DISC_TYPES)
     add_training_options(imitate, True, "gail")
+
+    evolve = command(api.evolve)
+    evolve.add_argument("env", metavar="ENV", help=WORLD)
+    add_evolution_options(evolve)
 
     evaluate = command(api.evaluate)
     evaluate.add_argument("policy", metavar="POLICY", help=POLICY)
@@ -161,7 +207,7 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     inspect = command(api.inspect)
     inspect.add_argument("path", metavar="PATH", help="a file, a run or a world")
     add_world_options(inspect)
-    for reading in (imitate, render, compare, inspect):
+    for reading in (imitate, evolve, render, compare, inspect):
         reading.add_argument(
             "--episode-length", metavar="N", help="for a file that does not mark its episodes"
         )

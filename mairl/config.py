@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from itertools import accumulate
 from typing import Any
 
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, Method, algos
-from mairl.options import ALIASES, OPTIONS, Settings, flag
-from mairl.spec import EnvId, Spec
+from mairl.options import OPTIONS, Settings, flag, parse_options, refuse_idle, refuse_settled
+from mairl.sharing import check_identical, like_agents, owners_of
+from mairl.spec import EnvId
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 
@@ -80,19 +80,17 @@ class Config:
         return row
 
     @property
+    def imitates(self) -> bool:
+        return self.method.imitates
+
+    @property
     def absorbs(self) -> bool:
         """Whether an ended episode has a learned worth."""
         return self.settings.absorbing and self.method.judges_rollouts and self.env.early_end
 
     @property
     def owners(self) -> list[tuple[int, ...]]:
-        """Per group, which set of weights each agent uses."""
-        spec = self.env.spec
-        shares = self.settings.identical or (False,) * len(spec.agents)
-        return [
-            tuple(count - 1 for count in accumulate(int(not same) for same in shares[g.agents]))
-            for g in spec.groups
-        ]
+        return owners_of(self.env.spec, self.settings.identical)
 
     def to_json(self) -> dict[str, Any]:
         settings = asdict(self.settings)
@@ -141,37 +139,6 @@ def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -
             )
 
 
-def parse_options(algo: str, method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
-    parsed: dict[str, Any] = {}
-    for key, value in options.items():
-        name = ALIASES.get(key, key)
-        if name not in OPTIONS:
-            raise unknown("option", key, [*OPTIONS, *ALIASES])
-        if value is None:
-            continue
-        if name in parsed:
-            raise MairlError(f"{flag(name)} is given under two names. Keep one.")
-        parse, scope, _ = OPTIONS[name]
-        if not scope.covers(method):
-            raise MairlError(f"{flag(key)} cannot affect {algo}: {scope.reason}. Leave it out.")
-        parsed[name] = parse(flag(key), value)
-    return parsed
-
-
-def check_identical(identical: tuple[bool, ...], spec: Spec) -> None:
-    if len(identical) != len(spec.agents):
-        raise MairlError(
-            f"--identical needs one value for each of the {len(spec.agents)} agents, "
-            f"not {len(identical)}."
-        )
-    for group in spec.groups:
-        if identical[group.agents.start]:
-            raise MairlError(
-                f"--identical: {spec.agents[group.agents.start]} does not follow an agent of the "
-                "same sizes that it could share with. Its value must be false."
-            )
-
-
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
@@ -215,23 +182,12 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
     }
-    for name, (is_idle, where) in idle.items():
-        if name in given and is_idle:
-            raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
+    refuse_idle(idle, given)
     if "warmup" in given and settings.warmup >= settings.updates:
         raise MairlError(
             f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
             "would never move. Lower it, or raise --steps."
         )
-
-
-def has_like_roles(env: EnvId) -> bool:
-    """Whether agents of equal sizes are known to be alike in all else."""
-    return (
-        env.simulator == "built-in"
-        and env.stage is not None
-        and len(set(env.stage.agents)) <= len(env.spec.groups)
-    )
 
 
 def configure(
@@ -269,24 +225,15 @@ def configure(
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
-    if fixed := [name for name in first or () if name in given]:
-        raise MairlError(
-            f"{flag(fixed[0])} cannot act with --init, whose policy settles it. Leave it out."
-        )
+    refuse_settled(first or (), given)
     values |= ({} if env.bodies else {"symmetries": "none"}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
         most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
-    if (
-        "identical" not in given
-        and not imitating
-        and preset is None
-        and not first
-        and has_like_roles(env)
-    ):
+    if "identical" not in given and not imitating and preset is None and not first:
         # Apart, like agents often settle into fixed roles and stop improving.
-        values["identical"] = tuple(i > 0 for group in env.spec.groups for i in range(group.size))
+        values["identical"] = like_agents(env)
 
     if values["bc_iters"] == 0:
         values |= NO_CLONING | given

@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from mairl.catalog import Name
 from mairl.errors import MairlError
+from mairl.hosts.gl import require_gl
 from mairl.report.results import Video
-from mairl.report.video import FRAMES_PER_SECOND, video_writer
+from mairl.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
 from mairl.spec import EnvId
 from mairl.store import files, runs
 from mairl.store.demo_files import holds_demos, open_demos
@@ -30,6 +31,12 @@ class Take(NamedTuple):
     size: int
     frames_per_step: int | None = None
     det: bool = False
+
+
+def check_can_film(env: EnvId) -> None:
+    ffmpeg_program()
+    if env.draws_with_gl:
+        require_gl()
 
 
 def find_panels(

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.errors import MairlError
+from mairl.report.results import Run
 from mairl.store import files, runs
 
 CLOCKS = ("updates", "steps", "bc_iters", "seconds")
@@ -33,6 +34,12 @@ def brief(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(brief, value))
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def json_mean(values: np.ndarray) -> Any:
+    """JSON has no NaN, which is what the mean of no episodes is."""
+    known = len(values) and np.isfinite(values).all()
+    return values.mean(axis=0, dtype=float).round(6).tolist() if known else None
 
 
 class RunLog:
@@ -93,6 +100,11 @@ class RunLog:
         line = "%d,%d" + ",%.5g" * len(self.agents) + "\n"
         numbers = np.column_stack([steps, lengths, returns]).ravel().tolist()
         self.append(path, (header + line * len(steps) % tuple(numbers)).encode())
+
+    def finish(self, run: Run) -> Run:
+        runs.write_json(self.path / runs.EVALUATION, run.to_json())
+        self.note(str(run))
+        return run
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The method table. The learner branches on these fields, never on a method's name."""
+"""The tables of methods and searches. Code branches on their fields, never on their names."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -92,6 +92,21 @@ METHODS: Mapping[str, Mapping[str | None, Method]] = {
         "decentralized": Method("logit", "own", "all", opponent_model=True),
         "decentralized-all": Method("logit", "all", "all", opponent_model=True),
     },
+}
+
+
+class Search(NamedTuple):
+    """How evolution goes from one generation to the next."""
+
+    selects: bool = False  # the fittest become parents, and a genome is a chain of seeds
+    safe: bool = False  # each mutation's size is searched, to stay within a divergence
+    archives: bool = False  # a grid keeps the fittest of each kind
+
+
+SEARCHES: Mapping[str, Search] = {
+    "ga": Search(selects=True),
+    "gasm": Search(selects=True, safe=True),
+    "map-elites": Search(archives=True),
 }
 
 

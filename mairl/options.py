@@ -1,12 +1,11 @@
 """Training options: each one's meaning, range and the methods that it can affect."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from mairl.errors import MairlError, unknown
-from mairl.methods import Method
 from mairl.spec import parse_bool
 
 Parser = Callable[[str, Any], Any]
@@ -90,7 +89,7 @@ def pairs(name: str, value: Pairs) -> dict[str, Any]:
 class Scope(NamedTuple):
     """The methods that an option can affect, and why it cannot affect the others."""
 
-    covers: Callable[[Method], bool]
+    covers: Callable[[Any], bool]  # of a row of the table of methods, or of searches
     reason: str
 
 
@@ -219,3 +218,37 @@ class Settings:
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings)}
 ALIASES = {"num_timesteps": "steps"}
+
+
+def parse_options(
+    algo: str,
+    row: object,
+    options: Mapping[str, Any],
+    table: Mapping[str, Option] = OPTIONS,
+    aliases: Mapping[str, str] = ALIASES,
+) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for key, value in options.items():
+        name = aliases.get(key, key)
+        if name not in table:
+            raise unknown("option", key, [*table, *aliases])
+        if value is None:
+            continue
+        if name in parsed:
+            raise MairlError(f"{flag(name)} is given under two names. Keep one.")
+        parse, scope, _ = table[name]
+        if not scope.covers(row):
+            raise MairlError(f"{flag(key)} cannot affect {algo}: {scope.reason}. Leave it out.")
+        parsed[name] = parse(flag(key), value)
+    return parsed
+
+
+def refuse_idle(idle: Mapping[str, tuple[bool, str]], given: Mapping[str, Any]) -> None:
+    """`idle` says of an option whether it cannot act here, and where that is."""
+    for name, (is_idle, where) in idle.items():
+        if name in given and is_idle:
+            raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
+
+
+def refuse_settled(settled: Iterable[str], given: Mapping[str, Any]) -> None:
+    refuse_idle(dict.fromkeys(settled, (True, "with --init, whose policy settles it")), given)

@@ -1,6 +1,6 @@
 """Whole episodes of a team of policies, for evaluation, recording and pictures."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from mairl.core import graph
 from mairl.core.groups import Grouped
-from mairl.core.policy import Policy, act
+from mairl.core.policy import Policy, act, act_as_members, blank_memory
 from mairl.core.trees import to_tensors
 from mairl.episodes import Ledger
 from mairl.learn import discriminator
@@ -19,10 +19,10 @@ from mairl.learn.rows import rows_of_demos, take
 from mairl.report.correlation import reward_correlation
 from mairl.report.results import Evaluation, summarize
 from mairl.report.video import Shot
-from mairl.rollout import rollout, start
-from mairl.spec import EnvId, Spec
+from mairl.rollout import Carry, rollout
+from mairl.spec import EnvId
 from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy
+from mairl.store.policies import StoredPolicy, random_policy
 from mairl.store.rewards import StoredReward
 from mairl.store.scenes import Scene
 from mairl.worlds.base import Env
@@ -30,7 +30,7 @@ from mairl.worlds.host import HostEnv
 from mairl.worlds.scenarios import make_env
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
-EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING = range(1, 7)
+EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES = range(1, 9)
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
 HOSTED_COPIES = HOSTED_STRETCH = 25
@@ -48,61 +48,61 @@ class Stretch(NamedTuple):
 
 
 def on_device(policy: Policy | StoredPolicy) -> Policy:
-    return policy if isinstance(policy, Policy) else Policy(**to_tensors(policy.fields))
+    return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
 
 
-def act_as_team(
-    spec: Spec,
-    policies: Sequence[Policy],
-    roles: tf.Tensor,
-    det: bool,
-    obs: Grouped,
-    seed: tf.Tensor,
-) -> Grouped:
-    """Agent i acts as policies[roles[i]] would."""
-    action, *others = (act(spec, policy, obs, seed, det) for policy in policies)
-    for index, other in enumerate(others, start=1):
-        action = tuple(
-            tf.where((roles[group.agents] == index)[:, None, None], new, old)
-            for group, new, old in zip(spec.groups, other, action, strict=True)
-        )
-    return action
+def policy_of_fields(fields: Mapping[str, Any]) -> Policy:
+    own = dict(fields)
+    traits, substitutes = own.pop("traits", ()), own.pop("substitutes", ())
+    others = tuple((tf.constant(a, tf.float32), policy_of_fields(f)) for a, f in substitutes)
+    return Policy(**to_tensors(own), traits=traits, substitutes=others)
+
+
+def as_one(team: Team) -> Policy:
+    """The policy in which agent i acts as team[i] would."""
+    lead, *others = {id(each): each for each in team}.values()
+    policy = on_device(lead)
+    substitutes = [
+        (tf.constant([float(each is other) for each in team]), on_device(other)) for other in others
+    ]
+    return policy._replace(substitutes=(*policy.substitutes, *substitutes))
 
 
 class Player:
-    """An env with its graphs. A hosted one is played in short stretches, so as to stop early."""
+    """An env with its graphs. A hosted one is played in short stretches, so as to stop early.
 
-    def __init__(self, env: Env, det: bool, stretch: int) -> None:
-        self.env, self.copies = env, COPIES if env.compiles else HOSTED_COPIES
-        self.start = graph.compiled(lambda seed: start(env, seed, self.copies), env.compiles)
+    Given `members`, it plays a population, in which every member meets the same `copies` starts.
+    """
 
-        def advance(policies: Sequence[Policy], roles: tf.Tensor, *where: Any) -> Any:
-            carry, seed, clock = where
-            team = partial(act_as_team, env.spec, policies, roles, det)
-            carry, steps, states = rollout(env, team, carry, seed, stretch, clock)
+    def __init__(self, env: Env, det: bool, stretch: int, copies: int, members: int = 0) -> None:
+        self.env, self.copies, times = env, copies * (members or 1), members or 1
+        self.start = graph.compiled(lambda s: env.reset_alike(s, copies, times), env.compiles)
+        acting = partial(act, env.spec, det=det)
+        if members:
+            acting = partial(act_as_members, env.spec, members)
+
+        def advance(policy: Policy, carry: Carry, seed: tf.Tensor, clock: tf.Tensor) -> Any:
+            carry, steps, states = rollout(
+                env, partial(acting, policy), carry, seed, stretch, clock
+            )
             return carry, steps, getattr(states, "pos", ())
 
-        self.advance, self.stretch = graph.compiled(advance, env.compiles), stretch
+        self.advance = graph.compiled(advance, env.compiles)
 
     def stretches(
-        self, team: Team, seed: tf.Tensor, copies: Sequence[int], starts: Sequence[Scene] = ()
+        self, policy: Policy, seed: tf.Tensor, copies: Sequence[int], starts: Sequence[Scene] = ()
     ) -> Iterator[Stretch]:
         """The start, and then the steps until each of `copies` has played one episode."""
-        by_identity = {id(each): each for each in team}
-        roles = tf.constant([list(by_identity).index(id(each)) for each in team])
-        policies = [on_device(each) for each in by_identity.values()]
         if isinstance(self.env, HostEnv):
             self.env.only = copies
         reset_seed, step_seed = graph.split(seed, 2)
-        carry = self.start(reset_seed)
+        state = self.start(reset_seed)._replace(**starts_of(starts))
         self.env.check()
-        carry = carry._replace(state=carry.state._replace(**starts_of(starts)))
+        carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         ledger = Ledger(np.isin(range(self.copies), copies).astype(int))
         yield Stretch(ledger, carry.state, (), np.zeros([0, self.copies], bool))
         while ledger.owing.any():
-            carry, *played = self.advance(
-                policies, roles, carry, step_seed, tf.constant(ledger.steps)
-            )
+            carry, *played = self.advance(policy, carry, step_seed, tf.constant(ledger.steps))
             self.env.check()
             steps, positions = tf.nest.map_structure(np.asarray, played)
             by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
@@ -113,7 +113,11 @@ class Player:
 
 @lru_cache(maxsize=32)
 def player(env: EnvId, det: bool) -> Player:
-    return Player(make_env(env), det, HOSTED_STRETCH if env.hosted else env.spec.horizon)
+    return Player(make_env(env), det, stretch_in(env), HOSTED_COPIES if env.hosted else COPIES)
+
+
+def stretch_in(env: EnvId) -> int:
+    return min(env.spec.horizon, HOSTED_STRETCH) if env.hosted else env.spec.horizon
 
 
 def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
@@ -188,20 +192,30 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    playing = player(env, det)
+    playing, policy = player(env, det), as_one(team)
     with closing(playing.env):
         for index, done in enumerate(range(0, episodes, playing.copies)):
             count = min(playing.copies, episodes - done)
             where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
-            yield first_episodes(env, playing.stretches(team, *where), count)
+            yield first_episodes(env, playing.stretches(policy, *where), count)
+
+
+def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
+    """Per group, [agents, rows, features]: of the demonstrations, or else of random play."""
+    team, episodes = (
+        [random_policy(env)] * len(env.spec.agents),
+        HOSTED_COPIES if env.hosted else COPIES,
+    )
+    [seen] = [demos] if demos else play(env, team, episodes, seed, CALIBRATION)
+    return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]
 
 
 def watch(
-    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool
+    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
     """The episodes that evaluation plays in a hosted env, each as the env's own frames."""
-    host = HostEnv(env, render_mode="rgb_array")
-    watching, team = Player(host, det, 1), [policy] * len(env.spec.agents)
+    host = HostEnv(env, render_mode="rgb_array", **offered)
+    watching, team = Player(host, det, 1, HOSTED_COPIES), on_device(policy)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
         for ledger, *_ in watching.stretches(team, round_seed(seed, EVALUATION, index), [copy]):
@@ -210,7 +224,7 @@ def watch(
                 if ledger.finished
                 else ledger.running[copy]
                 if ledger.steps
-                else np.zeros(len(team))
+                else np.zeros(len(env.spec.agents))
             )
             yield Shot(host.picture(copy), ledger.steps, sums.copy())
         host.close()

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from mairl.core import graph
 from mairl.core.groups import Grouped
+from mairl.core.policy import Memory
 from mairl.worlds.base import Env, Steps
 
-Act = Callable[[Grouped, tf.Tensor], Grouped]
+Act = Callable[[Grouped, Memory, tf.Tensor], tuple[Grouped, Memory]]  # see `policy.act`
 
 
 class Carry(NamedTuple):
@@ -17,12 +18,17 @@ class Carry(NamedTuple):
 
     state: Any
     age: tf.Tensor
+    memory: Memory = ()
 
 
 class Rollout(NamedTuple):
     carry: Carry
     steps: Steps
     states: Any  # after each step and before any reset; compiled away where nobody reads them
+
+
+def playing_back(action: Grouped) -> Act:
+    return lambda _obs, memory, _seed: (action, memory)
 
 
 def start(env: Env, seed: tf.Tensor, copies: int) -> Carry:
@@ -45,7 +51,7 @@ def rollout(
         act_seed, reset_seed = graph.split(graph.fold(seed, clock + time), 2)
         obs = env.observe(carry.state)
         alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
-        action = act(obs, act_seed)
+        action, memory = act(obs, carry.memory, act_seed)
         if not env.compiles:  # only a hosted env has agents that come and go
             pairs = zip(env.spec.groups, action, strict=True)
             action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
@@ -53,7 +59,8 @@ def rollout(
         age = carry.age + 1
         truncated = ((age >= env.spec.horizon) | env.cut(state)) & ~terminated
         ended = terminated | truncated
-        following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age))
+        memory = tuple(tf.where(ended[:, None], 0.0, each) for each in memory)
+        following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age), memory)
         steps = Steps(obs, action, reward, env.observe(state), terminated, truncated, age, alive)
         return following, (steps, state)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from mairl.errors import MairlError, unknown
 from mairl.spaces import Action, Observation, discrete, flat
-from mairl.stages import Stage
+from mairl.stages import DT, Stage
 
 
 class Group(NamedTuple):
@@ -138,6 +138,10 @@ class EnvId:
     # Of a user's env. One that was read from a file has none, until the user names it.
     factory: Callable[..., Any] | None = field(default=None, repr=False)
     workers: int = 0  # processes that a hosted env steps in
+    step_seconds: float = DT
+    draws_with_gl: bool = False
+    # Whether a number that is not finite only ends its episode, with a return of NaN.
+    forgiving: bool = False
 
     @property
     def args(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from mairl.core import graph
 from mairl.core.groups import Grouped
 from mairl.playing import TESTING
-from mairl.rollout import Carry, rollout, start
+from mairl.rollout import Carry, playing_back, rollout, start
 from mairl.spec import EnvId
 from mairl.store.scenes import Scene, words_of
 from mairl.worlds.base import Env
@@ -21,7 +21,7 @@ FRAME_SIZE = 700
 
 def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
     seed, following = graph.split(seed, 2)
-    carry, steps, states = rollout(env, lambda *_: action, carry, seed, 1)
+    carry, steps, states = rollout(env, playing_back(action), carry, seed, 1)
     last = tf.nest.map_structure(lambda each: each[0], (steps, states))
     return carry, following, env.observe(carry.state), *last
 

@@ -1,6 +1,7 @@
 """A run from start to finish: set up, train through the phases, and evaluate."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -8,14 +9,14 @@ import tensorflow as tf
 from mairl import playing
 from mairl.config import Config
 from mairl.core.policy import Policy
+from mairl.descent import progress, run_phase, save
 from mairl.learn.phases import cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, rows_of_demos, take
 from mairl.learn.train import TrainState, init_state
 from mairl.learn.trial import fit, held_out, mirrors_help
 from mairl.logs import RunLog
-from mairl.loop import progress, run_phase, saved_interrupt
+from mairl.loop import saved_on_stop
 from mairl.report.results import Evaluation, Run
-from mairl.store import runs
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy, read_policy
 from mairl.store.rewards import StoredReward, reward_if_any
@@ -29,14 +30,7 @@ def prepare(
     """The first state. Observations are standardised by the demonstrations, or by random play."""
     env_id, settings, obs_sample = config.env, config.settings, None
     if settings.normalize_obs and init is None:
-        team = [random_policy(env_id)] * len(env_id.spec.agents)
-        episodes = playing.HOSTED_COPIES if env_id.hosted else playing.COPIES
-        [seen] = (
-            [demos]
-            if demos
-            else playing.play(env_id, team, episodes, settings.seed, playing.CALIBRATION)
-        )
-        obs_sample = [np.stack(seen.obs[group.agents]) for group in env_id.spec.groups]
+        obs_sample = playing.usual_obs(env_id, demos, settings.seed)
     rows = rows_of_demos(demos, env_id.spec) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(env_id)
@@ -59,18 +53,10 @@ def cloned(
 ) -> TrainState:
     cloning = cloning_phase(config)
     if config.settings.symmetries == "auto":
-        try:
+        with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
             mirrors = mirrors_help(config, cloning, state, rows, lengths, logs.say)
-        except KeyboardInterrupt:
-            raise saved_interrupt(logs.path, config, state) from None
         state = state._replace(mirrors=tf.constant(mirrors))
     return run_phase(logs, config, cloning, state, rows)
-
-
-def finished(logs: RunLog, run: Run) -> Run:
-    runs.write_json(logs.path / runs.EVALUATION, run.to_json())
-    logs.note(str(run))
-    return run
 
 
 def clone_recordings(logs: RunLog, config: Config, demos: Demos, init: StoredPolicy | None) -> Run:
@@ -82,7 +68,7 @@ def clone_recordings(logs: RunLog, config: Config, demos: Demos, init: StoredPol
     likelihood, accuracy = fit(config, state.policy, take(rows, np.flatnonzero(held)))
     found = {"agents": list(config.env.spec.agents), "steps": int(held.sum())}
     found |= {"log_likelihood": likelihood.numpy().tolist(), "accuracy": accuracy.numpy().tolist()}
-    return finished(logs, Run(logs.path, config.env.name, config.algo, 0, {}, [], found))
+    return logs.finish(Run(logs.path, config.env.name, config.algo, 0, {}, [], found))
 
 
 def train(
@@ -122,4 +108,4 @@ def train(
     }
     steps = progress(config, state)["steps"]
     symmetries = ["mirrors"] if state.mirrors else []
-    return finished(logs, Run(path, config.env.name, config.algo, steps, evaluations, symmetries))
+    return logs.finish(Run(path, config.env.name, config.algo, steps, evaluations, symmetries))

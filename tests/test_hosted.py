@@ -24,7 +24,7 @@ from mairl.learn import train
 from mairl.learn.rows import rows_of_steps
 from mairl.methods import METHODS
 from mairl.options import OPTIONS
-from mairl.rollout import rollout
+from mairl.rollout import playing_back, rollout
 from mairl.store.demo_files import open_demos, read_demos
 from mairl.training import prepare
 from mairl.worlds.scenarios import make_env
@@ -107,7 +107,7 @@ def test_an_absent_agents_actor_does_not_learn():
     )
     state, _ = prepare(config, None, host)
     seed, still = graph.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
-    steps = rollout(host, lambda *_: tuple(still), state.envs, seed, 1).steps
+    steps = rollout(host, playing_back(tuple(still)), state.envs, seed, 1).steps
     assert not rows_of_steps(steps, 4).action[2].numpy().any()
     after, _ = train.learn(config, state, steps, None, [seed] * 6)
     assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]

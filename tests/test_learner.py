@@ -7,13 +7,13 @@ from conftest import ORIGINAL_PICKLE
 
 from mairl.config import configure
 from mairl.core import graph
-from mairl.core.trees import to_arrays
 from mairl.learn import acktr, phases, train
 from mairl.methods import METHODS, algos
 from mairl.options import OPTIONS
-from mairl.rollout import rollout
+from mairl.rollout import playing_back, rollout
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
+from mairl.store.files import to_arrays
 from mairl.store.shipped import shipped_demos
 from mairl.training import prepare
 from mairl.worlds.scenarios import make_env
@@ -124,7 +124,7 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
     learners, seed = state.acktr._replace(critics=blind), graph.root_seed(0, 0)
     still = (tf.one_hot([[0] * 4], 5),) * 2
     carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
-    steps = rollout(make_env(config.env), lambda *_: still, carry, seed, 3).steps
+    steps = rollout(make_env(config.env), playing_back(still), carry, seed, 3).steps
     found = acktr.values_at_cuts(config.env, state.policy, learners, steps, seed)
     for time, cut in enumerate([[1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]]):
         obs = tuple(each[time] for each in steps.next_obs)

@@ -6,7 +6,7 @@ from mairl.core import graph
 from mairl.core.groups import others, tie
 from mairl.learn import returns, tally
 from mairl.learn.rows import rows_of_steps
-from mairl.rollout import Carry, rollout
+from mairl.rollout import Carry, playing_back, rollout
 from mairl.spec import plain_spec
 from mairl.worlds.base import Env
 
@@ -29,7 +29,7 @@ class Counter(Env):
 def counted(length, ages=(0, 0)):
     carry = Carry(tf.zeros(2), tf.constant(ages))
     action = (tf.one_hot([[0, 0]], 2),)
-    return rollout(Counter(), lambda obs, seed: action, carry, graph.root_seed(0, 0), length).steps
+    return rollout(Counter(), playing_back(action), carry, graph.root_seed(0, 0), length).steps
 
 
 def by_copy(tensor):

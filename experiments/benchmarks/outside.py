@@ -30,7 +30,7 @@ def compiled_steps(name: str) -> Work:
     import tensorflow as tf
 
     from mairl.core import graph
-    from mairl.rollout import rollout, start
+    from mairl.rollout import playing_back, rollout, start
     from mairl.worlds.scenarios import make_env
 
     env, seed, rng = (
@@ -42,7 +42,7 @@ def compiled_steps(name: str) -> Work:
         tf.one_hot(rng.integers(g.action_size, size=[g.size, COPIES]), g.action_size)
         for g in env.spec.groups
     )
-    play = graph.compiled(lambda *a: rollout(env, lambda *_: a[1], a[0], a[2], STEPS).steps)
+    play = graph.compiled(lambda *a: rollout(env, playing_back(a[1]), a[0], a[2], STEPS).steps)
     carry = start(env, seed, COPIES)
 
     def work() -> int:

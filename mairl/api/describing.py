@@ -16,7 +16,7 @@ from mairl.store.contents import content_of
 from mairl.store.demo_files import DemoFiles, find_demos, part_of
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, describe
-from mairl.store.policies import policy_of
+from mairl.store.policies import policy_of, read_checkpoint
 from mairl.store.recordings import Agent
 
 
@@ -52,7 +52,10 @@ def inspect(
     refuse_keywords(options, inspect)
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
     is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(WORLDS))
-    content = None if is_run else content_of(find_demos(path))
+    is_member = "@" in source.name and not source.exists()
+    content = None
+    if not is_run:
+        content = read_checkpoint(path) if is_member else content_of(find_demos(path))
     if content and not content.is_policy:
         length = None if episode_length is None else whole(1)("--episode-length", episode_length)
         opened = DemoFiles([content.path], [part_of(content, length)])

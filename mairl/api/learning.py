@@ -5,18 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, warn
+from mairl.api.starting import Inputs, demonstrator_of, first_policy, new_run
 from mairl.catalog import Name, choose_env, must_be_named
 from mairl.config import Config, configure, leak_warning
-from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError
 from mairl.options import Pairs, Settings, pairs
-from mairl.report.results import Evaluation, Run, summarize
-from mairl.spec import EnvId, parse_bool
-from mairl.store import files, runs
+from mairl.report.results import Evaluation, Run
+from mairl.spec import EnvId
 from mairl.store.demo_files import DemoFiles, open_demos
-from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, choose_episodes, mismatch_of_ends
-from mairl.store.policies import StoredPolicy, named_policy, policy_for
+from mairl.store.policies import StoredPolicy
+from mairl.store.policy_fields import hidden_widths, is_scaled
 
 
 def expert(
@@ -75,33 +74,15 @@ def imitate(
     )
     if world.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
-    for source in opened.paths:
-        if (
-            out is not None
-            and (files.as_path(out, "--out") / runs.DEMOS).resolve() == source.resolve()
-        ):
-            raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
 
     mismatch, unlike = mismatch_of_ends(recorded), opened.cautions(recorded)
     shipped = opened.shipped == world.name
-    demonstrator: StoredPolicy | Evaluation | None = None
-    if shipped:
-        demonstrator = named_policy("expert", world)
-    elif kept.rewards is not None and not mismatch:  # returns under other rules do not compare
-        demonstrator = summarize(world, [kept])
+    demonstrator = demonstrator_of(opened, recorded, kept)
     unscored = "" if shipped else " Their returns are left out of the closing table."
     cautions = warn(
         [*unlike, mismatch and f"the demonstrations {mismatch}.{unscored}", leak_warning(config)]
     )
-    provenance = {
-        "name": opened.name,
-        "sha256": opened.sha256,
-        "episodes": kept.episodes,
-        "steps": kept.steps,
-    }
-    return start_run(
-        config, out, force, gpu_id, init, first, kept, provenance, demonstrator, cautions
-    )
+    return start_run(config, out, force, gpu_id, init, first, kept, opened, demonstrator, cautions)
 
 
 def env_to_imitate_in(
@@ -119,20 +100,19 @@ def env_to_imitate_in(
     return opened.choose_env(name, args, workers)
 
 
-def first_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
-    if init == "random":
-        raise MairlError(
-            "--init takes a run, a checkpoint or 'expert'. Leave it out to start afresh."
-        )
-    return None if init is None else policy_for(init, env)
-
-
 def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
     if first is None:
         return None
+    fields = first.fields
+    odd = {"recurrent": fields.get("grus"), "one side's": fields.get("substitutes")}
+    if kinds := [*fields.get("traits", ()), *(name for name, has in odd.items() if has)]:
+        raise MairlError(
+            f"--init gives a {', '.join(kinds)} policy, and gradients train only whole teams of "
+            "stochastic ReLU networks. Record it and imitate that, or go on with mairl evolve."
+        )
     return {
-        "hidden": tuple(layer.shape[-1] for layer in first.fields["actors"][0][:-1]),
-        "normalize_obs": any((std != 1).any() for std in first.fields["obs_std"]),
+        "hidden": hidden_widths(fields),
+        "normalize_obs": is_scaled(fields),
         "init_gain": Settings.init_gain,
         "identical": None,
     }
@@ -146,34 +126,19 @@ def start_run(
     init: PathLike | None,
     first: StoredPolicy | None,
     demos: Demos | None = None,
-    provenance: Mapping[str, Any] | None = None,
+    opened: DemoFiles | None = None,
     demonstrator: StoredPolicy | Evaluation | None = None,
     cautions: Sequence[str] = (),
 ) -> Run:
-    force, gpu_id = parse_bool("--force", force), check_gpu_id(gpu_id)
     if first and config.method.opponent_model and not first.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "
             "Choose another --algo."
         )
-    if out is None:
-        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
-    else:
-        path = files.as_path(out, "--out")
-        if first and first.archive and first.archive.path.resolve().is_relative_to(path.resolve()):
-            raise MairlError(f"replacing {out} would destroy --init {init}. Choose another --out.")
-        runs.check_run_output(path, force)
-    started_from = None if init is None else runs.short_names([files.as_path(init, "--init")])[0]
-    with load_tensorflow(gpu_id):
+    inputs = Inputs({"init": init}, demos, opened)
+    with new_run(config, out, force, gpu_id, inputs) as logs:
         from mairl import training
-        from mairl.logs import run_log
 
-        runs.create_run(path, config.to_json() | {"demos": provenance, "init": started_from}, force)
-        with run_log(path, config.env.spec.agents) as logs:
-            logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
-            for caution in cautions:
-                logs.note(f"warning: {caution}")
-            if demos:
-                logs.say(f"{config.env.name}: {demos.episodes} episodes of demonstrations")
-                write_demos(path / runs.DEMOS, demos)
-            return training.train(logs, config, demos, demonstrator, first)
+        for caution in cautions:
+            logs.note(f"warning: {caution}")
+        return training.train(logs, config, demos, demonstrator, first)

@@ -12,7 +12,7 @@ from mairl.comparison.plan import Options, make_plan
 from mairl.comparison.views import Features
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
-from mairl.filming import Take, film, find_panels
+from mairl.filming import Take, check_can_film, film, find_panels
 from mairl.options import Pairs, one_of, pairs, whole
 from mairl.report import kl, video
 from mairl.report.results import Comparison, Video
@@ -67,7 +67,7 @@ def render(
     if frames_per_step is not None:
         frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
     path = files.file_output(out, world.slug, video.SUFFIXES, parse_bool("--force", force))
-    video.ffmpeg_program()
+    check_can_film(world)
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
         return film(path, world, panels, Take(episodes, seed, size, frames_per_step, det))
 
@@ -117,7 +117,7 @@ def compare(
     free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
     path: Path = next(free) if out is None else files.as_path(out, "--out")
     check_folder(path, names, force)
-    video.ffmpeg_program()
+    check_can_film(plan.env)
     mismatch = None if plan.fresh else plan.mismatch
     warn(
         [*plan.cautions, mismatch and f"the demonstrations {mismatch}. Their returns are left out."]

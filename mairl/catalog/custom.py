@@ -16,7 +16,7 @@ import numpy as np
 from mairl.device import quiet_tensorflow
 from mairl.errors import MairlError, blamed
 from mairl.hosts.building import Builder, make_registered
-from mairl.hosts.probing import spec_of
+from mairl.hosts.probing import is_mujoco, spec_of, step_seconds
 from mairl.hosts.protocols import adapted
 from mairl.options import whole
 from mairl.scenario import Scenario, State
@@ -115,4 +115,5 @@ def custom_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) 
         return replace(scenario_env(name, built, limit), args_json=args_json, factory=builder)
     with blamed(f"{name} failed", MairlError), closing(adapted(built, name)) as host:
         spec = spec_of(host, name, limit)
-    return EnvId(name, spec, "hosted", args_json, early_end=True, factory=builder)
+    found = EnvId(name, spec, "hosted", args_json, early_end=True, factory=builder)
+    return replace(found, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))

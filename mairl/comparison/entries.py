@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mairl.config import Config, configure, stored_config
 from mairl.errors import MairlError
+from mairl.recipes import Recipe, default_settings, stored_recipe
 from mairl.spec import EnvId
 from mairl.store import files, runs
 from mairl.store.demo_formats import demos_of_archive
@@ -32,7 +33,7 @@ class Entry:
     policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
-    config: Config | None = None  # None unless it is one of mairl's runs or checkpoints
+    config: Config | Recipe | None = None  # None unless it is one of mairl's runs or checkpoints
     is_run: bool = False
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
     demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
@@ -50,7 +51,7 @@ class Entry:
     @property
     def hyper(self) -> Hyper | None:
         """What CoDAIL's study varies, for a method that has it."""
-        if self.config is None or not self.config.method.adversarial:
+        if not isinstance(self.config, Config) or not self.config.method.adversarial:
             return None
         settings = self.config.settings
         return settings.d_iters, settings.g_iters, float(settings.ent_coef)
@@ -81,9 +82,10 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
         )
     header = policy.archive.header
     with files.fields_of(policy.archive.path):
-        config = stored_config(header, policy.env)
+        config = (stored_recipe if "fitness" in header else stored_config)(header, policy.env)
         progress = int(header["updates"]), int(header["steps"])
-    return Entry(name, config.algo, config.algo, config.settings.seed, policy, *progress, config)
+    label = f"{config.algo} @{header['member']}" if "member" in header else config.algo
+    return Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
 
 
 def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
@@ -96,9 +98,9 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
                 raise MairlError(f"{path} holds a snapshot of another run, at update {each.epoch}.")
         earlier = [each for each in saved if each.epoch < entry.epoch]
         entry = replace(entry, is_run=True, snapshots=earlier)
-    if entry.config is None or not entry.config.method.imitates:
+    if entry.config is None or not entry.config.imitates:
         return entry
-    if run is None:
+    if run is None or not runs.read_manifest(run).get("demos"):
         return replace(entry, trained_on=None)
     with files.fields_of(run / runs.MANIFEST):
         demos = {key: str(runs.read_manifest(run)["demos"][key]) for key in ("name", "sha256")}
@@ -134,14 +136,20 @@ def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
     config = entry.config
     if config is None:
         return {}
-    imitates = config.method.imitates
-    plain = configure(imitates, config.algo, None, None, config.env, {})
-    usual = configure(imitates, config.algo, config.disc_type, config.preset, config.env, {})
+    own: dict[str, tuple[Any, bool]]
+    if isinstance(config, Recipe):
+        own = {"fitness": (config.fitness, config.fitness == "return")}
+        usual = default_settings(config.search, config.preset, config.env)
+    else:
+        plain = configure(config.imitates, config.algo, None, None, config.env, {})
+        own = {"disc_type": (config.disc_type, config.disc_type == plain.disc_type)}
+        where = config.algo, config.disc_type, config.preset, config.env
+        usual = asdict(configure(config.imitates, *where, {}).settings)
     return {
-        "disc_type": (config.disc_type, config.disc_type == plain.disc_type),
+        **own,
         "preset": (config.preset, config.preset is None),
         **{
-            name: (value, value == getattr(usual.settings, name))
+            name: (value, value == usual[name])
             for name, value in entry.settings.items()
             if name != "seed"
         },

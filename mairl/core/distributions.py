@@ -16,6 +16,15 @@ FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is 
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a deviation of 0.64
 AT_BOUND = 1e-6
+TEAM_AXES = 3  # agents, rows and features. A population's members come before, and share noise
+
+
+def drawn(choice: Any, seed: tf.Tensor) -> tf.Tensor:
+    shape = choice.logits.shape
+    if shape.rank <= TEAM_AXES:
+        return choice.sample(seed=seed)
+    gumbel = -tf.math.log(-tf.math.log(graph.uniform(seed, shape[-TEAM_AXES:], low=1e-20)))
+    return tf.one_hot(tf.argmax(choice.logits + gumbel, -1, tf.int32), shape[-1])
 
 
 class Choices:
@@ -33,7 +42,7 @@ class Choices:
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         seeds = graph.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
-        return tf.concat([p.sample(seed=s) for p, s in zip(self.parts, seeds, strict=True)], -1)
+        return tf.concat([drawn(p, s) for p, s in zip(self.parts, seeds, strict=True)], -1)
 
     def mode(self) -> tf.Tensor:
         return tf.concat([part.mode() for part in self.parts], -1)
@@ -73,8 +82,8 @@ class Gaussian:
         self.normal = tfp.distributions.Normal(self.mean, self.std)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        drawn = self.mean + self.std * graph.normal(seed, self.mean.shape)
-        return tf.clip_by_value(drawn, self.low, self.high)
+        noise = graph.normal(seed, self.mean.shape[-TEAM_AXES:])
+        return tf.clip_by_value(self.mean + self.std * noise, self.low, self.high)
 
     def mode(self) -> tf.Tensor:
         return tf.clip_by_value(self.mean, self.low, self.high)
@@ -101,6 +110,21 @@ class Gaussian:
         return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
 
 
+class Point:
+    """A deterministic policy's continuous action: tanh between two bounds, and else clipped."""
+
+    def __init__(self, action: Action, output: tf.Tensor) -> None:
+        self.low, self.high = bounds = action.scaling[2]
+        self.value = tf.where(np.isfinite(bounds).all(axis=0), tf.tanh(output), output)
+
+    def mode(self) -> tf.Tensor:
+        return tf.clip_by_value(self.value, self.low, self.high)
+
+    def kl(self, other: "Point") -> tf.Tensor:
+        """Points have no KL, so the squared distance stands in."""
+        return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
+
+
 class Uniform:
     """Random play among continuous actions. An unbounded side ends 2 from the other, or at 1."""
 
@@ -111,7 +135,8 @@ class Uniform:
         self.shape = [*leading, action.size]
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        return graph.uniform(seed, self.shape) * self.span + self.low
+        shares = tf.broadcast_to(graph.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
+        return shares * self.span + self.low
 
     def mode(self) -> tf.Tensor:
         return tf.fill(self.shape, 0.5) * self.span + self.low
@@ -120,7 +145,7 @@ class Uniform:
 def distribution(action: Action, output: tf.Tensor, obs: tf.Tensor | None = None) -> Any:
     """`obs` holds the mask, where the action has one and the chooser knows it."""
     if not action.choices:
-        return Gaussian(action, output)
+        return (Point if output.shape[-1] == action.size else Gaussian)(action, output)
     if action.masked and obs is not None:
         output = tf.where(obs[..., -action.size :] > 0, output, FORBIDDEN_LOGIT)
     return Choices(action, output)

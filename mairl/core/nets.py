@@ -1,6 +1,6 @@
-"""Stacks of ReLU networks, one per agent of a group, as plain tensors."""
+"""Stacks of networks, one per agent of a group, as plain tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ import tensorflow as tf
 
 # Each layer is [agents, inputs + 1, outputs], with the bias as its last row.
 Mlp = tuple[tf.Tensor, ...]
+# Two such layers, from the input and the memory, each to the reset, update and candidate gates.
+Gru = tuple[tf.Tensor, tf.Tensor]
+Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
 class Trace(NamedTuple):
@@ -32,23 +35,34 @@ def init_mlp(
     return tuple(layers)
 
 
-def trace(mlp: Mlp, x: tf.Tensor) -> Trace:
+def affine(layer: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return x @ layer[..., :-1, :] + layer[..., -1:, :]
+
+
+def trace(mlp: Mlp, x: tf.Tensor, activation: Activation = tf.nn.relu) -> Trace:
     result = Trace([], [])
     for layer in mlp:
         if result.preactivations:
-            x = tf.nn.relu(result.preactivations[-1])
+            x = activation(result.preactivations[-1])
         result.inputs.append(x)
-        result.preactivations.append(x @ layer[..., :-1, :] + layer[..., -1:, :])
+        result.preactivations.append(affine(layer, x))
     return result
 
 
-def forward(mlp: Mlp, x: tf.Tensor) -> tf.Tensor:
+def forward(mlp: Mlp, x: tf.Tensor, activation: Activation = tf.nn.relu) -> tf.Tensor:
     """[..., agents, rows, inputs] to [..., agents, rows, outputs]."""
-    return trace(mlp, x).preactivations[-1]
+    return trace(mlp, x, activation).preactivations[-1]
+
+
+def remember(gru: Gru, memory: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """h' = z h + (1 - z) tanh(W x + r (U h)), with the gates r and z."""
+    new, old = (tf.split(affine(*pair), 3, axis=-1) for pair in zip(gru, (x, memory), strict=True))
+    reset, kept = (tf.sigmoid(new[gate] + old[gate]) for gate in (0, 1))
+    return kept * memory + (1 - kept) * tf.tanh(new[2] + reset * old[2])
 
 
 def backward(mlp: Mlp, traced: Trace, output_gradient: tf.Tensor) -> list[tf.Tensor]:
-    """Each row's gradient at every layer's pre-activation, given the one at the output."""
+    """Each row's gradient at every ReLU layer's pre-activation, given the one at the output."""
     gradients = [output_gradient]
     for layer, x in zip(mlp[:0:-1], traced.inputs[:0:-1], strict=True):
         at_input = tf.matmul(gradients[0], layer[..., :-1, :], transpose_b=True)

@@ -10,16 +10,24 @@ from mairl.core import graph, nets
 from mairl.core.distributions import Uniform, distribution
 from mairl.core.groups import Grouped, side_by_side
 from mairl.spec import Spec
+from mairl.store.policy_fields import DETERMINISTIC, TANH, scaling_of
+
+Memory = tuple[tf.Tensor, ...]  # [agents, rows, units] for each GRU; () if there is none
 
 
 class Policy(NamedTuple):
-    """Each field has one entry per group of like agents."""
+    """The networks and scalings have one entry per group of like agents."""
 
     actors: tuple[nets.Mlp, ...]  # one with no layers plays continuous actions at random
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
     # Opponent models, if the method has them: o_i to what every other agent's actor would put out.
     opponents: tuple[nets.Mlp, ...] = ()
+    # Gradients train no policy that has any of the rest.
+    grus: tuple[nets.Gru, ...] = ()  # if there are any, the actors read their memory
+    traits: tuple[str, ...] = ()
+    # Other policies that play for some agents, each after a 1 or 0 for every agent.
+    substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
 
 def init_policy(
@@ -41,9 +49,9 @@ def init_policy(
             sizes = (group.obs_size, *hidden, guesses)
             opponents.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
         rows = np.zeros((1, 1, group.obs_size)) if sample is None else sample[index]
-        mean, std = rows.mean((0, 1), np.float64), rows.std((0, 1), np.float64)
-        means.append(tf.constant(mean, tf.float32))
-        stds.append(tf.constant(np.where(std > 1e-4, std, 1.0), tf.float32))
+        mean, std = scaling_of(rows)
+        means.append(tf.constant(mean))
+        stds.append(tf.constant(std))
     return Policy(tuple(actors), tuple(means), tuple(stds), tuple(opponents))
 
 
@@ -60,13 +68,25 @@ def actor_inputs(policy: Policy, obs: Grouped) -> Grouped:
     return side_by_side(obs, tuple(map(nets.forward, policy.opponents, obs)))
 
 
-def distributions(spec: Spec, policy: Policy, obs: Grouped) -> list[Any]:
-    parts = zip(spec.groups, policy.actors, actor_inputs(policy, obs), obs, strict=True)
+def own_outputs(policy: Policy, obs: Grouped, memory: Memory) -> tuple[Grouped, Memory]:
+    """What the actors put out, and their memory after that. Substitutes play no part."""
+    inputs = actor_inputs(policy, obs)
+    if policy.grus:
+        inputs = memory = tuple(map(nets.remember, policy.grus, memory, inputs))
+    activation = tf.tanh if TANH in policy.traits else tf.nn.relu
+    pairs = zip(policy.actors, inputs, strict=True)
+    return tuple(nets.forward(actor, x, activation) if actor else x for actor, x in pairs), memory
+
+
+def distributions(
+    spec: Spec, policy: Policy, obs: Grouped, outputs: Grouped | None = None
+) -> list[Any]:
+    outputs = outputs or own_outputs(policy, obs, ())[0]
     return [
-        distribution(group.action, nets.forward(actor, x), seen)
+        distribution(group.action, output, seen)
         if actor
-        else Uniform(group.action, x.shape[:-1])
-        for group, actor, x, seen in parts
+        else Uniform(group.action, seen.shape[:-1])
+        for group, actor, output, seen in zip(spec.groups, policy.actors, outputs, obs, strict=True)
     ]
 
 
@@ -76,9 +96,45 @@ def log_probs(spec: Spec, policy: Policy, obs: Grouped, action: Grouped) -> tf.T
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
-def act(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor, det: bool = False) -> Grouped:
-    """A sample of each agent's action, or with `det` the likeliest."""
-    return tuple(
-        each.mode() if det else each.sample(graph.fold(seed, index))
-        for index, each in enumerate(distributions(spec, policy, obs))
+def blank_memory(policy: Policy, copies: int) -> Memory:
+    """At an episode's start: the policy's own, and then each substitute's."""
+    own = (tf.zeros([gru[1].shape[-3], copies, gru[1].shape[-1] // 3]) for gru in policy.grus)
+    others = (each for _, other in policy.substitutes for each in blank_memory(other, copies))
+    return (*own, *others)
+
+
+def act(
+    spec: Spec, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor, det: bool = False
+) -> tuple[Grouped, Memory]:
+    """A sample of each agent's action, or with `det` the likeliest, and the memory after it."""
+    outputs, kept = own_outputs(policy, obs, memory[: len(policy.grus)])
+    action = tuple(
+        pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(graph.fold(seed, index))
+        for index, pi in enumerate(distributions(spec, policy, obs, outputs))
     )
+    for agents, other in policy.substitutes:
+        theirs, remembered = act(spec, other, obs, memory[len(kept) :], seed, det)
+        parts = zip(spec.groups, theirs, action, strict=True)
+        action = tuple(tf.where(agents[g.agents, None, None] > 0, a, b) for g, a, b in parts)
+        kept += remembered
+    return action, kept
+
+
+def sampled(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor) -> Grouped:
+    """The actions of a policy that has no memory."""
+    return act(spec, policy, obs, (), seed)[0]
+
+
+def act_as_members(
+    spec: Spec, members: int, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor
+) -> tuple[Grouped, Memory]:
+    """`act` for a population, whose weights have a leading axis. Each member has a run of rows."""
+
+    def apart(x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.reshape(x, [x.shape[0], members, -1, x.shape[2]]), [1, 0, 2, 3])
+
+    def together(x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.transpose(x, [1, 0, 2, 3]), [x.shape[1], -1, x.shape[3]])
+
+    obs, memory = tf.nest.map_structure(apart, (obs, memory))
+    return tf.nest.map_structure(together, act(spec, policy, obs, memory, seed))

@@ -7,15 +7,17 @@ from functools import partial
 from typing import Any
 
 from mairl.errors import MairlError
+from mairl.hosts.ant import LeanAnt, is_stock_ant
 
 
 def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
     import gymnasium
 
     try:
-        return gymnasium.make(gymnasium_id, **keywords)
+        env = gymnasium.make(gymnasium_id, **keywords)
     except gymnasium.error.Error as error:
         raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
+    return LeanAnt(env) if is_stock_ant(gymnasium_id, keywords) else env
 
 
 def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

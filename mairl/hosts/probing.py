@@ -15,6 +15,7 @@ from mairl.spaces import MASK, Action, Observation, box, leaves
 from mairl.spec import Spec
 
 USUAL_HORIZON = 1000
+USUAL_FRAME_RATE = 25
 TRIAL_EPISODES = 3
 MOST_FEATURES = 4096  # K-FAC decomposes a matrix of this side
 
@@ -87,6 +88,16 @@ def declared_horizon(env: Any) -> int | None:
     places = [(getattr(env, "spec", None), "max_episode_steps"), (inner, "max_cycles")]
     found = (getattr(owner, name, None) for owner, name in places)
     return next((int(each) for each in found if isinstance(each, int | float) and each >= 1), None)
+
+
+def step_seconds(env: Any) -> float:
+    inner = getattr(env, "unwrapped", env)
+    dt, rate = getattr(inner, "dt", None), (getattr(inner, "metadata", 0) or {}).get("render_fps")
+    return float(dt if isinstance(dt, float) and dt > 0 else 1 / (rate or USUAL_FRAME_RATE))
+
+
+def is_mujoco(env: Any) -> bool:
+    return hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
 
 
 def observed_horizon(host: Host, spec: Spec) -> int | None:

@@ -10,7 +10,7 @@ from mairl.config import Config
 from mairl.core import graph, nets
 from mairl.core.distributions import distribution
 from mairl.core.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
-from mairl.core.policy import Policy, act, normalize
+from mairl.core.policy import Policy, normalize, sampled
 from mairl.learn import kfac, returns
 from mairl.learn.kfac import Kfac, Learner
 from mairl.learn.rows import Rows, Taken, by_group, mean_where, rows_of_steps
@@ -80,7 +80,7 @@ def values_at_cuts(
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     rows = tf.reshape(time * envs + tf.range(envs), [-1])
     obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
-    value = values(acktr, critic_inputs(policy, obs, act(env.spec, policy, obs, seed)))
+    value = values(acktr, critic_inputs(policy, obs, sampled(env.spec, policy, obs, seed)))
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 

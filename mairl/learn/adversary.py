@@ -9,7 +9,7 @@ import tensorflow as tf
 from mairl.config import Config
 from mairl.core import graph, nets
 from mairl.core.groups import Grouped
-from mairl.core.policy import Policy, act
+from mairl.core.policy import Policy, sampled
 from mairl.learn import discriminator
 from mairl.learn.acktr import Metrics
 from mairl.learn.adam import Adam, adam_step, init_adam
@@ -151,7 +151,7 @@ def update(
         expert = draw_demos(graph.fold(demo_seed, index), settings.disc_batch)
         labelled = {1.0: expert, 0.0: pool}
         if not config.method.judges_rollouts:
-            played = act(config.env.spec, policy, expert.obs, graph.fold(action_seed, index))
+            played = sampled(config.env.spec, policy, expert.obs, graph.fold(action_seed, index))
             labelled = mixed_pairs(config, expert, played)
         with tf.GradientTape() as tape:
             tape.watch(weights)

@@ -15,8 +15,6 @@ from mairl.learn.rows import Rows
 from mairl.learn.train import TrainState, clone_step, update_step
 from mairl.worlds.base import Env
 
-SNAPSHOTS = 20
-
 
 @dataclass(frozen=True)
 class Phase:
@@ -24,7 +22,6 @@ class Phase:
     total: int  # steps to take
     unit: str  # what progress is counted in
     unit_size: int  # how many of those a step is
-    snapshots: int
     advance: Any  # see `many_steps`
     refresh: Any  # state -> state with new K-FAC inverses, between two calls of `advance`
     check: Callable[[], None] = lambda: None  # raises if the env failed in the last call
@@ -70,7 +67,6 @@ def cloning_phase(config: Config) -> Phase:
         total=config.settings.bc_iters,
         unit="batches",
         unit_size=1,
-        snapshots=1 if config.method.rolls_out else SNAPSHOTS,
         advance=many_steps(partial(clone_step, config), config.settings.inverse_every),
         refresh=graph.compiled(refresh, xla=False),
     )
@@ -85,7 +81,6 @@ def rollout_phase(config: Config, env: Env) -> Phase:
         total=config.settings.updates,
         unit="steps",
         unit_size=config.settings.timesteps_per_batch,
-        snapshots=SNAPSHOTS,
         advance=many_steps(
             partial(update_step, config, env), config.settings.inverse_every, env.compiles
         ),

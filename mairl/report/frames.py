@@ -118,6 +118,15 @@ def lettered(image: Image.Image, captions: Sequence[Sequence[Caption]], size: in
     return np.asarray(image)
 
 
+def picture_of(env: EnvId, shot: Shot) -> np.ndarray:
+    if (frame := as_rgb(shot.picture)) is None:
+        raise MairlError(
+            f"{env.name} gives no picture. Its factory must take render_mode='rgb_array', and "
+            "render() must then give uint8 [height, width, 3]."
+        )
+    return frame
+
+
 def collage(
     env: EnvId, labels: Sequence[str], shots: Sequence[Shot], episode: int, size: int
 ) -> np.ndarray:
@@ -125,11 +134,7 @@ def collage(
     rows, columns = layout(len(labels))
     image, captions = Image.new("RGB", (columns * size, rows * size), "white"), []
     for index, (label, shot) in enumerate(zip(labels, shots, strict=True)):
-        if (frame := as_rgb(shot.picture)) is None:
-            raise MairlError(
-                f"{env.name} gives no picture. Its factory must take render_mode='rgb_array', and "
-                "render() must then give uint8 [height, width, 3]."
-            )
+        frame = picture_of(env, shot)
         fitted = ImageOps.contain(Image.fromarray(frame), (size, round(0.88 * size)))
         x, y = corner_of(index, len(labels), size)
         image.paste(fitted, (x + (size - fitted.width) // 2, y + (size - fitted.height) // 2))

@@ -102,6 +102,20 @@ def correlation_table(evaluation: Evaluation) -> str:
     )
 
 
+def evolution_lines(found: dict[str, Any]) -> str:
+    lines = [
+        f"the policy is generation {found['best_generation']}'s best, of {found['generations']}, "
+        f"with a fitness of {found['test_fitness']:.4g} in tests ({found['fitness']})"
+    ]
+    if "cells" in found:
+        lines.append(
+            f"{found['cells']:,} cells ({found['coverage']:.1%}), best fitness "
+            f"{found['best_fitness']:.4g} in cell {','.join(map(str, found['best_cell']))}, "
+            f"QD score {found['qd_score']:.6g} with no offset"
+        )
+    return "".join(f"\n{line}" for line in lines)
+
+
 @dataclass(frozen=True)
 class Run:
     """A finished run. It serves wherever a policy or a path is asked for."""
@@ -117,6 +131,7 @@ class Run:
     # With no simulator there are no evaluations, but per agent the "log_likelihood" and
     # "accuracy" on a number of held-out "steps".
     held_out: dict[str, Any] | None = None
+    evolution: dict[str, Any] | None = None  # what a search found
 
     @property
     def scores(self) -> dict[str, float]:
@@ -141,6 +156,7 @@ class Run:
             "steps": self.steps,
             "symmetries": self.symmetries,
             "held_out": self.held_out,
+            "evolution": self.evolution,
             "score": self.score,
             "scores": self.scores,
             "evaluations": {name: each.to_json() for name, each in self.evaluations.items()},
@@ -157,6 +173,7 @@ class Run:
         returns = returns_table(self.evaluations, self.scores)
         tables = returns + correlation_table(self.evaluations["policy"])
         note = "\nthe demonstrations were turned and mirrored" if self.symmetries else ""
+        note += evolution_lines(self.evolution) if self.evolution else ""
         return f"{tables}{note}\nsaved in {self.path}"
 
 

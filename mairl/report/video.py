@@ -59,7 +59,9 @@ def ffmpeg(folder: Path, words: str) -> str:
 
 
 @contextmanager
-def video_writer(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
+def video_writer(
+    path: Path, rate: float = FRAMES_PER_SECOND
+) -> Iterator[Callable[[np.ndarray], None]]:
     """A function that adds an RGB frame. The file appears whole or not at all."""
     import imageio.v2 as imageio
 
@@ -68,7 +70,7 @@ def video_writer(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
         writer = imageio.get_writer(
             scratch / "video.mp4",
             format="FFMPEG",
-            fps=FRAMES_PER_SECOND,
+            fps=rate,
             codec="libx264rgb" if is_gif else "libx264",
             pixelformat="rgb24" if is_gif else "yuv420p",
             quality=None,

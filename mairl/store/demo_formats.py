@@ -89,9 +89,9 @@ def as_recording(demos: Demos, source: str) -> Recording:
     )
 
 
-def write_npz(path: Path, demos: Demos) -> None:
+def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
     optional = {"actions": demos.actions, "rewards": demos.rewards, "alive": demos.alive}
-    arrays = {
+    return {
         "lengths": demos.lengths,
         "terminated": demos.terminated,
         **{name: array for name, array in optional.items() if array is not None},
@@ -99,8 +99,11 @@ def write_npz(path: Path, demos: Demos) -> None:
         **{f"final_obs{agent}": each for agent, each in enumerate(demos.final_obs or ())},
         **demos.scene,
     }
+
+
+def write_npz(path: Path, demos: Demos) -> None:
     header = demos.env.to_json() | {"has_actions": demos.actions is not None}
-    files.write_archive(path, "demos", header, arrays)
+    files.write_archive(path, "demos", header, arrays_of(demos))
 
 
 class PortableArray:

@@ -55,6 +55,10 @@ class Demos:
         return [space.encode(self.actions[:, own]) * there[:, None] for space, own, there in parts]
 
     @property
+    def first_rows(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
     def last_rows(self) -> np.ndarray:
         return np.cumsum(self.lengths) - 1
 
@@ -72,7 +76,7 @@ class Demos:
         """Undiscounted, [episodes, agents]."""
         if self.rewards is None:
             return None
-        return np.add.reduceat(self.rewards.astype(np.float64), self.last_rows + 1 - self.lengths)
+        return np.add.reduceat(self.rewards.astype(np.float64), self.first_rows)
 
 
 def concatenate(parts: Sequence[Demos]) -> Demos:

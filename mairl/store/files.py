@@ -20,7 +20,7 @@ from mairl.spec import EnvId
 from mairl.store import limits
 
 # The newest version of each stored format. docs/formats.md describes them.
-VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
+VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1, "lattices": 1}
 HEADER = "header"
 
 
@@ -177,6 +177,16 @@ class Archive(NamedTuple):
         return finite(self.arrays[name], f"{self.path}: {name!r}")
 
 
+def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
+    """Nested tuples and dicts, flat and keyed by their paths."""
+    if isinstance(tree, tuple):
+        tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    if not isinstance(tree, dict):
+        return {prefix.rstrip("/"): np.asarray(tree)}
+    parts = (to_arrays(child, f"{prefix}{name}/") for name, child in tree.items())
+    return {path: array for part in parts for path, array in part.items()}
+
+
 def is_archive(path: Path) -> bool:
     with reading(path), path.open("rb") as file:
         start = file.read(2)
@@ -190,10 +200,11 @@ def write_archive(
 ) -> None:
     contents: dict[str, Any] = {HEADER: np.array(json.dumps(stamp(kind) | dict(header))), **arrays}
     # Weights do not compress, and checkpoints are written while the user waits.
-    save = np.savez_compressed if kind == "demos" else np.savez
+    save = np.savez_compressed if kind in ("demos", "lattices") else np.savez
     with atomic(path) as file:
         save(file, **contents)
-        if sum(each.nbytes for each in arrays.values()) > limits.unpacked_limit(file.tell()) // 2:
+        size = sum(each.nbytes for each in arrays.values())
+        if kind == "demos" and size > limits.unpacked_limit(file.tell()) // 2:
             file.seek(0)  # so regular that a reader would take it for a bomb
             file.truncate()
             np.savez(file, **contents)
@@ -202,7 +213,11 @@ def write_archive(
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as zipped:
-            names = zipped.namelist()
+            if "params_lattice.npy" in (names := zipped.namelist()):
+                raise MairlError(
+                    f"{path} holds bare weights, for your own scripts. Give the run, or one of its "
+                    "elites as RUN@CELL."
+                )
             limits.check_size(path, sum(each.file_size for each in zipped.infolist()))
         if any(name.endswith("data.pkl") for name in names):
             raise is_pytorch(path)

@@ -1,7 +1,7 @@
 """Finding and checking the policy that a user names, without TensorFlow."""
 
+import re
 from collections.abc import Mapping, Sequence
-from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from mairl.errors import MairlError
 from mairl.spec import EnvId
 from mairl.store import files, runs
 from mairl.store.contents import Content, content_of
+from mairl.store.members import stored_member
 from mairl.store.originals import original_policy
+from mairl.store.policy_fields import stored_fields
 from mairl.store.shipped import shipped_policy
 
 BUILT_IN = ("expert", "random")
@@ -41,45 +43,21 @@ def random_policy(env: EnvId) -> StoredPolicy:
     )
 
 
-def stored_mlp(
-    archive: files.Archive, prefix: str, agents: int, inputs: int, outputs: int
-) -> tuple[np.ndarray, ...]:
-    later = takewhile(archive.arrays.__contains__, (f"{prefix}/{depth}" for depth in count(1)))
-    names = [f"{prefix}/0", *later]
-    widths = [inputs, *(archive.arrays[name].shape[-1] for name in names[:-1]), outputs]
-    return tuple(
-        archive.checked(name, agents, widths[i] + 1, widths[i + 1]) for i, name in enumerate(names)
-    )
-
-
 def policy_of_archive(archive: files.Archive) -> StoredPolicy:
     if archive.kind == "demos":
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
-    env, has_models = archive.env, "policy/opponents/0/0" in archive.arrays
-    groups = list(enumerate(env.spec.groups))
-    guesses = [env.spec.others_outputs(g) * has_models for _, g in groups]
-    with files.fields_of(archive.path):
-        fields: dict[str, Any] = {
-            name: tuple(archive.checked(f"policy/{name}/{i}", g.obs_size) for i, g in groups)
-            for name in ("obs_mean", "obs_std")
-        }
-        fields["actors"] = tuple(
-            stored_mlp(
-                archive, f"policy/actors/{i}", g.size, g.obs_size + guesses[i], g.action.outputs
-            )
-            for i, g in groups
-        )
-        fields["opponents"] = tuple(
-            stored_mlp(archive, f"policy/opponents/{i}", g.size, g.obs_size, guesses[i])
-            for i, g in groups
-            if has_models
-        )
-    return StoredPolicy(env, fields, archive)
+    return StoredPolicy(archive.env, stored_fields(archive, "policy"), archive)
 
 
 def read_checkpoint(policy: object) -> Content:
     """A checkpoint or snapshot, or a run's newest."""
     path = files.as_path(policy, "POLICY")
+    if not path.exists() and (member := re.fullmatch(r"(.+)@(\d+(?:[,_]\d+)*)", str(path))):
+        whole = read_checkpoint(member[1])
+        if whole.kind != "ours":
+            raise MairlError(f"{whole.path} holds one policy. Leave the @ out.")
+        place = [int(each) for each in re.split("[,_]", member[2])]
+        return whole._replace(value=stored_member(whole.value, place))
     if not path.exists():
         raise MairlError(
             f"{path} does not exist. Give a run folder, a checkpoint, 'expert' or 'random'."

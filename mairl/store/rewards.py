@@ -10,8 +10,8 @@ from mairl.store.policies import (
     is_built_in,
     policy_of_archive,
     read_checkpoint,
-    stored_mlp,
 )
+from mairl.store.policy_fields import stored_mlp
 
 WEIGHTS = "adversary/weights"
 
@@ -26,6 +26,8 @@ class StoredReward(NamedTuple):
 
 def reward_of_archive(archive: files.Archive) -> StoredReward:
     policy = policy_of_archive(archive)
+    if "fitness" in archive.header:
+        raise MairlError(f"{archive.path} was evolved, and has no reward. Give a run of imitate.")
     with files.fields_of(archive.path):
         config = stored_config(archive.header, archive.env)
         if not config.method.adversarial:

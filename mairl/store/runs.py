@@ -9,8 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mairl.errors import MairlError
 from mairl.store import files
 from mairl.version import __version__
@@ -19,6 +17,20 @@ MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz",
 TEXT_LOG, EPISODES = "log.txt", "episodes.csv"
 EVENTS, EVENTS_PREFIX = "tensorboard", "events.out.tfevents.mairl."
 CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
+LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"
+TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
+NAMED = (
+    METRICS,
+    DEMOS,
+    EVALUATION,
+    TEXT_LOG,
+    EPISODES,
+    LATTICES,
+    OCCUPANCY,
+    SCORE,
+    TOP_PATHS,
+    REWARD,
+)
 KEPT_CHECKPOINTS = 3
 
 
@@ -61,7 +73,7 @@ def create_run(path: Path, manifest: Mapping[str, Any], force: bool) -> None:
             (path / MANIFEST).touch(exist_ok=force)
         except FileExistsError:  # another run took the folder since it was checked
             raise files.already_exists(path) from None
-        named = [path / name for name in (METRICS, DEMOS, EVALUATION, TEXT_LOG, EPISODES)]
+        named = [*(path / name for name in NAMED), *path.glob(GIFS)]
         events = (path / EVENTS).glob(f"{EVENTS_PREFIX}*")
         for old in (*saved(path / CHECKPOINTS), *saved(path / SNAPSHOTS), *named, *events):
             old.unlink(missing_ok=True)
@@ -89,15 +101,21 @@ def saved(folder: Path) -> list[Path]:
     return sorted(named, key=lambda path: int(path.stem.removeprefix("update-")))
 
 
-def save(
-    path: Path, header: Mapping[str, Any], state: Mapping[str, np.ndarray], snapshot: bool
-) -> Path:
-    """Write the whole training state and, if asked, the policy alone."""
-    name = f"update-{header['updates']:07d}.npz"
-    if snapshot:
-        policy = {key: array for key, array in state.items() if key.startswith("policy/")}
-        files.write_archive(path / SNAPSHOTS / name, "policy", header, policy)
-    files.write_archive(path / CHECKPOINTS / name, "checkpoint", header, state)
+def file_name(header: Mapping[str, Any]) -> str:
+    return f"update-{header['updates']:07d}.npz"
+
+
+def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
+    arrays = files.to_arrays(policy, "policy/")
+    files.write_archive(path / SNAPSHOTS / file_name(header), "policy", header, arrays)
+
+
+def save(path: Path, header: Mapping[str, Any], state: Any, snapshot: Any = None) -> Path:
+    """Write the whole training state and, if given, a policy alone."""
+    name = file_name(header)
+    if snapshot is not None:
+        save_snapshot(path, header, snapshot)
+    files.write_archive(path / CHECKPOINTS / name, "checkpoint", header, files.to_arrays(state))
     for old in saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
         old.unlink()
     return path / CHECKPOINTS / name

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.agent import Agent
 from mairl.episodes import Ledger
 from mairl.errors import MairlError, MairlWarning
 
-Choose = Callable[[Any], Any]  # raw observations to actions
+Choose = Callable[[Any, np.ndarray], Any]  # raw observations, and which open an episode, to actions
 
 
 class Step(NamedTuple):
@@ -54,7 +55,9 @@ def chooser(
         batch = obs.astype(np.float32)
         return np.moveaxis(batch, -1, 1) if channels_first and batch.ndim == 4 else batch
 
-    def choose(obs: Any) -> Any:
+    def choose(obs: Any, first: np.ndarray) -> Any:
+        if isinstance(agent, Agent):
+            agent.reset(first)
         batch = on_arrays(as_input, obs)
         if preprocessor is not None:
             batch = preprocessor.preprocess_obs(batch)
@@ -86,7 +89,7 @@ def steps(
     for _ in range(most):
         if not ledger.owing.any():
             return
-        action = on_arrays(partial(checked_action, env.num), choose(obs))
+        action = on_arrays(partial(checked_action, env.num), choose(obs, first))
         before_step(obs)
         env.act(on_arrays(np.copy, action))
         reward, following, ended = observed(env)

@@ -18,6 +18,13 @@ class Env(ABC):
     @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any: ...
 
+    def reset_alike(self, seed: tf.Tensor, distinct: int, times: int) -> Any:
+        """The same `distinct` starts, `times` over."""
+        starts = self.reset(seed, distinct)
+        return tf.nest.map_structure(
+            lambda x: tf.tile(x, [1] * (x.shape.rank - 1) + [times]), starts
+        )
+
     @abstractmethod
     def observe(self, state: Any) -> Grouped: ...
 

@@ -32,8 +32,10 @@ class HostEnv(Env):
         assert env.factory is not None
         self.spec, self.name, build = env.spec, env.name, partial(env.factory, **offered)
         self.copies: Copies | Workers = Copies(build, env.name, env.spec)
-        if env.workers:
-            self.copies = Workers(build, env.name, env.spec, env.workers)
+        # Mesa and TensorFlow each bring an LLVM, and the two can crash in one process.
+        if workers := env.workers or int(env.draws_with_gl and "render_mode" in offered):
+            self.copies = Workers(build, env.name, env.spec, workers)
+        self.forgiving = env.forgiving
         self.failure: EnvError | None = None
         # If set, only these copies are used, each for one episode after a reset.
         self.only: Sequence[int] | None = None
@@ -83,18 +85,28 @@ class HostEnv(Env):
         rows = [row for group in self.view.obs for row in group]
         for agent, seen, paid in zip(self.spec.agents, rows, self.view.reward, strict=True):
             for what, values in (("observation", seen), ("reward", paid)):
-                if not np.isfinite(values).all():
+                if np.isfinite(values).all():
+                    continue
+                if not self.forgiving:
                     raise EnvError(f"{agent}'s {what} held NaN or infinity")
+                broken = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+                seen[broken], self.view.alive[:, broken] = 0, 0
+                self.view.reward[:, broken] = np.nan
 
-    def start_copies(self, numbers: Sequence[int], seed: np.ndarray) -> None:
+    def start_copies(self, numbers: Sequence[int], seed: np.ndarray, distinct: int) -> None:
         sequence = np.random.SeedSequence(seed.view(np.uint32).tolist())
-        seeds = sequence.generate_state(len(self.view.truncated)) >> 1  # some envs want 31 bits
-        self.show(self.copies.reset({number: int(seeds[number]) for number in numbers}))
+        seeds = sequence.generate_state(distinct) >> 1  # some envs want 31 bits
+        self.show(self.copies.reset({n: int(seeds[n % distinct]) for n in numbers}))
 
     def reset(self, seed: tf.Tensor, copies: int) -> View:
+        return self.reset_alike(seed, copies, 1)
+
+    def reset_alike(self, seed: tf.Tensor, distinct: int, times: int) -> View:
+        copies = distinct * times
+
         def work(seed: np.ndarray) -> None:
             self.clear(copies)
-            self.start_copies(range(copies) if self.only is None else self.only, seed)
+            self.start_copies(range(copies) if self.only is None else self.only, seed, distinct)
 
         return self.call(work, copies, seed)
 
@@ -103,7 +115,7 @@ class HostEnv(Env):
             if self.only is not None:
                 self.view.alive[:, ended] = 0
             elif ended.any():
-                self.start_copies(np.flatnonzero(ended).tolist(), seed)
+                self.start_copies(np.flatnonzero(ended).tolist(), seed, len(ended))
             for group, shown in zip(self.spec.groups, self.view.obs, strict=True):
                 shown *= self.view.alive[group.agents, :, None]
 

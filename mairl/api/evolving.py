@@ -1,0 +1,194 @@
+"""Evolution: the verb, and a population for the user's own optimiser."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from mairl.api.inputs import PathLike, all_given, warn
+from mairl.api.starting import Inputs, demonstrator_of, first_policy, new_run
+from mairl.catalog import Name, choose_env, custom
+from mairl.device import check_gpu_id, load_tensorflow
+from mairl.errors import MairlError, unknown
+from mairl.evolution.archive import as_array
+from mairl.evolution.problem import Problem, Request, make_problem
+from mairl.filming import check_can_film
+from mairl.methods import SEARCHES
+from mairl.options import Pairs, pairs
+from mairl.recipes import SCORING
+from mairl.report.results import Run
+from mairl.spec import EnvId, parse_bool
+from mairl.store import files, runs
+from mairl.store.demo_files import DemoFiles, open_demos
+from mairl.store.demos import Demos, mismatch_of_ends
+from mairl.store.policies import random_policy
+
+DemoPaths = PathLike | Iterable[PathLike] | None
+
+
+def spread_env(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
+    """A hosted env steps on every core, unless the user says otherwise."""
+    if env_arg is not None and env_options is not None:
+        raise MairlError("--env-options is another name for --env-arg. Keep one.")
+    env = choose_env(None, name, pairs("--env-arg", env_arg or env_options), workers)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    spreads = env.hosted and workers is None and cores and cores > 1
+    return replace(env, workers=min(cores or 0, 32)) if spreads else env
+
+
+def demos_for(
+    env: EnvId, paths: DemoPaths, length: int | None
+) -> tuple[Demos | None, DemoFiles | None]:
+    if paths is None:
+        if length is not None:
+            raise MairlError("--episode-length cannot act without --demos. Leave it out.")
+        return None, None
+    opened = open_demos(all_given(paths, (), "files"), length)
+    demos = opened.in_env(env)
+    mismatch = mismatch_of_ends(demos)
+    warn([*opened.cautions(demos), mismatch and f"the demonstrations {mismatch}."])
+    return demos, opened
+
+
+def from_weights(problem: Problem, init_params: Any) -> Problem:
+    """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
+    if not problem.recipe.search.archives or problem.has_start:
+        raise MairlError("--init-params is for map-elites without --init. Leave it out.")
+    if isinstance(init_params, str | os.PathLike):
+        with files.reading(path := files.as_path(init_params, "--init-params")):
+            init_params = np.load(path, allow_pickle=False)
+    layout = problem.layout
+    weights = files.finite(
+        as_array("--init-params", init_params, float, layout.size), "--init-params"
+    )
+    return replace(problem, layout=replace(layout, template=layout.fields(weights)))
+
+
+def evolve(
+    env: Name,
+    *,
+    algo: str = "ga",
+    demos: DemoPaths = None,
+    reward: PathLike | None = None,
+    descriptors: Any = None,
+    agents: Any = None,
+    opponent: PathLike | None = None,
+    out: PathLike | None = None,
+    init: PathLike | None = None,
+    init_params: Any = None,
+    episode_length: int | None = None,
+    env_arg: Pairs = None,
+    env_options: Pairs = None,
+    env_workers: int | None = None,
+    preset: str | None = None,
+    gpu_id: int | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Run:
+    """Evolve a policy, or a map of different ones, by return or by likeness to demonstrations."""
+    if (algo := str(algo).replace("_", "-")) not in SEARCHES:
+        raise unknown("algo", algo, SEARCHES, guess=False)
+    world = spread_env(env, env_arg, env_options, env_workers)
+    recorded, opened = demos_for(world, demos, episode_length)
+    request = Request(first_policy(init, world), recorded, reward, agents, opponent, descriptors)
+    problem = make_problem(algo, preset, world, request, options)
+    if init_params is not None:
+        problem = from_weights(problem, init_params)
+    if problem.recipe.settings.save_gif:
+        check_can_film(world)
+        with load_tensorflow(check_gpu_id(gpu_id)):
+            from mairl.evolution.exhibits import check_draws
+
+            check_draws(world, random_policy(world))
+
+    inputs = Inputs({"init": init, "opponent": opponent, "reward": reward}, recorded, opened)
+    demonstrator = demonstrator_of(opened, recorded, recorded) if opened and recorded else None
+    with new_run(problem.recipe, out, force, gpu_id, inputs) as logs:
+        from mairl.evolution import running
+
+        if problem.reward and (archive := problem.reward.policy.archive):
+            with files.atomic(logs.path / runs.REWARD) as file, archive.path.open("rb") as source:
+                shutil.copyfileobj(source, file)
+        return running.evolve(logs, problem, demonstrator)
+
+
+class Population:
+    """Scores flat vectors of a policy's weights, for an optimiser of your own.
+
+    `size` is a member's length, and `start` is the member of `init`, or zeros. After `evaluate`,
+    `descriptors` has a row for each member. `steps` counts all that were played.
+    """
+
+    def __init__(
+        self,
+        env_name: Name = "gym/CartPole-v1",
+        *,
+        env_options: Pairs = None,
+        demos: DemoPaths = None,
+        reward: PathLike | None = None,
+        descriptors: Any = None,
+        agents: Any = None,
+        opponent: PathLike | None = None,
+        init: PathLike | None = None,
+        episode_length: int | None = None,
+        env_arg: Pairs = None,
+        env_workers: int | None = None,
+        gpu_id: int | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(env_name, str) and re.fullmatch(r"[\w-]+-v\d+", env_name):
+            env_name = custom.GYM + env_name
+        world = spread_env(env_name, env_arg, env_options, env_workers)
+        recorded, _ = demos_for(world, demos, episode_length)
+        request = Request(
+            first_policy(init, world), recorded, reward, agents, opponent, descriptors
+        )
+        problem = make_problem(SCORING, None, world, request, options)
+        self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
+        with self._device:
+            from mairl.evolution.scoring import Judge, calibrated
+
+            self._judge = Judge(calibrated(problem))
+        self.size: int = problem.layout.size
+        self.pop_size: int = problem.recipe.settings.pop_size
+        self.start: np.ndarray = problem.layout.base.copy()
+        self.descriptors = np.zeros([0, len(problem.measures)])
+        self.steps = 0
+
+    def evaluate(self, members: Any) -> np.ndarray:
+        """The fitness of each row of [members, size]. Each call has new starts, which all share."""
+        members = as_array("members", members, np.float32, None, self.size)
+        with self._device:
+            try:
+                scores = self._judge.score(members, self._generation)
+            except BaseException:
+                self.close()  # so that the next call finds envs that have not failed
+                raise
+        self._generation, self.steps = self._generation + 1, self.steps + scores.steps
+        self.descriptors = scores.descriptors
+        return scores.fitness
+
+    def save(self, member: Any, out: PathLike, force: bool = False) -> Path:
+        """Write a member to an .npz file that every command takes as a POLICY."""
+        weights = files.finite(as_array("member", member, float, self.size), "member")
+        path = files.file_output(out, "member", (".npz",), parse_bool("force", force))
+        problem = self._judge.problem
+        progress = {"updates": self._generation, "steps": self.steps, "complete": True}
+        policy = files.to_arrays(problem.layout.fields(weights), "policy/")
+        files.write_archive(path, "policy", problem.to_json() | progress, policy)
+        return path
+
+    def close(self) -> None:
+        """Close the envs and their workers. A later `evaluate` opens new ones."""
+        self._judge.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Searching a policy's weights by their fitness, with no gradient."""

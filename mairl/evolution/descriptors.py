@@ -1,0 +1,241 @@
+"""What kind of episode it was: the numbers that place a member in MAP-Elites' grid."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.catalog import custom, name_of
+from mairl.errors import EnvError, MairlError, blamed, unknown
+from mairl.options import ROWS, number
+from mairl.recipes import ANT, Recipe
+from mairl.stages import DT
+from mairl.store.demos import Demos
+
+MOST_DIMENSIONS = 4
+ANT_BODIES, ANT_FEET = (
+    13,
+    (4, 7, 10, 13),
+)  # the feet's rows of cfrc_ext, whose row 0 is not observed
+
+
+class Episode(NamedTuple):
+    """What a user's descriptor reads. The lists are per agent, with a row per step."""
+
+    obs: list[np.ndarray]
+    actions: list[np.ndarray]
+    next_obs: list[np.ndarray]
+    positions: np.ndarray | None  # [steps + 1, agents, 2], in particle worlds
+    landmarks: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """An axis of MAP-Elites' grid: a function from an episode to a number, and its range."""
+
+    function: Callable[[Episode], float]
+    low: float
+    high: float
+    bins: int | None = None
+
+
+class Measure(NamedTuple):
+    name: str
+    values: Callable[[Demos], np.ndarray]  # one for each episode
+    low: Any
+    high: Any
+    bins: Any = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "low": self.low, "high": self.high, "bins": self.bins}
+
+
+def episode_means(demos: Demos, by_step: Any) -> np.ndarray:
+    return np.add.reduceat(by_step, demos.first_rows, dtype=float) / demos.lengths
+
+
+def track(agents: Sequence[int], demos: Demos) -> tuple[np.ndarray, np.ndarray]:
+    """Positions before and after each step."""
+    rows = np.arange(demos.steps) + np.repeat(np.arange(demos.episodes), demos.lengths)
+    positions = demos.scene["positions"][:, agents]
+    return positions[rows], positions[rows + 1]
+
+
+def speed(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    before, after = track(agents, demos)
+    return episode_means(demos, np.linalg.norm(after - before, axis=-1).mean(axis=1) / DT)
+
+
+def share(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    whole = len(agents) * speed(agents, demos)
+    return np.where(whole > 0, speed(agents[:1], demos) / np.maximum(whole, 1e-30), 1 / len(agents))
+
+
+def spacing(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    _, at = track(agents, demos)
+    gaps = (np.linalg.norm(at[:, i, None] - at[:, :i], axis=-1).sum(1) for i in range(len(agents)))
+    return episode_means(demos, 2 * sum(gaps) / (len(agents) * (len(agents) - 1)))
+
+
+def final(agents: Sequence[int], axis: int, demos: Demos) -> np.ndarray:
+    return track(agents, demos)[1][demos.last_rows, :, axis].mean(axis=1)
+
+
+def contact(foot: int, demos: Demos) -> np.ndarray:
+    forces = demos.next_obs[0][:, -6 * ANT_BODIES :].reshape(-1, ANT_BODIES, 6)
+    return episode_means(demos, forces[:, foot - 1].any(axis=1))
+
+
+def first_action(agent: int, demos: Demos) -> np.ndarray:
+    """Per step, from 0 at its least to 1 at its most."""
+    space, vectors = demos.env.spec.actions[agent], demos.action_vectors[agent]
+    if space.choices:
+        return vectors[:, : space.choices[0]].argmax(axis=1) / max(space.choices[0] - 1, 1)
+    return (vectors[:, 0].clip(-1, 1) + 1) / 2
+
+
+def change(agent: int, demos: Demos) -> np.ndarray:
+    steps = np.abs(np.diff(first_action(agent, demos), prepend=0))
+    steps[demos.first_rows] = 0
+    return episode_means(demos, steps)
+
+
+def built_in(recipe: Recipe) -> Mapping[str, list[Measure] | str]:
+    """Each name's measures, or else what it needs."""
+    env, lead = recipe.env, recipe.agents[0]
+    movable = env.stage.movable if env.stage else []
+    own = [agent for agent in movable if agent in recipe.agents]
+    has_forces = env.name == ANT and env.spec.obs_sizes[0] > 6 * ANT_BODIES
+    table: list[tuple[str, Any, float, float, object, str]] = [
+        ("speed", partial(speed, own), 0, 2, own, "an evolving agent that moves"),
+        ("spacing", partial(spacing, movable), 0, 3, movable[1:], "two agents that move"),
+        ("share", partial(share, own), 0, 1, own[1:], "two evolving agents that move"),
+        ("final_x", partial(final, own, 0), -2, 2, own, "an evolving agent that moves"),
+        ("final_y", partial(final, own, 1), -2, 2, own, "an evolving agent that moves"),
+    ]
+    found: dict[str, list[Measure] | str] = {
+        name: [Measure(name, values, low, high)] if fits else f"a particle world with {needs}"
+        for name, values, low, high, fits, needs in table
+    }
+    feet = [Measure(f"foot {i}", partial(contact, f), 0, 1) for i, f in enumerate(ANT_FEET, 1)]
+    horizon = recipe.settings.max_steps or env.spec.horizon
+    length = Measure("length", lambda demos: demos.lengths, 0, horizon)
+    return found | {
+        "feet": feet if has_forces else f"{ANT}, with its contact forces in the observation",
+        "length": [length] if env.early_end else "episodes that can end early",
+        "action": [Measure("action", lambda d: episode_means(d, first_action(lead, d)), 0, 1)],
+        "change": [Measure("change", partial(change, lead), 0, 1)],
+    }
+
+
+def episodes_of(demos: Demos) -> Iterator[Episode]:
+    assert demos.actions is not None
+    following, scene = demos.next_obs, demos.scene
+    for index, (first, last) in enumerate(zip(demos.first_rows, demos.last_rows, strict=True)):
+        rows = slice(first, last + 1)
+        yield Episode(
+            [each[rows].copy() for each in demos.obs],
+            [demos.actions[rows, own].copy() for own in demos.env.spec.action_columns],
+            [each[rows] for each in following],
+            scene["positions"][first + index : last + index + 2].copy() if scene else None,
+            scene["landmarks"][index].copy() if scene else None,
+        )
+
+
+def described(name: str, function: Any, kind: type[MairlError], demos: Demos) -> np.ndarray:
+    with blamed(f"the descriptor {name} failed", kind):
+        values = [np.asarray(function(episode)) for episode in episodes_of(demos)]
+    for value in values:
+        if value.size != 1 or value.dtype.kind not in "biuf":
+            raise kind(f"the descriptor {name} must give one number, not {value.tolist()!r:.60}.")
+    return np.array([value.item() for value in values], float)
+
+
+def made_up_episode(recipe: Recipe) -> Demos:
+    """Of the env's sizes, to try a user's function on before any work."""
+    env, rng = recipe.env, np.random.default_rng(0)
+    steps = min(recipe.settings.max_steps or env.spec.horizon, 10_000)
+    actions = [a.decode(rng.uniform(-1, 1, [steps, a.size])) for a in env.spec.actions]
+    obs, scene = tuple(rng.random([steps, size], np.float32) for size in env.spec.obs_sizes), {}
+    if env.stage:
+        scene["positions"] = rng.random([steps + 1, len(obs), 2])
+        scene["landmarks"] = rng.random([1, len(env.stage.landmarks), 2])
+    return Demos(env, obs, np.hstack(actions), np.array([steps]), np.zeros(1, bool), scene=scene)
+
+
+def users_measure(recipe: Recipe, given: Any, name: str | None = None) -> Measure:
+    function, *axis = vars(given).values() if isinstance(given, Descriptor) else (given, None, None)
+    if not callable(function):
+        raise MairlError(f"a descriptor is a name or a mairl.Descriptor, not {given!r:.60}.")
+    name = name or name_of(function)
+    described(name, function, MairlError, made_up_episode(recipe))
+    return Measure(name, partial(described, name, function, EnvError), *axis)
+
+
+def named_measures(recipe: Recipe, name: str) -> list[Measure]:
+    if ":" in name:
+        return [users_measure(recipe, custom.imported(name), name)]
+    if found := re.fullmatch(r"obs_?(\d+)", name):
+        agent, column = recipe.agents[0], int(found[1])
+        if column >= (size := recipe.env.spec.obs_sizes[agent]):
+            raise MairlError(
+                f"the descriptor {name} does not fit: the columns are 0 to {size - 1}."
+            )
+        return [Measure(name, lambda d: episode_means(d, d.next_obs[agent][:, column]), None, None)]
+    if name not in (table := built_in(recipe)):
+        raise unknown("descriptor", name, [*table, "obs_0", "module:function"])
+    if isinstance(measures := table[name], str):
+        fitting = ", ".join(each for each, found in table.items() if not isinstance(found, str))
+        raise MairlError(
+            f"the descriptor {name} needs {measures}. In {recipe.env.name}, choose from: {fitting}."
+        )
+    return measures
+
+
+def measures_of(recipe: Recipe, given: Any) -> list[Measure]:
+    if not isinstance(given, str):
+        return [users_measure(recipe, given)]
+    name, equals, axis = given.partition("=")
+    if equals and axis.count(":") not in (1, 2):
+        raise MairlError(
+            f"a descriptor is NAME, NAME=LOW:HIGH or NAME=LOW:HIGH:BINS, not {given!r}."
+        )
+    changes = dict(zip(("low", "high", "bins"), axis.split(":") if equals else (), strict=False))
+    return [each._replace(**changes) for each in named_measures(recipe, name.strip())]  # type: ignore[arg-type]
+
+
+def checked(measure: Measure, bins: int) -> Measure:
+    name = measure.name
+    if measure.low is None:
+        raise MairlError(
+            f"the descriptor {name} needs a range. Write {name}=LOW:HIGH, "
+            "or give a mairl.Descriptor."
+        )
+    low = number()(f"the low end of {name}", measure.low)
+    high = number(low, above=True)(f"the high end of {name}", measure.high)
+    count = ROWS(f"the bins of {name}", bins if measure.bins is None else measure.bins)
+    return measure._replace(low=low, high=high, bins=count)
+
+
+def usual_names(recipe: Recipe) -> list[str]:
+    table = built_in(recipe)
+    choices = (["feet"], ["speed", "spacing"], ["final_x", "final_y"], ["action", "change"])
+    return next(each for each in choices if all(isinstance(table[name], list) for name in each))
+
+
+def choose_measures(recipe: Recipe, given: Any, sets_bins: bool) -> list[Measure]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    if given is None:
+        listed = usual_names(recipe)
+    words = [
+        word for each in listed for word in (each.split(",") if isinstance(each, str) else [each])
+    ]
+    measures = [measure for word in words for measure in measures_of(recipe, word)]
+    if not 1 <= len(measures) <= MOST_DIMENSIONS:
+        raise MairlError(f"a grid has 1 to {MOST_DIMENSIONS} descriptors, not {len(measures)}.")
+    if sets_bins and all(each.bins is not None for each in measures):
+        raise MairlError("--bins cannot act where every descriptor has its own. Leave it out.")
+    return [checked(each, recipe.settings.bins) for each in measures]

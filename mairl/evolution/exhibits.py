@@ -1,0 +1,85 @@
+"""What MAP-Elites leaves to look at: its lattices, their pictures, and films of the best elites."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mairl import playing
+from mairl.errors import MairlError
+from mairl.evolution.archive import MapElites
+from mairl.evolution.problem import Problem
+from mairl.report import frames
+from mairl.report.video import video_writer
+from mairl.spec import EnvId
+from mairl.store import files, runs
+from mairl.store.policies import StoredPolicy
+from mairl.store.scenes import scenes_of
+
+FILMED, WIDTH, HEIGHT = 3, 320, 240
+
+
+def write_grid(path: Path, header: Mapping[str, Any], grid: MapElites, problem: Problem) -> None:
+    from mairl.report.grids import grid_picture  # seaborn is slow to import
+
+    occupied = np.isfinite(grid.fitness)
+    lattices = {
+        "params_lattice": grid.members.reshape(occupied.size, -1),
+        "fitness_lattice": grid.fitness.ravel().astype(np.float32),
+        "occupancy_lattice": occupied.ravel().astype(np.int32),
+    }
+    files.write_archive(path / runs.LATTICES, "lattices", header, lattices)
+    axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.recipe.env.name
+    pictures = {
+        runs.OCCUPANCY: (f"{name}: {occupied.sum():,} of {occupied.size:,} cells occupied", None),
+        runs.SCORE: (f"{name}: each elite's fitness", problem.recipe.fitness),
+    }
+    for file_name, (title, scale) in pictures.items():
+        with files.atomic(path / file_name) as file:
+            file.write(grid_picture(grid.fitness, axes, title, scale))
+
+
+def frames_of(
+    env: EnvId, policy: StoredPolicy, label: str, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One episode's pictures, each with the agents' returns so far."""
+    if env.hosted:
+        # To other envs, these names may mean the size of the world.
+        size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
+        with closing(playing.watch(env, policy, 1, seed, False, **size)) as films:
+            yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(films))
+        return
+    [played] = playing.play(env, [policy] * len(env.spec.agents), 1, seed, playing.EVALUATION)
+    [scene], canvas = scenes_of(played), frames.Canvas(env, [label], HEIGHT)
+    assert scene.rewards is not None
+    for step in range(scene.steps + 1):
+        yield canvas.draw([scene], 1, step), scene.rewards[:step].sum(axis=0)
+
+
+def check_draws(env: EnvId, policy: StoredPolicy) -> None:
+    """Fail before training, and not after it, in an env that gives no picture."""
+    try:
+        if env.hosted:
+            with closing(frames_of(env, policy, "", 0)) as pictures:  # type: ignore[type-var]
+                next(pictures)
+    except MairlError as error:
+        raise MairlError(f"--save-gif: {error}") from None
+
+
+def write_gifs(path: Path, grid: MapElites, problem: Problem) -> list[dict[str, Any]]:
+    recipe, filmed = problem.recipe, []
+    env = recipe.env_for(recipe.settings.test_steps)
+    for old in path.glob(runs.GIFS):
+        old.unlink()
+    for cell in grid.cells[:FILMED]:
+        policy = StoredPolicy(env, problem.layout.fields(grid.members[cell]))
+        name, label = f"bin_{'_'.join(map(str, cell))}.gif", f"cell {','.join(map(str, cell))}"
+        with video_writer(path / name, 1 / env.step_seconds) as add:
+            for picture, returns in frames_of(env, policy, label, recipe.settings.seed):  # noqa: B007
+                fitted = ImageOps.pad(Image.fromarray(picture), (WIDTH, HEIGHT), color="white")
+                add(np.asarray(fitted))
+        filmed.append({"file": name, "cell": list(cell), "returns": returns.tolist()})
+    return filmed

@@ -1,0 +1,187 @@
+"""What is to be evolved and how it is judged, read and checked before any work."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.catalog import WORLDS
+from mairl.errors import MairlError
+from mairl.evolution.archive import check_grid, require_memory
+from mairl.evolution.descriptors import Measure, choose_measures
+from mairl.options import listed
+from mairl.recipes import Fitness, Recipe, make_recipe
+from mairl.sharing import owners_of
+from mairl.spec import EnvId, Spec
+from mairl.store.demos import Demos
+from mairl.store.members import Layout
+from mairl.store.policies import StoredPolicy, check_plays_in, policy_for, random_policy
+from mairl.store.policy_fields import (
+    DETERMINISTIC,
+    TANH,
+    Fields,
+    hidden_widths,
+    is_scaled,
+    output_width,
+    playing_for,
+)
+from mairl.store.rewards import StoredReward, read_reward
+
+COPIES_OF_WEIGHTS = 4  # parents, noise, children, and the same as tensors
+COPIES_OF_STEPS = 3
+
+
+class Request(NamedTuple):
+    """As the user gave them."""
+
+    first: StoredPolicy | None
+    demos: Demos | None
+    reward: object
+    agents: object
+    opponent: object
+    descriptors: object
+
+
+@dataclass(frozen=True)
+class Problem:
+    recipe: Recipe
+    layout: Layout
+    has_start: bool  # whether the layout's template is a policy that was given
+    demos: Demos | None = None
+    reward: StoredReward | None = None
+    measures: Sequence[Measure] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        descriptors = [each.to_json() for each in self.measures]
+        return self.recipe.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
+
+    @property
+    def episode_bytes(self) -> int:
+        """Of one member's round of episodes."""
+        settings, spec = self.recipe.settings, self.recipe.env.spec
+        row = 2 * sum(spec.obs_sizes) + sum(spec.action_sizes) + 4 * len(spec.agents)
+        return 4 * row * settings.n_repeats * (settings.max_steps or spec.horizon)
+
+    @property
+    def member_bytes(self) -> int:
+        """At the peak, while it plays. Agents that share weights each hold a copy then."""
+        nets = (net for name in ("grus", "actors") for net in self.layout.template.get(name, ()))
+        weights = sum(layer.size for net in nets for layer in net)
+        return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.episode_bytes
+
+
+def choose_agents(env: EnvId, given: object, imitating: bool) -> tuple[int, ...]:
+    everyone = tuple(range(len(env.spec.agents)))
+    if given is None:
+        return env.sides[0] if env.sides and not imitating else everyone
+    names = listed(lambda _, name: str(name))("--agents", given)
+    chosen = {i for name in names for i in env.teams.get(name) or [env.spec.agent_index(name)]}
+    if not imitating and sum(bool(chosen & set(side)) for side in env.sides) > 1:
+        raise MairlError(
+            f"--agents has both sides of {env.name}, whose returns work against each other. "
+            f"Choose one: {', '.join(env.teams)}."
+        )
+    return tuple(sorted(chosen))
+
+
+def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tuple[Any, ...]:
+    others = np.array([index not in agents for index in range(len(env.spec.agents))], np.float32)
+    if not others.any():
+        if request.opponent is not None:
+            raise MairlError(
+                "--opponent cannot act while all agents evolve. Name some in --agents."
+            )
+        return ()
+    if request.opponent is None and request.first is None and env.name not in WORLDS:
+        raise MairlError(
+            f"only {', '.join(env.spec.agents[i] for i in agents)} will evolve. Give the others a "
+            "policy with --opponent: a run, or 'random'."
+        )
+    fixed = request.first if request.opponent is None else None
+    fixed = fixed or policy_for("expert" if request.opponent is None else request.opponent, env)
+    return ((others, playing_for(fixed.fields, np.flatnonzero(others).tolist())),)
+
+
+def settled_by(start: Fields) -> dict[str, Any]:
+    if start["substitutes"]:
+        raise MairlError(
+            "--init has two policies among the agents that would evolve. Give --agents one side."
+        )
+    traits = start.get("traits", ())
+    return {
+        "hidden": hidden_widths(start),
+        "normalize_obs": is_scaled(start),
+        "policy": "deterministic" if DETERMINISTIC in traits else "stochastic",
+        "activation": "tanh" if TANH in traits else "relu",
+        "recurrent": bool(start.get("grus")),
+        "identical": None,
+        "init_step": 1.0,
+    }
+
+
+def zero_policy(recipe: Recipe) -> Fields:
+    settings, deterministic = recipe.settings, recipe.settings.policy == "deterministic"
+    actors, grus, units = [], [], settings.hidden[0]
+    for group in recipe.env.spec.groups:
+        widths = [group.obs_size, *settings.hidden, output_width(group.action, deterministic)]
+        shapes = [(group.size, inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
+        if settings.recurrent:
+            gates = [(group.size, inputs + 1, 3 * units) for inputs in widths[:2]]
+            grus.append(tuple(np.zeros(shape, np.float32) for shape in gates))
+        actors.append(tuple(np.zeros(shape, np.float32) for shape in shapes[len(grus) > 0 :]))
+    traits = (TANH,) * (settings.activation == "tanh") + (DETERMINISTIC,) * deterministic
+    nets = {"actors": tuple(actors), "grus": tuple(grus), "traits": traits}
+    return random_policy(recipe.env).fields | nets
+
+
+def evolving_owners(spec: Spec, recipe: Recipe) -> np.ndarray:
+    found = np.full(len(spec.agents), -1)
+    for group, owners in zip(spec.groups, owners_of(spec, recipe.settings.identical), strict=True):
+        evolves = np.isin(range(len(found))[group.agents], recipe.agents)
+        found[group.agents][evolves] = np.unique(np.array(owners)[evolves], return_inverse=True)[1]
+    return found
+
+
+def check_memory(problem: Problem) -> None:
+    settings, size = problem.recipe.settings, problem.layout.size
+    if problem.recipe.search.archives:
+        check_grid([each.bins for each in problem.measures], size)
+    kept = problem.episode_bytes * problem.recipe.search.safe
+    require_memory(
+        settings.pop_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
+        f"{settings.pop_size:,} members of {size:,} weights, "
+        f"with {settings.n_repeats:,} episodes each,",
+        "Lower --pop-size, --hidden or --n-repeats.",
+    )
+
+
+def make_problem(
+    algo: str, preset: str | None, env: EnvId, request: Request, options: Mapping[str, Any]
+) -> Problem:
+    fitness: Fitness = "return" if request.demos is None else "likeness"
+    reward = None
+    if request.reward is not None:
+        fitness, reward = "learned reward", read_reward(request.reward)
+        check_plays_in(request.reward, reward.config.env, env, named=True)
+    agents = choose_agents(env, request.agents, fitness != "return")
+    substitutes = substitutes_for(env, agents, request)
+    start = request.first and playing_for(request.first.fields, agents)
+    recipe = make_recipe(
+        algo, preset, env, options, fitness, agents, settled_by(start) if start else None
+    )
+    measures = []
+    if recipe.search.selects and request.descriptors is not None:
+        raise MairlError(f"--descriptors cannot affect {algo}: it has no grid. Leave it out.")
+    if recipe.search.archives or request.descriptors is not None:
+        measures = choose_measures(recipe, request.descriptors, options.get("bins") is not None)
+    hidden = recipe.settings.hidden
+    most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
+    require_memory(4 * most, "one policy", "Lower --hidden.")
+    template = (start or zero_policy(recipe)) | {"substitutes": substitutes}
+    layout = Layout(env.spec, template, evolving_owners(env.spec, recipe))
+    problem = Problem(recipe, layout, bool(start), request.demos, reward, measures)
+    check_memory(problem)
+    return problem

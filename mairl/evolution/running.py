@@ -1,0 +1,110 @@
+"""A search from start to finish: set up, go through the generations, and evaluate."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from mairl import playing
+from mairl.errors import DivergedError
+from mairl.evolution import exhibits
+from mairl.evolution.generations import Generations
+from mairl.evolution.problem import Problem
+from mairl.evolution.scoring import Judge, calibrated
+from mairl.evolution.searches import Illumination
+from mairl.logs import RunLog, brief
+from mairl.loop import drive
+from mairl.report.results import Evaluation, Run, summarize
+from mairl.store.demos import Demos, keep_episodes
+from mairl.store.policies import StoredPolicy, random_policy
+from mairl.store.policy_fields import DETERMINISTIC
+
+
+def against_the_same(problem: Problem, policy: StoredPolicy) -> StoredPolicy:
+    substitutes = problem.layout.template["substitutes"]
+    return policy._replace(fields=policy.fields | {"substitutes": substitutes})
+
+
+def standing_still(problem: Problem) -> StoredPolicy | None:
+    """Zero actions, where an env might pay for merely staying alive."""
+    env, groups = problem.recipe.env, problem.recipe.env.spec.groups
+    if not env.hosted or any(g.action.choices or g.action.scaling[0].any() for g in groups):
+        return None
+    actors = tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups)
+    fields = random_policy(env).fields | {"actors": actors, "traits": (DETERMINISTIC,)}
+    return against_the_same(problem, StoredPolicy(env, fields))
+
+
+def evaluated(problem: Problem, policy: StoredPolicy) -> Evaluation | None:
+    """Over the fresh episodes whose returns are finite, if there are any."""
+    env = problem.recipe.env_for()
+
+    def finite_rounds() -> Iterator[Demos]:
+        team, seed = [policy] * len(env.spec.agents), problem.recipe.settings.seed
+        for played in playing.play(env, team, env.usual_episodes, seed, playing.EVALUATION):
+            assert played.returns is not None
+            if (finite := np.isfinite(played.returns).all(axis=1)).any():
+                yield keep_episodes(played, finite)
+
+    return summarize(env, rounds) if (rounds := list(finite_rounds())) else None
+
+
+def introduce(logs: RunLog, judge: Judge) -> None:
+    problem, settings = judge.problem, judge.settings
+    recipe, still = problem.recipe, standing_still(problem)
+    names = ", ".join(recipe.env.spec.agents[agent] for agent in recipe.agents)
+    logs.say(f"evolving {names}: {problem.layout.size:,} weights; fitness: {recipe.fitness}")
+    for each in problem.measures:
+        logs.say(f"descriptor {each.name}: {each.bins} bins from {each.low:g} to {each.high:g}")
+    for steps in dict.fromkeys([settings.max_steps, settings.test_steps]) if still else ():
+        assert still is not None
+        length, fitness = steps or recipe.env.spec.horizon, judge.test(still, steps)
+        logs.say(f"standing still has a fitness of {brief(fitness)} over {length} steps")
+
+
+def findings(work: Generations) -> dict[str, Any]:
+    assert work.champion is not None
+    found: dict[str, Any] = {
+        "fitness": work.recipe.fitness,
+        "generations": work.done,
+        "best_generation": work.champion.generation,
+        "test_fitness": work.champion.test_fitness,
+        "non_finite": work.non_finite,
+    }
+    if isinstance(work.searcher, Illumination):
+        grid = work.searcher.grid
+        found |= work.searcher.summary() | {"best_cell": list(grid.cells[0]), "gifs": []}
+        if work.settings.save_gif:
+            found["gifs"] = filmed = exhibits.write_gifs(work.logs.path, grid, work.problem)
+            for each in filmed:
+                work.logs.say(f"{each['file']}: returns {brief(each['returns'])}")
+    return found
+
+
+def evolve(logs: RunLog, problem: Problem, demonstrator: StoredPolicy | Evaluation | None) -> Run:
+    with closing(Judge(problem := calibrated(problem))) as judge:
+        introduce(logs, judge)
+        drive(logs, work := Generations(logs, judge))
+    if work.champion is None or not np.isfinite(work.champion.test_fitness):
+        raise DivergedError(
+            f"no member had a finite fitness in a test. The search is saved in {logs.path}. "
+            "Check the env's rewards and the descriptors."
+        )
+    logs.say(f"evolved and saved in {logs.path}; evaluating")
+    recipe = problem.recipe
+    table = {
+        "policy": judge.policy_of(work.champion.member),
+        "init": judge.policy_of(problem.layout.base) if problem.has_start else None,
+        "expert": demonstrator,
+        "still": standing_still(problem),
+        "random": against_the_same(problem, random_policy(recipe.env)),
+    }
+    rows = {
+        n: evaluated(problem, e) if isinstance(e, StoredPolicy) else e for n, e in table.items()
+    }
+    if rows["policy"] is None:
+        raise DivergedError(f"the policy in {logs.path} has no finite return on fresh episodes.")
+    evaluations = {name: each for name, each in rows.items() if each}
+    where = logs.path, recipe.env.name, recipe.algo, work.steps
+    return logs.finish(Run(*where, evaluations, [], evolution=findings(work)))

@@ -1,0 +1,136 @@
+"""Playing a population through the one rollout, and scoring its members."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mairl import playing
+from mairl.core import graph
+from mairl.evolution.fitness import FITNESS
+from mairl.evolution.problem import Problem
+from mairl.store.demos import Demos
+from mairl.store.policies import StoredPolicy
+from mairl.store.policy_fields import scaling_of
+from mairl.worlds.scenarios import make_env
+
+# A generation plays at once, or in waves where it would need more than this.
+WAVE_BYTES, WAVE_HOSTED_COPIES = 2**30, 128
+
+
+class Wave(NamedTuple):
+    members: np.ndarray  # their slots in the population; each has `n_repeats` episodes in a row
+    played: Demos
+
+
+class Scores(NamedTuple):
+    fitness: np.ndarray  # [members]
+    variance: np.ndarray  # of the episodes' returns
+    descriptors: np.ndarray  # [members, measures]
+    steps: int
+
+
+def calibrated(problem: Problem) -> Problem:
+    """With observations standardised by the demonstrations, or else by random play."""
+    recipe, layout = problem.recipe, problem.layout
+    if problem.has_start or not recipe.settings.normalize_obs:
+        return problem
+    env = recipe.env_for(recipe.settings.max_steps)
+    sample = playing.usual_obs(env, problem.demos, recipe.settings.seed)
+    scalings = dict(
+        zip(("obs_mean", "obs_std"), zip(*map(scaling_of, sample), strict=True), strict=True)
+    )
+    return replace(problem, layout=replace(layout, template=layout.template | scalings))
+
+
+def wave_size(problem: Problem) -> int:
+    settings, most = problem.recipe.settings, WAVE_BYTES // problem.member_bytes
+    if problem.recipe.env.hosted:
+        most = min(most, WAVE_HOSTED_COPIES // settings.n_repeats)
+    return math.ceil(settings.pop_size / math.ceil(settings.pop_size / max(most, 1)))
+
+
+class Judge:
+    """It must be closed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.settings = problem, problem.recipe.settings
+        self.env, self.wave_size = (
+            problem.recipe.env_for(self.settings.max_steps),
+            wave_size(problem),
+        )
+        self.fitness = FITNESS[problem.recipe.fitness](problem)
+        sizes = playing.stretch_in(self.env), self.settings.n_repeats, self.wave_size
+        self.player = playing.Player(make_env(self.env), False, *sizes)
+
+    def policy_of(self, members: np.ndarray) -> StoredPolicy:
+        return StoredPolicy(self.problem.recipe.env, self.problem.layout.fields(members))
+
+    def play(
+        self, members: np.ndarray, generation: int, round: int, check_stop: Callable[[], None]
+    ) -> Demos:
+        """Every wave of a round meets the same starts and the same noise."""
+        full = members[np.arange(self.wave_size) % len(members)]
+        policy, episodes = (
+            playing.on_device(self.policy_of(full)),
+            len(members) * self.settings.n_repeats,
+        )
+        seed = graph.fold(
+            playing.round_seed(self.settings.seed, playing.FITNESS, generation), round
+        )
+
+        def stretches() -> Iterator[playing.Stretch]:
+            for stretch in self.player.stretches(policy, seed, range(episodes)):
+                check_stop()
+                yield stretch
+
+        return playing.first_episodes(self.env, stretches(), episodes)
+
+    def score(
+        self,
+        members: np.ndarray,
+        generation: int,
+        on_wave: Callable[[Wave], None] = lambda wave: None,
+        check_stop: Callable[[], None] = lambda: None,
+    ) -> Scores:
+        """A member whose weights are not finite does not play, and scores NaN."""
+        measures, repeats = self.problem.measures, self.settings.n_repeats
+        tallies: list[list[np.ndarray]] = [[] for _ in members]
+        described = np.zeros([len(members), len(measures)])
+        steps, rounds = np.zeros([2, len(members)], int)
+        owing = np.flatnonzero(np.isfinite(members).all(axis=1))
+        while len(owing):
+            for slots in np.split(owing, range(self.wave_size, len(owing), self.wave_size)):
+                played = self.play(members[slots], generation, int(rounds[slots[0]]), check_stop)
+                on_wave(Wave(slots, played))
+                with np.errstate(invalid="ignore", over="ignore"):
+                    found = self.fitness.tallies(played).reshape(len(slots), repeats, -1)
+                    for axis, measure in enumerate(measures):
+                        described[slots, axis] += (
+                            measure.values(played).reshape(-1, repeats).mean(1)
+                        )
+                for slot, own in zip(slots, found, strict=True):
+                    tallies[slot].append(own)
+                steps[slots] += played.lengths.reshape(-1, repeats).sum(axis=1)
+            rounds[owing] += 1
+            owing = owing[steps[owing] < (self.settings.batch_size or 0)]
+        with np.errstate(invalid="ignore"):
+            joined = [np.concatenate(each) if each else None for each in tallies]
+            fitness, variance = (
+                np.array([np.nan if each is None else summary(each) for each in joined])
+                for summary in (self.fitness.of, self.fitness.variance)
+            )
+            return Scores(fitness, variance, described / rounds[:, None], int(steps.sum()))
+
+    def test(self, policy: StoredPolicy, steps: int | None) -> float:
+        """The fitness on the test episodes, which are the same each time and no generation's."""
+        env, settings = self.problem.recipe.env_for(steps), self.settings
+        team = [policy] * len(env.spec.agents)
+        rounds = playing.play(env, team, settings.num_tests, settings.seed, playing.ELITES)
+        tallies = np.concatenate([self.fitness.tallies(each) for each in rounds])
+        return self.fitness.of(tallies) if tallies.shape[1] > 1 else float(tallies.mean())
+
+    def close(self) -> None:
+        self.player.env.close()

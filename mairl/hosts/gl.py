@@ -1,0 +1,35 @@
+"""Finding a way for MuJoCo to draw without a display."""
+
+import os
+import subprocess
+import sys
+
+from mairl.errors import MairlError
+
+TRIAL = (
+    "import mujoco; model = mujoco.MjModel.from_xml_string('<mujoco/>'); "
+    "renderer = mujoco.Renderer(model, 8, 8); renderer.render(); renderer.close()"
+)
+HEADLESS = ("egl", "osmesa") if sys.platform == "linux" else ("glfw",)
+
+
+def draws(backend: str) -> bool:
+    """Tried in another process, since a broken GL may crash it."""
+    environment = os.environ | {"MUJOCO_GL": backend}
+    done = subprocess.run([sys.executable, "-c", TRIAL], env=environment, capture_output=True)
+    return done.returncode == 0
+
+
+def require_gl() -> None:
+    """Set MUJOCO_GL, for the worker that will draw."""
+    chosen = os.environ.get("MUJOCO_GL")
+    backend = next(filter(draws, [chosen] if chosen else HEADLESS), None)
+    if backend is None:
+        tried = (
+            f"MUJOCO_GL={chosen} does not work. Unset it, or" if chosen else "none works. Please"
+        )
+        raise MairlError(
+            f"MuJoCo needs a GL library to draw, and {tried} install one: on Debian or Ubuntu, "
+            "apt install libosmesa6, or libegl1 and libgl1-mesa-dri."
+        )
+    os.environ["MUJOCO_GL"] = backend

@@ -1,0 +1,81 @@
+"""Evolution's options: each one's meaning, range and the searches that it can affect."""
+
+from dataclasses import dataclass, fields
+
+from mairl.options import (
+    ALL,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    ROWS,
+    WIDTHS,
+    Option,
+    Scope,
+    listed,
+    one_of,
+    option,
+    whole,
+)
+from mairl.spec import parse_bool
+
+SEARCHING = Scope(any, "it only scores the members that it is given")
+SELECTING = Scope(lambda search: search.selects, "it has no generations of parents, as ga has")
+ARCHIVING = Scope(lambda search: search.archives, "it has no grid, as map-elites has")
+STEPS = whole(1, 10**7)
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """The values here are the defaults of ga in a compiled world."""
+
+    seed: int = option(0, whole(0), ALL, "seed of every random draw")
+    max_iter: int = option(200, whole(1), SEARCHING, "generations")
+    pop_size: int = option(256, ROWS, ALL, "members of a generation")
+    n_repeats: int = option(16, ROWS, ALL, "episodes per member, from starts that all share")
+    max_steps: int | None = option(None, STEPS, ALL, "cut those episodes before the time limit")
+    batch_size: int | None = option(
+        None, STEPS, SELECTING, "play more rounds of episodes, until a member has this many steps"
+    )
+    f_F: str = option("mean", one_of("mean", "max"), ALL, "fitness over episodes: mean or max")
+
+    policy: str = option(
+        "stochastic", one_of("stochastic", "deterministic"), ALL, "stochastic or deterministic"
+    )
+    hidden: tuple[int, ...] = option((32,), WIDTHS, ALL, "the policy's hidden widths")
+    activation: str = option("relu", one_of("relu", "tanh"), ALL, "relu or tanh")
+    recurrent: bool = option(False, parse_bool, ALL, "make the first hidden layer a GRU")
+    identical: tuple[bool, ...] | None = option(
+        None, listed(parse_bool), ALL, "per agent, whether it shares weights with the one before"
+    )
+    normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
+
+    truncation_size: int = option(16, ROWS, SELECTING, "how many of the fittest become parents")
+    keep_best: int = option(1, whole(0), SELECTING, "how many of the fittest go on unchanged")
+    init_step: float = option(0.3, POSITIVE, SELECTING, "size of the first generation's weights")
+    step_size: float = option(
+        0.05, POSITIVE, SELECTING, "size of a mutation; for gasm, the bound on its divergence"
+    )
+    step_size_anneal: float = option(
+        1.0, FRACTION, SELECTING, "what each generation multiplies the step size by"
+    )
+
+    iso_sigma: float = option(0.05, NON_NEGATIVE, ARCHIVING, "size of a child's own noise")
+    line_sigma: float = option(
+        0.3, NON_NEGATIVE, ARCHIVING, "size of a child's step along the line between two elites"
+    )
+    bins: int = option(10, ROWS, ARCHIVING, "of each descriptor that does not give its own")
+    save_gif: bool = option(False, parse_bool, ARCHIVING, "film the three fittest elites")
+
+    num_tests: int = option(250, ROWS, SEARCHING, "episodes in a test of the fittest member")
+    test_steps: int | None = option(None, STEPS, SEARCHING, "cut those before the time limit")
+    test_interval: int = option(10, whole(1), SEARCHING, "generations between tests")
+    log_interval: int = option(1, whole(1), SEARCHING, "generations between rows of metrics")
+    top_paths: int = option(0, whole(0, 10**4), SEARCHING, "keep this many of the best episodes")
+    debug: bool = option(False, parse_bool, SEARCHING, "write every member's fitness to log.txt")
+
+
+SEARCH_OPTIONS: dict[str, Option] = {
+    each.name: each.metadata["option"] for each in fields(SearchSettings)
+}
+SEARCH_ALIASES = {"n_itr": "max_iter"}
+SWITCHES = ("recurrent", "save_gif", "debug")  # which take no value on the command line
