@@ -33,7 +33,9 @@ from mairl.worlds.scenarios import make_env
 EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES = range(1, 9)
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
-HOSTED_COPIES = HOSTED_STRETCH = 25
+HOSTED_COPIES = 25
+# Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
+STRETCH = 10
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_ROWS = 10_000  # in one pass through a discriminator
 
@@ -69,7 +71,7 @@ def as_one(team: Team) -> Policy:
 
 
 class Player:
-    """An env with its graphs. A hosted one is played in short stretches, so as to stop early.
+    """An env with its graphs, played in short stretches until every episode has ended.
 
     Given `members`, it plays a population, in which every member meets the same `copies` starts.
     """
@@ -117,7 +119,7 @@ def player(env: EnvId, det: bool) -> Player:
 
 
 def stretch_in(env: EnvId) -> int:
-    return min(env.spec.horizon, HOSTED_STRETCH) if env.hosted else env.spec.horizon
+    return min(env.spec.horizon, STRETCH)
 
 
 def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:

@@ -22,7 +22,7 @@ from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, concatenate
 from mairl.store.shipped import shipped_demos
 
-COPIES, STEPS = 1024, 100
+COPIES = 1024
 
 
 def compiled_steps(name: str) -> Work:
@@ -30,23 +30,23 @@ def compiled_steps(name: str) -> Work:
     import tensorflow as tf
 
     from mairl.core import graph
+    from mairl.playing import STRETCH
     from mairl.rollout import playing_back, rollout, start
     from mairl.worlds.scenarios import make_env
 
-    env, seed, rng = (
-        make_env(resolve_env(name, {})),
-        graph.root_seed(0, 0),
-        np.random.default_rng(0),
-    )
+    env = make_env(resolve_env(name, {}))
+    seed, rng = graph.root_seed(0, 0), np.random.default_rng(0)
     action = tuple(
         tf.one_hot(rng.integers(g.action_size, size=[g.size, COPIES]), g.action_size)
         for g in env.spec.groups
     )
-    play = graph.compiled(lambda *a: rollout(env, playing_back(a[1]), a[0], a[2], STEPS).steps)
+    play = graph.compiled(lambda *a: rollout(env, playing_back(a[1]), a[0], a[2], STRETCH)[:2])
     carry = start(env, seed, COPIES)
 
     def work() -> int:
-        return play(carry, action, seed).age.numpy().size
+        nonlocal carry
+        carry, steps = play(carry, action, seed)
+        return steps.age.numpy().size
 
     work()
     return work

@@ -40,7 +40,7 @@ class Returns:
 
 
 class LearnedReturns(Returns):
-    """By an imitation run's reward, relative to having ended, so that ending early earns nothing."""
+    """By an imitation run's reward, relative to having ended: an early end earns nothing."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
