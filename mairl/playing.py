@@ -14,6 +14,7 @@ from mairl.core.groups import Grouped
 from mairl.core.policy import Policy, act, act_as_members, blank_memory
 from mairl.core.trees import to_tensors
 from mairl.episodes import Ledger
+from mairl.errors import EnvError
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos, take
 from mairl.report.correlation import reward_correlation
@@ -181,6 +182,15 @@ def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
     return graph.fold(graph.root_seed(seed, purpose), index)
 
 
+def checked(played: Demos) -> Demos:
+    """A user's scenario cannot raise from inside its graph."""
+    if played.env.simulator == "scenario" and not played.env.forgiving:
+        for name, parts in {"an observation": played.obs, "a reward": [played.rewards]}.items():
+            if not all(np.isfinite(np.asarray(part)).all() for part in parts):
+                raise EnvError(f"{played.env.name} gave {name} that is not finite.")
+    return played
+
+
 def play(
     env: EnvId,
     team: Team,
@@ -199,7 +209,7 @@ def play(
         for index, done in enumerate(range(0, episodes, playing.copies)):
             count = min(playing.copies, episodes - done)
             where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
-            yield first_episodes(env, playing.stretches(policy, *where), count)
+            yield checked(first_episodes(env, playing.stretches(policy, *where), count))
 
 
 def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:

@@ -157,6 +157,11 @@ class EnvId:
         return 100 if self.hosted else 1000
 
     @property
+    def mention(self) -> str:
+        """The name as the subject of a sentence."""
+        return "the first file" if self.simulator == "none" else self.name
+
+    @property
     def slug(self) -> str:
         """The name as a part of a file's name."""
         return re.sub(r"[^\w.-]+", "-", self.name).strip("-.")[-80:]

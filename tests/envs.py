@@ -51,7 +51,7 @@ class Relay(ParallelEnv):
         return self.seen(self.agents), {agent: {} for agent in self.agents}
 
     def step(self, actions):
-        assert list(actions) == self.agents
+        assert actions.keys() == set(self.agents)
         assert all(self.action_space(agent).contains(each) for agent, each in actions.items())
         assert self.light or actions.get("chooser") != 7, "masked"
         pay = {

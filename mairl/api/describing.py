@@ -9,11 +9,11 @@ import numpy as np
 from mairl.api.inputs import PathLike, warn
 from mairl.catalog import WORLDS, Name, built_in
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import Pairs, pairs, whole
+from mairl.options import Pairs, pairs
 from mairl.spec import parse_bool
 from mairl.store import files, layouts, runs
 from mairl.store.contents import content_of
-from mairl.store.demo_files import DemoFiles, find_demos, part_of
+from mairl.store.demo_files import DemoFiles, find_demos, opened_contents
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, describe
 from mairl.store.policies import policy_of, read_checkpoint
@@ -57,8 +57,7 @@ def inspect(
     if not is_run:
         content = read_checkpoint(path) if is_member else content_of(find_demos(path))
     if content and not content.is_policy:
-        length = None if episode_length is None else whole(1)("--episode-length", episode_length)
-        opened = DemoFiles([content.path], [part_of(content, length)])
+        opened = opened_contents([content], episode_length)
         demos = checked(opened, env, args)
         return describe(demos) | {"warnings": warn(opened.cautions(demos))}
     if env or args or episode_length is not None:
@@ -111,7 +110,7 @@ def make_demos(
             raise MairlError(
                 f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
             )
-        recording = recording._replace(terminated=np.array(terminated, bool))
+        recording = recording._replace(terminated=list(map(bool, terminated)))
     opened = DemoFiles([path], [recording])
     demos = checked(opened, env, pairs("env_arg", env_arg))
     warn(opened.cautions(demos))

@@ -141,7 +141,7 @@ class Population:
         gpu_id: int | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(env_name, str) and re.fullmatch(r"[\w-]+-v\d+", env_name):
+        if isinstance(env_name, str) and re.fullmatch(custom.GYM_ID, env_name):
             env_name = custom.GYM + env_name
         world = spread_env(env_name, env_arg, env_options, env_workers)
         recorded, _ = demos_for(world, demos, episode_length)

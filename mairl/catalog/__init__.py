@@ -34,6 +34,12 @@ def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
     )
 
 
+def compiled_twin(env: EnvId) -> EnvId:
+    """For one of mpe2's envs through the adapter, the compiled world with the same rules."""
+    name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
+    return zoo.compiled(name, env.args) if env.hosted and is_compiled(name, env.args) else env
+
+
 def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
     module = name.replace("/", ".", 1)
     if importlib.util.find_spec("mpe2") is None:
@@ -65,6 +71,8 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         return through_mpe2(name, args)
     if name.startswith(custom.GYM) or ":" in name:
         return custom.custom_env(name, custom.factory_of(name), args)
+    if re.fullmatch(custom.GYM_ID, name):
+        raise MairlError(f"unknown world {name!r}. Did you mean {custom.GYM + name!r}?")
     error = unknown("world", name, [*WORLDS, *zoo.CASTS])
     if "Did you mean" in str(error):
         raise error

@@ -161,9 +161,14 @@ def adapted(env: Any, name: str) -> Host:
             f"{name} built a {type(env).__name__}. It must build a PettingZoo env with "
             "possible_agents, a Gymnasium env, a list-style gym env or a mairl.Scenario."
         )
-    listed = (
-        isinstance(env.action_space, list | tuple) or type(env.action_space).__name__ == "Tuple"
-    )
-    if listed and not any(base.__module__.startswith("gymnasium") for base in type(env).__mro__):
+    # To Gymnasium, a Tuple is one agent's actions, and to the old gym, a list of agents.
+    modern = any(base.__module__.startswith("gymnasium") for base in type(env).__mro__)
+    old_tuple = type(env.action_space).__name__ == "Tuple" and not modern
+    if old_tuple or isinstance(env.action_space, list | tuple):
         return Listed(env)
-    return Listed(env) if isinstance(env.action_space, list | tuple) else Single(env)
+    if not inspect.signature(env.reset).parameters:
+        raise MairlError(
+            f"{name} has the old gym's protocol for one agent, with no seed in reset. Port it to "
+            "Gymnasium, or wrap it in shimmy's GymV21CompatibilityV0."
+        )
+    return Single(env)

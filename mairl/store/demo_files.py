@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mairl.catalog import WORLDS, Name, choose_env
+from mairl.catalog import WORLDS, Name, choose_env, compiled_twin
 from mairl.errors import MairlError
 from mairl.options import whole
 from mairl.spec import EnvId
-from mairl.store import files, fitting, layouts, sheets
+from mairl.store import files, fitting, layouts, recognising, sheets
 from mairl.store.contents import Content, content_of
 from mairl.store.demo_formats import as_recording, demos_of_archive
 from mairl.store.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
@@ -56,8 +56,6 @@ def part_of(content: Content, length: int | None) -> Demos | Recording:
         return layouts.from_data(source, content.value, length)
     if content.kind == "arrays":
         return layouts.from_arrays(source, content.value, length)
-    if length is not None:
-        raise MairlError(f"--episode-length cannot affect {source}, which marks its episodes.")
     return (
         demos_of_archive(content.value)
         if content.kind == "ours"
@@ -93,8 +91,8 @@ class DemoFiles:
         if stored := self.stored_env:
             return stored
         longest = max(self.recordings, key=lambda each: each.lengths.sum())
-        found = fitting.recognised(longest) or fitting.by_obs_sizes(longest)
-        return found or fitting.inferred(self.recordings)
+        found = recognising.recognised(longest) or recognising.by_obs_sizes(longest)
+        return found or recognising.inferred(self.recordings)
 
     def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
         return choose_env(self.env if name is None else self.stored_env, name, args, workers)
@@ -149,17 +147,25 @@ class DemoFiles:
     def cautions(self, demos: Demos) -> list[str]:
         """How the demonstrations move or act otherwise than their env would have them."""
         found = [each for each in (mismatch_of_bounds(demos), rare_agent(demos)) if each]
-        if unlike := differences(demos):
-            fits = self.hint(demos.env) or " The simulator may have been edited."
+        if unlike := differences(replace(demos, env=(twin := compiled_twin(demos.env)))):
+            fits = self.hint(twin) or " The simulator may have been edited."
             how = "; ".join(unlike)
             found.append(f"the demonstrations do not move as {demos.env.name} does: {how}.{fits}")
         return found
 
 
-def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
+def opened_contents(contents: Iterable[Content], episode_length: object) -> DemoFiles:
     length = None if episode_length is None else whole(1)("--episode-length", episode_length)
-    paths = list({path.resolve(): path for path in map(find_demos, names)}.values())
-    return DemoFiles(paths, [part_of(content_of(path), length) for path in paths])
+    parts = {content.path: part_of(content, length) for content in contents}
+    if length and all(isinstance(part, Demos) or part.marks_episodes for part in parts.values()):
+        source = next(iter(parts))
+        raise MairlError(f"--episode-length cannot affect {source}, which marks its episodes.")
+    return DemoFiles(list(parts), list(parts.values()))
+
+
+def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
+    paths = {path.resolve(): path for path in map(find_demos, names)}
+    return opened_contents(map(content_of, paths.values()), episode_length)
 
 
 def read_demos(path: Path) -> Demos:

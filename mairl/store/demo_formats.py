@@ -63,10 +63,9 @@ def demos_of_archive(archive: files.Archive) -> Demos:
 
 
 def as_recording(demos: Demos, source: str) -> Recording:
-    """A simulator's agents go by their order, and those of mere recordings by their names."""
-    spec, present = demos.env.spec, demos.present
+    spec, present, simulated = demos.env.spec, demos.present, demos.env.simulator != "none"
     tracks: dict[Agent, Track] = {
-        name if demos.env.simulator == "none" else index: Track(
+        name: Track(
             demos.obs[index],
             None if demos.actions is None else demos.actions[:, spec.action_columns[index]],
             None if demos.rewards is None else demos.rewards[:, index],
@@ -79,14 +78,9 @@ def as_recording(demos: Demos, source: str) -> Recording:
         [f"episode {i}" for i in range(demos.episodes)],
         Keys("obs", "actions", "rewards"),
     )
-    return Recording(
-        source,
-        keys,
-        tracks,
-        labels,
-        demos.lengths,
-        demos.terminated if demos.env.simulator != "none" or demos.terminated.any() else None,
-    )
+    known = simulated or demos.terminated.any()
+    ends = [bool(each) if known else None for each in demos.terminated]
+    return Recording(source, keys, tracks, labels, demos.lengths, ends, ordered=simulated)
 
 
 def arrays_of(demos: Demos) -> dict[str, np.ndarray]:

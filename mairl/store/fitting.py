@@ -1,37 +1,33 @@
-"""Making a recording into the episodes of an env, or finding an env that it fits."""
+"""Making a recording into the episodes of an env."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from mairl.catalog import WORLDS, built_in, without_simulator
+from mairl.catalog import WORLDS
 from mairl.errors import MairlError
-from mairl.spaces import Action, box, discrete
-from mairl.spec import EnvId, plain_spec
+from mairl.spaces import Action
+from mairl.spec import EnvId
 from mairl.store.demos import Demos
-from mairl.store.dynamics import differences
-from mairl.store.recordings import Agent, Recording, Track
-from mairl.store.sheets import natural
-
-MOST_INFERRED_CHOICES = 1000
-
-
-def in_order(recording: Recording) -> list[Agent]:
-    return sorted(recording.tracks, key=lambda agent: natural(str(agent)))
+from mairl.store.recordings import Agent, Recording
 
 
 def matched(recording: Recording, env: EnvId) -> list[Agent]:
     """The recording's agents in the env's order: by name, or by number if that is all they have."""
-    by_name = {str(agent).strip().casefold(): agent for agent in recording.tracks}
-    wanted = [name.casefold() for name in env.spec.agents]
-    if len(by_name) == len(recording.tracks) and by_name.keys() == set(wanted):
-        return [by_name[name] for name in wanted]
-    numbered = all(re.fullmatch(r"(agent[ _-]?)?\d+", name) for name in by_name)
-    if numbered or len(by_name) == 1:
-        return in_order(recording)
+    names = [str(agent).strip().casefold() for agent in recording.tracks]
+    for unsaid in ("$", "_0$"):  # "speaker" serves for "speaker_0"
+        own = {
+            re.sub(unsaid, "", n): agent for n, agent in zip(names, recording.tracks, strict=True)
+        }
+        wanted = [re.sub(unsaid, "", name.casefold()) for name in env.spec.agents]
+        if len(own) == len(names) and own.keys() == set(wanted):
+            return [own[name] for name in wanted]
+    numbered = all(re.fullmatch(r"(agent[ _-]?)?\d+", name) for name in names)
+    if numbered or recording.ordered or len(names) == 1:
+        return recording.agents
     raise MairlError(
-        f"{recording.source} has the agents {list(recording.tracks)}, but {env.name} has "
+        f"{recording.source} has the agents {list(recording.tracks)}, but {env.mention} has "
         f"{list(env.spec.agents)}. Use those names, or number the agents in that order."
     )
 
@@ -124,7 +120,7 @@ def reached_goal(lengths: np.ndarray, env: EnvId) -> np.ndarray:
 
 
 def fitted(recording: Recording, env: EnvId) -> Demos:
-    agents = in_order(recording)
+    agents = recording.agents
     if len(agents) == len(env.spec.agents):
         agents = matched(recording, env)
     if not has_sizes(recording, agents, env):
@@ -132,7 +128,7 @@ def fitted(recording: Recording, env: EnvId) -> Demos:
             a.masked for a in env.spec.actions
         )
         raise MairlError(
-            f"{recording.source} has {sizes_of(recording, agents)}, but {env.name} has "
+            f"{recording.source} has {sizes_of(recording, agents)}, but {env.mention} has "
             f"{env.spec.sizes}.{masks}"
         )
     tracks = [recording.tracks[agent] for agent in agents]
@@ -155,64 +151,15 @@ def fitted(recording: Recording, env: EnvId) -> Demos:
         actions = np.hstack(columns).astype(np.int32 if is_choice else np.float32)
     if tracks[0].rewards is not None:
         rewards = np.stack([np.asarray(track.rewards) for track in tracks], axis=1)
-    alive, ends = np.stack([track.alive for track in tracks], axis=1), recording.terminated
+    alive = np.stack([track.alive for track in tracks], axis=1)
+    ends = zip(recording.terminated, reached_goal(recording.lengths, env), strict=True)
     return Demos(
         env=env,
         obs=obs,
         actions=actions,
         lengths=recording.lengths,
-        terminated=reached_goal(recording.lengths, env) if ends is None else ends,
+        terminated=np.array([guess if said is None else said for said, guess in ends]),
         rewards=rewards,
         final_obs=None if finals[0] is None else finals,
         alive=None if alive.all() else alive,
     )
-
-
-def recognised(recording: Recording) -> EnvId | None:
-    """The compiled world whose sizes and dynamics fit, or else a paper's whose sizes do."""
-    by_size = None
-    for env in built_in(len(recording.tracks)):
-        try:
-            demos = fitted(recording, env)
-        except MairlError:
-            continue
-        if not differences(demos):
-            return env
-        by_size = by_size or WORLDS.get(env.name)
-    return by_size
-
-
-def by_obs_sizes(recording: Recording) -> EnvId | None:
-    """A paper's world that only a fault in the recording keeps it from fitting."""
-    agents = in_order(recording)
-    is_numbered = all(isinstance(agent, int) for agent in agents)
-    return next(
-        (env for env in WORLDS.values() if is_numbered and has_sizes(recording, agents, env)), None
-    )
-
-
-def inferred_action(tracks: Sequence[Track]) -> Action:
-    """What an agent's actions look like over several files."""
-    taken = [track.actions[track.alive] for track in tracks if track.actions is not None]
-    if not taken:
-        return discrete(1)
-    widest = max(taken, key=lambda rows: rows.shape[1])
-    if widest.shape[1] > 1 and among(widest, 0, 2).all() and (widest.sum(axis=1) == 1).all():
-        return discrete(widest.shape[1])
-    rows = np.concatenate([each for each in taken if each.shape[1] == widest.shape[1]])
-    if among(rows, 0, MOST_INFERRED_CHOICES).all():
-        counts = tuple(np.maximum(rows.max(axis=0).astype(int) + 1, 2).tolist())
-        return Action(counts, shape=(len(counts),) * (len(counts) > 1))
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    return box(low, high)
-
-
-def inferred(recordings: Sequence[Recording]) -> EnvId:
-    """An env with no simulator, of the spaces that the recordings show."""
-    first, agents = recordings[0], in_order(recordings[0])
-    alike = [each for each in recordings if len(each.tracks) == len(agents)]
-    tracks = zip(*([each.tracks[agent] for agent in in_order(each)] for each in alike), strict=True)
-    names = [f"agent_{agent}" if str(agent).isdigit() else str(agent) for agent in agents]
-    sizes = [first.tracks[agent].obs.shape[1] for agent in agents]
-    horizon = max(int(each.lengths.max()) for each in recordings)
-    return without_simulator(plain_spec(names, sizes, list(map(inferred_action, tracks)), horizon))

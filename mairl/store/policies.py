@@ -95,16 +95,15 @@ def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
     """A policy goes to an env of another name only if the user says so, and never between two of
     our worlds: those of equal sizes differ in their rules."""
     ours = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
-    twins = (
-        own.name.replace("/", ".").partition(":")[0] == env.name.replace("/", ".").partition(":")[0]
-    )
-    if (
-        own.name != env.name
-        and (not named or (all(ours) and not twins))
-        and own.simulator != "none"
-    ):
+    stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
+    foreign = own.name != env.name and own.simulator != "none"
+    if foreign and (not named or (all(ours) and len(stems) > 1)):
+        why = "The two differ in their rules." if named else "Give policies of one world."
+        raise MairlError(f"{source} is a policy for {own.name}, not for {env.name}. {why}")
+    if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
         raise MairlError(
-            f"{source} is a policy for {own.name}, not for {env.name}. Give policies of one world."
+            f"{source} has its agents in the order {list(own.spec.agents)}, but {env.name} has "
+            f"{list(env.spec.agents)}. List them in the policy's order."
         )
     if not own.spec.fits(env.spec):
         bounds = " The actions' bounds differ." * (own.spec.sizes == env.spec.sizes)

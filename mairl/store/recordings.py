@@ -1,5 +1,6 @@
 """Episodes as users save them, brought into one shape before any env is consulted."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,19 @@ class Keys(NamedTuple):
     rewards: str
 
 
+# What files call each field. Where one has several of the names, the first counts.
+NAMES = Keys(
+    "ob obs observation observations state states",
+    "ac act acts action actions",
+    "rew rews reward rewards",
+)
+FLAGS = {
+    "terminated": "terminated terminations terminal terminals",
+    "truncated": "truncated truncations timeout timeouts",
+    "done": "done dones",
+}
+
+
 class Track(NamedTuple):
     """One agent's rows over all episodes, with zeros where it is absent."""
 
@@ -53,7 +67,14 @@ class Recording(NamedTuple):
     tracks: Mapping[Agent, Track]  # by name, or else by position
     labels: Sequence[str]
     lengths: np.ndarray
-    terminated: np.ndarray | None
+    terminated: Sequence[bool | None]  # None where the file does not say
+    ordered: bool = False  # whether a simulator gave the agents their order
+    marks_episodes: bool = True
+
+    @property
+    def agents(self) -> list[Agent]:
+        own = list(self.tracks)
+        return own if self.ordered else sorted(own, key=lambda agent: natural(str(agent)))
 
     def place(self, row: int, agent: Agent) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))
@@ -76,6 +97,19 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     if not array.size:
         raise MairlError(f"{name} is empty. It needs at least one step.")
     return finite(array, name)
+
+
+def natural(text: str) -> list[Any]:
+    """A key by which obs_10 follows obs_2."""
+    parts = re.split(r"(\d{1,18})", text)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def has_terminated(terminated: Any, truncated: Any, done: Any) -> bool | None:
+    """By the flags of an episode's last step, each of which is None if the file lacks it."""
+    if terminated is not None:
+        return bool(terminated)
+    return None if truncated is None or not (truncated or done) else not truncated
 
 
 def sides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -185,7 +219,6 @@ def assemble(source: str, keys: Keys, episodes: Sequence[Episode]) -> Recording:
         for parts, length in zip(by_episode, lengths, strict=True)
         for part in parts
     )
-    ends = [episode.terminated for episode in episodes]
     return Recording(
         source,
         keys,
@@ -195,5 +228,5 @@ def assemble(source: str, keys: Keys, episodes: Sequence[Episode]) -> Recording:
         },
         [episode.label for episode in episodes],
         lengths,
-        None if None in ends else np.array(ends, bool),
+        [episode.terminated for episode in episodes],
     )

@@ -3,88 +3,40 @@
 import codecs
 import csv
 import io
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store.recordings import Agent, Episode, Keys, Part, Recording, assemble
+from mairl.store.headers import Header, find_header
+from mairl.store.recordings import (
+    FLAGS,
+    Agent,
+    Episode,
+    Keys,
+    Part,
+    Recording,
+    assemble,
+    has_terminated,
+    natural,
+)
 
-DELIMITERS = ",;\t|"
-TITLE_LINES = 50
-ROLES = {
-    "episode": r"(episode|ep|trajectory|traj)(id|number|index|no)?",
-    "step": r"(step|timestep|time|t|frame)(id|number|index|no)?",
-    "agent": r"(agent|player)(id|name|number|index|no)?",
-    "reward": r"rew|rewards?",
-    "terminated": r"terminated|terminal",
-    "ignored": r"truncated|dones?|unnamed\d*|",
-}
-ACTION = r"(ac|act|actions?)([\W_].*|\d+)?"
-OBS = r"(ob|obs|observations?|states?)([\W_].*|\d+)?"
-BLANKS, FLAGS = ("", "nan", "na", "n/a", "none", "null"), {"true": 1.0, "false": 0.0}
+BLANKS, TRUTHS = ("", "nan", "na", "n/a", "none", "null"), {"true": 1.0, "false": 0.0}
+VALUES = slice(1, -len(FLAGS))  # of a row, which starts with its line and ends with its flags
 EXPECTED = "episode, step, agent, obs_0, obs_1, ..., action, reward"
 
 
-class Header(NamedTuple):
-    delimiter: str
-    lines: int  # up to and with the header
-    names: list[str]
-    roles: dict[str, int]
-    obs: list[int]
-    actions: list[int]
+log = logging.getLogger("mairl")
 
 
 def decoded(content: bytes) -> str:
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-
-
-def natural(text: str) -> list[Any]:
-    """A key by which obs_10 follows obs_2."""
-    return [
-        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text))
-    ]
-
-
-def header_of(cells: Sequence[str], delimiter: str, lines: int) -> Header | None:
-    names = [cell.strip().lower() for cell in cells]
-    found = {
-        index: role
-        for index, name in enumerate(names)
-        for role, form in ROLES.items()
-        if re.fullmatch(form, re.sub(r"[\W_]", "", name))
-    }
-    # Of "step" and "time", the step is the one that counts.
-    ranked = sorted(found, key=lambda index: not names[index].startswith(found[index]))
-    roles = {found[index]: index for index in reversed(ranked)}
-    if not {"episode", "step"} <= roles.keys():
-        return None
-
-    def matching(form: str) -> list[int]:
-        chosen = [index for index, name in enumerate(names) if re.fullmatch(form, name)]
-        numbered = all(re.search(r"\d", names[index]) for index in chosen)
-        return sorted(chosen, key=lambda index: natural(names[index])) if numbered else chosen
-
-    actions = matching(ACTION)
-    obs = matching(OBS) or [i for i in range(len(names)) if i not in found and i not in actions]
-    return Header(delimiter, lines, [cell.strip() for cell in cells], roles, obs, actions)
-
-
-def find_header(text: str) -> Header | None:
-    for number, line in enumerate(islice(io.StringIO(text, newline=None), TITLE_LINES), start=1):
-        for delimiter in DELIMITERS:
-            try:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            except csv.Error:
-                return None
-            if header := header_of(cells, delimiter, number):
-                return header
-    return None
 
 
 class Sheet:
@@ -95,8 +47,8 @@ class Sheet:
     def number(self, cells: Sequence[str], column: int, line: int) -> float:
         """NaN for a blank."""
         text = cells[column].strip().lower().replace("\N{MINUS SIGN}", "-")
-        if text in BLANKS or text in FLAGS:
-            return FLAGS.get(text, math.nan)
+        if text in BLANKS or text in TRUTHS:
+            return TRUTHS.get(text, math.nan)
         for mark in ".,":
             if mark in text:
                 self.marks.setdefault(mark, line)
@@ -137,7 +89,7 @@ class Sheet:
         header = self.header
         names = [header.names[column] for column in (*header.obs, *header.actions)]
         names = np.array([*names, "reward"])[used].tolist()
-        lines, values = rows[:, 0], rows[:, 1:-1][:, used]
+        lines, values = rows[:, 0], rows[:, VALUES][:, used]
         ends = np.cumsum([used[: len(header.obs)].sum(), used[len(header.obs) : -1].sum()])
         if not ends[0]:
             raise MairlError(f"{where} has no observations. Expected the columns {EXPECTED}.")
@@ -159,6 +111,15 @@ def label(text: str) -> str:
     return found[1] if found else text
 
 
+def say_what_is_read(source: str, header: Header) -> None:
+    taken = {*header.obs, *header.actions, *header.roles.values()}
+    others = [index for index, name in enumerate(header.names) if name and index not in taken]
+    kinds = {"observations": header.obs, "actions": header.actions, "not read": others}
+    lists = {kind: [header.names[i] for i in columns] for kind, columns in kinds.items() if columns}
+    shown = {k: [*v[:6], "...", v[-1]] if len(v) > 8 else v for k, v in lists.items()}
+    log.info("%s: %s", source, "; ".join(f"{k}: {', '.join(v)}" for k, v in shown.items()))
+
+
 def from_sheet(source: str, text: str) -> Recording:
     header = find_header(text)
     if header is None:
@@ -167,7 +128,8 @@ def from_sheet(source: str, text: str) -> Recording:
     read = [header.names[column].lower() for column in (*header.obs, *header.actions)]
     if twice := [name for name in read if read.count(name) > 1]:
         raise MairlError(f"{source} has two columns named {twice[0]!r}. Keep one.")
-    columns = [*header.obs, *header.actions, roles.get("reward"), roles.get("terminated")]
+    columns = [*header.obs, *header.actions, roles.get("reward"), *map(roles.get, FLAGS)]
+    say_what_is_read(source, header)
     table: dict[str, dict[str, dict[float, np.ndarray]]] = {}
     for line, cells in sheet.rows(text):
         episode, step = label(cells[roles["episode"]]), sheet.number(cells, roles["step"], line)
@@ -187,7 +149,7 @@ def from_sheet(source: str, text: str) -> Recording:
     for by_agent in table.values():
         for agent, steps in by_agent.items():
             used[agent] = used.get(agent, False) | ~np.isnan(
-                np.array(list(steps.values()))[:, 1:-1]
+                np.array(list(steps.values()))[:, VALUES]
             ).all(axis=0)
     episodes = []
     for episode in sorted(table, key=natural):
@@ -202,10 +164,10 @@ def from_sheet(source: str, text: str) -> Recording:
                 raise MairlError(f"{where} has no row for step {missing[0]:g}.")
             rows = np.array([steps[step] for step in own])
             parts[agent] = sheet.part(where, rows, times.index(own[0]), used[agent])
-            ends.append(bool((rows[-2:, -1] == 1).any()))
-        episodes.append(
-            Episode(f"episode {episode}", parts, all(ends) if "terminated" in roles else None)
-        )
+            ends.append((rows[-2:, -len(FLAGS) :] == 1).any(axis=0))
+        last = zip(FLAGS, np.all(ends, axis=0), strict=True)
+        ended = has_terminated(*(flag if role in roles else None for role, flag in last))
+        episodes.append(Episode(f"episode {episode}", parts, ended))
     return assemble(source, Keys("obs", "action", "reward"), episodes)
 
 

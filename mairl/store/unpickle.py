@@ -194,9 +194,10 @@ def load_data(path: Path, content: bytes) -> Any:
             raise MairlError(
                 f"{path} is cut short: the pickle has no end. Copy it again."
             ) from None
+        if content.startswith(b"\x80"):
+            raise MairlError(f"{path} is a damaged pickle ({reason(error)}).") from None
         raise MairlError(
-            f"{path} is not a pickle, an .npz file or a CSV with a header, or it is damaged "
-            f"({reason(error)})."
+            f"{path} is not a pickle, an .npz file or a CSV with a header, or it is damaged."
         ) from None
     if isinstance(data, int) and data == PYTORCH_MARK:
         raise is_pytorch(path)

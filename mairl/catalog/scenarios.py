@@ -1,0 +1,73 @@
+"""Checking a user's compiled scenario, and learning its sizes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mairl.errors import MairlError, blamed
+from mairl.options import NON_NEGATIVE, POSITIVE, whole
+from mairl.scenario import Scenario, State
+from mairl.spec import EnvId, plain_spec
+from mairl.stages import Disc, Stage, action_of
+
+
+def check_disc(name: str, disc: Disc) -> None:
+    checks = {"radius": NON_NEGATIVE, "mass": POSITIVE, "acceleration": NON_NEGATIVE}
+    checks |= {"words": whole(0, 1000)} | (
+        {} if disc.top_speed == np.inf else {"top_speed": POSITIVE}
+    )
+    for field, check in checks.items():
+        check(f"{name}: a Disc's {field}", getattr(disc, field))
+
+
+def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
+    agents = getattr(scenario, "agents", None)
+    discs = tuple(agents.values()) if isinstance(agents, Mapping) else ()
+    if (
+        not agents
+        or not discs
+        or not all(isinstance(d, Disc) for d in (*discs, *scenario.landmarks))
+    ):
+        raise MairlError(
+            f"{name} needs agents, a dict of mairl.Disc, and landmarks, a list of them."
+        )
+    for disc in (*discs, *scenario.landmarks):
+        check_disc(name, disc)
+    if scenario.has_goal and not scenario.landmarks:
+        raise MairlError(f"{name} has a goal, and no landmark to be it.")
+    count, marks, copies = len(discs), len(scenario.landmarks), 7
+    shapes = (
+        [count, 2],
+        [count, 2],
+        [marks, 2],
+        [marks * scenario.has_goal],
+        [sum(d.words for d in discs)],
+    )
+    import tensorflow as tf
+
+    # In a graph, as they will be run: NumPy and Python's if fail only there.
+    with (
+        tf.Graph().as_default(),
+        blamed(f"{name} must use TensorFlow's ops, and failed", MairlError),
+    ):
+        state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
+        obs, rewards = (
+            [tuple(np.shape(x)) for x in f(state)] for f in (scenario.observe, scenario.reward)
+        )
+        done = scenario.done(state)
+    if [(len(shape), *shape[:1]) for shape in obs] != [(2, copies)] * count:
+        raise MairlError(f"{name}: observe must give {count} tensors [{copies}, size], not {obs}.")
+    if rewards != [(copies,)] * count:
+        raise MairlError(f"{name}: reward must give {count} tensors [{copies}], not {rewards}.")
+    if done is not None and tuple(np.shape(done)) != (copies,):
+        raise MairlError(f"{name}: done must give a tensor [{copies}], not {np.shape(done)}.")
+    actions = [action_of(disc, scenario.continuous_actions) for disc in discs]
+    steps = horizon or whole(1, 10_000)(f"{name}: horizon", scenario.horizon)
+    goals = int(scenario.has_goal)
+    return EnvId(
+        name,
+        plain_spec(list(map(str, agents)), [shape[1] for shape in obs], actions, steps),
+        "scenario",
+        early_end=done is not None,
+        stage=Stage(discs, tuple(scenario.landmarks), goals=goals, wearers=(None,) * goals),
+    )

@@ -1,0 +1,160 @@
+"""Files that could be read in two ways are read in the right one, or refused."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ORIGINAL_PICKLE
+from envs import Relay
+from test_demos import assert_same_episodes
+from test_own_files import CLEAN, WORLD, read, tables
+
+import mairl
+from mairl import MairlError, MairlWarning
+
+OBS, ACTIONS = np.arange(24.0).reshape(6, 4), np.arange(6) % 2
+CARTPOLE = "gym/CartPole-v1"
+
+
+def saved(**arrays):
+    np.savez("a.npz", **({"lengths": [2, 4]} | arrays))
+    return "a.npz"
+
+
+def sheet(header, *rows):
+    lines = [f"episode,step,{header}", *(f"0,{step},{row}" for step, row in enumerate(rows))]
+    Path("a.csv").write_text("\n".join(lines))
+    return read("a.csv")
+
+
+@pytest.mark.parametrize("extra", ["obs_raw", "raw_obs", "states", "action_mask", "obs_mean"])
+def test_extra_arrays_are_not_agents(extra):
+    demos = read(saved(**{extra: -OBS}, obs=OBS, actions=ACTIONS))
+    assert len(demos.obs) == 1 and np.array_equal(demos.obs[0], OBS)
+
+
+def test_a_shared_state_and_statistics_beside_agents_are_not_agents():
+    own = {"obs_a": OBS, "actions_a": ACTIONS, "obs_b": OBS + 1, "actions_b": ACTIONS}
+    for extra in ({"obs": -OBS}, {"obs_mean": OBS[0]}):
+        assert [each[0, 0] for each in read(saved(**extra, **own)).obs] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"obs": OBS, "actions_a": ACTIONS}, "under no agent's name"),
+        ({"obs": OBS.reshape(6, 2, 2), "actions": np.ones((6, 2))}, "of episodes or of agents"),
+        ({"obs": OBS.reshape(2, 3, 4), "actions": np.ones((2, 3))}, "of episodes or of agents"),
+        ({"obs": OBS[:5], "actions": ACTIONS}, "'obs', agent 0 has 5 steps"),
+    ],
+)
+def test_arrays_that_cannot_be_told_are_refused(arrays, message):
+    with pytest.raises(MairlError, match=message):
+        read(saved(**arrays))
+
+
+def test_arrays_may_end_each_episode_with_a_final_observation():
+    demos = read(saved(obs=OBS, actions=ACTIONS[:4], lengths=[1, 3]))
+    assert np.array_equal(demos.obs[0], OBS[[0, 2, 3, 4]])
+    assert np.array_equal(demos.final_obs[0], OBS[[1, 5]])
+
+
+@pytest.mark.parametrize("obs", [OBS.reshape(6, 2, 2), {"a": OBS[:, :1], "b": OBS[:, 1:]}])
+def test_one_agent_may_see_a_grid_or_a_dict(obs, pickled):
+    [seen] = read(pickled([{"obs": obs, "actions": ACTIONS}])).obs
+    assert np.array_equal(seen, OBS)
+
+
+def test_columns_of_several_stems_keep_their_order():
+    assert sheet("obs_x1,obs_y1,obs_x2,obs_y2", "1,2,3,4").obs[0].tolist() == [[1, 2, 3, 4]]
+
+
+def test_columns_about_actions_and_rewards_are_not_taken_for_others(caplog):
+    with caplog.at_level(logging.INFO, "mairl"):
+        demos = sheet("x,state,action_prob,action,action_name,Reward (pts)", "7,8,0.3,1,left,5")
+    assert (demos.obs[0].tolist(), demos.actions.tolist()) == ([[7, 8]], [[1]])
+    assert demos.rewards.tolist() == [[5]]
+    assert "observations: x, state; actions: action; not read: action_prob" in caplog.text
+
+
+def test_flags_overrule_the_guess_that_a_short_episode_terminated(pickled):
+    def ends(path):
+        return read(path, env=CARTPOLE).terminated.tolist()
+
+    first, both = np.arange(6) == 1, np.isin(range(6), [1, 5])
+    assert ends(saved(obs=OBS, actions=ACTIONS)) == [True, True]
+    assert ends(saved(obs=OBS, actions=ACTIONS, truncated=first, dones=both)) == [False, True]
+    episode = {"obs": OBS, "actions": ACTIONS}
+    flagged = [{"truncated": True}, {"terminated": [False] * 6}, {"terminated": both}, {}]
+    assert ends(pickled([episode | flags for flags in flagged])) == [False, False, True, True]
+    Path("a.csv").write_text("episode,step,a,b,c,d,truncated\n0,0,1,1,1,1,TRUE\n1,0,1,1,1,1,0")
+    assert ends("a.csv") == [False, True]
+
+
+def test_an_episode_length_serves_the_files_that_need_it(pickled):
+    loose = pickled({"obs": OBS, "actions": ACTIONS})
+    assert read(saved(obs=OBS, actions=ACTIONS), loose, length=3).lengths.tolist() == [2, 4, 3, 3]
+
+
+def test_a_role_serves_for_its_only_agent(pickled):
+    by_role = {name.removesuffix("_0"): each for name, each in tables(CLEAN).items()}
+    found = read(pickled(by_role | {"lengths": CLEAN.lengths}))
+    assert found.env.name == WORLD
+    assert_same_episodes(found, CLEAN)
+
+
+class Reversed(Relay):
+    possible_agents = Relay.possible_agents[::-1]
+
+
+def test_agents_in_another_order_are_matched_by_name_or_refused():
+    path = mairl.record("random", env=Relay, episodes=2, out="a.npz")
+    for own, other in zip(read(path).obs, read(path, env=Reversed).obs[::-1], strict=True):
+        assert np.array_equal(own, other)
+    with mairl.Population(Relay, pop_size=1, normalize_obs=False, env_workers=0) as population:
+        population.save(population.start, "member.npz")
+    with pytest.raises(MairlError, match="has its agents in the order"):
+        mairl.evaluate("member.npz", env=Reversed)
+
+
+def test_mpe2_through_the_adapter_has_its_dynamics_checked():
+    with pytest.warns(MairlWarning, match="mirrored"):
+        mairl.inspect(ORIGINAL_PICKLE, env="mpe2.simple_speaker_listener_v4:parallel_env")
+
+
+def test_near_misses_are_named():
+    np.save("a.npy", OBS)
+    with pytest.raises(MairlError, match="one bare array"):
+        read("a.npy")
+    with pytest.raises(MairlError, match=f"Did you mean '{CARTPOLE}'"):
+        mairl.evaluate("random", env="CartPole-v1")
+    old = type(
+        "Old", (), {"reset": lambda _: 0, "step": 0, "action_space": 0, "observation_space": 0}
+    )
+    with pytest.raises(MairlError, match="old gym's protocol"):
+        mairl.evaluate("random", env=old)
+
+
+class Still(mairl.Scenario):
+    def __init__(self, mass=1, pay=lambda x: x):
+        self.agents, self.pay = {"a": mairl.Disc(mass=mass)}, pay
+
+    def observe(self, state):
+        return [state.pos[:, 0]]
+
+    def reward(self, state):
+        return [self.pay(state.pos[:, 0, 0])]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Still(mass=0), "a Disc's mass"),
+        (lambda: Still(pay=np.abs), "must use TensorFlow's ops"),
+        (lambda: Still(pay=lambda x: x**0.5), "a reward that is not finite"),
+    ],
+)
+def test_a_faulty_scenario_is_named(build, message):
+    with pytest.raises(MairlError, match=message):
+        mairl.evaluate("random", env=build, episodes=9)
