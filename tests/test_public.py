@@ -5,16 +5,22 @@ import inspect
 import re
 from pathlib import Path
 
+import pytest
+
 import mairl
 from mairl import arguments
+from mairl.evolution.descriptors import Episode
 from mairl.options import OPTIONS, flag
 from mairl.scenario import State
+from mairl.search_options import SEARCH_OPTIONS
 
 SIGNATURES = {
     "envs": "",
     "expert": "env algo out init env_arg env_workers preset gpu_id force options",
     "imitate": "demos more algo disc_type env out init episode_length env_arg env_workers preset "
     "gpu_id force options",
+    "evolve": "env algo demos reward descriptors agents opponent out init init_params "
+    "episode_length env_arg env_options env_workers preset gpu_id force options",
     "record": "policy env episodes out det env_arg env_workers seed gpu_id force options",
     "evaluate": "policy env episodes num_trajs agent det env_arg env_workers seed gpu_id options",
     "render": "policy others env episodes out size frames_per_step det episode_length env_arg "
@@ -28,14 +34,22 @@ SIGNATURES = {
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
-    "Run": "path env algo steps evaluations symmetries held_out",
+    "Run": "path env algo steps evaluations symmetries held_out evolution",
+    "Descriptor": "function low high bins",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
     "opposed",
     "Video": "path env panels episodes frames seconds returns",
     "Comparison": "path env returns kl curves notes files _text",
 }
 CLASSES = {
-    "Agent": {"act": "obs det options"},
+    "Agent": {"act": "obs det options", "reset": "first"},
+    "Population": {
+        "__init__": "env_name env_options demos reward descriptors agents opponent init "
+        "episode_length env_arg env_workers gpu_id options",
+        "evaluate": "members",
+        "save": "member out force",
+        "close": "",
+    },
     "Tester": {
         "__init__": "make_eval_env preprocessor max_timesteps channels_first seed env_arg",
         "evaluate": "agent min_traj kwargs",
@@ -53,6 +67,7 @@ CLASSES = {
 
 def test_public_names():
     others = {"MairlError", "MairlWarning", "Reward", "Disc", "Scenario", "__version__"}
+    others.add("MapElites")
     assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *CLASSES, *others}
     for name, expected in SIGNATURES.items():
         assert list(inspect.signature(getattr(mairl, name)).parameters) == expected.split()
@@ -80,6 +95,15 @@ def test_what_a_scenario_rests_on():
     assert " ".join(State._fields) == "pos vel landmarks goal words"
 
 
+def test_what_a_search_of_ones_own_rests_on():
+    grid = mairl.MapElites(1, [(0, 1)])
+    names = "ask bins cell_of cells coverage fitness generation members non_finite qd_score tell"
+    assert [name for name in dir(grid) if name[0] != "_"] == names.split()
+    keywords = "size ranges bins pop_size iso_sigma line_sigma init_params seed options"
+    assert " ".join(inspect.signature(mairl.MapElites).parameters) == keywords
+    assert " ".join(Episode._fields) == "obs actions next_obs positions landmarks"
+
+
 def test_a_rewards_public_names(gail_run):
     reward = mairl.load_reward(gail_run)
     assert [name for name in dir(reward) if name[0] != "_"] == ["agents", "at_end", "env"]
@@ -94,6 +118,9 @@ def test_every_keyword_is_a_flag():
         assert set(map(flag, keywords)) <= set(re.findall(r"--[\w-]+", parser.format_help()))
 
 
-def test_the_manual_lists_every_training_option():
-    page = (Path(__file__).parent.parent / "docs/commands.md").read_text()
-    assert [name for name in OPTIONS if f"`{flag(name)}`" not in page] == []
+@pytest.mark.parametrize(
+    ("page", "options"), [("commands", OPTIONS), ("evolution", SEARCH_OPTIONS)]
+)
+def test_the_manual_lists_every_option(page, options):
+    page = (Path(__file__).parent.parent / f"docs/{page}.md").read_text()
+    assert [name for name in options if f"`{flag(name)}`" not in page] == []

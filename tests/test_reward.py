@@ -14,7 +14,7 @@ from test_adversary import ADVERSARIAL
 from test_learner import setup
 
 import mairl
-from mairl import MairlError, loop, playing
+from mairl import MairlError, descent, playing
 from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
@@ -33,7 +33,7 @@ DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
 def checkpoint(algo, disc_type=None, **options):
     config, state, _ = setup(algo, disc_type, WORLD, **options)
     state = state._replace(updates=state.updates + 1)
-    return loop.save(Path(algo), config, state, snapshot=True), config, state
+    return descent.save(Path(algo), config, state, snapshot=True), config, state
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
 def test_what_has_no_reward_says_why(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
     config, state, _ = setup(world=WORLD)
-    untrained = loop.save(Path("untrained"), config, state, snapshot=False)
+    untrained = descent.save(Path("untrained"), config, state, snapshot=False)
     for source, message in (
         ("nowhere", "does not exist. Give a run of mairl imitate"),
         (untrained, "before the first update"),

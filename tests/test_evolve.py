@@ -1,0 +1,236 @@
+"""Whole searches, and what they leave."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import FIXTURES
+from PIL import Image
+
+import mairl
+from mairl import MairlError, cli, playing
+from mairl.core.policy import blank_memory, distributions, own_outputs
+from mairl.evolution import safe, searches
+from mairl.search_options import SEARCH_OPTIONS
+from mairl.store import files, members, runs
+from mairl.store.policies import read_policy
+
+WORLD, CONTINUOUS = "simple_speaker_listener", "mpe2/simple_v3"
+TINY = {"max_iter": 3, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run.path / runs.METRICS).read_text().splitlines()]
+
+
+def divergence_by_hand(layout, parent, child, played):
+    """Episode by episode and step by step, in float64, with no padding."""
+    spec, total = layout.spec, 0.0
+    policies = [playing.policy_of_fields(layout.fields(each)) for each in (parent, child)]
+    for first, last in zip(played.first_rows, played.last_rows, strict=True):
+        memories = [blank_memory(policy, 1) for policy in policies]
+        for row in range(first, last + 1):
+            obs = tuple(np.stack(played.obs[g.agents])[:, row, None] for g in spec.groups)
+            pairs = zip(policies, memories, strict=True)
+            outputs, memories = zip(*(own_outputs(p, obs, m) for p, m in pairs), strict=True)
+            for group, seen, old, new in zip(spec.groups, obs, *outputs, strict=True):
+                old, new = np.float64(old), np.float64(new)
+                if "deterministic" in policies[0].traits:
+                    total += np.square(np.tanh(old) - np.tanh(new)).sum()
+                elif group.action.choices:
+                    p, q = (x - np.log(np.exp(x).sum(-1, keepdims=True)) for x in (old, new))
+                    total += (np.exp(p) * (p - q)).sum()
+                else:
+                    [p], [q] = (distributions(spec, policies[0], (seen,), o) for o in outputs)
+                    total += float(np.sum(p.kl(q)))
+    return total / played.steps
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (WORLD, {}),
+        (WORLD, {"recurrent": True}),
+        (CONTINUOUS, {"env_arg": {"continuous_actions": True}}),
+        (CONTINUOUS, {"env_arg": {"continuous_actions": True}, "policy": "deterministic"}),
+    ],
+)
+def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, options, monkeypatch):
+    told, tell = [], searches.Genetic.tell
+
+    def spy(self, generation, parents, scores, waves):
+        before = list(self.chains)
+        found = tell(self, generation, parents, scores, waves)
+        told.append((before, waves[0].played, list(self.chains), self.members.copy()))
+        return found
+
+    monkeypatch.setattr(searches.Genetic, "tell", spy)
+    options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
+    run = mairl.evolve(env, algo="gasm", **options)
+    archive = files.read_archive(runs.latest(run.path))
+    layout = members.stored_layout(archive)
+    assert members.stored_chains(archive) == told[-1][2]
+    found = []
+    for before, played, chains, weights in told:
+        assert chains[0] in before
+        for chain, kept in zip(chains[1:], weights[1:], strict=True):
+            parent, child = (members.rebuilt(layout.base, c) for c in (chain[:-1], chain))
+            np.testing.assert_array_equal(child, kept)
+            own = searches.keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
+            found.append(divergence_by_hand(layout, parent, child, own))
+    assert np.median(found) > 0.025 and max(found) <= 0.05 * (1 + 1e-4)
+
+
+def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
+    monkeypatch.setattr(safe.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan))
+    run = mairl.evolve(WORLD, algo="gasm", **TINY)
+    assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
+
+
+@pytest.fixture(scope="module")
+def atlas(tmp_path_factory):
+    out = tmp_path_factory.mktemp("atlas") / "run"
+    options = TINY | {"iso_sigma": 1, "pop_size": 16, "save_gif": True, "top_paths": 3}
+    return mairl.evolve("simple_spread", algo="map-elites", out=out, **options)
+
+
+def test_the_files_of_a_map(atlas):
+    with np.load(atlas.path / runs.LATTICES) as saved:
+        names = ("params", "fitness", "occupancy")
+        weights, fitness, occupied = (saved[f"{name}_lattice"] for name in names)
+    assert (weights.dtype, fitness.dtype, occupied.dtype) == (np.float32, np.float32, np.int32)
+    assert 3 <= occupied.sum() == atlas.evolution["cells"] < len(occupied) == 100
+    assert (np.isfinite(fitness) == occupied).all() and (weights.any(axis=1) == occupied).all()
+    for name in (runs.OCCUPANCY, runs.SCORE):
+        with Image.open(atlas.path / name) as picture:
+            assert picture.format == "PNG" and picture.width == picture.height
+    best = [f"bin_{flat // 10}_{flat % 10}.gif" for flat in np.argsort(-fitness)[:3]]
+    assert sorted(path.name for path in atlas.path.glob("*.gif")) == sorted(best)
+    with Image.open(atlas.path / best[0]) as film:
+        assert (film.format, film.size, film.info["loop"]) == ("GIF", (320, 240), 0)
+    assert mairl.inspect(atlas.path / runs.TOP_PATHS)["episodes"] == 3
+
+    elite = read_policy(f"{atlas.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
+    layers = [layer[0].ravel() for layer in elite.fields["actors"][0]]
+    np.testing.assert_array_equal(np.concatenate(layers), weights[fitness.argmax()])
+    with pytest.raises(MairlError, match="is empty. The nearest elite is @"):
+        read_policy(f"{atlas.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
+
+
+def test_an_evolved_policy_serves_as_any_other(atlas):
+    assert mairl.evaluate(atlas).returns == atlas.evaluations["policy"].returns
+    recorded = mairl.record(atlas, episodes=5, out="a.npz")
+    assert mairl.render(atlas, episodes=1, size=64).frames > 1
+    assert "map-elites" in str(mairl.compare(atlas, demos=recorded, episodes=5))
+    assert mairl.imitate(recorded, algo="bc", init=atlas, bc_iters=2, symmetries="none").steps == 0
+
+
+def test_likeness_needs_no_true_reward():
+    def evolved(pay):
+        def build():
+            from envs import Walk
+            from gymnasium.wrappers import TransformReward
+
+            return TransformReward(Walk(), lambda reward: pay * reward)
+
+        options = TINY | {"env_arg": {"max_episode_steps": 5}, "env_workers": 0}
+        return read_policy(mairl.evolve(build, demos="a.npz", **options)).fields["actors"]
+
+    np.savez("a.npz", obs=np.random.default_rng(0).normal(size=(20, 2)), lengths=[5] * 4)
+    np.testing.assert_equal(evolved(1), evolved(-1))
+
+
+CHANGES = {
+    "seed": 1,
+    "max_iter": 4,
+    "pop_size": 9,
+    "n_repeats": 3,
+    "max_steps": 2,
+    "batch_size": 30,
+    "f_F": "max",
+    "policy": "deterministic",
+    "hidden": 5,
+    "activation": "tanh",
+    "recurrent": True,
+    "normalize_obs": False,
+    "truncation_size": 4,
+    "keep_best": 2,
+    "init_step": 1.0,
+    "step_size": 0.5,
+    "step_size_anneal": 0.5,
+    "num_tests": 6,
+    "test_steps": 2,
+    "test_interval": 1,
+    "log_interval": 2,
+}
+GRID_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2, "bins": 3}
+
+
+@pytest.mark.parametrize(("algo", "changes"), [("ga", CHANGES), ("map-elites", GRID_CHANGES)])
+def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
+    def result(**options):
+        options = TINY | {"env_arg": {"max_cycles": 5}} | options
+        rows = metrics(mairl.evolve(CONTINUOUS, algo=algo, **options))
+        return [row | {"seconds": 0} for row in rows]
+
+    usual = result()
+    assert result() == usual
+    assert [name for name, value in changes.items() if result(**{name: value}) == usual] == []
+
+
+def test_the_other_options_act(atlas):
+    others = SEARCH_OPTIONS.keys() - CHANGES.keys() - GRID_CHANGES.keys()
+    assert others == {"identical", "debug", "save_gif", "top_paths"}  # the last two are the atlas's
+    start = np.arange(3 * (19 * 4 + 5 * 5)) / 1000
+    options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
+    run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
+    assert "generation 3: " in (run.path / runs.TEXT_LOG).read_text()
+    first = read_policy(run).fields["actors"][0][0]
+    np.testing.assert_allclose(first.ravel(), start[: first.size], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("simple_spread --algo gsam", "unknown algo"),
+        ("simple_spread --pop-size 4 --truncation-size 5", "must be in the order"),
+        ("simple_spread --f-F median", "mean"),
+        ("simple_spread --iso-sigma 1", "cannot affect ga"),
+        ("simple_spread --algo map-elites --step-size 1", "cannot affect map-elites"),
+        ("simple_spread --algo map-elites --descriptors feet", "Ant-v5"),
+        ("simple_spread --algo map-elites --descriptors sped", "Did you mean 'speed'"),
+        ("simple_spread --algo map-elites --descriptors obs_99=0:1", "obs_99"),
+        ("simple_spread --algo map-elites --bins 100000", "GiB"),
+        ("simple_spread --pop-size 1000000 --hidden 512,512", "GiB"),
+        ("simple_spread --max-steps 51", "past the 50 steps"),
+        ("simple_spread --init expert --hidden 8", "--init"),
+        ("simple_spread --opponent random", "all agents evolve"),
+        ("simple_push --agents 0,1", "both sides"),
+        ("mpe2/simple_push_v3", "--opponent"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(words, message, capsys):
+    assert cli.main(["evolve", *words.split()]) == cli.BAD_INPUT
+    assert message in capsys.readouterr().err and not list(Path().iterdir())
+
+
+def test_stored_searches_of_version_1_open():
+    expected = json.loads((FIXTURES / "evolution-v1/returns.json").read_text())
+    for name, returns in expected.items():
+        found = mairl.evaluate(FIXTURES / "evolution-v1" / name, episodes=5, det=True).returns
+        assert found == pytest.approx(returns, rel=1e-3)
+
+
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parent.parent / "docs/evolution.md").read_text()
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(re.sub(r"range\(\d+\)", "range(2)", example.replace("max_iter=50", "max_iter=2")), {})
+    assert mairl.inspect("best.npz")["env"] == WORLD
+
+
+@pytest.mark.slow
+def test_gasm_learns():
+    run = mairl.evolve(WORLD, algo="gasm", max_iter=15, pop_size=64, seed=1)
+    assert run.evaluations["policy"].returns[0] > run.evaluations["random"].returns[0] + 25

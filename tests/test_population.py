@@ -1,0 +1,105 @@
+"""Scoring a population, in compiled worlds and in hosted envs."""
+
+import gymnasium
+import numpy as np
+import pytest
+from envs import Walk
+
+import mairl
+from mairl import Descriptor, MairlError, Population
+from mairl.hosts.ant import LeanAnt
+
+WORLD = "simple_speaker_listener"
+
+
+def drawn(population, count, scale=0.3):
+    return scale * np.random.default_rng(0).standard_normal([count, population.size])
+
+
+@pytest.mark.parametrize("options", [{}, {"recurrent": True, "policy": "deterministic"}])
+def test_members_share_starts_and_noise_and_score_as_they_would_alone(options):
+    options = options | {"n_repeats": 3, "hidden": 4, "normalize_obs": False}
+    many, one = (Population(WORLD, pop_size=size, **options) for size in (4, 1))
+    members = drawn(many, 3)[[0, 1, 2, 0]]
+    fitness = many.evaluate(members)
+    assert fitness[0] == fitness[3] and len(set(fitness)) == 3
+    np.testing.assert_allclose(one.evaluate(members), fitness, rtol=1e-4)
+    assert not np.isin(many.evaluate(members), fitness).any()  # the seeds advance
+
+
+def test_an_expert_is_a_member_and_a_member_is_a_policy():
+    population = Population(WORLD, init="expert", pop_size=3, n_repeats=200)
+    fitness = population.evaluate(np.multiply.outer([1, 0, np.nan], population.start))
+    assert fitness[0] > -16 and fitness[1] < -90 and np.isnan(fitness[2])
+    saved = population.save(population.start, "member.npz")
+    assert mairl.evaluate(saved).returns == mairl.evaluate("expert", env=WORLD).returns
+
+
+def test_one_side_evolves_against_a_fixed_other():
+    def adversarys(opponent):
+        options = {"pop_size": 1, "n_repeats": 200, "opponent": opponent}
+        population = Population("simple_push", init="expert", **options)
+        return population.evaluate([population.start])[0], population.size
+
+    (against_expert, size), (against_random, _) = map(adversarys, (None, "random"))
+    assert against_random > against_expert + 20
+    assert size == 9 * 64 + 65 * 64 + 65 * 5
+
+
+def test_likeness_ranks_the_demonstrator_first():
+    population = Population("simple_spread", demos="simple_spread", init="expert", pop_size=3)
+    noise = drawn(population, 1)[0]
+    fitness = population.evaluate([population.start + size * noise for size in (0, 0.3, 3)])
+    assert 0 > fitness[0] > fitness[1] > fitness[2]
+
+
+def test_a_learned_reward_is_fitness(gail_run):
+    options = {"init": "expert", "pop_size": 1}
+    learned, true = Population(WORLD, reward=gail_run, **options), Population(WORLD, **options)
+    found = learned.evaluate([true.start])
+    assert np.isfinite(found) and found != true.evaluate([true.start])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_hosted_episode_counts_to_its_last_step_and_no_further(workers):
+    options = {"hidden": 1, "policy": "deterministic", "normalize_obs": False, "max_steps": 7}
+    steps = Descriptor(lambda episode: len(episode.obs[0]), 0, 10)
+    with Population(
+        "envs:Walk", pop_size=2, n_repeats=2, descriptors=[steps], env_workers=workers, **options
+    ) as population:
+        members = np.eye(population.size)[-2:]  # the biases of going on and of stopping
+        assert population.evaluate(members).tolist() == [7, 1]
+        assert population.descriptors.tolist() == [[7], [1]] and population.steps == 16
+
+
+def test_an_env_that_gives_nan_only_costs_the_member_its_fitness():
+    options = {"hidden": 1, "normalize_obs": False, "env_workers": 0, "max_steps": 9}
+    options |= {"env_arg": {"fails": "nan", "after": 3, "max_episode_steps": 9}, "n_repeats": 1}
+    with Population(Walk, pop_size=2, policy="deterministic", **options) as population:
+        fitness = population.evaluate(np.eye(population.size)[-2:])
+    np.testing.assert_array_equal(fitness, [np.nan, 1])
+
+
+def test_ant_has_the_published_policy_and_stands_in_the_last_cell():
+    options = {"pop_size": 1, "n_repeats": 1, "env_workers": 0}
+    with Population("Ant-v5", descriptors="feet", **options) as population:
+        assert population.size == 6824
+        assert population.evaluate([population.start])[0] == pytest.approx(500, abs=10)
+        assert (population.descriptors > 0.9).all()
+
+
+def test_the_lean_ant_steps_as_gymnasiums_does():
+    real, lean = gymnasium.make("Ant-v5"), LeanAnt(gymnasium.make("Ant-v5"))
+    np.testing.assert_array_equal(real.reset(seed=3)[0], lean.reset(seed=3)[0])
+    ends = []
+    for action in np.random.default_rng(0).uniform(-1, 1, [300, 8]).astype(np.float32):
+        theirs, ours = real.step(action), lean.step(action)
+        np.testing.assert_array_equal(ours[0], theirs[0])
+        assert ours[1] == pytest.approx(theirs[1], abs=1e-5) and ours[2:4] == theirs[2:4]
+        ends.append(ours[2])
+    assert set(ends) == {False, True}
+
+
+def test_members_of_the_wrong_size_are_refused():
+    with pytest.raises(MairlError, match="members"):
+        Population(WORLD, pop_size=1, normalize_obs=False).evaluate(np.zeros([1, 3]))
