@@ -2,18 +2,22 @@
 
     python experiments/benchmark.py --out results/speed.md
 
-The peer is mpe2: pip install ".[all]". With --only, the page's other sections stay.
+The peers are mpe2 and ribs: pip install ".[dev]". With --only, the page's other sections stay.
 """
 
 import argparse
 import os
-import re
 from pathlib import Path
 
-from benchmarks import outside, reports, training
-from tables import hardware
+from benchmarks import outside, populations, reports, training
+from tables import hardware, write_section
 
-PARTS = {"training": training.measure, "reports": reports.measure, "outside": outside.measure}
+PARTS = {
+    "training": training.measure,
+    "reports": reports.measure,
+    "outside": outside.measure,
+    "populations": populations.measure,
+}
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
@@ -33,13 +37,9 @@ def main() -> None:
 
     for name in args.only:
         measured = PARTS[name](args.seconds, args.turns)
-        section = f"\n## {name.title()}\n\nOn one core of {hardware()}.\n{measured}"
-        print(section)
+        print(text := f"On one core of {hardware()}.\n{measured}")
         if args.out:
-            page = args.out.read_text() if args.out.exists() else ""
-            old = re.split(r"(?=\n## )", page)[1:]
-            sections = {each.split()[1].lower(): each for each in old} | {name: section}
-            args.out.write_text(INTRODUCTION + "".join(sections.get(part, "") for part in PARTS))
+            write_section(args.out, INTRODUCTION, PARTS, name, text)
 
 
 if __name__ == "__main__":

@@ -22,17 +22,8 @@ class Done(NamedTuple):
 
 def run_mairl(words: Sequence[str], folder: str | None = None, core: int | None = None) -> Done:
     pinned = [] if core is None else ["taskset", "-c", str(core)]
-    command = [
-        sys.executable,
-        "-c",
-        LAUNCHER,
-        *pinned,
-        sys.executable,
-        "-m",
-        "mairl",
-        *words,
-        "--json",
-    ]
+    command = [sys.executable, "-c", LAUNCHER, *pinned, sys.executable, "-m", "mairl"]
+    command += [*words, "--json"]
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,3 +16,13 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return f"{model[1] if model else platform.machine()} with TensorFlow {version('tensorflow')}"
+
+
+def write_section(
+    page: Path, introduction: str, order: Iterable[str], name: str, text: str
+) -> None:
+    """Replace one section of a page, and keep the others."""
+    old = re.split(r"(?=\n## )", page.read_text() if page.exists() else "")[1:]
+    sections = {each.split()[1].lower(): each for each in old}
+    sections[name] = f"\n## {name.title()}\n\n{text}"
+    page.write_text(introduction + "".join(sections.get(each, "") for each in order))

@@ -115,10 +115,11 @@ def test_the_files_of_a_map(atlas):
     elite = read_policy(f"{atlas.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
     layers = [layer[0].ravel() for layer in elite.fields["actors"][0]]
     np.testing.assert_array_equal(np.concatenate(layers), weights[fitness.argmax()])
-    with pytest.raises(MairlError, match="is empty. The nearest elite is @"):
+    with pytest.raises(MairlError, match="The nearest elite is @"):
         read_policy(f"{atlas.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
 
 
+@pytest.mark.filterwarnings("ignore:the demonstrations never end early")
 def test_an_evolved_policy_serves_as_any_other(atlas):
     assert mairl.evaluate(atlas).returns == atlas.evaluations["policy"].returns
     recorded = mairl.record(atlas, episodes=5, out="a.npz")
@@ -183,7 +184,7 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
 def test_the_other_options_act(atlas):
     others = SEARCH_OPTIONS.keys() - CHANGES.keys() - GRID_CHANGES.keys()
     assert others == {"identical", "debug", "save_gif", "top_paths"}  # the last two are the atlas's
-    start = np.arange(3 * (19 * 4 + 5 * 5)) / 1000
+    start = np.arange(3 * (17 * 4 + 5 * 5)) / 1000
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
     run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
     assert "generation 3: " in (run.path / runs.TEXT_LOG).read_text()

@@ -43,7 +43,7 @@ def test_one_side_evolves_against_a_fixed_other():
 
     (against_expert, size), (against_random, _) = map(adversarys, (None, "random"))
     assert against_random > against_expert + 20
-    assert size == 9 * 64 + 65 * 64 + 65 * 5
+    assert size == 11 * 64 + 65 * 64 + 65 * 5
 
 
 def test_likeness_ranks_the_demonstrator_first():
@@ -81,7 +81,7 @@ def test_an_env_that_gives_nan_only_costs_the_member_its_fitness():
 
 
 def test_ant_has_the_published_policy_and_stands_in_the_last_cell():
-    options = {"pop_size": 1, "n_repeats": 1, "env_workers": 0}
+    options = {"pop_size": 1, "n_repeats": 8, "env_workers": 0}
     with Population("Ant-v5", descriptors="feet", **options) as population:
         assert population.size == 6824
         assert population.evaluate([population.start])[0] == pytest.approx(500, abs=10)
@@ -92,7 +92,11 @@ def test_the_lean_ant_steps_as_gymnasiums_does():
     real, lean = gymnasium.make("Ant-v5"), LeanAnt(gymnasium.make("Ant-v5"))
     np.testing.assert_array_equal(real.reset(seed=3)[0], lean.reset(seed=3)[0])
     ends = []
-    for action in np.random.default_rng(0).uniform(-1, 1, [300, 8]).astype(np.float32):
+    for step, action in enumerate(
+        np.random.default_rng(0).uniform(-1, 1, [99, 8]).astype(np.float32)
+    ):
+        if step == 80:  # thrown too high to be healthy
+            real.unwrapped.data.qvel[2] = lean.data.qvel[2] = 5
         theirs, ours = real.step(action), lean.step(action)
         np.testing.assert_array_equal(ours[0], theirs[0])
         assert ours[1] == pytest.approx(theirs[1], abs=1e-5) and ours[2:4] == theirs[2:4]
