@@ -10,6 +10,7 @@ import os
 import shutil
 import statistics
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sphere
@@ -71,7 +72,7 @@ def ant(folder: Path) -> str:
     with mairl.Population(ANT, pop_size=1) as population:
         still = population.save(population.start, folder / "still.npz", force=True)
     cell = ",".join(map(str, found["best_cell"]))
-    policies = {
+    policies: dict[str, str | Path] = {
         f"the fittest elite, in cell {cell}": f"{path}@{cell}",
         "the run's policy": path,
         "standing still": still,
@@ -111,7 +112,12 @@ def imitators(folder: Path) -> str:
         with np.load(path / runs.LATTICES) as saved:
             elites = saved["params_lattice"][saved["occupancy_lattice"] > 0]
         names = [axis["name"] for axis in axes]
-        fresh = {"pop_size": 16, "n_repeats": 1000, "seed": FRESH_SEED, "descriptors": names}
+        fresh: dict[str, Any] = {
+            "pop_size": 16,
+            "n_repeats": 1000,
+            "seed": FRESH_SEED,
+            "descriptors": names,
+        }
         with mairl.Population(NAVIGATION, init=folder / "gail.npz", **fresh) as population:
             scores = (population.evaluate(elites) - random) / (expert - random)
             again = np.unique(grid.cell_of(population.descriptors[scores >= GOOD]), axis=0)

@@ -34,7 +34,8 @@ def ours(seed: int) -> tuple[float, float]:
     """Coverage and QD score."""
     grid = our_grid(seed)
     for _ in range(ITERATIONS):
-        grid.tell(members := grid.ask(), *sphere(members))
+        members = grid.ask()
+        grid.tell(members, *sphere(members))
     return grid.coverage, grid.qd_score()
 
 

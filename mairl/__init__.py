@@ -16,14 +16,16 @@ from mairl.api import (
     parallel_env,
     record,
     render,
+    resume,
 )
 from mairl.errors import MairlError, MairlWarning
 from mairl.evolution.archive import MapElites
 from mairl.evolution.descriptors import Descriptor
-from mairl.report.results import Comparison, Evaluation, Run, Video
+from mairl.report.results import Comparison, Evaluation, Run, Sweep, Video
 from mairl.reward import Reward
 from mairl.scenario import Scenario
 from mairl.stages import Disc
+from mairl.sweeps import sweep
 from mairl.tester import ModularTester, Tester
 from mairl.version import __version__
 
@@ -41,6 +43,7 @@ __all__ = [
     "Reward",
     "Run",
     "Scenario",
+    "Sweep",
     "Tester",
     "Video",
     "__version__",
@@ -57,4 +60,6 @@ __all__ = [
     "parallel_env",
     "record",
     "render",
+    "resume",
+    "sweep",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
-from mairl import api
+from mairl import api, sweeps
 from mairl.config import defaults
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, SEARCHES, algos
@@ -124,6 +124,34 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
     add_aliases(group, ALIASES)
 
 
+def add_resume_options(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the folder of expert, imitate or evolve")
+    for name, verb in {
+        "steps": "expert or imitate",
+        "max_iter": "evolve",
+        "bc_iters": "bc",
+    }.items():
+        parser.add_argument(flag(name), metavar="N", help=f"a new total, for a run of {verb}")
+    parser.add_argument("--env", help="the run's own env, if that is a module:factory")
+    parser.add_argument("--descriptors", metavar="LIST", help="the run's own module:functions")
+    add_machine_options(parser)
+
+
+def add_sweep_options(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a TOML file, in which a list is an axis")
+    parser.add_argument("--out", metavar="DIR", help="(default: sweeps/ and the file's name)")
+    parser.add_argument("--workers", metavar="N", help="local processes (default: one per core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="your own, or its .json file")
+    switches = {
+        "--dashboard": "serve the local cluster's dashboard on 127.0.0.1",
+        "--dry-run": "check the file and list its jobs, with how far each has come",
+        "--force": "set aside runs whose settings have changed, and make them anew",
+    }
+    for name, help in switches.items():
+        parser.add_argument(name, action="store_true", help=help)
+    add_machine_options(parser, has_workers=False)
+
+
 def build() -> tuple[Parser, dict[str, Parser]]:
     parser = Parser(prog="mairl", description="Multi-agent imitation learning.")
     parser.add_argument("--version", action="version", version=f"mairl {__version__}")
@@ -154,6 +182,9 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     evolve = command(api.evolve)
     evolve.add_argument("env", metavar="ENV", help=WORLD)
     add_evolution_options(evolve)
+
+    add_resume_options(command(api.resume))
+    add_sweep_options(command(sweeps.sweep))
 
     evaluate = command(api.evaluate)
     evaluate.add_argument("policy", metavar="POLICY", help=POLICY)

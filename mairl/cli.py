@@ -10,11 +10,12 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from mairl import api, arguments
+from mairl import api, arguments, sweeps
 from mairl.errors import DivergedError, EnvError, MairlError
-from mairl.report.results import table
+from mairl.report.results import Sweep, table
+from mairl.stopping import Terminated
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 
 def as_json(result: Any) -> dict[str, Any]:
@@ -72,7 +73,8 @@ def messages_on_stderr() -> Iterator[None]:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
-        verb, wants_json = getattr(api, options.pop("command")), options.pop("json", False)
+        name, wants_json = options.pop("command"), options.pop("json", False)
+        verb = getattr(sweeps if name == "sweep" else api, name)
         with messages_on_stderr(), redirect_stdout(sys.stderr):  # envs print
             result = verb(**options)
         print(json.dumps(as_json(result)) if wants_json else as_text(result))
@@ -81,5 +83,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return FAILED if isinstance(error, DivergedError | EnvError) else BAD_INPUT
     except KeyboardInterrupt as interrupt:
         print(f"mairl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
-        return INTERRUPTED
-    return 0
+        return TERMINATED if isinstance(interrupt, Terminated) else INTERRUPTED
+    return FAILED if isinstance(result, Sweep) and result.failed else 0

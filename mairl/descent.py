@@ -9,12 +9,11 @@ import tensorflow as tf
 
 from mairl.config import Config
 from mairl.errors import DivergedError
-from mairl.learn.acktr import Metrics
 from mairl.learn.phases import Phase
 from mairl.learn.rows import Rows
 from mairl.learn.train import TrainState
 from mairl.logs import RunLog, brief, json_mean
-from mairl.loop import SNAPSHOTS, Work, drive
+from mairl.loop import SNAPSHOTS, Work, drive, next_part
 from mairl.store import runs
 
 
@@ -32,47 +31,29 @@ def save(path: Path, config: Config, state: TrainState, snapshot: bool) -> Path:
     return runs.save(path, header, state, state.policy if snapshot else None)
 
 
-def log_call(
-    logs: RunLog, config: Config, state: TrainState, metrics: Metrics, count: int, seconds: float
-) -> dict[str, Any]:
-    """Log the `count` steps that led to `state`, and give their row of metrics."""
-    done, settings = progress(config, state), config.settings
-    by_step = {name: value.numpy()[:count] for name, value in metrics.items()}
-    lengths, returns = by_step.pop("lengths", None), by_step.pop("returns", None)
-    row = {"updates": done["updates"], "steps": done["steps"], "bc_iters": int(state.cloned)}
-    if lengths is not None and returns is not None:
-        update, step, copy = np.nonzero(lengths)
-        before = done["steps"] - (count - update) * settings.timesteps_per_batch
-        ended = {"returns": returns[update, step, :, copy], "mean_length": lengths[lengths > 0]}
-        ended_at = before + (step + 1) * settings.num_envs
-        logs.episodes(ended_at, ended["mean_length"], ended["returns"])
-        row["episodes"], by_step = len(copy), ended | by_step
-    row |= {name: json_mean(values) for name, values in by_step.items()}
-    row["seconds"] = round(seconds, 2)
-    logs.metrics(row, cloning=lengths is None)
-    return row
-
-
 class Descent(Work):
+    """K-FAC's inverses and the rows of metrics come at fixed updates, wherever calls end."""
+
     def __init__(
         self, logs: RunLog, config: Config, phase: Phase, state: TrainState, demos: Rows | None
     ) -> None:
-        self.logs, self.config, self.phase, self.state, self.demos = (
-            logs,
-            config,
-            phase,
-            state,
-            demos,
-        )
-        self.name, self.total = phase.name, phase.total
+        self.logs, self.config, self.phase = logs, config, phase
+        self.state, self.demos = state, demos
+        self.name, self.total, self.done = phase.name, phase.total, int(phase.done(state))
         self.snapshots = SNAPSHOTS if phase.name == config.algo else 1  # the cloned start
-        self.unit, self.unit_size, self.done = phase.unit, phase.unit_size, 0
+        self.unit, self.unit_size = phase.unit, phase.unit_size
+        self.unlogged: list[dict[str, np.ndarray]] = []
+        self.headline = "starting"
 
     def compile(self) -> None:
         self.phase.advance(self.state, self.demos, tf.constant(0))
 
     def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
-        phase, count = self.phase, min(self.config.settings.inverse_every, self.total - self.done)
+        phase, every = self.phase, self.config.settings.inverse_every
+        count = min(
+            every - self.done % every, next_part(self.done, self.total, SNAPSHOTS) - self.done
+        )
+        count = count if phase.compiles else 1  # a slow env must not delay a checkpoint
         advanced, metrics, finite = phase.advance(self.state, self.demos, tf.constant(count))
         phase.check()
         if not finite:
@@ -80,10 +61,34 @@ class Descent(Work):
                 f"the weights stopped being finite in {phase.name}'s updates {self.done + 1} to "
                 f"{self.done + count}. Try lower rates."
             )
-        self.state, self.done = phase.refresh(advanced), self.done + count
-        row = log_call(self.logs, self.config, self.state, metrics, count, seconds())
-        name = "bc_loss" if "bc_loss" in row else "returns"
-        return f"{name} {brief(row[name])}"
+        ends_row = (self.done + count) % every == 0 or self.done + count == self.total
+        self.state, self.done = phase.refresh(advanced) if ends_row else advanced, self.done + count
+        self.log_call({name: value.numpy()[:count] for name, value in metrics.items()}, count)
+        if ends_row:
+            self.log_row(seconds())
+        return self.headline
+
+    def log_call(self, by_step: dict[str, np.ndarray], count: int) -> None:
+        settings = self.config.settings
+        if (lengths := by_step.pop("lengths", None)) is not None:
+            update, step, copy = np.nonzero(lengths)
+            returns, lengths = by_step.pop("returns")[update, step, :, copy], lengths[lengths > 0]
+            before = (self.done - count + update) * settings.timesteps_per_batch
+            self.logs.episodes(before + (step + 1) * settings.num_envs, lengths, returns)
+            by_step = {"returns": returns, "mean_length": lengths} | by_step
+        self.unlogged.append(by_step)
+
+    def log_row(self, seconds: float) -> None:
+        done, calls, self.unlogged = progress(self.config, self.state), self.unlogged, []
+        by_step = {name: np.concatenate([each[name] for each in calls]) for name in calls[0]}
+        row = {"updates": done["updates"], "steps": done["steps"]}
+        row["bc_iters"] = int(self.state.cloned)
+        if not (cloning := "returns" not in by_step):
+            row["episodes"] = len(by_step["returns"])
+        row |= {name: json_mean(values) for name, values in by_step.items()}
+        self.logs.metrics(row | {"seconds": round(seconds, 2)}, cloning)
+        name = "bc_loss" if cloning else "returns"
+        self.headline = f"{name} {brief(row[name])}"
 
     def save(self, snapshot: bool) -> Path:
         return save(self.logs.path, self.config, self.state, snapshot)

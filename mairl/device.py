@@ -1,9 +1,12 @@
-"""Loading TensorFlow quietly, on the device that the user chose."""
+"""What the machine has, and loading TensorFlow quietly on the device that the user chose."""
 
 import ctypes
 import logging
+import math
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
@@ -13,6 +16,21 @@ from mairl.options import whole
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 
 log = logging.getLogger("mairl")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_bytes() -> float:
+    """The machine's, or a container's share of it."""
+    found = [math.inf]
+    with suppress(AttributeError, OSError, ValueError):
+        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            found.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(found)
 
 
 def has_gpu_driver() -> bool:

@@ -51,6 +51,10 @@ class RunLog:
             self.writer = tf.io.TFRecordWriter(os.fsencode(self.events.absolute()))
         self.add_event(file_version="brain.Event:2")
 
+    def forget_after(self, steps: int) -> None:
+        """Have TensorBoard drop what a stopped run logged past its checkpoint."""
+        self.add_event(step=steps + 1, session_log={"status": "START"})
+
     def append(self, path: Path, content: bytes) -> None:
         with files.writing(path), path.open("ab") as file:
             file.write(content)
@@ -96,7 +100,8 @@ class RunLog:
     def episodes(self, steps: np.ndarray, lengths: np.ndarray, returns: np.ndarray) -> None:
         """Finished episodes: the run's steps when each ended, and returns [episodes, agents]."""
         path = self.path / runs.EPISODES
-        header = "" if path.exists() else ",".join(["steps", "length", *self.agents]) + "\n"
+        has_header = path.exists() and path.stat().st_size
+        header = "" if has_header else ",".join(["steps", "length", *self.agents]) + "\n"
         line = "%d,%d" + ",%.5g" * len(self.agents) + "\n"
         numbers = np.column_stack([steps, lengths, returns]).ravel().tolist()
         self.append(path, (header + line * len(steps) % tuple(numbers)).encode())

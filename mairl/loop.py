@@ -1,7 +1,5 @@
 """The one training loop: calls that do the work, with progress and checkpoints between them."""
 
-import signal
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from mairl import stopping
 from mairl.errors import DivergedError, EnvError
 from mairl.logs import RunLog
 
@@ -38,40 +37,29 @@ class Work(ABC):
 
 
 @contextmanager
-def deferred_interrupt() -> Iterator[Callable[[], None]]:
-    """Hold Ctrl-C back until the function is called, so that the state is saved whole."""
-    pressed = threading.Event()
-
-    def check_stop() -> None:
-        if pressed.is_set():
-            raise KeyboardInterrupt
-
-    if threading.current_thread() is not threading.main_thread():
-        yield check_stop
-        return
-    previous = signal.signal(signal.SIGINT, lambda *_: pressed.set()) or signal.default_int_handler
-    try:
-        yield check_stop
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-@contextmanager
 def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
     try:
         yield
     except (DivergedError, EnvError) as error:
         raise type(error)(f"{error} The last good state is in {save()}.") from error.__cause__
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"Saved in {save()}") from None
+    except KeyboardInterrupt as stop:
+        with stopping.deferred():
+            raise type(stop)(f"Saved in {save()}. Go on with mairl resume.") from None
+
+
+def next_part(done: int, total: int, parts: int) -> int:
+    """The step at which the next of so many equal parts ends."""
+    return -(-(done * parts // total + 1) * total // parts)
 
 
 def drive(logs: RunLog, work: Work) -> None:
     """Take all of the work's steps. However it ends, the last good state is on disk."""
     first, size = work.done, work.unit_size
+    if first >= work.total:
+        return
     logs.say(f"{work.name}: compiling, then {(work.total - first) * size:,} {work.unit}")
     started = saved_at = time.monotonic()
-    with deferred_interrupt() as check_stop, saved_on_stop(lambda: work.save(snapshot=False)):
+    with stopping.deferred() as check_stop, saved_on_stop(lambda: work.save(snapshot=False)):
         work.compile()
         compiled_at, unit = time.monotonic(), f" {work.unit}"
         with tqdm(
@@ -88,10 +76,9 @@ def drive(logs: RunLog, work: Work) -> None:
                 bar.set_postfix_str(headline, refresh=False)
                 bar.update((work.done - before) * size)
 
-                parts = [at * work.snapshots // work.total for at in (before, work.done)]
-                snapshot = parts[1] > parts[0]
-                if snapshot or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    work.save(snapshot)
+                due = work.done >= next_part(before, work.total, SNAPSHOTS)
+                if due or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                    work.save(work.done >= next_part(before, work.total, work.snapshots))
                     saved_at = time.monotonic()
                     pace = (saved_at - compiled_at) / (work.done - first)
                     left = tqdm.format_interval(pace * (work.total - work.done))

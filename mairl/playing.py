@@ -119,6 +119,11 @@ def player(env: EnvId, det: bool) -> Player:
     return Player(make_env(env), det, stretch_in(env), HOSTED_COPIES if env.hosted else COPIES)
 
 
+@lru_cache(maxsize=4)
+def population_player(env: EnvId, repeats: int, members: int) -> Player:
+    return Player(make_env(env), False, stretch_in(env), repeats, members)
+
+
 def stretch_in(env: EnvId) -> int:
     return min(env.spec.horizon, STRETCH)
 

@@ -20,8 +20,8 @@ PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 
 SAFE: Values = {"step_size": 0.1}
 ARCHIVE: Values = {"max_iter": 100, "iso_sigma": 0.1}
-HOSTED: Values = {"max_iter": 20, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
-HOSTED |= {"num_tests": 25, "test_interval": 4}
+HOSTED: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
+HOSTED |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
 # A policy that is worth starting from is undone by steps as large as those from nothing.
 FROM_POLICY: Values = {"step_size": 0.01, "iso_sigma": 0.01}
 ANT_POLICY: Values = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
@@ -37,7 +37,7 @@ PAPER_GA: Values = {
 PAPER_GA |= {"init_step": 1.0, "step_size": 0.01, "normalize_obs": False}
 PAPER_ARCHIVE = ANT_POLICY | {"max_iter": 300, "pop_size": 1024, "n_repeats": 8, "seed": 42}
 PAPER_ARCHIVE |= {"num_tests": 128, "test_interval": 50, "log_interval": 10}
-SMALL_ARCHIVE = ANT_POLICY | {"max_iter": 150, "pop_size": 128, "n_repeats": 1, "max_steps": 100}
+SMALL_ARCHIVE = ANT_POLICY | {"max_iter": 150, "pop_size": 128, "n_repeats": 1, "max_steps": 200}
 SMALL_ARCHIVE |= {"num_tests": 8, "test_interval": 15}
 
 

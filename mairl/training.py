@@ -1,7 +1,9 @@
 """A run from start to finish: set up, train through the phases, and evaluate."""
 
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,19 +11,56 @@ import tensorflow as tf
 from mairl import playing
 from mairl.config import Config
 from mairl.core.policy import Policy
+from mairl.core.trees import restored
 from mairl.descent import progress, run_phase, save
-from mairl.learn.phases import cloning_phase, rollout_phase
-from mairl.learn.rows import Rows, rows_of_demos, take
+from mairl.learn.phases import Phase, cloning_phase, rollout_phase
+from mairl.learn.rows import Rows, padded, rows_of_demos, take
 from mairl.learn.train import TrainState, init_state
 from mairl.learn.trial import fit, held_out, mirrors_help
 from mairl.logs import RunLog
 from mairl.loop import saved_on_stop
 from mairl.report.results import Evaluation, Run
+from mairl.store import files, runs
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy, read_policy
 from mairl.store.rewards import StoredReward, reward_if_any
 from mairl.worlds.base import Env
 from mairl.worlds.scenarios import make_env
+
+MOST_PADDED_ROWS = 2**17
+
+
+class Machinery(NamedTuple):
+    env: Env | None  # which must be closed after each run
+    cloning: Phase
+    rollouts: Phase | None
+
+
+@lru_cache(maxsize=4)
+def seedless_machinery(config: Config) -> Machinery:
+    env = make_env(config.env) if config.method.rolls_out else None
+    return Machinery(env, cloning_phase(config), rollout_phase(config, env) if env else None)
+
+
+def machinery(config: Config) -> Machinery:
+    """The seed is part of the state, so runs that differ only in it compile once."""
+    return seedless_machinery(replace(config, settings=replace(config.settings, seed=0)))
+
+
+def room_for(demos: Demos) -> int:
+    """A number of rows that hardly depends on which episodes a seed has chosen."""
+    full = demos.episodes * max(demos.env.spec.horizon, int(demos.lengths.max()))
+    return min(full, -(-demos.steps // MOST_PADDED_ROWS) * MOST_PADDED_ROWS)
+
+
+def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None) -> TrainState:
+    if checkpoint is None:
+        return fresh
+    # A hosted env's state is in Python, so its episodes start again.
+    own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
+    like, arrays = fresh._replace(envs=(), tally=()) if own else fresh, checkpoint.arrays
+    with files.fields_of(checkpoint.path):
+        return restored(like, {"mirrors": np.array(False)} | arrays)._replace(**own)
 
 
 def prepare(
@@ -31,12 +70,11 @@ def prepare(
     env_id, settings, obs_sample = config.env, config.settings, None
     if settings.normalize_obs and init is None:
         obs_sample = playing.usual_obs(env_id, demos, settings.seed)
-    rows = rows_of_demos(demos, env_id.spec) if demos else None
+    rows = padded(rows_of_demos(demos, env_id.spec), room_for(demos)) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(env_id)
-    return init_state(
-        config, env, rows, obs_sample, playing.on_device(init) if init else None
-    ), rows
+    given = playing.on_device(init) if init else None
+    return init_state(config, env, rows, obs_sample, given), rows
 
 
 def evaluated(
@@ -51,20 +89,26 @@ def evaluated(
 def cloned(
     logs: RunLog, config: Config, state: TrainState, rows: Rows, lengths: np.ndarray
 ) -> TrainState:
-    cloning = cloning_phase(config)
-    if config.settings.symmetries == "auto":
+    cloning = machinery(config).cloning
+    if config.settings.symmetries == "auto" and not state.cloned:
         with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
             mirrors = mirrors_help(config, cloning, state, rows, lengths, logs.say)
         state = state._replace(mirrors=tf.constant(mirrors))
     return run_phase(logs, config, cloning, state, rows)
 
 
-def clone_recordings(logs: RunLog, config: Config, demos: Demos, init: StoredPolicy | None) -> Run:
+def clone_recordings(
+    logs: RunLog, config: Config, state: TrainState, rows: Rows, demos: Demos
+) -> Run:
     """With no simulator to play in, some of the demonstrations judge the policy."""
-    state, rows = prepare(config, demos, init=init)
-    assert rows is not None
     held = held_out(demos.lengths)
-    state = cloned(logs, config, state, take(rows, np.flatnonzero(~held)), demos.lengths)
+    state = cloned(
+        logs,
+        config,
+        state,
+        padded(take(rows, np.flatnonzero(~held)), room_for(demos)),
+        demos.lengths,
+    )
     likelihood, accuracy = fit(config, state.policy, take(rows, np.flatnonzero(held)))
     found = {"agents": list(config.env.spec.agents), "steps": int(held.sum())}
     found |= {"log_likelihood": likelihood.numpy().tolist(), "accuracy": accuracy.numpy().tolist()}
@@ -77,24 +121,24 @@ def train(
     demos: Demos | None,
     demonstrator: StoredPolicy | Evaluation | None,
     init: StoredPolicy | None,
+    checkpoint: files.Archive | None,
 ) -> Run:
-    if demos and config.env.simulator == "none":
-        return clone_recordings(logs, config, demos, init)
-    with ExitStack() as stack:
-        env = (
-            stack.enter_context(closing(make_env(config.env))) if config.method.rolls_out else None
-        )
+    env, _, rollouts = machinery(config)
+    with closing(env) if env else nullcontext():
         state, rows = prepare(config, demos, env, init)
-        bc_start = None
+        state = resumed(config, state, checkpoint)
+        if demos and rows and config.env.simulator == "none":
+            return clone_recordings(logs, config, state, rows, demos)
         if demos and rows and config.settings.bc_iters:
             state = cloned(logs, config, state, rows, demos.lengths)
-            bc_start = state.policy if env else None
-        if env:
-            state = run_phase(logs, config, rollout_phase(config, env), state, rows)
+        if rollouts:
+            state = run_phase(logs, config, rollouts, state, rows)
 
+    start = logs.path / runs.SNAPSHOTS / runs.file_name({"updates": 0})
+    bc_start = read_policy(start) if rollouts and start.exists() else None
     path = logs.path
     logs.say(f"trained and saved in {path}; evaluating")
-    table = {
+    table: dict[str, Policy | StoredPolicy | Evaluation | None] = {
         "policy": state.policy,
         "bc_start": bc_start,
         "expert": demonstrator,

@@ -1,7 +1,13 @@
+import json
 import os
 import pickle
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -47,3 +53,44 @@ def gail_run(tmp_path_factory):
 def plain_environment():
     """The environment of a user's shell, without what loading TensorFlow here has set."""
     return {key: value for key, value in os.environ.items() if not key.startswith(("TF_", "XLA_"))}
+
+
+@pytest.fixture
+def started():
+    """Starts Python modules as real processes, which do not outlive the test."""
+    processes = []
+
+    def start(*words, module="mairl", **keywords):
+        command = [sys.executable, "-m", module, *map(str, words)]
+        with tempfile.NamedTemporaryFile("w", dir=".", suffix=".err", delete=False) as errors:
+            process = subprocess.Popen(command, stdout=errors, stderr=errors, **keywords)
+        process.output = Path(errors.name).read_text
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def wait_for(condition, process=None, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.output()
+        assert time.monotonic() < deadline
+        time.sleep(0.0005)
+    return found
+
+
+def outcome(run):
+    """All that a run leaves, but for its times."""
+    run = Path(run)
+    kept = [mairl.inspect(run)["checkpoint"], *sorted(run.glob("snapshots/*.npz"))]
+    rows = (run / "metrics.jsonl").read_text().splitlines()
+    return {
+        "arrays": [dict(np.load(path)) for path in kept],
+        "metrics": [json.loads(row) | {"seconds": 0} for row in rows],
+        "episodes": (run / "episodes.csv").exists() and (run / "episodes.csv").read_text(),
+        "table": json.loads((run / "evaluation.json").read_text()) | {"path": ""},
+    }

@@ -14,7 +14,7 @@ from mairl import MairlError, cli, playing
 from mairl.core.policy import blank_memory, distributions, own_outputs
 from mairl.evolution import safe, searches
 from mairl.search_options import SEARCH_OPTIONS
-from mairl.store import files, members, runs
+from mairl.store import checkpoints, members, runs
 from mairl.store.policies import read_policy
 
 WORLD, CONTINUOUS = "simple_speaker_listener", "mpe2/simple_v3"
@@ -69,7 +69,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
     monkeypatch.setattr(searches.Genetic, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
-    archive = files.read_archive(runs.latest(run.path))
+    archive = checkpoints.newest(run.path)
     layout = members.stored_layout(archive)
     assert members.stored_chains(archive) == told[-1][2]
     found = []

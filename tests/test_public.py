@@ -21,6 +21,8 @@ SIGNATURES = {
     "gpu_id force options",
     "evolve": "env algo demos reward descriptors agents opponent out init init_params "
     "episode_length env_arg env_options env_workers preset gpu_id force options",
+    "resume": "run steps max_iter bc_iters env descriptors env_workers gpu_id options",
+    "sweep": "file out workers scheduler dashboard dry_run gpu_id force options",
     "record": "policy env episodes out det env_arg env_workers seed gpu_id force options",
     "evaluate": "policy env episodes num_trajs agent det env_arg env_workers seed gpu_id options",
     "render": "policy others env episodes out size frames_per_step det episode_length env_arg "
@@ -38,6 +40,7 @@ FIELDS = {
     "Descriptor": "function low high bins",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
     "opposed",
+    "Sweep": "path jobs",
     "Video": "path env panels episodes frames seconds returns",
     "Comparison": "path env returns kl curves notes files _text",
 }

@@ -12,7 +12,7 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL
 import mairl
 from mairl import MairlError, MairlWarning, training
 from mairl.device import load_tensorflow
-from mairl.store import files, runs
+from mairl.store import claims, files, runs
 
 
 def arrays(run):
@@ -38,7 +38,7 @@ def test_metrics_snapshots_and_checkpoints(gail_run):
     assert rows[1]["bc_loss"][1] < rows[0]["bc_loss"][1]
     assert 0 < rows[-1]["mean_length"] <= 50 and rows[-1]["returns"][0] < 0
     snapshots = sorted((gail_run.path / "snapshots").iterdir())
-    assert [mairl.inspect(path)["updates"] for path in snapshots] == [0, 20, 40, 60]
+    assert [mairl.inspect(path)["updates"] for path in snapshots] == list(range(0, 61, 3))
     assert {name.split("/")[0] for name in np.load(snapshots[0])} == {"header", "policy"}
     assert len(list((gail_run.path / "checkpoints").iterdir())) == 3
     parts = {name.split("/")[0] for name in arrays(gail_run)}
@@ -88,10 +88,10 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = training.cloning_phase
+    real = training.machinery
 
     def poisoned(config):
-        phase = real(config)
+        phase = real(config).cloning
 
         def advance(state, rows, count):
             scale = np.nan if state.cloned >= 40 else 1.0
@@ -99,9 +99,9 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
                 state, rows._replace(obs=tuple(o * scale for o in rows.obs)), count
             )
 
-        return dataclasses.replace(phase, advance=advance)
+        return real(config)._replace(cloning=dataclasses.replace(phase, advance=advance))
 
-    monkeypatch.setattr(training, "cloning_phase", poisoned)
+    monkeypatch.setattr(training, "machinery", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
     assert not mairl.inspect("run")["complete"]
@@ -128,10 +128,8 @@ def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch,
 
 def test_runs_started_together_never_share_a_folder():
     assert [runs.claim_folder("runs/a").name for _ in range(3)] == ["a", "a-2", "a-3"]
-    runs.create_run(Path("runs/a"), {"first": True}, force=False)
-    with pytest.raises(MairlError, match="exists"):
-        runs.create_run(Path("runs/a"), {"first": False}, force=False)
-    assert runs.read_manifest(Path("runs/a"))["first"]
+    with claims.claimed(Path("runs/a")), pytest.raises(MairlError, match="another process"):
+        mairl.expert("simple_spread", out="runs/a")
 
 
 def test_a_failed_write_leaves_the_old_file():

@@ -3,6 +3,7 @@
 from mairl.api.describing import envs, inspect, make_demos
 from mairl.api.evolving import Population, evolve
 from mairl.api.learning import expert, imitate
+from mairl.api.resuming import resume
 from mairl.api.showing import compare, render
 from mairl.api.using import evaluate, load_policy, load_reward, parallel_env, record
 
@@ -21,4 +22,5 @@ __all__ = [
     "parallel_env",
     "record",
     "render",
+    "resume",
 ]

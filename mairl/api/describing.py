@@ -11,7 +11,7 @@ from mairl.catalog import WORLDS, Name, built_in
 from mairl.errors import MairlError, refuse_keywords
 from mairl.options import Pairs, pairs
 from mairl.spec import parse_bool
-from mairl.store import files, layouts, runs
+from mairl.store import checkpoints, files, layouts, runs
 from mairl.store.contents import content_of
 from mairl.store.demo_files import DemoFiles, find_demos, opened_contents
 from mairl.store.demo_formats import write_demos
@@ -65,9 +65,9 @@ def inspect(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
         )
     if content is None:
-        return runs.describe_run(source)
+        return checkpoints.describe_run(source)
     if content.kind == "ours":
-        return runs.describe_checkpoint(content.value)
+        return checkpoints.describe_checkpoint(content.value)
     own, fields, _ = policy_of(content)
     return {
         "kind": "checkpoint",

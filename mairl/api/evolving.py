@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.starting import Inputs, demonstrator_of, first_policy, new_run
+from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
 from mairl.catalog import Name, choose_env, custom
-from mairl.device import check_gpu_id, load_tensorflow
+from mairl.device import check_gpu_id, cores, load_tensorflow
 from mairl.errors import MairlError, unknown
 from mairl.evolution.archive import as_array
 from mairl.evolution.problem import Problem, Request, make_problem
@@ -21,14 +20,18 @@ from mairl.filming import check_can_film
 from mairl.methods import SEARCHES
 from mairl.options import Pairs, pairs
 from mairl.recipes import SCORING
-from mairl.report.results import Run
 from mairl.spec import EnvId, parse_bool
-from mairl.store import files, runs
+from mairl.store import files
 from mairl.store.demo_files import DemoFiles, open_demos
 from mairl.store.demos import Demos, mismatch_of_ends
 from mairl.store.policies import random_policy
+from mairl.tasks import Task
 
 DemoPaths = PathLike | Iterable[PathLike] | None
+
+
+def on_every_core(env: EnvId) -> EnvId:
+    return replace(env, workers=min(cores(), 32)) if env.hosted and cores() > 1 else env
 
 
 def spread_env(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
@@ -36,9 +39,7 @@ def spread_env(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | No
     if env_arg is not None and env_options is not None:
         raise MairlError("--env-options is another name for --env-arg. Keep one.")
     env = choose_env(None, name, pairs("--env-arg", env_arg or env_options), workers)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    spreads = env.hosted and workers is None and cores and cores > 1
-    return replace(env, workers=min(cores or 0, 32)) if spreads else env
+    return on_every_core(env) if workers is None else env
 
 
 def demos_for(
@@ -69,6 +70,7 @@ def from_weights(problem: Problem, init_params: Any) -> Problem:
     return replace(problem, layout=replace(layout, template=layout.fields(weights)))
 
 
+@launches
 def evolve(
     env: Name,
     *,
@@ -89,7 +91,7 @@ def evolve(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Run:
+) -> Start:
     """Evolve a policy, or a map of different ones, by return or by likeness to demonstrations."""
     if (algo := str(algo).replace("_", "-")) not in SEARCHES:
         raise unknown("algo", algo, SEARCHES, guess=False)
@@ -107,14 +109,8 @@ def evolve(
             check_draws(world, random_policy(world))
 
     inputs = Inputs({"init": init, "opponent": opponent, "reward": reward}, recorded, opened)
-    demonstrator = demonstrator_of(opened, recorded, recorded) if opened and recorded else None
-    with new_run(problem.recipe, out, force, gpu_id, inputs) as logs:
-        from mairl.evolution import running
-
-        if problem.reward and (archive := problem.reward.policy.archive):
-            with files.atomic(logs.path / runs.REWARD) as file, archive.path.open("rb") as source:
-                shutil.copyfileobj(source, file)
-        return running.evolve(logs, problem, demonstrator)
+    demonstrator = demonstrator_of(opened, recorded) if opened and recorded else None
+    return Start(Task(problem, recorded, demonstrator), inputs, out, force, gpu_id)
 
 
 class Population:

@@ -31,5 +31,5 @@ def all_given(first: object, others: Sequence[object], what: str) -> list[object
 def warn(cautions: Iterable[str | None]) -> list[str]:
     said = [each for each in cautions if each]
     for caution in said:
-        warnings.warn(caution, MairlWarning, stacklevel=3)
+        warnings.warn(caution, MairlWarning, stacklevel=4)
     return said

@@ -1,23 +1,24 @@
 """Verbs that train."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.starting import Inputs, demonstrator_of, first_policy, new_run
+from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
 from mairl.catalog import Name, choose_env, must_be_named
 from mairl.config import Config, configure, leak_warning
 from mairl.errors import MairlError
 from mairl.options import Pairs, Settings, pairs
-from mairl.report.results import Evaluation, Run
 from mairl.spec import EnvId
 from mairl.store.demo_files import DemoFiles, open_demos
-from mairl.store.demos import Demos, choose_episodes, mismatch_of_ends
+from mairl.store.demos import choose_episodes, mismatch_of_ends
 from mairl.store.policies import StoredPolicy
 from mairl.store.policy_fields import hidden_widths, is_scaled
+from mairl.tasks import Task
 
 
+@launches
 def expert(
     env: Name,
     *,
@@ -30,14 +31,16 @@ def expert(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Run:
+) -> Start:
     """Train an expert on an env's true reward."""
     world = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
     first = first_policy(init, world)
     config = configure(False, algo, None, preset, world, options, first=settled_by(first))
-    return start_run(config, out, force, gpu_id, init, first)
+    check_models(config, init, first)
+    return Start(Task(config, first=first), Inputs({"init": init}), out, force, gpu_id)
 
 
+@launches
 def imitate(
     demos: PathLike | Iterable[PathLike],
     *more: PathLike,
@@ -53,7 +56,7 @@ def imitate(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Run:
+) -> Start:
     """Train an imitator from files of demonstrations, or from those that ship for a world."""
     opened = open_demos(all_given(demos, more, "files"), episode_length)
     world = env_to_imitate_in(opened, algo, env, pairs("--env-arg", env_arg), env_workers)
@@ -68,6 +71,7 @@ def imitate(
         recorded.actions is not None,
         settled_by(first),
     )
+    check_models(config, init, first)
     settings = config.settings
     kept = choose_episodes(
         recorded, settings.traj_limitation, settings.ret_threshold, settings.seed
@@ -77,12 +81,12 @@ def imitate(
 
     mismatch, unlike = mismatch_of_ends(recorded), opened.cautions(recorded)
     shipped = opened.shipped == world.name
-    demonstrator = demonstrator_of(opened, recorded, kept)
     unscored = "" if shipped else " Their returns are left out of the closing table."
     cautions = warn(
         [*unlike, mismatch and f"the demonstrations {mismatch}.{unscored}", leak_warning(config)]
     )
-    return start_run(config, out, force, gpu_id, init, first, kept, opened, demonstrator, cautions)
+    task = Task(config, kept, demonstrator_of(opened, recorded), first, cautions)
+    return Start(task, Inputs({"init": init}, kept, opened), out, force, gpu_id)
 
 
 def env_to_imitate_in(
@@ -118,27 +122,9 @@ def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
     }
 
 
-def start_run(
-    config: Config,
-    out: PathLike | None,
-    force: bool,
-    gpu_id: int | None,
-    init: PathLike | None,
-    first: StoredPolicy | None,
-    demos: Demos | None = None,
-    opened: DemoFiles | None = None,
-    demonstrator: StoredPolicy | Evaluation | None = None,
-    cautions: Sequence[str] = (),
-) -> Run:
+def check_models(config: Config, init: PathLike | None, first: StoredPolicy | None) -> None:
     if first and config.method.opponent_model and not first.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "
             "Choose another --algo."
         )
-    inputs = Inputs({"init": init}, demos, opened)
-    with new_run(config, out, force, gpu_id, inputs) as logs:
-        from mairl import training
-
-        for caution in cautions:
-            logs.note(f"warning: {caution}")
-        return training.train(logs, config, demos, demonstrator, first)

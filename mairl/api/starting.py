@@ -1,25 +1,26 @@
 """What every verb that trains does first: claim the run's folder, and put its inputs there."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec
 
+from mairl import stopping
 from mairl.api.inputs import PathLike
-from mairl.config import Config
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError
-from mairl.recipes import Recipe
-from mairl.report.results import Evaluation, summarize
+from mairl.evolution.problem import Problem
+from mairl.report.results import Run
 from mairl.spec import EnvId, parse_bool
-from mairl.store import files, runs
+from mairl.store import claims, files, runs
 from mairl.store.demo_files import DemoFiles
-from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, mismatch_of_ends
-from mairl.store.policies import StoredPolicy, is_built_in, named_policy, policy_for
+from mairl.store.policies import StoredPolicy, is_built_in, policy_for
+from mairl.tasks import Demonstrator, Task
 
-if TYPE_CHECKING:
-    from mairl.logs import RunLog
+Arguments = ParamSpec("Arguments")
 
 
 class Inputs(NamedTuple):
@@ -62,34 +63,67 @@ def first_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
     return None if init is None else policy_for(init, env)
 
 
-def demonstrator_of(
-    opened: DemoFiles, demos: Demos, kept: Demos
-) -> StoredPolicy | Evaluation | None:
+def demonstrator_of(opened: DemoFiles, demos: Demos) -> Demonstrator:
     """For the closing table. Returns under other rules than the env's do not compare."""
     if opened.shipped == demos.env.name:
-        return named_policy("expert", demos.env)
-    comparable = kept.rewards is not None and not mismatch_of_ends(demos)
-    return summarize(demos.env, [kept]) if comparable else None
+        return "shipped"
+    return "recorded" if demos.rewards is not None and not mismatch_of_ends(demos) else None
 
 
-@contextmanager
-def new_run(
-    config: Config | Recipe, out: PathLike | None, force: object, gpu_id: object, inputs: Inputs
-) -> Iterator["RunLog"]:
-    """The logs of a run that has just begun, with TensorFlow loaded."""
-    forced, gpu, env = parse_bool("--force", force), check_gpu_id(gpu_id), config.env
-    if out is None:
-        path = runs.claim_folder(f"runs/{env.slug}-{config.algo}-seed{config.settings.seed}")
+class Start(NamedTuple):
+    """A run with its input checked, and where the user wants it."""
+
+    task: Task
+    inputs: Inputs
+    out: PathLike | None
+    force: object
+    gpu_id: object
+
+    def write(self, path: Path) -> None:
+        replace(self.task, sources=self.inputs.to_json()).write(path)
+
+
+def carry_out(path: Path, task: Task, checkpoint: files.Archive | None) -> Run:
+    """Take a run to its end, with its folder claimed and TensorFlow loaded."""
+    from mairl import training
+    from mairl.evolution import running
+    from mairl.logs import run_log
+
+    config = task.config
+    with stopping.handling(stopping.raise_now), run_log(path, config.env.spec.agents) as logs:
+        logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
+        if checkpoint:
+            logs.say(f"resuming from {checkpoint.path.name}")
+            logs.forget_after(checkpoint.header["steps"])
+        elif task.demos:
+            logs.say(f"{config.env.name}: {task.demos.episodes} episodes of demonstrations")
+        for caution in () if checkpoint else task.cautions:
+            logs.note(f"warning: {caution}")
+        if isinstance(task.plan, Problem):
+            return running.evolve(logs, task.plan, task.expert, checkpoint)
+        return training.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
+
+
+def launch(start: Start) -> Run:
+    force, gpu = parse_bool("--force", start.force), check_gpu_id(start.gpu_id)
+    config = start.task.config
+    if start.out is None:
+        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
     else:
-        inputs.check_kept(path := files.as_path(out, "--out"))
-        runs.check_run_output(path, forced)
-    with load_tensorflow(gpu):
-        from mairl.logs import run_log
+        start.inputs.check_kept(path := files.as_path(start.out, "--out"))
+        runs.check_run_output(path, force)
+    with load_tensorflow(gpu), claims.claimed(path):
+        runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
+        start.write(path)
+        return carry_out(path, start.task, None)
 
-        runs.create_run(path, config.to_json() | inputs.to_json(), forced)
-        with run_log(path, env.spec.agents) as logs:
-            logs.note(f"{config.algo} in {env.name}, seed {config.settings.seed}")
-            if inputs.demos:
-                logs.say(f"{env.name}: {inputs.demos.episodes} episodes of demonstrations")
-                write_demos(path / runs.DEMOS, inputs.demos)
-            yield logs
+
+def launches(plan: Callable[Arguments, Start]) -> Callable[Arguments, Run]:
+    """The verb that runs what a function plans. Sweeps call the function, as `__wrapped__`."""
+
+    @wraps(plan)
+    def verb(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Run:
+        return launch(plan(*positional, **keywords))
+
+    verb.__signature__ = signature(plan).replace(return_annotation=Run)  # type: ignore[attr-defined]
+    return verb

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,14 @@ def imported(name: str) -> Any:
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
 
 
+@cache
+def registered(gymnasium_id: str) -> Callable[..., Any]:
+    return partial(make_registered, gymnasium_id)
+
+
 def factory_of(name: str) -> Callable[..., Any]:
     if name.startswith(GYM):
-        return partial(make_registered, name.removeprefix(GYM))
+        return registered(name.removeprefix(GYM))
     if not callable(found := imported(name)):
         raise MairlError(f"{name} is not a function. Name one that builds the env.")
     return found

@@ -13,6 +13,7 @@ from mairl.errors import MairlError
 from mairl.recipes import Recipe, default_settings, stored_recipe
 from mairl.spec import EnvId
 from mairl.store import files, runs
+from mairl.store.checkpoints import of_one_run
 from mairl.store.demo_formats import demos_of_archive
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, read_policy
@@ -94,7 +95,8 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
     if path.is_dir():
         saved = [checkpoint_entry(name, read_policy(p)) for p in runs.saved(path / runs.SNAPSHOTS)]
         for each in saved:
-            if each.config != entry.config:
+            assert each.config and entry.config
+            if not of_one_run(each.config.to_json(), entry.config.to_json()):
                 raise MairlError(f"{path} holds a snapshot of another run, at update {each.epoch}.")
         earlier = [each for each in saved if each.epoch < entry.epoch]
         entry = replace(entry, is_run=True, snapshots=earlier)

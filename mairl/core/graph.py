@@ -79,5 +79,5 @@ def normal(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
     return tf.reshape(tf.random.stateless_normal([math.prod(shape)], seed, alg="philox"), shape)
 
 
-def integers(seed: tf.Tensor, count: int, high: int) -> tf.Tensor:
+def integers(seed: tf.Tensor, count: int, high: int | tf.Tensor) -> tf.Tensor:
     return tf.random.stateless_uniform([count], seed, 0, high, tf.int32, alg="philox")

@@ -1,27 +1,14 @@
 """MAP-Elites on plain vectors: a grid with the fittest member of each kind, and its children."""
 
 import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mairl.device import memory_bytes
 from mairl.errors import MairlError, refuse_keywords
 from mairl.options import NON_NEGATIVE, ROWS, listed, number, whole
-
-
-def memory_bytes() -> float:
-    """The machine's, or a container's share of it."""
-    found = [math.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            found.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(found)
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:

@@ -226,14 +226,39 @@ def usual_names(recipe: Recipe) -> list[str]:
     return next(each for each in choices if all(isinstance(table[name], list) for name in each))
 
 
-def choose_measures(recipe: Recipe, given: Any, sets_bins: bool) -> list[Measure]:
+def given_measures(recipe: Recipe, given: Any) -> list[Measure]:
     listed = given if isinstance(given, list | tuple) else [given]
-    if given is None:
-        listed = usual_names(recipe)
     words = [
         word for each in listed for word in (each.split(",") if isinstance(each, str) else [each])
     ]
-    measures = [measure for word in words for measure in measures_of(recipe, word)]
+    return [measure for word in words for measure in measures_of(recipe, word)]
+
+
+def stored_measures(recipe: Recipe, axes: Sequence[Mapping[str, Any]], given: Any) -> list[Measure]:
+    """A run's own axes. The user's functions among them must be given again."""
+    offered = [] if given is None else given_measures(recipe, given)
+    if strangers := {each.name for each in offered} - {axis["name"] for axis in axes}:
+        raise MairlError(f"the run has no descriptor {strangers.pop()}. Give those that it has.")
+    known = [
+        each for found in built_in(recipe).values() if isinstance(found, list) for each in found
+    ]
+    measures = []
+    for axis in axes:
+        name = axis["name"]
+        found = [each for each in (*offered, *known) if each.name == name]
+        if not found and ":" in name:
+            raise MairlError(
+                f"this needs the descriptor {name}, and mairl imports only code that you name. "
+                f"If you trust it, add --descriptors {name}."
+            )
+        measure = (found or named_measures(recipe, name))[0]
+        offered = [each for each in offered if each is not measure]  # lambdas share a name
+        measures.append(measure._replace(**axis))
+    return measures
+
+
+def choose_measures(recipe: Recipe, given: Any, sets_bins: bool) -> list[Measure]:
+    measures = given_measures(recipe, usual_names(recipe) if given is None else given)
     if not 1 <= len(measures) <= MOST_DIMENSIONS:
         raise MairlError(f"a grid has 1 to {MOST_DIMENSIONS} descriptors, not {len(measures)}.")
     if sets_bins and all(each.bins is not None for each in measures):

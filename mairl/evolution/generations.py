@@ -14,8 +14,9 @@ from mairl.evolution.scoring import Judge, Scores, Wave
 from mairl.evolution.searches import Genetic, Illumination, Searcher, spread
 from mairl.logs import RunLog, brief, json_mean
 from mairl.loop import SNAPSHOTS, Work
-from mairl.store import runs
-from mairl.store.demo_formats import arrays_of, write_demos
+from mairl.store import files, runs
+from mairl.store.demo_files import DemoFiles
+from mairl.store.demo_formats import arrays_of, demos_of_archive, write_demos
 from mairl.store.demos import Demos, concatenate, keep_episodes
 
 
@@ -40,6 +41,20 @@ class Generations(Work):
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
         self.paths: Demos | None = None  # the best episodes so far
+
+    def restore(self, checkpoint: files.Archive) -> None:
+        header, arrays = checkpoint.header, checkpoint.arrays
+        with files.fields_of(checkpoint.path):
+            self.searcher.restore(checkpoint)
+            self.done, self.steps = header["updates"], header["steps"]
+            self.non_finite = int(arrays["non_finite"])
+            if "champion/member" in arrays:
+                member, fitness, at = (arrays[f"champion/{name}"] for name in Champion._fields)
+                self.champion = Champion(member, float(fitness), int(at))
+            paths = {k.removeprefix("paths/"): v for k, v in arrays.items() if "paths/" in k}
+            if paths:
+                stored = demos_of_archive(checkpoint._replace(arrays=paths))
+                self.paths = DemoFiles([checkpoint.path], [stored]).in_env(self.recipe.env)
 
     def best_paths(self, so_far: Demos | None, played: Demos) -> Demos:
         joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.recipe.env)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from mairl.evolution.searches import Illumination
 from mairl.logs import RunLog, brief
 from mairl.loop import drive
 from mairl.report.results import Evaluation, Run, summarize
+from mairl.store import files
 from mairl.store.demos import Demos, keep_episodes
+from mairl.store.members import stored_layout
 from mairl.store.policies import StoredPolicy, random_policy
 from mairl.store.policy_fields import DETERMINISTIC
 
@@ -82,10 +85,24 @@ def findings(work: Generations) -> dict[str, Any]:
     return found
 
 
-def evolve(logs: RunLog, problem: Problem, demonstrator: StoredPolicy | Evaluation | None) -> Run:
-    with closing(Judge(problem := calibrated(problem))) as judge:
+def evolve(
+    logs: RunLog,
+    problem: Problem,
+    demonstrator: StoredPolicy | Evaluation | None,
+    checkpoint: files.Archive | None,
+) -> Run:
+    problem = (
+        replace(problem, layout=stored_layout(checkpoint)) if checkpoint else calibrated(problem)
+    )
+    with closing(Judge(problem)) as judge:
         introduce(logs, judge)
-        drive(logs, work := Generations(logs, judge))
+        work = Generations(logs, judge)
+        if checkpoint:
+            work.restore(checkpoint)
+        drive(logs, work)
+        if checkpoint and work.champion is None:  # it was stopped in its only test
+            work.test()
+            work.save(snapshot=True)
     if work.champion is None or not np.isfinite(work.champion.test_fitness):
         raise DivergedError(
             f"no member had a finite fitness in a test. The search is saved in {logs.path}. "

@@ -1,7 +1,7 @@
 """Safe mutation: the largest step along a direction that keeps a child close to its parent."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,12 +90,16 @@ def curvature(spec: Spec, parent: Policy, direction: Policy, seen: Seen) -> tf.T
     return summed_over_time(parent, seen, step)
 
 
+@lru_cache(maxsize=4)
+def compiled_for(spec: Spec) -> tuple[Any, Any]:
+    return graph.compiled(partial(divergence, spec)), graph.compiled(partial(curvature, spec))
+
+
 class SafeMutation:
     def __init__(self, problem: Problem) -> None:
         self.layout, self.recipe = problem.layout, problem.recipe
         self.chunk = int(np.clip(CHUNK_BYTES // problem.episode_bytes, 1, CHUNK))
-        self.divergence = graph.compiled(partial(divergence, self.layout.spec))
-        self.curvature = graph.compiled(partial(curvature, self.layout.spec))
+        self.divergence, self.curvature = compiled_for(self.layout.spec)
 
     def padded(self, played: Demos) -> Seen:
         """One parent's episodes, without the axis of children."""

@@ -14,7 +14,6 @@ from mairl.evolution.problem import Problem
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy
 from mairl.store.policy_fields import scaling_of
-from mairl.worlds.scenarios import make_env
 
 # A generation plays at once, or in waves where it would need more than this.
 WAVE_BYTES, WAVE_HOSTED_COPIES = 2**30, 128
@@ -57,13 +56,9 @@ class Judge:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.settings = problem, problem.recipe.settings
-        self.env, self.wave_size = (
-            problem.recipe.env_for(self.settings.max_steps),
-            wave_size(problem),
-        )
-        self.fitness = FITNESS[problem.recipe.fitness](problem)
-        sizes = playing.stretch_in(self.env), self.settings.n_repeats, self.wave_size
-        self.player = playing.Player(make_env(self.env), False, *sizes)
+        self.env = problem.recipe.env_for(self.settings.max_steps)
+        self.wave_size, self.fitness = wave_size(problem), FITNESS[problem.recipe.fitness](problem)
+        self.player = playing.population_player(self.env, self.settings.n_repeats, self.wave_size)
 
     def policy_of(self, members: np.ndarray) -> StoredPolicy:
         return StoredPolicy(self.problem.recipe.env, self.problem.layout.fields(members))
@@ -73,10 +68,8 @@ class Judge:
     ) -> Demos:
         """Every wave of a round meets the same starts and the same noise."""
         full = members[np.arange(self.wave_size) % len(members)]
-        policy, episodes = (
-            playing.on_device(self.policy_of(full)),
-            len(members) * self.settings.n_repeats,
-        )
+        policy = playing.on_device(self.policy_of(full))
+        episodes = len(members) * self.settings.n_repeats
         seed = graph.fold(
             playing.round_seed(self.settings.seed, playing.FITNESS, generation), round
         )

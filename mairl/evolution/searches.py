@@ -10,8 +10,9 @@ from mairl.evolution.archive import MapElites
 from mairl.evolution.problem import Problem
 from mairl.evolution.safe import SafeMutation, Seen
 from mairl.evolution.scoring import Scores, Wave
+from mairl.store import files
 from mairl.store.demos import keep_episodes
-from mairl.store.members import Chain, Link, chain_arrays, moved, noise
+from mairl.store.members import Chain, Link, all_rebuilt, chain_arrays, moved, noise, stored_chains
 
 
 def spread(name: str, values: np.ndarray) -> dict[str, float]:
@@ -38,18 +39,21 @@ class Searcher(ABC):
     @abstractmethod
     def state(self) -> dict[str, Any]: ...
 
+    @abstractmethod
+    def restore(self, checkpoint: files.Archive) -> None: ...
+
 
 class Genetic(Searcher):
     """Each member's weights are kept beside its chain, so that no chain is ever replayed."""
 
     def __init__(self, problem: Problem) -> None:
-        self.settings, base = problem.recipe.settings, problem.layout.base
+        self.settings, self.base = problem.recipe.settings, problem.layout.base
         self.safe = SafeMutation(problem) if problem.recipe.search.safe else None
         self.leader: np.ndarray | None = None
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
         count, size = self.settings.pop_size, self.settings.init_step
         self.chains: list[Chain] = [()] * count
-        self.members = np.tile(base, [count, 1])
+        self.members = np.tile(self.base, [count, 1])
         if not problem.has_start:
             seeds = self.draws(0).integers(2**63, size=count).tolist()
             self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
@@ -114,6 +118,11 @@ class Genetic(Searcher):
         leader = () if self.leader is None else self.leader
         return {"chains": chain_arrays(self.chains), "record": self.record, "leader": leader}
 
+    def restore(self, checkpoint: files.Archive) -> None:
+        self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
+        self.members = all_rebuilt(self.base, self.chains)
+        self.record, self.leader = arrays["search/record"], arrays.get("search/leader")
+
 
 class Illumination(Searcher):
     def __init__(self, problem: Problem) -> None:
@@ -152,3 +161,8 @@ class Illumination(Searcher):
         grid, occupied = self.grid, np.isfinite(self.grid.fitness)
         places = {"bins": np.array(grid.bins), "cells": np.argwhere(occupied)}
         return places | {"fitness": grid.fitness[occupied], "members": grid.members[occupied]}
+
+    def restore(self, checkpoint: files.Archive) -> None:
+        cells = tuple(checkpoint.arrays["search/cells"].T)
+        self.grid.fitness[cells] = checkpoint.arrays["search/fitness"]
+        self.grid.members[cells] = checkpoint.arrays["search/members"]

@@ -26,6 +26,10 @@ class LeanAnt:
         self.env, self.mujoco, self.ant = env, mujoco, env.unwrapped
         self.model, self.data, self.dt = self.ant.model, self.ant.data, self.ant.dt
         self.torso = self.data.xpos[1]
+        # Without a GPU, shadows, reflections and fine meshes make a frame ten times as slow.
+        self.model.light_castshadow[:], self.model.mat_reflectance[:] = 0, 0
+        quality = self.model.vis.quality
+        quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,11 +37,13 @@ def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any,
     return build(factory, {name: value for name, value in taken.items() if name not in refused})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Builder:
-    factory: Callable[..., Any]
-    args: Mapping[str, Any]
-    offered: Mapping[str, Any]
+    """Equal ones share their compiled graphs."""
+
+    factory: Callable[..., Any] = field(hash=False)
+    args: Mapping[str, Any] = field(hash=False)
+    offered: Mapping[str, Any] = field(hash=False)
 
     def __call__(self, **more: Any) -> Any:
         return build(partial(self.factory, **self.args), {**self.offered, **more})[0]

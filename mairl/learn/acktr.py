@@ -14,7 +14,6 @@ from mairl.core.policy import Policy, normalize, sampled
 from mairl.learn import kfac, returns
 from mairl.learn.kfac import Kfac, Learner
 from mairl.learn.rows import Rows, Taken, by_group, mean_where, rows_of_steps
-from mairl.options import Settings
 from mairl.spec import EnvId
 from mairl.worlds.base import Steps
 
@@ -116,7 +115,7 @@ def observe_critic(
 
 
 def step_group(
-    settings: Settings,
+    config: Config,
     owners: Sequence[int],
     learners: tuple[Learner, Learner],
     batch: Batch,
@@ -125,7 +124,7 @@ def step_group(
     actor_moves: tf.Tensor,
 ) -> tuple[Learner, Learner]:
     """One K-FAC step of a group's actors and critics."""
-    actor, critic = learners
+    settings, (actor, critic) = config.settings, learners
     with tf.GradientTape() as tape:
         tape.watch((actor.mlp, critic.mlp))
         loss = actor_loss(actor.mlp, batch, settings.ent_coef)
@@ -143,7 +142,7 @@ def step_group(
         [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
         actor, critic = kfac.descend(learners, gradients, owners, *limits)
-    if not batch.taken.action_space.choices:
+    if config.env.hosted or not batch.taken.action_space.choices:
         actor = held_to(settings.kl_clip * remaining, learners[0], actor, batch.taken, owners)
     return actor, critic
 
@@ -153,7 +152,8 @@ def held_to(
 ) -> Learner:
     """The actor's step, shortened until its real KL is about `kl_clip`.
 
-    A Gaussian's curvature grows as 1 / std^2, faster than K-FAC's averages follow.
+    A Gaussian's curvature grows as 1 / std^2, faster than K-FAC's averages follow. And in a user's
+    env, choices can become so certain that the sampled curvature misses the few that are not.
     """
     kl = tie(taken.mean(taken.distribution(before.mlp).kl(taken.distribution(after.mlp))), owners)
     share = tf.sqrt(kl_clip / tf.maximum(kl, kl_clip))[:, None, None]
@@ -232,9 +232,7 @@ def update(
         before = Learner(policy.actors[index], acktr.actor_kfac[index])
         actor, critic = graph.repeat(
             settings.g_iters,
-            lambda _, pair: step_group(
-                settings, owners, pair, batch, cloned, remaining, actor_moves
-            ),
+            lambda _, pair: step_group(config, owners, pair, batch, cloned, remaining, actor_moves),
             (
                 observe_actor(before, last, owners, actor_seed),
                 observe_critic(acktr.critics[index], critic_x, owners, critic_seed),

@@ -24,6 +24,8 @@ class Phase:
     unit_size: int  # how many of those a step is
     advance: Any  # see `many_steps`
     refresh: Any  # state -> state with new K-FAC inverses, between two calls of `advance`
+    done: Callable[[TrainState], tf.Tensor]  # the steps taken
+    compiles: bool = True
     check: Callable[[], None] = lambda: None  # raises if the env failed in the last call
 
 
@@ -69,6 +71,7 @@ def cloning_phase(config: Config) -> Phase:
         unit_size=1,
         advance=many_steps(partial(clone_step, config), config.settings.inverse_every),
         refresh=graph.compiled(refresh, xla=False),
+        done=lambda state: state.cloned,
     )
 
 
@@ -85,5 +88,7 @@ def rollout_phase(config: Config, env: Env) -> Phase:
             partial(update_step, config, env), config.settings.inverse_every, env.compiles
         ),
         refresh=graph.compiled(refresh, xla=False),
+        done=lambda state: state.updates,
+        compiles=env.compiles,
         check=env.check,
     )

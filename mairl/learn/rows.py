@@ -97,6 +97,14 @@ def take(rows: Rows, picks: tf.Tensor) -> Rows:
     return tf.nest.pack_sequence_as(rows, take_rows(tf.nest.flatten(rows), picks))
 
 
+def padded(rows: Rows, size: int) -> Rows:
+    """With rows at the end in which no agent acts, so that one compilation serves many sizes."""
+    return tf.nest.map_structure(
+        lambda x: tf.pad(x, [[0, 0], [0, size - x.shape[1]], [0, 0]]), rows
+    )
+
+
 def sample(rows: Rows, seed: tf.Tensor, count: int) -> Rows:
-    """`count` rows, drawn on the device with replacement."""
-    return take(rows, graph.integers(seed, count, rows.absorbed.shape[1]))
+    """`count` rows, drawn on the device with replacement, and none from the padding."""
+    real = tf.reduce_sum(tf.cast(tf.reduce_any(rows.alive > 0, axis=0), tf.int32))
+    return take(rows, graph.integers(seed, count, real))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from mairl.config import Config
 from mairl.core.policy import Policy
 from mairl.learn.phases import Phase
-from mairl.learn.rows import Rows, by_group, take
+from mairl.learn.rows import Rows, by_group, padded, take
 from mairl.learn.train import TrainState
 
 HELD_OUT_EVERY = 5  # episodes
@@ -28,7 +28,9 @@ def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
     """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
     held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
-    return take(rows, kept), take(rows, np.flatnonzero(held)[:MOST_HELD_OUT_ROWS])
+    return padded(take(rows, kept), rows.alive.shape[1]), take(
+        rows, np.flatnonzero(held)[:MOST_HELD_OUT_ROWS]
+    )
 
 
 def fit(config: Config, policy: Policy, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:

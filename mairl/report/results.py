@@ -1,6 +1,6 @@
 """What the commands return, and how each reads as text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -177,6 +177,14 @@ class Run:
         return f"{tables}{note}\nsaved in {self.path}"
 
 
+def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
+    """The inverse of `Run.to_json`."""
+    evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
+    where = path, stored["env"], stored["algo"], stored["steps"]
+    found = stored.get("symmetries", []), stored.get("held_out"), stored.get("evolution")
+    return Run(*where, evaluations, *found)
+
+
 @dataclass(frozen=True)
 class Video:
     """A written video. It serves wherever a path is asked for."""
@@ -225,3 +233,31 @@ class Comparison:
 
     def __str__(self) -> str:
         return self._text
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What a sweep did, or in a dry run what it found. It serves wherever a path is asked for."""
+
+    path: Path
+    # Each has a "verb", "path", "state" and "error", and a finished run its "score" and "returns".
+    jobs: list[dict[str, Any]]
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        return [job for job in self.jobs if job["state"] == "failed"]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"path": str(self.path), "jobs": self.jobs, "failed": len(self.failed)}
+
+    def __str__(self) -> str:
+        rows = [[f"in {self.path}", "state", "returns", "score"]]
+        for job in self.jobs:
+            returns = " ".join(f"{each:.1f}" for each in job.get("returns") or ())
+            score = "" if job.get("score") is None else f"{job['score']:.3f}"
+            rows.append([Path(job["path"]).name, job["state"], returns, score])
+        causes = [f"{Path(job['path']).name}: {job['error']}" for job in self.jobs if job["error"]]
+        return "\n".join([table(rows, text_columns=2), *causes])

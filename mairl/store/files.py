@@ -20,8 +20,9 @@ from mairl.spec import EnvId
 from mairl.store import limits
 
 # The newest version of each stored format. docs/formats.md describes them.
-VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1, "lattices": 1}
-HEADER = "header"
+VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
+VERSIONS |= {"lattices": 1, "job": 1}
+HEADER, PARTIAL = "header", ".partial"
 
 
 def as_path(value: object, role: str) -> Path:
@@ -98,7 +99,7 @@ def writing(path: Path) -> Iterator[None]:
 def scratch_in(folder: Path) -> Iterator[Path]:
     """A temporary folder, from which finished files can be renamed into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
+    with tempfile.TemporaryDirectory(PARTIAL, ".", folder) as scratch:
         yield Path(scratch).absolute()
 
 

@@ -89,6 +89,19 @@ def rebuilt(base: np.ndarray, chain: Chain) -> np.ndarray:
     return member
 
 
+def all_rebuilt(base: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
+    """Like `rebuilt`, but taking each step of a common ancestor once."""
+    members = [base] * len(chains)
+    for depth in range(max(map(len, chains))):
+        parents, made = list(members), dict[tuple[int, Link], np.ndarray]()
+        for slot, (parent, chain) in enumerate(zip(parents, chains, strict=True)):
+            for link in chain[depth : depth + 1]:
+                if (id(parent), link) not in made:
+                    made[id(parent), link] = rebuilt(parent, (link,))
+                members[slot] = made[id(parent), link]
+    return np.stack(members)
+
+
 def chain_arrays(chains: Sequence[Chain]) -> dict[str, np.ndarray]:
     return {
         "lengths": np.array([len(chain) for chain in chains]),
@@ -105,12 +118,12 @@ def stored_chains(archive: files.Archive) -> list[Chain]:
     return [tuple(links[end - n : end]) for end, n in zip(lengths.cumsum(), lengths, strict=True)]
 
 
-def stored_layout(archive: files.Archive) -> Layout:
+def stored_layout(archive: files.Archive, template: str = "template") -> Layout:
     spec = archive.env.spec
     owners = archive.checked("owners", len(spec.agents)).astype(int)
     if owners.max() not in range(len(spec.agents)):
         raise ValueError("'owners' must name a set of weights for some agent")
-    return Layout(spec, stored_fields(archive, "template"), owners)
+    return Layout(spec, stored_fields(archive, template), owners)
 
 
 def member_at(archive: files.Archive, layout: Layout, place: Sequence[int]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from mairl.catalog import WORLDS, Name, choose_env
 from mairl.errors import MairlError
 from mairl.spec import EnvId
-from mairl.store import files, runs
+from mairl.store import checkpoints, files, runs
 from mairl.store.contents import Content, content_of
 from mairl.store.members import stored_member
 from mairl.store.originals import original_policy
@@ -64,10 +64,9 @@ def read_checkpoint(policy: object) -> Content:
         )
     if path.is_dir():
         runs.read_manifest(path)
-        newest = runs.latest(path)
-        if newest is None:
+        if (newest := checkpoints.newest(path)) is None:
             raise MairlError(f"{path} has no checkpoint yet.")
-        path = newest
+        return Content(newest.path, "ours", newest)
     content = content_of(path)
     if content.kind not in ("ours", "original"):
         raise MairlError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.store import claims, files
 from mairl.version import __version__
 
 MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz", "evaluation.json"
@@ -19,18 +19,9 @@ EVENTS, EVENTS_PREFIX = "tensorboard", "events.out.tfevents.mairl."
 CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
 LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"
 TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
-NAMED = (
-    METRICS,
-    DEMOS,
-    EVALUATION,
-    TEXT_LOG,
-    EPISODES,
-    LATTICES,
-    OCCUPANCY,
-    SCORE,
-    TOP_PATHS,
-    REWARD,
-)
+START = "start.npz"
+NAMED: tuple[str, ...] = (DEMOS, START, REWARD, METRICS, TEXT_LOG, EPISODES)
+NAMED += (LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
 KEPT_CHECKPOINTS = 3
 
 
@@ -47,7 +38,7 @@ def claim_folder(stem: str) -> Path:
 
 def check_run_output(path: Path, force: bool) -> None:
     files.require_writable(path)
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if not path.exists() or (path.is_dir() and all(map(claims.is_leftover, path.iterdir()))):
         return
     try:
         read_manifest(path)
@@ -57,7 +48,12 @@ def check_run_output(path: Path, force: bool) -> None:
             "Choose another --out."
         ) from None
     if not force:
-        raise files.already_exists(path)
+        error = files.already_exists(path)
+        raise (
+            error
+            if (path / EVALUATION).exists()
+            else MairlError(f"{error} Or go on: mairl resume.")
+        )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -65,19 +61,25 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         file.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
-def create_run(path: Path, manifest: Mapping[str, Any], force: bool) -> None:
-    """Start a run. Of an earlier one in the folder, only the files that mairl wrote go."""
-    with files.writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            (path / MANIFEST).touch(exist_ok=force)
-        except FileExistsError:  # another run took the folder since it was checked
-            raise files.already_exists(path) from None
-        named = [*(path / name for name in NAMED), *path.glob(GIFS)]
-        events = (path / EVENTS).glob(f"{EVENTS_PREFIX}*")
-        for old in (*saved(path / CHECKPOINTS), *saved(path / SNAPSHOTS), *named, *events):
-            old.unlink(missing_ok=True)
+def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
     write_json(path / MANIFEST, files.stamp("run") | {"mairl_version": __version__, **manifest})
+
+
+def own_files(path: Path) -> list[Path]:
+    """What mairl has written in a run, but for its manifest. The sign of having ended is last."""
+    named = [path / name for name in NAMED[:-1]] + list(path.glob(GIFS))
+    named += [*(path / EVENTS).glob(f"{EVENTS_PREFIX}*"), *saved(path / SNAPSHOTS)]
+    return [
+        each for each in (*named, *saved(path / CHECKPOINTS), path / EVALUATION) if each.exists()
+    ]
+
+
+def replace_run(path: Path, new: Path) -> None:
+    """Move a new run's files in. Of an earlier run, only the files that mairl wrote go."""
+    for old in reversed(own_files(path)):
+        old.unlink()
+    for file in (new / MANIFEST, *own_files(new)):
+        file.replace(path / file.name)
 
 
 def read_json(path: Path) -> Any:
@@ -110,21 +112,19 @@ def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
     files.write_archive(path / SNAPSHOTS / file_name(header), "policy", header, arrays)
 
 
+def drop_old_checkpoints(path: Path) -> None:
+    for old in saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
+        old.unlink()
+
+
 def save(path: Path, header: Mapping[str, Any], state: Any, snapshot: Any = None) -> Path:
     """Write the whole training state and, if given, a policy alone."""
     name = file_name(header)
     if snapshot is not None:
         save_snapshot(path, header, snapshot)
     files.write_archive(path / CHECKPOINTS / name, "checkpoint", header, files.to_arrays(state))
-    for old in saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
-        old.unlink()
+    drop_old_checkpoints(path)
     return path / CHECKPOINTS / name
-
-
-def latest(path: Path) -> Path | None:
-    """The run's newest policy. A snapshot serves if the user has deleted the checkpoints."""
-    found = saved(path / CHECKPOINTS) or saved(path / SNAPSHOTS)
-    return found[-1] if found else None
 
 
 def run_folder(checkpoint: Path) -> Path | None:
@@ -141,27 +141,3 @@ def short_names(paths: Sequence[Path]) -> list[str]:
         if len(set(ends)) == len(set(whole)):
             break
     return [Path(*end).as_posix() for end in ends]
-
-
-def describe_checkpoint(archive: files.Archive) -> dict[str, Any]:
-    names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
-    with files.fields_of(archive.path):
-        described = {name: archive.header[name] for name in names}
-    return {"kind": "checkpoint", **described, "policy_only": archive.kind == "policy"}
-
-
-def describe_run(path: Path) -> dict[str, Any]:
-    manifest, newest = read_manifest(path), latest(path)
-    progress = describe_checkpoint(files.read_archive(newest)) if newest else {}
-    names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
-    with files.fields_of(path / MANIFEST):
-        described = {name: manifest[name] for name in names}
-    return {
-        "kind": "run",
-        **described,
-        "steps": progress.get("steps", 0),
-        "updates": progress.get("updates", 0),
-        "complete": progress.get("complete", False),
-        "checkpoint": newest and str(newest),
-        "snapshots": len(saved(path / SNAPSHOTS)),
-    }

@@ -1,0 +1,108 @@
+"""Going on with a run."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from mairl.api.evolving import on_every_core
+from mairl.api.inputs import PathLike
+from mairl.api.starting import carry_out
+from mairl.catalog import Name, choose_env, name_of, stored_env
+from mairl.device import check_gpu_id, load_tensorflow
+from mairl.errors import MairlError, refuse_keywords
+from mairl.options import OPTIONS, flag
+from mairl.report.results import Run, stored_run
+from mairl.search_options import SEARCH_OPTIONS
+from mairl.spec import EnvId
+from mairl.store import checkpoints, claims, files, runs
+from mairl.tasks import Task, stored_task
+
+log = logging.getLogger("mairl")
+
+
+def lengthened(manifest: Mapping[str, Any], lengths: Mapping[str, Any]) -> dict[str, int]:
+    """The setting that the user has raised, if any."""
+    settings = manifest["settings"]
+    own = next(name for name in checkpoints.LENGTHS if name in settings)
+    for name, value in lengths.items():
+        if value is not None and name != own:
+            raise MairlError(
+                f"a run of {manifest['algo']} counts in {flag(own)}, not {flag(name)}."
+            )
+    if lengths[own] is None:
+        return {}
+    length = (OPTIONS | SEARCH_OPTIONS)[own].parse(flag(own), lengths[own])
+    if length < settings[own]:
+        raise MairlError(f"{flag(own)} is the whole run's, so give at least its {settings[own]:,}.")
+    return {own: length} if length > settings[own] else {}
+
+
+def env_of(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
+    stored = stored_env(manifest)
+    if name is not None and name_of(name) != stored.name:
+        raise MairlError(f"the run is in {stored.name}, and cannot go on in {name_of(name)}.")
+    if stored.simulator == "none":
+        return stored
+    env = choose_env(stored, name, {}, workers)
+    if env.spec != stored.spec:
+        raise MairlError(f"{env.name} no longer has the agents, spaces and time limit of the run.")
+    return on_every_core(env) if "fitness" in manifest and workers is None else env
+
+
+def with_settings(task: Task, changes: Mapping[str, Any]) -> Task:
+    plan, config = cast(tuple[Any, Any], (task.plan, task.config))
+    config = replace(config, settings=replace(config.settings, **changes))
+    return replace(task, plan=config if plan is task.config else replace(plan, recipe=config))
+
+
+def finished(path: Path) -> Run:
+    with files.fields_of(path / runs.EVALUATION):
+        return stored_run(path, runs.read_json(path / runs.EVALUATION))
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    max_iter: int | None = None,
+    bc_iters: int | None = None,
+    env: Name | None = None,
+    descriptors: Any = None,
+    env_workers: int | None = None,
+    gpu_id: int | None = None,
+    **options: Any,
+) -> Run:
+    """Go on with a run from its newest checkpoint, to its planned end or past it."""
+    refuse_keywords(options, resume)
+    path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
+    runs.read_manifest(path)
+    with claims.claimed(path):
+        manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
+        with files.fields_of(path / runs.MANIFEST):
+            raised = lengthened(
+                manifest, {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
+            )
+            checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
+            is_whole = checkpoint is None or checkpoint.header["complete"]
+            if is_finished and is_whole and not raised:
+                log.info("%s is complete", path)
+                return finished(path)
+            world = env_of(manifest, env, env_workers)
+        if checkpoint is None and is_finished:
+            raise MairlError(
+                f"{path} has no whole checkpoint to go on from. Start anew with --init."
+            )
+        with files.fields_of(path / runs.MANIFEST):
+            if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
+                raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
+        task = with_settings(stored_task(path, world, checkpoint, descriptors), raised)
+        with load_tensorflow(gpu):
+            with files.writing(path):
+                (path / runs.EVALUATION).unlink(missing_ok=True)
+            if raised:
+                runs.write_manifest(path, manifest | {"settings": manifest["settings"] | raised})
+            claims.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
+            checkpoints.rewind(path, checkpoint)
+            return carry_out(path, task, checkpoint)

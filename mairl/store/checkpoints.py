@@ -1,0 +1,106 @@
+"""Reading a run's newest state, while it may be written or damaged, and going back to it."""
+
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mairl.errors import MairlError, MairlWarning
+from mairl.store import files, runs
+
+LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
+
+
+def newest_in(folder: Path) -> files.Archive | None:
+    """The newest that is whole."""
+    for path in reversed(runs.saved(folder)):
+        try:
+            arrays = files.read_arrays(path)
+            if files.HEADER not in arrays:
+                raise MairlError(f"{path} has no header.")
+        except MairlError:
+            if not path.exists():  # the run has gone on, and removed it
+                return newest_in(folder)
+            message = f"{path} is damaged, so the one before it is used if there is one."
+            warnings.warn(message, MairlWarning, stacklevel=2)
+        else:
+            return files.archive_of(path, arrays)
+    return None
+
+
+def newest(run: Path) -> files.Archive | None:
+    """The run's newest policy. A snapshot serves if there is no checkpoint."""
+    return newest_in(run / runs.CHECKPOINTS) or newest_in(run / runs.SNAPSHOTS)
+
+
+def cut_log(path: Path, is_kept: Callable[[bytes], bool]) -> None:
+    """Cut a log at its first line that is not whole, or not to be kept."""
+    if not path.exists():
+        return
+    with files.writing(path), path.open("r+b") as file:
+        size = 0
+        for line in file:
+            try:
+                if not line.endswith(b"\n") or not is_kept(line):
+                    break
+            except (KeyError, TypeError, ValueError):
+                break
+            size += len(line)
+        file.truncate(size)
+
+
+def rewind(run: Path, checkpoint: files.Archive | None) -> None:
+    """Forget what was logged after the checkpoint, which will be done again."""
+    for later in runs.saved(run / runs.CHECKPOINTS)[::-1]:
+        if checkpoint and later == checkpoint.path:
+            break
+        with files.writing(later):
+            later.replace(later.with_suffix(".damaged"))
+    header = checkpoint.header if checkpoint else {"updates": 0, "steps": 0}
+    reached = int(checkpoint.arrays.get("cloned", 0)) if checkpoint else 0, header["updates"]
+
+    def came_before(line: bytes) -> bool:
+        row = json.loads(line)
+        return (row.get("bc_iters", 0), row["updates"]) <= reached
+
+    def ended_before(line: bytes) -> bool:
+        return line.startswith(b"steps,") or int(line.partition(b",")[0]) <= header["steps"]
+
+    cut_log(run / runs.METRICS, came_before)
+    cut_log(run / runs.EPISODES, ended_before)
+
+
+def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether two headers agree, but for a length that `resume` may have raised."""
+
+    def fixed(header: Mapping[str, Any]) -> list[Any]:
+        settings = {name: each for name, each in header["settings"].items() if name not in LENGTHS}
+        return [settings, *(header[name] for name in ("algo", "disc_type", "env", "env_args"))]
+
+    return fixed(first) == fixed(second)
+
+
+def describe_checkpoint(archive: files.Archive) -> dict[str, Any]:
+    names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
+    with files.fields_of(archive.path):
+        described = {name: archive.header[name] for name in names}
+    return {"kind": "checkpoint", **described, "policy_only": archive.kind == "policy"}
+
+
+def describe_run(path: Path) -> dict[str, Any]:
+    manifest, archive = runs.read_manifest(path), newest(path)
+    progress = describe_checkpoint(archive) if archive else {}
+    names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
+    with files.fields_of(path / runs.MANIFEST):
+        described = {name: manifest[name] for name in names}
+    as_planned = archive is not None and archive.header.get("settings") == manifest["settings"]
+    return {
+        "kind": "run",
+        **described,
+        "steps": progress.get("steps", 0),
+        "updates": progress.get("updates", 0),
+        "complete": as_planned and progress["complete"],
+        "checkpoint": archive and str(archive.path),
+        "snapshots": len(runs.saved(path / runs.SNAPSHOTS)),
+    }

@@ -1,0 +1,84 @@
+"""A sweep's folder: which job is where, and how far each has come."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mairl.errors import MairlError
+from mairl.store import claims, files, runs
+from mairl.sweeps.grids import Options
+from mairl.sweeps.jobs import Job, fingerprint
+
+JOB, REPLACED = "job.json", "replaced"
+NEW, BEGUN, CHANGED, DONE, FAILED = "new", "begun", "changed", "done", "failed"
+
+
+def stored_identity(folder: Path) -> Options | None:
+    if not (folder / JOB).is_file():
+        return None
+    stored = runs.read_json(folder / JOB)
+    files.stamped_kind(stored, folder / JOB)
+    with files.fields_of(folder / JOB):
+        return dict(stored["identity"])
+
+
+def mark(folder: Path, identity: Options) -> None:
+    runs.write_json(folder / JOB, files.stamp("job") | {"identity": identity})
+
+
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (
+        folder.is_dir() and all(map(claims.is_leftover, folder.iterdir()))
+    )
+
+
+def changes(old: Options | None, new: Options) -> str:
+    if old is None:
+        return "no sweep made it"
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+
+    def said(name: str) -> str:
+        if name == "source":
+            return f"in what it follows, {changes(old.get(name, {}), new.get(name, {}))}"
+        before, now = (str(each.get(name, "not given"))[:12] for each in (old, new))
+        return f"{name} was {before}, and is {now}"
+
+    return "; ".join(map(said, names))
+
+
+def place(jobs: Sequence[Job], out: Path) -> None:
+    """Find each job's folder by what it holds, since a new axis changes names. Write nothing."""
+    if out.exists() and not out.is_dir():
+        raise MairlError(f"{out} is a file, and --out must be a folder. Choose another.")
+    stored = {path.parent: stored_identity(path.parent) for path in sorted(out.glob(f"*/{JOB}"))}
+    held = {fingerprint(identity): path for path, identity in stored.items()}
+    found = {job: held[key] for job in jobs if (key := fingerprint(job.identity)) in held}
+    taken = set(found.values())
+    for job in jobs:
+        if job in found:
+            job.path = found[job]
+            job.state = DONE if job.product.exists() else BEGUN
+            continue
+        job.path = next(path for path in files.numbered(str(out / job.name)) if path not in taken)
+        taken.add(job.path)
+        if not is_free(job.path):
+            job.state, job.error = CHANGED, changes(stored.get(job.path), job.identity)
+
+
+def set_aside(changed: Sequence[Job], force: bool) -> None:
+    """Make way for jobs whose settings have changed. What the folders hold is kept."""
+    if changed and not force:
+        more = f", as do {len(changed) - 1} more" * (len(changed) > 1)
+        raise MairlError(
+            f"{changed[0].path} holds a run of other settings ({changed[0].error}){more}. Choose "
+            f"another --out, or pass --force to move such runs to {REPLACED}/ and make them anew."
+        )
+    for job in changed:
+        names = files.numbered(str(job.path.parent / REPLACED / job.path.name))
+        target = next(path for path in names if not path.exists())
+        if job.path.is_dir():
+            with claims.claimed(job.path):
+                pass  # no other process is writing it
+        with files.writing(target):
+            target.parent.mkdir(exist_ok=True)
+            job.path.rename(target)
+        job.state, job.error = NEW, None

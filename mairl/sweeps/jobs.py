@@ -1,0 +1,199 @@
+"""A sweep's jobs: each case chained to what it needs, and checked before any work."""
+
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mairl import api
+from mairl.api.starting import Start
+from mairl.catalog import WORLDS, choose_env
+from mairl.config import configure
+from mairl.errors import MairlError, MairlWarning
+from mairl.options import OPTIONS, whole
+from mairl.search_options import SEARCH_OPTIONS
+from mairl.spec import EnvId, parse_bool
+from mairl.store import files, runs
+from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
+from mairl.sweeps.grids import Case, Options
+
+FILES = {"demos": WORLDS, "init_params": ()}  # each with the names that are no file's
+POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
+NEEDED = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
+USUAL = {"expert": {"algo": "mack"}, "imitate": {"algo": "gail"}, "evolve": {"algo": "ga"}}
+LONGEST_NAME = 150
+
+
+@dataclass(eq=False)
+class Job:
+    verb: str
+    options: Options  # but for what `source` gives
+    source: "Job | None"  # the expert that it records, or the recording that it learns from
+    env: EnvId
+    identity: Options  # all that its result depends on, as JSON
+    words: list[str]  # which set it apart from the others
+    path: Path = Path()  # once the sweep's folder has been read
+    state: str = "new"
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        words = [self.verb, *self.words]
+        return re.sub(r"[^\w.=+-]+", "_", "-".join(words)).lower()[:LONGEST_NAME]
+
+    @property
+    def product(self) -> Path:
+        """The file whose presence says that it is done."""
+        return self.path / (runs.DEMOS if self.verb == "record" else runs.EVALUATION)
+
+    @property
+    def graphs(self) -> str:
+        """Jobs that have the same share what they compile."""
+        return fingerprint(seedless(self.identity))
+
+    @property
+    def keywords(self) -> Options:
+        if self.source is None:
+            return self.options
+        if self.verb == "record":
+            return self.options | {"policy": self.source.path}
+        return self.options | {"demos": self.source.product}
+
+    def start(self) -> Start:
+        return planned(self.verb, self.keywords)
+
+
+def fingerprint(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def seedless(identity: Options) -> Options:
+    return {k: seedless(v) if k == "source" else v for k, v in identity.items() if k != "seed"}
+
+
+def planned(verb: str, options: Options) -> Start:
+    return getattr(api, verb).__wrapped__(**options)
+
+
+def located(options: Options, folder: Path) -> Options:
+    """With paths counted from the sweep file's folder."""
+
+    def found(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [found(name, each) for each in value]
+        if not isinstance(value, str) or value in FILES.get(name, BUILT_IN):
+            return value
+        return folder / files.as_path(value, name)
+
+    return {k: found(k, v) if k in (*FILES, *POLICIES) else v for k, v in options.items()}
+
+
+def identity_of(options: Options) -> Options:
+    """Files count by their content, and values by their meaning."""
+
+    def plain(name: str, value: Any) -> Any:
+        if option := (OPTIONS | SEARCH_OPTIONS).get(name):
+            return option.parse(name, value)
+        if isinstance(value, list):
+            return [plain(name, each) for each in value]
+        if not isinstance(value, Path):
+            return value
+        if name in FILES:
+            return files.sha256(value)
+        member = "" if value.exists() else str(value).rpartition("@")[2]
+        return files.sha256(read_checkpoint(value).path) + member
+
+    found = {name: plain(name, each) for name, each in options.items() if name != "env_workers"}
+    return json.loads(json.dumps(found, default=str))
+
+
+def word(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return "-".join(word(*each) for each in value.items())
+    listed = value if isinstance(value, list) else [value]
+    text = "+".join(each.stem if isinstance(each, Path) else str(each) for each in listed)
+    if name in ("env", "demos", "policy", "algo", "disc_type"):
+        return text
+    return f"seed{text}" if name == "seed" else f"{name.rpartition('.')[2]}={text}"
+
+
+def checked_env(verb: str, options: Options, source: Job | None) -> EnvId:
+    """Check a job, as far as can be done before its source exists."""
+    name, args = options.get("env"), options.get("env_arg", {})
+    workers = options.get("env_workers")
+    if verb == "record":
+        whole(1, 10**6)("--episodes", options.get("episodes", 1))
+        parse_bool("--det", options.get("det", False))
+    if source is None and verb == "record":
+        return find_team(options["policy"], name, args, {}, workers).env
+    if source is None:
+        return planned(verb, options).task.config.env
+    env = choose_env(source.env, name, args, workers)
+    if verb == "imitate":
+        settings = {k: v for k, v in options.items() if k in OPTIONS}
+        configure(
+            True, options["algo"], options.get("disc_type"), options.get("preset"), env, settings
+        )
+    if verb == "evolve":
+        planned(verb, options)
+    return env
+
+
+def job_of(verb: str, case: Case, source: Job | None, folder: Path) -> Job:
+    options = located(USUAL.get(verb, {}) | {"seed": 0} | case.options, folder)
+    if source is None and NEEDED[verb] not in options:
+        raise MairlError(f"it needs {NEEDED[verb]}, or an earlier table that makes it.")
+    if source and (verb == "evolve" or ":" in source.env.name) and "env" not in options:
+        options["env"], options["env_arg"] = (
+            source.env.name,
+            source.env.args | options.get("env_arg", {}),
+        )
+    env = checked_env(verb, options, source)
+    identity = {"verb": verb, **identity_of(options)} | (
+        {"source": source.identity} if source else {}
+    )
+    lead = [NEEDED[verb], "algo"] if source is None else ["algo"]
+    shown = {name: options[name] for name in lead if name in options} | located(case.chosen, folder)
+    shown = {k: v for k, v in shown.items() if k != "seed"}
+    shown |= {} if verb == "record" and "seed" not in case.chosen else {"seed": options["seed"]}
+    words = [*(source.words if source else ()), *(word(*each) for each in shown.items())]
+    return Job(verb, options, source, env, identity, words)
+
+
+def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
+    """A job follows every one of the step before it, unless it names its own input."""
+    made: dict[str, list[Job]] = {}
+
+    def jobs_of(verb: str, own: Sequence[Case], sources: Sequence[Job]) -> Iterator[Job]:
+        for case in own:
+            follows = NEEDED[verb] not in case.options and not {"demos", "reward"} & {*case.options}
+            for source in sources if follows and sources else [None]:
+                try:
+                    yield job_of(verb, case, source, path.parent)
+                except MairlError as error:
+                    which = "".join(
+                        f", {k} = {json.dumps(v, default=str)}" for k, v in case.chosen.items()
+                    )
+                    raise MairlError(f"{path}: [{verb}]{which}: {error}") from None
+
+    learners = [(verb, case) for verb in ("imitate", "evolve") for case in cases[verb]]
+    implied = cases["expert"] and any(NEEDED[verb] not in c.options for verb, c in learners)
+    steps = dict(cases) | {"record": cases["record"] or [Case({}, {})] * bool(implied)}
+    with warnings.catch_warnings(record=True) as cautions:
+        for verb, before in {
+            "expert": "",
+            "record": "expert",
+            "imitate": "record",
+            "evolve": "record",
+        }.items():
+            found = jobs_of(verb, steps[verb], made.get(before, []))
+            made[verb] = list({fingerprint(job.identity): job for job in found}.values())
+    for message in dict.fromkeys(
+        str(each.message) for each in cautions if each.category is MairlWarning
+    ):
+        warnings.warn(message, MairlWarning, stacklevel=3)
+    return [job for jobs in made.values() for job in jobs]

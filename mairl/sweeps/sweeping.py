@@ -1,0 +1,86 @@
+"""The verb."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mairl import stopping
+from mairl.api.inputs import PathLike
+from mairl.device import check_gpu_id
+from mairl.errors import MairlError, refuse_keywords
+from mairl.options import whole
+from mairl.report.results import Sweep
+from mairl.spec import parse_bool
+from mairl.store import claims, files, runs
+from mairl.sweeps import cluster, comparing, folder
+from mairl.sweeps.dispatch import Dispatcher
+from mairl.sweeps.grids import read_cases
+from mairl.sweeps.jobs import Job, located, make_jobs
+
+
+def row_of(job: Job) -> dict[str, Any]:
+    row: dict[str, Any] = {"verb": job.verb, "path": str(job.path), "state": job.state}
+    if job.state == folder.DONE and job.verb != "record":
+        with files.fields_of(job.product):
+            result = runs.read_json(job.product)
+            returns = result["evaluations"].get("policy", {}).get("returns")
+            row |= {"score": result["score"], "returns": returns}
+    return row | {"error": job.error}
+
+
+def check_cluster(workers: object, scheduler: object, dashboard: bool) -> int | None:
+    if scheduler is not None and (workers is not None or dashboard):
+        name = "--dashboard" if dashboard else "--workers"
+        raise MairlError(f"{name} is for a local cluster, and cannot affect --scheduler's.")
+    return None if workers is None else whole(1, 1024)("--workers", workers)
+
+
+def sweep(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    dashboard: bool = False,
+    dry_run: bool = False,
+    gpu_id: int | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Sweep:
+    """Run a TOML file's grid of runs on Dask, and compare them. Run again, it goes on."""
+    refuse_keywords(options, sweep)
+    source, force = files.as_path(file, "FILE"), parse_bool("--force", force)
+    dashboard = parse_bool("--dashboard", dashboard)
+    count = check_cluster(workers, scheduler, dashboard)
+    # A scheduler's workers may have GPUs that this machine lacks.
+    here = None if scheduler else check_gpu_id(gpu_id)
+    gpu = None if gpu_id is None else whole(-1)("--gpu-id", gpu_id)
+    path = Path("sweeps", source.stem) if out is None else files.as_path(out, "--out")
+    files.require_writable(path)
+    cases = read_cases(source)
+    jobs = make_jobs(cases, source)
+    given = located(cases["compare"][0].options, source.parent) if cases["compare"] else {}
+    try:
+        comparing.check_options(given)
+    except MairlError as error:
+        raise MairlError(f"{source}: [compare]: {error}") from None
+    folder.place(jobs, path)
+    if parse_bool("--dry-run", dry_run):
+        return Sweep(path, list(map(row_of, jobs)))
+
+    try:
+        with stopping.handling(stopping.raise_now), ExitStack() as stack:
+            client = scheduler and stack.enter_context(cluster.connected(str(scheduler)))
+            stack.enter_context(claims.claimed(path))
+            folder.place(jobs, path)  # again, since another sweep may have had it meanwhile
+            folder.set_aside([job for job in jobs if job.state == folder.CHANGED], force)
+            if left := sum(job.state != folder.DONE for job in jobs):
+                with ExitStack() as own:
+                    size = min(count or cluster.usual_workers(left), left)
+                    client = client or own.enter_context(cluster.local(size, path, dashboard))
+                    Dispatcher(client, jobs, gpu).run()
+            return Sweep(
+                path, [*map(row_of, jobs), *comparing.compare_all(jobs, given, path, here)]
+            )
+    except KeyboardInterrupt as stop:
+        raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

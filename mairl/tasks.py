@@ -1,0 +1,103 @@
+"""All that a run is to do, as its folder holds it: enough to go on from anywhere."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from mairl.config import Config, stored_config
+from mairl.errors import MairlError
+from mairl.evolution.descriptors import stored_measures
+from mairl.evolution.problem import Problem
+from mairl.recipes import Recipe, stored_recipe
+from mairl.report.results import Evaluation, summarize
+from mairl.spec import EnvId
+from mairl.store import files, runs
+from mairl.store.demo_files import open_demos
+from mairl.store.demo_formats import write_demos
+from mairl.store.demos import Demos, mismatch_of_ends
+from mairl.store.members import stored_layout
+from mairl.store.policies import StoredPolicy, named_policy, policy_of_archive
+from mairl.store.rewards import read_reward
+
+# Whose returns the closing table shows as the expert's.
+Demonstrator = Literal["shipped", "recorded", None]
+
+
+@dataclass(frozen=True)
+class Task:
+    plan: Config | Problem
+    demos: Demos | None = None
+    demonstrator: Demonstrator = None
+    first: StoredPolicy | None = None  # what gradients start from; a Problem holds its own
+    cautions: Sequence[str] = ()
+    sources: Mapping[str, Any] = field(default_factory=dict)  # the names of its inputs
+
+    @property
+    def config(self) -> Config | Recipe:
+        return self.plan.recipe if isinstance(self.plan, Problem) else self.plan
+
+    @property
+    def expert(self) -> StoredPolicy | Evaluation | None:
+        if self.demonstrator == "shipped":
+            return named_policy("expert", self.config.env)
+        return (
+            summarize(self.config.env, [self.demos]) if self.demonstrator and self.demos else None
+        )
+
+    def write(self, path: Path) -> None:
+        """Make a claimed folder this run's. An earlier run stays until all has been written."""
+        header = self.plan.to_json() | {"updates": 0, "steps": 0, "complete": False}
+        start: dict[str, Any] = {"policy": self.first.fields} if self.first else {}
+        with files.writing(path), files.scratch_in(path) as scratch:
+            if isinstance(problem := self.plan, Problem):
+                start = {"policy": problem.layout.template, "owners": problem.layout.owners}
+                if problem.reward and (archive := problem.reward.policy.archive):
+                    shutil.copyfile(archive.path, scratch / runs.REWARD)
+            if start:
+                files.write_archive(scratch / runs.START, "policy", header, files.to_arrays(start))
+            if self.demos:
+                write_demos(scratch / runs.DEMOS, self.demos)
+            manifest = self.plan.to_json() | dict(self.sources) | {"warnings": self.cautions}
+            runs.write_manifest(scratch, manifest | {"demonstrator": self.demonstrator})
+            runs.replace_run(path, scratch)
+
+
+def stored_task(
+    path: Path, env: EnvId, checkpoint: files.Archive | None, descriptors: Any = None
+) -> Task:
+    manifest = runs.read_manifest(path)
+
+    def kept(name: str) -> Path:
+        if not (path / name).is_file():
+            raise MairlError(f"{path} cannot go on without its {name}. Restore it, or start anew.")
+        return path / name
+
+    with files.fields_of(path / runs.MANIFEST):
+        demos, demonstrator = None, manifest.get("demonstrator")
+        if manifest["demos"]:
+            demos = open_demos([kept(runs.DEMOS)]).in_env(env)
+            if "demonstrator" not in manifest and demos.rewards is not None:
+                demonstrator = None if mismatch_of_ends(demos) else "recorded"
+        if "fitness" not in manifest:
+            if descriptors is not None:
+                raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
+            has_init = manifest.get("init") and not checkpoint
+            start = files.read_archive(kept(runs.START)) if has_init else checkpoint
+            first = start and policy_of_archive(start)
+            return Task(
+                stored_config(manifest, env),
+                demos,
+                demonstrator,
+                first,
+                manifest.get("warnings", ()),
+            )
+        recipe = stored_recipe(manifest, env)
+        layout = replace(
+            stored_layout(files.read_archive(kept(runs.START)), "policy"), spec=env.spec
+        )
+        reward = read_reward(kept(runs.REWARD)) if manifest["reward"] else None
+        measures = stored_measures(recipe, manifest["descriptors"], descriptors)
+        problem = Problem(recipe, layout, manifest["has_start"], demos, reward, measures)
+        return Task(problem, demos, demonstrator)

@@ -1,0 +1,123 @@
+"""What a sweep file means, before any run starts."""
+
+import re
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+from conftest import FIXTURES, ORIGINAL_PICKLE
+
+import mairl
+from mairl import MairlError
+from mairl.sweeps.grids import read_cases
+
+SMALLEST = """[imitate]
+demos = "simple_speaker_listener"
+algo = ["gail", "codail"]
+seed = [1, 2]
+steps = 100_000
+"""
+
+
+def names(text, encoding="utf-8"):
+    Path("grid.toml").write_bytes(text.encode(encoding))
+    return [Path(job["path"]).name for job in mairl.sweep("grid.toml", dry_run=True).jobs]
+
+
+@pytest.mark.parametrize(
+    ("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")]
+)
+def test_a_list_is_an_axis_however_the_file_was_saved(newline, encoding):
+    assert names(SMALLEST.replace("\n", newline), encoding) == [
+        f"imitate-simple_speaker_listener-{algo}-seed{seed}"
+        for algo in ("gail", "codail")
+        for seed in (1, 2)
+    ]
+    assert [path.name for path in Path().iterdir()] == ["grid.toml"]
+
+
+def test_lists_of_lists_cases_and_env_options():
+    Path("a.toml").write_text("""[imitate]
+hidden = [8, 8]
+disc-hidden = [[4], [4, 4]]
+env_arg = {early_end = [true, false]}
+cases = [{algo = "gail"}, {algo = "airl", l2 = [0, 1], disc_hidden = 2, env_arg.early_end = true}]
+""")
+    found = [case.options for case in read_cases(Path("a.toml"))["imitate"]]
+    assert all(each["hidden"] == [8, 8] for each in found)
+    assert [
+        (e["algo"], e["disc_hidden"], e["env_arg"]["early_end"], e.get("l2")) for e in found
+    ] == [
+        *(("gail", widths, early, None) for widths in ([4], [4, 4]) for early in (True, False)),
+        *(("airl", 2, True, l2) for l2 in (0, 1)),
+    ]
+
+
+def test_each_step_follows_all_of_the_one_before():
+    text = '[expert]\nenv = "simple_push"\nseed = [1, 2]\n[imitate]\n[[evolve]]\n[[evolve]]\nenv = "simple_tag"'
+    assert names(text) == [
+        *(f"{verb}-simple_push-mack-seed{n}" for verb in ("expert", "record") for n in (1, 2)),
+        *(f"imitate-simple_push-mack-seed{n}-gail-seed0" for n in (1, 2)),
+        *(f"evolve-simple_push-mack-seed{n}-ga-seed0" for n in (1, 2)),
+        "evolve-simple_tag-ga-seed0",
+    ]
+
+
+def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
+    Path("study").mkdir()
+    shutil.copy(ORIGINAL_PICKLE, "study/My data.pkl")
+    Path("study/a.toml").write_text('[imitate]\ndemos = "My data.pkl"\nsteps = [1e5, 100_000]')
+    [job] = mairl.sweep("study/a.toml", dry_run=True).jobs
+    assert job["path"].startswith("sweeps/a/imitate-my_data-gail")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SMALLEST + "setps = 1", r"\[imitate\]: unknown key 'setps'. Did you mean 'steps'"),
+        (SMALLEST + "cases = [{dis_rl = 1}]", "Did you mean 'dis_lr'"),
+        (SMALLEST + "[compare]\nepisode = 1", "Did you mean 'episodes'"),
+        (SMALLEST + "[compare]\nepisodes = 0", r"\[compare\]: --episodes must be at least"),
+        (SMALLEST + "l2 = 0.1", 'algo = "gail", seed = 1: --l2 cannot affect gail'),
+        (SMALLEST + "lr = []", "empty list"),
+        (SMALLEST + "out = 'a'", "command line"),
+        (SMALLEST + "seed = 3", "not valid TOML.*line 6"),
+        (SMALLEST.replace("imitate", "imitat"), "Did you mean 'imitate'"),
+        ("seed = 1\n" + SMALLEST, "before any table"),
+        ("[imitate]", "needs demos"),
+        ("[imitate]\ndemos = 'a.pkl'", "a.pkl does not exist"),
+        ("[expert]\nenv = 'simple_push'\n[imitate]\nlr = -1", "--lr must be above"),
+        ("[expert]\nenv = 'simple_push'\n[record]\nepisodes = 0", "--episodes must be"),
+        ("", "nothing to run"),
+    ],
+)
+def test_a_fault_is_named_before_anything_is_written(text, message):
+    Path("grid.toml").write_text(text)
+    with pytest.raises(MairlError, match=message):
+        mairl.sweep("grid.toml")
+    assert [path.name for path in Path().iterdir()] == ["grid.toml"]
+
+
+def test_an_unreachable_scheduler():
+    Path("grid.toml").write_text(SMALLEST)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # and does not listen
+        with pytest.raises(MairlError, match="cannot reach a Dask scheduler"):
+            mairl.sweep("grid.toml", scheduler=f"127.0.0.1:{ours.getsockname()[1]}")
+    assert not Path("sweeps").exists()
+
+
+def test_a_stored_sweep_of_version_1_is_known_for_done():
+    found = mairl.sweep(
+        FIXTURES / "evolution-v1/sweep.toml", out=FIXTURES / "evolution-v1", dry_run=True
+    )
+    assert [job["state"] for job in found.jobs] == ["done", "done"]
+
+
+def test_the_manuals_examples_are_valid():
+    page = (Path(__file__).parent.parent / "docs/sweeps.md").read_text()
+    assert [len(names(text)) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)] == [
+        4,
+        26,
+    ]
