@@ -36,7 +36,7 @@ EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES =
 COPIES = 250
 HOSTED_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
-STRETCH = 10
+STRETCH = 5
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_ROWS = 10_000  # in one pass through a discriminator
 

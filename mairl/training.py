@@ -59,8 +59,10 @@ def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None)
     # A hosted env's state is in Python, so its episodes start again.
     own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
     like, arrays = fresh._replace(envs=(), tally=()) if own else fresh, checkpoint.arrays
+    # Version 1 may leave these out, where its method does not read them.
+    optional = {"mirrors": False, "adversary/pool": fresh.adversary and fresh.adversary.pool}
     with files.fields_of(checkpoint.path):
-        return restored(like, {"mirrors": np.array(False)} | arrays)._replace(**own)
+        return restored(like, files.to_arrays(optional) | arrays)._replace(**own)
 
 
 def prepare(

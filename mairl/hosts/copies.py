@@ -13,14 +13,14 @@ from mairl.spec import Spec
 
 class Seen(NamedTuple):
     obs: list[np.ndarray]  # per agent; zeros for one that is absent
-    alive: np.ndarray  # who acts next
-    reward: np.ndarray
+    alive: list[bool]  # who acts next
+    reward: list[float]
     truncated: bool
 
 
 def numbers_of(obs: Any) -> np.ndarray:
-    if not isinstance(obs, Mapping):
-        return np.array(obs, np.float32).reshape(-1)
+    if isinstance(obs, np.ndarray) or not isinstance(obs, Mapping):
+        return np.array(obs, np.float32).ravel()
     # The mask of a MultiDiscrete action is a tuple of arrays.
     parts = [part for leaf in leaves(obs) for part in (leaf if isinstance(leaf, tuple) else [leaf])]
     return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
@@ -33,30 +33,27 @@ class Copy:
         self.action_spaces = [host.spaces(agent)[1] for agent in self.agents]
         self.absent = [np.zeros(size, np.float32) for size in spec.obs_sizes]
 
-    def seen(self, outcome: Outcome) -> Seen:
-        self.active, obs = outcome.active, list(self.absent)
-        for index, (agent, space) in enumerate(
-            zip(self.agents, self.spec.observations, strict=True)
-        ):
-            if agent not in outcome.obs and agent not in self.active:
-                continue
-            numbers = numbers_of(outcome.obs[agent])
-            if (
-                len(numbers) == space.columns - self.spec.actions[index].size
-                and agent not in self.active
-            ):
-                numbers = np.resize(numbers, space.columns)  # it needs no mask once it has finished
-            if len(numbers) != space.columns:
+    def observed(self, index: int, obs: Any) -> np.ndarray:
+        agent, space, numbers = self.agents[index], self.spec.observations[index], numbers_of(obs)
+        if len(numbers) != space.columns:
+            unmasked = space.columns - self.spec.actions[index].size
+            if agent in self.active or len(numbers) != unmasked:
                 raise MairlError(
                     f"{agent} observed {len(numbers)} numbers, where its space and any action "
                     f"mask have {space.columns}"
                 )
-            obs[index] = space.encode(numbers[None])[0] if space.categories else numbers
-        alive = np.array([agent in self.active for agent in self.agents])
-        reward = np.hstack(
-            [outcome.rewards.get(agent, 0) for agent in self.agents], dtype=np.float32
-        )
-        return Seen(obs, alive, reward.reshape(len(alive)), bool(outcome.truncated))
+            numbers = np.resize(numbers, space.columns)  # it needs no mask once it has finished
+        return space.encode(numbers[None])[0] if space.categories else numbers
+
+    def seen(self, outcome: Outcome) -> Seen:
+        self.active, obs, alive, reward = outcome.active, [], [], []
+        for index, agent in enumerate(self.agents):
+            alive.append(agent in self.active)
+            is_there = alive[-1] or agent in outcome.obs
+            obs.append(self.observed(index, outcome.obs[agent]) if is_there else self.absent[index])
+            paid = outcome.rewards.get(agent, 0.0)
+            reward.append(paid if isinstance(paid, float) else float(np.asarray(paid).item()))
+        return Seen(obs, alive, reward, bool(outcome.truncated))
 
     def reset(self, seed: int) -> Seen:
         seen = self.seen(self.host.reset(seed))
@@ -64,15 +61,16 @@ class Copy:
             raise MairlError("no agent is there after a reset")
         return seen
 
-    def step(self, columns: Sequence[np.ndarray]) -> Seen:
-        actions = {}
-        for index, agent in enumerate(self.agents):
-            if agent in self.active:
-                action, space = self.spec.actions[index], self.action_spaces[index]
-                value = action.native(columns[index])
-                if not action.choices:  # rounding must not leave the space
-                    value = value.astype(space.dtype).clip(space.low, space.high)
-                actions[agent] = int(value) if action.choices and not action.shape else value
+    def native(self, index: int, columns: Sequence[float]) -> Any:
+        action, space = self.spec.actions[index], self.action_spaces[index]
+        if action.choices:
+            return np.reshape(columns, action.shape) if action.shape else int(columns[0])
+        # Rounding must not leave the space.
+        return np.array(columns, space.dtype).reshape(action.shape).clip(space.low, space.high)
+
+    def step(self, columns: Sequence[Sequence[float]]) -> Seen:
+        pairs = enumerate(self.agents)
+        actions = {a: self.native(i, columns[i]) for i, a in pairs if a in self.active}
         return self.seen(self.host.step(actions))
 
 
@@ -88,7 +86,7 @@ class Copies:
             self.built[number] = Copy(adapted(self.build(), self.name), self.spec)
         return {number: self.built[number].reset(seed) for number, seed in seeds.items()}
 
-    def step(self, actions: Mapping[int, Sequence[np.ndarray]]) -> dict[int, Seen]:
+    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, Seen]:
         return {number: self.built[number].step(each) for number, each in actions.items()}
 
     def render(self, numbers: Mapping[int, None]) -> dict[int, Any]:

@@ -108,12 +108,12 @@ def observed_horizon(host: Host, spec: Spec) -> int | None:
     copy, rng, lengths = Copy(host, spec), np.random.default_rng(0), set()
     for episode in range(TRIAL_EPISODES):
         seen, length = copy.reset(episode), 0
-        while seen.alive.any() and length < spec.horizon:
+        while any(seen.alive) and length < spec.horizon:
             actions = [
                 random_action(rng, *pair) for pair in zip(spec.actions, seen.obs, strict=True)
             ]
             seen, length = copy.step(actions), length + 1
-        if seen.alive.any() or (host.tells_truncation and not seen.truncated):
+        if any(seen.alive) or (host.tells_truncation and not seen.truncated):
             return None
         lengths.add(length)
     return lengths.pop() if len(lengths) == 1 else None

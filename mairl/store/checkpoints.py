@@ -94,7 +94,10 @@ def describe_run(path: Path) -> dict[str, Any]:
     names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
     with files.fields_of(path / runs.MANIFEST):
         described = {name: manifest[name] for name in names}
-    as_planned = archive is not None and archive.header.get("settings") == manifest["settings"]
+        as_planned = archive is not None and all(
+            archive.header["settings"].get(name) == manifest["settings"].get(name)
+            for name in LENGTHS
+        )
     return {
         "kind": "run",
         **described,

@@ -52,7 +52,7 @@ class HostEnv(Env):
                 self.failure = error
             if self.failure is not None:
                 self.clear(count)
-            return [each.copy() for each in tf.nest.flatten(self.view)]
+            return [each.copy() for each in (*self.view.obs, *self.view[1:])]
 
         like = self.blank(count)
         leaves = tf.nest.flatten(like)
@@ -82,6 +82,8 @@ class HostEnv(Env):
             np.transpose(reward),
         )
         self.view.truncated[numbers] = truncated
+        if all(np.isfinite(each).all() for each in (*self.view.obs, self.view.reward)):
+            return
         rows = [row for group in self.view.obs for row in group]
         for agent, seen, paid in zip(self.spec.agents, rows, self.view.reward, strict=True):
             for what, values in (("observation", seen), ("reward", paid)):
@@ -125,7 +127,9 @@ class HostEnv(Env):
     def step(self, state: View, action: Grouped) -> tuple[View, tf.Tensor, tf.Tensor]:
         def work(*vectors: np.ndarray) -> None:
             pairs = zip(self.spec.groups, vectors, strict=True)
-            columns = [agent for group, each in pairs for agent in group.action.decode(each)]
+            columns = [
+                agent for group, each in pairs for agent in group.action.decode(each).tolist()
+            ]
             going = np.flatnonzero(self.view.alive.any(axis=0)).tolist()
             self.show(self.copies.step({copy: [each[copy] for each in columns] for copy in going}))
 
