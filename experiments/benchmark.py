@@ -1,4 +1,4 @@
-"""Measure speed and memory on one core, each beside a peer in the same run.
+"""Measure speed and memory, each beside a peer in the same run.
 
     python experiments/benchmark.py --out results/speed.md
 
@@ -9,7 +9,7 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks import outside, populations, reports, training
+from benchmarks import outside, populations, reports, sweeps, training
 from tables import hardware, write_section
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
     "reports": reports.measure,
     "outside": outside.measure,
     "populations": populations.measure,
+    "sweeps": sweeps.measure,
 }
 INTRODUCTION = """# Speed
 
@@ -37,7 +38,8 @@ def main() -> None:
 
     for name in args.only:
         measured = PARTS[name](args.seconds, args.turns)
-        print(text := f"On one core of {hardware()}.\n{measured}")
+        cores = "two cores" if name == "sweeps" else "one core"
+        print(text := f"On {cores} of {hardware()}.\n{measured}")
         if args.out:
             write_section(args.out, INTRODUCTION, PARTS, name, text)
 

@@ -55,7 +55,8 @@ cases = [{algo = "gail"}, {algo = "airl", l2 = [0, 1], disc_hidden = 2, env_arg.
 
 
 def test_each_step_follows_all_of_the_one_before():
-    text = '[expert]\nenv = "simple_push"\nseed = [1, 2]\n[imitate]\n[[evolve]]\n[[evolve]]\nenv = "simple_tag"'
+    text = '[expert]\nenv = "simple_push"\nseed = [1, 2]\n[imitate]\n'
+    text += '[[evolve]]\n[[evolve]]\nenv = "simple_tag"'
     assert names(text) == [
         *(f"{verb}-simple_push-mack-seed{n}" for verb in ("expert", "record") for n in (1, 2)),
         *(f"imitate-simple_push-mack-seed{n}-gail-seed0" for n in (1, 2)),
