@@ -23,7 +23,9 @@ ARCHIVE: Values = {"max_iter": 100, "iso_sigma": 0.1}
 HOSTED: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
 HOSTED |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
 # A policy that is worth starting from is undone by steps as large as those from nothing.
-FROM_POLICY: Values = {"step_size": 0.01, "iso_sigma": 0.01}
+FROM_POLICY: Values = {"step_size": 0.01, "iso_sigma": 0.005}
+# Such members differ so little that it takes more episodes to tell them apart.
+ARCHIVE_FROM_POLICY: Values = {"pop_size": 64, "n_repeats": 32}
 ANT_POLICY: Values = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
 ANT_POLICY |= {"normalize_obs": False, "max_steps": 500, "test_steps": 1000, "iso_sigma": 0.05}
 
@@ -141,7 +143,9 @@ def make_recipe(
     search = SEARCHES.get(algo, Search())
     given = parse_options(algo, search, options, SEARCH_OPTIONS, SEARCH_ALIASES)
     refuse_settled(first or (), given)
-    values = default_settings(search, preset, env) | (FROM_POLICY if first and not preset else {})
+    values = default_settings(search, preset, env)
+    if first and not preset:
+        values |= FROM_POLICY | (ARCHIVE_FROM_POLICY if search.archives and not env.hosted else {})
     values |= given | dict(first or {})
     if "truncation_size" not in given:
         most = values["pop_size"] // (1 if preset else PARENTS_SHARE)

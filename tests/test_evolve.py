@@ -235,3 +235,15 @@ def test_the_manuals_examples_run():
 def test_gasm_learns():
     run = mairl.evolve(WORLD, algo="gasm", max_iter=15, pop_size=64, seed=1)
     assert run.evaluations["policy"].returns[0] > run.evaluations["random"].returns[0] + 25
+
+
+def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
+    def axes(descriptors, **given):
+        start = mairl.evolve.__wrapped__(
+            "simple_spread", algo="map-elites", descriptors=descriptors, **given
+        )
+        return [(each.low, each.high) for each in start.task.plan.measures]
+
+    (slow, fast), own = axes("speed,spacing=0:9", demos="simple_spread")
+    assert 0.5 < slow < fast < 1.2 and own == (0, 9)
+    assert axes("speed") == [(0, 2)]

@@ -65,6 +65,14 @@ def test_each_step_follows_all_of_the_one_before():
     ]
 
 
+def test_policy_is_a_path_to_record_and_a_setting_to_evolve():
+    text = '[record]\npolicy = "expert"\nenv = "simple_push"\n'
+    assert names(text + '[evolve]\npolicy = ["deterministic"]') == [
+        "record-expert",
+        "evolve-expert-ga-seed0",
+    ]
+
+
 def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
     Path("study").mkdir()
     shutil.copy(ORIGINAL_PICKLE, "study/My data.pkl")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,12 +14,11 @@ from mairl.options import ROWS, number
 from mairl.recipes import ANT, Recipe
 from mairl.stages import DT
 from mairl.store.demos import Demos
+from mairl.store.scenes import has_positions, scenes_of
 
 MOST_DIMENSIONS = 4
-ANT_BODIES, ANT_FEET = (
-    13,
-    (4, 7, 10, 13),
-)  # the feet's rows of cfrc_ext, whose row 0 is not observed
+ANT_BODIES = 13
+ANT_FEET = (4, 7, 10, 13)  # their rows of cfrc_ext, whose row 0 is not observed
 
 
 class Episode(NamedTuple):
@@ -48,6 +47,7 @@ class Measure(NamedTuple):
     low: Any
     high: Any
     bins: Any = None
+    fits_demos: bool = False  # whether demonstrations with positions set its range
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "low": self.low, "high": self.high, "bins": self.bins}
@@ -117,7 +117,9 @@ def built_in(recipe: Recipe) -> Mapping[str, list[Measure] | str]:
         ("final_y", partial(final, own, 1), -2, 2, own, "an evolving agent that moves"),
     ]
     found: dict[str, list[Measure] | str] = {
-        name: [Measure(name, values, low, high)] if fits else f"a particle world with {needs}"
+        name: [Measure(name, values, low, high, fits_demos=True)]
+        if fits
+        else f"a particle world with {needs}"
         for name, values, low, high, fits, needs in table
     }
     feet = [Measure(f"foot {i}", partial(contact, f), 0, 1) for i, f in enumerate(ANT_FEET, 1)]
@@ -203,8 +205,25 @@ def measures_of(recipe: Recipe, given: Any) -> list[Measure]:
         raise MairlError(
             f"a descriptor is NAME, NAME=LOW:HIGH or NAME=LOW:HIGH:BINS, not {given!r}."
         )
-    changes = dict(zip(("low", "high", "bins"), axis.split(":") if equals else (), strict=False))
-    return [each._replace(**changes) for each in named_measures(recipe, name.strip())]  # type: ignore[arg-type]
+    changes: dict[str, Any] = {}
+    if equals:
+        changes = dict(
+            zip(("low", "high", "bins"), axis.split(":"), strict=False), fits_demos=False
+        )
+    return [each._replace(**changes) for each in named_measures(recipe, name.strip())]
+
+
+def fitted(measure: Measure, demos: Demos | None) -> Measure:
+    """Over the middle half of the demonstrations' episodes, since good imitators lie close."""
+    if not (measure.fits_demos and demos and has_positions(demos)):
+        return measure
+    tracks = [
+        np.concatenate([scene.positions, scene.positions[-1:]])[: length + 1]
+        for scene, length in zip(scenes_of(demos), demos.lengths, strict=True)
+    ]
+    values = measure.values(replace(demos, scene={"positions": np.concatenate(tracks)}))
+    low, high = np.quantile(values, [0.25, 0.75]).round(3).tolist()
+    return measure._replace(low=low, high=high) if low < high else measure
 
 
 def checked(measure: Measure, bins: int) -> Measure:
@@ -257,10 +276,12 @@ def stored_measures(recipe: Recipe, axes: Sequence[Mapping[str, Any]], given: An
     return measures
 
 
-def choose_measures(recipe: Recipe, given: Any, sets_bins: bool) -> list[Measure]:
+def choose_measures(
+    recipe: Recipe, given: Any, sets_bins: bool, demos: Demos | None
+) -> list[Measure]:
     measures = given_measures(recipe, usual_names(recipe) if given is None else given)
     if not 1 <= len(measures) <= MOST_DIMENSIONS:
         raise MairlError(f"a grid has 1 to {MOST_DIMENSIONS} descriptors, not {len(measures)}.")
     if sets_bins and all(each.bins is not None for each in measures):
         raise MairlError("--bins cannot act where every descriptor has its own. Leave it out.")
-    return [checked(each, recipe.settings.bins) for each in measures]
+    return [checked(fitted(each, demos), recipe.settings.bins) for each in measures]

@@ -176,7 +176,8 @@ def make_problem(
     if recipe.search.selects and request.descriptors is not None:
         raise MairlError(f"--descriptors cannot affect {algo}: it has no grid. Leave it out.")
     if recipe.search.archives or request.descriptors is not None:
-        measures = choose_measures(recipe, request.descriptors, options.get("bins") is not None)
+        sets_bins = options.get("bins") is not None
+        measures = choose_measures(recipe, request.descriptors, sets_bins, request.demos)
     hidden = recipe.settings.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")

@@ -68,7 +68,7 @@ class Copy:
         # Rounding must not leave the space.
         return np.array(columns, space.dtype).reshape(action.shape).clip(space.low, space.high)
 
-    def step(self, columns: Sequence[Sequence[float]]) -> Seen:
+    def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> Seen:
         pairs = enumerate(self.agents)
         actions = {a: self.native(i, columns[i]) for i, a in pairs if a in self.active}
         return self.seen(self.host.step(actions))

@@ -32,7 +32,7 @@ def check_options(options: Options) -> None:
     parse_bool("--held-out", options.get("held_out", False))
     if demos := options.get("demos"):
         open_demos(demos if isinstance(demos, list) else [demos], options.get("episode_length"))
-    identity_of(options)
+    identity_of("compare", options)
 
 
 def yardstick(job: Job, given: Options) -> Options:
@@ -88,7 +88,7 @@ def compared(
     row = {"verb": "compare", "path": str(path), "state": DONE, "error": None}
     try:
         results = {run.name: files.sha256(run / runs.EVALUATION) for run in finished}
-        identity = {"verb": "compare", **identity_of(options), "runs": results}
+        identity = {"verb": "compare", **identity_of("compare", options), "runs": results}
         if stored_identity(path) != identity or not (path / MANIFEST).exists():
             log.info("comparing %d runs in %s", len(finished), path)
             with files.writing(path):

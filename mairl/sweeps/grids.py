@@ -103,7 +103,7 @@ def read_cases(path: Path) -> dict[str, list[Case]]:
     with files.reading(path):
         text = decoded(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        tables = tomllib.loads(text)
+        tables = tomllib.loads(text + "\n")  # so that a fault in the last line has its number
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Put a path with backslashes in single quotes." * ("\\" in text)
         raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None

@@ -23,6 +23,7 @@ from mairl.sweeps.grids import Case, Options
 
 FILES = {"demos": WORLDS, "init_params": ()}  # each with the names that are no file's
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
+SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 NEEDED = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
 USUAL = {"expert": {"algo": "mack"}, "imitate": {"algo": "gail"}, "evolve": {"algo": "ga"}}
 LONGEST_NAME = 150
@@ -79,8 +80,9 @@ def planned(verb: str, options: Options) -> Start:
     return getattr(api, verb).__wrapped__(**options)
 
 
-def located(options: Options, folder: Path) -> Options:
+def located(verb: str, options: Options, folder: Path) -> Options:
     """With paths counted from the sweep file's folder."""
+    paths = {*FILES, *POLICIES} - SETTINGS.get(verb, {}).keys()
 
     def found(name: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -89,14 +91,14 @@ def located(options: Options, folder: Path) -> Options:
             return value
         return folder / files.as_path(value, name)
 
-    return {k: found(k, v) if k in (*FILES, *POLICIES) else v for k, v in options.items()}
+    return {k: found(k, v) if k in paths else v for k, v in options.items()}
 
 
-def identity_of(options: Options) -> Options:
+def identity_of(verb: str, options: Options) -> Options:
     """Files count by their content, and values by their meaning."""
 
     def plain(name: str, value: Any) -> Any:
-        if option := (OPTIONS | SEARCH_OPTIONS).get(name):
+        if option := SETTINGS.get(verb, {}).get(name):
             return option.parse(name, value)
         if isinstance(value, list):
             return [plain(name, each) for each in value]
@@ -144,7 +146,7 @@ def checked_env(verb: str, options: Options, source: Job | None) -> EnvId:
 
 
 def job_of(verb: str, case: Case, source: Job | None, folder: Path) -> Job:
-    options = located(USUAL.get(verb, {}) | {"seed": 0} | case.options, folder)
+    options = located(verb, USUAL.get(verb, {}) | {"seed": 0} | case.options, folder)
     if source is None and NEEDED[verb] not in options:
         raise MairlError(f"it needs {NEEDED[verb]}, or an earlier table that makes it.")
     if source and (verb == "evolve" or ":" in source.env.name) and "env" not in options:
@@ -153,12 +155,12 @@ def job_of(verb: str, case: Case, source: Job | None, folder: Path) -> Job:
             source.env.args | options.get("env_arg", {}),
         )
     env = checked_env(verb, options, source)
-    identity = {"verb": verb, **identity_of(options)} | (
+    identity = {"verb": verb, **identity_of(verb, options)} | (
         {"source": source.identity} if source else {}
     )
     lead = [NEEDED[verb], "algo"] if source is None else ["algo"]
-    shown = {name: options[name] for name in lead if name in options} | located(case.chosen, folder)
-    shown = {k: v for k, v in shown.items() if k != "seed"}
+    shown = {name: options[name] for name in lead if name in options}
+    shown |= {k: v for k, v in located(verb, case.chosen, folder).items() if k != "seed"}
     shown |= {} if verb == "record" and "seed" not in case.chosen else {"seed": options["seed"]}
     words = [*(source.words if source else ()), *(word(*each) for each in shown.items())]
     return Job(verb, options, source, env, identity, words)

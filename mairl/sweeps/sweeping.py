@@ -59,7 +59,9 @@ def sweep(
     files.require_writable(path)
     cases = read_cases(source)
     jobs = make_jobs(cases, source)
-    given = located(cases["compare"][0].options, source.parent) if cases["compare"] else {}
+    given = (
+        located("compare", cases["compare"][0].options, source.parent) if cases["compare"] else {}
+    )
     try:
         comparing.check_options(given)
     except MairlError as error:
