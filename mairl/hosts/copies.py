@@ -61,7 +61,7 @@ class Copy:
             raise MairlError("no agent is there after a reset")
         return seen
 
-    def native(self, index: int, columns: Sequence[float]) -> Any:
+    def native(self, index: int, columns: Sequence[float] | np.ndarray) -> Any:
         action, space = self.spec.actions[index], self.action_spaces[index]
         if action.choices:
             return np.reshape(columns, action.shape) if action.shape else int(columns[0])
