@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from mpe2 import simple_speaker_listener_v4
+from scipy.optimize import linear_sum_assignment
 
 import mairl
 
@@ -39,6 +40,20 @@ def listen(obs: np.ndarray) -> int:
     return 0 if abs(gap[axis]) < 0.1 else int(1 + 2 * axis + (gap[axis] > 0))
 
 
+def steer(gap: np.ndarray, velocity: np.ndarray) -> int:
+    """The move that best closes a gap, allowing for the distance that the agent will coast."""
+    left = gap - 0.3 * velocity
+    axis = np.abs(left).argmax()
+    return 0 if abs(left[axis]) < 0.1 else int(1 + 2 * axis + (left[axis] < 0))
+
+
+def cover(obs: list[np.ndarray]) -> list[int]:
+    """Send each agent to its landmark in the assignment whose total distance is least."""
+    gaps = np.array([seen[2:8].reshape(3, 2) for seen in obs])
+    _, marks = linear_sum_assignment(np.linalg.norm(gaps, axis=-1))
+    return [steer(gaps[agent, mark], obs[agent][:2]) for agent, mark in enumerate(marks)]
+
+
 def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
     env, rows, lengths = gymnasium.make(name), list[Any](), []
     for seed in range(episodes):
@@ -52,15 +67,12 @@ def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: 
     mairl.make_demos(seen, taken, paid, lengths=lengths, env=f"gym/{name}", out=out, force=True)
 
 
-def record_speaker_listener(episodes: int, out: Path) -> None:
-    env, rows = simple_speaker_listener_v4.parallel_env(), []
+def record_parallel(env: Any, act: Callable[[Any], Any], out: Path, **named: Any) -> None:
+    episodes, rows = 200, []
     for seed in range(episodes):
         obs, _ = env.reset(seed=seed)
         while env.agents:
-            actions = {
-                "speaker_0": obs["speaker_0"].argmax(),
-                "listener_0": listen(obs["listener_0"]),
-            }
+            actions = dict(zip(env.agents, act([obs[agent] for agent in env.agents]), strict=True))
             following, rewards, *_ = env.step(actions)
             rows.append((obs, actions, rewards))
             obs = following
@@ -69,13 +81,24 @@ def record_speaker_listener(episodes: int, out: Path) -> None:
         for field in zip(*rows, strict=True)
     )
     lengths = [len(rows) // episodes] * episodes
-    mairl.make_demos(seen, taken, paid, lengths=lengths, env=SPEAKER_LISTENER, out=out, force=True)
+    mairl.make_demos(seen, taken, paid, lengths=lengths, out=out, force=True, **named)
+
+
+def record_navigation(out: Path) -> None:
+    named = {"env": "simple_spread", "env_arg": {"early_end": False}}
+    record_parallel(mairl.parallel_env("simple_spread", early_end=False), cover, out, **named)
 
 
 def record_all(folder: Path) -> None:
     record_gym("CartPole-v1", balance, 5, folder / "cartpole.npz")
     record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
-    record_speaker_listener(200, folder / "speaker_listener.npz")
+    record_parallel(
+        simple_speaker_listener_v4.parallel_env(),
+        lambda obs: [obs[0].argmax(), listen(obs[1])],
+        folder / "speaker_listener.npz",
+        env=SPEAKER_LISTENER,
+    )
+    record_navigation(folder / "navigation.npz")
     with np.load(folder / "cartpole.npz") as saved:
         np.savez(
             folder / "cartpole-states.npz",

@@ -9,6 +9,7 @@ from mairl.methods import METHODS, Method, algos
 from mairl.options import OPTIONS, Settings, flag, parse_options, refuse_idle, refuse_settled
 from mairl.sharing import check_identical, like_agents, owners_of
 from mairl.spec import EnvId
+from mairl.symmetries import Flip, names_of
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 
@@ -89,6 +90,16 @@ class Config:
         return self.settings.absorbing and self.method.judges_rollouts and self.env.early_end
 
     @property
+    def flips(self) -> tuple[Flip, ...]:
+        return self.env.flips
+
+    @property
+    def symmetries(self) -> list[str]:
+        """Those that are used, or that a trial chooses from."""
+        named = self.settings.symmetries.split(",")
+        return [name for name in names_of(self.flips) if {name, "auto", "all"} & {*named}]
+
+    @property
     def owners(self) -> list[tuple[int, ...]]:
         return owners_of(self.env.spec, self.settings.identical)
 
@@ -148,7 +159,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         raise MairlError(
             f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
         )
-    if settings.symmetries != "none" and not config.env.bodies:
+    if settings.symmetries != "none" and not config.flips:
         raise MairlError(
             f"--symmetries cannot act in {config.env.name}, which has none. Leave it out."
         )
@@ -226,7 +237,7 @@ def configure(
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
     refuse_settled(first or (), given)
-    values |= ({} if env.bodies else {"symmetries": "none"}) | given | dict(first or {})
+    values |= ({} if env.flips else {"symmetries": "none"}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
         most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))

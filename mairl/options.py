@@ -176,7 +176,7 @@ class Settings:
     )
     symmetries: str = option(
         "auto",
-        one_of("auto", "mirrors", "none"),
+        lambda _, value: value,
         IMITATION,
         "turn and mirror demonstrations: mirrors, none, or auto to judge by held-out episodes",
     )

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from mairl.errors import MairlError, unknown
 from mairl.spaces import Action, Observation, discrete, flat
 from mairl.stages import DT, Stage
+from mairl.symmetries import Flip
 
 
 class Group(NamedTuple):
@@ -114,13 +115,6 @@ def stored_spec(stored: Mapping[str, Any]) -> Spec:
     return spec
 
 
-class Body(NamedTuple):
-    """What a mirror changes for the agents of a group."""
-
-    vectors: Sequence[int]  # the observation's columns at which an (x, y) pair starts
-    moves: bool = True  # whether the actions are moves in the plane
-
-
 @dataclass(frozen=True)
 class EnvId:
     """An env's name with every option filled in: all that is needed to build it."""
@@ -133,7 +127,7 @@ class EnvId:
     early_end: bool = False  # whether an episode can end before its time limit
     sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
     stage: Stage | None = None  # for particle worlds
-    bodies: tuple[Body, ...] = ()  # per group, if the world can be mirrored
+    flips: tuple[Flip, ...] = ()  # its symmetries
     title: str = ""
     # Of a user's env. One that was read from a file has none, until the user names it.
     factory: Callable[..., Any] | None = field(default=None, repr=False)

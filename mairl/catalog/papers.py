@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from mairl.catalog.flips import Layout, flips_of
 from mairl.errors import MairlError, unknown
-from mairl.spec import Body, EnvId, parse_bool, plain_spec
+from mairl.spec import EnvId, parse_bool, plain_spec
 from mairl.stages import (
     COMMUNICATION,
     COVERER,
@@ -28,7 +29,7 @@ DEFINED = (
         title="cooperative navigation",
         early_end=True,
         stage=Stage((COVERER,) * 3, (MARK,) * 3, Sight((2, 2, 2))),
-        bodies=(Body(range(0, 12, 2)),),
+        flips=flips_of([Layout(range(0, 12, 2), landmarks=2, others=8)] * 3, 3, alike=3),
     ),
     EnvId(
         "simple_speaker_listener",
@@ -36,7 +37,7 @@ DEFINED = (
         title="cooperative communication",
         early_end=True,
         stage=COMMUNICATION,
-        bodies=(Body((), moves=False), Body(range(0, 8, 2))),
+        flips=flips_of([Layout(marks=0, speaks=True), Layout(range(0, 8, 2), 2, marks=8)], 3),
     ),
     EnvId(
         "simple_push",
@@ -51,7 +52,7 @@ DEFINED = (
             wearers=(1,),
             landmark_range=0.8,
         ),
-        bodies=(Body(range(0, 10, 2)), Body((0, 2, 7, 9, 17))),
+        flips=flips_of([Layout(range(0, 10, 2), 4), Layout((0, 2, 7, 9, 17), 7, marks=5)], 2),
     ),
     EnvId(
         "simple_tag",
@@ -66,7 +67,7 @@ DEFINED = (
             Sight((4, 4, 4, 4), position=2),
             landmark_range=0.9,
         ),
-        bodies=(Body(range(0, 16, 2)), Body(range(0, 14, 2))),
+        flips=flips_of([Layout(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3),
     ),
 )
 

@@ -1,27 +1,48 @@
-"""Batches of demonstration rows, each seen through a random turn or mirror of the world."""
+"""Batches of demonstration rows, each seen through a random one of the chosen symmetries."""
 
+import numpy as np
 import tensorflow as tf
 
 from mairl.config import Config
 from mairl.core import graph
+from mairl.core.groups import Grouped, joint
 from mairl.learn.rows import Rows, sample
-from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
+from mairl.symmetries import elements
 
 
-def draw(config: Config, demos: Rows, mirrors: tf.Tensor, seed: tf.Tensor, count: int) -> Rows:
-    """`count` rows. `mirrors` is a tensor, so that trying both values compiles once."""
-    if config.settings.symmetries == "none":
+def apart(values: tf.Tensor, like: Grouped) -> Grouped:
+    """The inverse of `joint`, from [rows, features]."""
+    parts = tf.split(values, [each.shape[0] * each.shape[2] for each in like], axis=1)
+    return tuple(
+        tf.transpose(tf.reshape(part, [-1, each.shape[0], each.shape[2]]), [1, 0, 2])
+        for part, each in zip(parts, like, strict=True)
+    )
+
+
+def images(rows: Rows, sources: tf.Tensor) -> Rows:
+    """Each row changed by its own row of `sources`, as `symmetries.sources` gives them."""
+
+    def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
+        flat = joint(values)[0]
+        own = sources[:, start : start + flat.shape[1]]
+        moved = tf.gather(flat, tf.abs(own) - 1 - start, batch_dims=1)
+        return apart(tf.where(own < 0, -moved, moved), values), start + flat.shape[1]
+
+    obs, start = changed(rows.obs, 0)
+    action, start = changed(rows.action, start)
+    [alive], _ = changed((rows.alive,), start)
+    return rows._replace(obs=obs, action=action, next_obs=changed(rows.next_obs, 0)[0], alive=alive)
+
+
+def draw(config: Config, demos: Rows, chosen: tf.Tensor, seed: tf.Tensor, count: int) -> Rows:
+    """`count` rows. `chosen` has a flag for each symmetry, so that every choice compiles once."""
+    spec, names = config.env.spec, config.symmetries
+    if not names:
         return sample(demos, seed, count)
-    row_seed, coin_seed = graph.split(seed, 2)
-    rows, env = sample(demos, row_seed, count), config.env
-    coins = (graph.uniform(coin_seed, [len(MIRRORS), count, 1]) < 0.5) & mirrors
-    seen = rows.obs, rows.action, rows.next_obs
-    for mirror, coin in zip(MIRRORS, tf.unstack(coins), strict=True):
-        obs, action, next_obs = seen
-        images = (
-            mirrored_obs(env, mirror, obs),
-            mirrored_action(env, mirror, action),
-            mirrored_obs(env, mirror, next_obs),
-        )
-        seen = tf.nest.map_structure(lambda new, old, c=coin: tf.where(c, new, old), images, seen)
-    return rows._replace(obs=seen[0], action=seen[1], next_obs=seen[2])
+    row_seed, *seeds = graph.split(seed, 1 + len(names))
+    rows = sample(demos, row_seed, count)
+    for index, name in enumerate(names):
+        table = elements(config.flips, name, spec.obs_sizes, spec.action_sizes)
+        picks = graph.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
+        rows = images(rows, tf.gather(table.astype(np.int32), picks))
+    return rows

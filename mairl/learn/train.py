@@ -34,7 +34,7 @@ class TrainState(NamedTuple):
     envs: Any
     tally: Any
     opponent_kfac: Any
-    mirrors: tf.Tensor  # whether demonstrations are turned and mirrored
+    symmetries: tf.Tensor  # for each of the config's, whether demonstrations go through it
 
 
 def init_state(
@@ -57,8 +57,8 @@ def init_state(
     )
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
-    zero, mirrors = tf.constant(0), tf.constant(settings.symmetries == "mirrors")
-    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, mirrors)
+    zero, chosen = tf.constant(0), tf.ones(len(config.symmetries), tf.bool)
+    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, chosen)
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out and env:
@@ -93,7 +93,7 @@ def model_opponents(
 def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
     settings = config.settings
     seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
-    rows = symmetry.draw(config, demos, state.mirrors, seeds[0], settings.bc_batch)
+    rows = symmetry.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
     remaining = share_left(state.cloned, settings.bc_iters)
     state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
     policy, optimizers, metrics = cloning.clone(
@@ -134,7 +134,7 @@ def learn(
     if method.imitates and demos:
         reward = -steps.alive
         steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
-        draw = partial(symmetry.draw, config, demos, state.mirrors)
+        draw = partial(symmetry.draw, config, demos, state.symmetries)
         if settings.bc_coef:
             anchor = draw(seeds[1], ANCHOR_ROWS)
         if method.adversarial:

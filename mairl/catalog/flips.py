@@ -1,0 +1,59 @@
+"""The papers' worlds' symmetries, from where their observations hold what."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mairl.symmetries import Columns, Cycle, Flip
+
+RIGHT, LEFT, UP, DOWN = 1, 2, 3, 4
+
+
+class Layout(NamedTuple):
+    """Columns of one agent's observation. An (x, y) pair is given by its first column."""
+
+    vectors: Sequence[int] = ()  # every pair
+    landmarks: int | None = None  # the first of a pair for each landmark
+    marks: int | None = None  # the first of a column for each landmark: the goal, or a word for it
+    others: int | None = None  # the first of a pair for each other agent
+    speaks: bool = False  # whether its actions name landmarks, in place of moving it
+
+
+def neighbours(start: int | None, index: int, width: int) -> tuple[Cycle, ...]:
+    """The swaps that exchange a block of columns with the next."""
+    if start is None:
+        return ()
+    return tuple((at, at + width) for at in range(start + index * width, start + (index + 1) * width))
+
+
+def mirrors(layouts: Sequence[Layout]) -> Iterator[Flip]:
+    """Across the y axis and the diagonal. They make the square's eight turns and mirrors."""
+
+    def moves(*swap: Cycle) -> tuple[Columns, ...]:
+        return tuple(Columns(() if each.speaks else swap) for each in layouts)
+
+    across = tuple(Columns(negate=tuple(each.vectors)) for each in layouts)
+    diagonal = tuple(Columns(tuple((x, x + 1) for x in each.vectors)) for each in layouts)
+    yield Flip("mirrors", across, moves((RIGHT, LEFT)))
+    yield Flip("mirrors", diagonal, moves((RIGHT, UP), (LEFT, DOWN)))
+
+
+def landmark_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
+    for index in range(count - 1):
+        obs = (neighbours(x.landmarks, index, 2) + neighbours(x.marks, index, 1) for x in layouts)
+        words = (neighbours(0 if each.speaks else None, index, 1) for each in layouts)
+        yield Flip("landmarks", tuple(map(Columns, obs)), tuple(map(Columns, words)))
+
+
+def agent_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
+    """Of the first `count` agents. Each sees the others in order, and not itself."""
+    for first in range(count - 1):
+        pair = first, first + 1
+        obs = (
+            () if agent in pair else neighbours(each.others, first - (agent < first), 2)
+            for agent, each in enumerate(layouts)
+        )
+        yield Flip("agents", tuple(map(Columns, obs)), (Columns(),) * len(layouts), (pair,))
+
+
+def flips_of(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> tuple[Flip, ...]:
+    return (*mirrors(layouts), *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike))

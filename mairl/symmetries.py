@@ -1,0 +1,90 @@
+"""Symmetries of an env: changes to a step that leave it a step of the same env."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+MOST_ELEMENTS = 1024  # of a larger group, this many are drawn
+MIXING_FLIPS = 200
+
+Sizes = tuple[int, ...]  # per agent
+Cycle = tuple[int, int]
+
+
+class Columns(NamedTuple):
+    """A change to one agent's observation or action vector: swaps, and then changes of sign."""
+
+    swap: tuple[Cycle, ...] = ()
+    negate: tuple[int, ...] = ()
+
+
+class Flip(NamedTuple):
+    """Agents change places, and then each one's columns change. Flips of one name form a group."""
+
+    name: str
+    obs: tuple[Columns, ...]  # per agent
+    actions: tuple[Columns, ...]
+    agents: tuple[Cycle, ...] = ()
+
+
+def names_of(flips: Sequence[Flip]) -> list[str]:
+    return list(dict.fromkeys(flip.name for flip in flips))
+
+
+def swapped(values: Sequence[int], pairs: Sequence[Cycle]) -> list[int]:
+    found = list(values)
+    for first, second in pairs:
+        found[first], found[second] = found[second], found[first]
+    return found
+
+
+def sources(flip: Flip, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
+    """Where each column of a joint row comes from, counted from 1, and negative if negated.
+
+    A joint row is all observations, then all actions, then a column for each agent.
+    """
+    count = len(obs_sizes)
+    sizes, changes = (
+        [*obs_sizes, *action_sizes, *[1] * count],
+        [*flip.obs, *flip.actions, *[Columns()] * count],
+    )
+    starts, agents, found = list(accumulate(sizes, initial=1)), swapped(range(count), flip.agents), []
+    for place, change in enumerate(changes):
+        part, agent = divmod(place, count)
+        start = starts[part * count + agents[agent]]
+        own = np.array(swapped(range(start, start + sizes[place]), change.swap))
+        own[list(change.negate)] *= -1
+        found.append(own)
+    return np.concatenate(found)
+
+
+def after(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.sign(second) * first[np.abs(second) - 1]
+
+
+@cache
+def elements(flips: tuple[Flip, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
+    """`sources` of every product of the flips of that name, with no change first."""
+    steps = [sources(flip, obs_sizes, action_sizes) for flip in flips if flip.name == name]
+    group = [np.arange(1, len(steps[0]) + 1)]
+    known = {group[0].tobytes()}
+    for element in group:
+        for product in (after(element, step) for step in steps):
+            if product.tobytes() not in known:
+                known.add(product.tobytes())
+                group.append(product)
+        if len(group) > MOST_ELEMENTS:
+            return drawn(group[0], steps)
+    return np.array(group)
+
+
+def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
+    rng, group, choices = np.random.default_rng(0), [identity], [identity, *steps]
+    while len(group) < MOST_ELEMENTS:
+        group.append(group[-1])
+        for pick in rng.integers(len(choices), size=MIXING_FLIPS):
+            group[-1] = after(group[-1], choices[pick])
+    return np.array(group)
