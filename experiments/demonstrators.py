@@ -67,7 +67,7 @@ def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: 
     mairl.make_demos(seen, taken, paid, lengths=lengths, env=f"gym/{name}", out=out, force=True)
 
 
-def record_parallel(env: Any, act: Callable[[Any], Any], out: Path, **named: Any) -> None:
+def record_parallel(env: Any, act: Callable[[Any], Any], out: Path, /, **named: Any) -> None:
     episodes, rows = 200, []
     for seed in range(episodes):
         obs, _ = env.reset(seed=seed)

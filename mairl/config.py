@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from mairl.errors import MairlError, unknown
-from mairl.methods import METHODS, Method, algos
+from mairl.methods import METHODS, Method, Stack, algos
 from mairl.options import OPTIONS, Settings, flag, parse_options, refuse_idle, refuse_settled
 from mairl.sharing import check_identical, like_agents, owners_of
 from mairl.spec import EnvId
-from mairl.symmetries import Flip, names_of
+from mairl.symmetries import Flip, names_of, spans_of
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 
@@ -88,6 +90,24 @@ class Config:
     def absorbs(self) -> bool:
         """Whether an ended episode has a learned worth."""
         return self.settings.absorbing and self.method.judges_rollouts and self.env.early_end
+
+    @property
+    def spans(self) -> tuple[np.ndarray, ...]:
+        """Per group, the map from an observation to the vectors whose lengths networks read."""
+        if not (self.settings.distances and self.imitates and self.env.vectors):
+            return ()
+        groups = self.env.spec.groups
+        return tuple(spans_of(self.env.vectors[g.agents.start], g.obs_size) for g in groups)
+
+    @property
+    def widths(self) -> list[int]:
+        """Per group, of an observation as networks read it."""
+        sizes = [group.obs_size for group in self.env.spec.groups]
+        return [size + each.shape[1] // 2 for size, each in zip(sizes, self.spans)] or sizes
+
+    @property
+    def stacks(self) -> list[Stack]:
+        return self.method.stacks(self.env.spec, self.widths)
 
     @property
     def flips(self) -> tuple[Flip, ...]:

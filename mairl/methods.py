@@ -1,6 +1,6 @@
 """The tables of methods and searches. Code branches on their fields, never on their names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from mairl.spec import Spec
@@ -54,14 +54,15 @@ class Method(NamedTuple):
         """Whether its reward is the same method's when it reads observations alone."""
         return self.shaped or self.reward == "log_d"
 
-    def stacks(self, spec: Spec) -> list[Stack]:
-        all_obs, all_actions = sum(spec.obs_sizes), sum(spec.action_sizes)
+    def stacks(self, spec: Spec, widths: Sequence[int]) -> list[Stack]:
+        """`widths` are those of each group's observations, as networks read them."""
+        all_obs, all_actions = spec.joint_width(widths), sum(spec.action_sizes)
         if self.outputs != "own_network":
             outputs = 1 if self.outputs == "shared" else len(spec.agents)
             return [Stack(1, all_obs, all_obs + all_actions * (self.actions != "none"), outputs)]
         stacks = []
-        for group in spec.groups:
-            obs = all_obs if self.obs == "all" else group.obs_size
+        for group, width in zip(spec.groups, widths, strict=True):
+            obs = all_obs if self.obs == "all" else width
             actions = {"none": 0, "own": group.action_size, "all": all_actions}[self.actions]
             stacks.append(Stack(group.size, obs, obs + actions, 1))
         return stacks

@@ -153,6 +153,9 @@ class Settings:
         0.05, POSITIVE, ALL, "initial size of the last layer of actor and opponent model"
     )
     normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
+    distances: bool = option(
+        True, parse_bool, IMITATION, "networks also read the distances that an observation implies"
+    )
 
     lr: float = option(0.3, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
     kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")

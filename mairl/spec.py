@@ -68,6 +68,9 @@ class Spec:
         """Whether a policy for one can act in the other."""
         return (self.obs_sizes, self.actions) == (other.obs_sizes, other.actions)
 
+    def joint_width(self, widths: Sequence[int]) -> int:
+        return sum(group.size * width for group, width in zip(self.groups, widths, strict=True))
+
     def others_actions(self, group: Group) -> int:
         """The width of a_-i for an agent of the group."""
         return sum(self.action_sizes) - group.action_size
@@ -128,6 +131,7 @@ class EnvId:
     sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
     stage: Stage | None = None  # for particle worlds
     flips: tuple[Flip, ...] = ()  # its symmetries
+    vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
     title: str = ""
     # Of a user's env. One that was read from a file has none, until the user names it.
     factory: Callable[..., Any] | None = field(default=None, repr=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -88,3 +88,10 @@ def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
         for pick in rng.integers(len(choices), size=MIXING_FLIPS):
             group[-1] = after(group[-1], choices[pick])
     return np.array(group)
+
+
+def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
+    """[size, 2 spans]: each vector and each difference of two, first all x and then all y."""
+    own = [np.eye(size, dtype=np.float32)[:, start : start + 2] for start in vectors]
+    spans = [*own, *(first - second for first, second in combinations(own, 2))]
+    return np.reshape(spans, [len(spans), size, 2]).transpose(1, 2, 0).reshape(size, -1)

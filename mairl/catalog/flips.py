@@ -1,7 +1,7 @@
 """The papers' worlds' symmetries, from where their observations hold what."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mairl.symmetries import Columns, Cycle, Flip
 
@@ -55,5 +55,7 @@ def agent_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
         yield Flip("agents", tuple(map(Columns, obs)), (Columns(),) * len(layouts), (pair,))
 
 
-def flips_of(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> tuple[Flip, ...]:
-    return (*mirrors(layouts), *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike))
+def geometry(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> dict[str, Any]:
+    """An `EnvId`'s flips and vectors."""
+    flips = *mirrors(layouts), *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike)
+    return {"flips": flips, "vectors": tuple(tuple(each.vectors) for each in layouts)}

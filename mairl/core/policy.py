@@ -23,6 +23,8 @@ class Policy(NamedTuple):
     obs_std: tuple[tf.Tensor, ...]
     # Opponent models, if the method has them: o_i to what every other agent's actor would put out.
     opponents: tuple[nets.Mlp, ...] = ()
+    # If there are any, networks also read the lengths of the vectors that these make of o_i.
+    spans: tuple[tf.Tensor, ...] = ()
     # Gradients train no policy that has any of the rest.
     grus: tuple[nets.Gru, ...] = ()  # if there are any, the actors read their memory
     traits: tuple[str, ...] = ()
@@ -38,24 +40,33 @@ def init_policy(
     owners: Sequence[Sequence[int]],
     sample: Sequence[np.ndarray] | None,
     models_opponents: bool = False,
+    spans: Sequence[np.ndarray] = (),
 ) -> Policy:
     """An untrained policy that standardises by `sample`: [agents, rows, features] per group."""
     actors, means, stds, opponents = [], [], [], []
     for index, group in enumerate(spec.groups):
+        rows = np.zeros((1, 1, group.obs_size), np.float32) if sample is None else sample[index]
+        mean, std = scaling_of(with_lengths(rows, spans[index]).numpy() if spans else rows)
         guesses = spec.others_outputs(group) * models_opponents
-        sizes = (group.obs_size + guesses, *hidden, group.action.outputs)
+        sizes = (len(mean) + guesses, *hidden, group.action.outputs)
         actors.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
         if models_opponents:
-            sizes = (group.obs_size, *hidden, guesses)
+            sizes = (len(mean), *hidden, guesses)
             opponents.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
-        rows = np.zeros((1, 1, group.obs_size)) if sample is None else sample[index]
-        mean, std = scaling_of(rows)
         means.append(tf.constant(mean))
         stds.append(tf.constant(std))
-    return Policy(tuple(actors), tuple(means), tuple(stds), tuple(opponents))
+    return Policy(tuple(actors), tuple(means), tuple(stds), tuple(opponents), tuple(map(tf.constant, spans)))
+
+
+def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
+    x, y = tf.split(tf.matmul(obs, spans), 2, axis=-1)
+    import os
+    d = tf.sqrt(x * x + y * y)
+    return tf.concat([obs, {"lin":lambda:d,"log":lambda:tf.math.log(d+0.1),"sqrt":lambda:tf.sqrt(d)}[os.environ.get("FE","lin")]()], axis=-1)
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:
+    obs = tuple(map(with_lengths, obs, policy.spans)) or obs
     parts = zip(obs, policy.obs_mean, policy.obs_std, strict=True)
     return tuple((value - mean) / std for value, mean, std in parts)
 

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
     spec, critics = config.env.spec, []
     for group, owners in zip(spec.groups, config.owners, strict=True):
-        inputs = sum(spec.obs_sizes) + spec.others_actions(group)
+        inputs = spec.joint_width(config.widths) + spec.others_actions(group)
         mlp = nets.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
         critics.append(Learner(mlp, kfac.init_kfac(mlp)))
     return Acktr(

@@ -24,7 +24,7 @@ class Discriminator(NamedTuple):
 
 
 def init_discriminator(rng: np.random.Generator, config: Config) -> Discriminator:
-    stacks, hidden = config.method.stacks(config.env.spec), config.settings.disc_hidden
+    stacks, hidden = config.stacks, config.settings.disc_hidden
     mlps = tuple(nets.init_mlp(rng, range(s.size), (s.inputs, *hidden, s.outputs)) for s in stacks)
     shaping = tuple(
         nets.init_mlp(rng, range(s.size), (s.obs_inputs, *hidden, 1))

@@ -54,6 +54,7 @@ def init_state(
         config.owners,
         obs_sample,
         method.opponent_model,
+        config.spans,
     )
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)

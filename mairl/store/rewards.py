@@ -45,7 +45,7 @@ def reward_of_archive(archive: files.Archive) -> StoredReward:
                 f"{archive.path} was saved before the first update, so it has learned no reward "
                 "yet. Give a later checkpoint."
             )
-        stacks = list(enumerate(config.method.stacks(config.env.spec)))
+        stacks = list(enumerate(config.stacks))
         fields = {
             "mlps": tuple(
                 stored_mlp(archive, f"{WEIGHTS}/mlps/{i}", s.size, s.inputs, s.outputs)
