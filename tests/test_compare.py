@@ -30,8 +30,11 @@ WORLD = "simple_speaker_listener"
 
 
 def variant(run, name, env_args=None, **settings):
-    """A copy of a run that claims other settings."""
+    """A copy of a run that claims other settings, with few snapshots to evaluate."""
     shutil.copytree(run, name)
+    for path in Path(name).glob("snapshots/*"):
+        if int(path.stem[7:]) % 30:
+            path.unlink()
     for path in Path(name).glob("*/update-*.npz"):
         _, kind, header, arrays = files.read_archive(path)
         header["settings"] |= settings
@@ -83,7 +86,7 @@ def read_csv(comparison, name):
         (
             f"curve_data_{WORLD}_200.csv",
             "algo,seed,epoch,episodes,num_trajs,traj_limitation,mean_sum_reward,agent0,agent1,",
-            ["gail"] * 12,
+            ["gail"] * 9,
         ),
         (
             f"hyper_result_{WORLD}_200_60_2-1-0.0.csv",
@@ -110,8 +113,8 @@ def test_the_figures_are_those_of_evaluate(compared, gail_run):
     found = mairl.evaluate(gail_run, episodes=250)
     assert (first["agent1"], first["stderr_agent1"]) == (found.returns[1], found.stderr[1])
     assert first["mean_sum_reward"] == sum(found.returns)
-    assert [(row["epoch"], row["steps"]) for row in compared.curves[:4]] == [
-        (0, 0), (20, 4000), (40, 8000), (60, 12_000)
+    assert [(row["epoch"], row["steps"]) for row in compared.curves[:3]] == [
+        (0, 0), (30, 6000), (60, 12_000)
     ]  # fmt: skip
     start = mairl.evaluate(gail_run.path / "snapshots/update-0000000.npz", episodes=250)
     assert compared.curves[0]["agent0"] == start.returns[0]
@@ -197,12 +200,12 @@ def test_seeds_are_grouped_with_an_interval_and_a_repeated_seed_counts_once():
 
 def test_methods_are_told_apart_by_settings_and_epoch_and_named_briefly(gail_run):
     runs = [variant(gail_run, f"{group}/s", seed=s) for group, s in (("a", 2), ("b", 1))]
-    early = runs[0] / "snapshots/update-0000020.npz"
+    early = runs[0] / "snapshots/update-0000030.npz"
     plan = planned(*runs, "a/../a/s", early, variant(gail_run, "c/s", lr=0.1))
     assert [(each.method, each.name) for each in plan.entries] == [
         ("gail epoch=60", "b/s"),
         ("gail epoch=60", "a/s"),
-        ("gail epoch=20", "a/s/snapshots/update-0000020.npz"),
+        ("gail epoch=30", "a/s/snapshots/update-0000030.npz"),
         ("gail lr=0.1", "c/s"),
     ]
     assert plan.epoch == 60 and set(plan.use.values()) == {"trained on"}

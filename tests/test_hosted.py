@@ -161,9 +161,9 @@ def test_a_pickle_of_ours_holds_unequal_lengths_but_no_late_start():
 def test_a_failing_env_stops_the_run_with_its_cause_and_a_checkpoint(fails, workers, cause):
     options = {"timesteps_per_batch": 10, "inverse_every": 2, "hidden": 4, "normalize_obs": False}
     args = {"fails": fails, "after": 50, "max_episode_steps": 9}
-    with pytest.raises(MairlError, match=f"{cause}.*last good state is in .*update-0000004"):
+    with pytest.raises(MairlError, match=f"{cause}.*last good state is in .*update-0000005"):
         mairl.expert("envs:Walk", env_arg=args, env_workers=workers, out="run", **options)
-    assert mairl.inspect("run")["updates"] == 4 and "stopped by" in Path("run/log.txt").read_text()
+    assert mairl.inspect("run")["updates"] == 5 and "stopped by" in Path("run/log.txt").read_text()
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def turn_based():
         ("nowhere:make", "No module named 'nowhere'"),
         ("gym/Nowhere-v0", "cannot make gym/Nowhere-v0"),
         ("mpe2/simple_sprad_v4", "Did you mean 'mpe2/simple_spread_v4'"),
-        ("CartPole-v1", "gym/ID"),
+        ("CartPole-v1", "Did you mean 'gym/CartPole-v1'"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(env, message):

@@ -52,7 +52,8 @@ def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
     ):
         state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
         obs, rewards = (
-            [tuple(np.shape(x)) for x in f(state)] for f in (scenario.observe, scenario.reward)
+            [tuple(np.shape(x)) for x in (tf.unstack(given) if tf.is_tensor(given) else given)]
+            for given in (scenario.observe(state), scenario.reward(state))
         )
         done = scenario.done(state)
     if [(len(shape), *shape[:1]) for shape in obs] != [(2, copies)] * count:
