@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import textwrap
 import warnings
@@ -70,6 +71,13 @@ def messages_on_stderr() -> Iterator[None]:
         log.propagate = propagate
 
 
+def show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # the reader has all that it wants, as head does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
@@ -77,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         verb = getattr(sweeps if name == "sweep" else api, name)
         with messages_on_stderr(), redirect_stdout(sys.stderr):  # envs print
             result = verb(**options)
-        print(json.dumps(as_json(result)) if wants_json else as_text(result))
+        show(json.dumps(as_json(result)) if wants_json else as_text(result))
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)
         return FAILED if isinstance(error, DivergedError | EnvError) else BAD_INPUT

@@ -11,6 +11,10 @@ class MairlError(Exception):
     """Bad input, or a run that cannot go on. The message names the cause and the fix."""
 
 
+class UnreadableError(MairlError):
+    """The system would not read a file, which may well be whole."""
+
+
 class DivergedError(MairlError):
     """Training produced weights that are not finite."""
 

@@ -247,3 +247,10 @@ def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
     (slow, fast), own = axes("speed,spacing=0:9", demos="simple_spread")
     assert 0.5 < slow < fast < 1.2 and own == (0, 9)
     assert axes("speed") == [(0, 2)]
+
+
+def test_a_descriptor_may_count_on_real_episodes_and_a_start_keeps_its_sharing():
+    heard = mairl.Descriptor(lambda e: np.flatnonzero(e.obs[1][:, -3:].max(1) == 1)[0], 0, 5)
+    plan = mairl.evolve.__wrapped__
+    assert len(plan(WORLD, algo="map-elites", descriptors=heard).task.plan.measures) == 1
+    assert plan("simple_spread", init="expert").task.config.settings.identical == (0, 1, 1)

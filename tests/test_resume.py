@@ -1,5 +1,6 @@
 """Runs that are stopped, killed, damaged and moved, and go on."""
 
+import errno
 import resource
 import shutil
 import signal
@@ -73,7 +74,10 @@ def test_a_run_goes_on_past_its_end_and_a_finished_one_is_left_alone(gail_run):
     run = shutil.copytree(gail_run, "run")
     assert mairl.resume(run, steps=12_000).evaluations == gail_run.evaluations
     assert Path(run, runs.TEXT_LOG).read_bytes() == (gail_run.path / runs.TEXT_LOG).read_bytes()
-    for options, message in (({"steps": 100}, "at least its 12,000"), ({"max_iter": 9}, "--steps")):
+    for options, message in (
+        ({"steps": 100}, "more than its 12,000"),
+        ({"max_iter": 9}, "--steps"),
+    ):
         with pytest.raises(MairlError, match=message):
             mairl.resume(run, **options)
     shutil.rmtree("run/checkpoints")
@@ -202,3 +206,24 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(damage):
         with pytest.warns(MairlWarning, match="update-0000006.npz is damaged"):
             verb("run")
     np.testing.assert_equal(outcome("run"), whole)
+
+
+def test_a_read_error_is_no_damage_and_changes_nothing(gail_run, monkeypatch):
+    def unreadable(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    run = Path(shutil.copytree(gail_run, "run"))
+    before = {path: path.stat().st_size for path in run.rglob("*")}
+    monkeypatch.setattr(np, "load", unreadable)
+    with pytest.raises(MairlError, match=r"cannot read .*Input/output"):
+        mairl.resume(run, steps=20_000)
+    assert {path: path.stat().st_size for path in run.rglob("*")} == before
+
+
+def test_a_stored_map_keeps_its_grid_and_a_mistyped_length_can_be_lowered():
+    [stored] = FIXTURES.glob("evolution-v1/*map-elites*")
+    manifest = Path(shutil.copytree(stored, "run"), runs.MANIFEST)
+    manifest.write_text(manifest.read_text().replace('"max_iter": 2', '"max_iter": 3000000'))
+    with pytest.raises(MairlError, match="cannot change, and has final_x=-2:2:2"):
+        mairl.resume("run", max_iter=3, descriptors="final_x=0:1")
+    assert mairl.resume("run", max_iter=3).evolution["generations"] == 3

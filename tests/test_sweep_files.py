@@ -4,13 +4,17 @@ import re
 import shutil
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
 from mairl import MairlError
+from mairl.sweeps import dispatch, folder
 from mairl.sweeps.grids import read_cases
+from mairl.sweeps.jobs import make_jobs
+from mairl.sweeps.worker import Report
 
 SMALLEST = """[imitate]
 demos = "simple_speaker_listener"
@@ -98,6 +102,9 @@ def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
         ("[imitate]\ndemos = 'a.pkl'", "a.pkl does not exist"),
         ("[expert]\nenv = 'simple_push'\n[imitate]\nlr = -1", "--lr must be above"),
         ("[expert]\nenv = 'simple_push'\n[record]\nepisodes = 0", "--episodes must be"),
+        (SMALLEST + "[compare]\nenv_arg = 'early=false'", "Did you mean 'early_end'"),
+        ("[expert]\nenv = 'simple_push'\n[evolve]\nf_F = 'max'", "cannot act on likeness"),
+        ("[expert]\nenv = 'simple_push'\n[imitate]\ninit = 'a.npz'", "a.npz does not exist"),
         ("", "nothing to run"),
     ],
 )
@@ -130,3 +137,58 @@ def test_the_manuals_examples_are_valid():
         4,
         26,
     ]
+
+
+@pytest.mark.parametrize(
+    ("edit", "state", "error"),
+    [
+        (lambda text: text + "keep_best = 1", "done", None),
+        (lambda text: text + "keep_best = 0", "changed", "keep_best was the default, and is 0"),
+        (lambda text: text + "env_arg.early_end = false", "changed", "{'early_end': False}"),
+    ],
+)
+def test_settings_count_by_their_values(edit, state, error):
+    shutil.copytree(FIXTURES / "evolution-v1", "out")
+    Path("a.toml").write_text(edit(Path("out/sweep.toml").read_text().replace("cases", "# cases")))
+    with Path("a.toml").open("a") as file:
+        file.write('\ncases = [{algo = "gasm", recurrent = true}]')
+    [job] = mairl.sweep("a.toml", out="out", dry_run=True).jobs
+    assert job["state"] == state and (error is None or error in job["error"])
+
+
+def test_a_run_that_was_lengthened_since_has_changed():
+    shutil.copytree(FIXTURES / "evolution-v1", "out")
+    [manifest] = Path("out").glob("*gasm*/run.json")
+    manifest.write_text(manifest.read_text().replace('"max_iter": 2', '"max_iter": 6'))
+    first, second = mairl.sweep("out/sweep.toml", out="out", dry_run=True).jobs
+    assert (first["error"], second["state"]) == ("max_iter was 6, and is 2", "done")
+
+
+def test_a_faulty_worker_fails_no_job(monkeypatch):
+    class Slow:
+        """Good workers answer at the third look, and bad ones at once."""
+
+        status = "finished"
+
+        def __init__(self, _work, _token, _order, workers, pure):
+            self.is_bad, self.looks = workers == ["bad"], 0
+
+        def done(self):
+            self.looks += 1
+            return self.is_bad or self.looks > 2
+
+        def result(self, timeout):
+            return Report({}, True, "its worker has mairl 0.0." if self.is_bad else None)
+
+    def states(*workers):
+        Path("a.toml").write_text(SMALLEST)
+        jobs = make_jobs(read_cases(Path("a.toml")), Path("a.toml"))
+        folder.place(jobs, Path("out"))
+        dispatch.Dispatcher(
+            SimpleNamespace(submit=Slow, nthreads=lambda: workers), jobs, None
+        ).run()
+        return [job.state for job in jobs]
+
+    monkeypatch.setattr(dispatch, "order_of", lambda *_: None)
+    monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
+    assert states("bad", "good") == ["done"] * 4 and states("bad") == ["failed"] * 4

@@ -30,6 +30,12 @@ from mairl.tasks import Task
 DemoPaths = PathLike | Iterable[PathLike] | None
 
 
+def search_named(algo: object) -> str:
+    if (name := str(algo).replace("_", "-")) not in SEARCHES:
+        raise unknown("algo", name, SEARCHES, guess=False)
+    return name
+
+
 def on_every_core(env: EnvId) -> EnvId:
     return replace(env, workers=min(cores(), 32)) if env.hosted and cores() > 1 else env
 
@@ -93,8 +99,7 @@ def evolve(
     **options: Any,
 ) -> Start:
     """Evolve a policy, or a map of different ones, by return or by likeness to demonstrations."""
-    if (algo := str(algo).replace("_", "-")) not in SEARCHES:
-        raise unknown("algo", algo, SEARCHES, guess=False)
+    algo = search_named(algo)
     world = spread_env(env, env_arg, env_options, env_workers)
     recorded, opened = demos_for(world, demos, episode_length)
     request = Request(first_policy(init, world), recorded, reward, agents, opponent, descriptors)

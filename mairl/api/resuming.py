@@ -22,8 +22,10 @@ from mairl.tasks import Task, stored_task
 log = logging.getLogger("mairl")
 
 
-def lengthened(manifest: Mapping[str, Any], lengths: Mapping[str, Any]) -> dict[str, int]:
-    """The setting that the user has raised, if any."""
+def new_length(
+    manifest: Mapping[str, Any], checkpoint: files.Archive | None, lengths: Mapping[str, Any]
+) -> dict[str, int]:
+    """The setting that the user has changed, if any."""
     settings = manifest["settings"]
     own = next(name for name in checkpoints.LENGTHS if name in settings)
     for name, value in lengths.items():
@@ -34,9 +36,11 @@ def lengthened(manifest: Mapping[str, Any], lengths: Mapping[str, Any]) -> dict[
     if lengths[own] is None:
         return {}
     length = (OPTIONS | SEARCH_OPTIONS)[own].parse(flag(own), lengths[own])
-    if length < settings[own]:
-        raise MairlError(f"{flag(own)} is the whole run's, so give at least its {settings[own]:,}.")
-    return {own: length} if length > settings[own] else {}
+    if checkpoint and length != checkpoint.header["settings"][own]:
+        done = checkpoint.header["steps" if own == "steps" else "updates"]
+        if length <= done:
+            raise MairlError(f"{flag(own)} is the whole run's, so give more than its {done:,}.")
+    return {own: length} if length != settings[own] else {}
 
 
 def env_of(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
@@ -81,12 +85,11 @@ def resume(
     with claims.claimed(path):
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with files.fields_of(path / runs.MANIFEST):
-            raised = lengthened(
-                manifest, {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
-            )
             checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
+            lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
+            changed = new_length(manifest, checkpoint, lengths)
             is_whole = checkpoint is None or checkpoint.header["complete"]
-            if is_finished and is_whole and not raised:
+            if is_finished and is_whole and not changed:
                 log.info("%s is complete", path)
                 return finished(path)
             world = env_of(manifest, env, env_workers)
@@ -97,12 +100,12 @@ def resume(
         with files.fields_of(path / runs.MANIFEST):
             if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
-        task = with_settings(stored_task(path, world, checkpoint, descriptors), raised)
+        task = with_settings(stored_task(path, world, checkpoint, descriptors), changed)
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)
-            if raised:
-                runs.write_manifest(path, manifest | {"settings": manifest["settings"] | raised})
+            if changed:
+                runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
             claims.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
             checkpoints.rewind(path, checkpoint)
             return carry_out(path, task, checkpoint)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.catalog import custom, name_of
+from mairl.device import load_tensorflow
 from mairl.errors import EnvError, MairlError, blamed, unknown
 from mairl.options import ROWS, number
 from mairl.recipes import ANT, Recipe
 from mairl.stages import DT
 from mairl.store.demos import Demos
+from mairl.store.policies import random_policy
 from mairl.store.scenes import has_positions, scenes_of
 
 MOST_DIMENSIONS = 4
@@ -48,6 +50,7 @@ class Measure(NamedTuple):
     high: Any
     bins: Any = None
     fits_demos: bool = False  # whether demonstrations with positions set its range
+    is_ranged: bool = False  # whether the user has set it
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "low": self.low, "high": self.high, "bins": self.bins}
@@ -168,13 +171,27 @@ def made_up_episode(recipe: Recipe) -> Demos:
     return Demos(env, obs, np.hstack(actions), np.array([steps]), np.zeros(1, bool), scene=scene)
 
 
+def random_episode(recipe: Recipe) -> Demos:
+    env = recipe.env_for(recipe.settings.max_steps)
+    with load_tensorflow(-1):
+        from mairl import playing
+
+        team = [random_policy(env)] * len(env.spec.agents)
+        [played] = playing.play(env, team, 1, recipe.settings.seed, playing.CALIBRATION)
+    return played
+
+
 def users_measure(recipe: Recipe, given: Any, name: str | None = None) -> Measure:
     function, *axis = vars(given).values() if isinstance(given, Descriptor) else (given, None, None)
     if not callable(function):
         raise MairlError(f"a descriptor is a name or a mairl.Descriptor, not {given!r:.60}.")
     name = name or name_of(function)
-    described(name, function, MairlError, made_up_episode(recipe))
-    return Measure(name, partial(described, name, function, EnvError), *axis)
+    try:
+        described(name, function, MairlError, made_up_episode(recipe))
+    except MairlError:  # it may count on what real episodes hold, and those take longer to get
+        described(name, function, MairlError, random_episode(recipe))
+    measure = Measure(name, partial(described, name, function, EnvError), *axis)
+    return measure._replace(is_ranged=isinstance(given, Descriptor))
 
 
 def named_measures(recipe: Recipe, name: str) -> list[Measure]:
@@ -207,15 +224,13 @@ def measures_of(recipe: Recipe, given: Any) -> list[Measure]:
         )
     changes: dict[str, Any] = {}
     if equals:
-        changes = dict(
-            zip(("low", "high", "bins"), axis.split(":"), strict=False), fits_demos=False
-        )
+        changes = dict(zip(("low", "high", "bins"), axis.split(":"), strict=False), is_ranged=True)
     return [each._replace(**changes) for each in named_measures(recipe, name.strip())]
 
 
 def fitted(measure: Measure, demos: Demos | None) -> Measure:
     """Over the middle half of the demonstrations' episodes, since good imitators lie close."""
-    if not (measure.fits_demos and demos and has_positions(demos)):
+    if measure.is_ranged or not (measure.fits_demos and demos and has_positions(demos)):
         return measure
     tracks = [
         np.concatenate([scene.positions, scene.positions[-1:]])[: length + 1]
@@ -265,12 +280,22 @@ def stored_measures(recipe: Recipe, axes: Sequence[Mapping[str, Any]], given: An
     for axis in axes:
         name = axis["name"]
         found = [each for each in (*offered, *known) if each.name == name]
+        if not found and ("<" in name or name.startswith("__main__:")):
+            raise MairlError(
+                f"this needs the descriptor {name}, which only your script has. Give it again "
+                "there: mairl.resume(run, descriptors=[...])."
+            )
         if not found and ":" in name:
             raise MairlError(
                 f"this needs the descriptor {name}, and mairl imports only code that you name. "
                 f"If you trust it, add --descriptors {name}."
             )
         measure = (found or named_measures(recipe, name))[0]
+        is_given = any(each is measure for each in offered) and measure.is_ranged
+        if is_given and checked(measure, axis["bins"]).to_json() != axis:
+            raise MairlError(
+                "the grid cannot change, and has {name}={low:g}:{high:g}:{bins}.".format(**axis)
+            )
         offered = [each for each in offered if each is not measure]  # lambdas share a name
         measures.append(measure._replace(**axis))
     return measures

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from mairl.evolution.archive import check_grid, require_memory
 from mairl.evolution.descriptors import Measure, choose_measures
 from mairl.options import listed
 from mairl.recipes import Fitness, Recipe, make_recipe
-from mairl.sharing import owners_of
+from mairl.sharing import Identical, owners_of
 from mairl.spec import EnvId, Spec
 from mairl.store.demos import Demos
 from mairl.store.members import Layout
@@ -43,6 +43,7 @@ class Request(NamedTuple):
     agents: object
     opponent: object
     descriptors: object
+    awaits_demos: bool = False  # which an earlier job of a sweep will record
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,15 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
     return ((others, playing_for(fixed.fields, np.flatnonzero(others).tolist())),)
 
 
+def shared_in(start: Fields) -> Identical | None:
+    """Neighbours whose weights are equal go on sharing them."""
+    found: list[bool] = []
+    for actor, gru in zip_longest(start["actors"], start.get("grus", ()), fillvalue=()):
+        same = [(layer[1:] == layer[:-1]).all(axis=(1, 2)) for layer in (*actor, *gru)]
+        found += [False, *np.all(same, axis=0).tolist()]
+    return tuple(found) if any(found) else None
+
+
 def settled_by(start: Fields) -> dict[str, Any]:
     if start["substitutes"]:
         raise MairlError(
@@ -117,7 +127,7 @@ def settled_by(start: Fields) -> dict[str, Any]:
         "policy": "deterministic" if DETERMINISTIC in traits else "stochastic",
         "activation": "tanh" if TANH in traits else "relu",
         "recurrent": bool(start.get("grus")),
-        "identical": None,
+        "identical": shared_in(start),
         "init_step": 1.0,
     }
 
@@ -161,7 +171,7 @@ def check_memory(problem: Problem) -> None:
 def make_problem(
     algo: str, preset: str | None, env: EnvId, request: Request, options: Mapping[str, Any]
 ) -> Problem:
-    fitness: Fitness = "return" if request.demos is None else "likeness"
+    fitness: Fitness = "likeness" if request.demos or request.awaits_demos else "return"
     reward = None
     if request.reward is not None:
         fitness, reward = "learned reward", read_reward(request.reward)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mairl.errors import MairlError, MairlWarning
+from mairl.errors import MairlError, MairlWarning, UnreadableError
 from mairl.store import files, runs
 
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
@@ -19,9 +19,11 @@ def newest_in(folder: Path) -> files.Archive | None:
             arrays = files.read_arrays(path)
             if files.HEADER not in arrays:
                 raise MairlError(f"{path} has no header.")
-        except MairlError:
+        except MairlError as error:
             if not path.exists():  # the run has gone on, and removed it
                 return newest_in(folder)
+            if isinstance(error, UnreadableError):
+                raise
             message = f"{path} is damaged, so the one before it is used if there is one."
             warnings.warn(message, MairlWarning, stacklevel=2)
         else:

@@ -1,5 +1,6 @@
 """Reading and writing files so that nothing is half written, and nothing runs on loading."""
 
+import errno
 import hashlib
 import itertools
 import json
@@ -15,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from mairl.catalog import stored_env
-from mairl.errors import MairlError
+from mairl.errors import MairlError, UnreadableError
 from mairl.spec import EnvId
 from mairl.store import limits
 
@@ -229,6 +230,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     except MairlError:
         raise
     except Exception as error:  # zip, zlib and NumPy each have errors of their own
+        cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
+        if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
+            raise UnreadableError(f"cannot read {path}: {reason(cause)}.") from None
         if "allow_pickle" in str(error):
             raise MairlError(
                 f"{path} holds arrays of objects, which can run code. Lay the episodes end to end "

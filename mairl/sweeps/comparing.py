@@ -8,8 +8,9 @@ from typing import Any
 
 from mairl import api
 from mairl.api.inputs import evaluation_episodes
-from mairl.catalog import WORLDS
+from mairl.catalog import WORLDS, choose_env
 from mairl.comparison.folder import MANIFEST
+from mairl.comparison.views import chosen_columns
 from mairl.errors import MairlError
 from mairl.options import one_of, whole
 from mairl.report import kl
@@ -25,14 +26,19 @@ FOLDER = "comparison"
 log = logging.getLogger("mairl")
 
 
-def check_options(options: Options) -> None:
+def check_options(options: Options, jobs: Sequence[Job]) -> None:
     evaluation_episodes(options.get("episodes"), options.get("num_trajs"))
     whole(0)("--seed", options.get("seed", 0))
     one_of(*kl.FORMULAS)("--kl-formula", options.get("kl_formula", "normalized"))
     parse_bool("--held-out", options.get("held_out", False))
     if demos := options.get("demos"):
         open_demos(demos if isinstance(demos, list) else [demos], options.get("episode_length"))
-    identity_of("compare", options)
+    identity_of(options)
+    for own in {job.env for job in jobs if job.verb != "record"}:
+        if "env" in options or own.simulator != "none":
+            env = choose_env(own, options.get("env", own.name), options.get("env_arg", {}), None)
+            if "features" in options:
+                chosen_columns(options["features"], env.spec)
 
 
 def yardstick(job: Job, given: Options) -> Options:
@@ -88,7 +94,7 @@ def compared(
     row = {"verb": "compare", "path": str(path), "state": DONE, "error": None}
     try:
         results = {run.name: files.sha256(run / runs.EVALUATION) for run in finished}
-        identity = {"verb": "compare", **identity_of("compare", options), "runs": results}
+        identity = {"verb": "compare", **identity_of(options), "runs": results}
         if stored_identity(path) != identity or not (path / MANIFEST).exists():
             log.info("comparing %d runs in %s", len(finished), path)
             with files.writing(path):

@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -67,7 +67,11 @@ def order_of(job: Job, gpu_id: int | None) -> Order:
 
 
 class Dispatcher:
-    """Each worker has one job at a time, and keeps to jobs that it has compiled for."""
+    """Each worker has one job at a time, and keeps to jobs that it has compiled for.
+
+    A failure may be the worker's fault. So it is final only on a worker whose last report brought
+    a checkpoint or a finished job, or once every worker has tried.
+    """
 
     def __init__(self, client: Any, jobs: Sequence[Job], gpu_id: int | None) -> None:
         self.client, self.jobs, self.gpu_id, self.token = client, jobs, gpu_id, uuid.uuid4().hex
@@ -75,6 +79,9 @@ class Dispatcher:
         self.flights: dict[str, Flight] = {}  # by the worker's address, as is the next
         self.compiled: dict[str, str] = {}
         self.crashes = Counter[Job]()
+        self.failed_on = defaultdict[Job, set[str]](set)
+        self.workers: list[str] = []
+        self.sound: set[str] = set()
         self.bar = tqdm(None, "sweep", len(jobs), unit=" jobs", disable=None)
         self.bar.update(len(jobs) - len(self.waiting))
 
@@ -99,8 +106,16 @@ class Dispatcher:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(worker.work, self.token, order, workers=[address], pure=False)
 
+    def untried(self, job: Job) -> set[str]:
+        return {*self.workers} - self.failed_on[job]
+
     def give_work(self, address: str) -> None:
-        ready = [job for job in self.waiting if job.source is None or job.source.state == DONE]
+        ready = [
+            job
+            for job in self.waiting
+            if (job.source is None or job.source.state == DONE)
+            and (address not in self.failed_on[job] or not self.untried(job))
+        ]
         if not ready:
             return
         own, busy = self.compiled.get(address), {self.compiled[each] for each in self.flights}
@@ -128,15 +143,23 @@ class Dispatcher:
             report = Report({}, True, str(error))
         if any(name.startswith(runs.CHECKPOINTS) for name in report.parcel):
             self.crashes[job] = 0
+            self.sound.add(address)
         if not report.ended:
             flight.future = self.submit(address, None)
             return
         self.flights.pop(address).claim.close()
         for caution in report.cautions:
             warnings.warn(caution.replace(HERE, str(job.path)), MairlWarning, stacklevel=2)
+        if not report.error:
+            self.sound.add(address)
+            return self.end(job, None)
         self.crashes[job] += report.crashed
-        if report.crashed and self.crashes[job] < MOST_CRASHES:
-            self.say(f"{job.path.name}: {report.error} It goes on from its last checkpoint.")
+        self.failed_on[job].add(address)
+        again = address not in self.sound and bool(self.untried(job))
+        self.sound.discard(address)
+        if self.crashes[job] < MOST_CRASHES if report.crashed else again:
+            cause = report.error.replace(HERE, str(job.path))
+            self.say(f"{job.path.name}: {cause} It goes on from its last checkpoint.")
             self.waiting = {job: job.graphs} | self.waiting
         else:
             self.end(job, report.error)
@@ -168,7 +191,7 @@ class Dispatcher:
         had_workers = True
         try:
             while self.waiting or self.flights:
-                addresses = self.addresses()
+                addresses = self.workers = self.addresses()
                 if had_workers and not addresses:
                     self.say("waiting for a worker")
                 had_workers = bool(addresses)

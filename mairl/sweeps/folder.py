@@ -1,13 +1,15 @@
 """A sweep's folder: which job is where, and how far each has come."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from mairl.errors import MairlError
 from mairl.store import claims, files, runs
 from mairl.sweeps.grids import Options
-from mairl.sweeps.jobs import Job, fingerprint
+from mairl.sweeps.jobs import SETTINGS, Job, fingerprint, unusual
 
+HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
 JOB, REPLACED = "job.json", "replaced"
 NEW, BEGUN, CHANGED, DONE, FAILED = "new", "begun", "changed", "done", "failed"
 
@@ -39,17 +41,28 @@ def changes(old: Options | None, new: Options) -> str:
     def said(name: str) -> str:
         if name == "source":
             return f"in what it follows, {changes(old.get(name, {}), new.get(name, {}))}"
-        before, now = (str(each.get(name, "not given"))[:12] for each in (old, new))
+        before, now = (HASH.sub(r"\1", str(each.get(name, "the default"))) for each in (old, new))
         return f"{name} was {before}, and is {now}"
 
     return "; ".join(map(said, names))
+
+
+def held_in(folder: Path) -> Options | None:
+    """With its run's own settings, which `resume` or `--force` may have changed since."""
+    identity = stored_identity(folder)
+    if identity is None or not (folder / runs.MANIFEST).is_file():
+        return identity
+    with files.fields_of(folder / runs.MANIFEST):
+        verb, manifest = identity["verb"], runs.read_manifest(folder)
+        inputs = {k: v for k, v in identity.items() if k not in SETTINGS[verb]}
+        return inputs | unusual(verb, manifest["settings"])
 
 
 def place(jobs: Sequence[Job], out: Path) -> None:
     """Find each job's folder by what it holds, since a new axis changes names. Write nothing."""
     if out.exists() and not out.is_dir():
         raise MairlError(f"{out} is a file, and --out must be a folder. Choose another.")
-    stored = {path.parent: stored_identity(path.parent) for path in sorted(out.glob(f"*/{JOB}"))}
+    stored = {path.parent: held_in(path.parent) for path in sorted(out.glob(f"*/{JOB}"))}
     held = {fingerprint(identity): path for path, identity in stored.items()}
     found = {job: held[key] for job in jobs if (key := fingerprint(job.identity)) in held}
     taken = set(found.values())

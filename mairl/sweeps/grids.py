@@ -82,7 +82,8 @@ def cases_of(verb: str, table: Any) -> Iterator[Case]:
     if not isinstance(table, dict):
         raise MairlError(f"it must be a table. Start it with the line [{verb}].")
     if verb == "compare":
-        yield Case(spelt_right(verb, table), {})
+        options = spelt_right(verb, table)
+        yield Case({k: pairs(k, v) if k == ENV_ARG else v for k, v in options.items()}, {})
         return
     common = spelt_right(verb, table, (CASES,))
     listed = common.pop(CASES, [{}])

@@ -5,17 +5,21 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mairl import api
-from mairl.api.starting import Start
+from mairl.api.evolving import search_named
+from mairl.api.learning import settled_by
+from mairl.api.starting import Start, first_policy
 from mairl.catalog import WORLDS, choose_env
-from mairl.config import configure
+from mairl.config import Config, configure
 from mairl.errors import MairlError, MairlWarning
-from mairl.options import OPTIONS, whole
-from mairl.search_options import SEARCH_OPTIONS
+from mairl.evolution.problem import Request, make_problem
+from mairl.options import OPTIONS, Settings, whole
+from mairl.recipes import Recipe
+from mairl.search_options import SEARCH_OPTIONS, SearchSettings
 from mairl.spec import EnvId, parse_bool
 from mairl.store import files, runs
 from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
@@ -94,12 +98,10 @@ def located(verb: str, options: Options, folder: Path) -> Options:
     return {k: found(k, v) if k in paths else v for k, v in options.items()}
 
 
-def identity_of(verb: str, options: Options) -> Options:
-    """Files count by their content, and values by their meaning."""
+def identity_of(options: Options) -> Options:
+    """Files count by their content."""
 
     def plain(name: str, value: Any) -> Any:
-        if option := SETTINGS.get(verb, {}).get(name):
-            return option.parse(name, value)
         if isinstance(value, list):
             return [plain(name, each) for each in value]
         if not isinstance(value, Path):
@@ -123,45 +125,59 @@ def word(name: str, value: Any) -> str:
     return f"seed{text}" if name == "seed" else f"{name.rpartition('.')[2]}={text}"
 
 
-def checked_env(verb: str, options: Options, source: Job | None) -> EnvId:
-    """Check a job, as far as can be done before its source exists."""
+def unusual(verb: str, settings: Mapping[str, Any]) -> Options:
+    """The settings that differ from their fields' defaults, so that new fields change no job."""
+    usual = json.loads(json.dumps(asdict(SearchSettings() if verb == "evolve" else Settings())))
+    return {k: v for k, v in json.loads(json.dumps(settings)).items() if v != usual.get(k)}
+
+
+def following(verb: str, options: Options, env: EnvId) -> Config | Recipe:
+    """As far as a job can be planned before its demonstrations exist."""
+    algo, preset = str(options["algo"]), options.get("preset")
+    first = first_policy(options.get("init"), env)
+    settings = {k: v for k, v in options.items() if k in SETTINGS[verb]}
+    if verb == "imitate":
+        given = options.get("disc_type"), preset, env, settings
+        return configure(True, algo, *given, first=settled_by(first))
+    agents, opponent, descriptors = map(options.get, ("agents", "opponent", "descriptors"))
+    request = Request(first, None, None, agents, opponent, descriptors, awaits_demos=True)
+    return make_problem(search_named(algo), preset, env, request, settings).recipe
+
+
+def checked(verb: str, options: Options, source: Job | None) -> tuple[EnvId, Options]:
+    """A job's env and all of its settings."""
     name, args = options.get("env"), options.get("env_arg", {})
     workers = options.get("env_workers")
     if verb == "record":
         whole(1, 10**6)("--episodes", options.get("episodes", 1))
+        whole(0)("--seed", options.get("seed", 0))
         parse_bool("--det", options.get("det", False))
-    if source is None and verb == "record":
-        return find_team(options["policy"], name, args, {}, workers).env
+        if source is None:
+            return find_team(options["policy"], name, args, {}, workers).env, {}
+        return choose_env(source.env, name, args, workers), {}
     if source is None:
-        return planned(verb, options).task.config.env
-    env = choose_env(source.env, name, args, workers)
-    if verb == "imitate":
-        settings = {k: v for k, v in options.items() if k in OPTIONS}
-        configure(
-            True, options["algo"], options.get("disc_type"), options.get("preset"), env, settings
-        )
-    if verb == "evolve":
-        planned(verb, options)
-    return env
+        config = planned(verb, options).task.config
+    else:
+        config = following(verb, options, choose_env(source.env, name, args, workers))
+    return config.env, config.to_json()["settings"]
 
 
 def job_of(verb: str, case: Case, source: Job | None, folder: Path) -> Job:
-    options = located(verb, USUAL.get(verb, {}) | {"seed": 0} | case.options, folder)
+    options = located(verb, USUAL.get(verb, {}) | case.options, folder)
     if source is None and NEEDED[verb] not in options:
         raise MairlError(f"it needs {NEEDED[verb]}, or an earlier table that makes it.")
     if source and (verb == "evolve" or ":" in source.env.name) and "env" not in options:
-        options["env"], options["env_arg"] = (
-            source.env.name,
-            source.env.args | options.get("env_arg", {}),
-        )
-    env = checked_env(verb, options, source)
-    identity = {"verb": verb, **identity_of(verb, options)} | (
-        {"source": source.identity} if source else {}
-    )
+        options["env"] = source.env.name
+        options["env_arg"] = source.env.args | options.get("env_arg", {})
+    env, settings = checked(verb, options, source)
+    inputs = {k: v for k, v in options.items() if k not in SETTINGS.get(verb, {})}
+    identity = {"verb": verb, **identity_of(inputs), **unusual(verb, settings)}
+    identity |= {"source": source.identity} if source else {}
     lead = [NEEDED[verb], "algo"] if source is None else ["algo"]
     shown = {name: options[name] for name in lead if name in options}
     shown |= {k: v for k, v in located(verb, case.chosen, folder).items() if k != "seed"}
-    shown |= {} if verb == "record" and "seed" not in case.chosen else {"seed": options["seed"]}
+    if settings or "seed" in case.chosen:
+        shown["seed"] = (options | settings)["seed"]
     words = [*(source.words if source else ()), *(word(*each) for each in shown.items())]
     return Job(verb, options, source, env, identity, words)
 

@@ -63,7 +63,7 @@ def sweep(
         located("compare", cases["compare"][0].options, source.parent) if cases["compare"] else {}
     )
     try:
-        comparing.check_options(given)
+        comparing.check_options(given, jobs)
     except MairlError as error:
         raise MairlError(f"{source}: [compare]: {error}") from None
     folder.place(jobs, path)
