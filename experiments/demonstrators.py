@@ -1,4 +1,4 @@
-"""Scripted demonstrators for envs that mairl reaches through its adapter.
+"""Scripted demonstrators for navigation, and for envs that mairl reaches through its adapter.
 
 python experiments/demonstrators.py DIR
 """
@@ -67,8 +67,10 @@ def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: 
     mairl.make_demos(seen, taken, paid, lengths=lengths, env=f"gym/{name}", out=out, force=True)
 
 
-def record_parallel(env: Any, act: Callable[[Any], Any], out: Path, /, **named: Any) -> None:
-    episodes, rows = 200, []
+def record_parallel(
+    env: Any, act: Callable[[Any], Any], episodes: int, out: Path, /, **named: Any
+) -> None:
+    rows = []
     for seed in range(episodes):
         obs, _ = env.reset(seed=seed)
         while env.agents:
@@ -84,21 +86,23 @@ def record_parallel(env: Any, act: Callable[[Any], Any], out: Path, /, **named: 
     mairl.make_demos(seen, taken, paid, lengths=lengths, out=out, force=True, **named)
 
 
+def record_speaker_listener(episodes: int, out: Path) -> None:
+    def act(obs: list[np.ndarray]) -> list[int]:
+        return [int(obs[0].argmax()), listen(obs[1])]
+
+    env = simple_speaker_listener_v4.parallel_env()
+    record_parallel(env, act, episodes, out, env=SPEAKER_LISTENER)
+
+
 def record_navigation(out: Path) -> None:
     named = {"env": "simple_spread", "env_arg": {"early_end": False}}
-    record_parallel(mairl.parallel_env("simple_spread", early_end=False), cover, out, **named)
+    record_parallel(mairl.parallel_env("simple_spread", early_end=False), cover, 200, out, **named)
 
 
 def record_all(folder: Path) -> None:
     record_gym("CartPole-v1", balance, 5, folder / "cartpole.npz")
     record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
-    record_parallel(
-        simple_speaker_listener_v4.parallel_env(),
-        lambda obs: [obs[0].argmax(), listen(obs[1])],
-        folder / "speaker_listener.npz",
-        env=SPEAKER_LISTENER,
-    )
-    record_navigation(folder / "navigation.npz")
+    record_speaker_listener(200, folder / "speaker_listener.npz")
     with np.load(folder / "cartpole.npz") as saved:
         np.savez(
             folder / "cartpole-states.npz",

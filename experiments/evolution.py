@@ -96,7 +96,7 @@ Returns are over 100 episodes, with standard errors.
 
 
 def imitators(folder: Path) -> str:
-    start = evolved(f"imitate {NAVIGATION}", SEEDS[0], folder).result
+    start = evolved(f"imitate {NAVIGATION} --algo gail", SEEDS[0], folder).result
     shutil.copy(mairl.inspect(start["path"])["checkpoint"], folder / "gail.npz")
     command = f"evolve {NAVIGATION} --algo map-elites --demos {NAVIGATION} --init RUNS/gail.npz"
     expert, random = (
@@ -126,7 +126,7 @@ def imitators(folder: Path) -> str:
         if seed == SEEDS[0]:
             shutil.copy(path / runs.SCORE, RESULTS / "imitators.png")
     return f"""`mairl {command}`,
-where `gail.npz` is `mairl imitate {NAVIGATION} --seed {SEEDS[0]}`, which scores
+where `gail.npz` is `mairl imitate {NAVIGATION} --algo gail --seed {SEEDS[0]}`, which scores
 {start["score"]:.3f}. Each elite then plays 1,000 fresh episodes.
 An elite got its cell from few episodes, so "measured again"
 counts the cells in which the fresh ones put those that score {GOOD}.

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from mairl import api, sweeps
-from mairl.config import defaults
+from mairl.config import AIDED, AIDS, defaults
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, SEARCHES, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
@@ -76,9 +76,11 @@ def add_output(parser: Parser, metavar: str, help: str) -> None:
 def add_run_options(
     parser: Parser, names: Iterable[str], default_algo: str, chooses_env: bool
 ) -> None:
-    parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo})")
-    small = "; for map-elites also 'small', to try Ant" * (default_algo in SEARCHES)
-    parser.add_argument("--preset", help=f"'paper' for the original settings{small}")
+    aided = f", with --preset {AIDED}" * (default_algo == "gail")
+    parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo}{aided})")
+    more = "; for map-elites also 'small', to try Ant" * (default_algo in SEARCHES)
+    more += f"; '{AIDED}' for all that helps with few demonstrations" * bool(aided)
+    parser.add_argument("--preset", help=f"'paper' for the original settings{more}")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
     parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")
     add_world_options(parser, chooses_env)
@@ -119,6 +121,7 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
     for name, option in OPTIONS.items():
         applies = any(option.scope.covers(row) for each in names for row in METHODS[each].values())
         default = "like agents do" if name == "identical" and not imitating else shown(values[name])
+        default += f"; {AIDED} {shown(AIDS[name])}" if imitating and name in AIDS else ""
         help = f"{option.help} (default: {default})"
         group.add_argument(flag(name), metavar="X", help=help if applies else argparse.SUPPRESS)
     add_aliases(group, ALIASES)
@@ -177,6 +180,9 @@ def build() -> tuple[Parser, dict[str, Parser]]:
     imitate = command(api.imitate)
     imitate.add_argument("demos", metavar="DEMOS", nargs="+", help=DEMOS)
     imitate.add_argument("--disc-type", metavar="TYPE", help=DISC_TYPES)
+    imitate.add_argument(
+        "--geometry", metavar="FILE", help="TOML with your own symmetries and vectors"
+    )
     add_training_options(imitate, True, "gail")
 
     evolve = command(api.evolve)

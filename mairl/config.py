@@ -11,7 +11,7 @@ from mairl.methods import METHODS, Method, Stack, algos
 from mairl.options import OPTIONS, Settings, flag, parse_options, refuse_idle, refuse_settled
 from mairl.sharing import check_identical, like_agents, owners_of
 from mairl.spec import EnvId
-from mairl.symmetries import Flip, names_of, spans_of
+from mairl.symmetries import AUTO, EVERY, NONE, Geometry, spans_of, stored_geometry
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 
@@ -30,7 +30,21 @@ HOSTED: dict[str, Any] = {
 HOSTED_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
 NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
 # No cloning means none: only the reward teaches, and no trial chooses symmetries.
-NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": "none"}
+NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
+
+AIDED = "aided"  # the preset that imitation takes when no method is named
+AIDS: dict[str, Any] = {
+    "steps": 5_000_000,
+    "distances": True,
+    "symmetries": AUTO,
+    "bc_iters": 6000,
+    "bc_stop": True,
+    "keep": "closest",
+    "hold_ends": True,
+    "gamma": 0.97,
+    "ent_coef": 0.005,
+    "grad_penalty": 0.3,
+}
 
 PAPER = {
     "steps": 55_000_000,
@@ -71,6 +85,7 @@ class Config:
     preset: str | None
     env: EnvId
     settings: Settings
+    declared: Geometry | None = None  # the env's, with what the user has added
 
     @property
     def method(self) -> Method:
@@ -94,30 +109,28 @@ class Config:
     @property
     def spans(self) -> tuple[np.ndarray, ...]:
         """Per group, the map from an observation to the vectors whose lengths networks read."""
-        if not (self.settings.distances and self.imitates and self.env.vectors):
-            return ()
-        groups = self.env.spec.groups
-        return tuple(spans_of(self.env.vectors[g.agents.start], g.obs_size) for g in groups)
+        groups = self.env.spec.groups if self.settings.distances else ()
+        return tuple(spans_of(self.geometry.vectors[g.agents.start], g.obs_size) for g in groups)
 
     @property
     def widths(self) -> list[int]:
         """Per group, of an observation as networks read it."""
-        sizes = [group.obs_size for group in self.env.spec.groups]
-        return [size + each.shape[1] // 2 for size, each in zip(sizes, self.spans)] or sizes
+        widths = [size + columns // 2 for size, columns in map(np.shape, self.spans)]
+        return widths or [group.obs_size for group in self.env.spec.groups]
 
     @property
     def stacks(self) -> list[Stack]:
         return self.method.stacks(self.env.spec, self.widths)
 
     @property
-    def flips(self) -> tuple[Flip, ...]:
-        return self.env.flips
+    def geometry(self) -> Geometry:
+        return self.declared or self.env.geometry
 
     @property
     def symmetries(self) -> list[str]:
         """Those that are used, or that a trial chooses from."""
-        named = self.settings.symmetries.split(",")
-        return [name for name in names_of(self.flips) if {name, "auto", "all"} & {*named}]
+        named = self.settings.named_symmetries if self.imitates else []
+        return [name for name in self.geometry.names if name in named or EVERY in named]
 
     @property
     def owners(self) -> list[tuple[int, ...]]:
@@ -130,6 +143,7 @@ class Config:
             "disc_type": self.disc_type,
             "preset": self.preset,
             **self.env.to_json(),
+            "geometry": self.declared,
             "settings": {
                 name: settings[name] for name, o in OPTIONS.items() if o.scope.covers(self.method)
             },
@@ -140,19 +154,22 @@ def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
     """The inverse of `Config.to_json`."""
     algo, disc_type = header["algo"], header["disc_type"]
     settings = parse_options(algo, METHODS[algo][disc_type], header["settings"])
-    return Config(algo, disc_type, header["preset"], env, Settings(**settings))
+    declared = stored_geometry(header["geometry"]) if header.get("geometry") else None
+    return Config(algo, disc_type, header["preset"], env, Settings(**settings), declared)
 
 
 def defaults(method: Method, preset: str | None, hosted: bool = False) -> dict[str, Any]:
     """Where a method's settings differ from those written in `Settings`."""
-    if preset not in (None, "paper"):
-        raise unknown("preset", preset, ["paper"])
+    presets = ["paper", *[AIDED] * method.imitates]
+    if preset not in (None, *presets):
+        raise unknown("preset", preset, presets)
     if not method.imitates:
         return (
             PAPER | PAPER_EXPERT if preset else EXPERT | (HOSTED | HOSTED_EXPERT if hosted else {})
         )
     own: dict[str, Any] = {"state_only": method.shaped}
-    if not preset:
+    if preset != "paper":
+        own |= AIDS if preset else {}
         return own | (HOSTED if hosted else {}) | (ZERO_SUM if method.reward == "zero_sum" else {})
     return own | (PAPER if method.rolls_out else PAPER | PAPER_CLONING)
 
@@ -170,6 +187,24 @@ def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -
             )
 
 
+def check_geometry(config: Config) -> None:
+    settings, names = config.settings, config.geometry.names
+    for name, lacking in {
+        "symmetries": settings.symmetries != NONE and not names,
+        "distances": settings.distances and not config.geometry.vectors,
+    }.items():
+        if lacking:
+            raise MairlError(
+                f"{flag(name)} cannot act in {config.env.name}, which declares none. Leave it "
+                "out, or declare them for imitation with --geometry."
+            )
+    if settings.symmetries not in (AUTO, EVERY, NONE):
+        for name in set(settings.named_symmetries) - set(names):
+            raise unknown("symmetry", name, names)
+    if config.declared and not (config.symmetries or settings.distances):
+        raise MairlError("--geometry cannot act with no symmetries or distances. Leave it out.")
+
+
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
@@ -179,10 +214,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         raise MairlError(
             f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
         )
-    if settings.symmetries != "none" and not config.flips:
-        raise MairlError(
-            f"--symmetries cannot act in {config.env.name}, which has none. Leave it out."
-        )
+    check_geometry(config)
     if settings.identical is not None:
         check_identical(settings.identical, config.env.spec)
     if settings.timesteps_per_batch % settings.num_envs:
@@ -205,9 +237,11 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
         "symmetries": (
             (not draws_demos, "when nothing is cloned or discriminated")
-            if settings.symmetries != "auto"
+            if not settings.tries_symmetries
             else (not has_trial, "as auto, which chooses by cloning on two episodes or more")
         ),
+        "bc_stop": (not has_trial, "without cloning on two episodes or more"),
+        "hold_ends": (not config.env.early_end, "where no episode ends early"),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "gae_lambda": (one_step, "on returns of one step"),
@@ -223,18 +257,21 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
 
 def configure(
     imitating: bool,
-    algo: str,
+    algo: str | None,
     disc_type: str | None,
     preset: str | None,
     env: EnvId,
     options: Mapping[str, Any],
     has_actions: bool = True,
     first: Mapping[str, Any] | None = None,
+    declared: Geometry | None = None,
 ) -> Config:
     """`first` holds the settings that the policy to start from has fixed."""
+    if algo is None and imitating:
+        algo, preset = "gail", AIDED if preset is None else preset
     if isinstance(algo, str):
         algo = algo.replace("-", "_")
-    if algo not in algos(imitating):
+    if algo is None or algo not in algos(imitating):
         raise unknown("algo", algo, algos(imitating), guess=False)
     rows = METHODS[algo]
     if isinstance(disc_type, str):
@@ -257,7 +294,10 @@ def configure(
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
     refuse_settled(first or (), given)
-    values |= ({} if env.flips else {"symmetries": "none"}) | given | dict(first or {})
+    geometry = declared or env.geometry
+    values |= {"symmetries": AUTO, "distances": True} if declared else {}
+    values |= {} if geometry.flips else {"symmetries": NONE}
+    values |= ({} if geometry.vectors else {"distances": False}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
         most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
@@ -267,10 +307,13 @@ def configure(
         values["identical"] = like_agents(env)
 
     if values["bc_iters"] == 0:
-        values |= NO_CLONING | given
+        # With no trial, symmetries that the user has declared are taken on trust.
+        values |= (
+            NO_CLONING | ({"symmetries": EVERY} if declared and declared.flips else {}) | given
+        )
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
-    config = Config(algo, disc_type, preset, env, Settings(**values))
+    config = Config(algo, disc_type, preset, env, Settings(**values), declared)
     check_settings(config, given)
     return config
 

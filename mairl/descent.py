@@ -21,7 +21,7 @@ def progress(config: Config, state: TrainState) -> dict[str, Any]:
     """How far a run has come. Where cloning is all there is, its steps are the updates."""
     settings, cloned, updates = config.settings, int(state.cloned), int(state.updates)
     if not config.method.rolls_out:
-        return {"updates": cloned, "steps": 0, "complete": cloned == settings.bc_iters}
+        return {"updates": cloned, "steps": 0, "complete": cloned == int(state.bc_total)}
     steps = updates * settings.timesteps_per_batch
     return {"updates": updates, "steps": steps, "complete": updates == settings.updates}
 

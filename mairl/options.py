@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mairl.errors import MairlError, unknown
 from mairl.spec import parse_bool
+from mairl.symmetries import AUTO, EVERY
 
 Parser = Callable[[str, Any], Any]
 Pairs = Mapping[Any, Any] | Sequence[str] | str | None
@@ -69,6 +70,12 @@ def listed(item: Parser) -> Parser:
         return tuple(item(name, each) for each in items)
 
     return parse
+
+
+def symmetry_list(name: str, value: Any) -> str:
+    if not isinstance(value, str | list | tuple):
+        raise MairlError(f"{name} takes auto, all, none or names, not {value!r}.")
+    return ",".join(listed(lambda _, word: str(word))(name, value))
 
 
 def pairs(name: str, value: Pairs) -> dict[str, Any]:
@@ -154,7 +161,7 @@ class Settings:
     )
     normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
     distances: bool = option(
-        True, parse_bool, IMITATION, "networks also read the distances that an observation implies"
+        False, parse_bool, ALL, "networks also read the distances that an observation implies"
     )
 
     lr: float = option(0.3, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
@@ -178,16 +185,26 @@ class Settings:
         None, number(), IMITATION, "drop episodes whose mean return per agent is below this"
     )
     symmetries: str = option(
-        "auto",
-        lambda _, value: value,
+        "auto:mirrors",
+        symmetry_list,
         IMITATION,
-        "turn and mirror demonstrations: mirrors, none, or auto to judge by held-out episodes",
+        "those that demonstrations go through: none, all, or names such as mirrors,landmarks,"
+        "agents; auto chooses by held-out episodes, and auto:NAMES among those",
     )
     bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
+    bc_stop: bool = option(
+        False, parse_bool, IMITATION, "clone for fewer steps if held-out episodes then fit better"
+    )
     bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
     bc_coef: float = option(
         0.2, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
+    )
+    keep: str = option(
+        "last",
+        one_of("last", "closest"),
+        CLONED_START,
+        "the run's policy: the last, or the snapshot closest to the demonstrations",
     )
 
     disc_hidden: tuple[int, ...] = option(
@@ -203,6 +220,9 @@ class Settings:
     absorbing: bool = option(
         True, parse_bool, POOLED, "learn what an ended episode is worth, instead of taking 0"
     )
+    hold_ends: bool = option(
+        False, parse_bool, POOLED, "an ended episode's last row counts until the horizon"
+    )
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
     l2: float = option(0.0, NON_NEGATIVE, SHAPED, "AIRL: penalty on the weights of g and h")
@@ -213,6 +233,18 @@ class Settings:
     rew_scale: float = option(
         0.0, NON_NEGATIVE, SHAPED, "AIRL: above 0, turns on a zero-sum prior and weights its margin"
     )
+
+    @property
+    def tries_symmetries(self) -> bool:
+        return self.symmetries.partition(":")[0] == AUTO
+
+    @property
+    def named_symmetries(self) -> list[str]:
+        return (
+            [EVERY]
+            if self.symmetries == AUTO
+            else self.symmetries.removeprefix(f"{AUTO}:").split(",")
+        )
 
     @property
     def updates(self) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from mairl.errors import MairlError, unknown
 from mairl.spaces import Action, Observation, discrete, flat
 from mairl.stages import DT, Stage
-from mairl.symmetries import Flip
+from mairl.symmetries import Geometry, frozen
 
 
 class Group(NamedTuple):
@@ -101,9 +101,6 @@ def plain_spec(
 
 
 def stored_spec(stored: Mapping[str, Any]) -> Spec:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
     def built(kind: Any, name: str) -> tuple[Any, ...]:
         return tuple(kind(**{k: frozen(v) for k, v in each.items()}) for each in stored[name])
 
@@ -130,8 +127,7 @@ class EnvId:
     early_end: bool = False  # whether an episode can end before its time limit
     sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
     stage: Stage | None = None  # for particle worlds
-    flips: tuple[Flip, ...] = ()  # its symmetries
-    vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
+    geometry: Geometry = field(default_factory=Geometry)
     title: str = ""
     # Of a user's env. One that was read from a file has none, until the user names it.
     factory: Callable[..., Any] | None = field(default=None, repr=False)

@@ -1,14 +1,15 @@
 """Symmetries of an env: changes to a step that leave it a step of the same env."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, combinations
-from typing import NamedTuple
+from itertools import accumulate, combinations, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 MOST_ELEMENTS = 1024  # of a larger group, this many are drawn
 MIXING_FLIPS = 200
+AUTO, EVERY, NONE = RESERVED = "auto", "all", "none"
 
 Sizes = tuple[int, ...]  # per agent
 Cycle = tuple[int, int]
@@ -30,8 +31,29 @@ class Flip(NamedTuple):
     agents: tuple[Cycle, ...] = ()
 
 
-def names_of(flips: Sequence[Flip]) -> list[str]:
-    return list(dict.fromkeys(flip.name for flip in flips))
+class Geometry(NamedTuple):
+    flips: tuple[Flip, ...] = ()
+    vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(flip.name for flip in self.flips))
+
+
+def stored_geometry(stored: Sequence[Any]) -> Geometry:
+    flips, vectors = frozen(stored)
+    return Geometry(
+        tuple(
+            Flip(name, tuple(starmap(Columns, obs)), tuple(starmap(Columns, actions)), agents)
+            for name, obs, actions, agents in flips
+        ),
+        vectors,
+    )
+
+
+def frozen(value: Any) -> Any:
+    """JSON's lists as tuples."""
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def swapped(values: Sequence[int], pairs: Sequence[Cycle]) -> list[int]:
@@ -51,7 +73,11 @@ def sources(flip: Flip, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
         [*obs_sizes, *action_sizes, *[1] * count],
         [*flip.obs, *flip.actions, *[Columns()] * count],
     )
-    starts, agents, found = list(accumulate(sizes, initial=1)), swapped(range(count), flip.agents), []
+    starts, agents, found = (
+        list(accumulate(sizes, initial=1)),
+        swapped(range(count), flip.agents),
+        [],
+    )
     for place, change in enumerate(changes):
         part, agent = divmod(place, count)
         start = starts[part * count + agents[agent]]
@@ -66,7 +92,9 @@ def after(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 @cache
-def elements(flips: tuple[Flip, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
+def elements(
+    flips: tuple[Flip, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes
+) -> np.ndarray:
     """`sources` of every product of the flips of that name, with no change first."""
     steps = [sources(flip, obs_sizes, action_sizes) for flip in flips if flip.name == name]
     group = [np.arange(1, len(steps[0]) + 1)]
@@ -92,6 +120,11 @@ def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
 
 def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
     """[size, 2 spans]: each vector and each difference of two, first all x and then all y."""
-    own = [np.eye(size, dtype=np.float32)[:, start : start + 2] for start in vectors]
+    own = [np.eye(size)[:, start : start + 2] for start in vectors]
     spans = [*own, *(first - second for first, second in combinations(own, 2))]
-    return np.reshape(spans, [len(spans), size, 2]).transpose(1, 2, 0).reshape(size, -1)
+    return (
+        np.reshape(spans, [len(spans), size, 2])
+        .transpose(1, 2, 0)
+        .reshape(size, -1)
+        .astype(np.float32)
+    )

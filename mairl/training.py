@@ -3,10 +3,10 @@
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl import playing
 from mairl.config import Config
@@ -16,9 +16,10 @@ from mairl.descent import progress, run_phase, save
 from mairl.learn.phases import Phase, cloning_phase, rollout_phase
 from mairl.learn.rows import Rows, padded, rows_of_demos, take
 from mairl.learn.train import TrainState, init_state
-from mairl.learn.trial import fit, held_out, mirrors_help
+from mairl.learn.trial import fit, held_out, tried
 from mairl.logs import RunLog
 from mairl.loop import saved_on_stop
+from mairl.picking import closest
 from mairl.report.results import Evaluation, Run
 from mairl.store import files, runs
 from mairl.store.demos import Demos
@@ -60,8 +61,14 @@ def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None)
     own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
     like, arrays = fresh._replace(envs=(), tally=()) if own else fresh, checkpoint.arrays
     # Version 1 may leave these out, where its method does not read them.
-    optional = {"mirrors": False, "adversary/pool": fresh.adversary and fresh.adversary.pool}
+    optional = {
+        "symmetries": np.array([arrays.get(name, False) for name in config.symmetries], bool),
+        "bc_total": fresh.bc_total,
+        "adversary/pool": fresh.adversary and fresh.adversary.pool,
+    }
     with files.fields_of(checkpoint.path):
+        if checkpoint.header["settings"].get("bc_iters", 0) != fresh.bc_total:
+            own["bc_total"] = fresh.bc_total  # the user's new length overrules a trial's
         return restored(like, files.to_arrays(optional) | arrays)._replace(**own)
 
 
@@ -92,11 +99,14 @@ def cloned(
     logs: RunLog, config: Config, state: TrainState, rows: Rows, lengths: np.ndarray
 ) -> TrainState:
     cloning = machinery(config).cloning
-    if config.settings.symmetries == "auto" and not state.cloned:
+    if not state.cloned:
         with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
-            mirrors = mirrors_help(config, cloning, state, rows, lengths, logs.say)
-        state = state._replace(mirrors=tf.constant(mirrors))
-    return run_phase(logs, config, cloning, state, rows)
+            state = tried(config, cloning, state, rows, lengths, logs.say)
+    return run_phase(logs, config, replace(cloning, total=int(state.bc_total)), state, rows)
+
+
+def chosen_symmetries(config: Config, state: TrainState) -> list[str]:
+    return list(compress(config.symmetries, state.symmetries.numpy()))
 
 
 def clone_recordings(
@@ -104,17 +114,14 @@ def clone_recordings(
 ) -> Run:
     """With no simulator to play in, some of the demonstrations judge the policy."""
     held = held_out(demos.lengths)
-    state = cloned(
-        logs,
-        config,
-        state,
-        padded(take(rows, np.flatnonzero(~held)), room_for(demos)),
-        demos.lengths,
-    )
+    lengths = np.add.reduceat(~held, demos.first_rows, dtype=int)
+    kept = padded(take(rows, np.flatnonzero(~held)), room_for(demos))
+    state = cloned(logs, config, state, kept, lengths[lengths > 0])
     likelihood, accuracy = fit(config, state.policy, take(rows, np.flatnonzero(held)))
     found = {"agents": list(config.env.spec.agents), "steps": int(held.sum())}
     found |= {"log_likelihood": likelihood.numpy().tolist(), "accuracy": accuracy.numpy().tolist()}
-    return logs.finish(Run(logs.path, config.env.name, config.algo, 0, {}, [], found))
+    symmetries = chosen_symmetries(config, state)
+    return logs.finish(Run(logs.path, config.env.name, config.algo, 0, {}, symmetries, found))
 
 
 def train(
@@ -136,6 +143,12 @@ def train(
         if rollouts:
             state = run_phase(logs, config, rollouts, state, rows)
 
+    kept = None
+    if demos and rollouts and config.settings.keep == "closest":
+        kept, policy = closest(logs, config, demos, state.symmetries)
+        state = state._replace(policy=policy)
+        save(logs.path, config, state, snapshot=False)
+
     start = logs.path / runs.SNAPSHOTS / runs.file_name({"updates": 0})
     bc_start = read_policy(start) if rollouts and start.exists() else None
     path = logs.path
@@ -153,5 +166,5 @@ def train(
         if each is not None
     }
     steps = progress(config, state)["steps"]
-    symmetries = ["mirrors"] if state.mirrors else []
-    return logs.finish(Run(path, config.env.name, config.algo, steps, evaluations, symmetries))
+    found = steps, evaluations, chosen_symmetries(config, state)
+    return logs.finish(Run(path, config.env.name, config.algo, *found, kept=kept))

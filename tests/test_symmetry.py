@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
 from test_learner import same, setup
 
 import mairl
@@ -20,7 +21,6 @@ from mairl.store.demos import choose_episodes
 from mairl.store.policies import random_policy
 from mairl.store.shipped import shipped_demos
 from mairl.training import prepare
-from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
 from mairl.worlds.scenarios import make_env
 
 MATRICES = [[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]

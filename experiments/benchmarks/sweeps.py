@@ -15,6 +15,7 @@ CORES = sorted(psutil.Process().cpu_affinity())  # before the benchmark keeps to
 RUNS, STEPS = 20, 1_000_000
 GRID = f"""[imitate]
 demos = "simple_speaker_listener"
+algo = "gail"
 seed = {list(range(RUNS))}
 steps = {STEPS}
 bc_iters = 200

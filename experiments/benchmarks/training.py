@@ -59,8 +59,6 @@ def trainer_of(config: Config, demos: Demos, env: Any) -> Trainer:
     from mairl.training import prepare
 
     state, rows = prepare(config, demos, env)
-    mirrors = config.settings.symmetries != "none"  # as auto chooses in these worlds
-    state = state._replace(mirrors=tf.constant(mirrors))
     phase, count = rollout_phase(config, env), config.settings.inverse_every
 
     def call() -> int:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
+
+import numpy as np
 
 from mairl.api.inputs import PathLike, all_given, warn
 from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
@@ -13,6 +16,7 @@ from mairl.options import Pairs, Settings, pairs
 from mairl.spec import EnvId
 from mairl.store.demo_files import DemoFiles, open_demos
 from mairl.store.demos import choose_episodes, mismatch_of_ends
+from mairl.store.geometry import read_geometry
 from mairl.store.policies import StoredPolicy
 from mairl.store.policy_fields import hidden_widths, is_scaled
 from mairl.tasks import Task
@@ -44,8 +48,9 @@ def expert(
 def imitate(
     demos: PathLike | Iterable[PathLike],
     *more: PathLike,
-    algo: str = "gail",
+    algo: str | None = None,
     disc_type: str | None = None,
+    geometry: PathLike | Mapping[str, Any] | None = None,
     env: Name | None = None,
     out: PathLike | None = None,
     init: PathLike | None = None,
@@ -70,6 +75,7 @@ def imitate(
         options,
         recorded.actions is not None,
         settled_by(first),
+        read_geometry(geometry, world),
     )
     check_models(config, init, first)
     settings = config.settings
@@ -117,12 +123,16 @@ def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
     return {
         "hidden": hidden_widths(fields),
         "normalize_obs": is_scaled(fields),
+        "distances": bool(fields.get("spans")),
         "init_gain": Settings.init_gain,
         "identical": None,
     }
 
 
 def check_models(config: Config, init: PathLike | None, first: StoredPolicy | None) -> None:
+    spans = zip(first.fields.get("spans", ()), config.spans, strict=True) if first else ()
+    if not all(starmap(np.array_equal, spans)):
+        raise MairlError(f"--init {init} reads other distances. Give the --geometry that it had.")
     if first and config.method.opponent_model and not first.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "

@@ -1,9 +1,9 @@
-"""The papers' worlds' symmetries, from where their observations hold what."""
+"""The papers' worlds' symmetries and vectors, from where their observations hold what."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mairl.symmetries import Columns, Cycle, Flip
+from mairl.symmetries import Columns, Cycle, Flip, Geometry
 
 RIGHT, LEFT, UP, DOWN = 1, 2, 3, 4
 
@@ -22,7 +22,9 @@ def neighbours(start: int | None, index: int, width: int) -> tuple[Cycle, ...]:
     """The swaps that exchange a block of columns with the next."""
     if start is None:
         return ()
-    return tuple((at, at + width) for at in range(start + index * width, start + (index + 1) * width))
+    return tuple(
+        (at, at + width) for at in range(start + index * width, start + (index + 1) * width)
+    )
 
 
 def mirrors(layouts: Sequence[Layout]) -> Iterator[Flip]:
@@ -55,7 +57,6 @@ def agent_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
         yield Flip("agents", tuple(map(Columns, obs)), (Columns(),) * len(layouts), (pair,))
 
 
-def geometry(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> dict[str, Any]:
-    """An `EnvId`'s flips and vectors."""
+def geometry_of(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> Geometry:
     flips = *mirrors(layouts), *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike)
-    return {"flips": flips, "vectors": tuple(tuple(each.vectors) for each in layouts)}
+    return Geometry(flips, tuple(tuple(each.vectors) for each in layouts))

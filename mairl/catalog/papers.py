@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from mairl.catalog.flips import Layout, geometry
+from mairl.catalog.flips import Layout, geometry_of
 from mairl.errors import MairlError, unknown
 from mairl.spec import EnvId, parse_bool, plain_spec
 from mairl.stages import (
@@ -29,7 +29,7 @@ DEFINED = (
         title="cooperative navigation",
         early_end=True,
         stage=Stage((COVERER,) * 3, (MARK,) * 3, Sight((2, 2, 2))),
-        **geometry([Layout(range(0, 12, 2), landmarks=2, others=8)] * 3, 3, alike=3),
+        geometry=geometry_of([Layout(range(0, 12, 2), landmarks=2, others=8)] * 3, 3, alike=3),
     ),
     EnvId(
         "simple_speaker_listener",
@@ -37,7 +37,7 @@ DEFINED = (
         title="cooperative communication",
         early_end=True,
         stage=COMMUNICATION,
-        **geometry([Layout(marks=0, speaks=True), Layout(range(0, 8, 2), 2, marks=8)], 3),
+        geometry=geometry_of([Layout(marks=0, speaks=True), Layout(range(0, 8, 2), 2, marks=8)], 3),
     ),
     EnvId(
         "simple_push",
@@ -52,7 +52,7 @@ DEFINED = (
             wearers=(1,),
             landmark_range=0.8,
         ),
-        **geometry([Layout(range(0, 10, 2), 4), Layout((0, 2, 7, 9, 17), 7, marks=5)], 2),
+        geometry=geometry_of([Layout(range(0, 10, 2), 4), Layout((0, 2, 7, 9, 17), 7, marks=5)], 2),
     ),
     EnvId(
         "simple_tag",
@@ -67,7 +67,9 @@ DEFINED = (
             Sight((4, 4, 4, 4), position=2),
             landmark_range=0.9,
         ),
-        **geometry([Layout(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3),
+        geometry=geometry_of(
+            [Layout(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3
+        ),
     ),
 )
 

@@ -12,6 +12,8 @@ from mairl.core.groups import Grouped, side_by_side
 from mairl.spec import Spec
 from mairl.store.policy_fields import DETERMINISTIC, TANH, scaling_of
 
+NEAR = 0.1  # keeps the logarithm of a length finite
+
 Memory = tuple[tf.Tensor, ...]  # [agents, rows, units] for each GRU; () if there is none
 
 
@@ -55,14 +57,15 @@ def init_policy(
             opponents.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
         means.append(tf.constant(mean))
         stds.append(tf.constant(std))
-    return Policy(tuple(actors), tuple(means), tuple(stds), tuple(opponents), tuple(map(tf.constant, spans)))
+    return Policy(
+        tuple(actors), tuple(means), tuple(stds), tuple(opponents), tuple(map(tf.constant, spans))
+    )
 
 
 def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
+    """The logarithm tells small distances apart, such as that to a goal."""
     x, y = tf.split(tf.matmul(obs, spans), 2, axis=-1)
-    import os
-    d = tf.sqrt(x * x + y * y)
-    return tf.concat([obs, {"lin":lambda:d,"log":lambda:tf.math.log(d+0.1),"sqrt":lambda:tf.sqrt(d)}[os.environ.get("FE","lin")]()], axis=-1)
+    return tf.concat([obs, tf.math.log(tf.sqrt(x * x + y * y) + NEAR)], axis=-1)
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:

@@ -51,9 +51,11 @@ def cross_entropy(logit: tf.Tensor, label: float) -> tf.Tensor:
 
 def row_mean(config: Config, rows: Rows, value: tf.Tensor) -> tf.Tensor:
     """Each output's mean over the rows whose logit is known."""
-    if not config.method.shaped:
+    holds = config.method.judges_rollouts and config.settings.hold_ends and config.env.early_end
+    if not (config.method.shaped or holds):
         return tf.reduce_mean(value, axis=1)
-    known = rows.has_next[..., 0]
+    known = rows.has_next[..., 0] if config.method.shaped else 1.0
+    known *= 1 + rows.absorbed[..., 0] * float(holds)
     return tf.reduce_sum(known * value, axis=1) / tf.maximum(tf.reduce_sum(known), 1)
 
 

@@ -42,7 +42,7 @@ def draw(config: Config, demos: Rows, chosen: tf.Tensor, seed: tf.Tensor, count:
     row_seed, *seeds = graph.split(seed, 1 + len(names))
     rows = sample(demos, row_seed, count)
     for index, name in enumerate(names):
-        table = elements(config.flips, name, spec.obs_sizes, spec.action_sizes)
+        table = elements(config.geometry.flips, name, spec.obs_sizes, spec.action_sizes)
         picks = graph.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
         rows = images(rows, tf.gather(table.astype(np.int32), picks))
     return rows

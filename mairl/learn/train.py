@@ -35,6 +35,7 @@ class TrainState(NamedTuple):
     tally: Any
     opponent_kfac: Any
     symmetries: tf.Tensor  # for each of the config's, whether demonstrations go through it
+    bc_total: tf.Tensor  # cloning steps to take, which a trial may lower
 
 
 def init_state(
@@ -59,7 +60,8 @@ def init_state(
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
     zero, chosen = tf.constant(0), tf.ones(len(config.symmetries), tf.bool)
-    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, chosen)
+    total = tf.constant(settings.bc_iters if method.imitates else 0)
+    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, chosen, total)
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out and env:
@@ -76,8 +78,8 @@ def init_state(
     return state
 
 
-def share_left(done: tf.Tensor, total: int) -> tf.Tensor:
-    return tf.cast(total - done, tf.float32) / total
+def share_left(done: tf.Tensor, total: int | tf.Tensor) -> tf.Tensor:
+    return tf.cast(total - done, tf.float32) / tf.cast(total, tf.float32)
 
 
 def model_opponents(
@@ -95,7 +97,7 @@ def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainSta
     settings = config.settings
     seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
     rows = symmetry.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
-    remaining = share_left(state.cloned, settings.bc_iters)
+    remaining = share_left(state.cloned, state.bc_total)
     state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
     policy, optimizers, metrics = cloning.clone(
         config, state.policy, state.bc_kfac, rows, remaining, seeds[1]

@@ -1,7 +1,8 @@
-"""Judging a cloned policy on held-out episodes, and so whether mirrors help it."""
+"""Judging a cloned policy on held-out episodes, and so choosing how to clone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +15,10 @@ from mairl.learn.train import TrainState
 
 HELD_OUT_EVERY = 5  # episodes
 MOST_HELD_OUT_ROWS = 5000
-MOST_STEPS = 1000
+MOST_STEPS = 1000  # of a symmetry's trial
+# In nats. A policy goes on improving for a while after its few mistakes have begun to cost more.
+SLACK = 0.1
+PATIENCE = 100  # steps
 
 
 def held_out(lengths: np.ndarray) -> np.ndarray:
@@ -43,36 +47,77 @@ def fit(config: Config, policy: Policy, rows: Rows) -> tuple[tf.Tensor, tf.Tenso
     return tf.concat(likelihoods, 0), tf.concat(accuracies, 0)
 
 
-def least_loss(config: Config, cloning: Phase, state: TrainState, kept: Rows, held: Rows) -> float:
-    """The least held-out loss at any time. The last one would punish overfitting too."""
-    least, every = math.inf, config.settings.inverse_every
-    total = min(cloning.total, MOST_STEPS)
-    for done in range(0, total, every):
-        state, _, finite = cloning.advance(state, kept, tf.constant(min(every, total - done)))
-        if not finite:
-            break
-        state = cloning.refresh(state)
-        least = min(least, -float(tf.reduce_mean(fit(config, state.policy, held)[0])))
-    return least
+@dataclass(frozen=True)
+class Trial:
+    """Cloning that is thrown away, once it has shown what suits the held-out episodes."""
+
+    config: Config
+    cloning: Phase
+    kept: Rows
+    held: Rows
+
+    def losses(self, state: TrainState, most: int) -> Iterator[tuple[int, float]]:
+        """Steps taken, and the held-out loss then."""
+        every, total = self.config.settings.inverse_every, min(self.cloning.total, most)
+        for done in range(0, total, every):
+            count = min(every, total - done)
+            state, _, finite = self.cloning.advance(state, self.kept, tf.constant(count))
+            if not finite:
+                return
+            state = self.cloning.refresh(state)
+            yield done + count, -float(np.mean(fit(self.config, state.policy, self.held)[0]))
+
+    def best(self, state: TrainState, most: int) -> tuple[float, int]:
+        """The least held-out loss, and the last step whose loss is near it."""
+        least, last = math.inf, min(self.cloning.total, most)
+        for done, loss in self.losses(state, most):
+            least = min(least, loss)
+            if loss <= least + SLACK:
+                last = done
+            elif done > 2 * last + PATIENCE:
+                break
+        return least, last
+
+    def with_symmetries(self, state: TrainState, say: Callable[[str], None]) -> TrainState:
+        """Add each in turn, and keep it if the least loss falls."""
+        names = self.config.symmetries
+
+        def using(chosen: list[str]) -> TrainState:
+            return state._replace(symmetries=tf.constant([name in chosen for name in names]))
+
+        say(f"symmetries: cloning with and without {', '.join(names)}")
+        chosen, least = list[str](), self.best(using([]), MOST_STEPS)[0]
+        for name in names:
+            loss = self.best(using([*chosen, name]), MOST_STEPS)[0]
+            verdict = "used" if loss < least else "not used"
+            say(
+                f"symmetries: {name} {verdict} (held-out loss {loss:.3f} with, {least:.3f} without)"
+            )
+            if loss < least:
+                chosen, least = [*chosen, name], loss
+        return using(chosen)
 
 
-def mirrors_help(
+def tried(
     config: Config,
     cloning: Phase,
     state: TrainState,
     rows: Rows,
     lengths: np.ndarray,
     say: Callable[[str], None],
-) -> bool:
+) -> TrainState:
+    """The first state, with the symmetries and the length of cloning that trials choose."""
+    settings = config.settings
+    if not (settings.tries_symmetries or settings.bc_stop):
+        return state
     if len(lengths) < 2:
-        say("symmetries: none, since no episode can be held out")
-        return False
-    say("symmetries: cloning with and without mirrors")
-    kept, held = split(rows, lengths)
-    mirrored, plain = (
-        least_loss(config, cloning, state._replace(mirrors=tf.constant(mirrors)), kept, held)
-        for mirrors in (True, False)
-    )
-    chosen = "mirrors" if mirrored < plain else "none"
-    say(f"symmetries: {chosen} (held-out loss {mirrored:.3f} with, {plain:.3f} without)")
-    return mirrored < plain
+        say("no episode can be held out, so no trial chooses symmetries or stops cloning")
+        return state._replace(symmetries=state.symmetries & (not settings.tries_symmetries))
+    trial = Trial(config, cloning, *split(rows, lengths))
+    if settings.tries_symmetries:
+        state = trial.with_symmetries(state, say)
+    if settings.bc_stop:
+        _, steps = trial.best(state, cloning.total)
+        say(f"held-out episodes stop cloning at {steps:,} of {cloning.total:,} steps")
+        state = state._replace(bc_total=tf.constant(steps))
+    return state

@@ -132,6 +132,7 @@ class Run:
     # "accuracy" on a number of held-out "steps".
     held_out: dict[str, Any] | None = None
     evolution: dict[str, Any] | None = None  # what a search found
+    kept: int | None = None  # the update of the snapshot that --keep closest chose
 
     @property
     def scores(self) -> dict[str, float]:
@@ -155,6 +156,7 @@ class Run:
             "algo": self.algo,
             "steps": self.steps,
             "symmetries": self.symmetries,
+            "kept": self.kept,
             "held_out": self.held_out,
             "evolution": self.evolution,
             "score": self.score,
@@ -172,7 +174,10 @@ class Run:
             return f"the actions of {found['steps']} held-out steps\n{shown}\nsaved in {self.path}"
         returns = returns_table(self.evaluations, self.scores)
         tables = returns + correlation_table(self.evaluations["policy"])
-        note = "\nthe demonstrations were turned and mirrored" if self.symmetries else ""
+        note = f"\nsymmetries used: {', '.join(self.symmetries)}" if self.symmetries else ""
+        if self.kept is not None:
+            which = f"that of update {self.kept:,}" if self.kept else "the cloned start"
+            note += f"\nthe policy is {which}, as the closest to the demonstrations"
         note += evolution_lines(self.evolution) if self.evolution else ""
         return f"{tables}{note}\nsaved in {self.path}"
 
@@ -182,7 +187,7 @@ def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
     evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
     where = path, stored["env"], stored["algo"], stored["steps"]
     found = stored.get("symmetries", []), stored.get("held_out"), stored.get("evolution")
-    return Run(*where, evaluations, *found)
+    return Run(*where, evaluations, *found, stored.get("kept"))
 
 
 @dataclass(frozen=True)

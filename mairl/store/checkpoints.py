@@ -74,10 +74,11 @@ def rewind(run: Path, checkpoint: files.Archive | None) -> None:
 
 
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether two headers agree, but for a length that `resume` may have raised."""
+    """Whether two headers agree, but for lengths and for settings that one is too old for."""
+    names = (first["settings"].keys() & second["settings"].keys()) - set(LENGTHS)
 
     def fixed(header: Mapping[str, Any]) -> list[Any]:
-        settings = {name: each for name, each in header["settings"].items() if name not in LENGTHS}
+        settings = {name: header["settings"][name] for name in names}
         return [settings, *(header[name] for name in ("algo", "disc_type", "env", "env_args"))]
 
     return fixed(first) == fixed(second)

@@ -35,9 +35,14 @@ def checked_fields(archive: files.Archive, at: str) -> Fields:
     traits = tuple(str(arrays[f"{at}/traits/{i}"]) for i in numbered(archive, at + "/traits/{}"))
     if not set(traits) <= set(TRAITS):
         raise ValueError(f"it has unknown traits, {traits}")
-    fields: Fields = dict.fromkeys(("actors", "obs_mean", "obs_std", "opponents", "grus"), ())
+    names = "actors", "obs_mean", "obs_std", "opponents", "spans", "grus"
+    fields: Fields = dict.fromkeys(names, ())
     for index, group in enumerate(spec.groups):
         size, inputs, action = group.size, group.obs_size, group.action
+        if f"{at}/spans/0" in arrays:
+            lengths = arrays[f"{at}/spans/{index}"].shape[-1] // 2
+            fields["spans"] += (archive.checked(f"{at}/spans/{index}", inputs, 2 * lengths),)
+            inputs += lengths
         for name in ("obs_mean", "obs_std"):
             fields[name] += (archive.checked(f"{at}/{name}/{index}", inputs),)
         if f"{at}/opponents/0/0" in arrays:

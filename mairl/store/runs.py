@@ -97,10 +97,14 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
+def update_of(path: Path) -> int:
+    return int(path.stem.removeprefix("update-"))
+
+
 def saved(folder: Path) -> list[Path]:
     """The checkpoints or snapshots in a folder, oldest first."""
     named = [p for p in folder.glob("update-*.npz") if re.fullmatch(r"update-\d+", p.stem)]
-    return sorted(named, key=lambda path: int(path.stem.removeprefix("update-")))
+    return sorted(named, key=update_of)
 
 
 def file_name(header: Mapping[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import tomllib
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
@@ -12,8 +11,7 @@ from mairl import api
 from mairl.errors import MairlError, unknown
 from mairl.options import ALIASES, OPTIONS, pairs
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
-from mairl.store import files
-from mairl.store.sheets import decoded
+from mairl.store.sheets import read_toml
 
 VERBS = {
     "expert": [*OPTIONS, *ALIASES],
@@ -101,15 +99,8 @@ def cases_of(verb: str, table: Any) -> Iterator[Case]:
 
 def read_cases(path: Path) -> dict[str, list[Case]]:
     """By verb. A verb written [[verb]] may have several tables."""
-    with files.reading(path):
-        text = decoded(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        tables = tomllib.loads(text + "\n")  # so that a fault in the last line has its number
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Put a path with backslashes in single quotes." * ("\\" in text)
-        raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None
     found: dict[str, list[Case]] = {verb: [] for verb in VERBS}
-    for name, table in tables.items():
+    for name, table in read_toml(path).items():
         if (verb := name.lower()) not in VERBS:
             if isinstance(table, dict) or (isinstance(table, list) and dict in map(type, table)):
                 raise MairlError(f"{path}: {unknown('table', name, VERBS)}")

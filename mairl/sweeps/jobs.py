@@ -22,14 +22,19 @@ from mairl.recipes import Recipe
 from mairl.search_options import SEARCH_OPTIONS, SearchSettings
 from mairl.spec import EnvId, parse_bool
 from mairl.store import files, runs
+from mairl.store.geometry import read_geometry
 from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
 from mairl.sweeps.grids import Case, Options
 
-FILES = {"demos": WORLDS, "init_params": ()}  # each with the names that are no file's
+FILES = {
+    "demos": WORLDS,
+    "init_params": (),
+    "geometry": (),
+}  # each with the names that are no file's
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
 SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 NEEDED = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
-USUAL = {"expert": {"algo": "mack"}, "imitate": {"algo": "gail"}, "evolve": {"algo": "ga"}}
+USUAL = {"expert": {"algo": "mack"}, "evolve": {"algo": "ga"}}
 LONGEST_NAME = 150
 
 
@@ -133,12 +138,13 @@ def unusual(verb: str, settings: Mapping[str, Any]) -> Options:
 
 def following(verb: str, options: Options, env: EnvId) -> Config | Recipe:
     """As far as a job can be planned before its demonstrations exist."""
-    algo, preset = str(options["algo"]), options.get("preset")
+    algo, preset = options.get("algo"), options.get("preset")
     first = first_policy(options.get("init"), env)
     settings = {k: v for k, v in options.items() if k in SETTINGS[verb]}
     if verb == "imitate":
+        declared = read_geometry(options.get("geometry"), env)
         given = options.get("disc_type"), preset, env, settings
-        return configure(True, algo, *given, first=settled_by(first))
+        return configure(True, algo, *given, first=settled_by(first), declared=declared)
     agents, opponent, descriptors = map(options.get, ("agents", "opponent", "descriptors"))
     request = Request(first, None, None, agents, opponent, descriptors, awaits_demos=True)
     return make_problem(search_named(algo), preset, env, request, settings).recipe

@@ -1,0 +1,186 @@
+"""Imitate scripted demonstrators, beside the controls, and write results/hard.md.
+
+    python experiments/hard.py --scripted DIR
+
+DIR is that of scores.py; without it, only navigation with no early end is run. Runs that
+results/hard.csv lists are not made again. One process makes them all, so seeds share compiling.
+"""
+
+import argparse
+import csv
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from demonstrators import record_navigation
+from tables import hardware, markdown
+
+import mairl
+from mairl.comparison.views import choose_view
+from mairl.comparison.yardstick import Yardstick
+from mairl.report.results import score, summarize
+from mairl.store.demo_files import read_demos
+from mairl.store.policies import read_policy
+
+RESULTS = Path(__file__).resolve().parent.parent / "results"
+SEEDS, EPISODES = (1, 2, 3), 1000
+COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "kept"]
+COLUMNS += ["seconds", "hardware"]
+
+Row = dict[str, str]
+
+
+class Case(NamedTuple):
+    file: str
+    episodes: int
+
+
+NAVIGATION, NO_END = "simple_spread-200tra.pkl", "navigation.npz"
+COOPERATIVE = {
+    "navigation, 200": Case(NAVIGATION, 200),
+    "navigation, 10": Case(NAVIGATION, 10),
+    "communication, 10": Case("simple_speaker_listener-200tra.pkl", 10),
+    "no early end, 200": Case(NO_END, 200),
+    "no early end, 10": Case(NO_END, 10),
+}
+COMPETITIVE = {
+    "keep-away, 10": Case("simple_push-200tra.pkl", 10),
+    "predator-prey, 10": Case("simple_tag-100tra.pkl", 10),
+}
+CASES = COOPERATIVE | COMPETITIVE
+ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "--symmetries mirrors": ("no early end, 10", {"symmetries": "mirrors"}),
+    "--distances false": ("no early end, 10", {"distances": False}),
+    "--hold-ends false": ("navigation, 10", {"hold_ends": False}),
+    "--keep last": ("no early end, 200", {"keep": "last"}),
+}
+VARIANTS = {"default": {}, "constant": {"algo": "constant", "preset": "aided"}}
+VARIANTS |= {name: options for name, (_, options) in ABLATIONS.items()}
+
+
+def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
+    from mairl import playing
+
+    started, options = time.monotonic(), VARIANTS[variant] | {"seed": seed, "force": True}
+    out = runs / "".join(c if c.isalnum() else "_" for c in f"{case} {variant} {seed}")
+    run = mairl.imitate(file, traj_limitation=CASES[case].episodes, out=out, **options)
+    row = {"case": case, "variant": variant, "seed": str(seed), "kept": str(run.kept)}
+    row |= {"seconds": f"{time.monotonic() - started:.0f}", "symmetries": " ".join(run.symmetries)}
+
+    demos = read_demos(file)  # all of them, and not only those trained on
+    env, view = demos.env, choose_view(demos, None, False)
+    expert = summarize(env, [demos])
+    yardstick = Yardstick(view, view.clouds(demos), EPISODES, "normalized", seed)
+    policies = {"policy": ("policy", out), "bc": ("bc_start", out / "snapshots/update-0000000.npz")}
+    for column, (name, path) in policies.items():
+        found = run.evaluations[name]
+        if not env.sides:
+            row[column] = f"{score(found, expert, run.evaluations['random']):.3f}"
+            continue
+        team = [read_policy(path)] * len(env.spec.agents)
+        played = playing.play(env, team, EPISODES, seed, playing.EVALUATION)
+        kl = yardstick.measure([cloud for each in played for cloud in view.clouds(each)])
+        assert kl is not None and yardstick.floor is not None
+        gaps = [found.returns[side[0]] - expert.returns[side[0]] for side in env.sides]
+        errors = [expert.stderr[side[0]] for side in env.sides]
+        row[column] = "{:.3f} {:+.1f} {:+.1f}".format(kl.values[0], *gaps)
+        row["floor"] = "{:.3f} {:.1f} {:.1f}".format(yardstick.floor.values[0], *errors)
+    return row | {"hardware": hardware()}
+
+
+def cell(rows: Sequence[Row], column: str, part: int = 0, form: str = ".3f") -> str:
+    """Each seed's figure, after their mean if there are several."""
+    values = [row[column].split()[part] for row in rows]
+    if len(values) < 2:
+        return "".join(values)
+    return f"**{statistics.mean(map(float, values)):{form}}** ({'; '.join(values)})"
+
+
+def page(rows: Sequence[Row]) -> str:
+    def of(case: str, variant: str = "default") -> list[Row]:
+        found = [row for row in rows if (row["case"], row["variant"]) == (case, variant)]
+        return sorted(found, key=lambda row: row["seed"])
+
+    def listed(case: str, column: str) -> str:
+        return "; ".join(row[column] for row in of(case))
+
+    scores = [["demonstrations, episodes", "default", "`bc`", "`constant`"]]
+    gaps = [["demonstrations, episodes", "measure", "default", "`bc`", "`constant`", "noise"]]
+    measures = {"KL": ".3f", "attackers' gap": "+.1f", "the other side's gap": "+.1f"}
+    for case in filter(of, CASES):
+        columns = (of(case), "policy"), (of(case), "bc"), (of(case, "constant"), "policy")
+        if case in COOPERATIVE:
+            scores.append([case, *(cell(*each) for each in columns)])
+        for part, (name, form) in enumerate(measures.items() if case in COMPETITIVE else ()):
+            cells = (cell(*each, part, form) for each in (*columns, (of(case)[:1], "floor")))
+            gaps.append([case, name, *cells])
+    choices = [["demonstrations, episodes", "symmetries used", "update kept", "seconds"]]
+    choices += [[c, *(listed(c, x) for x in ("symmetries", "kept", "seconds"))] for c in CASES]
+    ablation = [["demonstrations, episodes", "option", "score", "default's", "`bc`", "default's"]]
+    for name, (case, _) in ABLATIONS.items():
+        pairs = [(own, key) for key in ("policy", "bc") for own in (of(case, name), of(case)[:1])]
+        ablation.append([case, f"`{name}`", *(cell(*each) for each in pairs)])
+    return f"""# Hard demonstrators
+
+Written by `python experiments/hard.py --scripted DIR` from [hard.csv](hard.csv), on one core of
+{" or ".join(sorted({row["hardware"] for row in rows}))}. [README.md](README.md) says what they show.
+
+"Default" is `mairl imitate FILE --traj-limitation EPISODES`, with seeds 1 to 3: their mean, and then
+each. `bc` is that run's cloned start, which is what `--algo bc --preset aided` trains. `constant` is
+`--algo constant --preset aided`, with seed 1. Each figure is over {EPISODES:,} fresh episodes, against
+the whole file. With no early end, the demonstrator is `cover` in `experiments/demonstrators.py`.
+
+## Scores
+
+{markdown(scores)}
+## Competitive worlds
+
+The KL is that of `mairl compare`, and its noise is the floor between two halves of the file. A gap is
+the imitator's return minus the file's, and its noise is the standard error of the file's.
+
+{markdown(gaps)}
+## What the runs chose
+
+Update 0 is the cloned start. The first seed's seconds include compiling.
+
+{markdown(choices)}
+## One aid changed
+
+With seed 1.
+
+{markdown(ablation)}"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scripted", type=Path, metavar="DIR")
+    parser.add_argument("--only", nargs="+", default=[""], help="'case/variant' with any such text")
+    parser.add_argument("--runs", type=Path, default=Path("runs/hard"))
+    args, table = parser.parse_args(), RESULTS / "hard.csv"
+
+    def read_rows() -> list[Row]:
+        return list(csv.DictReader(table.read_text().splitlines()))
+
+    if not table.exists():
+        table.write_text(",".join(COLUMNS) + "\n")
+    if not (args.runs / NO_END).exists():
+        record_navigation(args.runs / NO_END)
+    plan = [(case, "default", seed) for case in CASES for seed in SEEDS]
+    plan += [(case, "constant", SEEDS[0]) for case in CASES]
+    plan += [(case, name, SEEDS[0]) for name, (case, _) in ABLATIONS.items()]
+    for case, variant, seed in plan:
+        folder = args.runs if CASES[case].file == NO_END else args.scripted
+        done = {(row["case"], row["variant"], int(row["seed"])) for row in read_rows()}
+        is_wanted = any(text in f"{case}/{variant}" for text in args.only)
+        if folder and is_wanted and (case, variant, seed) not in done:
+            row = measure(case, variant, seed, folder / CASES[case].file, args.runs)
+            with table.open("a", newline="") as file:
+                csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
+            print(*row.values(), sep="  ", flush=True)
+    (RESULTS / "hard.md").write_text(page(read_rows()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""A user's file of symmetries and vectors, checked against the env."""
+
+from collections.abc import Callable, Mapping
+from itertools import accumulate, pairwise
+from typing import Any
+
+from mairl.errors import MairlError, unknown
+from mairl.options import whole
+from mairl.spaces import Action
+from mairl.spec import EnvId, Spec
+from mairl.store import files
+from mairl.store.sheets import read_toml
+from mairl.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, swapped
+
+KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")
+
+
+def as_list(key: str, given: Any) -> list[Any]:
+    if not isinstance(given, list | tuple):
+        raise MairlError(f"{key} must be a list, not {given!r:.40}.")
+    return list(given)
+
+
+def columns(key: str, given: Any, size: int) -> tuple[int, ...]:
+    return tuple(whole(0, size - 1)(f"a column of {key}", each) for each in as_list(key, given))
+
+
+def cycles(key: str, given: Any, parse: Callable[[Any], Any]) -> tuple[Cycle, ...]:
+    listed = as_list(key, given)
+    if not all(isinstance(each, list | tuple) and len(each) == 2 for each in listed):
+        raise MairlError(f"{key} must list pairs, such as [[0, 1]], not {given!r:.40}.")
+    return tuple(tuple(parse(pair)) for pair in listed)
+
+
+def by_agent(given: Any, spec: Spec) -> list[Any]:
+    """A list serves every agent, and a table those that it names."""
+    if not isinstance(given, Mapping):
+        return [given] * len(spec.agents)
+    named = {spec.agent_index(agent): each for agent, each in given.items()}
+    return [named.get(index, ()) for index in range(len(spec.agents))]
+
+
+def changes(table: Mapping[str, Any], part: str, spec: Spec) -> tuple[Columns, ...]:
+    swap, negate = f"swap_{part}", f"negate_{part}"
+
+    def change(size: int, pairs: Any, signs: Any) -> Columns:
+        found = cycles(swap, pairs, lambda pair: columns(swap, pair, size))
+        return Columns(found, columns(negate, signs, size))
+
+    sizes = spec.obs_sizes if part == "obs" else spec.action_sizes
+    return tuple(
+        map(change, sizes, *(by_agent(table.get(key, ()), spec) for key in (swap, negate)))
+    )
+
+
+def check_action(change: Columns, action: Action) -> None:
+    if action.choices and change.negate:
+        raise MairlError("negate_actions is for continuous actions. Use swap_actions for choices.")
+    parts = [range(*ends) for ends in pairwise(accumulate(action.choices, initial=0))]
+    order = swapped(range(action.size), change.swap)
+    if any(sorted(order[p.start : p.stop]) not in map(list, parts) for p in parts):
+        raise MairlError("swap_actions must keep the choices of each part of an action together.")
+
+
+def flip_of(name: str, table: Any, spec: Spec) -> Flip:
+    if not isinstance(table, Mapping) or not table:
+        raise MairlError(f"it must be a table with some of: {', '.join(KEYS)}.")
+    if not name.isidentifier() or name in RESERVED:
+        raise MairlError(f"name it with letters, digits and _, and not {' or '.join(RESERVED)}.")
+    keyed = {str(key).lower().replace("-", "_"): value for key, value in table.items()}
+    for key in keyed.keys() - KEYS:
+        raise unknown("key", key, KEYS)
+    agents = cycles(KEYS[0], keyed.get(KEYS[0], ()), lambda pair: map(spec.agent_index, pair))
+    for pair in agents:
+        if len({(spec.obs_sizes[agent], spec.actions[agent]) for agent in pair}) > 1:
+            raise MairlError("swap_agents needs agents with equal observations and actions.")
+    flip = Flip(name, changes(keyed, "obs", spec), changes(keyed, "actions", spec), agents)
+    for change, action in zip(flip.actions, spec.actions, strict=True):
+        check_action(change, action)
+    return flip
+
+
+def vectors_of(given: Any, spec: Spec) -> tuple[tuple[int, ...], ...]:
+    pairs = zip(by_agent(given, spec), spec.obs_sizes, strict=True)
+    found = tuple(columns("vectors", each, size - 1) for each, size in pairs)
+    if any(len(set(found[group.agents])) > 1 for group in spec.groups):
+        raise MairlError("vectors must be the same for neighbouring agents of equal sizes.")
+    return found if any(found) else ()
+
+
+def read_geometry(given: object, env: EnvId) -> Geometry | None:
+    """From a TOML file, or a dict of the same form."""
+    if given is None:
+        return None
+    source = "geometry" if isinstance(given, Mapping) else files.as_path(given, "--geometry")
+    tables = given if isinstance(given, Mapping) else read_toml(files.as_path(source, ""))
+    flips, vectors = list[Flip](), env.geometry.vectors
+    for name, value in tables.items():
+        try:
+            if str(name).lower() == "vectors":
+                vectors = vectors_of(value, env.spec)
+            else:
+                listed = value if isinstance(value, list) and value else [value]
+                flips += [flip_of(str(name), table, env.spec) for table in listed]
+        except MairlError as error:
+            raise MairlError(f"{source}: {name}: {error}") from None
+    if not flips and vectors == env.geometry.vectors:
+        raise MairlError(f"{source} declares nothing new. Give it a symmetry, or vectors.")
+    return Geometry((*env.geometry.flips, *flips), vectors)
