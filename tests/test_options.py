@@ -22,6 +22,7 @@ CHANGED = {
     "identical": "F,T,T",
     "init_gain": 1,
     "normalize_obs": False,
+    "distances": True,
     "lr": 0.01,
     "kl_clip": 0.1,
     "damping": 1,
@@ -31,7 +32,7 @@ CHANGED = {
     "ent_coef": 1,
     "normalize_returns": False,
     "g_iters": 2,
-    "symmetries": "mirrors",
+    "symmetries": "all",
     "bc_iters": 4,
     "bc_batch": 3,
     "warmup": 1,
@@ -43,6 +44,7 @@ CHANGED = {
     "pool_refresh": 0.1,
     "grad_penalty": 0,
     "absorbing": False,
+    "hold_ends": True,
 }
 AIRL_CHANGED = {
     "h_penalty": 3,
@@ -51,8 +53,8 @@ AIRL_CHANGED = {
     "reward_from": "logit",
     "rew_scale": 0.1,
 }
-# These act outside the steps: test_demos.py and test_runs.py show it.
-ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every"}
+# These act outside the steps: test_demos.py, test_runs.py and test_aids.py show it.
+ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every", "bc_stop", "keep"}
 
 
 def outcome(**options):

@@ -82,5 +82,5 @@ def test_an_expert_learns_to_communicate():
 
 @pytest.mark.slow
 def test_a_discriminator_alone_teaches_keep_away():
-    rows = mairl.imitate("simple_push", bc_iters=0, steps=1_000_000).evaluations
+    rows = mairl.imitate("simple_push", algo="gail", bc_iters=0, steps=1_000_000).evaluations
     assert rows["policy"].returns[1] > -25 > -55 > rows["random"].returns[1]

@@ -17,8 +17,8 @@ from mairl.search_options import SEARCH_OPTIONS
 SIGNATURES = {
     "envs": "",
     "expert": "env algo out init env_arg env_workers preset gpu_id force options",
-    "imitate": "demos more algo disc_type env out init episode_length env_arg env_workers preset "
-    "gpu_id force options",
+    "imitate": "demos more algo disc_type geometry env out init episode_length env_arg env_workers "
+    "preset gpu_id force options",
     "evolve": "env algo demos reward descriptors agents opponent out init init_params "
     "episode_length env_arg env_options env_workers preset gpu_id force options",
     "resume": "run steps max_iter bc_iters env descriptors env_workers gpu_id options",
@@ -36,7 +36,7 @@ SIGNATURES = {
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
-    "Run": "path env algo steps evaluations symmetries held_out evolution",
+    "Run": "path env algo steps evaluations symmetries held_out evolution kept",
     "Descriptor": "function low high bins",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
     "opposed",

@@ -1,61 +1,91 @@
-"""Turns and mirrors: true of the worlds, and used only where the demonstrator shares them."""
+"""Symmetries: true of the worlds, and used only where the demonstrator shares them."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from mairl.worlds.mirrors import MIRRORS, mirrored_action, mirrored_obs
 from test_learner import same, setup
 
 import mairl
-from mairl import training
 from mairl.catalog import WORLDS, resolve_env
-from mairl.config import configure
+from mairl.config import configure, stored_config
 from mairl.core import graph
 from mairl.learn import symmetry, train, trial
 from mairl.learn.phases import cloning_phase
-from mairl.learn.rows import take
+from mairl.learn.rows import Rows, take
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
-from mairl.store.policies import random_policy
+from mairl.store.geometry import read_geometry
 from mairl.store.shipped import shipped_demos
+from mairl.symmetries import MOST_ELEMENTS, Columns, Flip, elements, sources, swapped
 from mairl.training import prepare
 from mairl.worlds.scenarios import make_env
 
-MATRICES = [[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
+COPIES = 200
+MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
+FLIPS = [(name, flip) for name in WORLDS for flip in resolve_env(name, {}).geometry.flips]
 
 
-@pytest.mark.parametrize(("mirror", "matrix"), list(zip(MIRRORS, MATRICES, strict=True)))
-@pytest.mark.parametrize("name", WORLDS)
-def test_a_mirrored_episode_is_an_episode_of_the_world(name, mirror, matrix):
-    env_id, rng = resolve_env(name, {}), np.random.default_rng(0)
-    env, state = make_env(env_id), make_env(env_id).reset(graph.root_seed(0, 0), 300)
-    for _ in range(4):
-        image = state._replace(
-            **{
-                key: tf.einsum("ij,njc->nic", np.float32(matrix), getattr(state, key))
-                for key in ("pos", "vel", "landmarks")
-            }
-        )
+def flipped_state(state, name, index):
+    """What the nth flip of that name means, said of positions and not of columns."""
+    if name == "mirrors":
+        keys = "pos", "vel", "landmarks"
+        moved = (tf.einsum("ij,njc->nic", MATRICES[index], getattr(state, key)) for key in keys)
+        return state._replace(**dict(zip(keys, moved, strict=True)))
+    keys = ("pos", "vel") if name == "agents" else ("landmarks", "goal", "word")
+    parts = {key: value for key in keys if len(value := getattr(state, key))}
+    pair = [(index, index + 1)]
+    return state._replace(
+        **{key: tf.gather(value, swapped(range(len(value)), pair)) for key, value in parts.items()}
+    )
+
+
+@pytest.mark.parametrize(("world", "flip"), FLIPS, ids=[f"{w}-{f.name}" for w, f in FLIPS])
+def test_a_flipped_episode_is_an_episode_of_the_world(world, flip):
+    env_id, rng = resolve_env(world, {}), np.random.default_rng(0)
+    env, spec = make_env(env_id), env_id.spec
+    state = env.reset(graph.root_seed(0, 0), COPIES)
+    index = [each for each in env_id.geometry.flips if each.name == flip.name].index(flip)
+    table = np.tile(np.int32(sources(flip, spec.obs_sizes, spec.action_sizes)), [COPIES, 1])
+    order, flags = swapped(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
+    for _ in range(3):
         action = tuple(
-            tf.one_hot(rng.integers(g.action_size, size=(g.size, 300)), g.action_size)
-            for g in env.spec.groups
+            tf.one_hot(rng.integers(g.action_size, size=(g.size, COPIES)), g.action_size)
+            for g in spec.groups
         )
+        obs, image = env.observe(state), flipped_state(state, flip.name, index)
         state, reward, ended = env.step(state, action)
-        image, image_reward, image_ended = env.step(image, mirrored_action(env_id, mirror, action))
-        expected = mirrored_obs(env_id, mirror, env.observe(state))
-        for found, wanted in zip(env.observe(image), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, atol=1e-4)
-        np.testing.assert_allclose(image_reward, reward, atol=1e-4)
+        row = Rows(*[flags] * len(Rows._fields))._replace(
+            obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
+        )
+        expected = symmetry.images(row, tf.constant(table))
+        following, image_reward, image_ended = env.step(image, expected.action)
+        found = *env.observe(image), *env.observe(following)
+        for each, wanted in zip(found, (*expected.obs, *expected.next_obs), strict=True):
+            np.testing.assert_allclose(each, wanted, atol=1e-4)
+        np.testing.assert_allclose(image_reward, tf.gather(reward, order), atol=1e-4)
+        np.testing.assert_allclose(image_reward, expected.alive[..., 0], atol=1e-4)
         np.testing.assert_array_equal(image_ended, ended)
+
+
+def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
+    env = resolve_env("simple_spread", {})
+    sizes = env.spec.obs_sizes, env.spec.action_sizes
+    found = {name: len(elements(env.geometry.flips, name, *sizes)) for name in env.geometry.names}
+    assert found == {"mirrors": 8, "landmarks": 6, "agents": 6}
+    orders = tuple(Flip("a", (Columns(((n, n + 1),)),), (Columns(),)) for n in range(11))
+    drawn = elements(orders, "a", (12,), (1,))
+    assert len(np.unique(drawn, axis=0)) == MOST_ELEMENTS and (np.sort(drawn) == drawn[0]).all()
 
 
 def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
     config, _, rows = setup()
     row = take(rows, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
-    drawn = symmetry.draw(config, row, tf.constant(True), graph.root_seed(0, 0), 4000)
+    drawn = symmetry.draw(config, row, tf.constant([True]), graph.root_seed(0, 0), 4000)
     whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
     images, counts = np.unique(whole, axis=1, return_counts=True)
     assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
@@ -66,7 +96,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = symmetry.draw(config, row, tf.constant(False), graph.root_seed(0, 0), 5)
+    plain = symmetry.draw(config, row, tf.constant([False]), graph.root_seed(0, 0), 5)
     assert same(plain, take(row, [0] * 5))
 
 
@@ -79,30 +109,26 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
     assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
 
 
-def test_auto_mirrors_a_symmetric_demonstrator_and_not_a_lopsided_one():
+def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noise():
     demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
-    config = configure(True, "bc", None, None, demos.env, {"bc_iters": 300, "bc_batch": 200})
+    options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
+    config = configure(True, "bc", None, "aided", demos.env, options)
     cloning = cloning_phase(config)
 
     def chosen(demos):
-        return trial.mirrors_help(config, cloning, *prepare(config, demos), demos.lengths, print)
+        state = trial.tried(config, cloning, *prepare(config, demos), demos.lengths, print)
+        return state.symmetries.numpy().tolist(), int(state.bc_total)
 
-    assert chosen(demos)
-    always_right = np.stack([demos.actions[:, 0], np.ones_like(demos.actions[:, 1])], axis=1)
-    assert not chosen(replace(demos, actions=always_right))
-    assert not chosen(choose_episodes(demos, 1, None, 0))
+    def listening(moves):
+        return replace(demos, actions=np.stack([demos.actions[:, 0], moves], axis=1))
 
-
-@pytest.mark.parametrize("verdict", [True, False])
-def test_a_run_follows_the_trial_and_says_so(verdict, monkeypatch):
-    monkeypatch.setattr(training, "mirrors_help", lambda *_: verdict)
-    monkeypatch.setattr(training, "run_phase", lambda logs, config, phase, state, rows: state)
-    monkeypatch.setattr(
-        training, "read_policy", lambda _: random_policy(resolve_env("simple_tag", {}))
-    )
-    run = mairl.imitate("simple_speaker_listener", algo="bc")
-    assert run.to_json()["symmetries"] == ["mirrors"] * verdict
-    assert ("turned and mirrored" in str(run)) == verdict
+    # This speaker has a code of its own, so its words do not follow the landmarks' order.
+    assert chosen(demos) == ([True, False], 300)
+    assert not chosen(listening(np.ones(demos.steps, int)))[0][0]
+    assert chosen(choose_episodes(demos, 1, None, 0)) == ([False, False], 300)
+    noise = listening(np.random.default_rng(0).integers(5, size=demos.steps))
+    few = choose_episodes(noise, 3, None, 0)
+    assert chosen(few)[1] < 150
 
 
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
@@ -126,8 +152,44 @@ def test_symmetries_that_cannot_act_are_refused(options):
 def test_the_anchor_and_the_discriminator_both_see_mirrored_rows():
     config, state, rows = setup()
     plain, mirrored = (
-        train.update_step(config, make_env(config.env), state._replace(mirrors=flag), rows)[0]
-        for flag in tf.constant([False, True])
+        train.update_step(config, make_env(config.env), state._replace(symmetries=flag), rows)[0]
+        for flag in tf.constant([[False], [True]])
     )
     assert not same(plain.policy, mirrored.policy)
     assert not same(plain.adversary.weights, mirrored.adversary.weights)
+
+
+MINE = """vectors = { listener_0 = [0, 2] }
+[[left_right]]
+negate_obs = { listener_0 = [0, 2, 4, 6] }
+swap_actions = { listener_0 = [[1, 2]] }
+"""
+
+
+def test_a_declared_symmetry_is_used_and_stored():
+    env = resolve_env("simple_speaker_listener", {})
+    Path("mine.toml").write_text(MINE.replace("listener_0", env.spec.agents[1]))
+    declared = read_geometry("mine.toml", env)
+    assert declared.flips[-1] == env.geometry.flips[0]._replace(name="left_right")
+    config = configure(True, "gail", None, None, env, {}, declared=declared)
+    assert config.symmetries == ["mirrors", "landmarks", "left_right"]
+    assert config.widths == [3, 11 + 3]
+    assert stored_config(json.loads(json.dumps(config.to_json())), env) == config
+
+
+@pytest.mark.parametrize(
+    ("geometry", "message"),
+    [
+        ({}, "declares nothing new"),
+        ({"a": {"negate_obs": [3]}}, "a: a column of negate_obs must be at most 2"),
+        ({"a": {"swap_obs": [0, 1]}}, "must list pairs"),
+        ({"a": {"swap_ob": [[0, 1]]}}, "Did you mean 'swap_obs'"),
+        ({"a": {"negate_actions": [0]}}, "is for continuous actions"),
+        ({"a": {"swap_agents": [[0, 1]]}}, "equal observations"),
+        ({"all": {"negate_obs": [0]}}, "name it with"),
+        ({"vectors": [2]}, "at most 1"),
+    ],
+)
+def test_a_bad_geometry_is_refused(geometry, message):
+    with pytest.raises(mairl.MairlError, match=message):
+        mairl.imitate("simple_speaker_listener", geometry=geometry)
