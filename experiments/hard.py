@@ -125,20 +125,22 @@ def page(rows: Sequence[Row]) -> str:
     return f"""# Hard demonstrators
 
 Written by `python experiments/hard.py --scripted DIR` from [hard.csv](hard.csv), on one core of
-{" or ".join(sorted({row["hardware"] for row in rows}))}. [README.md](README.md) says what they show.
+{" or ".join(sorted({row["hardware"] for row in rows}))}.
+[Few demonstrations](../docs/few-demos.md#what-the-figures-show) says what they show.
 
-"Default" is `mairl imitate FILE --traj-limitation EPISODES`, with seeds 1 to 3: their mean, and then
-each. `bc` is that run's cloned start, which is what `--algo bc --preset aided` trains. `constant` is
-`--algo constant --preset aided`, with seed 1. Each figure is over {EPISODES:,} fresh episodes, against
-the whole file. With no early end, the demonstrator is `cover` in `experiments/demonstrators.py`.
+"Default" is `mairl imitate FILE --traj-limitation EPISODES`, with seeds 1 to 3: their mean,
+and then each. `bc` is that run's cloned start, which is what `--algo bc --preset aided` trains.
+`constant` is `--algo constant --preset aided`, with seed 1. Each figure is over {EPISODES:,} fresh
+episodes, against the whole file. With no early end, the demonstrator is `cover` in
+`experiments/demonstrators.py`.
 
 ## Scores
 
 {markdown(scores)}
 ## Competitive worlds
 
-The KL is that of `mairl compare`, and its noise is the floor between two halves of the file. A gap is
-the imitator's return minus the file's, and its noise is the standard error of the file's.
+The KL is that of `mairl compare`, and its noise is the floor between two halves of the file.
+A gap is the imitator's return minus the file's, and its noise is the file's standard error.
 
 {markdown(gaps)}
 ## What the runs chose

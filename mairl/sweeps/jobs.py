@@ -26,11 +26,8 @@ from mairl.store.geometry import read_geometry
 from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
 from mairl.sweeps.grids import Case, Options
 
-FILES = {
-    "demos": WORLDS,
-    "init_params": (),
-    "geometry": (),
-}  # each with the names that are no file's
+# Each with the names that are no file's.
+FILES = {"demos": WORLDS, "init_params": (), "geometry": ()}
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
 SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 NEEDED = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
