@@ -7,6 +7,7 @@ import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from demonstrators import SPEAKER_LISTENER, record_speaker_listener
@@ -31,7 +32,7 @@ def compiled_steps(name: str) -> Work:
 
     from mairl.core import graph
     from mairl.playing import STRETCH
-    from mairl.rollout import playing_back, rollout, start
+    from mairl.rollout import Carry, playing_back, rollout, start
     from mairl.worlds.scenarios import make_env
 
     env = make_env(resolve_env(name, {}))
@@ -40,7 +41,12 @@ def compiled_steps(name: str) -> Work:
         tf.one_hot(rng.integers(g.action_size, size=[g.size, COPIES]), g.action_size)
         for g in env.spec.groups
     )
-    play = graph.compiled(lambda *a: rollout(env, playing_back(a[1]), a[0], a[2], STRETCH)[:2])
+
+    @graph.compiled
+    def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
+        carry, steps, _ = rollout(env, playing_back(action), carry, seed, STRETCH)
+        return carry, steps._replace(action=())  # mpe2 does not copy the actions back either
+
     carry = start(env, seed, COPIES)
 
     def work() -> int:
