@@ -26,7 +26,7 @@ from mairl.store.policies import read_policy
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 SEEDS, EPISODES = (1, 2, 3), 1000
-COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "kept"]
+COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "share"]
 COLUMNS += ["seconds", "hardware"]
 
 Row = dict[str, str]
@@ -66,7 +66,8 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     started, options = time.monotonic(), VARIANTS[variant] | {"seed": seed, "force": True}
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{case} {variant} {seed}")
     run = mairl.imitate(file, traj_limitation=CASES[case].episodes, out=out, **options)
-    row = {"case": case, "variant": variant, "seed": str(seed), "kept": str(run.kept)}
+    row = {"case": case, "variant": variant, "seed": str(seed)}
+    row["share"] = "" if run.trained_share is None else f"{run.trained_share:.2f}"
     row |= {"seconds": f"{time.monotonic() - started:.0f}", "symmetries": " ".join(run.symmetries)}
 
     demos = read_demos(file)  # all of them, and not only those trained on
@@ -116,8 +117,8 @@ def page(rows: Sequence[Row]) -> str:
         for part, (name, form) in enumerate(measures.items() if case in COMPETITIVE else ()):
             cells = (cell(*each, part, form) for each in (*columns, (of(case)[:1], "floor")))
             gaps.append([case, name, *cells])
-    choices = [["demonstrations, episodes", "symmetries used", "update kept", "seconds"]]
-    choices += [[c, *(listed(c, x) for x in ("symmetries", "kept", "seconds"))] for c in CASES]
+    choices = [["demonstrations, episodes", "symmetries used", "trained share", "seconds"]]
+    choices += [[c, *(listed(c, x) for x in ("symmetries", "share", "seconds"))] for c in CASES]
     ablation = [["demonstrations, episodes", "option", "score", "default's", "`bc`", "default's"]]
     for name, (case, _) in ABLATIONS.items():
         pairs = [(own, key) for key in ("policy", "bc") for own in (of(case, name), of(case)[:1])]
@@ -145,7 +146,7 @@ A gap is the imitator's return minus the file's, and its noise is the file's sta
 {markdown(gaps)}
 ## What the runs chose
 
-Update 0 is the cloned start. The first seed's seconds include compiling.
+At a trained share of 0, the policy is the cloned start. The first seed's seconds include compiling.
 
 {markdown(choices)}
 ## One aid changed

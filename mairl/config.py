@@ -39,7 +39,7 @@ AIDS: dict[str, Any] = {
     "symmetries": AUTO,
     "bc_iters": 6000,
     "bc_stop": True,
-    "keep": "closest",
+    "keep": "blend",
     "hold_ends": True,
     "gamma": 0.97,
     "ent_coef": 0.005,

@@ -202,9 +202,9 @@ class Settings:
     )
     keep: str = option(
         "last",
-        one_of("last", "closest"),
+        one_of("last", "blend"),
         CLONED_START,
-        "the run's policy: the last, or the snapshot closest to the demonstrations",
+        "the run's policy: the last, or a blend with the cloned start, by which plays more alike",
     )
 
     disc_hidden: tuple[int, ...] = option(

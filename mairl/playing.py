@@ -31,7 +31,7 @@ from mairl.worlds.host import HostEnv
 from mairl.worlds.scenarios import make_env
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
-EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES, PICKING = range(
+EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES, BLENDING = range(
     1, 10
 )
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.

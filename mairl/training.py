@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mairl import playing
+from mairl.blending import blended
 from mairl.config import Config
 from mairl.core.policy import Policy
 from mairl.core.trees import restored
@@ -19,7 +20,6 @@ from mairl.learn.train import TrainState, init_state
 from mairl.learn.trial import fit, held_out, tried
 from mairl.logs import RunLog
 from mairl.loop import saved_on_stop
-from mairl.picking import closest
 from mairl.report.results import Evaluation, Run
 from mairl.store import files, runs
 from mairl.store.demos import Demos
@@ -143,9 +143,9 @@ def train(
         if rollouts:
             state = run_phase(logs, config, rollouts, state, rows)
 
-    kept = None
-    if demos and rollouts and config.settings.keep == "closest":
-        kept, policy = closest(logs, config, demos, state.symmetries)
+    share = None
+    if demos and rollouts and config.settings.keep == "blend":
+        share, policy = blended(logs, config, demos, state.symmetries)
         state = state._replace(policy=policy)
         save(logs.path, config, state, snapshot=False)
 
@@ -167,4 +167,4 @@ def train(
     }
     steps = progress(config, state)["steps"]
     found = steps, evaluations, chosen_symmetries(config, state)
-    return logs.finish(Run(path, config.env.name, config.algo, *found, kept=kept))
+    return logs.finish(Run(path, config.env.name, config.algo, *found, trained_share=share))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import ORIGINAL_PICKLE, SMALL
-from test_learner import same, setup
+from test_learner import setup
 
 import mairl
-from mairl import picking
+from mairl import blending
 from mairl.catalog import resolve_env
 from mairl.config import configure
 from mairl.core.policy import with_lengths
@@ -27,7 +27,7 @@ def test_with_no_method_it_is_aided_gail_and_a_named_one_stays_as_published():
     assert chosen(None, None) == chosen("gail", "aided") != chosen("gail", None)
     assert chosen(None, "paper") == chosen("gail", "paper")
     hosted = chosen(None, None, "gym/CartPole-v1").settings
-    assert (hosted.symmetries, hosted.distances, hosted.keep) == ("none", False, "closest")
+    assert (hosted.symmetries, hosted.distances, hosted.keep) == ("none", False, "blend")
 
 
 def test_distances_are_of_each_vector_and_each_pair():
@@ -37,15 +37,10 @@ def test_distances_are_of_each_vector_and_each_pair():
 
 
 @pytest.mark.parametrize(
-    ("found", "has_start", "index"),
-    [
-        ([1.04, 1.0, 1.0], True, 0),
-        ([1.1, 1.0, 1.04, 1.2], True, 2),
-        ([1.0, 1.01, 2.0], False, 1),
-    ],
+    ("start", "trained", "share"), [(1, 1.2, 0), (0, 0, 0), (6, 5, 0.5), (3, 2, 1), (3, 0, 1)]
 )
-def test_a_snapshot_must_be_clearly_closer_than_the_cloned_start(found, has_start, index):
-    assert picking.choice(found, has_start) == index
+def test_training_counts_as_far_as_it_is_closer_than_the_cloned_start(start, trained, share):
+    assert blending.trained_share(start, trained) == pytest.approx(share)
 
 
 def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_run):
@@ -53,19 +48,23 @@ def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_r
     demos, expert = read_demos(shipped_demos(world)), on_device(read_policy(shipped_policy(world)))
     aimless = expert._replace(actors=tf.nest.map_structure(tf.zeros_like, expert.actors))
     config = setup(world=world, symmetries="none")[0]
-    near, far = picking.distances(config, demos, (), [expert, aimless])
+    near, far = blending.distances(config, demos, (), [expert, aimless])
     assert near < far / 5
-    assert picking.distances(config, replace(demos, rewards=None), (), [expert]) == [near]
+    assert blending.distances(config, replace(demos, rewards=None), (), [expert]) == [near]
 
 
-def test_a_run_keeps_the_snapshot_that_it_names(gail_run, monkeypatch):
-    monkeypatch.setattr(picking, "choice", lambda found, has_start: 0)
+@pytest.mark.parametrize("share", [0, 0.25])
+def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
+    monkeypatch.setattr(blending, "trained_share", lambda *_: share)
     run = mairl.imitate(ORIGINAL_PICKLE, **SMALL)
-    assert run.kept == 0 and "the policy is the cloned start" in str(run)
-    assert run.evaluations["policy"].returns == run.evaluations["bc_start"].returns
-    assert mairl.evaluate(run).returns == run.evaluations["bc_start"].returns
-    kept = read_policy(gail_run.path / f"snapshots/update-{gail_run.kept:07}.npz")
-    assert same(on_device(kept), on_device(read_policy(gail_run)))
+    assert run.trained_share == share and f"{share:.0%} trained" in str(run)
+    layers = [np.load(path)["policy/actors/1/0"] for path in sorted(run.path.glob("snapshots/*"))]
+    expected = (1 - share) * layers[0] + share * np.mean(layers[11:], axis=0)
+    found = np.load(mairl.inspect(run)["checkpoint"])["policy/actors/1/0"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    returns = run.evaluations["policy"].returns
+    assert mairl.evaluate(run).returns == returns
+    assert (returns == run.evaluations["bc_start"].returns) == (share == 0)
 
 
 def test_the_cloned_start_is_what_bc_trains(gail_run):

@@ -36,7 +36,7 @@ SIGNATURES = {
     "load_reward": "run gpu_id options",
 }
 FIELDS = {
-    "Run": "path env algo steps evaluations symmetries held_out evolution kept",
+    "Run": "path env algo steps evaluations symmetries held_out evolution trained_share",
     "Descriptor": "function low high bins",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
     "opposed",

@@ -132,7 +132,7 @@ class Run:
     # "accuracy" on a number of held-out "steps".
     held_out: dict[str, Any] | None = None
     evolution: dict[str, Any] | None = None  # what a search found
-    kept: int | None = None  # the update of the snapshot that --keep closest chose
+    trained_share: float | None = None  # with --keep blend; the rest is the cloned start
 
     @property
     def scores(self) -> dict[str, float]:
@@ -156,7 +156,7 @@ class Run:
             "algo": self.algo,
             "steps": self.steps,
             "symmetries": self.symmetries,
-            "kept": self.kept,
+            "trained_share": self.trained_share,
             "held_out": self.held_out,
             "evolution": self.evolution,
             "score": self.score,
@@ -175,9 +175,8 @@ class Run:
         returns = returns_table(self.evaluations, self.scores)
         tables = returns + correlation_table(self.evaluations["policy"])
         note = f"\nsymmetries used: {', '.join(self.symmetries)}" if self.symmetries else ""
-        if self.kept is not None:
-            which = f"that of update {self.kept:,}" if self.kept else "the cloned start"
-            note += f"\nthe policy is {which}, as the closest to the demonstrations"
+        if (share := self.trained_share) is not None and "bc_start" in self.evaluations:
+            note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} cloned start"
         note += evolution_lines(self.evolution) if self.evolution else ""
         return f"{tables}{note}\nsaved in {self.path}"
 
@@ -187,7 +186,7 @@ def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
     evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
     where = path, stored["env"], stored["algo"], stored["steps"]
     found = stored.get("symmetries", []), stored.get("held_out"), stored.get("evolution")
-    return Run(*where, evaluations, *found, stored.get("kept"))
+    return Run(*where, evaluations, *found, stored.get("trained_share"))
 
 
 @dataclass(frozen=True)

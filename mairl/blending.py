@@ -1,8 +1,7 @@
-"""Choosing among a run's snapshots by how near their episodes come to the demonstrations."""
+"""A run's policy as a blend of its cloned start and its training, by which plays more alike."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -20,8 +19,9 @@ from mairl.store.demos import Demos, concatenate
 from mairl.store.policies import read_policy
 
 EPISODES, ROWS, QUANTILES = 500, 10_000, 200
-HOSTED_STRIDE = 4  # such envs are too slow to play every snapshot in
-TOLERANCE = 1.05  # distances closer than this to the least are within its noise
+# Training replaces the cloned start once it is closer by this share. Less may be the luck of a few
+# episodes, which the discriminator has learned too.
+CLEAR_GAIN = 1 / 3
 
 
 def held_rows(config: Config, demos: Demos) -> Rows:
@@ -43,34 +43,43 @@ def distances(
 ) -> list[float]:
     """The inputs' mean Wasserstein distance, plus the difference in the share that has ended."""
     env, seed = config.env, config.settings.seed
-    draws = graph.root_seed(seed, playing.PICKING)
+    draws = graph.root_seed(seed, playing.BLENDING)
     expert = profile(
         policies[0], symmetry.draw(config, held_rows(config, demos), chosen, draws, ROWS)
     )
     episodes, found = playing.HOSTED_COPIES if env.hosted else EPISODES, []
     for policy in policies:
         team = [policy] * len(env.spec.agents)
-        played = concatenate(list(playing.play(env, team, episodes, seed, playing.PICKING)))
+        played = concatenate(list(playing.play(env, team, episodes, seed, playing.BLENDING)))
         quantiles, ended = profile(policy, held_rows(config, played))
         found.append(float(np.abs(quantiles - expert[0]).mean()) + abs(ended - expert[1]))
     return found
 
 
-def choice(found: Sequence[float], has_start: bool) -> int:
-    """The cloned start unless another is clearly closer, and then the latest of the closest."""
-    close = np.flatnonzero(np.less_equal(found, TOLERANCE * min(found)))
-    return 0 if has_start and close[0] == 0 else int(close[-1])
+def mixed(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
+    """The weighted mean of their networks, which is a policy only because they are of one run."""
+    actors, opponents = tf.nest.map_structure(
+        lambda *layers: tf.add_n([x * float(s) for x, s in zip(layers, shares, strict=True)]),
+        *((policy.actors, policy.opponents) for policy in policies),
+    )
+    return policies[0]._replace(actors=actors, opponents=opponents)
 
 
-def closest(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tuple[int, Policy]:
-    """A snapshot's update and policy."""
-    paths: list[Path] = runs.saved(logs.path / runs.SNAPSHOTS)
-    if config.env.hosted:
-        paths = list(dict.fromkeys([*paths[::HOSTED_STRIDE], paths[-1]]))
-    logs.say(f"playing {len(paths)} snapshots, to keep the closest to the demonstrations")
-    updates = list(map(runs.update_of, paths))
-    policies = [playing.on_device(read_policy(path)) for path in paths]
-    found = distances(config, demos, chosen, policies)
-    logs.note(", ".join(f"update {n} at {x:.4f}" for n, x in zip(updates, found, strict=True)))
-    index = choice(found, has_start=updates[0] == 0)
-    return updates[index], policies[index]
+def trained_share(start: float, trained: float) -> float:
+    """From the two policies' distances."""
+    return min((1 - trained / start) / CLEAR_GAIN, 1.0) if trained < start else 0.0
+
+
+def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tuple[float, Policy]:
+    """The share of training in the blend, and the blend."""
+    paths = {runs.update_of(path): path for path in runs.saved(logs.path / runs.SNAPSHOTS)}
+    late = [path for update, path in paths.items() if 2 * update > max(paths)]
+    policies = [playing.on_device(read_policy(path)) for path in late]
+    trained = mixed(policies, [1 / len(late)] * len(late))
+    if 0 not in paths:
+        return 1.0, trained
+    pair = playing.on_device(read_policy(paths[0])), trained
+    found = distances(config, demos, chosen, pair)
+    logs.say("distance to the demonstrations: {:.4f} cloned, {:.4f} trained".format(*found))
+    share = trained_share(*found)
+    return share, mixed(pair, [1 - share, share])
