@@ -5,7 +5,8 @@ import logging
 import math
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from mairl.options import whole
 
 # XLA's newer CPU code generator needs far more memory to compile a step, which then runs no faster.
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+KERAS = "keras.src.optimizers"
 
 log = logging.getLogger("mairl")
 
@@ -60,11 +62,25 @@ def quiet_tensorflow() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {LEAN_COMPILER}".strip()
 
 
+@contextmanager
+def without_keras() -> Iterator[None]:
+    """TensorFlow loads Keras if it can, which takes seconds. `tf.keras` still loads it on use."""
+    hides = KERAS not in sys.modules
+    if hides:
+        sys.modules[KERAS] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides:
+            del sys.modules[KERAS]
+
+
 def load_tensorflow(gpu_id: int | None) -> Any:
     """A scope that runs on that GPU: by default the first if there is one, and at -1 the CPU."""
     quiet_tensorflow()
     fresh = "tensorflow" not in sys.modules
-    import tensorflow as tf
+    with without_keras():
+        import tensorflow as tf
 
     gpus = tf.config.list_physical_devices("GPU")
     if fresh:  # otherwise the caller's program owns these settings

@@ -14,13 +14,22 @@ from hypothesis import settings
 import mairl
 from mairl.device import load_tensorflow
 
+if "TF_XLA_FLAGS" not in os.environ:  # the processes that tests start compile the same few graphs
+    COMPILED = tempfile.TemporaryDirectory()
+    os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={COMPILED.name}"
 load_tensorflow(-1)  # quietly, before any test module imports it
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ORIGINAL_PICKLE = FIXTURES / "simple_speaker_listener-one-step.pkl"
+LONGEST = ("sweeps", "resume", "hosted", "evolve", "playing")
 SMALL = {"steps": 12_000, "timesteps_per_batch": 200, "bc_iters": 30, "hidden": "16"}
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
 
 
 @pytest.fixture(autouse=True)

@@ -157,7 +157,7 @@ def test_json_is_one_object_and_text_is_the_default(line, keys, capsys):
 
 
 def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
-    command = "-m mairl expert simple_speaker_listener --steps 1e9 --hidden 8 --out run"
+    command = "-m mairl expert mpe2/simple_v3 --steps 1e9 --hidden 8 --out run"
     with subprocess.Popen(
         [sys.executable, *command.split()],
         stderr=subprocess.PIPE,
@@ -180,3 +180,9 @@ def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
     assert described["steps"] == last_logged["steps"] > 0 and not described["complete"]
     assert described["checkpoint"] in lines[-1]
     assert "stopped by KeyboardInterrupt" in Path("run/log.txt").read_text().splitlines()[-1]
+
+
+def test_keras_waits_until_it_is_used():
+    script = "import sys, mairl.device as d; d.load_tensorflow(-1); import tensorflow as tf\n"
+    script += "assert 'keras' not in sys.modules; tf.keras.optimizers.Adam()"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import ORIGINAL_PICKLE
 
-from mairl.config import configure
+from mairl.config import configure, stored_config
 from mairl.core import graph
-from mairl.learn import acktr, phases, train
+from mairl.learn import acktr, train
 from mairl.methods import METHODS, algos
 from mairl.options import OPTIONS
 from mairl.rollout import playing_back, rollout
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
 from mairl.store.files import to_arrays
+from mairl.store.policies import read_policy
 from mairl.store.shipped import shipped_demos
-from mairl.training import prepare
+from mairl.training import machinery, prepare
 from mairl.worlds.scenarios import make_env
 
 TINY = {
@@ -137,11 +137,11 @@ def test_a_critics_unit_cannot_outgrow_the_rewards():
     np.testing.assert_allclose(acktr.return_spread(target, reward, 0.9), [[20], [1]], atol=2e-3)
 
 
-def test_the_step_is_one_xla_computation_traced_once():
-    demos = read_demos(ORIGINAL_PICKLE)
-    config = configure(True, "gail", None, None, demos.env, TINY)
-    state, rows = prepare(config, demos)
-    phase = phases.rollout_phase(config, make_env(config.env))
+def test_the_step_is_one_xla_computation_traced_once(gail_run):
+    archive = read_policy(gail_run).archive
+    config = stored_config(archive.header, archive.env)
+    state, rows = prepare(config, read_demos(gail_run.path / "demos.npz"))
+    phase = machinery(config).rollouts
     for count in (3, 1):
         state, metrics, finite = phase.advance(state, rows, tf.constant(count))
         state = phase.refresh(state)

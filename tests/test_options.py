@@ -109,8 +109,9 @@ def test_every_method_reads_each_option_that_it_accepts(algo, disc_type):
     config = replace(config, settings=Watched(config.settings))
     state, rows = prepare(config, read_demos(ORIGINAL_PICKLE))
     trained(config, state, rows if config.method.imitates else None, updates=1)
-    # `steps` is read as `updates`.
-    assert accepted - config.settings.read - ELSEWHERE <= {"steps"}
+    read_as = {"updates": "steps", "named_symmetries": "symmetries"}
+    read = {read_as.get(name, name) for name in config.settings.read}
+    assert not accepted - read - ELSEWHERE
 
 
 def settings(algo="gail", preset=None, **options):

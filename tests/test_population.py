@@ -47,7 +47,8 @@ def test_one_side_evolves_against_a_fixed_other():
 
 
 def test_likeness_ranks_the_demonstrator_first():
-    population = Population("simple_spread", demos="simple_spread", init="expert", pop_size=3)
+    options = {"init": "expert", "pop_size": 3, "n_repeats": 100}
+    population = Population("simple_spread", demos="simple_spread", **options)
     noise = drawn(population, 1)[0]
     fitness = population.evaluate([population.start + size * noise for size in (0, 0.3, 3)])
     assert 0 > fitness[0] > fitness[1] > fitness[2]

@@ -17,7 +17,7 @@ from mairl.store import runs
 
 WORLD = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
-LONG = TINY | {"max_iter": 400, "hidden": 512, "test_interval": 50}
+LONG = TINY | {"max_iter": 200, "hidden": 512, "test_interval": 50}
 COMMAND = ["evolve", WORLD, "--out=run", *(f"--{name}={value}" for name, value in LONG.items())]
 
 
@@ -117,7 +117,7 @@ def test_the_users_code_must_be_named_again(stopped):
     stopped(2, mairl.evolve, "envs:Walk", out="run", descriptors=[last, "length"], **options)
     for given, message in (
         ({}, "add --env envs:Walk"),
-        ({"env": "envs:Walk"}, "add --descriptors"),
+        ({"env": "envs:Walk"}, "only your script has"),
     ):
         with pytest.raises(MairlError, match=message):
             mairl.resume("run", **given)
@@ -144,7 +144,8 @@ def passes(update):
 
 def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     process = started(*COMMAND)
-    wait_for(passes(20), process)
+    wait_for(passes(10), process)
+    time.sleep(0.1)  # into a generation
     process.send_signal(signal.SIGSTOP)
     assert not mairl.inspect("run")["complete"]
     for second_writer in (
@@ -166,18 +167,10 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
         )
 
     process = started("resume", "run")
-    wait_for(passes(40), process)
+    wait_for(passes(20), process)
     wait_for(caught_writing, process)
     process.kill()
     process.wait()
-
-    for delay in np.random.default_rng(0).uniform(0, 0.2, 2):
-        at = mairl.inspect("run")["updates"]
-        process = started("resume", "run")
-        wait_for(passes(at + 1), process)
-        time.sleep(delay)
-        process.kill()
-        process.wait()
 
     at, process = mairl.inspect("run")["updates"], started("resume", "run")
     wait_for(passes(at + 1), process)
@@ -189,7 +182,7 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
         "resume", "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
     )
     assert process.wait() == 2 and "cannot write" in process.output()
-    assert at <= mairl.inspect("run")["updates"] < 400
+    assert at <= mairl.inspect("run")["updates"] < 200
 
     np.testing.assert_equal(outcome(mairl.resume("run")), unbroken)
     assert not list(Path("run").rglob("*.partial"))

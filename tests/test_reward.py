@@ -167,7 +167,7 @@ def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
     played = concatenate(list(playing.play(policy.env, [policy] * 2, 300, 0, playing.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
-    returns = [discounted(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
+    returns = [discounted(r[:, 1], played.lengths, 0.97) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)
     found = evaluation.reward_correlation["returns"]["pearson"][1]
     assert found == pytest.approx(np.corrcoef(returns)[0, 1], abs=1e-5)

@@ -63,7 +63,7 @@ def test_each_step_follows_all_of_the_one_before():
     text += '[[evolve]]\n[[evolve]]\nenv = "simple_tag"'
     assert names(text) == [
         *(f"{verb}-simple_push-mack-seed{n}" for verb in ("expert", "record") for n in (1, 2)),
-        *(f"imitate-simple_push-mack-seed{n}-gail-seed0" for n in (1, 2)),
+        *(f"imitate-simple_push-mack-seed{n}-seed0" for n in (1, 2)),
         *(f"evolve-simple_push-mack-seed{n}-ga-seed0" for n in (1, 2)),
         "evolve-simple_tag-ga-seed0",
     ]
@@ -82,7 +82,7 @@ def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
     shutil.copy(ORIGINAL_PICKLE, "study/My data.pkl")
     Path("study/a.toml").write_text('[imitate]\ndemos = "My data.pkl"\nsteps = [1e5, 100_000]')
     [job] = mairl.sweep("study/a.toml", dry_run=True).jobs
-    assert job["path"].startswith("sweeps/a/imitate-my_data-gail")
+    assert job["path"].startswith("sweeps/a/imitate-my_data-steps")
 
 
 @pytest.mark.parametrize(

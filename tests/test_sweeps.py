@@ -43,7 +43,7 @@ def stamps(folder):
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    return mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=2)
+    return mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=1)
 
 
 def test_a_scheduler_of_ones_own_with_no_shared_folder_gives_the_same_tables(local, started):
@@ -81,7 +81,7 @@ def test_run_again_it_skips_what_is_done_and_notices_changes(local):
         mairl.sweep(changed, out="out")
     assert stamps("out") == before
     recording, run, _ = (
-        Path(job["path"]) for job in mairl.sweep(changed, out="out", force=True).jobs
+        Path(job["path"]) for job in mairl.sweep(changed, out="out", workers=1, force=True).jobs
     )
     assert mairl.inspect(run)["demos"]["episodes"] == 7
     assert mairl.inspect(Path("out/replaced", recording.name, "demos.npz"))["episodes"] == 6
@@ -111,7 +111,7 @@ def test_a_failed_run_is_listed_and_stops_no_other(capsys):
 
 
 def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
-    options = {"max_iter": 2500, "pop_size": 8, "n_repeats": 2, "hidden": 4, "test_interval": 500}
+    options = {"max_iter": 800, "pop_size": 8, "n_repeats": 2, "hidden": 4, "test_interval": 200}
     lines = [f"{name} = {value}" for name, value in options.items()]
     grid = written("\n".join(["[evolve]", "env = 'mpe2/simple_v3'", *lines]))
     run = Path("out/evolve-mpe2_simple_v3-ga-seed0")
@@ -136,7 +136,7 @@ def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
     sweep.wait()
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=60)
 
-    assert first < mairl.inspect(run)["updates"] < 2500
+    assert first < mairl.inspect(run)["updates"] < 800
     assert states(grid, out="out", dry_run=True) == ["begun"] and states(grid, out="out") == [
         "done"
     ]
