@@ -34,6 +34,7 @@ def adapted(file: str, env: str, algo: str, seeds: Sequence[int], more: str = ""
 
 
 CASES = [
+    Case("imitate simple_spread", ONE),
     *(
         Case(f"imitate {world} --algo {algo}", THREE)
         for world in COOPERATIVE

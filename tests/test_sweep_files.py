@@ -98,6 +98,7 @@ def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
         (SMALLEST + "seed = 3", "not valid TOML.*line 6"),
         (SMALLEST.replace("imitate", "imitat"), "Did you mean 'imitate'"),
         ("seed = 1\n" + SMALLEST, "before any table"),
+        ("[imitate]\nseed =\xa01", "line 2, column 7.*no-break space"),
         ("[imitate]", "needs demos"),
         ("[imitate]\ndemos = 'a.pkl'", "a.pkl does not exist"),
         ("[expert]\nenv = 'simple_push'\n[imitate]\nlr = -1", "--lr must be above"),

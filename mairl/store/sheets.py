@@ -189,4 +189,5 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(text + "\n")  # so that a fault in the last line has its number
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Put a path with backslashes in single quotes." * ("\\" in text)
+        hint += " It has a no-break space: retype that as a plain one." * ("\xa0" in text)
         raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None
