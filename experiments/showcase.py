@@ -37,7 +37,7 @@ def main() -> None:
     tables = [next(report.path.glob(f"{stem}_*.md")).read_text() for stem in ("all_result", "kl")]
     (RESULTS / "comparison.md").write_text(
         "# A comparison\n\n"
-        "The tables of `mairl compare --held-out` for default runs on navigation, written by\n"
+        "The tables of `mairl compare --held-out` for unaided runs on navigation, written by\n"
         f"`python experiments/showcase.py` on {hardware()}.\n\n" + "\n".join(tables)
     )
     panels = ("expert", runs["gail", 1], runs["bc", 1])

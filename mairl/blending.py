@@ -11,6 +11,7 @@ from mairl.config import Config
 from mairl.core import graph
 from mairl.core.groups import joint
 from mairl.core.policy import Policy, normalize
+from mairl.errors import MairlError
 from mairl.learn import symmetry
 from mairl.learn.rows import Rows, rows_of_demos, take
 from mairl.logs import RunLog
@@ -73,12 +74,14 @@ def trained_share(start: float, trained: float) -> float:
 def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tuple[float, Policy]:
     """The share of training in the blend, and the blend."""
     paths = {runs.update_of(path): path for path in runs.saved(logs.path / runs.SNAPSHOTS)}
+    if not any(paths):
+        raise MairlError(f"--keep blend needs the snapshots of {logs.path}. Put them back.")
     late = [path for update, path in paths.items() if 2 * update > max(paths)]
     policies = [playing.on_device(read_policy(path)) for path in late]
     trained = mixed(policies, [1 / len(late)] * len(late))
-    if 0 not in paths:
+    if not config.settings.bc_iters:
         return 1.0, trained
-    pair = playing.on_device(read_policy(paths[0])), trained
+    pair = playing.on_device(read_policy(runs.cloned_start(logs.path))), trained
     found = distances(config, demos, chosen, pair)
     logs.say("distance to the demonstrations: {:.4f} cloned, {:.4f} trained".format(*found))
     share = trained_share(*found)

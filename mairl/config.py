@@ -201,8 +201,14 @@ def check_geometry(config: Config) -> None:
     if settings.symmetries not in (AUTO, EVERY, NONE):
         for name in set(settings.named_symmetries) - set(names):
             raise unknown("symmetry", name, names)
-    if config.declared and not (config.symmetries or settings.distances):
-        raise MairlError("--geometry cannot act with no symmetries or distances. Leave it out.")
+    own = config.env.geometry
+    if names != own.names and not set(config.symmetries) - set(own.names):
+        raise MairlError("--symmetries names none of those in --geometry. Leave one of them out.")
+    if config.geometry.vectors != own.vectors and not settings.distances:
+        raise MairlError(
+            "the vectors of --geometry cannot act with no --distances, or from an --init that "
+            "reads none. Leave them out."
+        )
 
 
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
@@ -295,7 +301,9 @@ def configure(
         values |= NO_ACTIONS
     refuse_settled(first or (), given)
     geometry = declared or env.geometry
-    values |= {"symmetries": AUTO, "distances": True} if declared else {}
+    added = geometry.names[len(env.geometry.names) :]
+    values |= {"symmetries": AUTO} if added else {}
+    values |= {"distances": True} if geometry.vectors != env.geometry.vectors else {}
     values |= {} if geometry.flips else {"symmetries": NONE}
     values |= ({} if geometry.vectors else {"distances": False}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
@@ -308,9 +316,7 @@ def configure(
 
     if values["bc_iters"] == 0:
         # With no trial, symmetries that the user has declared are taken on trust.
-        values |= (
-            NO_CLONING | ({"symmetries": EVERY} if declared and declared.flips else {}) | given
-        )
+        values |= NO_CLONING | {"symmetries": ",".join(added) or NONE} | given
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
     config = Config(algo, disc_type, preset, env, Settings(**values), declared)

@@ -118,6 +118,12 @@ def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(group)
 
 
+def vectors_in(spans: np.ndarray) -> tuple[int, ...]:
+    """The inverse of `spans_of`."""
+    xs = spans[:, : spans.shape[1] // 2].T
+    return tuple(xs[xs.min(axis=1) == 0].argmax(axis=1).tolist())
+
+
 def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
     """[size, 2 spans]: each vector and each difference of two, first all x and then all y."""
     own = [np.eye(size)[:, start : start + 2] for start in vectors]

@@ -23,7 +23,7 @@ from mairl.loop import saved_on_stop
 from mairl.report.results import Evaluation, Run
 from mairl.store import files, runs
 from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy, random_policy, read_policy
+from mairl.store.policies import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
 from mairl.store.rewards import StoredReward, reward_if_any
 from mairl.worlds.base import Env
 from mairl.worlds.scenarios import make_env
@@ -59,7 +59,8 @@ def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None)
         return fresh
     # A hosted env's state is in Python, so its episodes start again.
     own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
-    like, arrays = fresh._replace(envs=(), tally=()) if own else fresh, checkpoint.arrays
+    like = fresh._replace(envs=(), tally=()) if own else fresh
+    arrays = as_trained(checkpoint).arrays
     # Version 1 may leave these out, where its method does not read them.
     optional = {
         "symmetries": np.array([arrays.get(name, False) for name in config.symmetries], bool),
@@ -146,10 +147,10 @@ def train(
     share = None
     if demos and rollouts and config.settings.keep == "blend":
         share, policy = blended(logs, config, demos, state.symmetries)
-        state = state._replace(policy=policy)
-        save(logs.path, config, state, snapshot=False)
+        state, trained = state._replace(policy=policy), {UNBLENDED: state.policy}
+        runs.save(logs.path, config.to_json() | progress(config, state), state._asdict() | trained)
 
-    start = logs.path / runs.SNAPSHOTS / runs.file_name({"updates": 0})
+    start = runs.cloned_start(logs.path)
     bc_start = read_policy(start) if rollouts and start.exists() else None
     path = logs.path
     logs.say(f"trained and saved in {path}; evaluating")

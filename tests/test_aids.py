@@ -16,6 +16,7 @@ from mairl.core.policy import with_lengths
 from mairl.playing import on_device
 from mairl.store.demo_files import read_demos
 from mairl.store.policies import read_policy
+from mairl.store.rewards import read_reward
 from mairl.store.shipped import shipped_demos, shipped_policy
 from mairl.symmetries import spans_of
 
@@ -65,6 +66,11 @@ def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
     returns = run.evaluations["policy"].returns
     assert mairl.evaluate(run).returns == returns
     assert (returns == run.evaluations["bc_start"].returns) == (share == 0)
+    # Training and the learned reward go on from the last snapshot, and not from the blend.
+    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1][0], layers[-1])
+    (run.path / "evaluation.json").unlink()
+    assert mairl.resume(run).evaluations == run.evaluations
+    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1][0], layers[-1])
 
 
 def test_the_cloned_start_is_what_bc_trains(gail_run):

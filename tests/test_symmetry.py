@@ -10,6 +10,8 @@ import tensorflow as tf
 from test_learner import same, setup
 
 import mairl
+from mairl import descent
+from mairl.api.learning import declared_by
 from mairl.catalog import WORLDS, resolve_env
 from mairl.config import configure, stored_config
 from mairl.core import graph
@@ -19,9 +21,10 @@ from mairl.learn.rows import Rows, take
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
 from mairl.store.geometry import read_geometry
+from mairl.store.policies import read_policy
 from mairl.store.shipped import shipped_demos
 from mairl.symmetries import MOST_ELEMENTS, Columns, Flip, elements, sources, swapped
-from mairl.training import prepare
+from mairl.training import chosen_symmetries, prepare
 from mairl.worlds.scenarios import make_env
 
 COPIES = 200
@@ -177,6 +180,37 @@ def test_a_declared_symmetry_is_used_and_stored():
     assert stored_config(json.loads(json.dumps(config.to_json())), env) == config
 
 
+def test_with_no_trial_only_the_users_own_symmetries_are_trusted():
+    demos = choose_episodes(read_demos(shipped_demos("simple_push")), 1, None, 0)
+    declared = read_geometry({"mine": {"negate_obs": [0]}}, demos.env)
+
+    def configured(**options):
+        return configure(True, None, None, None, demos.env, options, declared=declared)
+
+    assert configured(bc_iters=0).symmetries == ["mine"]
+    config = configured()
+    state = trial.tried(config, None, *prepare(config, demos), demos.lengths, print)
+    assert chosen_symmetries(config, state) == ["mine"]
+    with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):
+        configured(symmetries="mirrors")
+
+
+def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
+    demos = read_demos(shipped_demos("simple_push"))
+    declared = read_geometry({"vectors": [2, 0, 7]}, demos.env)
+    paths = []
+    for name, own in (("plain", None), ("own", declared)):
+        config = configure(True, "bc", None, "aided", demos.env, {}, declared=own)
+        paths.append(descent.save(Path(name), config, prepare(config, demos)[0], snapshot=False))
+    plain, own = map(read_policy, paths)
+    assert declared_by(None, plain, demos.env) is None
+    assert declared_by(None, own, demos.env) == declared
+    with pytest.raises(mairl.MairlError, match="--init settles the vectors"):
+        mairl.imitate("simple_push", init=paths[1], geometry={"vectors": [0]})
+    rows = mairl.compare(paths, demos="simple_push", episodes=2).returns
+    assert len({row["algo"] for row in rows if row["algo"].startswith("bc")}) == 2
+
+
 @pytest.mark.parametrize(
     ("geometry", "message"),
     [
@@ -187,6 +221,9 @@ def test_a_declared_symmetry_is_used_and_stored():
         ({"a": {"negate_actions": [0]}}, "is for continuous actions"),
         ({"a": {"swap_agents": [[0, 1]]}}, "equal observations"),
         ({"all": {"negate_obs": [0]}}, "name it with"),
+        ({"mirrors": {"negate_obs": [0]}}, "has a symmetry of that name"),
+        ({"a": {"negate_obs": []}}, "changes nothing"),
+        ({"a": {"vectors": [0]}}, "before the first table"),
         ({"vectors": [2]}, "at most 1"),
     ],
 )

@@ -67,7 +67,7 @@ def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
     with closing(make_env(env)) as host:
         ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env), host)
         return [
-            "`gail`, defaults",
+            "`--algo gail`",
             *compared(ours.work, peer("simple_speaker_listener_v4"), 4 * seconds, turns),
         ]
 

@@ -88,8 +88,8 @@ def measure(seconds: float, turns: int) -> str:
     with load_tensorflow(-1):
         gail = {world: trainer(world, "gail") for world in (NAVIGATION, TWO_AGENTS)}
         against_mpe2 = [
-            line("`gail`, defaults", gail[NAVIGATION], bare),
-            line("`gail`, `--preset paper`", trainer(NAVIGATION, "gail", preset="paper"), bare),
+            line("`--algo gail`", gail[NAVIGATION], bare),
+            line("`--algo gail --preset paper`", trainer(NAVIGATION, "gail", preset="paper"), bare),
         ]
         others = [
             (algo, disc_type, NAVIGATION if row.suits(WORLDS[NAVIGATION].spec) else TWO_AGENTS)

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import starmap
 from typing import Any
-
-import numpy as np
 
 from mairl.api.inputs import PathLike, all_given, warn
 from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
@@ -19,6 +16,7 @@ from mairl.store.demos import choose_episodes, mismatch_of_ends
 from mairl.store.geometry import read_geometry
 from mairl.store.policies import StoredPolicy
 from mairl.store.policy_fields import hidden_widths, is_scaled
+from mairl.symmetries import Geometry, vectors_in
 from mairl.tasks import Task
 
 
@@ -39,7 +37,8 @@ def expert(
     """Train an expert on an env's true reward."""
     world = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
     first = first_policy(init, world)
-    config = configure(False, algo, None, preset, world, options, first=settled_by(first))
+    fixed = settled_by(first), declared_by(None, first, world)
+    config = configure(False, algo, None, preset, world, options, True, *fixed)
     check_models(config, init, first)
     return Start(Task(config, first=first), Inputs({"init": init}), out, force, gpu_id)
 
@@ -75,7 +74,7 @@ def imitate(
         options,
         recorded.actions is not None,
         settled_by(first),
-        read_geometry(geometry, world),
+        declared_by(geometry, first, world),
     )
     check_models(config, init, first)
     settings = config.settings
@@ -129,10 +128,22 @@ def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
     }
 
 
+def declared_by(geometry: object, first: StoredPolicy | None, env: EnvId) -> Geometry | None:
+    """The user's geometry, with the vectors that a policy to start from reads."""
+    declared = read_geometry(geometry, env)
+    if first is None or not (spans := first.fields.get("spans")):
+        return declared
+    pairs = zip(spans, env.spec.groups, strict=True)
+    vectors = tuple(vectors_in(each) for each, group in pairs for _ in range(group.size))
+    given = declared or env.geometry
+    if given.vectors == vectors:
+        return declared
+    if given.vectors != env.geometry.vectors:
+        raise MairlError("--init settles the vectors, and --geometry has others. Leave them out.")
+    return given._replace(vectors=vectors)
+
+
 def check_models(config: Config, init: PathLike | None, first: StoredPolicy | None) -> None:
-    spans = zip(first.fields.get("spans", ()), config.spans, strict=True) if first else ()
-    if not all(starmap(np.array_equal, spans)):
-        raise MairlError(f"--init {init} reads other distances. Give the --geometry that it had.")
     if first and config.method.opponent_model and not first.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "

@@ -145,6 +145,8 @@ def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
     else:
         plain = configure(config.imitates, config.algo, None, None, config.env, {})
         own = {"disc_type": (config.disc_type, config.disc_type == plain.disc_type)}
+        digest = hashlib.sha256(repr(config.declared).encode()).hexdigest()[:8]
+        own["geometry"] = digest, config.declared is None
         where = config.algo, config.disc_type, config.preset, config.env
         usual = asdict(configure(config.imitates, *where, {}).settings)
     return {

@@ -111,8 +111,10 @@ def tried(
     if not (settings.tries_symmetries or settings.bc_stop):
         return state
     if len(lengths) < 2:
-        say("no episode can be held out, so no trial chooses symmetries or stops cloning")
-        return state._replace(symmetries=state.symmetries & (not settings.tries_symmetries))
+        say("no episode can be held out, so cloning is not stopped, and no symmetry is tried")
+        untried = config.env.geometry.names * settings.tries_symmetries  # a user's own are trusted
+        flags = [name not in untried for name in config.symmetries]
+        return state._replace(symmetries=tf.constant(flags, tf.bool))
     trial = Trial(config, cloning, *split(rows, lengths))
     if settings.tries_symmetries:
         state = trial.with_symmetries(state, say)

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from mairl.errors import MairlError, unknown
 from mairl.options import whole
 from mairl.spaces import Action
 from mairl.spec import EnvId, Spec
 from mairl.store import files
 from mairl.store.sheets import read_toml
-from mairl.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, swapped
+from mairl.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, sources, swapped
 
 KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")
 
@@ -68,6 +70,8 @@ def flip_of(name: str, table: Any, spec: Spec) -> Flip:
     if not name.isidentifier() or name in RESERVED:
         raise MairlError(f"name it with letters, digits and _, and not {' or '.join(RESERVED)}.")
     keyed = {str(key).lower().replace("-", "_"): value for key, value in table.items()}
+    if "vectors" in keyed:
+        raise MairlError("vectors must come before the first table.")
     for key in keyed.keys() - KEYS:
         raise unknown("key", key, KEYS)
     agents = cycles(KEYS[0], keyed.get(KEYS[0], ()), lambda pair: map(spec.agent_index, pair))
@@ -75,6 +79,8 @@ def flip_of(name: str, table: Any, spec: Spec) -> Flip:
         if len({(spec.obs_sizes[agent], spec.actions[agent]) for agent in pair}) > 1:
             raise MairlError("swap_agents needs agents with equal observations and actions.")
     flip = Flip(name, changes(keyed, "obs", spec), changes(keyed, "actions", spec), agents)
+    if (np.diff(sources(flip, spec.obs_sizes, spec.action_sizes), prepend=0) == 1).all():
+        raise MairlError("it changes nothing.")
     for change, action in zip(flip.actions, spec.actions, strict=True):
         check_action(change, action)
     return flip
@@ -99,6 +105,8 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
         try:
             if str(name).lower() == "vectors":
                 vectors = vectors_of(value, env.spec)
+            elif name in env.geometry.names:
+                raise MairlError(f"{env.name} has a symmetry of that name. Give yours another.")
             else:
                 listed = value if isinstance(value, list) and value else [value]
                 flips += [flip_of(str(name), table, env.spec) for table in listed]

@@ -16,6 +16,7 @@ from mairl.store.originals import original_policy
 from mairl.store.policy_fields import stored_fields
 from mairl.store.shipped import shipped_policy
 
+UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")
 
 
@@ -47,6 +48,13 @@ def policy_of_archive(archive: files.Archive) -> StoredPolicy:
     if archive.kind == "demos":
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
     return StoredPolicy(archive.env, stored_fields(archive, "policy"), archive)
+
+
+def as_trained(archive: files.Archive) -> files.Archive:
+    """A checkpoint with the policy that training left, in place of any blend."""
+    own = (name for name in archive.arrays if name.startswith(f"{UNBLENDED}/"))
+    arrays = {name.replace(UNBLENDED, "policy", 1): archive.arrays[name] for name in own}
+    return archive._replace(arrays=archive.arrays | arrays)
 
 
 def read_checkpoint(policy: object) -> Content:

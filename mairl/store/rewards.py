@@ -7,6 +7,7 @@ from mairl.errors import MairlError
 from mairl.store import files
 from mairl.store.policies import (
     StoredPolicy,
+    as_trained,
     is_built_in,
     policy_of_archive,
     read_checkpoint,
@@ -25,7 +26,7 @@ class StoredReward(NamedTuple):
 
 
 def reward_of_archive(archive: files.Archive) -> StoredReward:
-    policy = policy_of_archive(archive)
+    policy = policy_of_archive(as_trained(archive))
     if "fitness" in archive.header:
         raise MairlError(f"{archive.path} was evolved, and has no reward. Give a run of imitate.")
     with files.fields_of(archive.path):

@@ -111,6 +111,10 @@ def file_name(header: Mapping[str, Any]) -> str:
     return f"update-{header['updates']:07d}.npz"
 
 
+def cloned_start(run: Path) -> Path:
+    return run / SNAPSHOTS / file_name({"updates": 0})
+
+
 def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
     arrays = files.to_arrays(policy, "policy/")
     files.write_archive(path / SNAPSHOTS / file_name(header), "policy", header, arrays)

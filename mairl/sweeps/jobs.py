@@ -11,7 +11,7 @@ from typing import Any
 
 from mairl import api
 from mairl.api.evolving import search_named
-from mairl.api.learning import settled_by
+from mairl.api.learning import declared_by, settled_by
 from mairl.api.starting import Start, first_policy
 from mairl.catalog import WORLDS, choose_env
 from mairl.config import Config, configure
@@ -22,7 +22,6 @@ from mairl.recipes import Recipe
 from mairl.search_options import SEARCH_OPTIONS, SearchSettings
 from mairl.spec import EnvId, parse_bool
 from mairl.store import files, runs
-from mairl.store.geometry import read_geometry
 from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
 from mairl.sweeps.grids import Case, Options
 
@@ -139,7 +138,7 @@ def following(verb: str, options: Options, env: EnvId) -> Config | Recipe:
     first = first_policy(options.get("init"), env)
     settings = {k: v for k, v in options.items() if k in SETTINGS[verb]}
     if verb == "imitate":
-        declared = read_geometry(options.get("geometry"), env)
+        declared = declared_by(options.get("geometry"), first, env)
         given = options.get("disc_type"), preset, env, settings
         return configure(True, algo, *given, first=settled_by(first), declared=declared)
     agents, opponent, descriptors = map(options.get, ("agents", "opponent", "descriptors"))
