@@ -56,7 +56,10 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "--hold-ends false": ("navigation, 10", {"hold_ends": False}),
     "--keep last": ("no early end, 200", {"keep": "last"}),
 }
-VARIANTS = {"default": {}, "constant": {"algo": "constant", "preset": "aided"}}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "constant": {"algo": "constant", "preset": "aided"},
+}
 VARIANTS |= {name: options for name, (_, options) in ABLATIONS.items()}
 
 
@@ -87,7 +90,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
         gaps = [found.returns[side[0]] - expert.returns[side[0]] for side in env.sides]
         errors = [expert.stderr[side[0]] for side in env.sides]
         row[column] = "{:.3f} {:+.1f} {:+.1f}".format(kl.values[0], *gaps)
-        row["floor"] = "{:.3f} {:.1f} {:.1f}".format(yardstick.floor.values[0], *errors)
+        row["floor"] = " ".join([f"{yardstick.floor.values[0]:.3f}", *(f"{e:.1f}" for e in errors)])
     return row | {"hardware": hardware()}
 
 

@@ -208,7 +208,7 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
     with pytest.raises(mairl.MairlError, match="--init settles the vectors"):
         mairl.imitate("simple_push", init=paths[1], geometry={"vectors": [0]})
     rows = mairl.compare(paths, demos="simple_push", episodes=2).returns
-    assert len({row["algo"] for row in rows if row["algo"].startswith("bc")}) == 2
+    assert len({row["method"] for row in rows if row["algo"] == "bc"}) == 2
 
 
 @pytest.mark.parametrize(
