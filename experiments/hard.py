@@ -64,14 +64,14 @@ VARIANTS |= {name: options for name, (_, options) in ABLATIONS.items()}
 
 
 def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
-    from mairl import playing
-
     started, options = time.monotonic(), VARIANTS[variant] | {"seed": seed, "force": True}
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{case} {variant} {seed}")
     run = mairl.imitate(file, traj_limitation=CASES[case].episodes, out=out, **options)
     row = {"case": case, "variant": variant, "seed": str(seed)}
     row["share"] = "" if run.trained_share is None else f"{run.trained_share:.2f}"
     row |= {"seconds": f"{time.monotonic() - started:.0f}", "symmetries": " ".join(run.symmetries)}
+
+    from mairl import playing  # only now, so that the run loads TensorFlow quietly
 
     demos = read_demos(file)  # all of them, and not only those trained on
     env, view = demos.env, choose_view(demos, None, False)
