@@ -95,11 +95,13 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
 
 
 def cell(rows: Sequence[Row], column: str, part: int = 0, form: str = ".3f") -> str:
-    """Each seed's figure, after their mean if there are several."""
+    """Each seed's figure, after their mean size if there are several: gaps must not cancel."""
     values = [row[column].split()[part] for row in rows]
     if len(values) < 2:
-        return "".join(values)
-    return f"**{statistics.mean(map(float, values)):{form}}** ({'; '.join(values)})"
+        return "".join(values) or "not run"
+    return (
+        f"**{statistics.mean(abs(float(each)) for each in values):{form}}** ({'; '.join(values)})"
+    )
 
 
 def page(rows: Sequence[Row]) -> str:
@@ -112,7 +114,7 @@ def page(rows: Sequence[Row]) -> str:
 
     scores = [["demonstrations, episodes", "default", "`bc`", "`constant`"]]
     gaps = [["demonstrations, episodes", "measure", "default", "`bc`", "`constant`", "noise"]]
-    measures = {"KL": ".3f", "attackers' gap": "+.1f", "the other side's gap": "+.1f"}
+    measures = {"KL": ".3f", "attackers' gap": ".1f", "the other side's gap": ".1f"}
     for case in filter(of, CASES):
         columns = (of(case), "policy"), (of(case), "bc"), (of(case, "constant"), "policy")
         if case in COOPERATIVE:
@@ -145,6 +147,7 @@ episodes, against the whole file. With no early end, the demonstrator is `cover`
 
 The KL is that of `mairl compare`, and its noise is the floor between two halves of the file.
 A gap is the imitator's return minus the file's, and its noise is the file's standard error.
+The mean of gaps is of their sizes.
 
 {markdown(gaps)}
 ## What the runs chose
