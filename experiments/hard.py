@@ -64,7 +64,8 @@ VARIANTS |= {name: options for name, (_, options) in ABLATIONS.items()}
 
 
 def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
-    started, options = time.monotonic(), VARIANTS[variant] | {"seed": seed, "force": True}
+    options: dict[str, Any] = VARIANTS[variant] | {"seed": seed, "force": True}
+    started = time.monotonic()
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{case} {variant} {seed}")
     run = mairl.imitate(file, traj_limitation=CASES[case].episodes, out=out, **options)
     row = {"case": case, "variant": variant, "seed": str(seed)}
