@@ -37,7 +37,7 @@ class Machinery(NamedTuple):
     rollouts: Phase | None
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)  # TensorFlow never frees a compiled graph, so forgetting one saves little
 def seedless_machinery(config: Config) -> Machinery:
     env = make_env(config.env) if config.method.rolls_out else None
     return Machinery(env, cloning_phase(config), rollout_phase(config, env) if env else None)
