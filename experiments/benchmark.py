@@ -2,44 +2,62 @@
 
     python experiments/benchmark.py --out results/speed.md
 
-The peers are mpe2 and ribs: pip install ".[dev]". With --only, the page's other sections stay.
+The peers are mpe2 and ribs, from pip install ".[dev]", and JaxMARL, in an environment of its own:
+
+    python3 -m venv jax && jax/bin/pip install jaxmarl optax && export JAXMARL_PYTHON=jax/bin/python
+
+A part whose peer is missing is skipped. Its section of the page stays, as do those not in --only.
 """
 
 import argparse
+import importlib
 import os
 from pathlib import Path
 
-from benchmarks import outside, populations, reports, sweeps, training
+from benchmarks.timing import CORES, UnavailableError
 from tables import hardware, write_section
 
-PARTS = {
-    "training": training.measure,
-    "reports": reports.measure,
-    "outside": outside.measure,
-    "populations": populations.measure,
-    "sweeps": sweeps.measure,
-}
+from mairl.device import load_tensorflow
+
+PARTS = ["peer", "training", "products", "waiting", "scale"]
+PARTS += ["reports", "outside", "populations", "sweeps"]
+ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
-[Scores](scores.md) has each run's peak memory.
+Work is timed in turns with its peer, and the tables give medians. Training's steps are joint steps
+of the world, and their time includes K-FAC's eigendecompositions.
+[Speed and scale](../docs/speed.md) says what the figures show.
 """
+
+
+def measured(name: str, seconds: float, turns: int) -> str:
+    try:
+        with load_tensorflow(-1):
+            return importlib.import_module(f"benchmarks.{name}").measure(seconds, turns)
+    except ModuleNotFoundError as error:
+        if (missing := str(error.name).partition(".")[0]) in PEERS:
+            raise UnavailableError(missing) from None
+        raise
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2, help="per turn")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--out", type=Path)
     args = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, CORES[:1])
 
     for name in args.only:
-        measured = PARTS[name](args.seconds, args.turns)
-        cores = "two cores" if name == "sweeps" else "one core"
-        print(text := f"On {cores} of {hardware()}.\n{measured}")
+        try:
+            found = measured(name, args.seconds, args.turns)
+        except UnavailableError as lacking:
+            print(f"Skipped {name}: it needs {lacking}.")
+            continue
+        cores = "two cores" if name in ON_TWO_CORES else "one core"
+        print(text := f"On {cores} of {hardware()}.\n{found}", flush=True)
         if args.out:
             write_section(args.out, INTRODUCTION, PARTS, name, text)
 

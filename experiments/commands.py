@@ -20,8 +20,8 @@ class Done(NamedTuple):
     peak_mib: float  # of its largest process
 
 
-def run_mairl(words: Sequence[str], folder: str | None = None, core: int | None = None) -> Done:
-    pinned = [] if core is None else ["taskset", "-c", str(core)]
+def run_mairl(words: Sequence[str], folder: str | None = None, cores: Sequence[int] = ()) -> Done:
+    pinned = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
     command = [sys.executable, "-c", LAUNCHER, *pinned, sys.executable, "-m", "mairl"]
     command += [*words, "--json"]
     started = time.monotonic()

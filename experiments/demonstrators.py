@@ -49,7 +49,7 @@ def steer(gap: np.ndarray, velocity: np.ndarray) -> int:
 
 def cover(obs: list[np.ndarray]) -> list[int]:
     """Send each agent to its landmark in the assignment whose total distance is least."""
-    gaps = np.array([seen[2:8].reshape(3, 2) for seen in obs])
+    gaps = np.array([seen[2 : 2 + 2 * len(obs)].reshape(-1, 2) for seen in obs])
     _, marks = linear_sum_assignment(np.linalg.norm(gaps, axis=-1))
     return [steer(gaps[agent, mark], obs[agent][:2]) for agent, mark in enumerate(marks)]
 
@@ -94,9 +94,10 @@ def record_speaker_listener(episodes: int, out: Path) -> None:
     record_parallel(env, act, episodes, out, env=SPEAKER_LISTENER)
 
 
-def record_navigation(out: Path) -> None:
-    named = {"env": "simple_spread", "env_arg": {"early_end": False}}
-    record_parallel(mairl.parallel_env("simple_spread", early_end=False), cover, 200, out, **named)
+def record_navigation(out: Path, agents: int = 3, episodes: int = 200) -> None:
+    args: dict[str, Any] = {"early_end": False, "N": agents}
+    env = mairl.parallel_env("simple_spread", **args)
+    record_parallel(env, cover, episodes, out, env="simple_spread", env_arg=args)
 
 
 def record_all(folder: Path) -> None:

@@ -72,7 +72,8 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
     out = runs / "".join(c if c.isalnum() else "_" for c in f"{command} {seed}")
     words = [word.replace("DIR/", f"{scripted}/") for word in command.split()]
     words = [word.replace("OWN/", f"{runs}/") for word in words]
-    run, seconds, peak = run_mairl([*words, f"--seed={seed}", f"--out={out}", "--force"], core=core)
+    words = [*words, f"--seed={seed}", f"--out={out}", "--force"]
+    run, seconds, peak = run_mairl(words, cores=[core])
     env, scores = run["env"], run["scores"]
     if env not in WORLDS:
         scores = evaluated_at_length(run, seed)

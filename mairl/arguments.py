@@ -7,10 +7,10 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from mairl import api, sweeps
-from mairl.config import AIDED, AIDS, defaults
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, SEARCHES, algos
 from mairl.options import ALIASES, OPTIONS, Settings, flag
+from mairl.presets import AIDED, AIDS, GPU, defaults
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SWITCHES, SearchSettings
 from mairl.version import __version__
 
@@ -80,6 +80,7 @@ def add_run_options(
     parser.add_argument("--algo", help=f"{', '.join(names)} (default: {default_algo}{aided})")
     more = "; for map-elites also 'small', to try Ant" * (default_algo in SEARCHES)
     more += f"; '{AIDED}' for all that helps with few demonstrations" * bool(aided)
+    more += f"; '{GPU}' for large batches" * (default_algo not in SEARCHES)
     parser.add_argument("--preset", help=f"'paper' for the original settings{more}")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
     parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")

@@ -9,73 +9,13 @@ import numpy as np
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, Method, Stack, algos
 from mairl.options import OPTIONS, Settings, flag, parse_options, refuse_idle, refuse_settled
+from mairl.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
 from mairl.sharing import check_identical, like_agents, owners_of
 from mairl.spec import EnvId
 from mairl.symmetries import AUTO, EVERY, NONE, Geometry, spans_of, stored_geometry
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
-
-# With less entropy, a speaker often settles for two of its three words.
-EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
-# This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
-ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
-# Envs that step in Python are slow to build and to step, and their episodes are often long.
-HOSTED: dict[str, Any] = {
-    "steps": 500_000,
-    "gamma": 0.97,
-    "gae_lambda": 0.9,
-    "warmup": 10,
-    "grad_penalty": 1.0,
-}
-HOSTED_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
-NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
-# No cloning means none: only the reward teaches, and no trial chooses symmetries.
-NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
-
-AIDED = "aided"  # the preset that imitation takes when no method is named
-AIDS: dict[str, Any] = {
-    "steps": 5_000_000,
-    "distances": True,
-    "symmetries": AUTO,
-    "bc_iters": 6000,
-    "bc_stop": True,
-    "keep": "blend",
-    "hold_ends": True,
-    "gamma": 0.97,
-    "ent_coef": 0.005,
-    "grad_penalty": 0.3,
-}
-
-PAPER = {
-    "steps": 55_000_000,
-    "timesteps_per_batch": 1000,
-    "hidden": (128, 128),
-    "critic_hidden": (256, 256),
-    "init_gain": 1.0,
-    "normalize_obs": False,
-    "lr": 0.1,
-    "kl_clip": 0.001,
-    "damping": 0.01,
-    "gamma": 0.99,
-    "gae_lambda": 1.0,
-    "ent_coef": 0.0,
-    "normalize_returns": False,
-    "symmetries": "none",
-    "bc_iters": 500,
-    "bc_batch": 1000,
-    "warmup": 10,
-    "bc_coef": 0.0,
-    "disc_hidden": (128, 128),
-    "dis_lr": 0.1,
-    "disc_batch": 1000,
-    "pool_refresh": 0.1,
-    "grad_penalty": 0.0,
-    "absorbing": False,
-    "h_penalty": 0.0,
-    "l2": 0.1,
-}
-PAPER_EXPERT = {"gamma": 0.95, "warmup": 0}
-PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
+MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
 
 
 @dataclass(frozen=True)
@@ -119,6 +59,13 @@ class Config:
         return widths or [group.obs_size for group in self.env.spec.groups]
 
     @property
+    def critic_widths(self) -> list[int]:
+        """Per group, of a critic's input."""
+        spec, own = self.env.spec, self.widths
+        obs = own if self.settings.critic_obs == "own" else [spec.joint_width(own)] * len(own)
+        return [width + spec.others_actions(g) for width, g in zip(obs, spec.groups, strict=True)]
+
+    @property
     def stacks(self) -> list[Stack]:
         return self.method.stacks(self.env.spec, self.widths)
 
@@ -158,22 +105,6 @@ def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
     return Config(algo, disc_type, header["preset"], env, Settings(**settings), declared)
 
 
-def defaults(method: Method, preset: str | None, hosted: bool = False) -> dict[str, Any]:
-    """Where a method's settings differ from those written in `Settings`."""
-    presets = ["paper", *[AIDED] * method.imitates]
-    if preset not in (None, *presets):
-        raise unknown("preset", preset, presets)
-    if not method.imitates:
-        return (
-            PAPER | PAPER_EXPERT if preset else EXPERT | (HOSTED | HOSTED_EXPERT if hosted else {})
-        )
-    own: dict[str, Any] = {"state_only": method.shaped}
-    if preset != "paper":
-        own |= AIDS if preset else {}
-        return own | (HOSTED if hosted else {}) | (ZERO_SUM if method.reward == "zero_sum" else {})
-    return own | (PAPER if method.rolls_out else PAPER | PAPER_CLONING)
-
-
 def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
     if method.reward not in ("log_d", "constant"):
         raise MairlError(
@@ -211,6 +142,16 @@ def check_geometry(config: Config) -> None:
         )
 
 
+def check_critics(config: Config) -> None:
+    spec = config.env.spec
+    size = 4 * spec.joint_width([width**2 for width in config.critic_widths])
+    if config.settings.critic_obs == "all" and len(spec.agents) > 1 and size > MOST_FACTOR_BYTES:
+        raise MairlError(
+            f"critics that read the observations of all {len(spec.agents)} agents need several "
+            f"times {size / 2**30:.0f} GiB for K-FAC. Pass --critic-obs own."
+        )
+
+
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
@@ -221,6 +162,8 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
             f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
         )
     check_geometry(config)
+    if method.rolls_out:
+        check_critics(config)
     if settings.identical is not None:
         check_identical(settings.identical, config.env.spec)
     if settings.timesteps_per_batch % settings.num_envs:
@@ -250,6 +193,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         "hold_ends": (not config.env.early_end, "where no episode ends early"),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
+        "critic_obs": (len(config.env.spec.agents) == 1, "with one agent"),
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
     }
@@ -274,7 +218,7 @@ def configure(
 ) -> Config:
     """`first` holds the settings that the policy to start from has fixed."""
     if algo is None and imitating:
-        algo, preset = "gail", AIDED if preset is None else preset
+        algo, preset = unnamed_method(preset)
     if isinstance(algo, str):
         algo = algo.replace("-", "_")
     if algo is None or algo not in algos(imitating):
@@ -295,7 +239,7 @@ def configure(
     is_default = disc_type == next(iter(rows))
     label = algo if is_default else f"{disc_type} {algo}"
     given = parse_options(label, method, options)
-    values = asdict(Settings()) | defaults(method, preset, env.hosted)
+    values = asdict(Settings()) | defaults(method, preset, env)
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
@@ -310,7 +254,7 @@ def configure(
     if "num_envs" not in given:
         most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
-    if "identical" not in given and not imitating and preset is None and not first:
+    if "identical" not in given and not imitating and preset != "paper" and not first:
         # Apart, like agents often settle into fixed roles and stop improving.
         values["identical"] = like_agents(env)
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.config import Config
+from mairl.core import graph
 from mairl.errors import DivergedError
 from mairl.learn.phases import Phase
 from mairl.learn.rows import Rows
@@ -54,9 +55,9 @@ class Descent(Work):
             every - self.done % every, next_part(self.done, self.total, SNAPSHOTS) - self.done
         )
         count = count if phase.compiles else 1  # a slow env must not delay a checkpoint
-        advanced, metrics, finite = phase.advance(self.state, self.demos, tf.constant(count))
+        advanced, metrics = phase.advance(self.state, self.demos, tf.constant(count))
         phase.check()
-        if not finite:
+        if not graph.all_finite(advanced):
             raise DivergedError(
                 f"the weights stopped being finite in {phase.name}'s updates {self.done + 1} to "
                 f"{self.done + count}. Try lower rates."

@@ -150,6 +150,9 @@ class Settings:
     critic_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ROLLOUTS, "the critic's hidden widths"
     )
+    critic_obs: str = option(
+        "all", one_of("all", "own"), ROLLOUTS, "a critic reads all agents' observations, or its own"
+    )
     identical: tuple[bool, ...] | None = option(
         None,
         listed(parse_bool),

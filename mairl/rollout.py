@@ -68,5 +68,6 @@ def rollout(
     action = tuple(tf.zeros([g.size, copies, g.action_size]) for g in env.spec.groups)
     reward, ended = tf.zeros([agents, copies]), tf.zeros(copies, tf.bool)
     like = Steps(obs, action, reward, obs, ended, ended, carry.age, reward), carry.state
-    carry, (steps, states) = graph.scan(length, step, carry, like)
+    with tf.name_scope("rollout"):  # so that a profile can tell its kernels
+        carry, (steps, states) = graph.scan(length, step, carry, like)
     return Rollout(carry, steps, states)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MOST_ELEMENTS = 1024  # of a larger group, this many are drawn
-MIXING_FLIPS = 200
+MIXING_TURNS = 30  # for each member of the pool in `drawn`, before any is used
 AUTO, EVERY, NONE = RESERVED = "auto", "all", "none"
 
 Sizes = tuple[int, ...]  # per agent
@@ -110,11 +110,13 @@ def elements(
 
 
 def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
-    rng, group, choices = np.random.default_rng(0), [identity], [identity, *steps]
-    while len(group) < MOST_ELEMENTS:
-        group.append(group[-1])
-        for pick in rng.integers(len(choices), size=MIXING_FLIPS):
-            group[-1] = after(group[-1], choices[pick])
+    """By product replacement: in a pool of generators, one at a time is multiplied by another."""
+    rng, pool, group = np.random.default_rng(0), [identity, *steps, *steps], [identity]
+    for turn in range(-MIXING_TURNS * len(pool), MOST_ELEMENTS - 1):
+        first, second = rng.choice(len(pool), 2, replace=False)
+        pool[first] = after(pool[first], pool[second])
+        if turn >= 0:
+            group.append(after(group[-1], pool[first]))
     return np.array(group)
 
 

@@ -241,12 +241,12 @@ def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_
             )
         at_end = discriminator.reward_at_end(settings, weights)
         reward = discriminator.rewards(settings, weights, POLICY, extreme)
-        return reward, graph.all_finite((total, at_end, tape.gradient(total, weights)))
+        return reward, (total, at_end, tape.gradient(total, weights))
 
-    reward, finite = step(weights, extreme)
+    reward, rest = step(weights, extreme)
     expected = np.array(AT_EXTREMES[method.reward]) - np.log(0.75) * bool(options)
     np.testing.assert_allclose(reward, expected, atol=1e-4)
-    assert finite
+    assert graph.all_finite(rest)
 
 
 def test_a_refill_replaces_its_share_of_the_pool():

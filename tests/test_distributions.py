@@ -11,6 +11,24 @@ SEED = graph.root_seed(0, 0)
 BOUNDED = box(np.zeros(1), np.full(1, 4.0))
 
 
+def test_random_numbers_have_their_laws_and_near_seeds_are_independent():
+    seeds = [*graph.split(SEED, 2), graph.root_seed(1, 0), graph.root_seed(0, 1)]
+    draws = np.array([graph.uniform(seed, [100_000]) for seed in seeds])
+    assert draws.min() > 0 and draws.max() < 1
+    assert stats.kstest(draws[0], "uniform").pvalue > 1e-3
+    assert stats.kstest(graph.normal(SEED, [100_000]), "norm").pvalue > 1e-3
+    assert stats.chisquare(np.bincount(graph.integers(SEED, 100_000, 7))).pvalue > 1e-3
+    neighbours = np.concatenate([draws, np.roll(draws, 1, axis=1), np.roll(draws, 2, axis=1)])
+    np.testing.assert_allclose(np.corrcoef(neighbours), np.eye(12), atol=0.015)
+
+
+def test_choices_are_drawn_by_their_chances():
+    logits = tf.constant([np.log([0.2, 0.8, 0.1, 0.3, 0.6]).tolist()] * 50_000)
+    drawn = distribution(Action((2, 3), shape=(2,)), logits).sample(SEED).numpy()
+    np.testing.assert_allclose(drawn.mean(axis=0), np.exp(logits[0]), atol=0.01)
+    assert np.mean(drawn[:, 0] * drawn[:, 2]) == pytest.approx(0.02, abs=0.003)
+
+
 def test_a_bound_has_the_likelihood_of_the_tail_beyond_it():
     pi = distribution(BOUNDED, tf.constant([[0.5, 0.0]] * 3))
     normal = stats.norm(0.5, float(pi.std[0, 0]))

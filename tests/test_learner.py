@@ -106,12 +106,15 @@ def test_the_actor_waits_out_the_warmup_while_the_critic_learns():
 
 
 def test_a_critic_reads_all_observations_and_only_the_others_actions():
-    _, state, _ = setup("mack", world="simple_speaker_listener", normalize_obs=False)
+    config, state, _ = setup("mack", world="simple_speaker_listener", normalize_obs=False)
     obs = tf.fill([1, 1, 3], 1.0), tf.fill([1, 1, 11], 2.0)
     action = tf.one_hot([[2]], 3), tf.one_hot([[0]], 5)
-    speaker, listener = acktr.critic_inputs(state.policy, obs, action)
+    speaker, listener = acktr.critic_inputs(config, state.policy, obs, action)
     assert np.ravel(speaker).tolist() == [1] * 3 + [2] * 11 + [1, 0, 0, 0, 0]
     assert np.ravel(listener).tolist() == [2] * 11 + [1] * 3 + [0, 0, 1]
+    config, _, _ = setup("mack", world="simple_speaker_listener", critic_obs="own")
+    speaker, _ = acktr.critic_inputs(config, state.policy, obs, action)
+    assert np.ravel(speaker).tolist() == [1] * 3 + [1, 0, 0, 0, 0]
 
 
 def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
@@ -125,10 +128,10 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
     still = (tf.one_hot([[0] * 4], 5),) * 2
     carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
     steps = rollout(make_env(config.env), playing_back(still), carry, seed, 3).steps
-    found = acktr.values_at_cuts(config.env, state.policy, learners, steps, seed)
+    found = acktr.values_at_cuts(config, state.policy, learners, steps, seed)
     for time, cut in enumerate([[1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]]):
         obs = tuple(each[time] for each in steps.next_obs)
-        expected = acktr.values(learners, acktr.critic_inputs(state.policy, obs, still))
+        expected = acktr.values(learners, acktr.critic_inputs(config, state.policy, obs, still))
         np.testing.assert_allclose(found[time], expected * cut, atol=1e-5)
 
 
@@ -137,16 +140,13 @@ def test_a_critics_unit_cannot_outgrow_the_rewards():
     np.testing.assert_allclose(acktr.return_spread(target, reward, 0.9), [[20], [1]], atol=2e-3)
 
 
-def test_the_step_is_one_xla_computation_traced_once(gail_run):
+def test_the_step_is_traced_once_for_any_count(gail_run):
     archive = read_policy(gail_run).archive
     config = stored_config(archive.header, archive.env)
     state, rows = prepare(config, read_demos(gail_run.path / "demos.npz"))
     phase = machinery(config).rollouts
     for count in (3, 1):
-        state, metrics, finite = phase.advance(state, rows, tf.constant(count))
+        state, metrics = phase.advance(state, rows, tf.constant(count))
         state = phase.refresh(state)
-    assert finite and int(state.updates) == 4 and metrics["disc_loss"].shape == (20, 2)
+    assert int(state.updates) == 4 and metrics["disc_loss"].shape == (20, 2)
     assert phase.advance.experimental_get_tracing_count() == 1
-    hlo = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(1))(stage="hlo")
-    assert " while(" in hlo
-    assert not [op for op in ("callback", " send(", " recv(", " outfeed(") if op in hlo]

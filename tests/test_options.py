@@ -19,6 +19,7 @@ CHANGED = {
     "num_envs": 2,
     "hidden": "5",
     "critic_hidden": "5",
+    "critic_obs": "own",
     "identical": "F,T,T",
     "init_gain": 1,
     "normalize_obs": False,

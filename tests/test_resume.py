@@ -172,8 +172,18 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     process.kill()
     process.wait()
 
-    at, process = mairl.inspect("run")["updates"], started("resume", "run")
-    wait_for(passes(at + 1), process)
+    def going_on():
+        at, process = mairl.inspect("run")["updates"], started("resume", "run")
+        wait_for(passes(at + 1), process)
+        return process
+
+    for delay in np.random.default_rng(0).uniform(0, 0.2, 2):
+        process = going_on()
+        time.sleep(delay)
+        process.kill()
+        process.wait()
+
+    process = going_on()
     process.terminate()
     assert process.wait() == 143 and "Saved in" in process.output()
 

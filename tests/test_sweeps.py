@@ -43,7 +43,7 @@ def stamps(folder):
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    return mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=1)
+    return mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=2)
 
 
 def test_a_scheduler_of_ones_own_with_no_shared_folder_gives_the_same_tables(local, started):

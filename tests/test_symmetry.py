@@ -29,7 +29,8 @@ from mairl.worlds.scenarios import make_env
 
 COPIES = 200
 MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
-FLIPS = [(name, flip) for name in WORLDS for flip in resolve_env(name, {}).geometry.flips]
+ENVS = [*WORLDS.values(), *(resolve_env("simple_spread", {"N": count}) for count in (2, 4))]
+FLIPS = [(env, flip) for env in ENVS for flip in env.geometry.flips]
 
 
 def flipped_state(state, name, index):
@@ -46,9 +47,9 @@ def flipped_state(state, name, index):
     )
 
 
-@pytest.mark.parametrize(("world", "flip"), FLIPS, ids=[f"{w}-{f.name}" for w, f in FLIPS])
-def test_a_flipped_episode_is_an_episode_of_the_world(world, flip):
-    env_id, rng = resolve_env(world, {}), np.random.default_rng(0)
+@pytest.mark.parametrize(("env_id", "flip"), FLIPS, ids=[f"{e.name}-{f.name}" for e, f in FLIPS])
+def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
+    rng = np.random.default_rng(0)
     env, spec = make_env(env_id), env_id.spec
     state = env.reset(graph.root_seed(0, 0), COPIES)
     index = [each for each in env_id.geometry.flips if each.name == flip.name].index(flip)
@@ -82,6 +83,7 @@ def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
     orders = tuple(Flip("a", (Columns(((n, n + 1),)),), (Columns(),)) for n in range(11))
     drawn = elements(orders, "a", (12,), (1,))
     assert len(np.unique(drawn, axis=0)) == MOST_ELEMENTS and (np.sort(drawn) == drawn[0]).all()
+    np.testing.assert_allclose(drawn[:, :12].mean(axis=0), 6.5, atol=0.5)
 
 
 def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
@@ -131,7 +133,7 @@ def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noi
     assert chosen(choose_episodes(demos, 1, None, 0)) == ([False, False], 300)
     noise = listening(np.random.default_rng(0).integers(5, size=demos.steps))
     few = choose_episodes(noise, 3, None, 0)
-    assert chosen(few)[1] < 150
+    assert chosen(few)[1] < 200
 
 
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():

@@ -7,14 +7,13 @@ import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from demonstrators import SPEAKER_LISTENER, record_speaker_listener
 from tables import markdown
 
-from benchmarks.timing import Work, compared
-from benchmarks.training import peer, trainer_of
+from benchmarks.timing import compared
+from benchmarks.works import COPIES, compiled_steps, mpe2_steps, trainer_of
 from mairl.catalog import resolve_env, zoo
 from mairl.config import configure
 from mairl.device import load_tensorflow
@@ -22,40 +21,6 @@ from mairl.store.demo_files import open_demos, read_demos
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, concatenate
 from mairl.store.shipped import shipped_demos
-
-COPIES = 1024
-
-
-def compiled_steps(name: str) -> Work:
-    """Through the one rollout, with resets, and with every observation and reward kept."""
-    import tensorflow as tf
-
-    from mairl.core import graph
-    from mairl.playing import STRETCH
-    from mairl.rollout import Carry, playing_back, rollout, start
-    from mairl.worlds.scenarios import make_env
-
-    env = make_env(resolve_env(name, {}))
-    seed, rng = graph.root_seed(0, 0), np.random.default_rng(0)
-    action = tuple(
-        tf.one_hot(rng.integers(g.action_size, size=[g.size, COPIES]), g.action_size)
-        for g in env.spec.groups
-    )
-
-    @graph.compiled
-    def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
-        carry, steps, _ = rollout(env, playing_back(action), carry, seed, STRETCH)
-        return carry, steps._replace(action=())  # mpe2 does not copy the actions back either
-
-    carry = start(env, seed, COPIES)
-
-    def work() -> int:
-        nonlocal carry
-        carry, steps = play(carry, action, seed)
-        return steps.age.numpy().size
-
-    work()
-    return work
 
 
 def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
@@ -68,7 +33,7 @@ def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
         ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env), host)
         return [
             "`--algo gail`",
-            *compared(ours.work, peer("simple_speaker_listener_v4"), 4 * seconds, turns),
+            *compared(ours.work, mpe2_steps("simple_speaker_listener_v4"), 4 * seconds, turns),
         ]
 
 
@@ -139,7 +104,10 @@ def measure(seconds: float, turns: int) -> str:
                 [
                     f"`{name}`",
                     *compared(
-                        compiled_steps(name), peer(name.removeprefix(zoo.PREFIX)), seconds, turns
+                        compiled_steps(resolve_env(name, {})),
+                        mpe2_steps(name.removeprefix(zoo.PREFIX)),
+                        seconds,
+                        turns,
                     ),
                 ]
                 for name in zoo.CASTS

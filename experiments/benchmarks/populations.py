@@ -10,7 +10,7 @@ from tables import markdown
 
 import mairl
 from benchmarks.timing import Work, compared
-from benchmarks.training import NAVIGATION, peer
+from benchmarks.works import NAVIGATION, mpe2_steps
 
 MEMBERS = 1024
 
@@ -45,7 +45,7 @@ def peak_mib(algo: str) -> str:
 
 def measure(seconds: float, turns: int) -> str:
     peaks = [[f"`{algo}`", peak_mib(algo)] for algo in ("ga", "gasm", "map-elites")]
-    stepping = compared(generations(), peer(), seconds, turns)
+    stepping = compared(generations(), mpe2_steps(), seconds, turns)
     ours, theirs = map(searching, (sphere.ours, sphere.theirs))
     rates = ["members per CPU-second", "ribs'", "ratio", "range"]
     return f"""

@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 from tables import markdown
 
-CORES = sorted(psutil.Process().cpu_affinity())  # before the benchmark keeps to one
+from benchmarks.timing import CORES, UnavailableError
+
 RUNS, STEPS = 20, 1_000_000
 GRID = f"""[imitate]
 demos = "simple_speaker_listener"
@@ -55,7 +56,7 @@ def swept(workers: int) -> tuple[float, list[float], list[float]]:
 
 def measure(_seconds: float, _turns: int) -> str:
     if len(CORES) < 2:
-        return "\nSkipped: it needs two cores.\n"
+        raise UnavailableError("a second core")
     os.sched_setaffinity(0, CORES[:2])
     (one, ends, peaks), (two, both_ends, _) = swept(1), swept(2)
     os.sched_setaffinity(0, CORES[:1])

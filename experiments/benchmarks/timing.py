@@ -3,23 +3,43 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+
+CORES = sorted(psutil.Process().cpu_affinity())  # before the benchmark keeps to one
 
 Work = Callable[[], int]  # does a little work, and says how many units that was
 
 
-def rate(work: Work, seconds: float) -> float:
+class Remote(NamedTuple):
+    """Work in another process, which times itself for so many seconds."""
+
+    rate: Callable[[float], float]
+
+
+class UnavailableError(Exception):
+    """A part cannot be measured here. The message names what it lacks."""
+
+
+def rate(work: Work | Remote, seconds: float) -> float:
+    if isinstance(work, Remote):
+        return work.rate(seconds)
     started, steps = time.process_time(), work()
     while time.process_time() - started < seconds:
         steps += work()
     return steps / (time.process_time() - started)
 
 
-def compared(work: Work, other: Work, seconds: float, turns: int) -> list[str]:
-    """Both rates, and the median and range of their ratio."""
-    rates = [(rate(work, seconds), rate(other, seconds)) for _ in range(turns)]
-    ratios = [ours / theirs for ours, theirs in rates]
+def ratio_cells(pairs: list[tuple[float, float]], form: str = ",.0f") -> list[str]:
+    """The median of each side, and the median and range of their ratio."""
+    ratios = [ours / theirs for ours, theirs in pairs]
     return [
-        *(f"{statistics.median(each):,.0f}" for each in zip(*rates, strict=True)),
+        *(f"{statistics.median(each):{form}}" for each in zip(*pairs, strict=True)),
         f"{statistics.median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
     ]
+
+
+def compared(work: Work, other: Work | Remote, seconds: float, turns: int) -> list[str]:
+    return ratio_cells([(rate(work, seconds), rate(other, seconds)) for _ in range(turns)])

@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from mairl.catalog import custom, papers, zoo
-from mairl.catalog.papers import WORLDS
+from mairl.catalog.papers import WORLDS, has_expert
 from mairl.errors import MairlError, MairlWarning, unknown
 from mairl.options import whole
 from mairl.spec import EnvId, Spec, stored_spec
 
-__all__ = ["NO_ENV", "WORLDS"]
+__all__ = ["NO_ENV", "WORLDS", "has_expert"]
 
 NO_ENV = "recordings"  # the name of the env of demonstrations that have no simulator
 
@@ -129,6 +129,8 @@ def choose_env(
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
     """The compiled worlds as they are by default, or their likely forms with that many agents."""
     yield from WORLDS.values()
+    if agents and agents != papers.USUAL_AGENTS and 2 <= agents <= papers.MOST_AGENTS:
+        yield resolve_env(papers.NAVIGATION, {"N": agents})
     for name in zoo.CASTS:
         if agents is None:
             yield zoo.compiled(name, {})

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from mairl.catalog.flips import Layout, geometry_of
 from mairl.errors import MairlError, unknown
+from mairl.options import whole
 from mairl.spec import EnvId, parse_bool, plain_spec
 from mairl.stages import (
     COMMUNICATION,
@@ -22,15 +24,26 @@ from mairl.stages import (
     Stage,
 )
 
-DEFINED = (
-    EnvId(
-        "simple_spread",
-        plain_spec(("agent_0", "agent_1", "agent_2"), (16, 16, 16), (5, 5, 5), 50),
+NAVIGATION, USUAL_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
+
+
+@cache
+def navigation(count: int) -> EnvId:
+    """As many landmarks as agents."""
+    layout = Layout(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count)
+    agents = [f"agent_{index}" for index in range(count)]
+    return EnvId(
+        NAVIGATION,
+        plain_spec(agents, [6 * count - 2] * count, [5] * count, 50),
         title="cooperative navigation",
         early_end=True,
-        stage=Stage((COVERER,) * 3, (MARK,) * 3, Sight((2, 2, 2))),
-        geometry=geometry_of([Layout(range(0, 12, 2), landmarks=2, others=8)] * 3, 3, alike=3),
-    ),
+        stage=Stage((COVERER,) * count, (MARK,) * count, Sight((2,) * count)),
+        geometry=geometry_of([layout] * count, count, alike=count),
+    )
+
+
+DEFINED = (
+    navigation(USUAL_AGENTS),
     EnvId(
         "simple_speaker_listener",
         plain_spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
@@ -75,14 +88,27 @@ DEFINED = (
 
 
 def with_options(world: EnvId, args: Mapping[str, Any]) -> EnvId:
-    early_end = world.early_end
+    """`N` is among the stored options only where it is not the papers'."""
+    early_end, count = world.early_end, USUAL_AGENTS
+    known = ["early_end", *["N"] * (world.name == NAVIGATION)]
     for key, value in args.items():
-        if str(key).replace("-", "_") != "early_end":
-            raise unknown(f"{world.name} option", key, ["early_end"])
-        early_end = parse_bool("early_end", value)
+        if (name := str(key).replace("-", "_")) not in known:
+            raise unknown(f"{world.name} option", key, known)
+        if name == "N":
+            count = whole(2, MOST_AGENTS)(name, value)
+        else:
+            early_end = parse_bool(name, value)
     if early_end and not world.early_end:
         raise MairlError(f"{world.name} has no goal that ends an episode. Leave early_end out.")
-    return replace(world, early_end=early_end, args_json=json.dumps({"early_end": early_end}))
+    stored: dict[str, Any] = {"early_end": early_end}
+    if count != USUAL_AGENTS:
+        world, stored["N"] = navigation(count), count
+    return replace(world, early_end=early_end, args_json=json.dumps(stored))
 
 
 WORLDS: Mapping[str, EnvId] = {world.name: with_options(world, {}) for world in DEFINED}
+
+
+def has_expert(env: EnvId) -> bool:
+    """Whether a policy and its demonstrations ship for it."""
+    return env.name in WORLDS and env.spec.fits(WORLDS[env.name].spec)

@@ -1,11 +1,15 @@
-"""The distribution over action vectors that a network's output stands for."""
+"""The distribution over action vectors that a network's output stands for.
 
+TensorFlow Probability has these, but takes as long to import as TensorFlow, and samples slowly.
+"""
+
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from mairl.core import graph
 from mairl.spaces import Action
@@ -16,15 +20,29 @@ FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is 
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a deviation of 0.64
 AT_BOUND = 1e-6
+LOG_ROOT_TAU = math.log(math.tau) / 2
+FAR_TAIL = -8.0  # in deviations; erfc underflows not far beyond
 TEAM_AXES = 3  # agents, rows and features. A population's members come before, and share noise
 
 
-def drawn(choice: Any, seed: tf.Tensor) -> tf.Tensor:
-    shape = choice.logits.shape
-    if shape.rank <= TEAM_AXES:
-        return choice.sample(seed=seed)
-    gumbel = -tf.math.log(-tf.math.log(graph.uniform(seed, shape[-TEAM_AXES:], low=1e-20)))
-    return tf.one_hot(tf.argmax(choice.logits + gumbel, -1, tf.int32), shape[-1])
+def largest(scores: tf.Tensor) -> tf.Tensor:
+    """One-hot, and the first among equals. XLA's argmax is slower than these two reductions."""
+    places = np.arange(scores.shape[-1], dtype=np.float32)
+    below = scores < tf.reduce_max(scores, -1, keepdims=True)
+    first = tf.reduce_min(tf.where(below, np.inf, places), -1, keepdims=True)
+    return tf.cast(tf.equal(places, first), tf.float32)
+
+
+def drawn(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    noise = graph.uniform(seed, logits.shape[-TEAM_AXES:])
+    return largest(logits - tf.math.log(-tf.math.log(noise)))
+
+
+def normal_log_cdf(z: tf.Tensor) -> tf.Tensor:
+    """Each branch reads only values at which its gradient is finite."""
+    near, far = tf.maximum(z, FAR_TAIL), tf.minimum(z, FAR_TAIL)
+    series = -far * far / 2 - LOG_ROOT_TAU + tf.math.log((1 - far**-2 + 3 * far**-4) / -far)
+    return tf.where(z < FAR_TAIL, series, tf.math.log(tf.math.erfc(-near / math.sqrt(2)) / 2))
 
 
 class Choices:
@@ -32,35 +50,31 @@ class Choices:
 
     def __init__(self, action: Action, logits: tf.Tensor) -> None:
         self.sizes = action.choices
-        self.parts = [
-            tfp.distributions.OneHotCategorical(logits=each, dtype=tf.float32)
-            for each in self.split(logits)
-        ]
+        self.parts = tf.split(logits, self.sizes, axis=-1) if len(self.sizes) > 1 else [logits]
 
-    def split(self, vector: tf.Tensor) -> Sequence[tf.Tensor]:
-        return tf.split(vector, self.sizes, axis=-1) if len(self.sizes) > 1 else [vector]
+    @cached_property
+    def log_probs(self) -> tf.Tensor:
+        return tf.concat([tf.nn.log_softmax(part) for part in self.parts], -1)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         seeds = graph.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
         return tf.concat([drawn(p, s) for p, s in zip(self.parts, seeds, strict=True)], -1)
 
     def mode(self) -> tf.Tensor:
-        return tf.concat([part.mode() for part in self.parts], -1)
+        return tf.concat([largest(part) for part in self.parts], -1)
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
-        return tf.add_n(
-            [p.log_prob(a) for p, a in zip(self.parts, self.split(vector), strict=True)]
-        )
+        return tf.reduce_sum(vector * self.log_probs, -1)
 
     def entropy(self) -> tf.Tensor:
-        return tf.add_n([part.entropy() for part in self.parts])
+        return -self.log_prob(tf.exp(self.log_probs))
 
     def kl(self, other: "Choices") -> tf.Tensor:
-        return tf.add_n([p.kl_divergence(q) for p, q in zip(self.parts, other.parts, strict=True)])
+        return tf.reduce_sum(tf.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         """The gradient of a sample's log-likelihood at the output, for K-FAC."""
-        return self.sample(seed) - tf.concat([part.probs_parameter() for part in self.parts], -1)
+        return self.sample(seed) - tf.exp(self.log_probs)
 
     def agreement(self, vector: tf.Tensor) -> tf.Tensor:
         """The share of choices in which the likeliest is the one taken."""
@@ -78,8 +92,8 @@ class Gaussian:
         self.low, self.high = action.scaling[2]
         self.mean, spread = tf.split(output, 2, axis=-1)
         self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
-        self.std = tf.exp(LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share)
-        self.normal = tfp.distributions.Normal(self.mean, self.std)
+        self.log_std = LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share
+        self.std = tf.exp(self.log_std)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         noise = graph.normal(seed, self.mean.shape[-TEAM_AXES:])
@@ -90,15 +104,17 @@ class Gaussian:
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
         at_low, at_high = vector <= self.low + AT_BOUND, vector >= self.high - AT_BOUND
-        inward = tf.where(at_low, 1.0, -1.0) * (vector - self.mean) / self.std
-        tail = tfp.distributions.Normal(0.0, 1.0).log_cdf(inward)
-        return tf.reduce_sum(tf.where(at_low | at_high, tail, self.normal.log_prob(vector)), -1)
+        z = (vector - self.mean) / self.std
+        tail = normal_log_cdf(tf.where(at_low, z, -z))
+        density = -z * z / 2 - self.log_std - LOG_ROOT_TAU
+        return tf.reduce_sum(tf.where(at_low | at_high, tail, density), -1)
 
     def entropy(self) -> tf.Tensor:
-        return tf.reduce_sum(self.normal.entropy(), axis=-1)
+        return tf.reduce_sum(self.log_std + LOG_ROOT_TAU + 0.5, axis=-1)
 
     def kl(self, other: "Gaussian") -> tf.Tensor:
-        return tf.reduce_sum(self.normal.kl_divergence(other.normal), axis=-1)
+        shift, growth = (self.mean - other.mean) / other.std, self.log_std - other.log_std
+        return tf.reduce_sum((shift * shift + tf.math.expm1(2 * growth)) / 2 - growth, axis=-1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         noise = graph.normal(seed, self.mean.shape)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import WORLDS
+from mairl.catalog import has_expert
 from mairl.errors import MairlError
 from mairl.evolution.archive import check_grid, require_memory
 from mairl.evolution.descriptors import Measure, choose_measures
@@ -96,7 +96,7 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
                 "--opponent cannot act while all agents evolve. Name some in --agents."
             )
         return ()
-    if request.opponent is None and request.first is None and env.name not in WORLDS:
+    if request.opponent is None and request.first is None and not has_expert(env):
         raise MairlError(
             f"only {', '.join(env.spec.agents[i] for i in agents)} will evolve. Give the others a "
             "policy with --opponent: a run, or 'random'."

@@ -14,7 +14,6 @@ from mairl.core.policy import Policy, normalize, sampled
 from mairl.learn import kfac, returns
 from mairl.learn.kfac import Kfac, Learner
 from mairl.learn.rows import Rows, Taken, by_group, mean_where, rows_of_steps
-from mairl.spec import EnvId
 from mairl.worlds.base import Steps
 
 VALUE_WEIGHT = 0.25
@@ -47,8 +46,7 @@ class Batch(NamedTuple):
 
 def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
     spec, critics = config.env.spec, []
-    for group, owners in zip(spec.groups, config.owners, strict=True):
-        inputs = spec.joint_width(config.widths) + spec.others_actions(group)
+    for inputs, owners in zip(config.critic_widths, config.owners, strict=True):
         mlp = nets.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
         critics.append(Learner(mlp, kfac.init_kfac(mlp)))
     return Acktr(
@@ -58,11 +56,12 @@ def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Ackt
     )
 
 
-def critic_inputs(policy: Policy, obs: Grouped, action: Grouped) -> Grouped:
+def critic_inputs(config: Config, policy: Policy, obs: Grouped, action: Grouped) -> Grouped:
     """(o, a_-i), with the agent's own observation first so that a shared critic can tell who."""
     limit = CRITIC_INPUT_LIMIT
     obs = tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
-    return side_by_side(obs, others(obs), others(action))
+    seen = (obs, others(obs)) if config.settings.critic_obs == "all" else (obs,)
+    return side_by_side(*seen, others(action))
 
 
 def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
@@ -72,14 +71,15 @@ def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
 
 
 def values_at_cuts(
-    env: EnvId, policy: Policy, acktr: Acktr, steps: Steps, seed: tf.Tensor
+    config: Config, policy: Policy, acktr: Acktr, steps: Steps, seed: tf.Tensor
 ) -> tf.Tensor:
     """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
+    env = config.env
     slots = returns.cut_slots(steps, 1 if env.hosted else env.spec.horizon)  # those cut at any time
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     rows = tf.reshape(time * envs + tf.range(envs), [-1])
     obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
-    value = values(acktr, critic_inputs(policy, obs, sampled(env.spec, policy, obs, seed)))
+    value = values(acktr, critic_inputs(config, policy, obs, sampled(env.spec, policy, obs, seed)))
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
@@ -197,7 +197,8 @@ def update(
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
     rows = rows_of_steps(steps, spec.horizon)
-    taken, critic_input = by_group(spec, policy, rows), critic_inputs(policy, rows.obs, rows.action)
+    taken = by_group(spec, policy, rows)
+    critic_input = critic_inputs(config, policy, rows.obs, rows.action)
     value = values(acktr, critic_input)
     cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
@@ -205,7 +206,7 @@ def update(
             steps,
             reward,
             unflatten_time(value, reward.shape[0]),
-            values_at_cuts(config.env, policy, acktr, steps, cut_seed),
+            values_at_cuts(config, policy, acktr, steps, cut_seed),
             value_at_end,
             settings.gamma,
             settings.gae_lambda,

@@ -71,10 +71,16 @@ def refresh(kfac: Kfac) -> Kfac:
     """Decompose the factors anew. Call it outside XLA, whose eigensolver is far slower."""
 
     def decompose(factor: Factor) -> Factor:
+        # Agents that share weights are neighbours with equal moments, so one solves for all.
+        moment = factor.moment
+        differs = tf.reduce_any(moment[1:] != moment[:-1], [1, 2])
+        distinct = tf.boolean_mask(moment, tf.concat([[True], differs], 0))
+        owners = tf.cumsum(tf.concat([[0], tf.cast(differs, tf.int32)], 0))
         # Dead units leave denormal rows, on which the float32 solver fails to converge.
-        values, vectors = tf.linalg.eigh(tf.cast(factor.moment, tf.float64))
+        values, vectors = tf.linalg.eigh(tf.cast(distinct, tf.float64))
         values = tf.where(values < SMALLEST_EIGENVALUE, tf.zeros_like(values), values)
-        return Factor(factor.moment, tf.cast(values, tf.float32), tf.cast(vectors, tf.float32))
+        found = (tf.gather(tf.cast(each, tf.float32), owners) for each in (values, vectors))
+        return Factor(moment, *found)
 
     return kfac._replace(
         inputs=tuple(map(decompose, kfac.inputs)), outputs=tuple(map(decompose, kfac.outputs))

@@ -32,7 +32,7 @@ class Phase:
 def many_steps(
     step: Callable[[TrainState, Any], tuple[TrainState, Metrics]], most: int, xla: bool = True
 ) -> Any:
-    """One computation: (state, demos, count) -> (state, metrics, all is finite).
+    """One computation: (state, demos, count) -> (state, metrics).
 
     Each metric has `most` rows, of which the steps fill the first `count`.
     """
@@ -40,7 +40,7 @@ def many_steps(
 
     def advance(
         state: TrainState, demos: Rows | None, count: tf.Tensor
-    ) -> tuple[TrainState, Metrics, tf.Tensor]:
+    ) -> tuple[TrainState, Metrics]:
         def body(index: tf.Tensor, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = traced_step(carry[0], demos)
             return state, {
@@ -50,8 +50,7 @@ def many_steps(
 
         shapes = traced_step.get_concrete_function(state, demos).structured_outputs[1]
         zeros = {name: tf.zeros([most, *like.shape], like.dtype) for name, like in shapes.items()}
-        state, metrics = graph.repeat(count, body, (state, zeros))
-        return state, metrics, graph.all_finite(state)
+        return graph.repeat(count, body, (state, zeros))
 
     return graph.compiled(advance, xla)
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.config import Config
+from mairl.core import graph
 from mairl.core.policy import Policy
 from mairl.learn.phases import Phase
 from mairl.learn.rows import Rows, by_group, padded, take
@@ -61,8 +62,8 @@ class Trial:
         every, total = self.config.settings.inverse_every, min(self.cloning.total, most)
         for done in range(0, total, every):
             count = min(every, total - done)
-            state, _, finite = self.cloning.advance(state, self.kept, tf.constant(count))
-            if not finite:
+            state, _ = self.cloning.advance(state, self.kept, tf.constant(count))
+            if not graph.all_finite(state):
                 return
             state = self.cloning.refresh(state)
             yield done + count, -float(np.mean(fit(self.config, state.policy, self.held)[0]))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import WORLDS, Name, choose_env
+from mairl.catalog import WORLDS, Name, choose_env, has_expert
 from mairl.errors import MairlError
 from mairl.spec import EnvId
 from mairl.store import checkpoints, files, runs
@@ -122,8 +122,9 @@ def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
 def named_policy(name: object, env: EnvId) -> StoredPolicy:
     if name == "random":
         return random_policy(env)
-    if env.name not in WORLDS:
-        raise MairlError(f"no expert ships for {env.name}. Train one with mairl expert.")
+    if not has_expert(env):
+        sized = f" with {len(env.spec.agents)} agents" * (env.name in WORLDS)
+        raise MairlError(f"no expert ships for {env.name}{sized}. Train one with mairl expert.")
     return read_policy(shipped_policy(env.name))
 
 

@@ -25,7 +25,7 @@ def recognised(recording: Recording) -> EnvId | None:
             continue
         if not differences(demos):
             return env
-        by_size = by_size or WORLDS.get(env.name)
+        by_size = by_size or (env if env in WORLDS.values() else None)
     return by_size
 
 

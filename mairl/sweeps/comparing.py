@@ -8,7 +8,7 @@ from typing import Any
 
 from mairl import api
 from mairl.api.inputs import evaluation_episodes
-from mairl.catalog import WORLDS, choose_env
+from mairl.catalog import choose_env, has_expert
 from mairl.comparison.folder import MANIFEST
 from mairl.comparison.views import chosen_columns
 from mairl.errors import MairlError
@@ -47,7 +47,7 @@ def yardstick(job: Job, given: Options) -> Options:
     if "demos" in given:
         found = {}
     elif "demos" not in found:
-        if job.env.name not in WORLDS:
+        if not has_expert(job.env):
             return {}
         found["demos"] = job.env.name
     elif job.source and job.source.source and not job.source.options.get("det"):

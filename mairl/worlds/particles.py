@@ -67,7 +67,8 @@ def contact_forces(
     push = CONTACT_FORCE * CONTACT_MARGIN * tf.nn.softplus((reach - distance) / CONTACT_MARGIN)
     # Discs on one point, a disc and itself among them, have no line to push along.
     per_unit = tf.math.divide_no_nan(touches * push, distance)
-    return -tf.reduce_sum(per_unit[:, :, None] * towards, axis=1)
+    # One sum over both axes of the plane would take XLA many times as long.
+    return -tf.stack([tf.reduce_sum(per_unit * towards[:, :, axis], 1) for axis in (0, 1)], 1)
 
 
 def advance(state: Particles, thrust: tf.Tensor, stage: Stage) -> Particles:

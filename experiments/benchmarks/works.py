@@ -1,0 +1,112 @@
+"""What the benchmarks time: stepping a world, and training in one."""
+
+import importlib
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.timing import Work
+from mairl.catalog import WORLDS
+from mairl.config import Config, configure
+from mairl.core import graph
+from mairl.learn.phases import rollout_phase
+from mairl.learn.train import TrainState
+from mairl.methods import algos
+from mairl.playing import STRETCH
+from mairl.rollout import Carry, playing_back, rollout, start
+from mairl.spec import EnvId
+from mairl.store.demo_files import read_demos
+from mairl.store.demos import Demos
+from mairl.store.shipped import shipped_demos
+from mairl.training import prepare
+from mairl.worlds.scenarios import make_env
+
+NAVIGATION, COPIES = "simple_spread", 1024
+
+
+class Trainer(NamedTuple):
+    work: Work
+    compiling: float  # CPU-seconds
+    config: Config
+    first: TrainState
+    program: Callable[[], str]  # as optimised HLO
+
+
+def mpe2_steps(name: str = "simple_spread_v4") -> Work:
+    """Whole episodes of an mpe2 world, with actions that were drawn beforehand."""
+    env, rng = importlib.import_module(f"mpe2.{name}").parallel_env(), np.random.default_rng(0)
+    actions = [
+        {a: int(rng.integers(env.action_space(a).n)) for a in env.possible_agents}
+        for _ in range(25)
+    ]
+
+    def episode() -> int:
+        env.reset()
+        for action in actions:
+            env.step(action)
+        return len(actions)
+
+    return episode
+
+
+def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
+    """Through the one rollout, with resets, and with every observation and reward kept."""
+    env, seed, rng = make_env(world), graph.root_seed(0, 0), np.random.default_rng(0)
+    action = tuple(
+        tf.one_hot(rng.integers(g.action_size, size=[g.size, copies]), g.action_size)
+        for g in env.spec.groups
+    )
+
+    @graph.compiled
+    def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
+        carry, steps, _ = rollout(env, playing_back(action), carry, seed, STRETCH)
+        return carry, steps._replace(action=())  # no peer copies the actions back either
+
+    carry = start(env, seed, copies)
+
+    def work() -> int:
+        nonlocal carry
+        carry, steps = play(carry, action, seed)
+        return steps.age.numpy().size
+
+    work()
+    return work
+
+
+def trainer(
+    algo: str | None,
+    world: EnvId = WORLDS[NAVIGATION],
+    disc_type: str | None = None,
+    preset: str | None = None,
+    **options: Any,
+) -> Trainer:
+    """An imitator has the demonstrations that ship."""
+    demos = None if algo in algos(imitating=False) else read_demos(shipped_demos(world.name))
+    config = configure(bool(demos), algo, disc_type, preset, world, {"steps": 10**9} | options)
+    return trainer_of(config, demos, make_env(world))
+
+
+def trainer_of(config: Config, demos: Demos | None, env: Any) -> Trainer:
+    state, rows = prepare(config, demos, env)
+    phase, count = rollout_phase(config, env), config.settings.inverse_every
+    started = time.process_time()
+    phase.advance(state, rows, tf.constant(0))
+    phase.refresh.get_concrete_function(state)
+
+    def call() -> int:
+        nonlocal state
+        state, _ = phase.advance(state, rows, tf.constant(count))
+        phase.check()
+        if not graph.all_finite(state):
+            raise SystemExit(f"{config.algo} diverged")
+        state = phase.refresh(state)
+        return count * phase.unit_size
+
+    def program() -> str:
+        lowering = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(count))
+        return lowering(stage="optimized_hlo")
+
+    return Trainer(call, time.process_time() - started, config, state, program)

@@ -1,0 +1,114 @@
+"""Where the defaults of a method, a preset or a kind of env differ from `options.Settings`."""
+
+from typing import Any
+
+from mairl.errors import MairlError, unknown
+from mairl.methods import Method
+from mairl.spec import EnvId
+from mairl.symmetries import AUTO, NONE
+
+# With less entropy, a speaker often settles for two of its three words.
+EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
+# This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
+ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
+# Envs that step in Python are slow to build and to step, and their episodes are often long.
+HOSTED: dict[str, Any] = {
+    "steps": 500_000,
+    "gamma": 0.97,
+    "gae_lambda": 0.9,
+    "warmup": 10,
+    "grad_penalty": 1.0,
+}
+HOSTED_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
+NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
+# No cloning means none: only the reward teaches, and no trial chooses symmetries.
+NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
+
+AIDED = "aided"  # the preset that imitation takes when no method is named
+AIDS: dict[str, Any] = {
+    "steps": 5_000_000,
+    "distances": True,
+    "symmetries": AUTO,
+    "bc_iters": 6000,
+    "bc_stop": True,
+    "keep": "blend",
+    "hold_ends": True,
+    "gamma": 0.97,
+    "ent_coef": 0.005,
+    "grad_penalty": 0.3,
+}
+
+GPU, AIDED_GPU = "gpu", "aided-gpu"
+# Ten times the rows in an update, and fewer updates.
+LARGE_BATCHES: dict[str, Any] = {
+    "steps": 20_000_000,
+    "timesteps_per_batch": 10_000,
+    "bc_batch": 4000,
+    "disc_batch": 2500,
+    "fisher_rows": 1000,
+    "inverse_every": 50,
+}
+
+# With more agents than this, inputs that grow with their pairs would take most of the time.
+FEW_AGENTS = 6
+CROWD: dict[str, Any] = {"critic_obs": "own", "distances": False}
+
+PAPER = {
+    "steps": 55_000_000,
+    "timesteps_per_batch": 1000,
+    "hidden": (128, 128),
+    "critic_hidden": (256, 256),
+    "init_gain": 1.0,
+    "normalize_obs": False,
+    "lr": 0.1,
+    "kl_clip": 0.001,
+    "damping": 0.01,
+    "gamma": 0.99,
+    "gae_lambda": 1.0,
+    "ent_coef": 0.0,
+    "normalize_returns": False,
+    "symmetries": "none",
+    "bc_iters": 500,
+    "bc_batch": 1000,
+    "warmup": 10,
+    "bc_coef": 0.0,
+    "disc_hidden": (128, 128),
+    "dis_lr": 0.1,
+    "disc_batch": 1000,
+    "pool_refresh": 0.1,
+    "grad_penalty": 0.0,
+    "absorbing": False,
+    "h_penalty": 0.0,
+    "l2": 0.1,
+}
+PAPER_EXPERT = {"gamma": 0.95, "warmup": 0}
+PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
+
+
+def unnamed_method(preset: str | None) -> tuple[str, str]:
+    """The algo and the preset of imitation with no --algo."""
+    return "gail", AIDED if preset is None else AIDED_GPU if preset == GPU else preset
+
+
+def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> dict[str, Any]:
+    presets = ["paper", GPU, *[AIDED, AIDED_GPU] * method.imitates]
+    if preset not in (None, *presets):
+        raise unknown("preset", preset, presets)
+    hosted, large = bool(env and env.hosted), preset in (GPU, AIDED_GPU)
+    if env and hosted and large:
+        raise MairlError(
+            f"--preset {GPU} needs a compiled world, and {env.name} steps in Python. Leave it out."
+        )
+    paper, expert = preset == "paper", not method.imitates
+    layers: list[tuple[dict[str, Any], bool]] = [
+        ({"state_only": method.shaped}, not expert),
+        (PAPER, paper),
+        (PAPER_EXPERT if paper else EXPERT, expert),
+        (PAPER_CLONING, paper and not method.rolls_out),
+        (AIDS, preset in (AIDED, AIDED_GPU)),
+        (HOSTED | (HOSTED_EXPERT if expert else {}), hosted and not paper),
+        (ZERO_SUM, method.reward == "zero_sum" and not paper),
+        (LARGE_BATCHES, large),
+        (CROWD, env is not None and len(env.spec.agents) > FEW_AGENTS),
+    ]
+    return {name: value for layer, applies in layers if applies for name, value in layer.items()}

@@ -1,0 +1,112 @@
+"""Many agents, large batches, and steps that any XLA device can take whole."""
+
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from test_learner import setup
+
+import mairl
+from mairl import MairlError, playing
+from mairl.catalog import WORLDS, built_in, resolve_env
+from mairl.config import configure
+from mairl.core import graph
+from mairl.core.policy import blank_memory
+from mairl.learn.phases import cloning_phase, rollout_phase
+from mairl.learn.train import init_state
+from mairl.rollout import start
+from mairl.store.policies import random_policy
+from mairl.worlds.scenarios import make_env
+
+SEED, ONE = graph.root_seed(0, 0), tf.constant(1)
+LEAVING = re.compile(r"stablehlo\.(custom_call|send|recv|infeed|outfeed)")
+
+
+def lowered(function, *arguments):
+    """StableHLO of a function, which must be one loop that never leaves the device."""
+    text = function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
+    assert "stablehlo.while" in text and not LEAVING.search(text)
+    return text
+
+
+def navigation(count):
+    return resolve_env("simple_spread", {"N": count})
+
+
+# One row for each way in which the step branches.
+@pytest.mark.parametrize(
+    ("algo", "disc_type", "preset"),
+    [
+        ("mack_om", None, "gpu"),
+        ("gail", "centralized", "aided-gpu"),
+        ("gail", "zero-sum", "gpu"),
+        ("airl", "decentralized-all", "gpu"),
+        ("codail", None, "gpu"),
+    ],
+)
+def test_training_lowers_whole_to_xla(algo, disc_type, preset):
+    world = "simple_push" if disc_type == "zero-sum" else "simple_spread"
+    config, state, rows = setup(algo, disc_type, world, preset)
+    lowered(rollout_phase(config, make_env(config.env)).advance, state, rows, ONE)
+    if algo in ("gail", "codail") and disc_type != "zero-sum":
+        lowered(cloning_phase(config).advance, state, rows, ONE)
+
+
+@pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
+def test_playing_lowers_whole_to_xla(env):
+    player, policy = playing.player(env, False), playing.on_device(random_policy(env))
+    carry = start(player.env, SEED, player.copies)._replace(memory=blank_memory(policy, 1))
+    lowered(player.advance, policy, carry, SEED, ONE)
+
+
+def test_a_step_that_calls_the_host_does_not_lower():
+    def step(x):
+        return graph.repeat(
+            2, lambda _, x: tf.reshape(tf.numpy_function(np.sin, [x], x.dtype), []), x
+        )
+
+    with pytest.raises((ValueError, tf.errors.OpError), match="PyFunc"):
+        lowered(graph.compiled(step), tf.constant(1.0))
+
+
+def test_thirty_agents_make_the_program_of_ten():
+    def operations(count):
+        config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})
+        env = make_env(config.env)
+        state = init_state(config, env, None, None)
+        return lowered(rollout_phase(config, env).advance, state, None, ONE).count(" = stablehlo.")
+
+    assert operations(30) == pytest.approx(operations(10), rel=0.02)
+
+
+def test_navigation_with_more_agents_is_recognised_and_has_no_expert():
+    mairl.record("random", env="simple_spread", env_arg={"N": 4}, episodes=3, out="four.pkl")
+    found = mairl.inspect("four.pkl")
+    assert found["env"] == "simple_spread" and found["agents"] == 4
+    with pytest.raises(MairlError, match="no expert ships for simple_spread with 4 agents"):
+        mairl.evaluate("expert", env="simple_spread", env_arg={"N": 4})
+    assert navigation(3) == WORLDS["simple_spread"]
+    for name, count, message in ("simple_spread", 1, "N must be"), ("simple_tag", 4, "option 'N'"):
+        with pytest.raises(MairlError, match=message):
+            resolve_env(name, {"N": count})
+
+
+def test_a_crowds_inputs_grow_with_its_agents_and_not_their_pairs():
+    config = configure(True, None, None, None, navigation(30), {})
+    assert (config.widths, config.critic_widths) == ([178], [178 + 29 * 5])
+    with pytest.raises(MairlError, match="--critic-obs own"):
+        configure(True, None, None, None, navigation(30), {"critic_obs": "all"})
+
+
+def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
+    for imitating, algo in (True, None), (True, "airl"), (False, "mack"):
+        usual, large = (
+            vars(configure(imitating, algo, None, preset, navigation(3), {}).settings)
+            for preset in (None, "gpu")
+        )
+        assert large["num_envs"] == 10 * usual["num_envs"]
+        changed = {name for name in usual if usual[name] != large[name] and "batch" not in name}
+        assert changed == {"steps", "num_envs", "fisher_rows", "inverse_every"}
+    with pytest.raises(MairlError, match="needs a compiled world"):
+        mairl.expert("gym/CartPole-v1", preset="gpu")
