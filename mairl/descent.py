@@ -15,6 +15,7 @@ from mairl.learn.rows import Rows
 from mairl.learn.train import TrainState
 from mairl.logs import RunLog, brief, json_mean
 from mairl.loop import SNAPSHOTS, Work, drive, next_part
+from mairl.report.results import by_column
 from mairl.store import runs
 
 
@@ -89,7 +90,7 @@ class Descent(Work):
         row |= {name: json_mean(values) for name, values in by_step.items()}
         self.logs.metrics(row | {"seconds": round(seconds, 2)}, cloning)
         name = "bc_loss" if cloning else "returns"
-        self.headline = f"{name} {brief(row[name])}"
+        self.headline = f"{name} {brief(row[name] and by_column(row[name]))}"
 
     def save(self, snapshot: bool) -> Path:
         return save(self.logs.path, self.config, self.state, snapshot)

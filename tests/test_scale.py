@@ -110,3 +110,15 @@ def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
         assert changed == {"steps", "num_envs", "fisher_rows", "inverse_every"}
     with pytest.raises(MairlError, match="needs a compiled world"):
         mairl.expert("gym/CartPole-v1", preset="gpu")
+
+
+def test_a_crowds_closing_table_has_one_column_of_returns():
+    def lines(count):
+        agents, returns = [f"a{index}" for index in range(count)], list(map(float, range(count)))
+        played = mairl.Evaluation("simple_spread", {}, agents, 5, returns, [2.0] * count, 50.0)
+        run = mairl.Run("run", played.env, "gail", 1, {"policy": played}, ["mirrors"])
+        return [" ".join(line.split()) for line in str(run).splitlines()[1:4]]
+
+    crowd = ["mean of 30 agents length episodes", "policy 14.5 +- 2.0 50.0 5"]
+    assert lines(30) == [*crowd, "symmetries used: mirrors"]
+    assert lines(2)[:2] == ["a0 a1 length episodes", "policy 0.0 +- 2.0 1.0 +- 2.0 50.0 5"]

@@ -79,7 +79,7 @@ def kernel_kinds(program: str) -> dict[str, str]:
         if " dot(" in rest or (called and called[1] in with_dots):
             kinds[name] = PRODUCTS
         elif not re.search(r" (while|call)\(", rest):
-            kinds[name] = ROLLOUT if "/rollout/" in rest else LEARNING
+            kinds[name] = ROLLOUT if re.search(r'["/]rollout/', rest) else LEARNING
     return kinds
 
 

@@ -11,6 +11,8 @@ from mairl.report import correlation
 from mairl.spec import EnvId
 from mairl.store.demos import Demos
 
+MOST_COLUMNS = 8  # of agents
+
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -75,13 +77,25 @@ def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float |
     return float((np.mean(played.returns) - np.mean(random.returns)) / span)
 
 
+def agent_columns(agents: Sequence[str]) -> list[str]:
+    return [*agents] if len(agents) <= MOST_COLUMNS else [f"mean of {len(agents)} agents"]
+
+
+def by_column(per_agent: Sequence[float | None]) -> list[float | None]:
+    """A crowd's mean, where a column for each agent would not fit on a screen."""
+    if len(per_agent) <= MOST_COLUMNS:
+        return [*per_agent]
+    known = [value for value in per_agent if value is not None]
+    return [float(np.mean(known)) if known else None]
+
+
 def returns_table(evaluations: dict[str, Evaluation], scores: dict[str, float]) -> str:
     first = next(iter(evaluations.values()))
-    rows = [["", *first.agents, "length", "episodes", "score" if scores else ""]]
+    rows = [["", *agent_columns(first.agents), "length", "episodes", "score" if scores else ""]]
     for name, each in evaluations.items():
         cells = [
             f"{mean:.1f}" + ("" if error is None else f" +- {error:.1f}")
-            for mean, error in zip(each.returns, each.stderr, strict=True)
+            for mean, error in zip(by_column(each.returns), by_column(each.stderr), strict=True)
         ]
         shown_score = f"{scores[name]:.3f}" if name in scores else ""
         rows.append([name, *cells, f"{each.mean_length:.1f}", str(each.episodes), shown_score])
@@ -92,9 +106,9 @@ def correlation_table(evaluation: Evaluation) -> str:
     found = evaluation.reward_correlation
     if found is None:
         return ""
-    rows = [["", *evaluation.agents]]
+    rows = [["", *agent_columns(evaluation.agents)]]
     for key, label in correlation.ROWS.items():
-        pairs = zip(found[key]["pearson"], found[key]["spearman"], strict=True)
+        pairs = zip(*(by_column(found[key][x]) for x in ("pearson", "spearman")), strict=True)
         rows.append([label, *("-" if p is None else f"{p:.2f} / {s:.2f}" for p, s in pairs)])
     return (
         "\n\nlearned against true reward: Pearson / Spearman, "
@@ -167,10 +181,10 @@ class Run:
     def __str__(self) -> str:
         if (found := self.held_out) is not None:
             rows = [
-                [name.replace("_", "-"), *(f"{x:.3f}" for x in found[name])]
+                [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
                 for name in ("log_likelihood", "accuracy")
             ]
-            shown = table([["", *found["agents"]], *rows])
+            shown = table([["", *agent_columns(found["agents"])], *rows])
             return f"the actions of {found['steps']} held-out steps\n{shown}\nsaved in {self.path}"
         returns = returns_table(self.evaluations, self.scores)
         tables = returns + correlation_table(self.evaluations["policy"])
@@ -260,7 +274,7 @@ class Sweep:
     def __str__(self) -> str:
         rows = [[f"in {self.path}", "state", "returns", "score"]]
         for job in self.jobs:
-            returns = " ".join(f"{each:.1f}" for each in job.get("returns") or ())
+            returns = " ".join(f"{each:.1f}" for each in by_column(job.get("returns") or ()))
             score = "" if job.get("score") is None else f"{job['score']:.3f}"
             rows.append([Path(job["path"]).name, job["state"], returns, score])
         causes = [f"{Path(job['path']).name}: {job['error']}" for job in self.jobs if job["error"]]
