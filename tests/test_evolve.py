@@ -218,10 +218,10 @@ def test_bad_input_is_refused_before_any_work(words, message, capsys):
 
 
 def test_stored_searches_of_version_1_open():
-    expected = json.loads((FIXTURES / "evolution-v1/returns.json").read_text())
-    for name, returns in expected.items():
-        found = mairl.evaluate(FIXTURES / "evolution-v1" / name, episodes=5, det=True).returns
-        assert found == pytest.approx(returns, rel=1e-3)
+    steps = 3 * np.sin(np.arange(30 * 14) ** 2).reshape(30, 14)  # in turn, to work the memory
+    for name, words in json.loads((FIXTURES / "evolution-v1/actions.json").read_text()).items():
+        agent = mairl.load_policy(FIXTURES / "evolution-v1" / name)
+        assert " ".join("{}{}".format(*agent.act(obs, det=True)) for obs in steps) == words
 
 
 def test_the_manuals_examples_run():

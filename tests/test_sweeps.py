@@ -1,7 +1,6 @@
 """Sweeps on real Dask clusters."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -127,7 +126,8 @@ def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
     with pytest.raises(MairlError, match="another process"):
         mairl.sweep(grid, out="out")
-    os.kill(runner.ppid(), 9)
+    [worker] = [each for each in family if each.pid == runner.ppid()]
+    worker.kill()
     wait_for(lambda: "its worker died" in sweep.output(), sweep)
     second = reached()
     wait_for(lambda: reached() > second, sweep)
