@@ -20,9 +20,9 @@ from mairl.store.demos import Demos, concatenate
 from mairl.store.policies import read_policy
 
 EPISODES, ROWS, QUANTILES = 500, 10_000, 200
-# Training replaces the cloned start once it is closer by this share. Less may be the luck of a few
-# episodes, which the discriminator has learned too.
-CLEAR_GAIN = 1 / 3
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of training in the blends that are tried
+# A smaller difference may be the luck of a few episodes, which the discriminator has learned too.
+AS_CLOSE = 1.05
 
 
 def held_rows(config: Config, demos: Demos) -> Rows:
@@ -66,9 +66,10 @@ def mixed(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
     return policies[0]._replace(actors=actors, opponents=opponents)
 
 
-def trained_share(start: float, trained: float) -> float:
-    """From the two policies' distances."""
-    return min((1 - trained / start) / CLEAR_GAIN, 1.0) if trained < start else 0.0
+def chosen_share(found: Sequence[float]) -> float:
+    """The least that comes closer than the cloned start, and about as close as any."""
+    by_share = zip(SHARES, found, strict=True)
+    return next((s for s, far in by_share if far < found[0] and far <= AS_CLOSE * min(found)), 0.0)
 
 
 def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tuple[float, Policy]:
@@ -82,7 +83,9 @@ def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tu
     if not config.settings.bc_iters:
         return 1.0, trained
     pair = playing.on_device(read_policy(runs.cloned_start(logs.path))), trained
-    found = distances(config, demos, chosen, pair)
-    logs.say("distance to the demonstrations: {:.4f} cloned, {:.4f} trained".format(*found))
-    share = trained_share(*found)
-    return share, mixed(pair, [1 - share, share])
+    blends = [mixed(pair, [1 - share, share]) for share in SHARES]
+    found = distances(config, demos, chosen, blends)
+    listed = ", ".join(f"{far:.4f} at {share:g}" for far, share in zip(found, SHARES, strict=True))
+    logs.say(f"distance to the demonstrations by trained share: {listed}")
+    share = chosen_share(found)
+    return share, blends[SHARES.index(share)]

@@ -35,7 +35,6 @@ AIDS: dict[str, Any] = {
     "hold_ends": True,
     "gamma": 0.97,
     "ent_coef": 0.005,
-    "grad_penalty": 0.3,
 }
 
 GPU, AIDED_GPU = "gpu", "aided-gpu"

@@ -38,10 +38,17 @@ def test_distances_are_of_each_vector_and_each_pair():
 
 
 @pytest.mark.parametrize(
-    ("start", "trained", "share"), [(1, 1.2, 0), (0, 0, 0), (6, 5, 0.5), (3, 2, 1), (3, 0, 1)]
+    ("found", "share"),
+    [
+        ([100, 101, 102, 103, 104], 0),
+        ([0, 0, 0, 0, 0], 0),
+        ([100, 101, 99, 98, 97], 0.5),
+        ([100, 90, 80, 90, 100], 0.5),
+        ([100, 80, 60, 40, 20], 1),
+    ],
 )
-def test_training_counts_as_far_as_it_is_closer_than_the_cloned_start(start, trained, share):
-    assert blending.trained_share(start, trained) == pytest.approx(share)
+def test_no_more_training_is_blended_in_than_brings_play_closer(found, share):
+    assert blending.chosen_share(found) == share
 
 
 def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_run):
@@ -56,7 +63,7 @@ def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_r
 
 @pytest.mark.parametrize("share", [0, 0.25])
 def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
-    monkeypatch.setattr(blending, "trained_share", lambda *_: share)
+    monkeypatch.setattr(blending, "chosen_share", lambda _: share)
     run = mairl.imitate(ORIGINAL_PICKLE, **SMALL)
     assert run.trained_share == share and f"{share:.0%} trained" in str(run)
     layers = [np.load(path)["policy/actors/1/0"] for path in sorted(run.path.glob("snapshots/*"))]

@@ -136,6 +136,15 @@ def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noi
     assert chosen(few)[1] < 200
 
 
+@pytest.mark.parametrize(("held", "used"), [(25, True), (400, False)])
+def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
+    config, state, rows = setup()
+    losses = iter([1.0, 1.05])
+    monkeypatch.setattr(trial.Trial, "best", lambda *_: (next(losses), 0))
+    judge = trial.Trial(config, None, rows, take(rows, np.zeros(held, int)))
+    assert judge.with_symmetries(state, print).symmetries.numpy().tolist() == [used]
+
+
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
     assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "none"
     assert setup(preset="paper")[0].settings.symmetries == "none"

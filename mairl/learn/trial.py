@@ -20,6 +20,8 @@ MOST_STEPS = 1000  # of a symmetry's trial
 # In nats. A policy goes on improving for a while after its few mistakes have begun to cost more.
 SLACK = 0.1
 PATIENCE = 100  # steps
+# In nats, for one held-out row. Dropping a true symmetry by chance costs most where rows are few.
+DOUBT = 0.5
 
 
 def held_out(lengths: np.ndarray) -> np.ndarray:
@@ -80,21 +82,23 @@ class Trial:
         return least, last
 
     def with_symmetries(self, state: TrainState, say: Callable[[str], None]) -> TrainState:
-        """Add each in turn, and keep it if the least loss falls."""
+        """Add each in turn, and keep it unless the least loss rises by more than chance."""
         names = self.config.symmetries
 
         def using(chosen: list[str]) -> TrainState:
             return state._replace(symmetries=tf.constant([name in chosen for name in names]))
 
         say(f"symmetries: cloning with and without {', '.join(names)}")
+        margin = DOUBT / math.sqrt(self.held.alive.shape[1])
         chosen, least = list[str](), self.best(using([]), MOST_STEPS)[0]
         for name in names:
             loss = self.best(using([*chosen, name]), MOST_STEPS)[0]
-            verdict = "used" if loss < least else "not used"
+            is_used = loss < least + margin
+            verdict = "used" if is_used else "not used"
             say(
                 f"symmetries: {name} {verdict} (held-out loss {loss:.3f} with, {least:.3f} without)"
             )
-            if loss < least:
+            if is_used:
                 chosen, least = [*chosen, name], loss
         return using(chosen)
 
