@@ -7,7 +7,6 @@ results/hard.csv lists are not made again. One process makes them all, so seeds 
 """
 
 import argparse
-import csv
 import statistics
 import time
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demonstrators import record_navigation
-from tables import hardware, markdown
+from tables import Ledger, hardware, markdown
 
 import mairl
 from mairl.comparison.views import choose_view
@@ -23,6 +22,7 @@ from mairl.comparison.yardstick import Yardstick
 from mairl.report.results import score, summarize
 from mairl.store.demo_files import read_demos
 from mairl.store.policies import read_policy
+from mairl.store.runs import cloned_start
 
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 SEEDS, EPISODES = (1, 2, 3), 1000
@@ -78,7 +78,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     env, view = demos.env, choose_view(demos, None, False)
     expert = summarize(env, [demos])
     yardstick = Yardstick(view, view.clouds(demos), EPISODES, "normalized", seed)
-    policies = {"policy": ("policy", out), "bc": ("bc_start", out / "snapshots/update-0000000.npz")}
+    policies = {"policy": ("policy", out), "bc": ("bc_start", cloned_start(out))}
     for column, (name, path) in policies.items():
         found = run.evaluations[name]
         if not env.sides:
@@ -168,13 +168,8 @@ def main() -> None:
     parser.add_argument("--scripted", type=Path, metavar="DIR")
     parser.add_argument("--only", nargs="+", default=[""], help="'case/variant' with any such text")
     parser.add_argument("--runs", type=Path, default=Path("runs/hard"))
-    args, table = parser.parse_args(), RESULTS / "hard.csv"
+    args, ledger = parser.parse_args(), Ledger(RESULTS / "hard.csv", COLUMNS)
 
-    def read_rows() -> list[Row]:
-        return list(csv.DictReader(table.read_text().splitlines()))
-
-    if not table.exists():
-        table.write_text(",".join(COLUMNS) + "\n")
     if not (args.runs / NO_END).exists():
         record_navigation(args.runs / NO_END)
     plan = [(case, "default", seed) for case in CASES for seed in SEEDS]
@@ -182,14 +177,10 @@ def main() -> None:
     plan += [(case, name, SEEDS[0]) for name, (case, _) in ABLATIONS.items()]
     for case, variant, seed in plan:
         folder = args.runs if CASES[case].file == NO_END else args.scripted
-        done = {(row["case"], row["variant"], int(row["seed"])) for row in read_rows()}
         is_wanted = any(text in f"{case}/{variant}" for text in args.only)
-        if folder and is_wanted and (case, variant, seed) not in done:
-            row = measure(case, variant, seed, folder / CASES[case].file, args.runs)
-            with table.open("a", newline="") as file:
-                csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
-            print(*row.values(), sep="  ", flush=True)
-    (RESULTS / "hard.md").write_text(page(read_rows()))
+        if folder and is_wanted and not ledger.has(case=case, variant=variant, seed=seed):
+            ledger.add(measure(case, variant, seed, folder / CASES[case].file, args.runs))
+    (RESULTS / "hard.md").write_text(page(ledger.rows()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ Each run gets one core. Linux only, for that and for the peak memory.
 """
 
 import argparse
-import csv
 import os
 import queue
 import statistics
@@ -21,7 +20,7 @@ from cases import CASES, COMPETITIVE
 from commands import run_mairl
 from demonstrators import record_all
 from score_page import CORRELATIONS, Row, page
-from tables import hardware, markdown
+from tables import Ledger, hardware, markdown
 
 import mairl
 from mairl.catalog import WORLDS
@@ -104,36 +103,26 @@ def shipped_experts() -> str:
     return f"Over {SHIPPED_EPISODES:,} episodes, and 1,000 against random.\n\n{markdown(rows)}"
 
 
-def read_rows() -> list[Row]:
-    with (RESULTS / "scores.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scripted", type=Path, metavar="DIR")
     parser.add_argument("--only", nargs="+", default=[""], help="run commands with any such text")
     parser.add_argument("--runs", type=Path, default=Path("runs/scores"))
-    args = parser.parse_args()
+    args, ledger = parser.parse_args(), Ledger(RESULTS / "scores.csv", COLUMNS)
 
-    if not (RESULTS / "scores.csv").exists():
-        (RESULTS / "scores.csv").write_text(",".join(COLUMNS) + "\n")
     record_all(args.runs)
     cores: queue.Queue[int] = queue.Queue()
     for core in os.sched_getaffinity(0):
         cores.put(core)
 
     def run(command: str, seed: int) -> None:
-        if any((row["command"], row["seed"]) == (command, str(seed)) for row in read_rows()):
+        if ledger.has(command=command, seed=seed):
             return
         core = cores.get()
         try:
-            row = measure(command, seed, args.scripted, args.runs, core)
+            ledger.add(measure(command, seed, args.scripted, args.runs, core))
         finally:
             cores.put(core)
-        with (RESULTS / "scores.csv").open("a", newline="") as file:
-            csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
-        print(*row.values(), sep="  ", flush=True)
 
     with ThreadPoolExecutor(cores.qsize()) as pool:
         jobs = [
@@ -143,7 +132,7 @@ def main() -> None:
             if any(text in command for text in args.only)
             and (args.scripted or "DIR/" not in command)
         ]
-    (RESULTS / "scores.md").write_text(page(read_rows(), shipped_experts()))
+    (RESULTS / "scores.md").write_text(page(ledger.rows(), shipped_experts()))
     for job in jobs:
         job.result()
 

@@ -117,5 +117,9 @@ class Old:
         )
 
 
+def last_obs(episode):
+    return episode.obs[0][-1, 0]
+
+
 def with_spaces(**replaced):
     return lambda: type("Odd", (Walk,), replaced)()

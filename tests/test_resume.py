@@ -112,16 +112,19 @@ def test_a_search_goes_on_bit_for_bit(env, options, stopped):
 
 
 def test_the_users_code_must_be_named_again(stopped):
-    last = Descriptor(lambda episode: episode.obs[0][-1, 0], -1, 1)
+    last, named = Descriptor(lambda episode: episode.obs[0][-1, 0], -1, 1), "envs:last_obs"
     options = TINY | {"env_workers": 0, "env_arg": {"max_episode_steps": 5}, "algo": "map-elites"}
-    stopped(2, mairl.evolve, "envs:Walk", out="run", descriptors=[last, "length"], **options)
+    stopped(2, mairl.evolve, "envs:Walk", out="run", descriptors=[last, f"{named}=0:1"], **options)
     for given, message in (
         ({}, "add --env envs:Walk"),
         ({"env": "envs:Walk"}, "only your script has"),
+        ({"env": "envs:Walk", "descriptors": last}, f"add --descriptors {named}"),
     ):
         with pytest.raises(MairlError, match=message):
             mairl.resume("run", **given)
-    assert mairl.resume("run", env="envs:Walk", descriptors=last, env_workers=0).evolution["cells"]
+    assert mairl.resume("run", env="envs:Walk", descriptors=[last, named], env_workers=0).evolution[
+        "cells"
+    ]
 
 
 def test_a_hosted_expert_goes_on_with_new_episodes(stopped):
