@@ -98,8 +98,11 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
     """From a TOML file, or a dict of the same form."""
     if given is None:
         return None
-    source = "geometry" if isinstance(given, Mapping) else files.as_path(given, "--geometry")
-    tables = given if isinstance(given, Mapping) else read_toml(files.as_path(source, ""))
+    if isinstance(given, Mapping):
+        source, tables = "geometry", given
+    else:
+        path = files.as_path(given, "--geometry")
+        source, tables = str(path), read_toml(path)
     flips, vectors = list[Flip](), env.geometry.vectors
     for name, value in tables.items():
         try:
