@@ -39,6 +39,7 @@ BAD_INPUT = [
     ("expert simple_spread --out taken --force", "not a mairl run"),
     ("expert simple_spread --out taken/notes.pkl/run", "cannot write"),
     ("imitate simple_spread --env simple_tag", "They fit simple_spread"),
+    ("imitate simple_spread --env-arg N=10", "They fit simple_spread without --env-arg N."),
     ("imitate simple_spread --algo bc --steps 10", "--steps cannot affect bc"),
     ("imitate simple_spread --algo bc --bc-iters 0", "train nothing"),
     ("imitate simple_spread --algo constant --dis_lr 1", "no discriminator"),

@@ -12,6 +12,7 @@ from tables import markdown
 from benchmarks.timing import Remote, UnavailableError, compared
 from benchmarks.works import COPIES, NAVIGATION, compiled_steps, trainer
 from mairl.catalog import WORLDS, resolve_env
+from mairl.device import LEAN_COMPILER
 from mairl.playing import STRETCH
 
 SCRIPT = Path(__file__).with_name("jax_peer.py")
@@ -32,7 +33,9 @@ def jaxmarl_python() -> str:
 
 def measure(seconds: float, turns: int) -> str:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([jaxmarl_python(), "-P", SCRIPT], **pipes) as peer:
+    own_flags = {"XLA_FLAGS": os.environ["XLA_FLAGS"].replace(LEAN_COMPILER, "").strip()}
+    command = [jaxmarl_python(), "-P", str(SCRIPT)]
+    with subprocess.Popen(command, env=os.environ | own_flags, **pipes) as peer:
         assert peer.stdin and peer.stdout
         ask, answers = peer.stdin, peer.stdout
 

@@ -21,7 +21,8 @@ def measure(seconds: float, turns: int) -> str:
 
     worlds = [resolve_env(NAVIGATION, {"N": count}) for count in AGENTS]
     pairs = [count * (count - 1) // 2 for count in AGENTS]
-    experts = [trainer("mack", world) for world in worlds]
+    trainer("mack")  # a process's first compilation takes longer
+    experts = [trainer("mack", world, critic_obs="own") for world in worlds]
     by_agents = [
         ["agents", *map(str, AGENTS)],
         ["pairs of agents", *(f"{each} ({each / pairs[0]:.0f})" for each in pairs)],
@@ -32,7 +33,7 @@ def measure(seconds: float, turns: int) -> str:
             ]
             for copies in COPIES
         ),
-        ["expert training", *growth(rates([each.work for each in experts]))],
+        ["expert training, `--critic-obs own`", *growth(rates([each.work for each in experts]))],
         ["compiling that, CPU-seconds", *(f"{each.compiling:.1f}" for each in experts)],
     ]
     experts = [trainer("mack", timesteps_per_batch=10 * copies) for copies in COPIES]

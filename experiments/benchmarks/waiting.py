@@ -23,11 +23,12 @@ STARTS = [
 METHODS = ["", *(f"--algo {algo}" for algo in ("gail", "airl", "ncdail", "codail", "constant"))]
 METHODS += ["--algo bc", "--algo bc --preset aided"]
 ON_TWO_CORES = METHODS[:2]
+OWN_IMPORT = "from mairl.device import load_tensorflow; load_tensorflow(-1)"
 
 
-def importing() -> float:
+def importing(code: str = "import tensorflow") -> float:
     started = time.monotonic()
-    subprocess.run([sys.executable, "-c", "import tensorflow"], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
     return time.monotonic() - started
 
 
@@ -56,8 +57,9 @@ def until_good(run: Path, started: float) -> list[str]:
     def played(policy: Path | str) -> float:
         return mairl.evaluate(policy, env=NAVIGATION, seed=SEED).returns[0]
 
-    low, high, snapshots = played("random"), played("expert"), runs.saved(run / runs.SNAPSHOTS)
-    good = (path for path in snapshots if played(path) >= low + GOOD * (high - low))
+    low, high = played("random"), played("expert")
+    saved = [*runs.saved(run / runs.SNAPSHOTS), Path(mairl.inspect(run)["checkpoint"])]
+    good = (path for path in saved if played(path) >= low + GOOD * (high - low))
     when = next((f"{path.stat().st_mtime - started:.0f}" for path in good), "never")
     return [when, f"{(played(run) - low) / (high - low):.3f}"]
 
@@ -73,6 +75,8 @@ def measure(_seconds: float, turns: int) -> str:
     for words in STARTS:
         pairs = [(starting(words), importing()) for _ in range(turns)]
         starts.append([f"`{words}`", *ratio_cells(pairs, ".1f")])
+    pairs = [(importing(OWN_IMPORT), importing()) for _ in range(turns)]
+    starts.append(["its own import, which leaves Keras out", *ratio_cells(pairs, ".1f")])
     scores = [["method", f"seconds to {GOOD}", "final score", "seconds in all", "peak MiB"]]
     cores = [["method", "seconds on one core", "on two", "ratio", "peak MiB on two"]]
     for method in METHODS:
@@ -84,11 +88,11 @@ def measure(_seconds: float, turns: int) -> str:
                 two = imitating(method, Path(folder, "two"), 2)
                 gain = f"{two.seconds:.0f}", f"{one.seconds / two.seconds:.2f}"
                 cores.append([label(method), cells[0], *gain, f"{two.peak_mib:.0f}"])
-    return f"""Only the last table uses the second.
+    return f"""Only the last table uses the second. The last two have one run in each cell.
 
 ### From the command to its 20th update, against a bare `import tensorflow`
 
-In the first row the updates are cloning's.
+In the first row the updates are cloning's. Trials of symmetries log no updates, so they are off.
 
 {markdown(starts)}
 ### From `mairl imitate {NAVIGATION} --seed {SEED}` to a score of {GOOD}

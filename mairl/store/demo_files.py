@@ -142,7 +142,9 @@ class DemoFiles:
             for k, v in own.args.items()
             if own.name == env.name and env.args.get(k) != v
         )
-        return f" They fit {own.name}{options}."
+        added = [f"--env-arg {k}" for k in env.args if own.name == env.name and k not in own.args]
+        without = f" without {' and '.join(added)}" if added else ""
+        return f" They fit {own.name}{options}{without}."
 
     def cautions(self, demos: Demos) -> list[str]:
         """How the demonstrations move or act otherwise than their env would have them."""
