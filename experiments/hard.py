@@ -55,6 +55,7 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "--distances false": ("no early end, 10", {"distances": False}),
     "--hold-ends false": ("navigation, 10", {"hold_ends": False}),
     "--keep last": ("no early end, 200", {"keep": "last"}),
+    "--bc-coef 2": ("navigation, 10", {"bc_coef": 2}),
 }
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},

@@ -8,9 +8,10 @@ import numpy as np
 
 from mairl.device import load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
+from mairl.parsers import parse_bool
 from mairl.spaces import Observation, flat, leaves
-from mairl.spec import Spec, parse_bool
-from mairl.store.files import finite
+from mairl.spec import Spec
+from mairl.store.archives import finite
 from mairl.store.policies import StoredPolicy
 
 

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 from mairl import api, sweeps
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, SEARCHES, algos
-from mairl.options import ALIASES, OPTIONS, Settings, flag
+from mairl.options import ALIASES, OPTIONS, Settings
+from mairl.parsers import flag
 from mairl.presets import AIDED, AIDS, GPU, defaults
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SWITCHES, SearchSettings
 from mairl.version import __version__

@@ -109,10 +109,8 @@ def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterato
     from mairl import playing
     from mairl.report.frames import HELD_FRAMES, collage
 
-    labels, policies = (
-        [label for label, _ in panels],
-        [p for _, p in panels if not isinstance(p, list)],
-    )
+    labels = [label for label, _ in panels]
+    policies = [p for _, p in panels if not isinstance(p, list)]
     with ExitStack() as stack:
         streams = [
             stack.enter_context(closing(playing.watch(env, p, take.episodes, take.seed, take.det)))

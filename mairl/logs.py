@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.errors import MairlError
+from mairl.report.markup import csv_lines
 from mairl.report.results import Run
 from mairl.store import files, runs
 
@@ -101,7 +102,7 @@ class RunLog:
         """Finished episodes: the run's steps when each ended, and returns [episodes, agents]."""
         path = self.path / runs.EPISODES
         has_header = path.exists() and path.stat().st_size
-        header = "" if has_header else ",".join(["steps", "length", *self.agents]) + "\n"
+        header = "" if has_header else csv_lines([["steps", "length", *self.agents]])
         line = "%d,%d" + ",%.5g" * len(self.agents) + "\n"
         numbers = np.column_stack([steps, lengths, returns]).ravel().tolist()
         self.append(path, (header + line * len(steps) % tuple(numbers)).encode())

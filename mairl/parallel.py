@@ -50,9 +50,8 @@ class ParallelWorld(ParallelEnv):  # type: ignore[misc]
         )
         self._stepper.reset([self._seed, self._resets])
         self.agents = list(self.possible_agents)
-        return self._by_agent(each[0] for each in self._stepper.obs), {
-            agent: {} for agent in self.agents
-        }
+        obs = self._by_agent(each[0] for each in self._stepper.obs)
+        return obs, {agent: {} for agent in self.agents}
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         agents = self.agents

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -15,32 +14,24 @@ from mairl.core.policy import Policy, act, act_as_members, blank_memory
 from mairl.core.trees import to_tensors
 from mairl.episodes import Ledger
 from mairl.errors import EnvError
-from mairl.learn import discriminator
-from mairl.learn.rows import rows_of_demos, take
-from mairl.report.correlation import reward_correlation
-from mairl.report.results import Evaluation, summarize
 from mairl.report.video import Shot
 from mairl.rollout import Carry, rollout
 from mairl.spec import EnvId
 from mairl.store.demos import Demos
 from mairl.store.policies import StoredPolicy, random_policy
-from mairl.store.rewards import StoredReward
 from mairl.store.scenes import Scene
 from mairl.worlds.base import Env
 from mairl.worlds.host import HostEnv
 from mairl.worlds.scenarios import make_env
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
-EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING, ACTING, FITNESS, ELITES, BLENDING = range(
-    1, 10
-)
+EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING = 1, 2, 3, 4, 5
+ACTING, FITNESS, ELITES, BLENDING = 6, 7, 8, 9
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
 HOSTED_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
 STRETCH = 5
-CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
-SCORED_ROWS = 10_000  # in one pass through a discriminator
 
 Team = Sequence[Policy | StoredPolicy]  # per agent
 
@@ -168,10 +159,8 @@ def first_episodes(env: EnvId, stretches: Iterable[Stretch], count: int) -> Demo
             "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[env.stage.goals],
         }
     pairs = zip(env.spec.actions, per_agent(steps.action, time, copy), strict=True)
-    actions, alive = (
-        np.hstack([space.decode(each) for space, each in pairs]),
-        steps.alive[time, :, copy] > 0,
-    )
+    actions = np.hstack([space.decode(each) for space, each in pairs])
+    alive = steps.alive[time, :, copy] > 0
     return Demos(
         env=env,
         obs=per_agent(steps.obs, time, copy),
@@ -221,10 +210,8 @@ def play(
 
 def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, rows, features]: of the demonstrations, or else of random play."""
-    team, episodes = (
-        [random_policy(env)] * len(env.spec.agents),
-        HOSTED_COPIES if env.hosted else COPIES,
-    )
+    team = [random_policy(env)] * len(env.spec.agents)
+    episodes = HOSTED_COPIES if env.hosted else COPIES
     [seen] = [demos] if demos else play(env, team, episodes, seed, CALIBRATION)
     return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]
 
@@ -238,61 +225,11 @@ def watch(
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
         for ledger, *_ in watching.stretches(team, round_seed(seed, EVALUATION, index), [copy]):
-            sums = (
-                ledger.finished[0].total
-                if ledger.finished
-                else ledger.running[copy]
-                if ledger.steps
-                else np.zeros(len(env.spec.agents))
-            )
+            sums = ledger.running[copy] if ledger.steps else np.zeros(len(env.spec.agents))
+            if ledger.finished:
+                sums = ledger.finished[0].total
             yield Shot(host.picture(copy), ledger.steps, sums.copy())
         host.close()
 
     with closing(host):
         yield from (shots(*divmod(episode, watching.copies)) for episode in range(episodes))
-
-
-class Scorer:
-    """A stored discriminator, which scores the actions that were really taken."""
-
-    def __init__(self, stored: StoredReward) -> None:
-        self.config = stored.config
-        self.policy = on_device(stored.policy)
-        self.weights = discriminator.Discriminator(**to_tensors(stored.fields))
-        self.at_end = np.ravel(discriminator.reward_at_end(self.config, self.weights))
-
-    def rewards(self, demos: Demos) -> np.ndarray:
-        """[steps, agents]."""
-        rows = rows_of_demos(demos, self.config.env.spec)
-        parts = [
-            discriminator.rewards(self.config, self.weights, self.policy, take(rows, picks))
-            for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_ROWS))
-        ]
-        return np.concatenate(parts, axis=1).T
-
-
-def evaluate(
-    env: EnvId,
-    team: Team,
-    episodes: int,
-    seed: int,
-    reward: StoredReward | None,
-    det: bool = False,
-) -> Evaluation:
-    """The team's true returns, and how a learned reward correlates with them."""
-    rounds = play(env, team, episodes, seed, EVALUATION, det)
-    if reward is None:
-        return summarize(env, rounds)
-    scorer = Scorer(reward)
-    scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
-
-    def score(played: Demos) -> Demos:
-        if len(scored) < CORRELATED_ROUNDS:
-            # Relative to having ended, so that an ended episode adds 0, as the true reward has it.
-            learned = scorer.rewards(played) - scorer.at_end
-            scored.append((learned, played.rewards, played.lengths))
-        return played
-
-    evaluation = summarize(env, map(score, rounds))
-    correlation = reward_correlation(scored, reward.config.settings.gamma)
-    return replace(evaluation, reward_correlation=correlation)

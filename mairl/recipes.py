@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from mairl.errors import MairlError, unknown
 from mairl.methods import SEARCHES, Search
-from mairl.options import flag, parse_options, refuse_idle, refuse_settled
+from mairl.options import parse_options, refuse_idle, refuse_settled
+from mairl.parsers import flag
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.sharing import check_identical, like_agents
 from mairl.spec import EnvId

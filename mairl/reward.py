@@ -19,7 +19,7 @@ class Reward:
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
         self._config, self._gpu_id = stored.config, gpu_id
         with load_tensorflow(gpu_id):
-            from mairl.playing import Scorer
+            from mairl.evaluating import Scorer
 
             self._scorer = Scorer(stored)
         self.env: str = stored.config.env.name

@@ -2,21 +2,18 @@
 
 from dataclasses import dataclass, fields
 
-from mairl.options import (
-    ALL,
+from mairl.options import ALL, Option, Scope, option
+from mairl.parsers import (
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,
     ROWS,
     WIDTHS,
-    Option,
-    Scope,
     listed,
     one_of,
-    option,
+    parse_bool,
     whole,
 )
-from mairl.spec import parse_bool
 
 SEARCHING = Scope(any, "it only scores the members that it is given")
 SELECTING = Scope(lambda search: search.selects, "it has no generations of parents, as ga has")

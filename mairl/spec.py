@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
-from mairl.errors import MairlError, unknown
+from mairl.errors import unknown
 from mairl.spaces import Action, Observation, discrete, flat
 from mairl.stages import DT, Stage
 from mairl.symmetries import Geometry, frozen
@@ -172,12 +172,3 @@ class EnvId:
     def to_json(self) -> dict[str, Any]:
         named = {"env": self.name, "env_args": self.args, "simulator": self.simulator}
         return named | {"early_end": self.early_end, "spec": self.spec.to_json()}
-
-
-def parse_bool(name: str, value: object) -> bool:
-    word = str(value).strip().lower()
-    if word in ("true", "t", "yes", "1"):
-        return True
-    if word in ("false", "f", "no", "0"):
-        return False
-    raise MairlError(f"{name} must be true or false, not {value!r}.")

@@ -44,9 +44,8 @@ class Sight(NamedTuple):
     landmarks: tuple[int | None, ...]  # per agent, where its offsets to the landmarks start
     position: int | None = None  # where every agent sees its own position
     velocity: int | None = 0  # where every agent that moves sees its own velocity
-    goals: tuple[
-        tuple[int, int], ...
-    ] = ()  # per goal: an agent, and a column per landmark from here
+    # Per goal: an agent, and the first of its columns, one for each landmark.
+    goals: tuple[tuple[int, int], ...] = ()
     goal_as_offset: bool = False  # in place of those columns, it sees an offset to the goal
 
 

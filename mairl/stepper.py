@@ -57,11 +57,9 @@ class Stepper:
     def open_episode(self) -> None:
         """Of the first copy, whose states, actions and rewards are kept for pictures."""
         self.episode += 1
-        self.states, self.actions, self.rewards = (
-            [self.carry.state],
-            list[np.ndarray](),
-            list[np.ndarray](),
-        )
+        self.states = [self.carry.state]
+        self.actions = list[np.ndarray]()
+        self.rewards = list[np.ndarray]()
 
     def step(self, actions: np.ndarray) -> Any:
         """Take actions [num, all agents' columns]. ValueError if one is not in its space."""

@@ -69,15 +69,11 @@ def sources(flip: Flip, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
     A joint row is all observations, then all actions, then a column for each agent.
     """
     count = len(obs_sizes)
-    sizes, changes = (
-        [*obs_sizes, *action_sizes, *[1] * count],
-        [*flip.obs, *flip.actions, *[Columns()] * count],
-    )
-    starts, agents, found = (
-        list(accumulate(sizes, initial=1)),
-        swapped(range(count), flip.agents),
-        [],
-    )
+    sizes = [*obs_sizes, *action_sizes, *[1] * count]
+    changes = [*flip.obs, *flip.actions, *[Columns()] * count]
+    starts = list(accumulate(sizes, initial=1))
+    agents = swapped(range(count), flip.agents)
+    found = []
     for place, change in enumerate(changes):
         part, agent = divmod(place, count)
         start = starts[part * count + agents[agent]]

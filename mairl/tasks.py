@@ -13,7 +13,7 @@ from mairl.evolution.problem import Problem
 from mairl.recipes import Recipe, stored_recipe
 from mairl.report.results import Evaluation, summarize
 from mairl.spec import EnvId
-from mairl.store import files, runs
+from mairl.store import archives, files, runs
 from mairl.store.demo_files import open_demos
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import Demos, mismatch_of_ends
@@ -56,7 +56,9 @@ class Task:
                 if problem.reward and (archive := problem.reward.policy.archive):
                     shutil.copyfile(archive.path, scratch / runs.REWARD)
             if start:
-                files.write_archive(scratch / runs.START, "policy", header, files.to_arrays(start))
+                archives.write_archive(
+                    scratch / runs.START, "policy", header, archives.to_arrays(start)
+                )
             if self.demos:
                 write_demos(scratch / runs.DEMOS, self.demos)
             manifest = self.plan.to_json() | dict(self.sources) | {"warnings": self.cautions}
@@ -65,7 +67,7 @@ class Task:
 
 
 def stored_task(
-    path: Path, env: EnvId, checkpoint: files.Archive | None, descriptors: Any = None
+    path: Path, env: EnvId, checkpoint: archives.Archive | None, descriptors: Any = None
 ) -> Task:
     manifest = runs.read_manifest(path)
 
@@ -74,7 +76,7 @@ def stored_task(
             raise MairlError(f"{path} cannot go on without its {name}. Restore it, or start anew.")
         return path / name
 
-    with files.fields_of(path / runs.MANIFEST):
+    with archives.fields_of(path / runs.MANIFEST):
         demos, demonstrator = None, manifest.get("demonstrator")
         if manifest["demos"]:
             demos = open_demos([kept(runs.DEMOS)]).in_env(env)
@@ -84,7 +86,7 @@ def stored_task(
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
             has_init = manifest.get("init") and not checkpoint
-            start = files.read_archive(kept(runs.START)) if has_init else checkpoint
+            start = archives.read_archive(kept(runs.START)) if has_init else checkpoint
             first = start and policy_of_archive(start)
             return Task(
                 stored_config(manifest, env),
@@ -95,7 +97,7 @@ def stored_task(
             )
         recipe = stored_recipe(manifest, env)
         layout = replace(
-            stored_layout(files.read_archive(kept(runs.START)), "policy"), spec=env.spec
+            stored_layout(archives.read_archive(kept(runs.START)), "policy"), spec=env.spec
         )
         reward = read_reward(kept(runs.REWARD)) if manifest["reward"] else None
         measures = stored_measures(recipe, manifest["descriptors"], descriptors)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl import playing
+from mairl import evaluating, playing
 from mairl.blending import blended
 from mairl.config import Config
 from mairl.core.policy import Policy
@@ -21,7 +21,7 @@ from mairl.learn.trial import fit, held_out, tried
 from mairl.logs import RunLog
 from mairl.loop import saved_on_stop
 from mairl.report.results import Evaluation, Run
-from mairl.store import files, runs
+from mairl.store import archives, runs
 from mairl.store.demos import Demos
 from mairl.store.policies import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
 from mairl.store.rewards import StoredReward, reward_if_any
@@ -54,7 +54,7 @@ def room_for(demos: Demos) -> int:
     return min(full, -(-demos.steps // MOST_PADDED_ROWS) * MOST_PADDED_ROWS)
 
 
-def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None) -> TrainState:
+def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | None) -> TrainState:
     if checkpoint is None:
         return fresh
     # A hosted env's state is in Python, so its episodes start again.
@@ -67,10 +67,10 @@ def resumed(config: Config, fresh: TrainState, checkpoint: files.Archive | None)
         "bc_total": fresh.bc_total,
         "adversary/pool": fresh.adversary and fresh.adversary.pool,
     }
-    with files.fields_of(checkpoint.path):
+    with archives.fields_of(checkpoint.path):
         if checkpoint.header["settings"].get("bc_iters", 0) != fresh.bc_total:
             own["bc_total"] = fresh.bc_total  # the user's new length overrules a trial's
-        return restored(like, files.to_arrays(optional) | arrays)._replace(**own)
+        return restored(like, archives.to_arrays(optional) | arrays)._replace(**own)
 
 
 def prepare(
@@ -91,7 +91,7 @@ def evaluated(
     config: Config, policy: Policy | StoredPolicy, reward: StoredReward | None
 ) -> Evaluation:
     team = [policy] * len(config.env.spec.agents)
-    return playing.evaluate(
+    return evaluating.evaluate(
         config.env, team, config.env.usual_episodes, config.settings.seed, reward
     )
 
@@ -131,7 +131,7 @@ def train(
     demos: Demos | None,
     demonstrator: StoredPolicy | Evaluation | None,
     init: StoredPolicy | None,
-    checkpoint: files.Archive | None,
+    checkpoint: archives.Archive | None,
 ) -> Run:
     env, _, rollouts = machinery(config)
     with closing(env) if env else nullcontext():

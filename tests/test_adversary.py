@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from mairl.catalog import resolve_env
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.core.policy import Policy
 from mairl.learn import adversary, discriminator

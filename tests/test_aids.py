@@ -11,7 +11,7 @@ from test_learner import setup
 import mairl
 from mairl import blending
 from mairl.catalog import resolve_env
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.core.policy import with_lengths
 from mairl.playing import on_device
 from mairl.store.demo_files import read_demos

@@ -20,7 +20,7 @@ from mairl.comparison.results import Result, spread
 from mairl.comparison.views import choose_view
 from mairl.comparison.yardstick import Yardstick
 from mairl.report import markup, plots
-from mairl.store import files
+from mairl.store import archives
 from mairl.store.demo_files import open_demos, read_demos
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes, concatenate
@@ -36,10 +36,10 @@ def variant(run, name, env_args=None, **settings):
         if int(path.stem[7:]) % 30:
             path.unlink()
     for path in Path(name).glob("*/update-*.npz"):
-        _, kind, header, arrays = files.read_archive(path)
+        _, kind, header, arrays = archives.read_archive(path)
         header["settings"] |= settings
         header["env_args"] |= env_args or {}
-        files.write_archive(path, kind, header, arrays)
+        archives.write_archive(path, kind, header, arrays)
     return Path(name)
 
 

@@ -18,7 +18,7 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.catalog import resolve_env
 from mairl.cli import main
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.learn import train
 from mairl.learn.rows import rows_of_steps

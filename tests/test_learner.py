@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.config import configure, stored_config
+from mairl.config import stored_config
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.learn import acktr, train
 from mairl.methods import METHODS, algos
 from mairl.options import OPTIONS
 from mairl.rollout import playing_back, rollout
+from mairl.store.archives import to_arrays
 from mairl.store.demo_files import read_demos
 from mairl.store.demos import choose_episodes
-from mairl.store.files import to_arrays
 from mairl.store.policies import read_policy
 from mairl.store.shipped import shipped_demos
 from mairl.training import machinery, prepare

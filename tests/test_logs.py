@@ -1,6 +1,8 @@
+import csv
 import io
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import tensorflow as tf
 from conftest import ORIGINAL_PICKLE
 
 import mairl
-from mairl.logs import scalars
+from mairl.logs import run_log, scalars
 
 
 @pytest.fixture
@@ -64,3 +66,10 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
     monkeypatch.setattr(sys, "stderr", Terminal())
     mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=3, symmetries="none", hidden=16)
     assert "bc: 100%" in sys.stderr.getvalue() and "<00:00" in sys.stderr.getvalue()
+
+
+def test_agents_names_stay_text_in_the_episodes_file():
+    with run_log(Path(), ["=1+1", "left, far"]) as logs:
+        logs.episodes(np.array([5]), np.array([5]), np.array([[1.0, -2.0]]))
+    rows = list(csv.reader(Path("episodes.csv").read_text().splitlines()))
+    assert rows == [["steps", "length", "'=1+1", "left, far"], ["5", "5", "1", "-2"]]

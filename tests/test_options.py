@@ -7,7 +7,7 @@ from test_learner import ROWS, same, setup, trained
 
 import mairl
 from mairl.catalog import resolve_env
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.options import OPTIONS
 from mairl.store.demo_files import read_demos
 from mairl.training import prepare

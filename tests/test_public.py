@@ -10,9 +10,12 @@ import pytest
 import mairl
 from mairl import arguments
 from mairl.evolution.descriptors import Episode
-from mairl.options import OPTIONS, flag
+from mairl.methods import METHODS, SEARCHES
+from mairl.options import ALIASES, OPTIONS
+from mairl.parsers import flag
+from mairl.presets import defaults
 from mairl.scenario import State
-from mairl.search_options import SEARCH_OPTIONS
+from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
 
 SIGNATURES = {
     "envs": "",
@@ -127,3 +130,26 @@ def test_every_keyword_is_a_flag():
 def test_the_manual_lists_every_option(page, options):
     page = (Path(__file__).parent.parent / f"docs/{page}.md").read_text()
     assert [name for name in options if f"`{flag(name)}`" not in page] == []
+
+
+def test_options_and_their_choices():
+    training = """seed steps timesteps_per_batch num_envs hidden critic_hidden critic_obs identical
+    init_gain normalize_obs distances lr kl_clip damping inverse_every fisher_rows gamma gae_lambda
+    ent_coef normalize_returns g_iters traj_limitation ret_threshold symmetries bc_iters bc_stop
+    bc_batch warmup bc_coef keep disc_hidden dis_lr d_iters disc_batch pool_refresh grad_penalty
+    absorbing hold_ends h_penalty l2 state_only reward_from rew_scale num_timesteps"""
+    searching = """seed max_iter pop_size n_repeats max_steps batch_size f_F policy hidden
+    activation recurrent identical normalize_obs truncation_size keep_best init_step step_size
+    step_size_anneal iso_sigma line_sigma bins save_gif num_tests test_steps test_interval
+    log_interval top_paths debug n_itr"""
+    assert {*OPTIONS, *ALIASES} == set(training.split())
+    assert {*SEARCH_OPTIONS, *SEARCH_ALIASES} == set(searching.split())
+    both = ["decentralized", "decentralized-all"]
+    assert {algo: list(filter(None, types)) for algo, types in METHODS.items()} == {
+        **{algo: [] for algo in ("mack", "mack_om", "bc", "constant")},
+        **dict.fromkeys(("airl", "ncdail", "codail"), both),
+        "gail": [*both, "centralized", "single", "zero-sum"],
+    }
+    assert list(SEARCHES) == ["ga", "gasm", "map-elites"]
+    for preset in ("paper", "gpu", "aided", "aided-gpu"):
+        assert defaults(METHODS["gail"]["decentralized"], preset)["steps"]

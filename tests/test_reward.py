@@ -14,7 +14,7 @@ from test_adversary import ADVERSARIAL
 from test_learner import setup
 
 import mairl
-from mairl import MairlError, descent, playing
+from mairl import MairlError, descent, evaluating, playing
 from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
@@ -44,7 +44,7 @@ def checkpoint(algo, disc_type=None, **options):
     ],
 )
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
-    monkeypatch.setattr(playing, "SCORED_ROWS", 7)
+    monkeypatch.setattr(evaluating, "SCORED_ROWS", 7)
     path, config, state = checkpoint(algo, disc_type, **options)
     rows = rows_of_demos(DEMOS, config.env.spec)
     expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
@@ -122,7 +122,7 @@ def test_what_has_no_reward_says_why(gail_run):
 def test_a_stored_checkpoint_of_format_1_acts_and_rewards_as_it_did(algo):
     folder, demos = FIXTURES / "checkpoints-v1", read_demos(ORIGINAL_PICKLE)
     stored = json.loads((folder / "expected.json").read_text())[algo]
-    scorer = playing.Scorer(read_reward(folder / f"{algo}.npz"))
+    scorer = evaluating.Scorer(read_reward(folder / f"{algo}.npz"))
     rows = rows_of_demos(demos, demos.env.spec)
     np.testing.assert_allclose(scorer.rewards(demos)[:3], stored["rewards"], atol=1e-4)
     found = log_probs(demos.env.spec, scorer.policy, rows.obs, rows.action)[:, :3]

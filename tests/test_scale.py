@@ -10,7 +10,7 @@ from test_learner import setup
 import mairl
 from mairl import MairlError, playing
 from mairl.catalog import WORLDS, built_in, resolve_env
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.core.policy import blank_memory
 from mairl.learn.phases import cloning_phase, rollout_phase

@@ -13,7 +13,8 @@ import mairl
 from mairl import descent
 from mairl.api.learning import declared_by
 from mairl.catalog import WORLDS, resolve_env
-from mairl.config import configure, stored_config
+from mairl.config import stored_config
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.learn import symmetry, train, trial
 from mairl.learn.phases import cloning_phase

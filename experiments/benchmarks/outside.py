@@ -15,7 +15,7 @@ from tables import markdown
 from benchmarks.timing import compared
 from benchmarks.works import COPIES, compiled_steps, mpe2_steps, trainer_of
 from mairl.catalog import resolve_env, zoo
-from mairl.config import configure
+from mairl.configuring import configure
 from mairl.device import load_tensorflow
 from mairl.store.demo_files import open_demos, read_demos
 from mairl.store.demo_formats import write_demos

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from benchmarks.timing import Work
 from mairl.catalog import WORLDS
-from mairl.config import Config, configure
+from mairl.config import Config
+from mairl.configuring import configure
 from mairl.core import graph
 from mairl.learn.phases import rollout_phase
 from mairl.learn.train import TrainState

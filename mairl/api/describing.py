@@ -9,8 +9,7 @@ import numpy as np
 from mairl.api.inputs import PathLike, warn
 from mairl.catalog import WORLDS, Name, built_in
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import Pairs, pairs
-from mairl.spec import parse_bool
+from mairl.parsers import Pairs, pairs, parse_bool
 from mairl.store import checkpoints, files, layouts, runs
 from mairl.store.contents import content_of
 from mairl.store.demo_files import DemoFiles, find_demos, opened_contents

@@ -18,10 +18,10 @@ from mairl.evolution.archive import as_array
 from mairl.evolution.problem import Problem, Request, make_problem
 from mairl.filming import check_can_film
 from mairl.methods import SEARCHES
-from mairl.options import Pairs, pairs
+from mairl.parsers import Pairs, pairs, parse_bool
 from mairl.recipes import SCORING
-from mairl.spec import EnvId, parse_bool
-from mairl.store import files
+from mairl.spec import EnvId
+from mairl.store import archives, files
 from mairl.store.demo_files import DemoFiles, open_demos
 from mairl.store.demos import Demos, mismatch_of_ends
 from mairl.store.policies import random_policy
@@ -70,7 +70,7 @@ def from_weights(problem: Problem, init_params: Any) -> Problem:
         with files.reading(path := files.as_path(init_params, "--init-params")):
             init_params = np.load(path, allow_pickle=False)
     layout = problem.layout
-    weights = files.finite(
+    weights = archives.finite(
         as_array("--init-params", init_params, float, layout.size), "--init-params"
     )
     return replace(problem, layout=replace(layout, template=layout.fields(weights)))
@@ -176,12 +176,12 @@ class Population:
 
     def save(self, member: Any, out: PathLike, force: bool = False) -> Path:
         """Write a member to an .npz file that every command takes as a POLICY."""
-        weights = files.finite(as_array("member", member, float, self.size), "member")
+        weights = archives.finite(as_array("member", member, float, self.size), "member")
         path = files.file_output(out, "member", (".npz",), parse_bool("force", force))
         problem = self._judge.problem
         progress = {"updates": self._generation, "steps": self.steps, "complete": True}
-        policy = files.to_arrays(problem.layout.fields(weights), "policy/")
-        files.write_archive(path, "policy", problem.to_json() | progress, policy)
+        policy = archives.to_arrays(problem.layout.fields(weights), "policy/")
+        archives.write_archive(path, "policy", problem.to_json() | progress, policy)
         return path
 
     def close(self) -> None:

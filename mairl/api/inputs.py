@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from mairl.errors import MairlError, MairlWarning
-from mairl.options import whole
+from mairl.parsers import whole
 
 PathLike = str | os.PathLike[str]
 

@@ -7,9 +7,11 @@ from typing import Any
 from mairl.api.inputs import PathLike, all_given, warn
 from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
 from mairl.catalog import Name, choose_env, must_be_named
-from mairl.config import Config, configure, leak_warning
+from mairl.config import Config
+from mairl.configuring import configure, leak_warning
 from mairl.errors import MairlError
-from mairl.options import Pairs, Settings, pairs
+from mairl.options import Settings
+from mairl.parsers import Pairs, pairs
 from mairl.spec import EnvId
 from mairl.store.demo_files import DemoFiles, open_demos
 from mairl.store.demos import choose_episodes, mismatch_of_ends

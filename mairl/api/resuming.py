@@ -12,18 +12,19 @@ from mairl.api.starting import carry_out
 from mairl.catalog import Name, choose_env, name_of, stored_env
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import OPTIONS, flag
+from mairl.options import OPTIONS
+from mairl.parsers import flag
 from mairl.report.results import Run, stored_run
 from mairl.search_options import SEARCH_OPTIONS
 from mairl.spec import EnvId
-from mairl.store import checkpoints, claims, files, runs
+from mairl.store import archives, checkpoints, claims, files, runs
 from mairl.tasks import Task, stored_task
 
 log = logging.getLogger("mairl")
 
 
 def new_length(
-    manifest: Mapping[str, Any], checkpoint: files.Archive | None, lengths: Mapping[str, Any]
+    manifest: Mapping[str, Any], checkpoint: archives.Archive | None, lengths: Mapping[str, Any]
 ) -> dict[str, int]:
     """The setting that the user has changed, if any."""
     settings = manifest["settings"]
@@ -62,7 +63,7 @@ def with_settings(task: Task, changes: Mapping[str, Any]) -> Task:
 
 
 def finished(path: Path) -> Run:
-    with files.fields_of(path / runs.EVALUATION):
+    with archives.fields_of(path / runs.EVALUATION):
         return stored_run(path, runs.read_json(path / runs.EVALUATION))
 
 
@@ -84,7 +85,7 @@ def resume(
     runs.read_manifest(path)
     with claims.claimed(path):
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
-        with files.fields_of(path / runs.MANIFEST):
+        with archives.fields_of(path / runs.MANIFEST):
             checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
             lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
             changed = new_length(manifest, checkpoint, lengths)
@@ -97,7 +98,7 @@ def resume(
             raise MairlError(
                 f"{path} has no whole checkpoint to go on from. Start anew with --init."
             )
-        with files.fields_of(path / runs.MANIFEST):
+        with archives.fields_of(path / runs.MANIFEST):
             if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
         task = with_settings(stored_task(path, world, checkpoint, descriptors), changed)

@@ -13,10 +13,9 @@ from mairl.comparison.views import Features
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
 from mairl.filming import Take, check_can_film, film, find_panels
-from mairl.options import Pairs, one_of, pairs, whole
+from mairl.parsers import Pairs, one_of, pairs, parse_bool, whole
 from mairl.report import kl, video
 from mairl.report.results import Comparison, Video
-from mairl.spec import parse_bool
 from mairl.store import files
 from mairl.store.demo_files import open_demos
 

@@ -12,9 +12,10 @@ from mairl.api.inputs import PathLike
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError
 from mairl.evolution.problem import Problem
+from mairl.parsers import parse_bool
 from mairl.report.results import Run
-from mairl.spec import EnvId, parse_bool
-from mairl.store import claims, files, runs
+from mairl.spec import EnvId
+from mairl.store import archives, claims, files, runs
 from mairl.store.demo_files import DemoFiles
 from mairl.store.demos import Demos, mismatch_of_ends
 from mairl.store.policies import StoredPolicy, is_built_in, policy_for
@@ -83,7 +84,7 @@ class Start(NamedTuple):
         replace(self.task, sources=self.inputs.to_json()).write(path)
 
 
-def carry_out(path: Path, task: Task, checkpoint: files.Archive | None) -> Run:
+def carry_out(path: Path, task: Task, checkpoint: archives.Archive | None) -> Run:
     """Take a run to its end, with its folder claimed and TensorFlow loaded."""
     from mairl import training
     from mairl.evolution import running

@@ -9,10 +9,9 @@ from mairl.api.inputs import PathLike, evaluation_episodes
 from mairl.catalog import Name, resolve_env
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import Pairs, pairs, whole
+from mairl.parsers import Pairs, pairs, parse_bool, whole
 from mairl.report.results import Evaluation
 from mairl.reward import Reward
-from mairl.spec import parse_bool
 from mairl.store import files
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import concatenate
@@ -70,15 +69,13 @@ def evaluate(
     world, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers
     )
-    episodes, det = (
-        evaluation_episodes(episodes, num_trajs) or world.usual_episodes,
-        parse_bool("--det", det),
-    )
+    episodes = evaluation_episodes(episodes, num_trajs) or world.usual_episodes
+    det = parse_bool("--det", det)
     seed, reward = whole(0)("--seed", seed), reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl import playing
+        from mairl import evaluating
 
-        return playing.evaluate(world, team, episodes, seed, reward, det)
+        return evaluating.evaluate(world, team, episodes, seed, reward, det)
 
 
 def load_policy(

@@ -11,7 +11,7 @@ from typing import Any
 from mairl.catalog import custom, papers, zoo
 from mairl.catalog.papers import WORLDS, has_expert
 from mairl.errors import MairlError, MairlWarning, unknown
-from mairl.options import whole
+from mairl.parsers import whole
 from mairl.spec import EnvId, Spec, stored_spec
 
 __all__ = ["NO_ENV", "WORLDS", "has_expert"]
@@ -87,11 +87,9 @@ def without_simulator(spec: Spec) -> EnvId:
 
 def stored_env(header: Mapping[str, Any]) -> EnvId:
     """The env of one of our files. Nothing is imported or built."""
-    name, args, simulator = (
-        str(header["env"]),
-        header["env_args"],
-        header.get("simulator", "built-in"),
-    )
+    name = str(header["env"])
+    args = header["env_args"]
+    simulator = header.get("simulator", "built-in")
     if simulator == "built-in" and is_compiled(name, args):
         return resolve_env(name, args)
     if simulator not in ("scenario", "hosted", "none"):

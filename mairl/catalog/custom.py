@@ -17,7 +17,7 @@ from mairl.errors import MairlError, blamed
 from mairl.hosts.building import Builder, make_registered
 from mairl.hosts.probing import is_mujoco, spec_of, step_seconds
 from mairl.hosts.protocols import adapted
-from mairl.options import whole
+from mairl.parsers import whole
 from mairl.scenario import Scenario
 from mairl.spec import EnvId
 

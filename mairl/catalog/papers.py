@@ -8,8 +8,8 @@ from typing import Any
 
 from mairl.catalog.flips import Layout, geometry_of
 from mairl.errors import MairlError, unknown
-from mairl.options import whole
-from mairl.spec import EnvId, parse_bool, plain_spec
+from mairl.parsers import parse_bool, whole
+from mairl.spec import EnvId, plain_spec
 from mairl.stages import (
     COMMUNICATION,
     COVERER,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mairl.errors import MairlError, blamed
-from mairl.options import NON_NEGATIVE, POSITIVE, whole
+from mairl.parsers import NON_NEGATIVE, POSITIVE, whole
 from mairl.scenario import Scenario, State
 from mairl.spec import EnvId, plain_spec
 from mairl.stages import Disc, Stage, action_of

@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mairl.options import number, whole
-from mairl.spec import EnvId, parse_bool, plain_spec
+from mairl.parsers import number, parse_bool, whole
+from mairl.spec import EnvId, plain_spec
 from mairl.stages import (
     BLUE,
     COMMUNICATION,
@@ -111,10 +111,8 @@ def world_comm(
 ) -> Cast:
     leader = PREDATOR._replace(words=4, colour=(0.65, 0.15, 0.15))
     discs = (leader, *[PREDATOR] * (num_adversaries - 1), *[PREY._replace(radius=0.045)] * num_good)
-    food, forest = (
-        Disc(0.03, False, colour=(0.15, 0.15, 0.65)),
-        Disc(0.3, False, colour=(0.6, 0.9, 0.6)),
-    )
+    food = Disc(0.03, False, colour=(0.15, 0.15, 0.65))
+    forest = Disc(0.3, False, colour=(0.6, 0.9, 0.6))
     landmarks = (OBSTACLE,) * num_obstacles + (food,) * num_food + (forest,) * num_forests
     size = 2 * (1 + len(landmarks) + len(discs) + num_good) + num_forests
     return Cast(

@@ -22,9 +22,8 @@ def plot(
     if isinstance(view, Positions):
         frame = "" if view.absolute else ", relative to the landmarks"
         axes = plots.Axis(f"x{frame}"), plots.Axis(f"y{frame}")
-        return plots.joint_plot(
-            np.concatenate([cloud[i] for i in shown]), colour, title, axes
-        ), title
+        points = np.concatenate([cloud[i] for i in shown])
+        return plots.joint_plot(points, colour, title, axes), title
     if view.is_joint and len(shown) == 1:
         x, y = (plots.Axis(*column[:3]) for column in view.columns[shown[0]])
         return plots.joint_plot(cloud[shown[0]], colour, title, (x, y)), title

@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mairl.config import Config, configure, stored_config
+from mairl.config import Config, stored_config
+from mairl.configuring import configure
 from mairl.errors import MairlError
 from mairl.recipes import Recipe, default_settings, stored_recipe
 from mairl.spec import EnvId
-from mairl.store import files, runs
+from mairl.store import archives, files, runs
 from mairl.store.checkpoints import of_one_run
 from mairl.store.demo_formats import demos_of_archive
 from mairl.store.demos import Demos
@@ -82,7 +83,7 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
             trained_on=None,
         )
     header = policy.archive.header
-    with files.fields_of(policy.archive.path):
+    with archives.fields_of(policy.archive.path):
         config = (stored_recipe if "fitness" in header else stored_config)(header, policy.env)
         progress = int(header["updates"]), int(header["steps"])
     label = f"{config.algo} @{header['member']}" if "member" in header else config.algo
@@ -104,11 +105,11 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
         return entry
     if run is None or not runs.read_manifest(run).get("demos"):
         return replace(entry, trained_on=None)
-    with files.fields_of(run / runs.MANIFEST):
+    with archives.fields_of(run / runs.MANIFEST):
         demos = {key: str(runs.read_manifest(run)["demos"][key]) for key in ("name", "sha256")}
     kept = run / runs.DEMOS
     trained_on = (
-        frozenset(fingerprints(demos_of_archive(files.read_archive(kept))))
+        frozenset(fingerprints(demos_of_archive(archives.read_archive(kept))))
         if kept.exists()
         else None
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from mairl.comparison.entries import Hyper, slugs
 from mairl.comparison.plan import Plan
 from mairl.errors import MairlError
-from mairl.store import files, runs
+from mairl.store import archives, files, runs
 
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 
@@ -46,8 +46,8 @@ def earlier_files(path: Path) -> list[str]:
     if not (path / MANIFEST).exists():
         return []
     manifest = runs.read_json(path / MANIFEST)
-    files.stamped_kind(manifest, path / MANIFEST)
-    with files.fields_of(path / MANIFEST):
+    archives.stamped_kind(manifest, path / MANIFEST)
+    with archives.fields_of(path / MANIFEST):
         return [Path(name).name for name in manifest["files"]]
 
 

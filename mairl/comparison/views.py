@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.errors import MairlError, blamed
-from mairl.options import whole
+from mairl.parsers import whole
 from mairl.report import kl
 from mairl.spec import Spec
 from mairl.store.demos import Demos

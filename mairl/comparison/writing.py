@@ -15,7 +15,7 @@ from mairl.errors import MairlError, MairlWarning
 from mairl.filming import Source, Take, film
 from mairl.report import markup, page, plots
 from mairl.report.results import Comparison, table
-from mairl.store import files, runs
+from mairl.store import archives, runs
 from mairl.store.scenes import has_scenes, scenes_of
 
 MOST_CHARTS = 12
@@ -97,10 +97,8 @@ def as_text(found: markup.Table) -> str:
 
 def write(path: Path, names: Names, results: Results, force: bool) -> Comparison:
     returns_rows = rows.return_rows("all_result", results, results.all)
-    kl_rows, curve_rows = (
-        rows.kl_rows(results),
-        rows.return_rows("curve_data", results, results.curves),
-    )
+    kl_rows = rows.kl_rows(results)
+    curve_rows = rows.return_rows("curve_data", results, results.curves)
     csvs = {
         f"{names.returns}.csv": returns_rows,
         f"{names.kl}.csv": kl_rows,
@@ -136,5 +134,5 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
             path, env, returns_rows, kl_rows, curve_rows, notes, written, text.replace("±", "+-")
         )
         stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
-        runs.write_json(out / folder.MANIFEST, files.stamp("comparison") | stored)
+        runs.write_json(out / folder.MANIFEST, archives.stamp("comparison") | stored)
     return comparison

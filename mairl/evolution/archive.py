@@ -8,7 +8,7 @@ import numpy as np
 
 from mairl.device import memory_bytes
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import NON_NEGATIVE, ROWS, listed, number, whole
+from mairl.parsers import NON_NEGATIVE, ROWS, listed, number, whole
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:

@@ -15,7 +15,7 @@ from mairl.evolution.problem import Problem
 from mairl.report import frames
 from mairl.report.video import video_writer
 from mairl.spec import EnvId
-from mairl.store import files, runs
+from mairl.store import archives, files, runs
 from mairl.store.policies import StoredPolicy
 from mairl.store.scenes import scenes_of
 
@@ -31,7 +31,7 @@ def write_grid(path: Path, header: Mapping[str, Any], grid: MapElites, problem: 
         "fitness_lattice": grid.fitness.ravel().astype(np.float32),
         "occupancy_lattice": occupied.ravel().astype(np.int32),
     }
-    files.write_archive(path / runs.LATTICES, "lattices", header, lattices)
+    archives.write_archive(path / runs.LATTICES, "lattices", header, lattices)
     axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.recipe.env.name
     pictures = {
         runs.OCCUPANCY: (f"{name}: {occupied.sum():,} of {occupied.size:,} cells occupied", None),

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from mairl.evaluating import Scorer
 from mairl.evolution.problem import Problem
-from mairl.playing import Scorer
 from mairl.store.demos import Demos
 from mairl.store.policy_fields import scaling_of
 
@@ -17,10 +17,8 @@ class Returns:
     """The undiscounted return, as a mean over the agents that evolve."""
 
     def __init__(self, problem: Problem) -> None:
-        self.agents, self.takes_max = (
-            list(problem.recipe.agents),
-            problem.recipe.settings.f_F == "max",
-        )
+        self.agents = list(problem.recipe.agents)
+        self.takes_max = problem.recipe.settings.f_F == "max"
 
     def rewards(self, played: Demos) -> np.ndarray:
         assert played.rewards is not None

@@ -14,7 +14,7 @@ from mairl.evolution.scoring import Judge, Scores, Wave
 from mairl.evolution.searches import Genetic, Illumination, Searcher, spread
 from mairl.logs import RunLog, brief, json_mean
 from mairl.loop import SNAPSHOTS, Work
-from mairl.store import files, runs
+from mairl.store import archives, runs
 from mairl.store.demo_files import DemoFiles
 from mairl.store.demo_formats import arrays_of, demos_of_archive, write_demos
 from mairl.store.demos import Demos, concatenate, keep_episodes
@@ -42,9 +42,9 @@ class Generations(Work):
         self.champion: Champion | None = None
         self.paths: Demos | None = None  # the best episodes so far
 
-    def restore(self, checkpoint: files.Archive) -> None:
+    def restore(self, checkpoint: archives.Archive) -> None:
         header, arrays = checkpoint.header, checkpoint.arrays
-        with files.fields_of(checkpoint.path):
+        with archives.fields_of(checkpoint.path):
             self.searcher.restore(checkpoint)
             self.done, self.steps = header["updates"], header["steps"]
             self.non_finite = int(arrays["non_finite"])

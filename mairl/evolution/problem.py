@@ -11,8 +11,9 @@ import numpy as np
 from mairl.catalog import has_expert
 from mairl.errors import MairlError
 from mairl.evolution.archive import check_grid, require_memory
-from mairl.evolution.descriptors import Measure, choose_measures
-from mairl.options import listed
+from mairl.evolution.descriptors import choose_measures
+from mairl.evolution.measures import Measure
+from mairl.parsers import listed
 from mairl.recipes import Fitness, Recipe, make_recipe
 from mairl.sharing import Identical, owners_of
 from mairl.spec import EnvId, Spec

@@ -17,7 +17,7 @@ from mairl.evolution.searches import Illumination
 from mairl.logs import RunLog, brief
 from mairl.loop import drive
 from mairl.report.results import Evaluation, Run, summarize
-from mairl.store import files
+from mairl.store import archives
 from mairl.store.demos import Demos, keep_episodes
 from mairl.store.members import stored_layout
 from mairl.store.policies import StoredPolicy, random_policy
@@ -89,7 +89,7 @@ def evolve(
     logs: RunLog,
     problem: Problem,
     demonstrator: StoredPolicy | Evaluation | None,
-    checkpoint: files.Archive | None,
+    checkpoint: archives.Archive | None,
 ) -> Run:
     problem = (
         replace(problem, layout=stored_layout(checkpoint)) if checkpoint else calibrated(problem)

@@ -149,10 +149,8 @@ class SafeMutation:
                 self.divergence, parents[open_], children, [seen[i] for i in open_.tolist()]
             )
             safe = found <= bound
-            step.magnitude[open_[safe]], step.divergence[open_[safe]] = (
-                tried[open_[safe]],
-                found[safe],
-            )
+            step.magnitude[open_[safe]] = tried[open_[safe]]
+            step.divergence[open_[safe]] = found[safe]
             if not len(open_ := open_[~safe]):
                 break
             tried *= SHRINK

@@ -10,7 +10,7 @@ from mairl.evolution.archive import MapElites
 from mairl.evolution.problem import Problem
 from mairl.evolution.safe import SafeMutation, Seen
 from mairl.evolution.scoring import Scores, Wave
-from mairl.store import files
+from mairl.store import archives
 from mairl.store.demos import keep_episodes
 from mairl.store.members import Chain, Link, all_rebuilt, chain_arrays, moved, noise, stored_chains
 
@@ -40,7 +40,7 @@ class Searcher(ABC):
     def state(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def restore(self, checkpoint: files.Archive) -> None: ...
+    def restore(self, checkpoint: archives.Archive) -> None: ...
 
 
 class Genetic(Searcher):
@@ -118,7 +118,7 @@ class Genetic(Searcher):
         leader = () if self.leader is None else self.leader
         return {"chains": chain_arrays(self.chains), "record": self.record, "leader": leader}
 
-    def restore(self, checkpoint: files.Archive) -> None:
+    def restore(self, checkpoint: archives.Archive) -> None:
         self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
         self.members = all_rebuilt(self.base, self.chains)
         self.record, self.leader = arrays["search/record"], arrays.get("search/leader")
@@ -162,7 +162,7 @@ class Illumination(Searcher):
         places = {"bins": np.array(grid.bins), "cells": np.argwhere(occupied)}
         return places | {"fitness": grid.fitness[occupied], "members": grid.members[occupied]}
 
-    def restore(self, checkpoint: files.Archive) -> None:
+    def restore(self, checkpoint: archives.Archive) -> None:
         cells = tuple(checkpoint.arrays["search/cells"].T)
         self.grid.fitness[cells] = checkpoint.arrays["search/fitness"]
         self.grid.members[cells] = checkpoint.arrays["search/members"]

@@ -92,10 +92,8 @@ def declared_horizon(env: Any) -> int | None:
 
 def step_seconds(env: Any) -> float:
     inner = getattr(env, "unwrapped", env)
-    dt, rate = (
-        getattr(inner, "dt", None),
-        (getattr(inner, "metadata", None) or {}).get("render_fps"),
-    )
+    dt = getattr(inner, "dt", None)
+    rate = (getattr(inner, "metadata", None) or {}).get("render_fps")
     return float(dt if isinstance(dt, float) and dt > 0 else 1 / (rate or USUAL_FRAME_RATE))
 
 

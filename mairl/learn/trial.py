@@ -35,9 +35,8 @@ def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
     """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
     held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
-    return padded(take(rows, kept), rows.alive.shape[1]), take(
-        rows, np.flatnonzero(held)[:MOST_HELD_OUT_ROWS]
-    )
+    tested = np.flatnonzero(held)[:MOST_HELD_OUT_ROWS]
+    return padded(take(rows, kept), rows.alive.shape[1]), take(rows, tested)
 
 
 def fit(config: Config, policy: Policy, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:

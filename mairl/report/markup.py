@@ -4,7 +4,7 @@ import csv
 import html
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 UNAVAILABLE = "unavailable"
@@ -41,7 +41,7 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
     def cell(value: object) -> object:
         if isinstance(value, str):  # a spreadsheet takes these for the start of a formula
             return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
@@ -50,10 +50,12 @@ def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
         )
 
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(cell, row.values()) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
     return text.getvalue()
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
+    return csv_lines([rows[0], *(row.values() for row in rows)])
 
 
 def markdown(table: Table) -> str:

@@ -84,10 +84,8 @@ def joint_plot(points: np.ndarray, colour: str, title: str, axes: tuple[Axis, Ax
         grid = figure.add_gridspec(2, 2, width_ratios=(5, 1), height_ratios=(1, 5))
         grid.update(left=0.15, right=0.98, bottom=0.12, top=0.89, wspace=0.05, hspace=0.05)
         joint = figure.add_subplot(grid[1, 0])
-        top, right = (
-            figure.add_subplot(grid[0, 0], sharex=joint),
-            figure.add_subplot(grid[1, 1], sharey=joint),
-        )
+        top = figure.add_subplot(grid[0, 0], sharex=joint)
+        right = figure.add_subplot(grid[1, 1], sharey=joint)
         if len(x) > 2 and np.linalg.det(np.cov(x / axes[0].unit, y / axes[1].unit)) > 1e-12:
             common = {"fill": True, "color": colour}
             seaborn.kdeplot(x=x, y=y, ax=joint, gridsize=GRID, clip=bounds, **common)
@@ -110,18 +108,14 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
     """Histograms, filled, under the outline of the expert's."""
     shown = marginals[:MOST_MARGINALS]
     across = min(len(shown), MARGINALS_ACROSS)
-    down, more = (
-        -(-len(shown) // across),
-        f", the first {len(shown)} columns" * (len(shown) < len(marginals)),
-    )
+    down = -(-len(shown) // across)
+    more = f", the first {len(shown)} columns" * (len(shown) < len(marginals))
     with house_style():
         figure = Figure((max(1.7 * across, 4), 1.4 * down + 0.4), layout="constrained")
         figure.suptitle(f"{printable(title)}{more} (outline: expert)", size=9)
         for index, (axis, own, expert, discrete) in enumerate(shown, start=1):
-            axes, both = (
-                figure.add_subplot(down, across, index),
-                np.concatenate([own, expert, [axis.centre]]),
-            )
+            axes = figure.add_subplot(down, across, index)
+            both = np.concatenate([own, expert, [axis.centre]])
             bins = (
                 np.arange(both.min().round(), both.max() + 2) - 0.5
                 if discrete

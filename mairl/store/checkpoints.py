@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError, MairlWarning, UnreadableError
-from mairl.store import files, runs
+from mairl.store import archives, files, runs
 
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
 
 
-def newest_in(folder: Path) -> files.Archive | None:
+def newest_in(folder: Path) -> archives.Archive | None:
     """The newest that is whole."""
     for path in reversed(runs.saved(folder)):
         try:
-            arrays = files.read_arrays(path)
-            if files.HEADER not in arrays:
+            arrays = archives.read_arrays(path)
+            if archives.HEADER not in arrays:
                 raise MairlError(f"{path} has no header.")
         except MairlError as error:
             if not path.exists():  # the run has gone on, and removed it
@@ -27,11 +27,11 @@ def newest_in(folder: Path) -> files.Archive | None:
             message = f"{path} is damaged, so the one before it is used if there is one."
             warnings.warn(message, MairlWarning, stacklevel=2)
         else:
-            return files.archive_of(path, arrays)
+            return archives.archive_of(path, arrays)
     return None
 
 
-def newest(run: Path) -> files.Archive | None:
+def newest(run: Path) -> archives.Archive | None:
     """The run's newest policy. A snapshot serves if there is no checkpoint."""
     return newest_in(run / runs.CHECKPOINTS) or newest_in(run / runs.SNAPSHOTS)
 
@@ -52,7 +52,7 @@ def cut_log(path: Path, is_kept: Callable[[bytes], bool]) -> None:
         file.truncate(size)
 
 
-def rewind(run: Path, checkpoint: files.Archive | None) -> None:
+def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
     """Forget what was logged after the checkpoint, which will be done again."""
     for later in runs.saved(run / runs.CHECKPOINTS)[::-1]:
         if checkpoint and later == checkpoint.path:
@@ -84,9 +84,9 @@ def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     return fixed(first) == fixed(second)
 
 
-def describe_checkpoint(archive: files.Archive) -> dict[str, Any]:
+def describe_checkpoint(archive: archives.Archive) -> dict[str, Any]:
     names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
-    with files.fields_of(archive.path):
+    with archives.fields_of(archive.path):
         described = {name: archive.header[name] for name in names}
     return {"kind": "checkpoint", **described, "policy_only": archive.kind == "policy"}
 
@@ -95,7 +95,7 @@ def describe_run(path: Path) -> dict[str, Any]:
     manifest, archive = runs.read_manifest(path), newest(path)
     progress = describe_checkpoint(archive) if archive else {}
     names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
-    with files.fields_of(path / runs.MANIFEST):
+    with archives.fields_of(path / runs.MANIFEST):
         described = {name: manifest[name] for name in names}
         as_planned = archive is not None and all(
             archive.header["settings"].get(name) == manifest["settings"].get(name)

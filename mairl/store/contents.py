@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from mairl.errors import MairlError
-from mairl.store import files, limits, sheets
+from mairl.store import archives, files, limits, text
 from mairl.store.headers import find_header
 from mairl.store.originals import is_weights
 from mairl.store.unpickle import load_data
@@ -24,17 +24,17 @@ class Content(NamedTuple):
 
 
 def content_of(path: Path) -> Content:
-    if files.is_archive(path):
-        arrays = files.read_arrays(path)
-        if files.HEADER in arrays:
-            return Content(path, "ours", files.archive_of(path, arrays))
+    if archives.is_archive(path):
+        arrays = archives.read_arrays(path)
+        if archives.HEADER in arrays:
+            return Content(path, "ours", archives.archive_of(path, arrays))
         return Content(path, "arrays", arrays)
     with files.reading(path):
         raw = limits.unpacked(path)
     if raw.startswith(b"\x93NUMPY"):
         raise MairlError(f"{path} holds one bare array. Save obs and actions with numpy.savez.")
     named_so = bool(SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]})
-    if not raw.startswith(b"\x80") and (named_so or find_header(sheets.decoded(raw[:HEAD_BYTES]))):
-        return Content(path, "sheet", sheets.decoded(raw))
+    if not raw.startswith(b"\x80") and (named_so or find_header(text.decoded(raw[:HEAD_BYTES]))):
+        return Content(path, "sheet", text.decoded(raw))
     data = load_data(path, raw)
     return Content(path, "original" if is_weights(data) else "pickle", data)

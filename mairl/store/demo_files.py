@@ -1,6 +1,7 @@
 """Finding demonstration files, and reading them for an env."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 
 from mairl.catalog import WORLDS, Name, choose_env, compiled_twin
 from mairl.errors import MairlError
-from mairl.options import whole
+from mairl.parsers import whole
 from mairl.spec import EnvId
 from mairl.store import files, fitting, layouts, recognising, sheets
 from mairl.store.contents import Content, content_of
@@ -138,7 +139,7 @@ class DemoFiles:
         if own.simulator == "none" or (own.name, own.spec.sizes) == (env.name, env.spec.sizes):
             return ""
         options = "".join(
-            f" --env-arg {k}={v}".lower().replace(" n=", " N=")
+            f" --env-arg {k}={json.dumps(v)}"
             for k, v in own.args.items()
             if own.name == env.name and env.args.get(k) != v
         )

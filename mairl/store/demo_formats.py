@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.store import archives, files
 from mairl.store.demos import Demos
 from mairl.store.recordings import Agent, Keys, Recording, Track
 from mairl.store.scenes import STORED
 
 
-def scene_of(archive: files.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
+def scene_of(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
     stage, arrays = archive.env.stage, archive.arrays
     scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
     if not scene:
@@ -32,7 +32,7 @@ def scene_of(archive: files.Archive, episodes: int, steps: int) -> dict[str, np.
     return scene
 
 
-def demos_of_archive(archive: files.Archive) -> Demos:
+def demos_of_archive(archive: archives.Archive) -> Demos:
     """With the shapes checked. Fitting it to an env checks the values."""
     arrays, spec = archive.arrays, archive.env.spec
 
@@ -41,7 +41,7 @@ def demos_of_archive(archive: files.Archive) -> Demos:
             archive.checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes)
         )
 
-    with files.fields_of(archive.path):
+    with archives.fields_of(archive.path):
         lengths = arrays["lengths"].astype(np.int64, casting="same_kind")
         if lengths.ndim != 1 or not len(lengths) or lengths.min() < 1:
             raise ValueError("'lengths' must list episodes of at least one step")
@@ -74,10 +74,8 @@ def as_recording(demos: Demos, source: str) -> Recording:
         )
         for index, name in enumerate(spec.agents)
     }
-    labels, keys = (
-        [f"episode {i}" for i in range(demos.episodes)],
-        Keys("obs", "actions", "rewards"),
-    )
+    labels = [f"episode {i}" for i in range(demos.episodes)]
+    keys = Keys("obs", "actions", "rewards")
     known = simulated or demos.terminated.any()
     ends = [bool(each) if known else None for each in demos.terminated]
     return Recording(source, keys, tracks, labels, demos.lengths, ends, ordered=simulated)
@@ -97,7 +95,7 @@ def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
 
 def write_npz(path: Path, demos: Demos) -> None:
     header = demos.env.to_json() | {"has_actions": demos.actions is not None}
-    files.write_archive(path, "demos", header, arrays_of(demos))
+    archives.write_archive(path, "demos", header, arrays_of(demos))
 
 
 class PortableArray:

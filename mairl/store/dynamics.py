@@ -52,9 +52,9 @@ def thrust_differences(
     if abs(fit[0]) < TOLERANCE:
         return ["velocities do not follow from the actions"]
     found = ["the actions are mirrored"] * (fit[0] < 0)
-    return found + [f"agents accelerate {abs(fit[0]):.2g} times as hard"] * (
-        abs(abs(fit[0]) - 1) > TOLERANCE
-    )
+    if abs(abs(fit[0]) - 1) > TOLERANCE:
+        found.append(f"agents accelerate {abs(fit[0]):.2g} times as hard")
+    return found
 
 
 def pushes(demos: Demos, agent: int, rows: np.ndarray) -> np.ndarray:

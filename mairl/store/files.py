@@ -1,29 +1,18 @@
-"""Reading and writing files so that nothing is half written, and nothing runs on loading."""
+"""Checking paths, and writing files so that none is ever half written."""
 
-import errno
 import hashlib
 import itertools
-import json
 import os
 import reprlib
 import tempfile
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO
 
-import numpy as np
+from mairl.errors import MairlError
 
-from mairl.catalog import stored_env
-from mairl.errors import MairlError, UnreadableError
-from mairl.spec import EnvId
-from mairl.store import limits
-
-# The newest version of each stored format. docs/formats.md describes them.
-VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
-VERSIONS |= {"lattices": 1, "job": 1}
-HEADER, PARTIAL = "header", ".partial"
+PARTIAL = ".partial"
 
 
 def as_path(value: object, role: str) -> Path:
@@ -118,145 +107,3 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stamp(kind: str) -> dict[str, Any]:
-    return {"format": f"mairl-{kind}", "version": VERSIONS[kind]}
-
-
-def stamped_kind(header: object, path: Path) -> str:
-    """The kind of file that a header declares, if this release can read its version."""
-    kinds = {f"mairl-{kind}": kind for kind in VERSIONS}
-    if not isinstance(header, dict) or str(header.get("format")) not in kinds:
-        raise MairlError(f"{path} was not written by mairl: it has no mairl header.")
-    kind = kinds[header["format"]]
-    if header.get("version") not in range(1, VERSIONS[kind] + 1):
-        raise MairlError(
-            f"{path} has format version {header.get('version')}, and this mairl reads up to "
-            f"{VERSIONS[kind]}. Upgrade mairl."
-        )
-    return kind
-
-
-@contextmanager
-def fields_of(path: Path) -> Iterator[None]:
-    """Report a missing or malformed field of one of our own files as damage."""
-    try:
-        yield
-    except KeyError as error:
-        raise MairlError(f"{path} is damaged: it lacks {error}.") from None
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise MairlError(f"{path} is damaged: {error}.") from None
-
-
-def finite(array: np.ndarray, name: str) -> np.ndarray:
-    """The array as float32, in which training holds it."""
-    with np.errstate(over="ignore"):
-        converted = array.astype(np.float32)
-    if not np.isfinite(converted).all():
-        step = np.argwhere(~np.isfinite(np.atleast_1d(converted)))[0, 0]
-        raise MairlError(f"{name} holds NaN or infinity in row {step}. Mend or remove it.")
-    return converted
-
-
-class Archive(NamedTuple):
-    """One of our .npz files: a JSON header and named arrays."""
-
-    path: Path
-    kind: str
-    header: dict[str, Any]
-    arrays: dict[str, np.ndarray]
-
-    @property
-    def env(self) -> EnvId:
-        with fields_of(self.path):
-            return stored_env(self.header)
-
-    def checked(self, name: str, *shape: int) -> np.ndarray:
-        found = self.arrays[name].shape
-        if found != shape:
-            raise ValueError(f"{name!r} has shape {list(found)}, not {list(shape)}")
-        return finite(self.arrays[name], f"{self.path}: {name!r}")
-
-
-def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    """Nested tuples and dicts, flat and keyed by their paths."""
-    if isinstance(tree, tuple):
-        tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
-    if not isinstance(tree, dict):
-        return {prefix.rstrip("/"): np.asarray(tree)}
-    parts = (to_arrays(child, f"{prefix}{name}/") for name, child in tree.items())
-    return {path: array for part in parts for path, array in part.items()}
-
-
-def is_archive(path: Path) -> bool:
-    with reading(path), path.open("rb") as file:
-        start = file.read(2)
-    if not start:
-        raise MairlError(f"{path} is empty. Copy or record it again.")
-    return start == b"PK" and path.suffix.lower() != ".csv"
-
-
-def write_archive(
-    path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-) -> None:
-    contents: dict[str, Any] = {HEADER: np.array(json.dumps(stamp(kind) | dict(header))), **arrays}
-    # Weights do not compress, and checkpoints are written while the user waits.
-    save = np.savez_compressed if kind in ("demos", "lattices") else np.savez
-    with atomic(path) as file:
-        save(file, **contents)
-        size = sum(each.nbytes for each in arrays.values())
-        if kind == "demos" and size > limits.unpacked_limit(file.tell()) // 2:
-            file.seek(0)  # so regular that a reader would take it for a bomb
-            file.truncate()
-            np.savez(file, **contents)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            if "params_lattice.npy" in (names := zipped.namelist()):
-                raise MairlError(
-                    f"{path} holds bare weights, for your own scripts. Give the run, or one of its "
-                    "elites as RUN@CELL."
-                )
-            limits.check_size(path, sum(each.file_size for each in zipped.infolist()))
-        if any(name.endswith("data.pkl") for name in names):
-            raise is_pytorch(path)
-        if "[Content_Types].xml" in names or "content.xml" in names:
-            raise MairlError(f"{path} is a spreadsheet. Save it as CSV.")
-        with np.load(path, allow_pickle=False) as file:
-            return {name: np.asarray(file[name]) for name in file.files}
-    except MairlError:
-        raise
-    except Exception as error:  # zip, zlib and NumPy each have errors of their own
-        cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
-        if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
-            raise UnreadableError(f"cannot read {path}: {reason(cause)}.") from None
-        if "allow_pickle" in str(error):
-            raise MairlError(
-                f"{path} holds arrays of objects, which can run code. Lay the episodes end to end "
-                "in arrays of numbers, with their 'lengths'."
-            ) from None
-        raise MairlError(
-            f"{path} is cut short or damaged ({reason(error)}). Copy it again."
-        ) from None
-
-
-def is_pytorch(path: Path) -> MairlError:
-    return MairlError(
-        f"{path} is a PyTorch file, which mairl does not read. Save demonstrations as NumPy "
-        "arrays; of other code's policies, only the TensorFlow 1 original's load."
-    )
-
-
-def archive_of(path: Path, arrays: dict[str, np.ndarray]) -> Archive:
-    try:
-        header = json.loads(str(arrays.pop(HEADER, "null")))
-    except (RecursionError, ValueError):
-        header = None
-    return Archive(path, stamped_kind(header, path), header, arrays)
-
-
-def read_archive(path: Path) -> Archive:
-    return archive_of(path, read_arrays(path))

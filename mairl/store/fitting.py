@@ -107,9 +107,8 @@ def observed(
         return found
 
     at_end = track.alive[np.cumsum(recording.lengths) - 1]
-    return encoded(track.obs, track.alive), None if track.final_obs is None else encoded(
-        track.final_obs, at_end
-    )
+    final = None if track.final_obs is None else encoded(track.final_obs, at_end)
+    return encoded(track.obs, track.alive), final
 
 
 def reached_goal(lengths: np.ndarray, env: EnvId) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError, unknown
-from mairl.options import whole
+from mairl.parsers import whole
 from mairl.spaces import Action
 from mairl.spec import EnvId, Spec
 from mairl.store import files
-from mairl.store.sheets import read_toml
+from mairl.store.text import read_toml
 from mairl.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, sources, swapped
 
 KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")

@@ -10,7 +10,7 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.spec import Spec
-from mairl.store import files
+from mairl.store import archives
 from mairl.store.policy_fields import Fields, stored_fields
 
 EVOLVED = ("grus", "actors")
@@ -22,9 +22,8 @@ class Layout:
 
     spec: Spec
     template: Fields  # the weights that chains start from, and all that does not evolve
-    owners: (
-        np.ndarray
-    )  # per agent, its set of weights within its group, or -1 if it does not evolve
+    # Per agent, its set of weights within its group, or -1 if it does not evolve.
+    owners: np.ndarray
 
     def blocks(self) -> Iterator[tuple[str, int, int, np.ndarray]]:
         """Each evolving layer's field, group and depth, and its agents' owners."""
@@ -110,7 +109,7 @@ def chain_arrays(chains: Sequence[Chain]) -> dict[str, np.ndarray]:
     }
 
 
-def stored_chains(archive: files.Archive) -> list[Chain]:
+def stored_chains(archive: archives.Archive) -> list[Chain]:
     lengths = archive.arrays["search/chains/lengths"]
     magnitudes = archive.checked("search/chains/magnitudes", lengths.sum()).tolist()
     seeds = archive.arrays["search/chains/seeds"].tolist()
@@ -118,7 +117,7 @@ def stored_chains(archive: files.Archive) -> list[Chain]:
     return [tuple(links[end - n : end]) for end, n in zip(lengths.cumsum(), lengths, strict=True)]
 
 
-def stored_layout(archive: files.Archive, template: str = "template") -> Layout:
+def stored_layout(archive: archives.Archive, template: str = "template") -> Layout:
     spec = archive.env.spec
     owners = archive.checked("owners", len(spec.agents)).astype(int)
     if owners.max() not in range(len(spec.agents)):
@@ -126,7 +125,7 @@ def stored_layout(archive: files.Archive, template: str = "template") -> Layout:
     return Layout(spec, stored_fields(archive, template), owners)
 
 
-def member_at(archive: files.Archive, layout: Layout, place: Sequence[int]) -> np.ndarray:
+def member_at(archive: archives.Archive, layout: Layout, place: Sequence[int]) -> np.ndarray:
     if "search/cells" not in archive.arrays:
         chains = stored_chains(archive)
         if len(place) > 1 or place[0] >= len(chains):
@@ -146,14 +145,14 @@ def member_at(archive: files.Archive, layout: Layout, place: Sequence[int]) -> n
     return archive.checked("search/members", len(cells), layout.size)[gaps.argmin()]
 
 
-def stored_member(archive: files.Archive, place: Sequence[int]) -> files.Archive:
+def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:
     """As a snapshot: the elite in a cell, or the member in a slot of the next generation."""
     if "owners" not in archive.arrays:
         raise MairlError(
             f"{archive.path} holds one policy. Only the checkpoints of mairl evolve have members."
         )
-    with files.fields_of(archive.path):
+    with archives.fields_of(archive.path):
         layout = stored_layout(archive)
-        policy = files.to_arrays(layout.fields(member_at(archive, layout, place)), "policy/")
+        policy = archives.to_arrays(layout.fields(member_at(archive, layout, place)), "policy/")
     header = archive.header | {"member": ",".join(map(str, place))}
     return archive._replace(kind="policy", header=header, arrays=policy)

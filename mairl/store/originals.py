@@ -12,7 +12,7 @@ import numpy as np
 from mairl.catalog import WORLDS, without_simulator
 from mairl.errors import MairlError
 from mairl.spec import EnvId, plain_spec
-from mairl.store.files import finite
+from mairl.store.archives import finite
 
 ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
 HORIZON = 50

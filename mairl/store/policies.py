@@ -9,7 +9,7 @@ import numpy as np
 from mairl.catalog import WORLDS, Name, choose_env, has_expert
 from mairl.errors import MairlError
 from mairl.spec import EnvId
-from mairl.store import checkpoints, files, runs
+from mairl.store import archives, checkpoints, files, runs
 from mairl.store.contents import Content, content_of
 from mairl.store.members import stored_member
 from mairl.store.originals import original_policy
@@ -25,7 +25,7 @@ class StoredPolicy(NamedTuple):
 
     env: EnvId
     fields: dict[str, Any]
-    archive: files.Archive | None = None  # where it was read
+    archive: archives.Archive | None = None  # where it was read
 
 
 def random_policy(env: EnvId) -> StoredPolicy:
@@ -44,13 +44,13 @@ def random_policy(env: EnvId) -> StoredPolicy:
     )
 
 
-def policy_of_archive(archive: files.Archive) -> StoredPolicy:
+def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
     if archive.kind == "demos":
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
     return StoredPolicy(archive.env, stored_fields(archive, "policy"), archive)
 
 
-def as_trained(archive: files.Archive) -> files.Archive:
+def as_trained(archive: archives.Archive) -> archives.Archive:
     """A checkpoint with the policy that training left, in place of any blend."""
     own = (name for name in archive.arrays if name.startswith(f"{UNBLENDED}/"))
     arrays = {name.replace(UNBLENDED, "policy", 1): archive.arrays[name] for name in own}
@@ -86,7 +86,7 @@ def read_checkpoint(policy: object) -> Content:
 def policy_of(content: Content) -> StoredPolicy:
     if content.kind == "ours":
         return policy_of_archive(content.value)
-    with files.fields_of(content.path):
+    with archives.fields_of(content.path):
         return StoredPolicy(*original_policy(content.path, content.value))
 
 

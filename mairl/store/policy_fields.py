@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from mairl.spaces import Action
-from mairl.store import files, limits
+from mairl.store import archives, limits
 
 Fields = dict[str, Any]  # those of `core.policy.Policy`
 
 TANH, DETERMINISTIC = TRAITS = "tanh", "deterministic"
 
 
-def numbered(archive: files.Archive, pattern: str) -> Iterator[int]:
+def numbered(archive: archives.Archive, pattern: str) -> Iterator[int]:
     return takewhile(lambda index: pattern.format(index) in archive.arrays, count())
 
 
 def stored_mlp(
-    archive: files.Archive, prefix: str, agents: int, inputs: int, outputs: int
+    archive: archives.Archive, prefix: str, agents: int, inputs: int, outputs: int
 ) -> tuple[np.ndarray, ...]:
     names = [f"{prefix}/{depth}" for depth in [*numbered(archive, prefix + "/{}")] or [0]]
     widths = [inputs, *(archive.arrays[name].shape[-1] for name in names[:-1]), outputs]
@@ -28,7 +28,7 @@ def stored_mlp(
     )
 
 
-def checked_fields(archive: files.Archive, at: str) -> Fields:
+def checked_fields(archive: archives.Archive, at: str) -> Fields:
     spec, arrays = archive.env.spec, archive.arrays
     if at.count("substitutes") > limits.MOST_DEPTH:
         raise ValueError("its policies are nested too deeply")
@@ -69,8 +69,8 @@ def checked_fields(archive: files.Archive, at: str) -> Fields:
     return fields | {"traits": traits, "substitutes": substitutes}
 
 
-def stored_fields(archive: files.Archive, prefix: str) -> Fields:
-    with files.fields_of(archive.path):
+def stored_fields(archive: archives.Archive, prefix: str) -> Fields:
+    with archives.fields_of(archive.path):
         return checked_fields(archive, prefix)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.spaces import leaves
-from mairl.store.files import finite
+from mairl.store.archives import finite
 from mairl.store.unpickle import NUMERIC_KINDS
 
 Agent = str | int

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from mairl.config import Config, stored_config
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.store import archives, files
 from mairl.store.policies import (
     StoredPolicy,
     as_trained,
@@ -25,11 +25,11 @@ class StoredReward(NamedTuple):
     fields: dict[str, Any]
 
 
-def reward_of_archive(archive: files.Archive) -> StoredReward:
+def reward_of_archive(archive: archives.Archive) -> StoredReward:
     policy = policy_of_archive(as_trained(archive))
     if "fitness" in archive.header:
         raise MairlError(f"{archive.path} was evolved, and has no reward. Give a run of imitate.")
-    with files.fields_of(archive.path):
+    with archives.fields_of(archive.path):
         config = stored_config(archive.header, archive.env)
         if not config.method.adversarial:
             raise MairlError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
-from mairl.store import claims, files
+from mairl.store import archives, claims, files
 from mairl.version import __version__
 
 MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz", "evaluation.json"
@@ -62,7 +62,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
-    write_json(path / MANIFEST, files.stamp("run") | {"mairl_version": __version__, **manifest})
+    write_json(path / MANIFEST, archives.stamp("run") | {"mairl_version": __version__, **manifest})
 
 
 def own_files(path: Path) -> list[Path]:
@@ -93,7 +93,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     if not (path / MANIFEST).is_file():
         raise MairlError(f"{path} is not a run: it has no {MANIFEST}.")
     manifest = read_json(path / MANIFEST)
-    files.stamped_kind(manifest, path / MANIFEST)
+    archives.stamped_kind(manifest, path / MANIFEST)
     return manifest
 
 
@@ -116,8 +116,8 @@ def cloned_start(run: Path) -> Path:
 
 
 def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
-    arrays = files.to_arrays(policy, "policy/")
-    files.write_archive(path / SNAPSHOTS / file_name(header), "policy", header, arrays)
+    arrays = archives.to_arrays(policy, "policy/")
+    archives.write_archive(path / SNAPSHOTS / file_name(header), "policy", header, arrays)
 
 
 def drop_old_checkpoints(path: Path) -> None:
@@ -130,7 +130,9 @@ def save(path: Path, header: Mapping[str, Any], state: Any, snapshot: Any = None
     name = file_name(header)
     if snapshot is not None:
         save_snapshot(path, header, snapshot)
-    files.write_archive(path / CHECKPOINTS / name, "checkpoint", header, files.to_arrays(state))
+    archives.write_archive(
+        path / CHECKPOINTS / name, "checkpoint", header, archives.to_arrays(state)
+    )
     drop_old_checkpoints(path)
     return path / CHECKPOINTS / name
 

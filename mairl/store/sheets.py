@@ -1,21 +1,17 @@
 """Demonstrations as a CSV file, with a row per episode, step and agent."""
 
-import codecs
 import csv
 import io
 import logging
 import math
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store import files
 from mairl.store.headers import Header, find_header
 from mairl.store.recordings import (
     FLAGS,
@@ -35,11 +31,6 @@ EXPECTED = "episode, step, agent, obs_0, obs_1, ..., action, reward"
 
 
 log = logging.getLogger("mairl")
-
-
-def decoded(content: bytes) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
 
 
 class Sheet:
@@ -180,14 +171,3 @@ def check_no_gap(where: str, times: Sequence[float]) -> None:
     for before, after in pairwise(times):
         if after - before > 1.75 * usual:
             raise MairlError(f"{where} has no rows between steps {before:g} and {after:g}.")
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    with files.reading(path):
-        text = decoded(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        return tomllib.loads(text + "\n")  # so that a fault in the last line has its number
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Put a path with backslashes in single quotes." * ("\\" in text)
-        hint += " It has a no-break space: retype that as a plain one." * ("\xa0" in text)
-        raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None

@@ -11,7 +11,8 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.store import limits
-from mairl.store.files import is_pytorch, reason
+from mairl.store.archives import is_pytorch
+from mairl.store.files import reason
 
 NUMERIC_KINDS = "biuf"
 JOBLIB = b"joblib.numpy_pickle"

@@ -12,9 +12,8 @@ from mairl.catalog import choose_env, has_expert
 from mairl.comparison.folder import MANIFEST
 from mairl.comparison.views import chosen_columns
 from mairl.errors import MairlError
-from mairl.options import one_of, whole
+from mairl.parsers import one_of, parse_bool, whole
 from mairl.report import kl
-from mairl.spec import parse_bool
 from mairl.store import files, runs
 from mairl.store.demo_files import open_demos
 from mairl.sweeps.folder import DONE, FAILED, JOB, mark, stored_identity

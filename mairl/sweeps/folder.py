@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mairl.errors import MairlError
-from mairl.store import claims, files, runs
+from mairl.store import archives, claims, files, runs
 from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import SETTINGS, Job, fingerprint, unusual
 
@@ -18,13 +18,13 @@ def stored_identity(folder: Path) -> Options | None:
     if not (folder / JOB).is_file():
         return None
     stored = runs.read_json(folder / JOB)
-    files.stamped_kind(stored, folder / JOB)
-    with files.fields_of(folder / JOB):
+    archives.stamped_kind(stored, folder / JOB)
+    with archives.fields_of(folder / JOB):
         return dict(stored["identity"])
 
 
 def mark(folder: Path, identity: Options) -> None:
-    runs.write_json(folder / JOB, files.stamp("job") | {"identity": identity})
+    runs.write_json(folder / JOB, archives.stamp("job") | {"identity": identity})
 
 
 def is_free(folder: Path) -> bool:
@@ -52,7 +52,7 @@ def held_in(folder: Path) -> Options | None:
     identity = stored_identity(folder)
     if identity is None or not (folder / runs.MANIFEST).is_file():
         return identity
-    with files.fields_of(folder / runs.MANIFEST):
+    with archives.fields_of(folder / runs.MANIFEST):
         verb, manifest = identity["verb"], runs.read_manifest(folder)
         inputs = {k: v for k, v in identity.items() if k not in SETTINGS[verb]}
         return inputs | unusual(verb, manifest["settings"])

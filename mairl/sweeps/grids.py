@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from mairl import api
 from mairl.errors import MairlError, unknown
-from mairl.options import ALIASES, OPTIONS, pairs
+from mairl.options import ALIASES, OPTIONS
+from mairl.parsers import pairs
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
-from mairl.store.sheets import read_toml
+from mairl.store.text import read_toml
 
 VERBS = {
     "expert": [*OPTIONS, *ALIASES],

@@ -14,13 +14,15 @@ from mairl.api.evolving import search_named
 from mairl.api.learning import declared_by, settled_by
 from mairl.api.starting import Start, first_policy
 from mairl.catalog import WORLDS, choose_env
-from mairl.config import Config, configure
+from mairl.config import Config
+from mairl.configuring import configure
 from mairl.errors import MairlError, MairlWarning
 from mairl.evolution.problem import Request, make_problem
-from mairl.options import OPTIONS, Settings, whole
+from mairl.options import OPTIONS, Settings
+from mairl.parsers import parse_bool, whole
 from mairl.recipes import Recipe
 from mairl.search_options import SEARCH_OPTIONS, SearchSettings
-from mairl.spec import EnvId, parse_bool
+from mairl.spec import EnvId
 from mairl.store import files, runs
 from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
 from mairl.sweeps.grids import Case, Options

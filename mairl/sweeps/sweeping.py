@@ -8,10 +8,9 @@ from mairl import stopping
 from mairl.api.inputs import PathLike
 from mairl.device import check_gpu_id
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import whole
+from mairl.parsers import parse_bool, whole
 from mairl.report.results import Sweep
-from mairl.spec import parse_bool
-from mairl.store import claims, files, runs
+from mairl.store import archives, claims, files, runs
 from mairl.sweeps import cluster, comparing, folder
 from mairl.sweeps.dispatch import Dispatcher
 from mairl.sweeps.grids import read_cases
@@ -21,7 +20,7 @@ from mairl.sweeps.jobs import Job, located, make_jobs
 def row_of(job: Job) -> dict[str, Any]:
     row: dict[str, Any] = {"verb": job.verb, "path": str(job.path), "state": job.state}
     if job.state == folder.DONE and job.verb != "record":
-        with files.fields_of(job.product):
+        with archives.fields_of(job.product):
             result = runs.read_json(job.product)
             returns = result["evaluations"].get("policy", {}).get("returns")
             row |= {"score": result["score"], "returns": returns}

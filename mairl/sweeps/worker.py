@@ -47,11 +47,9 @@ class Report(NamedTuple):
 class Runner:
     def __init__(self, graphs: str, scratch: str) -> None:
         self.graphs, self.root = graphs, Path(tempfile.mkdtemp(prefix="mairl-", dir=scratch))
-        self.folder, self.sent, self.called = (
-            self.root.absolute() / "run",
-            Stamps(),
-            time.monotonic(),
-        )
+        self.folder = self.root.absolute() / "run"
+        self.sent = Stamps()
+        self.called = time.monotonic()
         self.process = subprocess.Popen(
             [sys.executable, "-c", START, *sys.path],
             stdin=subprocess.PIPE,

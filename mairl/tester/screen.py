@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError, MairlWarning
+from mairl.parsers import parse_bool
 from mairl.report import video
-from mairl.spec import parse_bool
 from mairl.store import files
 
 Show = Callable[[np.ndarray], None]

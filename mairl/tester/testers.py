@@ -10,8 +10,7 @@ import numpy as np
 
 from mairl.episodes import Ledger
 from mairl.errors import MairlError
-from mairl.options import pairs, whole
-from mairl.spec import parse_bool
+from mairl.parsers import pairs, parse_bool, whole
 from mairl.tester.envs import Factory, factory_of, opened
 from mairl.tester.screen import picture, screen
 from mairl.tester.stepping import Choose, chooser, on_arrays, returns_of, steps, warn_if_cut

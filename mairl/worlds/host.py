@@ -71,16 +71,12 @@ class HostEnv(Env):
     def show(self, answers: dict[int, Seen]) -> None:
         if not answers:
             return
-        numbers, (obs, alive, reward, truncated) = (
-            list(answers),
-            zip(*answers.values(), strict=True),
-        )
+        numbers = list(answers)
+        obs, alive, reward, truncated = zip(*answers.values(), strict=True)
         for group, shown in zip(self.spec.groups, self.view.obs, strict=True):
             shown[:, numbers] = np.swapaxes([each[group.agents] for each in obs], 0, 1)
-        self.view.alive[:, numbers], self.view.reward[:, numbers] = (
-            np.transpose(alive),
-            np.transpose(reward),
-        )
+        self.view.alive[:, numbers] = np.transpose(alive)
+        self.view.reward[:, numbers] = np.transpose(reward)
         self.view.truncated[numbers] = truncated
         if all(np.isfinite(each).all() for each in (*self.view.obs, self.view.reward)):
             return

@@ -117,12 +117,10 @@ class ParticleWorld(Env):
 
     def __init__(self, env: EnvId) -> None:
         assert env.stage is not None
-        self.spec, self.stage, self.early_end, self.args = (
-            env.spec,
-            env.stage,
-            env.early_end,
-            env.args,
-        )
+        self.spec = env.spec
+        self.stage = env.stage
+        self.early_end = env.early_end
+        self.args = env.args
 
     def reset(self, seed: tf.Tensor, copies: int) -> Particles:
         stage = self.stage

@@ -41,9 +41,8 @@ class Deception(ParticleWorld):
     def sights(self, state: Particles) -> Blocks:
         parts = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
         to_goal = goal_position(state) - state.pos[1:]
-        return features(*(part[:1] for part in parts)), features(
-            to_goal, *(part[1:] for part in parts)
-        )
+        adversary = features(*(part[:1] for part in parts))
+        return adversary, features(to_goal, *(part[1:] for part in parts))
 
     def reward(self, state: Particles) -> tf.Tensor:
         gaps = length(goal_position(state) - state.pos)
@@ -156,11 +155,9 @@ class WorldComm(Tag):
         return hunting[:1], hunting[1:], hunted
 
     def reward(self, state: Particles) -> tf.Tensor:
-        hunters, prey, first = (
-            state.pos[: self.hunters],
-            state.pos[self.hunters :],
-            self.args["num_obstacles"],
-        )
+        hunters = state.pos[: self.hunters]
+        prey = state.pos[self.hunters :]
+        first = self.args["num_obstacles"]
         food = state.landmarks[first : first + self.args["num_food"]]
         caught = 5 * tf.reduce_sum(self.catches(state), axis=0)
         eaten = touching(prey, food, self.stage.agents[-1], self.stage.landmarks[first])

@@ -1,0 +1,194 @@
+"""From what the user typed to a checked configuration, before any work."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from mairl.config import Config
+from mairl.errors import MairlError, unknown
+from mairl.methods import METHODS, Method, algos
+from mairl.options import Settings, parse_options, refuse_idle, refuse_settled
+from mairl.parsers import flag
+from mairl.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
+from mairl.sharing import check_identical, like_agents
+from mairl.spec import EnvId
+from mairl.symmetries import AUTO, EVERY, NONE, Geometry
+
+STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
+MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
+
+
+def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
+    if method.reward not in ("log_d", "constant"):
+        raise MairlError(
+            f"{algo} needs the demonstrator's actions, and the demonstrations have none. Use "
+            "--algo gail, whose discriminator then reads observations alone."
+        )
+    for name, value in NO_ACTIONS.items():
+        if given.get(name, value) != value:
+            raise MairlError(
+                f"{flag(name)} {given[name]} needs actions, and the demonstrations have none."
+            )
+
+
+def check_geometry(config: Config) -> None:
+    settings, names = config.settings, config.geometry.names
+    for name, lacking in {
+        "symmetries": settings.symmetries != NONE and not names,
+        "distances": settings.distances and not config.geometry.vectors,
+    }.items():
+        if lacking:
+            raise MairlError(
+                f"{flag(name)} cannot act in {config.env.name}, which declares none. Leave it "
+                "out, or declare them for imitation with --geometry."
+            )
+    if settings.symmetries not in (AUTO, EVERY, NONE):
+        for name in set(settings.named_symmetries) - set(names):
+            raise unknown("symmetry", name, names)
+    own = config.env.geometry
+    if names != own.names and not set(config.symmetries) - set(own.names):
+        raise MairlError("--symmetries names none of those in --geometry. Leave one of them out.")
+    if config.geometry.vectors != own.vectors and not settings.distances:
+        raise MairlError(
+            "the vectors of --geometry cannot act with no --distances, or from an --init that "
+            "reads none. Leave them out."
+        )
+
+
+def check_critics(config: Config) -> None:
+    spec = config.env.spec
+    size = 4 * spec.joint_width([width**2 for width in config.critic_widths])
+    if config.settings.critic_obs == "all" and len(spec.agents) > 1 and size > MOST_FACTOR_BYTES:
+        raise MairlError(
+            f"critics that read the observations of all {len(spec.agents)} agents need several "
+            f"times {size / 2**30:.0f} GiB for K-FAC. Pass --critic-obs own."
+        )
+
+
+def check_settings(config: Config, given: Mapping[str, Any]) -> None:
+    """Refuse values that are fine alone but cannot act together."""
+    settings, method = config.settings, config.method
+    if not method.suits(config.env.spec):
+        agents = len(config.env.spec.agents)
+        who = config.algo if method.opponent_model else f"--disc-type {config.disc_type}"
+        raise MairlError(
+            f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
+        )
+    check_geometry(config)
+    if method.rolls_out:
+        check_critics(config)
+    if settings.identical is not None:
+        check_identical(settings.identical, config.env.spec)
+    if settings.timesteps_per_batch % settings.num_envs:
+        raise MairlError(
+            f"--num-envs {settings.num_envs} does not divide --timesteps-per-batch "
+            f"{settings.timesteps_per_batch}. Make the batch a multiple of it."
+        )
+    if settings.updates >= 2**31:
+        raise MairlError("--steps makes more than 2^31 updates. Raise --timesteps-per-batch.")
+    if not method.rolls_out and settings.bc_iters == 0:
+        raise MairlError("bc with --bc-iters 0 would train nothing. Give at least 1.")
+    rows = max(
+        settings.timesteps_per_batch * method.rolls_out,
+        settings.bc_batch * (method.imitates and settings.bc_iters > 0),
+    )
+    one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
+    draws_demos = settings.bc_iters or settings.bc_coef or method.adversarial
+    has_trial = settings.bc_iters and settings.traj_limitation > 1
+    idle = {
+        "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
+        "symmetries": (
+            (not draws_demos, "when nothing is cloned or discriminated")
+            if not settings.tries_symmetries
+            else (not has_trial, "as auto, which chooses by cloning on two episodes or more")
+        ),
+        "bc_stop": (not has_trial, "without cloning on two episodes or more"),
+        "hold_ends": (not config.env.early_end, "where no episode ends early"),
+        "absorbing": (not config.env.early_end, "where no episode ends early"),
+        "rew_scale": (not config.env.sides, "where there are no opposing sides"),
+        "critic_obs": (len(config.env.spec.agents) == 1, "with one agent"),
+        "gae_lambda": (one_step, "on returns of one step"),
+        "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
+    }
+    refuse_idle(idle, given)
+    if "warmup" in given and settings.warmup >= settings.updates:
+        raise MairlError(
+            f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
+            "would never move. Lower it, or raise --steps."
+        )
+
+
+def configure(
+    imitating: bool,
+    algo: str | None,
+    disc_type: str | None,
+    preset: str | None,
+    env: EnvId,
+    options: Mapping[str, Any],
+    has_actions: bool = True,
+    first: Mapping[str, Any] | None = None,
+    declared: Geometry | None = None,
+) -> Config:
+    """`first` holds the settings that the policy to start from has fixed."""
+    if algo is None and imitating:
+        algo, preset = unnamed_method(preset)
+    if isinstance(algo, str):
+        algo = algo.replace("-", "_")
+    if algo is None or algo not in algos(imitating):
+        raise unknown("algo", algo, algos(imitating), guess=False)
+    rows = METHODS[algo]
+    if isinstance(disc_type, str):
+        disc_type = disc_type.replace("_", "-")
+    if disc_type is None:
+        disc_type = next(iter(rows))
+    elif None in rows:
+        raise MairlError(
+            f"--disc-type cannot affect {algo}: it has no discriminator. Leave it out."
+        )
+    elif disc_type not in list(rows):
+        raise unknown(f"{algo} discriminator type", disc_type, map(str, rows), guess=False)
+
+    method = rows[disc_type]
+    is_default = disc_type == next(iter(rows))
+    label = algo if is_default else f"{disc_type} {algo}"
+    given = parse_options(label, method, options)
+    values = asdict(Settings()) | defaults(method, preset, env)
+    if not has_actions:
+        check_without_actions(label, method, given)
+        values |= NO_ACTIONS
+    refuse_settled(first or (), given)
+    geometry = declared or env.geometry
+    added = geometry.names[len(env.geometry.names) :]
+    values |= {"symmetries": AUTO} if added else {}
+    values |= {"distances": True} if geometry.vectors != env.geometry.vectors else {}
+    values |= {} if geometry.flips else {"symmetries": NONE}
+    values |= ({} if geometry.vectors else {"distances": False}) | given | dict(first or {})
+    batch = values["timesteps_per_batch"]
+    if "num_envs" not in given:
+        most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
+        values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
+    if "identical" not in given and not imitating and preset != "paper" and not first:
+        # Apart, like agents often settle into fixed roles and stop improving.
+        values["identical"] = like_agents(env)
+
+    if values["bc_iters"] == 0:
+        # With no trial, symmetries that the user has declared are taken on trust.
+        values |= NO_CLONING | {"symmetries": ",".join(added) or NONE} | given
+    if "warmup" not in given:
+        values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
+    config = Config(algo, disc_type, preset, env, Settings(**values), declared)
+    check_settings(config, given)
+    return config
+
+
+def leak_warning(config: Config) -> str | None:
+    if not config.method.adversarial or not config.env.early_end or config.absorbs:
+        return None
+    remedy = "pass --absorbing true"
+    if not config.method.judges_rollouts:
+        remedy = "keep zero-sum for worlds with opposing sides"
+    return (
+        f"episodes of {config.env.name} end early and these settings value an ended episode "
+        "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
+        f"Compare with --algo constant, or {remedy}."
+    )

@@ -1,0 +1,65 @@
+"""A team's true returns, and a learned reward's view of the same episodes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mairl.core.trees import to_tensors
+from mairl.learn import discriminator
+from mairl.learn.rows import rows_of_demos, take
+from mairl.playing import EVALUATION, Team, on_device, play
+from mairl.report.correlation import reward_correlation
+from mairl.report.results import Evaluation, summarize
+from mairl.spec import EnvId
+from mairl.store.demos import Demos
+from mairl.store.rewards import StoredReward
+
+CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
+SCORED_ROWS = 10_000  # in one pass through a discriminator
+
+
+class Scorer:
+    """A stored discriminator, which scores the actions that were really taken."""
+
+    def __init__(self, stored: StoredReward) -> None:
+        self.config = stored.config
+        self.policy = on_device(stored.policy)
+        self.weights = discriminator.Discriminator(**to_tensors(stored.fields))
+        self.at_end = np.ravel(discriminator.reward_at_end(self.config, self.weights))
+
+    def rewards(self, demos: Demos) -> np.ndarray:
+        """[steps, agents]."""
+        rows = rows_of_demos(demos, self.config.env.spec)
+        parts = [
+            discriminator.rewards(self.config, self.weights, self.policy, take(rows, picks))
+            for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_ROWS))
+        ]
+        return np.concatenate(parts, axis=1).T
+
+
+def evaluate(
+    env: EnvId,
+    team: Team,
+    episodes: int,
+    seed: int,
+    reward: StoredReward | None,
+    det: bool = False,
+) -> Evaluation:
+    """The team's true returns, and how a learned reward correlates with them."""
+    rounds = play(env, team, episodes, seed, EVALUATION, det)
+    if reward is None:
+        return summarize(env, rounds)
+    scorer = Scorer(reward)
+    scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
+
+    def score(played: Demos) -> Demos:
+        if len(scored) < CORRELATED_ROUNDS:
+            # Relative to having ended, so that an ended episode adds 0, as the true reward has it.
+            learned = scorer.rewards(played) - scorer.at_end
+            scored.append((learned, played.rewards, played.lengths))
+        return played
+
+    evaluation = summarize(env, map(score, rounds))
+    correlation = reward_correlation(scored, reward.config.settings.gamma)
+    return replace(evaluation, reward_correlation=correlation)

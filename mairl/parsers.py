@@ -1,0 +1,100 @@
+"""Parsers of the values that users give, as text or from Python."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mairl.errors import MairlError, unknown
+
+Parser = Callable[[str, Any], Any]
+Pairs = Mapping[Any, Any] | Sequence[str] | str | None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def number(low: float = -math.inf, high: float = math.inf, above: bool = False) -> Parser:
+    """A parser of finite numbers in [low, high], or in (low, high] if `above`."""
+
+    def parse(name: str, value: Any) -> float:
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            parsed = math.nan
+        if not math.isfinite(parsed):
+            raise MairlError(f"{name} must be a finite number, not {value!r}.")
+        if parsed < low or (above and parsed == low):
+            bound = "above" if above else "at least"
+            raise MairlError(f"{name} must be {bound} {low:.12g}, not {value}.")
+        if parsed > high:
+            raise MairlError(f"{name} must be at most {high:.12g}, not {value}.")
+        return parsed
+
+    return parse
+
+
+def whole(low: int, high: int = 2**31 - 1) -> Parser:
+    """A parser of whole numbers, which may be written 5e7 or 100_000."""
+
+    def parse(name: str, value: Any) -> int:
+        parsed = number(low, high)(name, value)
+        if not parsed.is_integer():
+            raise MairlError(f"{name} must be a whole number, not {value}.")
+        return int(parsed)
+
+    return parse
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(name: str, value: Any) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise unknown(name, value, choices, guess=False)
+        return value
+
+    return parse
+
+
+def listed(item: Parser) -> Parser:
+    """A parser of a sequence, or of its items written with commas."""
+
+    def parse(name: str, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = value.strip("[]() ").replace(",", " ").split()
+        items = tuple(value) if hasattr(value, "__iter__") else (value,)
+        if not items:
+            raise MairlError(f"{name} needs at least one value.")
+        return tuple(item(name, each) for each in items)
+
+    return parse
+
+
+def pairs(name: str, value: Pairs) -> dict[str, Any]:
+    """A dict, from a dict or from words written KEY=VALUE."""
+    if value is None or isinstance(value, Mapping):
+        return {str(key): item for key, item in (value or {}).items()}
+    parsed: dict[str, Any] = {}
+    for word in value if isinstance(value, list | tuple) else [value]:
+        key, equals, item = str(word).partition("=")
+        if not equals:
+            raise MairlError(f"{name} takes KEY=VALUE, not {word!r}.")
+        if key.strip() in parsed:
+            raise MairlError(f"{name} gives {key!r} twice. Keep one.")
+        parsed[key.strip()] = item
+    return parsed
+
+
+POSITIVE = number(0, 1e6, above=True)
+NON_NEGATIVE = number(0, 1e6)
+FRACTION = number(0, 1, above=True)
+WIDTHS = listed(whole(1, 4096))
+ROWS = whole(1, 10**6)
+
+
+def parse_bool(name: str, value: object) -> bool:
+    word = str(value).strip().lower()
+    if word in ("true", "t", "yes", "1"):
+        return True
+    if word in ("false", "f", "no", "0"):
+        return False
+    raise MairlError(f"{name} must be true or false, not {value!r}.")
