@@ -11,6 +11,7 @@ from mairl.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*.md"))]
+PAGES.append(ROOT / "results/papers/README.md")
 
 
 def prose(page):
@@ -50,6 +51,20 @@ def test_the_tutorial_leads_from_a_pickle_to_a_video_and_tables():
         assert main([*words, *small.get(words[0], "").split()]) == 0
     assert Path("gail.mp4").stat().st_size
     assert "held out" in Path("report/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("page", "index"),
+    [("README.md", 0), ("docs/commands.md", 0), ("docs/reward.md", 0), ("docs/own-env.md", 1)],
+)
+def test_python_examples_run(page, index, monkeypatch, capsys):
+    small = {"steps": 1000, "hidden": 4, "bc_iters": 0, "algo": "airl"}
+    imitate = mairl.imitate
+    monkeypatch.setattr(mairl, "imitate", lambda demos, **given: imitate(demos, **given | small))
+    mairl.record("expert", env="simple_spread", out="experts.pkl")
+    example, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[index], {}
+    exec(example, names)
+    assert capsys.readouterr().out or not names["env"].agents
 
 
 def test_the_originals_flags_carry_over():

@@ -145,11 +145,8 @@ def test_a_parallel_env_ends_with_the_final_observation_and_draws_new_episodes()
 
 
 @pytest.mark.slow
-def test_the_manuals_scenario_learns_and_its_loop_runs(monkeypatch):
-    scenario, loop = re.findall(
-        r"```python\n(.*?)```", (DOCS / "own-env.md").read_text(), re.DOTALL
-    )
-    exec(loop, {})
+def test_the_manuals_scenario_learns(monkeypatch):
+    scenario = re.search(r"```python\n(.*?)```", (DOCS / "own-env.md").read_text(), re.DOTALL)[1]
     Path("escort.py").write_text(scenario)
     monkeypatch.syspath_prepend(".")
     run = mairl.expert("escort:Escort", env_arg="reach=0.25", steps=300_000)

@@ -13,6 +13,7 @@ import mairl
 from mairl import MairlError, MairlWarning, training
 from mairl.device import load_tensorflow
 from mairl.store import claims, files, runs
+from mairl.store.demo_files import read_demos
 
 
 def arrays(run):
@@ -161,6 +162,17 @@ def test_a_stored_run_of_format_1_opens_whole():
     for policy in (run, max((run / "snapshots").iterdir())):
         found = mairl.evaluate(policy).returns[0]
         assert found == pytest.approx(stored["returns"][0], abs=3 * stored["stderr"][0])
+
+
+def test_a_stored_blend_of_format_1_acts_rewards_and_goes_on():
+    run = shutil.copytree(FIXTURES / "aided-v1", Path("run"))
+    demos, expected = read_demos(run / "demos.npz"), json.loads((run / "expected.json").read_text())
+    actions = mairl.load_policy(run).act(np.hstack(demos.obs), det=True)
+    assert actions.tolist() == expected["actions"]
+    rewards = mairl.load_reward(run)(demos.obs, list(demos.actions.T))
+    np.testing.assert_allclose(rewards, expected["rewards"], atol=1e-4)
+    longer = mairl.resume(run, steps=600)
+    assert (longer.steps, longer.symmetries) == (600, ["mirrors", "still"])
 
 
 def test_the_options_that_act_outside_the_steps():

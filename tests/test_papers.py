@@ -1,0 +1,53 @@
+"""The sweeps that reproduce the papers, and the page of their results."""
+
+import re
+from pathlib import Path
+
+import papers_page
+import pytest
+import reproduce
+import tomli_w
+
+import mairl
+from mairl.sweeps.grids import read_cases
+from mairl.sweeps.jobs import make_jobs
+
+RUNS_A_SEED = {"codail": 10, "comparison": 28, "few-demos": 28, "no-early-end": 14}
+
+
+@pytest.mark.parametrize(("study", "count"), RUNS_A_SEED.items())
+def test_a_study_splits_into_its_worlds_and_first_seeds(study, count):
+    jobs = []
+    for _, tables in reproduce.by_world(reproduce.STUDIES[study], seeds=1):
+        Path("part.toml").write_text(tomli_w.dumps(tables))
+        jobs += mairl.sweep("part.toml", dry_run=True).jobs
+    assert sum(job["verb"] == "imitate" for job in jobs) == count
+
+
+@pytest.mark.parametrize("study", RUNS_A_SEED)
+def test_one_setting_gives_the_papers_budget(study):
+    text = reproduce.STUDIES[study].read_text().replace("# preset", "preset")
+    (full := Path("full.toml")).write_text(re.sub(r"seed = \[.*", "seed = 1", text))
+    jobs = [job for job in make_jobs(read_cases(full), full) if job.options.get("algo") == "codail"]
+    assert {job.identity["steps"] for job in jobs} == {55_000_000}
+
+
+def test_the_evolution_study_has_each_search():
+    pytest.importorskip("mujoco")
+    found = list(reproduce.by_world(reproduce.STUDIES["evolution"], seeds=2))
+    Path("ant.toml").write_text(tomli_w.dumps(found[-1][1]))
+    assert len(mairl.sweep("ant.toml", dry_run=True).jobs) == 2
+    assert [tables["evolve"]["algo"] for _, tables in found] == [["ga", "gasm"]] * 2 + [
+        "map-elites"
+    ]
+
+
+def test_the_page_shows_the_kept_tables():
+    page = (papers_page.PAPERS / "README.md").read_text()
+    assert "published return" in page and papers_page.filled(page) == page
+
+
+def test_the_results_stay_small():
+    kept = [path for path in papers_page.PAPERS.parent.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in kept) < 15e6
+    assert not [path for path in kept if path.suffix == ".npz"]
