@@ -105,7 +105,7 @@ def evolution(study: str) -> str:
         for folder in sorted(PAPERS.glob(f"{study}/*"))
         for row in read(folder, RUNS)
     ]
-    return markdown([["env", *columns], *rows])
+    return markdown([["env", *columns], *rows]) if rows else ""
 
 
 def machines(_: str) -> str:
@@ -123,8 +123,8 @@ def filled(page: str) -> str:
     """With what stands between each `<!-- NAME -->` and `<!-- end -->` written anew."""
 
     def block(found: re.Match[str]) -> str:
-        name = found[1]
-        return f"<!-- {name} -->\n\n{SPECIAL.get(name, study_tables)(name)}\n<!-- end -->"
+        text = SPECIAL.get(name := found[1], study_tables)(name) or "Not run yet.\n"
+        return f"<!-- {name} -->\n\n{text}\n<!-- end -->"
 
     return re.sub(r"<!-- ([\w-]+) -->.*?<!-- end -->", block, page, flags=re.DOTALL)
 
