@@ -24,6 +24,7 @@ def test_a_study_splits_into_its_worlds_and_first_seeds(study, count):
     assert sum(job["verb"] == "imitate" for job in jobs) == count
 
 
+@pytest.mark.filterwarnings("ignore:.*can leak the task")
 @pytest.mark.parametrize("study", RUNS_A_SEED)
 def test_one_setting_gives_the_papers_budget(study):
     text = reproduce.STUDIES[study].read_text().replace("# preset", "preset")
