@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 import sphere
 from commands import Done, run_mairl
-from tables import hardware, markdown, write_section
+from tables import RESULTS, hardware, markdown, write_section
 
 import mairl
 from mairl.store import runs
 
-RESULTS = Path(__file__).resolve().parent.parent / "results"
 SEEDS, FRESH_SEED, GOOD = (1, 2, 3), 1001, 0.9
 NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"
 INTRODUCTION = """# Evolution

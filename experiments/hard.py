@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demonstrators import record_navigation
-from tables import Ledger, hardware, markdown
+from tables import RESULTS, Ledger, hardware, markdown
 
 import mairl
 from mairl.comparison.views import choose_view
@@ -24,7 +24,6 @@ from mairl.store.demo_files import read_demos
 from mairl.store.policies import read_policy
 from mairl.store.runs import cloned_start
 
-RESULTS = Path(__file__).resolve().parent.parent / "results"
 SEEDS, EPISODES = (1, 2, 3), 1000
 COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "share"]
 COLUMNS += ["seconds", "hardware"]

@@ -6,12 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from score_page import CORRELATIONS, Row
-from tables import Ledger, markdown
+from tables import RESULTS, Ledger, markdown
 
 from mairl.catalog import WORLDS
+from mairl.comparison.folder import VIDEO
 
-PAPERS = Path(__file__).resolve().parent.parent / "results" / "papers"
+PAPERS = RESULTS / "papers"
 RUNS = "runs.csv"
+# A comparison's files that every study keeps, and the page's name for each.
+LINKED = {
+    "all_result_*.md": "returns",
+    "kl_*.md": "KL",
+    "hyper_result_*.md": "by D:G and entropy",
+    "curves_*.pdf": "learning curves",
+}
 RUN_COLUMNS = ["run", "algo", "seed", "steps", "return", "random", "still", "cells"]
 RUN_COLUMNS += ["symmetries", "trained_share", *CORRELATIONS, "hardware"]
 
@@ -50,15 +58,9 @@ def cell(rows: Sequence[Row], column: str, form: str) -> str:
 
 
 def files_line(folder: Path) -> str:
-    named = {
-        "all_result_*.md": "returns",
-        "kl_*.md": "KL",
-        "hyper_result_*.md": "by D:G and entropy",
-    }
-    named |= {"curves_*.pdf": "learning curves", "video.mp4": "video"}
     links = [
         f"[{label}]({path.relative_to(PAPERS)})"
-        for pattern, label in named.items()
+        for pattern, label in (LINKED | {VIDEO: "video"}).items()
         for path in folder.glob(pattern)
     ]
     return ", ".join([*links, f"[all files]({folder.relative_to(PAPERS)})"])

@@ -7,21 +7,23 @@ Each file states its cost. Run again, it goes on from what is under --runs.
 
 import argparse
 import shutil
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from papers_page import PAPERS, RUN_COLUMNS, RUNS, write_page
+from papers_page import LINKED, PAPERS, RUN_COLUMNS, RUNS, write_page
+from score_page import CORRELATIONS
 from scores import mean_coefficients
-from tables import Ledger, hardware
+from tables import RESULTS, Ledger, hardware
 
 import mairl
+from mairl.api.resuming import finished
+from mairl.comparison.folder import VIDEO
 from mairl.store import runs
+from mairl.store.text import read_toml
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("papers").glob("*.toml"))}
-TABLES = ["*.csv", "all_result_*.md", "kl_*.md", "hyper_result_*.md", "curves_*.pdf"]
 MAIN_STUDY, SHOWN_WORLD = "comparison", "simple_spread"
 
 Tables = dict[str, Any]
@@ -29,7 +31,7 @@ Tables = dict[str, Any]
 
 def by_world(study: Path, seeds: int) -> Iterator[tuple[str, Tables]]:
     """The file cut to its first seeds, and split so that each world's results are kept early."""
-    tables = tomllib.loads(study.read_text())
+    tables = read_toml(study)
     verb = next(iter(tables))  # the first step names the worlds
     key = "demos" if verb == "imitate" else "env"
 
@@ -43,20 +45,18 @@ def by_world(study: Path, seeds: int) -> Iterator[tuple[str, Tables]]:
             yield world, {verb: cut(first) | {key: world}} | later
 
 
-def row_of(run: Path) -> dict[str, str]:
+def row_of(path: Path) -> dict[str, str]:
     """What a run says of itself, and no comparison does."""
-    described, result = mairl.inspect(run), runs.read_json(run / runs.EVALUATION)
-    own, share = result["evaluations"]["policy"], result["trained_share"]
-    row = {"run": run.name, "algo": result["algo"], "seed": str(described["settings"]["seed"])}
-    row |= {"steps": str(result["steps"]), "trained_share": "" if share is None else str(share)}
-    row["symmetries"] = " ".join(result["symmetries"])
+    run, seed = finished(path), runs.read_manifest(path)["settings"]["seed"]
+    row = {"run": path.name, "algo": run.algo, "seed": str(seed), "steps": str(run.steps)}
+    row["trained_share"] = "" if run.trained_share is None else str(run.trained_share)
+    row["symmetries"] = " ".join(run.symmetries)
     for column, name in (("return", "policy"), ("random", "random"), ("still", "still")):
-        if name in result["evaluations"]:
-            row[column] = f"{result['evaluations'][name]['returns'][0]:.1f}"
-    row["cells"] = str((result["evolution"] or {}).get("cells", ""))
-    for name, found in (own["reward_correlation"] or {}).items():
-        if name in RUN_COLUMNS:
-            row[name] = mean_coefficients(found)
+        if name in run.evaluations:
+            row[column] = f"{run.evaluations[name].returns[0]:.1f}"
+    row["cells"] = str((run.evolution or {}).get("cells", ""))
+    if correlation := run.evaluations["policy"].reward_correlation:
+        row |= {name: mean_coefficients(correlation[name]) for name in CORRELATIONS}
     return row | {"hardware": hardware()}
 
 
@@ -64,7 +64,7 @@ def keep(sweep: mairl.Sweep, out: Path, with_pictures: bool) -> None:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     ledger = Ledger(out / RUNS, RUN_COLUMNS)
-    patterns = TABLES + ["interactions_*.pdf", "video.mp4"] * with_pictures
+    patterns = ["*.csv", *LINKED] + ["interactions_*.pdf", VIDEO] * with_pictures
     for job in sweep.jobs:
         path = Path(job["path"])
         if job["verb"] == "compare":
@@ -78,7 +78,7 @@ def keep(sweep: mairl.Sweep, out: Path, with_pictures: bool) -> None:
 def film_for_readme(sweep: mairl.Sweep) -> None:
     paths = [Path(job["path"]) for job in sweep.jobs]
     panels = [next(p for p in paths if p.name.endswith(f"-{a}-seed1")) for a in ("gail", "bc")]
-    gif = PAPERS.with_name("navigation.gif")
+    gif = RESULTS / "navigation.gif"
     mairl.render(["expert", *panels], episodes=4, size=280, seed=7, out=gif, force=True)
 
 

@@ -20,12 +20,11 @@ from cases import CASES, COMPETITIVE
 from commands import run_mairl
 from demonstrators import record_all
 from score_page import CORRELATIONS, Row, page
-from tables import Ledger, hardware, markdown
+from tables import RESULTS, Ledger, hardware, markdown
 
 import mairl
 from mairl.catalog import WORLDS
 
-RESULTS = Path(__file__).resolve().parent.parent / "results"
 COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),
     *("policy", "bc_start", "expert", "random", "against_random"),

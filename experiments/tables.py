@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+RESULTS = Path(__file__).resolve().parent.parent / "results"
+
 
 class Ledger:
     """A CSV file with a row for each finished run, so that an experiment can stop and go on."""
