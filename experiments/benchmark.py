@@ -25,7 +25,8 @@ ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
-Work is timed in turns with its peer, and the tables give medians. Training's steps are joint steps
+Work is timed in turns with its peer, and the tables give medians: a ratio is the median of the
+turns' ratios, so it can differ from that of its two columns. Training's steps are joint steps
 of the world, and their time includes K-FAC's eigendecompositions.
 [Speed and scale](../docs/speed.md) says what the figures show.
 """

@@ -19,7 +19,7 @@ from tables import RESULTS, Ledger, hardware, markdown
 import mairl
 from mairl.comparison.views import choose_view
 from mairl.comparison.yardstick import Yardstick
-from mairl.report.results import score, summarize
+from mairl.report.returns import score, summarize
 from mairl.store.demo_files import read_demos
 from mairl.store.policies import read_policy
 from mairl.store.runs import cloned_start

@@ -19,9 +19,10 @@ from mairl.api import (
     resume,
 )
 from mairl.errors import MairlError, MairlWarning
-from mairl.evolution.archive import MapElites
 from mairl.evolution.descriptors import Descriptor
-from mairl.report.results import Comparison, Evaluation, Run, Sweep, Video
+from mairl.evolution.elites import MapElites
+from mairl.report.results import Comparison, Run, Sweep, Video
+from mairl.report.returns import Evaluation
 from mairl.reward import Reward
 from mairl.scenario import Scenario
 from mairl.stages import Disc

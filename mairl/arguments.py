@@ -2,21 +2,22 @@
 
 import argparse
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
 from mairl import api, sweeps
 from mairl.errors import MairlError, unknown
 from mairl.methods import METHODS, SEARCHES, algos
-from mairl.options import ALIASES, OPTIONS, Settings
-from mairl.parsers import flag
+from mairl.options import ALIASES, OPTIONS, Option, Settings
+from mairl.parsers import BOOLEANS, flag, parse_bool
 from mairl.presets import AIDED, AIDS, GPU, defaults
-from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SWITCHES, SearchSettings
+from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.version import __version__
 
 POLICY = "a run folder, a checkpoint (the original code's too), 'expert' or 'random'"
 DEMOS = "demonstrations, as a .pkl, .npz or .csv file or a world's name"
+SWITCH = "true|false"
 WORLD = "a world from mairl envs, gym/ID, or module:factory"
 DISC_TYPES = (
     "decentralized (default): a network per agent, on its own observation, with its own action "
@@ -39,6 +40,8 @@ EVOLUTION = {
     "init_params": ("FILE", "a .npy of the weights that map-elites starts around"),
     "env_options": ("KEY=VALUE", "another name for --env-arg"),
 }
+# What the original code's flags, and another command's, are called here.
+ELSEWHERE = {"--logdir": "--out", "--expert-path": "the file as DEMOS", "--steps": "--max-iter"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -82,11 +85,18 @@ def add_run_options(
     more = "; for map-elites also 'small', to try Ant" * (default_algo in SEARCHES)
     more += f"; '{AIDED}' for all that helps with few demonstrations" * bool(aided)
     more += f"; '{GPU}' for large batches" * (default_algo not in SEARCHES)
+    more += f"; '{AIDED}-{GPU}' for both" * bool(aided)
     parser.add_argument("--preset", help=f"'paper' for the original settings{more}")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
     parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")
     add_world_options(parser, chooses_env)
     add_machine_options(parser)
+
+
+def add_setting(group: Any, name: str, option: Option, help: str) -> None:
+    metavar = SWITCH if option.parse is parse_bool else "X"
+    nargs = "?" if metavar == SWITCH else None
+    group.add_argument(flag(name), metavar=metavar, nargs=nargs, help=help)
 
 
 def add_aliases(group: Any, aliases: Mapping[str, str]) -> None:
@@ -103,13 +113,8 @@ def add_evolution_options(parser: Parser) -> None:
         "search options", "Defaults are ga's in a compiled world. One that cannot act is refused."
     )
     for name, option in SEARCH_OPTIONS.items():
-        if name in SWITCHES:
-            group.add_argument(flag(name), action="store_true", help=option.help)
-        else:
-            default = (
-                "like agents do" if name == "identical" else shown(getattr(SearchSettings, name))
-            )
-            group.add_argument(flag(name), metavar="X", help=f"{option.help} (default: {default})")
+        default = "like agents do" if name == "identical" else shown(getattr(SearchSettings, name))
+        add_setting(group, name, option, f"{option.help} (default: {default})")
     add_aliases(group, SEARCH_ALIASES)
 
 
@@ -125,7 +130,7 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
         default = "like agents do" if name == "identical" and not imitating else shown(values[name])
         default += f"; {AIDED} {shown(AIDS[name])}" if imitating and name in AIDS else ""
         help = f"{option.help} (default: {default})"
-        group.add_argument(flag(name), metavar="X", help=help if applies else argparse.SUPPRESS)
+        add_setting(group, name, option, help if applies else argparse.SUPPRESS)
     add_aliases(group, ALIASES)
 
 
@@ -258,6 +263,12 @@ def hyphenated(word: str) -> str:
     return name.replace("_", "-") + equals + value if name.startswith("--") else word
 
 
+def unknown_flag(name: str, flags: Collection[str]) -> MairlError:
+    if name in ELSEWHERE and (ELSEWHERE[name] in flags or not ELSEWHERE[name].startswith("--")):
+        return MairlError(f"unknown option {name!r}. Use {ELSEWHERE[name]}.")
+    return unknown("option", name, flags)
+
+
 def parse(words: Sequence[str]) -> dict[str, Any]:
     """The command, and only the options that were given."""
     parser, commands = build()
@@ -265,8 +276,12 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     # argparse would take a misspelt option's value for a positional, and complain of that.
     if words and words[0] in commands:
         flags = commands[words[0]]._option_string_actions
-        for word in words[1 : words.index("--") if "--" in words else None]:
-            name = word.partition("=")[0]
+        for index in range(words.index("--") if "--" in words else len(words)):
+            name = words[index].partition("=")[0]
             if name.startswith("--") and name not in flags:
-                raise unknown("option", name, flags)
+                raise unknown_flag(name, flags)
+            # Alone, a switch is true. It must not take the file that follows it for its value.
+            is_switch = words[index] in flags and flags[name].metavar == SWITCH
+            if is_switch and "".join(words[index + 1 : index + 2]).lower() not in BOOLEANS:
+                words[index] += "=true"
     return vars(parser.parse_args(words))

@@ -13,7 +13,8 @@ from typing import Any
 
 from mairl import api, arguments, sweeps
 from mairl.errors import DivergedError, EnvError, MairlError
-from mairl.report.results import Sweep, table
+from mairl.report.columns import table
+from mairl.report.results import Sweep
 from mairl.stopping import Terminated
 
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143

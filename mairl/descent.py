@@ -15,7 +15,7 @@ from mairl.learn.rows import Rows
 from mairl.learn.train import TrainState
 from mairl.logs import RunLog, brief, json_mean
 from mairl.loop import SNAPSHOTS, Work, drive, next_part
-from mairl.report.results import by_column
+from mairl.report.columns import by_column
 from mairl.store import runs
 
 
@@ -45,7 +45,7 @@ class Descent(Work):
         self.snapshots = SNAPSHOTS if phase.name == config.algo else 1  # the cloned start
         self.unit, self.unit_size = phase.unit, phase.unit_size
         self.unlogged: list[dict[str, np.ndarray]] = []
-        self.headline = "starting"
+        self.headline = "no metrics yet"
 
     def compile(self) -> None:
         self.phase.advance(self.state, self.demos, tf.constant(0))

@@ -35,6 +35,14 @@ def memory_bytes() -> float:
     return min(found)
 
 
+def require_memory(needed: float, what: str, remedy: str) -> None:
+    if needed > (there := memory_bytes()):
+        raise MairlError(
+            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and there are "
+            f"{there / 2**30:,.1f}. {remedy}"
+        )
+
+
 def has_gpu_driver() -> bool:
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")

@@ -32,8 +32,8 @@ def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -
 
     Do not `guess` among methods: a near name there is another experiment, not a spelling.
     """
-    choices = {choice.lstrip("-"): choice for choice in known}
-    nearest = difflib.get_close_matches(str(name).lstrip("-"), choices, n=1, cutoff=0.7)
+    choices = {choice.lstrip("-").lower(): choice for choice in known}
+    nearest = difflib.get_close_matches(str(name).lstrip("-").lower(), choices, n=1, cutoff=0.7)
     if guess and nearest:
         return MairlError(f"unknown {kind} {name!r}. Did you mean {choices[nearest[0]]!r}?")
     if len(choices) > 12:

@@ -10,7 +10,7 @@ from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos, take
 from mairl.playing import EVALUATION, Team, on_device, play
 from mairl.report.correlation import reward_correlation
-from mairl.report.results import Evaluation, summarize
+from mairl.report.returns import Evaluation, summarize
 from mairl.spec import EnvId
 from mairl.store.demos import Demos
 from mairl.store.rewards import StoredReward

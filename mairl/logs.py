@@ -108,8 +108,8 @@ class RunLog:
         self.append(path, (header + line * len(steps) % tuple(numbers)).encode())
 
     def finish(self, run: Run) -> Run:
-        runs.write_json(self.path / runs.EVALUATION, run.to_json())
-        self.note(str(run))
+        runs.write_evaluation(self.path, run.to_json())
+        self.note(str(run).removesuffix(f"\nsaved in {run.path}"))
         return run
 
 

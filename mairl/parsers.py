@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from mairl.errors import MairlError, unknown
 
 Parser = Callable[[str, Any], Any]
@@ -91,10 +93,23 @@ WIDTHS = listed(whole(1, 4096))
 ROWS = whole(1, 10**6)
 
 
+BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True)
+BOOLEANS |= dict.fromkeys(("false", "f", "no", "0"), False)
+
+
 def parse_bool(name: str, value: object) -> bool:
-    word = str(value).strip().lower()
-    if word in ("true", "t", "yes", "1"):
-        return True
-    if word in ("false", "f", "no", "0"):
-        return False
-    raise MairlError(f"{name} must be true or false, not {value!r}.")
+    if (word := str(value).strip().lower()) not in BOOLEANS:
+        raise MairlError(f"{name} must be true or false, not {value!r}.")
+    return BOOLEANS[word]
+
+
+def as_array(name: str, value: Any, dtype: type, *shape: int | None) -> np.ndarray:
+    try:
+        array: np.ndarray = np.asarray(value, dtype)
+    except (TypeError, ValueError) as error:
+        raise MairlError(f"{name} must be an array of numbers: {error}.") from None
+    sizes = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (None, size) for wanted, size in sizes):
+        shown = ", ".join("any" if each is None else str(each) for each in shape)
+        raise MairlError(f"{name} must have the shape [{shown}], not {list(array.shape)}.")
+    return array

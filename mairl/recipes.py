@@ -20,7 +20,7 @@ ANT = "gym/Ant-v5"
 PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 
 SAFE: Values = {"step_size": 0.1}
-ARCHIVE: Values = {"max_iter": 100, "iso_sigma": 0.1}
+ARCHIVE: Values = {"max_iter": 100}
 HOSTED: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
 HOSTED |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
 # A policy that is worth starting from is undone by steps as large as those from nothing.

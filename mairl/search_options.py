@@ -56,7 +56,7 @@ class SearchSettings:
         1.0, FRACTION, SELECTING, "what each generation multiplies the step size by"
     )
 
-    iso_sigma: float = option(0.05, NON_NEGATIVE, ARCHIVING, "size of a child's own noise")
+    iso_sigma: float = option(0.1, NON_NEGATIVE, ARCHIVING, "size of a child's own noise")
     line_sigma: float = option(
         0.3, NON_NEGATIVE, ARCHIVING, "size of a child's step along the line between two elites"
     )
@@ -75,4 +75,3 @@ SEARCH_OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in fields(SearchSettings)
 }
 SEARCH_ALIASES = {"n_itr": "max_iter"}
-SWITCHES = ("recurrent", "save_gif", "debug")  # which take no value on the command line

@@ -11,12 +11,12 @@ from mairl.errors import MairlError
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import Problem
 from mairl.recipes import Recipe, stored_recipe
-from mairl.report.results import Evaluation, summarize
+from mairl.report.returns import Evaluation, summarize
 from mairl.spec import EnvId
 from mairl.store import archives, files, runs
 from mairl.store.demo_files import open_demos
 from mairl.store.demo_formats import write_demos
-from mairl.store.demos import Demos, mismatch_of_ends
+from mairl.store.demos import Demos
 from mairl.store.members import stored_layout
 from mairl.store.policies import StoredPolicy, named_policy, policy_of_archive
 from mairl.store.rewards import read_reward
@@ -77,24 +77,17 @@ def stored_task(
         return path / name
 
     with archives.fields_of(path / runs.MANIFEST):
-        demos, demonstrator = None, manifest.get("demonstrator")
+        demos, demonstrator = None, manifest["demonstrator"]
         if manifest["demos"]:
             demos = open_demos([kept(runs.DEMOS)]).in_env(env)
-            if "demonstrator" not in manifest and demos.rewards is not None:
-                demonstrator = None if mismatch_of_ends(demos) else "recorded"
         if "fitness" not in manifest:
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
-            has_init = manifest.get("init") and not checkpoint
+            has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(kept(runs.START)) if has_init else checkpoint
             first = start and policy_of_archive(start)
-            return Task(
-                stored_config(manifest, env),
-                demos,
-                demonstrator,
-                first,
-                manifest.get("warnings", ()),
-            )
+            config = stored_config(manifest, env)
+            return Task(config, demos, demonstrator, first, manifest["warnings"])
         recipe = stored_recipe(manifest, env)
         layout = replace(
             stored_layout(archives.read_archive(kept(runs.START)), "policy"), spec=env.spec

@@ -20,7 +20,8 @@ from mairl.learn.train import TrainState, init_state
 from mairl.learn.trial import fit, held_out, tried
 from mairl.logs import RunLog
 from mairl.loop import saved_on_stop
-from mairl.report.results import Evaluation, Run
+from mairl.report.results import Run
+from mairl.report.returns import Evaluation
 from mairl.store import archives, runs
 from mairl.store.demos import Demos
 from mairl.store.policies import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
@@ -60,17 +61,10 @@ def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | No
     # A hosted env's state is in Python, so its episodes start again.
     own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
     like = fresh._replace(envs=(), tally=()) if own else fresh
-    arrays = as_trained(checkpoint).arrays
-    # Version 1 may leave these out, where its method does not read them.
-    optional = {
-        "symmetries": np.array([arrays.get(name, False) for name in config.symmetries], bool),
-        "bc_total": fresh.bc_total,
-        "adversary/pool": fresh.adversary and fresh.adversary.pool,
-    }
     with archives.fields_of(checkpoint.path):
         if checkpoint.header["settings"].get("bc_iters", 0) != fresh.bc_total:
             own["bc_total"] = fresh.bc_total  # the user's new length overrules a trial's
-        return restored(like, archives.to_arrays(optional) | arrays)._replace(**own)
+        return restored(like, as_trained(checkpoint).arrays)._replace(**own)
 
 
 def prepare(
@@ -122,7 +116,8 @@ def clone_recordings(
     found = {"agents": list(config.env.spec.agents), "steps": int(held.sum())}
     found |= {"log_likelihood": likelihood.numpy().tolist(), "accuracy": accuracy.numpy().tolist()}
     symmetries = chosen_symmetries(config, state)
-    return logs.finish(Run(logs.path, config.env.name, config.algo, 0, {}, symmetries, found))
+    where = logs.path, config.env.name, config.algo
+    return logs.finish(Run(*where, 0, {}, symmetries, found, preset=config.preset))
 
 
 def train(
@@ -153,7 +148,7 @@ def train(
     start = runs.cloned_start(logs.path)
     bc_start = read_policy(start) if rollouts and start.exists() else None
     path = logs.path
-    logs.say(f"trained and saved in {path}; evaluating")
+    logs.say("trained and saved; evaluating")
     table: dict[str, Policy | StoredPolicy | Evaluation | None] = {
         "policy": state.policy,
         "bc_start": bc_start,
@@ -168,4 +163,5 @@ def train(
     }
     steps = progress(config, state)["steps"]
     found = steps, evaluations, chosen_symmetries(config, state)
-    return logs.finish(Run(path, config.env.name, config.algo, *found, trained_share=share))
+    where = path, config.env.name, config.algo
+    return logs.finish(Run(*where, *found, trained_share=share, preset=config.preset))

@@ -101,5 +101,5 @@ def outcome(run):
         "arrays": [dict(np.load(path)) for path in kept],
         "metrics": [json.loads(row) | {"seconds": 0} for row in rows],
         "episodes": (run / "episodes.csv").exists() and (run / "episodes.csv").read_text(),
-        "table": json.loads((run / "evaluation.json").read_text()) | {"path": ""},
+        "table": json.loads((run / "evaluation.json").read_text()),
     }

@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+import mairl
+
 
 class Relay(ParallelEnv):
     """Every kind of space. The chooser has a mask and leaves after two steps, and the pusher joins
@@ -95,6 +97,21 @@ class Walk(gymnasium.Env):
         print("a chatty env", end="")
         self.obs += 0.01  # in place
         return self.obs, 1.0, action == 1, False, self.info
+
+
+class Drift(mairl.Scenario):
+    """A compiled world with continuous actions, which pays for moving right."""
+
+    continuous_actions, horizon = True, 5
+
+    def __init__(self):
+        self.agents = {"drifter": mairl.Disc()}
+
+    def observe(self, state):
+        return [state.pos[:, 0]]
+
+    def reward(self, state):
+        return [state.vel[:, 0, 0]]
 
 
 class Old:

@@ -1,4 +1,5 @@
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import ORIGINAL_PICKLE
+from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
 from mairl.arguments import parse
@@ -56,6 +57,12 @@ BAD_INPUT = [
     ("expert simple_spread --gamma 0 --gae-lambda 0.5", "returns of one step"),
     ("imitate simple_spread --ret-threshold 1e3", "drops every episode"),
     ("imitate simple_push --absorbing false", "no episode ends early"),
+    ("imitate simple_spread --logdir here", "Use --out"),
+    ("imitate --expert_path a.pkl", "Use the file as DEMOS"),
+    ("evolve simple_spread --steps 5", "Use --max-iter"),
+    ("evolve simple_spread --f-f max", "Did you mean '--f-F'"),
+    ("evaluate simple_spread", "give: expert --env simple_spread"),
+    (f"resume {shlex.quote(str(FIXTURES / 'v1/sweep'))}", "repeat its command"),
     ("evaluate expert", "needs a world"),
     ("evaluate taken", "not a run"),
     ("evaluate taken/notes.pkl", "is not a pickle"),
@@ -100,7 +107,7 @@ def taken():
 
 @pytest.mark.parametrize(("line", "message"), BAD_INPUT)
 def test_bad_input_is_named_and_changes_nothing(line, message, capsys, taken):
-    assert main(line.split()) == 2
+    assert main(shlex.split(line)) == 2
     out, err = capsys.readouterr()
     assert not out and message in err and len(err.splitlines()) == 1
     assert sorted(map(str, Path().rglob("*"))) == ["taken", "taken/notes.pkl"]
@@ -108,7 +115,7 @@ def test_bad_input_is_named_and_changes_nothing(line, message, capsys, taken):
 
 
 def test_help_inspect_and_bad_input_never_load_tensorflow(gail_run, taken):
-    lines = [line.split() for line, _ in BAD_INPUT]
+    lines = [shlex.split(line) for line, _ in BAD_INPUT]
     lines += [["envs"], ["inspect", str(ORIGINAL_PICKLE)], ["inspect", str(gail_run.path)]]
     lines += [
         ["expert", "simple_tag", "--out", str(gail_run.path)],
@@ -135,6 +142,41 @@ def test_hyphens_and_underscores_both_work_and_values_are_left_alone():
         "env_arg": ["early_end=0"],
         "ret_threshold": "-1e2",
     }
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("imitate --distances a.pkl", {"distances": "true", "demos": ["a.pkl"]}),
+        ("imitate --distances False a.pkl", {"distances": "False", "demos": ["a.pkl"]}),
+        ("imitate a.pkl --state_only", {"state_only": "true"}),
+        ("evolve --recurrent w --debug=no", {"recurrent": "true", "debug": "no", "env": "w"}),
+        ("evolve w --recurrent true --debug", {"recurrent": "true", "debug": "true"}),
+    ],
+)
+def test_a_switch_stands_alone_or_takes_a_value(line, expected):
+    assert expected.items() <= parse(line.split()).items()
+
+
+def test_a_file_in_place_of_a_module_is_named():
+    Path("lab.py").write_text("raise SystemExit")
+    with pytest.raises(mairl.MairlError, match="lab:make"):
+        mairl.expert("lab.py:make")
+
+
+def test_a_pickle_warns_of_the_options_that_it_loses():
+    options = {"env": "simple_spread", "env_arg": {"early_end": False}, "episodes": 2}
+    with pytest.warns(mairl.MairlWarning, match="cannot store its env and options"):
+        path = mairl.record("expert", out="a.pkl", **options)
+    with pytest.warns(mairl.MairlWarning, match="early_end=false"):
+        mairl.inspect(path)
+    assert not mairl.inspect(path, env_arg=options["env_arg"])["warnings"]
+
+
+def test_a_dashboard_that_cannot_be_served_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bokeh", None)
+    with pytest.raises(mairl.MairlError, match="pip install bokeh"):
+        mairl.sweep(FIXTURES / "v1/sweep/sweep.toml", dashboard=True)
 
 
 @pytest.mark.parametrize(

@@ -357,7 +357,7 @@ def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):
 def test_force_replaces_a_stored_comparison_of_format_1_and_nothing_else(
     without_pictures, monkeypatch
 ):
-    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    shutil.copytree(FIXTURES / "v1/comparison", "out")
     Path("out/kl_mine.csv").write_text("mine")
     before = {path.name: path.read_bytes() for path in Path("out").iterdir()}
     options = {"demos": ORIGINAL_PICKLE, "episodes": 5, "out": "out"}

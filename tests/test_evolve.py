@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import FIXTURES
 from PIL import Image
 
 import mairl
@@ -215,13 +214,6 @@ def test_the_other_options_act(atlas):
 def test_bad_input_is_refused_before_any_work(words, message, capsys):
     assert cli.main(["evolve", *words.split()]) == cli.BAD_INPUT
     assert message in capsys.readouterr().err and not list(Path().iterdir())
-
-
-def test_stored_searches_of_version_1_open():
-    steps = 3 * np.sin(np.arange(30 * 14) ** 2).reshape(30, 14)  # in turn, to work the memory
-    for name, words in json.loads((FIXTURES / "evolution-v1/actions.json").read_text()).items():
-        agent = mairl.load_policy(FIXTURES / "evolution-v1" / name)
-        assert " ".join("{}{}".format(*agent.act(obs, det=True)) for obs in steps) == words
 
 
 def test_the_manuals_examples_run():

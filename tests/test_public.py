@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import FIXTURES
 
 import mairl
 from mairl import arguments
@@ -17,109 +18,97 @@ from mairl.presets import defaults
 from mairl.scenario import State
 from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
 
-SIGNATURES = {
-    "envs": "",
-    "expert": "env algo out init env_arg env_workers preset gpu_id force options",
-    "imitate": "demos more algo disc_type geometry env out init episode_length env_arg env_workers "
-    "preset gpu_id force options",
-    "evolve": "env algo demos reward descriptors agents opponent out init init_params "
-    "episode_length env_arg env_options env_workers preset gpu_id force options",
-    "resume": "run steps max_iter bc_iters env descriptors env_workers gpu_id options",
-    "sweep": "file out workers scheduler dashboard dry_run gpu_id force options",
-    "record": "policy env episodes out det env_arg env_workers seed gpu_id force options",
-    "evaluate": "policy env episodes num_trajs agent det env_arg env_workers seed gpu_id options",
-    "render": "policy others env episodes out size frames_per_step det episode_length env_arg "
-    "seed gpu_id force options",
-    "compare": "policy others demos out episodes num_trajs held_out demonstrator kl_formula "
-    "features env episode_length env_arg env_workers seed gpu_id force options",
-    "inspect": "path env env_arg episode_length options",
-    "make_demos": "obs actions rewards lengths terminated env env_arg out force options",
-    "parallel_env": "env render_mode env_args",
-    "load_policy": "policy env env_arg seed gpu_id options",
-    "load_reward": "run gpu_id options",
-}
+# A line for each public function and method, with its defaults and which keywords it insists on.
+SIGNATURES = FIXTURES / "signatures.txt"
 FIELDS = {
-    "Run": "path env algo steps evaluations symmetries held_out evolution trained_share",
-    "Descriptor": "function low high bins",
+    "Run": "path env algo steps evaluations symmetries held_out evolution trained_share preset "
+    "score scores",
     "Evaluation": "env env_args agents episodes returns stderr mean_length reward_correlation "
     "opposed",
-    "Sweep": "path jobs",
+    "Sweep": "path jobs failed",
     "Video": "path env panels episodes frames seconds returns",
-    "Comparison": "path env returns kl curves notes files _text",
+    "Comparison": "path env returns kl curves notes files",
 }
-CLASSES = {
-    "Agent": {"act": "obs det options", "reset": "first"},
-    "Population": {
-        "__init__": "env_name env_options demos reward descriptors agents opponent init "
-        "episode_length env_arg env_workers gpu_id options",
-        "evaluate": "members",
-        "save": "member out force",
-        "close": "",
-    },
-    "Tester": {
-        "__init__": "make_eval_env preprocessor max_timesteps channels_first seed env_arg",
-        "evaluate": "agent min_traj kwargs",
-    },
-    "ModularTester": {
-        "__init__": "eval_env_cfg preprocessor max_eval_timesteps min_eval_episodes train_env_cfg "
-        "channels_first seed env_arg",
-        "evaluate": "agent kwargs",
-        "visualize": "agent num_episodes test out force kwargs",
-        "record_metrics": "agent num_episodes metric visualize test out force kwargs",
-        "collect_transitions": "agent num_transitions num_envs test kwargs",
-    },
+GIVEN_TO_USERS = ("Agent", "Reward", *FIELDS)  # so their constructors are not public
+STORED = "kind env env_args algo disc_type steps updates complete"
+RUN = f"{STORED} preset mairl_version demos settings checkpoint snapshots"
+INSPECTED = {
+    "hosted.npz": "kind env env_args episodes steps agents obs_sizes action_sizes agent_names "
+    "mean_length returns warnings",
+    "airl": RUN,
+    "member.npz": f"{STORED} policy_only",
+    "sweep/*map-elites*": f"{RUN} descriptors cells fittest_cells",
 }
 
 
-def test_public_names():
-    others = {"MairlError", "MairlWarning", "Reward", "Disc", "Scenario", "__version__"}
-    others.add("MapElites")
-    assert set(mairl.__all__) == {*SIGNATURES, *FIELDS, *CLASSES, *others}
-    for name, expected in SIGNATURES.items():
-        assert list(inspect.signature(getattr(mairl, name)).parameters) == expected.split()
-    for name, expected in FIELDS.items():
-        assert [each.name for each in dataclasses.fields(getattr(mairl, name))] == expected.split()
+def public(owner):
+    return [name for name in dir(owner) if not name.startswith("_")]
 
 
-def test_public_methods():
-    for name, methods in CLASSES.items():
-        owner = getattr(mairl, name)
-        assert {each for each in dir(owner) if each[0] != "_"} == set(methods) - {"__init__"}
-        for method, expected in methods.items():
-            assert (
-                list(inspect.signature(getattr(owner, method)).parameters)[1:] == expected.split()
-            )
+def line(name, function):
+    kept = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return f"{name}{inspect.Signature(kept)}"
+
+
+def signatures():
+    for name in mairl.__all__:
+        found = getattr(mairl, name)
+        if not callable(found) or name in ("MairlError", "MairlWarning", "Scenario"):
+            yield name
+            continue
+        yield name if name in GIVEN_TO_USERS else line(name, found)
+        for method in public(found):
+            if inspect.isfunction(getattr(found, method)):
+                yield line(f"{name}.{method}", getattr(found, method))
+
+
+def test_public_names_and_signatures():
+    assert list(signatures()) == SIGNATURES.read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_a_results_attributes_are_its_json_keys(name):
+    kind = getattr(mairl, name)
+    fields = [each.name for each in dataclasses.fields(kind)]
+    result = kind(**{key: {} for key in fields})
+    expected = set(FIELDS[name].split())
+    assert set(public(result)) - {"to_json"} == expected == result.to_json().keys()
+
+
+def test_the_keys_of_descriptions():
+    for pattern, keys in INSPECTED.items():
+        [path] = FIXTURES.glob(f"v1/{pattern}")
+        assert mairl.inspect(path).keys() == set(keys.split())
+    assert " ".join(mairl.envs()[0]) == "name title agents obs_sizes action_sizes horizon env_args"
 
 
 def test_what_a_scenario_rests_on():
     names = "continuous_actions done has_goal horizon landmarks observe reward"
-    assert [name for name in dir(mairl.Scenario) if name[0] != "_"] == names.split()
-    assert (
-        " ".join(mairl.Disc._fields)
-        == "radius collides mass acceleration top_speed colour moves words"
-    )
+    assert public(mairl.Scenario) == names.split()
     assert " ".join(State._fields) == "pos vel landmarks goal words"
 
 
 def test_what_a_search_of_ones_own_rests_on():
     grid = mairl.MapElites(1, [(0, 1)])
     names = "ask bins cell_of cells coverage fitness generation members non_finite qd_score tell"
-    assert [name for name in dir(grid) if name[0] != "_"] == names.split()
-    keywords = "size ranges bins pop_size iso_sigma line_sigma init_params seed options"
-    assert " ".join(inspect.signature(mairl.MapElites).parameters) == keywords
+    assert public(grid) == names.split()
     assert " ".join(Episode._fields) == "obs actions next_obs positions landmarks"
 
 
 def test_a_rewards_public_names(gail_run):
     reward = mairl.load_reward(gail_run)
-    assert [name for name in dir(reward) if name[0] != "_"] == ["agents", "at_end", "env"]
+    assert public(reward) == ["agents", "at_end", "env"]
     expected = ["obs", "actions", "next_obs", "terminated"]
     assert list(inspect.signature(reward).parameters) == expected
 
 
 def test_every_keyword_is_a_flag():
     for name, parser in arguments.build()[1].items():
-        keywords = SIGNATURES[name].split()[1:]
+        keywords = list(inspect.signature(getattr(mairl, name)).parameters)[1:]
         keywords = set(keywords) - {"options", "others", "more"}
         assert set(map(flag, keywords)) <= set(re.findall(r"--[\w-]+", parser.format_help()))
 

@@ -84,12 +84,6 @@ def test_a_run_goes_on_past_its_end_and_a_finished_one_is_left_alone(gail_run):
     with pytest.raises(MairlError, match="no whole checkpoint"):
         mairl.resume(run, steps=14_000)
 
-    old = shutil.copytree(FIXTURES / "run-v1", "old")
-    before = mairl.inspect(old)
-    longer = mairl.resume(old, steps=2 * before["steps"])
-    assert longer.steps == 2 * before["steps"] and mairl.inspect(old)["complete"]
-    assert mairl.compare(old, demos=ORIGINAL_PICKLE, episodes=5).curves
-
 
 @pytest.mark.parametrize(
     ("env", "options"),
@@ -227,9 +221,11 @@ def test_a_read_error_is_no_damage_and_changes_nothing(gail_run, monkeypatch):
 
 
 def test_a_stored_map_keeps_its_grid_and_a_mistyped_length_can_be_lowered():
-    [stored] = FIXTURES.glob("evolution-v1/*map-elites*")
+    [stored] = FIXTURES.glob("v1/sweep/*map-elites*")
     manifest = Path(shutil.copytree(stored, "run"), runs.MANIFEST)
     manifest.write_text(manifest.read_text().replace('"max_iter": 2', '"max_iter": 3000000'))
     with pytest.raises(MairlError, match="cannot change, and has final_x=-2:2:2"):
         mairl.resume("run", max_iter=3, descriptors="final_x=0:1")
-    assert mairl.resume("run", max_iter=3).evolution["generations"] == 3
+    found, described = mairl.resume("run", max_iter=3).evolution, mairl.inspect("run")
+    assert found["generations"] == 3 and described["cells"] == found["cells"]
+    assert described["fittest_cells"][0] == ",".join(map(str, found["best_cell"]))

@@ -1,13 +1,11 @@
 """The learned reward as users get it: from a saved run, in Python and in evaluate."""
 
-import json
 import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import FIXTURES, ORIGINAL_PICKLE
 from hypothesis import given
 from hypothesis import strategies as st
 from test_adversary import ADVERSARIAL
@@ -15,7 +13,6 @@ from test_learner import setup
 
 import mairl
 from mairl import MairlError, descent, evaluating, playing
-from mairl.core.policy import log_probs
 from mairl.learn import discriminator
 from mairl.learn.rows import rows_of_demos
 from mairl.report.correlation import discounted, reward_correlation
@@ -23,7 +20,6 @@ from mairl.store.demo_files import read_demos
 from mairl.store.demo_formats import write_demos
 from mairl.store.demos import choose_episodes, concatenate
 from mairl.store.policies import read_policy
-from mairl.store.rewards import read_reward
 from mairl.store.shipped import shipped_demos
 
 WORLD = "simple_speaker_listener"
@@ -116,17 +112,6 @@ def test_what_has_no_reward_says_why(gail_run):
             mairl.load_reward(source)
     for source in (snapshot, untrained):
         assert mairl.evaluate(source, episodes=1).reward_correlation is None
-
-
-@pytest.mark.parametrize("algo", ["airl", "codail"])
-def test_a_stored_checkpoint_of_format_1_acts_and_rewards_as_it_did(algo):
-    folder, demos = FIXTURES / "checkpoints-v1", read_demos(ORIGINAL_PICKLE)
-    stored = json.loads((folder / "expected.json").read_text())[algo]
-    scorer = evaluating.Scorer(read_reward(folder / f"{algo}.npz"))
-    rows = rows_of_demos(demos, demos.env.spec)
-    np.testing.assert_allclose(scorer.rewards(demos)[:3], stored["rewards"], atol=1e-4)
-    found = log_probs(demos.env.spec, scorer.policy, rows.obs, rows.action)[:, :3]
-    np.testing.assert_allclose(found, stored["log_probs"], atol=1e-4)
 
 
 def test_a_damaged_reward_is_reported(gail_run):

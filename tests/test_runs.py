@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL
+from conftest import ORIGINAL_PICKLE, SMALL
 
 import mairl
 from mairl import MairlError, MairlWarning, training
 from mairl.device import load_tensorflow
 from mairl.store import claims, files, runs
-from mairl.store.demo_files import read_demos
 
 
 def arrays(run):
@@ -152,27 +151,6 @@ def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
     assert caplog.messages == ["device: GPU 0", "device: GPU 1", "device: CPU"]
     with pytest.raises(MairlError, match="sees 2 GPUs"):
         load_tensorflow(2)
-
-
-def test_a_stored_run_of_format_1_opens_whole():
-    run = FIXTURES / "run-v1"
-    assert mairl.inspect(run)["complete"]
-    assert mairl.inspect(run / "demos.npz") == mairl.inspect(ORIGINAL_PICKLE)
-    stored = json.loads((run / "evaluation.json").read_text())["evaluations"]["policy"]
-    for policy in (run, max((run / "snapshots").iterdir())):
-        found = mairl.evaluate(policy).returns[0]
-        assert found == pytest.approx(stored["returns"][0], abs=3 * stored["stderr"][0])
-
-
-def test_a_stored_blend_of_format_1_acts_rewards_and_goes_on():
-    run = shutil.copytree(FIXTURES / "aided-v1", Path("run"))
-    demos, expected = read_demos(run / "demos.npz"), json.loads((run / "expected.json").read_text())
-    actions = mairl.load_policy(run).act(np.hstack(demos.obs), det=True)
-    assert actions.tolist() == expected["actions"]
-    rewards = mairl.load_reward(run)(demos.obs, list(demos.actions.T))
-    np.testing.assert_allclose(rewards, expected["rewards"], atol=1e-4)
-    longer = mairl.resume(run, steps=600)
-    assert (longer.steps, longer.symmetries) == (600, ["mirrors", "still"])
 
 
 def test_the_options_that_act_outside_the_steps():

@@ -126,9 +126,7 @@ def test_an_unreachable_scheduler():
 
 
 def test_a_stored_sweep_of_version_1_is_known_for_done():
-    found = mairl.sweep(
-        FIXTURES / "evolution-v1/sweep.toml", out=FIXTURES / "evolution-v1", dry_run=True
-    )
+    found = mairl.sweep(FIXTURES / "v1/sweep/sweep.toml", out=FIXTURES / "v1/sweep", dry_run=True)
     assert [job["state"] for job in found.jobs] == ["done", "done"]
 
 
@@ -149,7 +147,7 @@ def test_the_manuals_examples_are_valid():
     ],
 )
 def test_settings_count_by_their_values(edit, state, error):
-    shutil.copytree(FIXTURES / "evolution-v1", "out")
+    shutil.copytree(FIXTURES / "v1/sweep", "out")
     Path("a.toml").write_text(edit(Path("out/sweep.toml").read_text().replace("cases", "# cases")))
     with Path("a.toml").open("a") as file:
         file.write('\ncases = [{algo = "gasm", recurrent = true}]')
@@ -158,7 +156,7 @@ def test_settings_count_by_their_values(edit, state, error):
 
 
 def test_a_run_that_was_lengthened_since_has_changed():
-    shutil.copytree(FIXTURES / "evolution-v1", "out")
+    shutil.copytree(FIXTURES / "v1/sweep", "out")
     [manifest] = Path("out").glob("*gasm*/run.json")
     manifest.write_text(manifest.read_text().replace('"max_iter": 2', '"max_iter": 6'))
     first, second = mairl.sweep("out/sweep.toml", out="out", dry_run=True).jobs

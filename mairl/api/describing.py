@@ -14,7 +14,7 @@ from mairl.store import checkpoints, files, layouts, runs
 from mairl.store.contents import content_of
 from mairl.store.demo_files import DemoFiles, find_demos, opened_contents
 from mairl.store.demo_formats import write_demos
-from mairl.store.demos import Demos, describe
+from mairl.store.demos import Demos, describe, mismatch_of_ends
 from mairl.store.policies import policy_of, read_checkpoint
 from mairl.store.recordings import Agent
 
@@ -58,7 +58,9 @@ def inspect(
     if content and not content.is_policy:
         opened = opened_contents([content], episode_length)
         demos = checked(opened, env, args)
-        return describe(demos) | {"warnings": warn(opened.cautions(demos))}
+        mismatch = mismatch_of_ends(demos)
+        cautions = [*opened.cautions(demos), mismatch and f"the demonstrations {mismatch}."]
+        return describe(demos) | {"warnings": warn(cautions)}
     if env or args or episode_length is not None:
         raise MairlError(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."

@@ -14,11 +14,10 @@ from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, lau
 from mairl.catalog import Name, choose_env, custom
 from mairl.device import check_gpu_id, cores, load_tensorflow
 from mairl.errors import MairlError, unknown
-from mairl.evolution.archive import as_array
 from mairl.evolution.problem import Problem, Request, make_problem
 from mairl.filming import check_can_film
 from mairl.methods import SEARCHES
-from mairl.parsers import Pairs, pairs, parse_bool
+from mairl.parsers import Pairs, as_array, pairs, parse_bool
 from mairl.recipes import SCORING
 from mairl.spec import EnvId
 from mairl.store import archives, files
@@ -142,6 +141,8 @@ class Population:
         gpu_id: int | None = None,
         **options: Any,
     ) -> None:
+        if "env" in options:
+            raise unknown("option", "env", ["env_name"])
         if isinstance(env_name, str) and re.fullmatch(custom.GYM_ID, env_name):
             env_name = custom.GYM + env_name
         world = spread_env(env_name, env_arg, env_options, env_workers)

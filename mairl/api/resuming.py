@@ -64,7 +64,7 @@ def with_settings(task: Task, changes: Mapping[str, Any]) -> Task:
 
 def finished(path: Path) -> Run:
     with archives.fields_of(path / runs.EVALUATION):
-        return stored_run(path, runs.read_json(path / runs.EVALUATION))
+        return stored_run(path, runs.read_stamped(path / runs.EVALUATION))
 
 
 def resume(

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from mairl.agent import Agent
-from mairl.api.inputs import PathLike, evaluation_episodes
-from mairl.catalog import Name, resolve_env
+from mairl.api.inputs import PathLike, evaluation_episodes, warn
+from mairl.catalog import Name, built_in, resolve_env
 from mairl.device import check_gpu_id, load_tensorflow
 from mairl.errors import MairlError, refuse_keywords
 from mairl.parsers import Pairs, pairs, parse_bool, whole
-from mairl.report.results import Evaluation
+from mairl.report.returns import Evaluation
 from mairl.reward import Reward
 from mairl.store import files
 from mairl.store.demo_formats import write_demos
@@ -47,6 +47,10 @@ def record(
         demos = concatenate(list(playing.play(world, team, episodes, seed, playing.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
+    is_usual = any((each.name, each.args) == (world.name, world.args) for each in built_in())
+    if path.suffix.lower() == ".pkl" and not is_usual:
+        remedy = "Give --env and --env-arg again wherever you use it, or record to .npz"
+        warn([f"{path} is a pickle, which cannot store its env and options. {remedy}."])
     return path
 
 

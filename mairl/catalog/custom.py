@@ -37,6 +37,11 @@ def literal(value: Any) -> Any:
 
 def imported(name: str) -> Any:
     module, _, attribute = name.partition(":")
+    if module.endswith(".py") and Path(module).is_file():
+        raise MairlError(
+            f"{name} names a file. Name its module, from the folder that holds it: "
+            f"{Path(module).stem}:{attribute}."
+        )
     quiet_tensorflow()  # which the module may import
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)

@@ -13,7 +13,7 @@ from mairl.comparison.views import Cloud, joined
 from mairl.comparison.yardstick import MOST_EPISODES, Yardstick
 from mairl.errors import MairlError
 from mairl.report.plots import thinned
-from mairl.report.results import Evaluation, summarize
+from mairl.report.returns import Evaluation, summarize
 from mairl.store.demos import Demos
 
 MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure

@@ -10,7 +10,7 @@ from mairl.comparison.entries import Entry
 from mairl.comparison.plan import Plan
 from mairl.comparison.views import Cloud
 from mairl.comparison.yardstick import Divergence, Yardstick
-from mairl.report.results import Evaluation, score
+from mairl.report.returns import Evaluation, score
 
 RESAMPLES = 2000
 

@@ -167,7 +167,8 @@ def kl_table(results: Results) -> Table:
         "Outside is the share of mass beyond the grid.",
         "The floor is one sample of the expert against another of that size. A KL near it cannot "
         "be told from the expert's own.",
-        f"{return_notes(results)[1]} It rests on returns per agent, not summed.",
+        return_notes(results)[1],
+        "Scores and gaps rest on returns per agent, not summed.",
         use_note(results),
     ]
     if plan.mismatch and not plan.fresh:

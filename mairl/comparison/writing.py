@@ -14,7 +14,8 @@ from mairl.comparison.results import Result, Results, by_epoch, by_method, group
 from mairl.errors import MairlError, MairlWarning
 from mairl.filming import Source, Take, film
 from mairl.report import markup, page, plots
-from mairl.report.results import Comparison, table
+from mairl.report.columns import table
+from mairl.report.results import Comparison
 from mairl.store import archives, runs
 from mairl.store.scenes import has_scenes, scenes_of
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from mairl import playing
 from mairl.errors import MairlError
-from mairl.evolution.archive import MapElites
+from mairl.evolution.elites import MapElites
 from mairl.evolution.problem import Problem
 from mairl.report import frames
 from mairl.report.video import video_writer

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.catalog import has_expert
+from mairl.device import require_memory
 from mairl.errors import MairlError
-from mairl.evolution.archive import check_grid, require_memory
 from mairl.evolution.descriptors import choose_measures
+from mairl.evolution.elites import check_grid
 from mairl.evolution.measures import Measure
 from mairl.parsers import listed
 from mairl.recipes import Fitness, Recipe, make_recipe

@@ -16,7 +16,8 @@ from mairl.evolution.scoring import Judge, calibrated
 from mairl.evolution.searches import Illumination
 from mairl.logs import RunLog, brief
 from mairl.loop import drive
-from mairl.report.results import Evaluation, Run, summarize
+from mairl.report.results import Run
+from mairl.report.returns import Evaluation, summarize
 from mairl.store import archives
 from mairl.store.demos import Demos, keep_episodes
 from mairl.store.members import stored_layout
@@ -124,4 +125,4 @@ def evolve(
         raise DivergedError(f"the policy in {logs.path} has no finite return on fresh episodes.")
     evaluations = {name: each for name, each in rows.items() if each}
     where = logs.path, recipe.env.name, recipe.algo, work.steps
-    return logs.finish(Run(*where, evaluations, [], evolution=findings(work)))
+    return logs.finish(Run(*where, evaluations, [], evolution=findings(work), preset=recipe.preset))

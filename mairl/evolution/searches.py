@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.evolution.archive import MapElites
+from mairl.evolution.elites import MapElites
 from mairl.evolution.problem import Problem
 from mairl.evolution.safe import SafeMutation, Seen
 from mairl.evolution.scoring import Scores, Wave

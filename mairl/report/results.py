@@ -1,119 +1,12 @@
 """What the commands return, and how each reads as text."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from mairl.report import correlation
-from mairl.spec import EnvId
-from mairl.store.demos import Demos
-
-MOST_COLUMNS = 8  # of agents
-
-
-def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if index < text_columns else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Mean undiscounted true returns over whole episodes. The lists are per agent."""
-
-    env: str
-    env_args: dict[str, Any]
-    agents: list[str]
-    episodes: int
-    returns: list[float]
-    stderr: list[float | None]  # None from a single episode
-    mean_length: float
-    reward_correlation: dict[str, Any] | None = None  # where a learned reward came with the policy
-    opposed: bool = False  # whether the agents are known to form opposing sides
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        return returns_table({"policy": self}, {}) + correlation_table(self)
-
-
-def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
-    parts: list[Any] = [(each.returns, each.lengths) for each in rounds]
-    returns, lengths = map(np.concatenate, zip(*parts, strict=True))
-    episodes, agents = returns.shape
-    stderr: list[float | None] = [None] * agents
-    if episodes > 1:
-        stderr = (returns.std(axis=0, ddof=1) / np.sqrt(episodes)).tolist()
-    return Evaluation(
-        env.name,
-        env.args,
-        list(env.spec.agents),
-        episodes,
-        returns.mean(axis=0).tolist(),
-        stderr,
-        float(lengths.mean()),
-        opposed=bool(env.sides),
-    )
-
-
-def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
-    """(return - random) / (expert - random), on means over the agents.
-
-    Among opponents a higher return may only mean a weaker opponent, so there is no score.
-    Nor is there where the expert leaves any agent no better off than random play does.
-    """
-    span = np.mean(expert.returns) - np.mean(random.returns)
-    if played.opposed or not np.greater(expert.returns, random.returns).all():
-        return None
-    return float((np.mean(played.returns) - np.mean(random.returns)) / span)
-
-
-def agent_columns(agents: Sequence[str]) -> list[str]:
-    return [*agents] if len(agents) <= MOST_COLUMNS else [f"mean of {len(agents)} agents"]
-
-
-def by_column(per_agent: Sequence[float | None]) -> list[float | None]:
-    """A crowd's mean, where a column for each agent would not fit on a screen."""
-    if len(per_agent) <= MOST_COLUMNS:
-        return [*per_agent]
-    known = [value for value in per_agent if value is not None]
-    return [float(np.mean(known)) if known else None]
-
-
-def returns_table(evaluations: dict[str, Evaluation], scores: dict[str, float]) -> str:
-    first = next(iter(evaluations.values()))
-    rows = [["", *agent_columns(first.agents), "length", "episodes", "score" if scores else ""]]
-    for name, each in evaluations.items():
-        cells = [
-            f"{mean:.1f}" + ("" if error is None else f" +- {error:.1f}")
-            for mean, error in zip(by_column(each.returns), by_column(each.stderr), strict=True)
-        ]
-        shown_score = f"{scores[name]:.3f}" if name in scores else ""
-        rows.append([name, *cells, f"{each.mean_length:.1f}", str(each.episodes), shown_score])
-    return f"{first.env}: return per agent, mean +- standard error\n{table(rows)}"
-
-
-def correlation_table(evaluation: Evaluation) -> str:
-    found = evaluation.reward_correlation
-    if found is None:
-        return ""
-    rows = [["", *agent_columns(evaluation.agents)]]
-    for key, label in correlation.ROWS.items():
-        pairs = zip(*(by_column(found[key][x]) for x in ("pearson", "spearman")), strict=True)
-        rows.append([label, *("-" if p is None else f"{p:.2f} / {s:.2f}" for p, s in pairs)])
-    return (
-        "\n\nlearned against true reward: Pearson / Spearman, "
-        f"with returns discounted by {found['gamma']:g}\n{table(rows)}"
-    )
+from mairl.report.columns import agent_columns, by_column, table
+from mairl.report.returns import Evaluation, correlation_table, returns_table, score
 
 
 def evolution_lines(found: dict[str, Any]) -> str:
@@ -147,6 +40,7 @@ class Run:
     held_out: dict[str, Any] | None = None
     evolution: dict[str, Any] | None = None  # what a search found
     trained_share: float | None = None  # with --keep blend; the rest is the cloned start
+    preset: str | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -168,6 +62,7 @@ class Run:
             "path": str(self.path),
             "env": self.env,
             "algo": self.algo,
+            "preset": self.preset,
             "steps": self.steps,
             "symmetries": self.symmetries,
             "trained_share": self.trained_share,
@@ -198,9 +93,8 @@ class Run:
 def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
     """The inverse of `Run.to_json`."""
     evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
-    where = path, stored["env"], stored["algo"], stored["steps"]
-    found = stored.get("symmetries", []), stored.get("held_out"), stored.get("evolution")
-    return Run(*where, evaluations, *found, stored.get("trained_share"))
+    values: dict[str, Any] = {**stored, "path": path, "evaluations": evaluations}
+    return Run(**{each.name: values[each.name] for each in fields(Run)})
 
 
 @dataclass(frozen=True)
@@ -269,7 +163,7 @@ class Sweep:
         return str(self.path)
 
     def to_json(self) -> dict[str, Any]:
-        return {"path": str(self.path), "jobs": self.jobs, "failed": len(self.failed)}
+        return {"path": str(self.path), "jobs": self.jobs, "failed": self.failed}
 
     def __str__(self) -> str:
         rows = [[f"in {self.path}", "state", "returns", "score"]]

@@ -22,7 +22,7 @@ from mairl.store.files import (
 
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
-VERSIONS |= {"lattices": 1, "job": 1}
+VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1}
 HEADER = "header"
 
 

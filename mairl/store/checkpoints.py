@@ -9,6 +9,7 @@ from typing import Any
 from mairl.errors import MairlError, MairlWarning, UnreadableError
 from mairl.store import archives, files, runs
 
+LISTED_CELLS = 20
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
 
 
@@ -84,11 +85,23 @@ def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     return fixed(first) == fixed(second)
 
 
+def describe_grid(archive: archives.Archive | None) -> dict[str, Any]:
+    """Of MAP-Elites: its axes, and the best cells as RUN@CELL takes them."""
+    if archive is None or "search/cells" not in archive.arrays:
+        return {}
+    with archives.fields_of(archive.path):
+        cells = archive.arrays["search/cells"][(-archive.arrays["search/fitness"]).argsort()]
+        fittest = [",".join(map(str, cell)) for cell in cells[:LISTED_CELLS]]
+        axes = archive.header["descriptors"]
+    return {"descriptors": axes, "cells": len(cells), "fittest_cells": fittest}
+
+
 def describe_checkpoint(archive: archives.Archive) -> dict[str, Any]:
     names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
     with archives.fields_of(archive.path):
         described = {name: archive.header[name] for name in names}
-    return {"kind": "checkpoint", **described, "policy_only": archive.kind == "policy"}
+    described["policy_only"] = archive.kind == "policy"
+    return {"kind": "checkpoint", **described, **describe_grid(archive)}
 
 
 def describe_run(path: Path) -> dict[str, Any]:
@@ -109,4 +122,5 @@ def describe_run(path: Path) -> dict[str, Any]:
         "complete": as_planned and progress["complete"],
         "checkpoint": archive and str(archive.path),
         "snapshots": len(runs.saved(path / runs.SNAPSHOTS)),
+        **describe_grid(archive),
     }

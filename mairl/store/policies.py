@@ -66,6 +66,8 @@ def read_checkpoint(policy: object) -> Content:
             raise MairlError(f"{whole.path} holds one policy. Leave the @ out.")
         place = [int(each) for each in re.split("[,_]", member[2])]
         return whole._replace(value=stored_member(whole.value, place))
+    if not path.exists() and str(path) in WORLDS:
+        raise MairlError(f"{path} is a world. For its expert, give: expert --env {path}.")
     if not path.exists():
         raise MairlError(
             f"{path} does not exist. Give a run folder, a checkpoint, 'expert' or 'random'."

@@ -19,7 +19,7 @@ EVENTS, EVENTS_PREFIX = "tensorboard", "events.out.tfevents.mairl."
 CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
 LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"
 TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
-START = "start.npz"
+START, JOB = "start.npz", "job.json"
 NAMED: tuple[str, ...] = (DEMOS, START, REWARD, METRICS, TEXT_LOG, EPISODES)
 NAMED += (LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
 KEPT_CHECKPOINTS = 3
@@ -65,6 +65,12 @@ def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
     write_json(path / MANIFEST, archives.stamp("run") | {"mairl_version": __version__, **manifest})
 
 
+def write_evaluation(path: Path, table: Mapping[str, Any]) -> None:
+    """Without the run's path, since runs are moved, and a sweep's are made elsewhere."""
+    kept = {name: value for name, value in table.items() if name != "path"}
+    write_json(path / EVALUATION, archives.stamp("evaluation") | kept)
+
+
 def own_files(path: Path) -> list[Path]:
     """What mairl has written in a run, but for its manifest. The sign of having ended is last."""
     named = [path / name for name in NAMED[:-1]] + list(path.glob(GIFS))
@@ -89,12 +95,19 @@ def read_json(path: Path) -> Any:
         raise MairlError(f"cannot read {path}: {files.reason(error)}.") from None
 
 
+def read_stamped(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    archives.stamped_kind(content, path)
+    return content
+
+
 def read_manifest(path: Path) -> dict[str, Any]:
     if not (path / MANIFEST).is_file():
-        raise MairlError(f"{path} is not a run: it has no {MANIFEST}.")
-    manifest = read_json(path / MANIFEST)
-    archives.stamped_kind(manifest, path / MANIFEST)
-    return manifest
+        inner = next(iter(sorted(path.glob(f"*/{MANIFEST}"))), None)
+        hint = f" It holds runs, such as {inner.parent}." if inner else ""
+        hint += " To go on with a sweep, repeat its command." * any(path.glob(f"*/{JOB}"))
+        raise MairlError(f"{path} is not a run: it has no {MANIFEST}.{hint}")
+    return read_stamped(path / MANIFEST)
 
 
 def update_of(path: Path) -> int:

@@ -16,7 +16,7 @@ from mairl.parsers import one_of, parse_bool, whole
 from mairl.report import kl
 from mairl.store import files, runs
 from mairl.store.demo_files import open_demos
-from mairl.sweeps.folder import DONE, FAILED, JOB, mark, stored_identity
+from mairl.sweeps.folder import DONE, FAILED, mark, stored_identity
 from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import Job, fingerprint, identity_of, word
 
@@ -97,7 +97,7 @@ def compared(
         if stored_identity(path) != identity or not (path / MANIFEST).exists():
             log.info("comparing %d runs in %s", len(finished), path)
             with files.writing(path):
-                (path / JOB).unlink(missing_ok=True)
+                (path / runs.JOB).unlink(missing_ok=True)
             api.compare(finished, **options, out=path, force=True, gpu_id=gpu_id)
             mark(path, identity)
     except MairlError as error:

@@ -10,21 +10,20 @@ from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import SETTINGS, Job, fingerprint, unusual
 
 HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
-JOB, REPLACED = "job.json", "replaced"
+REPLACED = "replaced"
 NEW, BEGUN, CHANGED, DONE, FAILED = "new", "begun", "changed", "done", "failed"
 
 
 def stored_identity(folder: Path) -> Options | None:
-    if not (folder / JOB).is_file():
+    if not (folder / runs.JOB).is_file():
         return None
-    stored = runs.read_json(folder / JOB)
-    archives.stamped_kind(stored, folder / JOB)
-    with archives.fields_of(folder / JOB):
+    stored = runs.read_stamped(folder / runs.JOB)
+    with archives.fields_of(folder / runs.JOB):
         return dict(stored["identity"])
 
 
 def mark(folder: Path, identity: Options) -> None:
-    runs.write_json(folder / JOB, archives.stamp("job") | {"identity": identity})
+    runs.write_json(folder / runs.JOB, archives.stamp("job") | {"identity": identity})
 
 
 def is_free(folder: Path) -> bool:
@@ -62,7 +61,7 @@ def place(jobs: Sequence[Job], out: Path) -> None:
     """Find each job's folder by what it holds, since a new axis changes names. Write nothing."""
     if out.exists() and not out.is_dir():
         raise MairlError(f"{out} is a file, and --out must be a folder. Choose another.")
-    stored = {path.parent: held_in(path.parent) for path in sorted(out.glob(f"*/{JOB}"))}
+    stored = {path.parent: held_in(path.parent) for path in sorted(out.glob(f"*/{runs.JOB}"))}
     held = {fingerprint(identity): path for path, identity in stored.items()}
     found = {job: held[key] for job in jobs if (key := fingerprint(job.identity)) in held}
     taken = set(found.values())

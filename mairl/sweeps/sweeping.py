@@ -1,5 +1,6 @@
 """The verb."""
 
+import importlib.util
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ def check_cluster(workers: object, scheduler: object, dashboard: bool) -> int | 
     if scheduler is not None and (workers is not None or dashboard):
         name = "--dashboard" if dashboard else "--workers"
         raise MairlError(f"{name} is for a local cluster, and cannot affect --scheduler's.")
+    if dashboard and importlib.util.find_spec("bokeh") is None:
+        raise MairlError("--dashboard needs the bokeh package: pip install bokeh.")
     return None if workers is None else whole(1, 1024)("--workers", workers)
 
 

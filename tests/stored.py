@@ -1,0 +1,103 @@
+"""A small file of each kind that mairl stores, and what it means.
+
+    python tests/stored.py tests/fixtures/v2
+
+writes the fixtures of a new format version. Those of earlier versions never change.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import mairl
+from mairl.store import runs
+from mairl.store.demo_files import read_demos
+from mairl.store.policies import read_policy
+from mairl.store.rewards import reward_if_any
+
+PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
+WORLD = "simple_speaker_listener"
+SWEEP = f"""[evolve]
+env = "{WORLD}"
+max_iter = 2
+pop_size = 4
+n_repeats = 2
+hidden = 2
+num_tests = 2
+cases = [{{algo = "gasm", recurrent = true}}, {{algo = "map-elites", bins = 2}}]
+"""
+EXPECTED = "expected.json"
+
+
+def meaning(path):
+    """How a stored file reads: its episodes, or its policy's actions and its rewards."""
+    if mairl.inspect(path)["kind"] == "demos":
+        demos = read_demos(path)
+        parts = {name: getattr(demos, name) for name in ("actions", "rewards", "alive", "lengths")}
+        parts |= {"terminated": demos.terminated, "obs": np.hstack(demos.obs)}
+        return {name: weighted_sum(part) for name, part in parts.items() if part is not None}
+    stored, agent = read_policy(path), mairl.load_policy(path)
+    sizes = stored.env.spec.obs_sizes
+    steps = 3 * np.sin(np.arange(12 * sum(sizes)) ** 2).reshape(12, -1)
+    # In turn, to work a recurrent policy's memory.
+    found = {"actions": np.array([agent.act(obs, det=True) for obs in steps])}
+    if reward_if_any(stored):
+        demos = read_demos(path / runs.DEMOS)
+        actions = [demos.actions[:, own].squeeze() for own in demos.env.spec.action_columns]
+        found["rewards"] = mairl.load_reward(path)(demos.obs, actions)[:4]
+    return {name: each.astype(float).round(5).ravel().tolist() for name, each in found.items()}
+
+
+def weighted_sum(array):
+    return float(np.ravel(array) @ np.cos(np.arange(np.size(array))))
+
+
+def write_runs(out):
+    small = {"steps": 400, "timesteps_per_batch": 200, "hidden": 8, "critic_hidden": 2}
+    rivals = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
+    for algo in ("airl", "codail"):
+        mairl.imitate(PICKLE, algo=algo, out=out / algo, **rivals)
+    aids = {"geometry": {"still": {"negate_obs": {"listener_0": [0, 1]}}}, "bc_stop": False}
+    aids["symmetries"] = "mirrors,still"
+    mairl.imitate(WORLD, traj_limitation=3, out=out / "blend", **aids, **rivals)
+    for name, env in {"hosted": "envs:Relay", "scenario": "envs:Drift"}.items():
+        expert = mairl.expert(env, out=out / name, **small)
+        mairl.record(expert, env=env, episodes=3, out=out / f"{name}.npz")
+    obs = np.sin(np.arange(60.0) ** 2).reshape(20, 3)
+    mairl.make_demos(obs, obs[:, :2] / 2, lengths=[10, 10], out=out / "recordings.npz")
+    mairl.imitate(out / "recordings.npz", algo="bc", bc_iters=20, hidden=4, out=out / "recordings")
+    with mairl.Population(WORLD, hidden=2, policy="deterministic", activation="tanh") as population:
+        population.save(np.sin(np.arange(population.size)), out / "member.npz")
+    (out / "sweep").mkdir()
+    (out / "sweep/sweep.toml").write_text(SWEEP)
+    mairl.sweep(out / "sweep/sweep.toml", out=out / "sweep", workers=1)
+    mairl.compare(out / "airl", demos=PICKLE, episodes=5, out=out / "comparison")
+
+
+def trim(out):
+    """Drop repeats, and what mairl never reads back."""
+    for folder in [*out.rglob(runs.EVENTS), *out.glob("sweep/comparison*")]:
+        shutil.rmtree(folder)
+    spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.saved(each)[:-1]]
+    spare += [old for each in out.rglob(runs.SNAPSHOTS) for old in runs.saved(each)[1:-1]]
+    spare += [path for name in (".lock", runs.TEXT_LOG, "*.png") for path in out.rglob(name)]
+    kept = ("comparison.json", "kl_*.csv")
+    spare += [path for path in out.glob("comparison/*") if not any(map(path.match, kept))]
+    for path in spare:
+        path.unlink(missing_ok=True)
+
+
+def write(out):
+    out.mkdir()
+    write_runs(out)
+    trim(out)
+    paths = [path.parent for path in out.rglob(runs.MANIFEST)] + list(out.glob("*.npz"))
+    lines = (f'"{p.relative_to(out).as_posix()}": {json.dumps(meaning(p))}' for p in sorted(paths))
+    (out / EXPECTED).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
