@@ -52,10 +52,12 @@ def test_every_finished_episode_is_listed(gail_run, rows):
     assert 12_000 - 20 * 2 * 50 <= episodes["length"].sum() <= 12_000
 
 
-def test_the_text_log_tells_the_whole_run(gail_run):
+def test_the_text_log_tells_the_whole_run_but_not_where_it_lies(gail_run):
     text = (gail_run.path / "log.txt").read_text()
-    for part in ("symmetries: ", "disc_accuracy", "gail: 100%, 00:00 left", str(gail_run)):
+    closing_table, _ = str(gail_run).split("\nsaved in ")
+    for part in ("symmetries: ", "disc_accuracy", "gail: 100%, 00:00 left", closing_table):
         assert part in text
+    assert str(gail_run.path) not in text  # runs are moved and shared
 
 
 def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
