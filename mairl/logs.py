@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from mairl.errors import MairlError
 from mairl.report.markup import csv_lines
-from mairl.report.results import Run
+from mairl.report.results import Run, closing_table
 from mairl.store import files, runs
 
 CLOCKS = ("updates", "steps", "bc_iters", "seconds")
@@ -109,7 +109,7 @@ class RunLog:
 
     def finish(self, run: Run) -> Run:
         runs.write_evaluation(self.path, run.to_json())
-        self.note(str(run).removesuffix(f"\nsaved in {run.path}"))
+        self.note(closing_table(run))
         return run
 
 

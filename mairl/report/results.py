@@ -74,20 +74,25 @@ class Run:
         }
 
     def __str__(self) -> str:
-        if (found := self.held_out) is not None:
-            rows = [
-                [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
-                for name in ("log_likelihood", "accuracy")
-            ]
-            shown = table([["", *agent_columns(found["agents"])], *rows])
-            return f"the actions of {found['steps']} held-out steps\n{shown}\nsaved in {self.path}"
-        returns = returns_table(self.evaluations, self.scores)
-        tables = returns + correlation_table(self.evaluations["policy"])
-        note = f"\nsymmetries used: {', '.join(self.symmetries)}" if self.symmetries else ""
-        if (share := self.trained_share) is not None and "bc_start" in self.evaluations:
-            note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} cloned start"
-        note += evolution_lines(self.evolution) if self.evolution else ""
-        return f"{tables}{note}\nsaved in {self.path}"
+        return f"{closing_table(self)}\nsaved in {self.path}"
+
+
+def closing_table(run: Run) -> str:
+    """A run's figures as text, without its path."""
+    if (found := run.held_out) is not None:
+        rows = [
+            [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
+            for name in ("log_likelihood", "accuracy")
+        ]
+        shown = table([["", *agent_columns(found["agents"])], *rows])
+        return f"the actions of {found['steps']} held-out steps\n{shown}"
+    returns = returns_table(run.evaluations, run.scores)
+    tables = returns + correlation_table(run.evaluations["policy"])
+    note = f"\nsymmetries used: {', '.join(run.symmetries)}" if run.symmetries else ""
+    if (share := run.trained_share) is not None and "bc_start" in run.evaluations:
+        note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} cloned start"
+    note += evolution_lines(run.evolution) if run.evolution else ""
+    return f"{tables}{note}"
 
 
 def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
