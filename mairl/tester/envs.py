@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mairl.catalog import resolve_env
+from mairl.catalog.custom import GYM
 from mairl.device import load_tensorflow
 from mairl.errors import MairlError
 from mairl.hosts.building import build, make_registered
@@ -18,8 +19,8 @@ GYM3 = ("num", "observe", "act")
 
 
 def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
-    if isinstance(given, str) and given.startswith("gym/"):
-        return partial(make_registered, given.removeprefix("gym/"), **args)
+    if isinstance(given, str) and given.startswith(GYM):
+        return partial(make_registered, given.removeprefix(GYM), **args)
     if isinstance(given, str):
         return resolve_env(given, args)
     if not callable(given):
