@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.timing import CORES, UnavailableError
 from tables import hardware, write_section
 
-from mairl.device import load_tensorflow
+from mairl.utils.device import load_tensorflow
 
 PARTS = ["peer", "training", "products", "waiting", "scale", "crowd"]
 PARTS += ["reports", "outside", "populations", "sweeps"]

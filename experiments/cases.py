@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from demonstrators import SPEAKER_LISTENER
 
-from mairl.catalog import WORLDS
-from mairl.methods import METHODS
+from mairl.config.methods import METHODS
+from mairl.environments.registry import WORLDS
 
 THREE, ONE = (1, 2, 3), (1,)  # settings are tuned on seeds from 100 up
 COMPETITIVE = [name for name, world in WORLDS.items() if world.sides]

@@ -18,7 +18,7 @@ from commands import Done, run_mairl
 from tables import RESULTS, hardware, markdown, write_section
 
 import mairl
-from mairl.store import runs
+from mairl.storage import runs
 
 SEEDS, FRESH_SEED, GOOD = (1, 2, 3), 1001, 0.9
 NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"

@@ -17,12 +17,12 @@ from demonstrators import record_navigation
 from tables import RESULTS, Ledger, hardware, markdown
 
 import mairl
-from mairl.comparison.views import choose_view
-from mairl.comparison.yardstick import Yardstick
-from mairl.report.returns import score, summarize
-from mairl.store.demo_files import read_demos
-from mairl.store.policies import read_policy
-from mairl.store.runs import cloned_start
+from mairl.data.demo_files import read_demos
+from mairl.evaluation.comparison.kl_reference import Yardstick
+from mairl.evaluation.comparison.views import choose_view
+from mairl.evaluation.report.returns import score, summarize
+from mairl.policies.stored import read_policy
+from mairl.storage.runs import cloned_start
 
 SEEDS, EPISODES = (1, 2, 3), 1000
 COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "share"]
@@ -72,7 +72,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     row["share"] = "" if run.trained_share is None else f"{run.trained_share:.2f}"
     row |= {"seconds": f"{time.monotonic() - started:.0f}", "symmetries": " ".join(run.symmetries)}
 
-    from mairl import playing  # only now, so that the run loads TensorFlow quietly
+    from mairl.rollouts import runner  # only now, so that the run loads TensorFlow quietly
 
     demos = read_demos(file)  # all of them, and not only those trained on
     env, view = demos.env, choose_view(demos, None, False)
@@ -85,7 +85,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
             row[column] = f"{score(found, expert, run.evaluations['random']):.3f}"
             continue
         team = [read_policy(path)] * len(env.spec.agents)
-        played = playing.play(env, team, EPISODES, seed, playing.EVALUATION)
+        played = runner.play(env, team, EPISODES, seed, runner.EVALUATION)
         kl = yardstick.measure([cloud for each in played for cloud in view.clouds(each)])
         assert kl is not None and yardstick.floor is not None
         gaps = [found.returns[side[0]] - expert.returns[side[0]] for side in env.sides]

@@ -8,8 +8,8 @@ from pathlib import Path
 from score_page import CORRELATIONS, Row
 from tables import RESULTS, Ledger, markdown
 
-from mairl.catalog import WORLDS
-from mairl.comparison.folder import VIDEO
+from mairl.environments.registry import WORLDS
+from mairl.evaluation.comparison.folder import VIDEO
 
 PAPERS = RESULTS / "papers"
 RUNS = "runs.csv"

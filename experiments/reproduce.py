@@ -18,10 +18,10 @@ from scores import mean_coefficients
 from tables import RESULTS, Ledger, hardware
 
 import mairl
-from mairl.api.resuming import finished
-from mairl.comparison.folder import VIDEO
-from mairl.store import runs
-from mairl.store.text import read_toml
+from mairl.api.resumption import finished
+from mairl.evaluation.comparison.folder import VIDEO
+from mairl.storage import runs
+from mairl.utils.text import read_toml
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("papers").glob("*.toml"))}
 MAIN_STUDY, SHOWN_WORLD = "comparison", "simple_spread"

@@ -23,7 +23,7 @@ from score_page import CORRELATIONS, Row, page
 from tables import RESULTS, Ledger, hardware, markdown
 
 import mairl
-from mairl.catalog import WORLDS
+from mairl.environments.registry import WORLDS
 
 COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),

@@ -1,6 +1,5 @@
 """Multi-agent imitation learning. The names here are the whole public interface."""
 
-from mairl.agent import Agent
 from mairl.api import (
     Population,
     compare,
@@ -18,16 +17,17 @@ from mairl.api import (
     render,
     resume,
 )
+from mairl.api.reward import Reward
+from mairl.environments.particles.discs import Disc
+from mairl.environments.scenario import Scenario
 from mairl.errors import MairlError, MairlWarning
+from mairl.evaluation.report.results import Comparison, Run, Sweep, Video
+from mairl.evaluation.report.returns import Evaluation
+from mairl.evaluation.tester import ModularTester, Tester
 from mairl.evolution.descriptors import Descriptor
-from mairl.evolution.elites import MapElites
-from mairl.report.results import Comparison, Run, Sweep, Video
-from mairl.report.returns import Evaluation
-from mairl.reward import Reward
-from mairl.scenario import Scenario
-from mairl.stages import Disc
+from mairl.evolution.map_elites import MapElites
+from mairl.policies.agent import Agent
 from mairl.sweeps import sweep
-from mairl.tester import ModularTester, Tester
 from mairl.version import __version__
 
 __all__ = [

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 
 import mairl
-from mairl.device import load_tensorflow
+from mairl.utils.device import load_tensorflow
 
 if "TF_XLA_FLAGS" not in os.environ:  # the processes that tests start compile the same few graphs
     COMPILED = tempfile.TemporaryDirectory()
@@ -21,9 +21,10 @@ load_tensorflow(-1)  # quietly, before any test module imports it
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
 ORIGINAL_PICKLE = FIXTURES / "simple_speaker_listener-one-step.pkl"
-LONGEST = ("sweeps", "resume", "hosted", "evolve", "playing")
+LONGEST = ("sweeps", "resume", "external", "evolve", "runner")
 SMALL = {"steps": 12_000, "timesteps_per_batch": 200, "bc_iters": 30, "hidden": "16"}
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import mairl
-from mairl.store import runs
-from mairl.store.demo_files import read_demos
-from mairl.store.policies import read_policy
-from mairl.store.rewards import reward_if_any
+from mairl.data.demo_files import read_demos
+from mairl.policies.stored import read_policy
+from mairl.policies.stored_rewards import reward_if_any
+from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
 WORLD = "simple_speaker_listener"

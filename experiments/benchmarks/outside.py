@@ -14,17 +14,18 @@ from tables import markdown
 
 from benchmarks.timing import compared
 from benchmarks.works import COPIES, compiled_steps, mpe2_steps, trainer_of
-from mairl.catalog import resolve_env, zoo
-from mairl.configuring import configure
-from mairl.device import load_tensorflow
-from mairl.store.demo_files import open_demos, read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import Demos, concatenate
-from mairl.store.shipped import shipped_demos
+from mairl.config.validation import configure
+from mairl.data.demo_files import open_demos, read_demos
+from mairl.data.demos import Demos, concatenate
+from mairl.data.formats import write_demos
+from mairl.environments.particles import mpe2_specs
+from mairl.environments.registry import resolve_env
+from mairl.environments.shipped import shipped_demos
+from mairl.utils.device import load_tensorflow
 
 
 def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
-    from mairl.worlds.scenarios import make_env
+    from mairl.environments.factory import make_env
 
     record_speaker_listener(50, folder / "demos.npz")
     env = resolve_env(SPEAKER_LISTENER, {})
@@ -105,12 +106,12 @@ def measure(seconds: float, turns: int) -> str:
                     f"`{name}`",
                     *compared(
                         compiled_steps(resolve_env(name, {})),
-                        mpe2_steps(name.removeprefix(zoo.PREFIX)),
+                        mpe2_steps(name.removeprefix(mpe2_specs.PREFIX)),
                         seconds,
                         turns,
                     ),
                 ]
-                for name in zoo.CASTS
+                for name in mpe2_specs.CASTS
             ]
             adapter = adapter_row(Path(folder), seconds, turns)
     rates = ["steps per CPU-second", "mpe2's", "ratio", "range"]

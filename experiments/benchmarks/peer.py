@@ -11,9 +11,9 @@ from tables import markdown
 
 from benchmarks.timing import Remote, UnavailableError, compared
 from benchmarks.works import COPIES, NAVIGATION, compiled_steps, trainer
-from mairl.catalog import WORLDS, resolve_env
-from mairl.device import LEAN_COMPILER
-from mairl.playing import STRETCH
+from mairl.environments.registry import WORLDS, resolve_env
+from mairl.rollouts.runner import STRETCH
+from mairl.utils.device import LEAN_COMPILER
 
 SCRIPT = Path(__file__).with_name("jax_peer.py")
 LENGTHS = STRETCH, 50  # steps in a call; the peer is timed with whichever it is faster at

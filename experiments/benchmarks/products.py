@@ -14,7 +14,7 @@ from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 from benchmarks.timing import rate, ratio_cells
 from benchmarks.works import Trainer, trainer
-from mairl.core import graph
+from mairl.utils import graph
 
 SIDE = 1024
 KINDS = PRODUCTS, EIGEN, ROLLOUT, LEARNING = (

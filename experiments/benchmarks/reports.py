@@ -8,7 +8,7 @@ from commands import run_mairl
 from tables import markdown
 
 from benchmarks.timing import rate
-from mairl.report import kl
+from mairl.evaluation.report import kl
 
 RENDERS = (
     "expert --env simple_spread --out a.mp4",

@@ -6,7 +6,7 @@ from tables import markdown
 
 from benchmarks.timing import Work, rate
 from benchmarks.works import NAVIGATION, compiled_steps, trainer
-from mairl.catalog import resolve_env
+from mairl.environments.registry import resolve_env
 
 AGENTS, COPIES = (3, 10, 30), (100, 1000, 10_000)
 

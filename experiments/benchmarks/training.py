@@ -4,8 +4,8 @@ from tables import markdown
 
 from benchmarks.timing import Work, compared
 from benchmarks.works import NAVIGATION, Trainer, mpe2_steps, trainer
-from mairl.catalog import WORLDS
-from mairl.methods import METHODS
+from mairl.config.methods import METHODS
+from mairl.environments.registry import WORLDS
 
 TWO_AGENTS = "simple_push"  # for the method that navigation's three agents rule out
 

@@ -12,7 +12,7 @@ from tables import markdown
 import mairl
 from benchmarks.timing import CORES, UnavailableError, ratio_cells
 from benchmarks.works import NAVIGATION
-from mairl.store import runs
+from mairl.storage import runs
 
 GOOD, SEED = 0.95, 1
 STARTS = [

@@ -9,21 +9,21 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.timing import Work
-from mairl.catalog import WORLDS
-from mairl.config import Config
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.learn.phases import rollout_phase
-from mairl.learn.train import TrainState
-from mairl.methods import algos
-from mairl.playing import STRETCH
-from mairl.rollout import Carry, playing_back, rollout, start
-from mairl.spec import EnvId
-from mairl.store.demo_files import read_demos
-from mairl.store.demos import Demos
-from mairl.store.shipped import shipped_demos
-from mairl.training import prepare
-from mairl.worlds.scenarios import make_env
+from mairl.algorithms.train_step import TrainState
+from mairl.config.methods import algos
+from mairl.config.training import Config
+from mairl.config.validation import configure
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import Demos
+from mairl.environments.factory import make_env
+from mairl.environments.registry import WORLDS
+from mairl.environments.shipped import shipped_demos
+from mairl.environments.spec import EnvId
+from mairl.rollouts.rollout import Carry, playing_back, rollout, start
+from mairl.rollouts.runner import STRETCH
+from mairl.training.initial_state import prepare
+from mairl.training.phases import rollout_phase
+from mairl.utils import graph
 
 NAVIGATION, COPIES = "simple_spread", 1024
 

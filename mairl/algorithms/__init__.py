@@ -1,1 +1,1 @@
-"""The gradient learner."""
+"""Losses and updates, as pure functions that read and write no files."""

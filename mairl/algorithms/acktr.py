@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph, nets
-from mairl.core.distributions import distribution
-from mairl.core.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
-from mairl.core.policy import Policy, normalize, sampled
-from mairl.learn import kfac, returns
-from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows, Taken, by_group, mean_where, rows_of_steps
-from mairl.worlds.base import Steps
+from mairl.algorithms import gae, kfac
+from mairl.algorithms.kfac import Kfac, Learner
+from mairl.algorithms.transitions import Rows, Taken, by_group, mean_where, rows_of_steps
+from mairl.config.training import Config
+from mairl.environments.base import Steps
+from mairl.policies import networks
+from mairl.policies.distributions import distribution
+from mairl.policies.policy import Policy, normalize, sampled
+from mairl.utils import graph
+from mairl.utils.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
 
 VALUE_WEIGHT = 0.25
 # With normalize_returns the critic works in units of the returns' spread, so one setting suits all.
@@ -47,7 +48,7 @@ class Batch(NamedTuple):
 def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
     spec, critics = config.env.spec, []
     for inputs, owners in zip(config.critic_widths, config.owners, strict=True):
-        mlp = nets.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
+        mlp = networks.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
         critics.append(Learner(mlp, kfac.init_kfac(mlp)))
     return Acktr(
         tuple(map(kfac.init_kfac, policy.actors)),
@@ -67,7 +68,7 @@ def critic_inputs(config: Config, policy: Policy, obs: Grouped, action: Grouped)
 def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
     """[agents, rows] for all agents, in the reward's own units."""
     parts = zip(acktr.critics, acktr.return_scale, inputs, strict=True)
-    return tf.concat([scale * nets.forward(c.mlp, x)[..., 0] for c, scale, x in parts], axis=0)
+    return tf.concat([scale * networks.forward(c.mlp, x)[..., 0] for c, scale, x in parts], axis=0)
 
 
 def values_at_cuts(
@@ -75,7 +76,7 @@ def values_at_cuts(
 ) -> tf.Tensor:
     """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
     env = config.env
-    slots = returns.cut_slots(steps, 1 if env.hosted else env.spec.horizon)  # those cut at any time
+    slots = gae.cut_slots(steps, 1 if env.hosted else env.spec.horizon)  # those cut at any time
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     rows = tf.reshape(time * envs + tf.range(envs), [-1])
     obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
@@ -83,7 +84,7 @@ def values_at_cuts(
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
-def actor_loss(actor: nets.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
+def actor_loss(actor: networks.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
     """Summed over agents, whose weights are apart, so that each gets its own gradient."""
     pi = batch.taken.distribution(actor)
     gain = batch.advantage * pi.log_prob(batch.taken.action)
@@ -92,14 +93,14 @@ def actor_loss(actor: nets.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
     return -tf.reduce_sum(batch.taken.mean(gain))
 
 
-def cloning_loss(actor: nets.Mlp, taken: Taken) -> tf.Tensor:
+def cloning_loss(actor: networks.Mlp, taken: Taken) -> tf.Tensor:
     """Each agent's mean -log pi(a | o)."""
     return -taken.mean(taken.distribution(actor).log_prob(taken.action))
 
 
 def observe_actor(actor: Learner, taken: Taken, owners: Sequence[int], seed: tf.Tensor) -> Learner:
     """Feed K-FAC the gradient of log pi at actions drawn from pi."""
-    traced = nets.trace(actor.mlp, taken.actor_input)
+    traced = networks.trace(actor.mlp, taken.actor_input)
     pi = distribution(taken.action_space, traced.preactivations[-1], taken.obs)
     sampled = pi.sampled_score(seed)
     return actor._replace(kfac=kfac.observe(actor.kfac, actor.mlp, traced, sampled, owners))
@@ -110,7 +111,7 @@ def observe_critic(
 ) -> Learner:
     """Feed K-FAC the gradient of 2 e V, with e ~ Normal(0, 1)."""
     sampled = 2 * graph.normal(seed, [*x.shape[:2], 1])
-    traced = nets.trace(critic.mlp, x)
+    traced = networks.trace(critic.mlp, x)
     return critic._replace(kfac=kfac.observe(critic.kfac, critic.mlp, traced, sampled, owners))
 
 
@@ -130,7 +131,7 @@ def step_group(
         loss = actor_loss(actor.mlp, batch, settings.ent_coef)
         if anchor is not None:
             loss += settings.bc_coef * remaining * tf.reduce_sum(cloning_loss(actor.mlp, anchor))
-        error = nets.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
+        error = networks.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
         value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
         loss = actor_moves * loss + VALUE_WEIGHT * value_loss
     gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
@@ -202,7 +203,7 @@ def update(
     value = values(acktr, critic_input)
     cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
-        returns.advantages(
+        gae.advantages(
             steps,
             reward,
             unflatten_time(value, reward.shape[0]),

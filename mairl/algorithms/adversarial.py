@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph, nets
-from mairl.core.groups import Grouped
-from mairl.core.policy import Policy, sampled
-from mairl.learn import discriminator
-from mairl.learn.acktr import Metrics
-from mairl.learn.adam import Adam, adam_step, init_adam
-from mairl.learn.discriminator import END_GAIN, Discriminator, logits, obs_view, outputs, view
-from mairl.learn.rows import Rows, sample
+from mairl.algorithms import discriminator
+from mairl.algorithms.acktr import Metrics
+from mairl.algorithms.adam import Adam, adam_step, init_adam
+from mairl.algorithms.discriminator import END_GAIN, Discriminator, logits, obs_view, outputs, view
+from mairl.algorithms.transitions import Rows, sample
+from mairl.config.training import Config
+from mairl.policies import networks
+from mairl.policies.policy import Policy, sampled
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
 
 Labelled = dict[float, Rows]
 
@@ -64,14 +65,14 @@ def live_share(config: Config, rows: Rows) -> tf.Tensor:
     return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.absorbs))
 
 
-def gradient_penalty(mlps: Sequence[nets.Mlp], inputs: Grouped) -> tf.Tensor:
+def gradient_penalty(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
     """Each output's mean squared slope in its inputs."""
     penalties = []
     for mlp, x in zip(mlps, inputs, strict=True):
-        traced = nets.trace(mlp, x)
+        traced = networks.trace(mlp, x)
         output = traced.preactivations[-1]
         each_output = tf.eye(output.shape[-1])[:, None] * tf.ones_like(output)
-        at_first = nets.backward(mlp, traced, each_output)[0]
+        at_first = networks.backward(mlp, traced, each_output)[0]
         slope = tf.matmul(at_first, mlp[0][:, :-1], transpose_b=True)
         penalties.append(tf.reduce_sum(tf.square(slope), [1, 2]) / x.shape[1])
     return tf.concat(penalties, axis=0)

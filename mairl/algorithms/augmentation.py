@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
-from mairl.core.groups import Grouped, joint
-from mairl.learn.rows import Rows, sample
-from mairl.symmetries import elements
+from mairl.algorithms.transitions import Rows, sample
+from mairl.config.training import Config
+from mairl.environments.symmetries import elements
+from mairl.utils import graph
+from mairl.utils.groups import Grouped, joint
 
 
 def apart(values: tf.Tensor, like: Grouped) -> Grouped:

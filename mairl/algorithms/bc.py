@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
-from mairl.core.policy import Policy
-from mairl.learn import kfac
-from mairl.learn.acktr import Metrics, cloning_loss, observe_actor
-from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows, by_group
+from mairl.algorithms import kfac
+from mairl.algorithms.acktr import Metrics, cloning_loss, observe_actor
+from mairl.algorithms.kfac import Kfac, Learner
+from mairl.algorithms.transitions import Rows, by_group
+from mairl.config.training import Config
+from mairl.policies.policy import Policy
+from mairl.utils import graph
 
 
 def clone(

@@ -6,28 +6,30 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import nets
-from mairl.core.groups import Grouped, joint, others, side_by_side
-from mairl.core.policy import Policy, log_probs, normalize
-from mairl.learn.rows import Rows
-from mairl.methods import Method
+from mairl.algorithms.transitions import Rows
+from mairl.config.methods import Method
+from mairl.config.training import Config
+from mairl.policies import networks
+from mairl.policies.policy import Policy, log_probs, normalize
+from mairl.utils.groups import Grouped, joint, others, side_by_side
 
 # The end's logit is one weight where the others sum many, so Adam would move it too slowly.
 END_GAIN = 10.0
 
 
 class Discriminator(NamedTuple):
-    mlps: tuple[nets.Mlp, ...]  # per group, or one for all agents; in AIRL these are g
+    mlps: tuple[networks.Mlp, ...]  # per group, or one for all agents; in AIRL these are g
     end: tf.Tensor  # [outputs, 1]: the absorbing state's logit, over END_GAIN
-    shaping: tuple[nets.Mlp, ...] = ()  # AIRL's h
+    shaping: tuple[networks.Mlp, ...] = ()  # AIRL's h
 
 
 def init_discriminator(rng: np.random.Generator, config: Config) -> Discriminator:
     stacks, hidden = config.stacks, config.settings.disc_hidden
-    mlps = tuple(nets.init_mlp(rng, range(s.size), (s.inputs, *hidden, s.outputs)) for s in stacks)
+    mlps = tuple(
+        networks.init_mlp(rng, range(s.size), (s.inputs, *hidden, s.outputs)) for s in stacks
+    )
     shaping = tuple(
-        nets.init_mlp(rng, range(s.size), (s.obs_inputs, *hidden, 1))
+        networks.init_mlp(rng, range(s.size), (s.obs_inputs, *hidden, 1))
         for s in stacks
         if config.method.shaped
     )
@@ -53,9 +55,9 @@ def view(method: Method, policy: Policy, rows: Rows, guessed: Grouped | None = N
     return side_by_side(obs, rows.action, guessed or others(rows.action))
 
 
-def outputs(mlps: Sequence[nets.Mlp], inputs: Grouped) -> tf.Tensor:
+def outputs(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
     """Every output of every network, [outputs, rows]."""
-    found = [nets.forward(mlp, x) for mlp, x in zip(mlps, inputs, strict=True)]
+    found = [networks.forward(mlp, x) for mlp, x in zip(mlps, inputs, strict=True)]
     return tf.concat([tf.reshape(tf.transpose(y, [0, 2, 1]), [-1, y.shape[1]]) for y in found], 0)
 
 

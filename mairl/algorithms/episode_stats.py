@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.worlds.base import Steps
+from mairl.environments.base import Steps
+from mairl.utils import graph
 
 
 class Tally(NamedTuple):

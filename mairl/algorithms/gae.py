@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.worlds.base import Steps
+from mairl.environments.base import Steps
+from mairl.utils import graph
 
 
 def cut_slots(steps: Steps, horizon: int) -> tf.Tensor:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from mairl.core import nets
-from mairl.core.groups import tie
+from mairl.policies import networks
+from mairl.utils.groups import tie
 
 MOMENTUM = 0.9
 FACTOR_DECAY = 0.99
@@ -30,11 +30,11 @@ class Kfac(NamedTuple):
 
     inputs: tuple[Factor, ...]
     outputs: tuple[Factor, ...]
-    velocity: nets.Mlp
+    velocity: networks.Mlp
     batches: tf.Tensor
 
 
-def init_kfac(mlp: nets.Mlp) -> Kfac:
+def init_kfac(mlp: networks.Mlp) -> Kfac:
     """Curvature starts as the identity: until the first refresh, steps are clipped momentum SGD."""
 
     def identity(layer: tf.Tensor, axis: int) -> Factor:
@@ -50,7 +50,7 @@ def init_kfac(mlp: nets.Mlp) -> Kfac:
 
 
 def observe(
-    kfac: Kfac, mlp: nets.Mlp, traced: nets.Trace, sampled: tf.Tensor, owners: Sequence[int]
+    kfac: Kfac, mlp: networks.Mlp, traced: networks.Trace, sampled: tf.Tensor, owners: Sequence[int]
 ) -> Kfac:
     """Average in a batch. `sampled` is the gradient of a sample's log-likelihood at the output."""
     weight = tf.maximum(1 / (kfac.batches + 1), 1 - FACTOR_DECAY)
@@ -62,7 +62,7 @@ def observe(
     inputs = [tf.pad(x, [(0, 0), (0, 0), (0, 1)], constant_values=1.0) for x in traced.inputs]
     return kfac._replace(
         inputs=tuple(map(average, kfac.inputs, inputs)),
-        outputs=tuple(map(average, kfac.outputs, nets.backward(mlp, traced, sampled))),
+        outputs=tuple(map(average, kfac.outputs, networks.backward(mlp, traced, sampled))),
         batches=kfac.batches + 1,
     )
 
@@ -87,7 +87,7 @@ def refresh(kfac: Kfac) -> Kfac:
     )
 
 
-def precondition(kfac: Kfac, gradients: nets.Mlp, damping: float) -> nets.Mlp:
+def precondition(kfac: Kfac, gradients: networks.Mlp, damping: float) -> networks.Mlp:
     """Solve (A (x) S + damping I) v = g for each layer."""
 
     def solve(a: Factor, s: Factor, gradient: tf.Tensor) -> tf.Tensor:
@@ -101,13 +101,13 @@ def precondition(kfac: Kfac, gradients: nets.Mlp, damping: float) -> nets.Mlp:
 class Learner(NamedTuple):
     """A stack of networks with its optimizer."""
 
-    mlp: nets.Mlp
+    mlp: networks.Mlp
     kfac: Kfac
 
 
 def descend(
     learners: Sequence[Learner],
-    gradients: Sequence[nets.Mlp],
+    gradients: Sequence[networks.Mlp],
     owners: Sequence[int],
     rate: tf.Tensor,
     kl_clip: float,

@@ -5,17 +5,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph, nets
-from mairl.core.distributions import distribution
-from mairl.core.groups import Grouped, others
-from mairl.core.policy import Policy, normalize
-from mairl.learn import kfac
-from mairl.learn.acktr import Metrics
-from mairl.learn.kfac import Kfac, Learner
-from mairl.learn.rows import Rows, mean_where
-from mairl.spaces import Action
-from mairl.spec import Spec
+from mairl.algorithms import kfac
+from mairl.algorithms.acktr import Metrics
+from mairl.algorithms.kfac import Kfac, Learner
+from mairl.algorithms.transitions import Rows, mean_where
+from mairl.config.training import Config
+from mairl.environments.spaces import Action
+from mairl.environments.spec import Spec
+from mairl.policies import networks
+from mairl.policies.distributions import distribution
+from mairl.policies.policy import Policy, normalize
+from mairl.utils import graph
+from mairl.utils.groups import Grouped, others
 
 Heads = list[tuple[Action, tf.Tensor]]
 
@@ -44,7 +45,7 @@ def guess(spec: Spec, policy: Policy, rows: Rows, seed: tf.Tensor) -> Grouped:
     """For each agent, the others' actions as its own model would draw them."""
     guesses = []
     for index, x in enumerate(normalize(policy, rows.obs)):
-        found = beliefs(spec, index, nets.forward(policy.opponents[index], x))
+        found = beliefs(spec, index, networks.forward(policy.opponents[index], x))
         seeds = graph.split(graph.fold(seed, index), len(found))
         parts = zip(found, seeds, presence(spec, index, rows), strict=True)
         guesses.append(joined([there * each.sample(own) for each, own, there in parts]))
@@ -79,14 +80,14 @@ def update(
     inputs = normalize(policy, rows.obs)
     models, losses, accuracies = [], [], []
     for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
-        traced = nets.trace(mlp, inputs[index][:, -settings.fisher_rows :])
+        traced = networks.trace(mlp, inputs[index][:, -settings.fisher_rows :])
         found = beliefs(spec, index, traced.preactivations[-1])
         seeds = graph.split(graph.fold(seed, index), len(found))
         sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
         model = Learner(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
         with tf.GradientTape() as tape:
             tape.watch(mlp)
-            total, accuracy = loss(spec, index, nets.forward(mlp, inputs[index]), rows)
+            total, accuracy = loss(spec, index, networks.forward(mlp, inputs[index]), rows)
         limits = settings.lr * remaining, settings.kl_clip, settings.damping
         models += kfac.descend([model], [tape.gradient(total, mlp)], owners, *limits)
         losses.append(total)

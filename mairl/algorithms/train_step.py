@@ -7,15 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
-from mairl.core.groups import unflatten_time
-from mairl.core.policy import Policy, act, init_policy
-from mairl.learn import acktr, adversary, cloning, discriminator, kfac, opponents, symmetry, tally
-from mairl.learn.acktr import Metrics
-from mairl.learn.rows import Rows, rows_of_steps
-from mairl.rollout import Carry, rollout, start
-from mairl.worlds.base import Env, Steps
+from mairl.algorithms import (
+    acktr,
+    adversarial,
+    augmentation,
+    bc,
+    discriminator,
+    episode_stats,
+    kfac,
+    opponent_model,
+)
+from mairl.algorithms.acktr import Metrics
+from mairl.algorithms.transitions import Rows, rows_of_steps
+from mairl.config.training import Config
+from mairl.environments.base import Env, Steps
+from mairl.policies.policy import Policy, act, init_policy
+from mairl.rollouts.rollout import Carry, rollout, start
+from mairl.utils import graph
+from mairl.utils.groups import unflatten_time
 
 TRAINING = 0  # the purpose of root seeds here; evaluation and recording have others
 ANCHOR_ROWS = 256  # demonstration rows in the cloning term of a policy step
@@ -71,10 +80,10 @@ def init_state(
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
             envs=Carry(start(env, env_seed, copies).state, ages),
-            tally=tally.init_tally(len(spec.agents), copies),
+            tally=episode_stats.init_tally(len(spec.agents), copies),
         )
     if method.adversarial and demos:
-        state = state._replace(adversary=adversary.init_adversary(rng, config, demos))
+        state = state._replace(adversary=adversarial.init_adversary(rng, config, demos))
     return state
 
 
@@ -87,7 +96,7 @@ def model_opponents(
 ) -> tuple[TrainState, Metrics]:
     if not config.method.opponent_model:
         return state, {}
-    policy, optimizers, metrics = opponents.update(
+    policy, optimizers, metrics = opponent_model.update(
         config, state.policy, state.opponent_kfac, rows, remaining, seed
     )
     return state._replace(policy=policy, opponent_kfac=optimizers), metrics
@@ -96,10 +105,10 @@ def model_opponents(
 def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
     settings = config.settings
     seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
-    rows = symmetry.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
+    rows = augmentation.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
     remaining = share_left(state.cloned, state.bc_total)
     state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
-    policy, optimizers, metrics = cloning.clone(
+    policy, optimizers, metrics = bc.clone(
         config, state.policy, state.bc_kfac, rows, remaining, seeds[1]
     )
     state = state._replace(policy=policy, bc_kfac=optimizers, cloned=state.cloned + 1)
@@ -129,7 +138,7 @@ def learn(
     """Reward a batch, then step the discriminators, opponent models and policy."""
     settings, method, spec = config.settings, config.method, config.env.spec
     remaining, length = share_left(state.updates, settings.updates), steps.age.shape[0]
-    counts, metrics = tally.count(state.tally, steps)
+    counts, metrics = episode_stats.count(state.tally, steps)
     rows = rows_of_steps(steps, spec.horizon)
 
     reward, reward_at_end = steps.reward, tf.constant(0.0)
@@ -137,19 +146,19 @@ def learn(
     if method.imitates and demos:
         reward = -steps.alive
         steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
-        draw = partial(symmetry.draw, config, demos, state.symmetries)
+        draw = partial(augmentation.draw, config, demos, state.symmetries)
         if settings.bc_coef:
             anchor = draw(seeds[1], ANCHOR_ROWS)
         if method.adversarial:
             guessed = None
             if method.opponent_model:
-                guessed = opponents.guess(spec, state.policy, rows, seeds[4])
+                guessed = opponent_model.guess(spec, state.policy, rows, seeds[4])
             weights = state.adversary.weights
             reward = discriminator.rewards(config, weights, state.policy, rows, guessed)
             reward_at_end = discriminator.reward_at_end(config, weights)
             metrics["learned_reward"] = tf.reduce_mean(reward, axis=1)
             reward = unflatten_time(reward, length)
-            trained, disc_metrics = adversary.update(
+            trained, disc_metrics = adversarial.update(
                 config, state.adversary, state.policy, draw, rows, remaining, seeds[2]
             )
             state, metrics = state._replace(adversary=trained), metrics | disc_metrics

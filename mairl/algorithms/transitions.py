@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph, nets
-from mairl.core.distributions import distribution
-from mairl.core.groups import Grouped, flatten_time, take_rows
-from mairl.core.policy import Policy, actor_inputs
-from mairl.spaces import Action
-from mairl.spec import Spec
-from mairl.store.demos import Demos
-from mairl.worlds.base import Steps
+from mairl.data.demos import Demos
+from mairl.environments.base import Steps
+from mairl.environments.spaces import Action
+from mairl.environments.spec import Spec
+from mairl.policies import networks
+from mairl.policies.distributions import distribution
+from mairl.policies.policy import Policy, actor_inputs
+from mairl.utils import graph
+from mairl.utils.groups import Grouped, flatten_time, take_rows
 
 
 class Rows(NamedTuple):
@@ -36,8 +37,8 @@ class Taken(NamedTuple):
     action: tf.Tensor
     alive: tf.Tensor
 
-    def distribution(self, actor: nets.Mlp) -> Any:
-        return distribution(self.action_space, nets.forward(actor, self.actor_input), self.obs)
+    def distribution(self, actor: networks.Mlp) -> Any:
+        return distribution(self.action_space, networks.forward(actor, self.actor_input), self.obs)
 
     def mean(self, value: tf.Tensor) -> tf.Tensor:
         """Each agent's mean over the rows in which it acted."""

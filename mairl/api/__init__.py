@@ -1,11 +1,11 @@
 """The verbs. Each checks all of its input first, and only then loads TensorFlow."""
 
-from mairl.api.describing import envs, inspect, make_demos
-from mairl.api.evolving import Population, evolve
-from mairl.api.learning import expert, imitate
-from mairl.api.resuming import resume
-from mairl.api.showing import compare, render
-from mairl.api.using import evaluate, load_policy, load_reward, parallel_env, record
+from mairl.api.evolution import Population, evolve
+from mairl.api.inspection import envs, inspect, make_demos
+from mairl.api.policies import evaluate, load_policy, load_reward, parallel_env, record
+from mairl.api.reports import compare, render
+from mairl.api.resumption import resume
+from mairl.api.training import expert, imitate
 
 __all__ = [
     "Population",

@@ -10,21 +10,23 @@ from typing import Any, Self
 import numpy as np
 
 from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.catalog import Name, choose_env, custom
-from mairl.device import check_gpu_id, cores, load_tensorflow
+from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
+from mairl.api.plans import Task
+from mairl.config.evolution import SCORING
+from mairl.config.methods import SEARCHES
+from mairl.data.demo_files import DemoFiles, open_demos
+from mairl.data.demos import Demos, mismatch_of_ends
+from mairl.environments import custom
+from mairl.environments.registry import Name, choose_env
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
+from mairl.evaluation.videos import check_can_film
 from mairl.evolution.problem import Problem, Request, make_problem
-from mairl.filming import check_can_film
-from mairl.methods import SEARCHES
-from mairl.parsers import Pairs, as_array, pairs, parse_bool
-from mairl.recipes import SCORING
-from mairl.spec import EnvId
-from mairl.store import archives, files
-from mairl.store.demo_files import DemoFiles, open_demos
-from mairl.store.demos import Demos, mismatch_of_ends
-from mairl.store.policies import random_policy
-from mairl.tasks import Task
+from mairl.policies.stored import random_policy
+from mairl.storage import archives
+from mairl.utils import files
+from mairl.utils.device import check_gpu_id, cores, load_tensorflow
+from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool
 
 DemoPaths = PathLike | Iterable[PathLike] | None
 
@@ -108,7 +110,7 @@ def evolve(
     if problem.recipe.settings.save_gif:
         check_can_film(world)
         with load_tensorflow(check_gpu_id(gpu_id)):
-            from mairl.evolution.exhibits import check_draws
+            from mairl.evolution.outputs import check_draws
 
             check_draws(world, random_policy(world))
 
@@ -153,7 +155,7 @@ class Population:
         problem = make_problem(SCORING, None, world, request, options)
         self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
         with self._device:
-            from mairl.evolution.scoring import Judge, calibrated
+            from mairl.evolution.scores import Judge, calibrated
 
             self._judge = Judge(calibrated(problem))
         self.size: int = problem.layout.size

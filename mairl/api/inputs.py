@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from mairl.errors import MairlError, MairlWarning
-from mairl.parsers import whole
+from mairl.utils.parsers import whole
 
 PathLike = str | os.PathLike[str]
 

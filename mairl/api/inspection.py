@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from mairl.api.inputs import PathLike, warn
-from mairl.catalog import WORLDS, Name, built_in
+from mairl.data.contents import content_of
+from mairl.data.demo_files import DemoFiles, find_demos, opened_contents
+from mairl.data.demos import Demos, describe, mismatch_of_ends
+from mairl.data.formats import write_demos
+from mairl.data.readers import layouts
+from mairl.data.recordings import Agent
+from mairl.environments.registry import WORLDS, Name, built_in
 from mairl.errors import MairlError, refuse_keywords
-from mairl.parsers import Pairs, pairs, parse_bool
-from mairl.store import checkpoints, files, layouts, runs
-from mairl.store.contents import content_of
-from mairl.store.demo_files import DemoFiles, find_demos, opened_contents
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import Demos, describe, mismatch_of_ends
-from mairl.store.policies import policy_of, read_checkpoint
-from mairl.store.recordings import Agent
+from mairl.policies.stored import policy_of, read_checkpoint
+from mairl.storage import checkpoints, runs
+from mairl.utils import files
+from mairl.utils.parsers import Pairs, pairs, parse_bool
 
 
 def envs() -> list[dict[str, Any]]:

@@ -7,19 +7,19 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
-from mairl import stopping
 from mairl.api.inputs import PathLike
-from mairl.device import check_gpu_id, load_tensorflow
+from mairl.api.plans import Demonstrator, Task
+from mairl.data.demo_files import DemoFiles
+from mairl.data.demos import Demos, mismatch_of_ends
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.report.results import Run
 from mairl.evolution.problem import Problem
-from mairl.parsers import parse_bool
-from mairl.report.results import Run
-from mairl.spec import EnvId
-from mairl.store import archives, claims, files, runs
-from mairl.store.demo_files import DemoFiles
-from mairl.store.demos import Demos, mismatch_of_ends
-from mairl.store.policies import StoredPolicy, is_built_in, policy_for
-from mairl.tasks import Demonstrator, Task
+from mairl.policies.stored import StoredPolicy, is_built_in, policy_for
+from mairl.storage import archives, runs
+from mairl.utils import files, locks, signals
+from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.parsers import parse_bool
 
 Arguments = ParamSpec("Arguments")
 
@@ -86,12 +86,12 @@ class Start(NamedTuple):
 
 def carry_out(path: Path, task: Task, checkpoint: archives.Archive | None) -> Run:
     """Take a run to its end, with its folder claimed and TensorFlow loaded."""
-    from mairl import training
-    from mairl.evolution import running
-    from mairl.logs import run_log
+    from mairl.evolution import run
+    from mairl.training import initial_state
+    from mairl.training.logs import run_log
 
     config = task.config
-    with stopping.handling(stopping.raise_now), run_log(path, config.env.spec.agents) as logs:
+    with signals.handling(signals.raise_now), run_log(path, config.env.spec.agents) as logs:
         logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
         if checkpoint:
             logs.say(f"resuming from {checkpoint.path.name}")
@@ -101,8 +101,8 @@ def carry_out(path: Path, task: Task, checkpoint: archives.Archive | None) -> Ru
         for caution in () if checkpoint else task.cautions:
             logs.note(f"warning: {caution}")
         if isinstance(task.plan, Problem):
-            return running.evolve(logs, task.plan, task.expert, checkpoint)
-        return training.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
+            return run.evolve(logs, task.plan, task.expert, checkpoint)
+        return initial_state.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
 
 
 def launch(start: Start) -> Run:
@@ -113,7 +113,7 @@ def launch(start: Start) -> Run:
     else:
         start.inputs.check_kept(path := files.as_path(start.out, "--out"))
         runs.check_run_output(path, force)
-    with load_tensorflow(gpu), claims.claimed(path):
+    with load_tensorflow(gpu), locks.claimed(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         start.write(path)
         return carry_out(path, start.task, None)

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from mairl.environments.spaces import Action
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.report.video import FRAMES_PER_SECOND
-from mairl.spaces import Action
-from mairl.spec import EnvId
-from mairl.stepper import Stepper, per_agent
+from mairl.evaluation.report.video import FRAMES_PER_SECOND
+from mairl.rollouts.stepper import Stepper, per_agent
 
 
 def space_of(action: Action) -> spaces.Space[Any]:

@@ -6,20 +6,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from mairl.config import Config, stored_config
+from mairl.config.evolution import Recipe, stored_recipe
+from mairl.config.training import Config, stored_config
+from mairl.data.demo_files import open_demos
+from mairl.data.demos import Demos
+from mairl.data.formats import write_demos
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import Problem
-from mairl.recipes import Recipe, stored_recipe
-from mairl.report.returns import Evaluation, summarize
-from mairl.spec import EnvId
-from mairl.store import archives, files, runs
-from mairl.store.demo_files import open_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import Demos
-from mairl.store.members import stored_layout
-from mairl.store.policies import StoredPolicy, named_policy, policy_of_archive
-from mairl.store.rewards import read_reward
+from mairl.policies.genomes import stored_layout
+from mairl.policies.stored import StoredPolicy, named_policy, policy_of_archive
+from mairl.policies.stored_rewards import read_reward
+from mairl.storage import archives, runs
+from mairl.utils import files
 
 # Whose returns the closing table shows as the expert's.
 Demonstrator = Literal["shipped", "recorded", None]

@@ -4,19 +4,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mairl.agent import Agent
 from mairl.api.inputs import PathLike, evaluation_episodes, warn
-from mairl.catalog import Name, built_in, resolve_env
-from mairl.device import check_gpu_id, load_tensorflow
+from mairl.api.reward import Reward
+from mairl.data.demos import concatenate
+from mairl.data.formats import write_demos
+from mairl.environments.registry import Name, built_in, resolve_env
 from mairl.errors import MairlError, refuse_keywords
-from mairl.parsers import Pairs, pairs, parse_bool, whole
-from mairl.report.returns import Evaluation
-from mairl.reward import Reward
-from mairl.store import files
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import concatenate
-from mairl.store.policies import find_team, is_built_in, read_policy
-from mairl.store.rewards import read_reward, reward_if_any
+from mairl.evaluation.report.returns import Evaluation
+from mairl.policies.agent import Agent
+from mairl.policies.stored import find_team, is_built_in, read_policy
+from mairl.policies.stored_rewards import read_reward, reward_if_any
+from mairl.utils import files
+from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
 
 
 def record(
@@ -42,9 +42,9 @@ def record(
     output()
     seed = whole(0)("--seed", seed)
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl import playing
+        from mairl.rollouts import runner
 
-        demos = concatenate(list(playing.play(world, team, episodes, seed, playing.RECORDING, det)))
+        demos = concatenate(list(runner.play(world, team, episodes, seed, runner.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
     is_usual = any((each.name, each.args) == (world.name, world.args) for each in built_in())
@@ -77,9 +77,9 @@ def evaluate(
     det = parse_bool("--det", det)
     seed, reward = whole(0)("--seed", seed), reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl import evaluating
+        from mairl.evaluation import evaluator
 
-        return evaluating.evaluate(world, team, episodes, seed, reward, det)
+        return evaluator.evaluate(world, team, episodes, seed, reward, det)
 
 
 def load_policy(
@@ -108,7 +108,7 @@ def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) 
     if (world := resolve_env(env, env_args)).hosted:
         raise MairlError(f"{world.name} is not a compiled world. Build it with its own factory.")
     with load_tensorflow(-1):
-        from mairl.parallel import ParallelWorld
+        from mairl.api.parallel import ParallelWorld
 
         return ParallelWorld(world, render_mode)
 

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, evaluation_episodes, warn
-from mairl.catalog import Name
-from mairl.comparison.folder import Names, check_folder
-from mairl.comparison.plan import Options, make_plan
-from mairl.comparison.views import Features
-from mairl.device import check_gpu_id, load_tensorflow
+from mairl.data.demo_files import open_demos
+from mairl.environments.registry import Name
 from mairl.errors import MairlError, refuse_keywords
-from mairl.filming import Take, check_can_film, film, find_panels
-from mairl.parsers import Pairs, one_of, pairs, parse_bool, whole
-from mairl.report import kl, video
-from mairl.report.results import Comparison, Video
-from mairl.store import files
-from mairl.store.demo_files import open_demos
+from mairl.evaluation.comparison.folder import Names, check_folder
+from mairl.evaluation.comparison.plan import Options, make_plan
+from mairl.evaluation.comparison.views import Features
+from mairl.evaluation.report import kl, video
+from mairl.evaluation.report.results import Comparison, Video
+from mairl.evaluation.videos import Take, check_can_film, film, find_panels
+from mairl.utils import files
+from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, whole
 
 RENDERED_EPISODES = 5
 MOST_PIXELS = 8192 * 4320  # H.264's highest level
@@ -122,6 +122,6 @@ def compare(
         [*plan.cautions, mismatch and f"the demonstrations {mismatch}. Their returns are left out."]
     )
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl.comparison import measuring, writing
+        from mairl.evaluation.comparison import measurement, writer
 
-        return writing.write(path, names, measuring.measure(plan), force)
+        return writer.write(path, names, measurement.measure(plan), force)

@@ -6,19 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from mairl.api.evolving import on_every_core
+from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
-from mairl.api.starting import carry_out
-from mairl.catalog import Name, choose_env, name_of, stored_env
-from mairl.device import check_gpu_id, load_tensorflow
+from mairl.api.launch import carry_out
+from mairl.api.plans import Task, stored_task
+from mairl.config.evolution_options import SEARCH_OPTIONS
+from mairl.config.options import OPTIONS
+from mairl.environments.registry import Name, choose_env, name_of, stored_env
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, refuse_keywords
-from mairl.options import OPTIONS
-from mairl.parsers import flag
-from mairl.report.results import Run, stored_run
-from mairl.search_options import SEARCH_OPTIONS
-from mairl.spec import EnvId
-from mairl.store import archives, checkpoints, claims, files, runs
-from mairl.tasks import Task, stored_task
+from mairl.evaluation.report.results import Run, stored_run
+from mairl.storage import archives, checkpoints, runs
+from mairl.utils import files, locks
+from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.parsers import flag
 
 log = logging.getLogger("mairl")
 
@@ -83,7 +84,7 @@ def resume(
     refuse_keywords(options, resume)
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
-    with claims.claimed(path):
+    with locks.claimed(path):
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with archives.fields_of(path / runs.MANIFEST):
             checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
@@ -107,6 +108,6 @@ def resume(
                 (path / runs.EVALUATION).unlink(missing_ok=True)
             if changed:
                 runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
-            claims.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
+            locks.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
             checkpoints.rewind(path, checkpoint)
             return carry_out(path, task, checkpoint)

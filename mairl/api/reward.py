@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mairl.device import load_tensorflow
-from mairl.store.rewards import StoredReward
-from mairl.store.transitions import transitions
+from mairl.api.transitions import transitions
+from mairl.policies.stored_rewards import StoredReward
+from mairl.utils.device import load_tensorflow
 
 
 class Reward:
@@ -19,7 +19,7 @@ class Reward:
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
         self._config, self._gpu_id = stored.config, gpu_id
         with load_tensorflow(gpu_id):
-            from mairl.evaluating import Scorer
+            from mairl.evaluation.evaluator import Scorer
 
             self._scorer = Scorer(stored)
         self.env: str = stored.config.env.name

@@ -5,21 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.starting import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.catalog import Name, choose_env, must_be_named
-from mairl.config import Config
-from mairl.configuring import configure, leak_warning
+from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
+from mairl.api.plans import Task
+from mairl.config.options import Settings
+from mairl.config.training import Config
+from mairl.config.validation import configure, leak_warning
+from mairl.data.demo_files import DemoFiles, open_demos
+from mairl.data.demos import choose_episodes, mismatch_of_ends
+from mairl.environments.geometry import read_geometry
+from mairl.environments.registry import Name, choose_env, must_be_named
+from mairl.environments.spec import EnvId
+from mairl.environments.symmetries import Geometry, vectors_in
 from mairl.errors import MairlError
-from mairl.options import Settings
-from mairl.parsers import Pairs, pairs
-from mairl.spec import EnvId
-from mairl.store.demo_files import DemoFiles, open_demos
-from mairl.store.demos import choose_episodes, mismatch_of_ends
-from mairl.store.geometry import read_geometry
-from mairl.store.policies import StoredPolicy
-from mairl.store.policy_fields import hidden_widths, is_scaled
-from mairl.symmetries import Geometry, vectors_in
-from mairl.tasks import Task
+from mairl.policies.fields import hidden_widths, is_scaled
+from mairl.policies.stored import StoredPolicy
+from mairl.utils.parsers import Pairs, pairs
 
 
 @launches

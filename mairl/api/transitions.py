@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from mairl.config import Config
+from mairl.config.training import Config
+from mairl.data.demos import Demos
+from mairl.data.env_fit import among
+from mairl.data.readers.layouts import by_agent
+from mairl.data.recordings import as_numbers, sides
+from mairl.environments.spaces import Action
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.spaces import Action
-from mairl.spec import Spec
-from mairl.store.demos import Demos
-from mairl.store.fitting import among
-from mairl.store.layouts import by_agent
-from mairl.store.recordings import as_numbers, sides
 
 
 def checked_agents(name: str, entries: object, spec: Spec) -> list[np.ndarray]:

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from mairl import api, sweeps
+from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
+from mairl.config.methods import METHODS, SEARCHES, algos
+from mairl.config.options import ALIASES, OPTIONS, Option, Settings
+from mairl.config.presets import AIDED, AIDS, GPU, defaults
 from mairl.errors import MairlError, unknown
-from mairl.methods import METHODS, SEARCHES, algos
-from mairl.options import ALIASES, OPTIONS, Option, Settings
-from mairl.parsers import BOOLEANS, flag, parse_bool
-from mairl.presets import AIDED, AIDS, GPU, defaults
-from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
+from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.version import __version__
 
 POLICY = "a run folder, a checkpoint (the original code's too), 'expert' or 'random'"

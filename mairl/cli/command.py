@@ -11,11 +11,12 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from mairl import api, arguments, sweeps
+from mairl import api, sweeps
+from mairl.cli import arguments
 from mairl.errors import DivergedError, EnvError, MairlError
-from mairl.report.columns import table
-from mairl.report.results import Sweep
-from mairl.stopping import Terminated
+from mairl.evaluation.report.columns import table
+from mairl.evaluation.report.results import Sweep
+from mairl.utils.signals import Terminated
 
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
+from mairl.config.methods import SEARCHES, Search
+from mairl.config.options import parse_options, refuse_idle, refuse_settled
+from mairl.config.shared_weights import check_identical, like_agents
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
-from mairl.methods import SEARCHES, Search
-from mairl.options import parse_options, refuse_idle, refuse_settled
-from mairl.parsers import flag
-from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
-from mairl.sharing import check_identical, like_agents
-from mairl.spec import EnvId
+from mairl.utils.parsers import flag
 
 Fitness = Literal["return", "likeness", "learned reward"]
 Values = dict[str, Any]

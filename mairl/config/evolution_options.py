@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
-from mairl.options import ALL, Option, Scope, option
-from mairl.parsers import (
+from mairl.config.options import ALL, Option, Scope, option
+from mairl.utils.parsers import (
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,

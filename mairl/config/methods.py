@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from mairl.spec import Spec
+from mairl.environments.spec import Spec
 
 
 class Stack(NamedTuple):

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from mairl.environments.symmetries import AUTO, EVERY
 from mairl.errors import MairlError, unknown
-from mairl.parsers import (
+from mairl.utils.parsers import (
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,
@@ -19,7 +20,6 @@ from mairl.parsers import (
     parse_bool,
     whole,
 )
-from mairl.symmetries import AUTO, EVERY
 
 
 def symmetry_list(name: str, value: Any) -> str:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from mairl.config.methods import Method
+from mairl.environments.spec import EnvId
+from mairl.environments.symmetries import AUTO, NONE
 from mairl.errors import MairlError, unknown
-from mairl.methods import Method
-from mairl.spec import EnvId
-from mairl.symmetries import AUTO, NONE
 
 # With less entropy, a speaker often settles for two of its three words.
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}

@@ -2,8 +2,8 @@
 
 from itertools import accumulate
 
+from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
-from mairl.spec import EnvId, Spec
 
 Identical = tuple[bool, ...]  # per agent, whether it shares with the one before
 

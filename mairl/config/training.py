@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mairl.methods import METHODS, Method, Stack
-from mairl.options import OPTIONS, Settings, parse_options
-from mairl.sharing import owners_of
-from mairl.spec import EnvId
-from mairl.symmetries import EVERY, Geometry, spans_of, stored_geometry
+from mairl.config.methods import METHODS, Method, Stack
+from mairl.config.options import OPTIONS, Settings, parse_options
+from mairl.config.shared_weights import owners_of
+from mairl.environments.spec import EnvId
+from mairl.environments.symmetries import EVERY, Geometry, spans_of, stored_geometry
 
 
 @dataclass(frozen=True)

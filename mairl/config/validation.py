@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from mairl.config import Config
+from mairl.config.methods import METHODS, Method, algos
+from mairl.config.options import Settings, parse_options, refuse_idle, refuse_settled
+from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
+from mairl.config.shared_weights import check_identical, like_agents
+from mairl.config.training import Config
+from mairl.environments.spec import EnvId
+from mairl.environments.symmetries import AUTO, EVERY, NONE, Geometry
 from mairl.errors import MairlError, unknown
-from mairl.methods import METHODS, Method, algos
-from mairl.options import Settings, parse_options, refuse_idle, refuse_settled
-from mairl.parsers import flag
-from mairl.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
-from mairl.sharing import check_identical, like_agents
-from mairl.spec import EnvId
-from mairl.symmetries import AUTO, EVERY, NONE, Geometry
+from mairl.utils.parsers import flag
 
 STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mairl.data.readers.headers import find_header
 from mairl.errors import MairlError
-from mairl.store import archives, files, limits, text
-from mairl.store.headers import find_header
-from mairl.store.originals import is_weights
-from mairl.store.unpickle import load_data
+from mairl.policies.originals import is_weights
+from mairl.storage import archives, limits
+from mairl.storage.pickles import load_data
+from mairl.utils import files, text
 
 SHEET_SUFFIXES = {".csv", ".tsv", ".txt"}
 HEAD_BYTES = 2**18

@@ -8,18 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mairl.catalog import WORLDS, Name, choose_env, compiled_twin
+from mairl.data import env_fit, env_inference
+from mairl.data.contents import Content, content_of
+from mairl.data.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
+from mairl.data.dynamics import differences
+from mairl.data.formats import as_recording, demos_of_archive
+from mairl.data.readers import layouts, tables
+from mairl.data.recordings import Recording
+from mairl.environments.registry import WORLDS, Name, choose_env, compiled_twin
+from mairl.environments.shipped import shipped_demos
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.parsers import whole
-from mairl.spec import EnvId
-from mairl.store import files, fitting, layouts, recognising, sheets
-from mairl.store.contents import Content, content_of
-from mairl.store.demo_formats import as_recording, demos_of_archive
-from mairl.store.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
-from mairl.store.dynamics import differences
-from mairl.store.recordings import Recording
-from mairl.store.runs import MANIFEST
-from mairl.store.shipped import shipped_demos
+from mairl.storage.runs import MANIFEST
+from mairl.utils import files
+from mairl.utils.parsers import whole
 
 
 def find_demos(demos: object) -> Path:
@@ -60,7 +62,7 @@ def part_of(content: Content, length: int | None) -> Demos | Recording:
     return (
         demos_of_archive(content.value)
         if content.kind == "ours"
-        else sheets.from_sheet(source, content.value)
+        else tables.from_sheet(source, content.value)
     )
 
 
@@ -92,8 +94,8 @@ class DemoFiles:
         if stored := self.stored_env:
             return stored
         longest = max(self.recordings, key=lambda each: each.lengths.sum())
-        found = recognising.recognised(longest) or recognising.by_obs_sizes(longest)
-        return found or recognising.inferred(self.recordings)
+        found = env_inference.recognised(longest) or env_inference.by_obs_sizes(longest)
+        return found or env_inference.inferred(self.recordings)
 
     def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
         return choose_env(self.env if name is None else self.stored_env, name, args, workers)
@@ -118,7 +120,7 @@ class DemoFiles:
         found = []
         for part, recording in zip(self.parts, self.recordings, strict=True):
             try:
-                demos = fitting.fitted(recording, env)
+                demos = env_fit.fitted(recording, env)
             except MairlError as error:
                 raise MairlError(f"{error}{self.hint(env)}") from None
             same_stage = isinstance(part, Demos) and (part.env.name, part.env.spec.obs_sizes) == (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.spec import EnvId
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -5,8 +5,8 @@ Every measure is a median, which the few steps with a collision do not move.
 
 import numpy as np
 
-from mairl.stages import DT, MOVES, VELOCITY_KEPT, Disc
-from mairl.store.demos import Demos
+from mairl.data.demos import Demos
+from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc
 
 TOLERANCE = 0.07
 LEAST_ROWS, MOST_ROWS = 5, 20_000

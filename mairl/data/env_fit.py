@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mairl.catalog import WORLDS
+from mairl.data.demos import Demos
+from mairl.data.recordings import Agent, Recording
+from mairl.environments.registry import WORLDS
+from mairl.environments.spaces import Action
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.spaces import Action
-from mairl.spec import EnvId
-from mairl.store.demos import Demos
-from mairl.store.recordings import Agent, Recording
 
 
 def matched(recording: Recording, env: EnvId) -> list[Agent]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mairl.catalog import WORLDS, built_in, without_simulator
+from mairl.data.dynamics import differences
+from mairl.data.env_fit import among, fitted, has_sizes
+from mairl.data.recordings import Recording, Track
+from mairl.environments.registry import WORLDS, built_in, without_simulator
+from mairl.environments.spaces import Action, box, discrete
+from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
-from mairl.spaces import Action, box, discrete
-from mairl.spec import EnvId, plain_spec
-from mairl.store.dynamics import differences
-from mairl.store.fitting import among, fitted, has_sizes
-from mairl.store.recordings import Recording, Track
 
 MOST_INFERRED_CHOICES = 1000
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mairl.data.demos import Demos
+from mairl.data.recordings import Agent, Keys, Recording, Track
+from mairl.data.scenes import STORED
 from mairl.errors import MairlError
-from mairl.store import archives, files
-from mairl.store.demos import Demos
-from mairl.store.recordings import Agent, Keys, Recording, Track
-from mairl.store.scenes import STORED
+from mairl.storage import archives
+from mairl.utils import files
 
 
 def scene_of(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:

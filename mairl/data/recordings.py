@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.environments.spaces import leaves
 from mairl.errors import MairlError
-from mairl.spaces import leaves
-from mairl.store.archives import finite
-from mairl.store.unpickle import NUMERIC_KINDS
+from mairl.storage.archives import finite
+from mairl.storage.pickles import NUMERIC_KINDS
 
 Agent = str | int
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl.spec import EnvId
-from mairl.stages import MOVES, Sight, Stage
-from mairl.store.demos import Demos
+from mairl.data.demos import Demos
+from mairl.environments.particles.discs import MOVES, Sight, Stage
+from mairl.environments.spec import EnvId
 
 STORED = {"positions", "landmarks", "goal"}
 

@@ -1,1 +1,1 @@
-"""Environments as batched TensorFlow functions."""
+"""Describing, building and stepping envs."""

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from mairl.core.groups import Grouped
-from mairl.spec import Spec
+from mairl.environments.spec import Spec
+from mairl.utils.groups import Grouped
 
 
 class Env(ABC):

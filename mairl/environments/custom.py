@@ -11,15 +11,15 @@ from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
-from mairl.catalog.scenarios import scenario_env
-from mairl.device import quiet_tensorflow
+from mairl.environments.external.builder import Builder, make_registered
+from mairl.environments.external.probe import is_mujoco, spec_of, step_seconds
+from mairl.environments.external.protocols import adapted
+from mairl.environments.particles.scenario_specs import scenario_env
+from mairl.environments.scenario import Scenario
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, blamed
-from mairl.hosts.building import Builder, make_registered
-from mairl.hosts.probing import is_mujoco, spec_of, step_seconds
-from mairl.hosts.protocols import adapted
-from mairl.parsers import whole
-from mairl.scenario import Scenario
-from mairl.spec import EnvId
+from mairl.utils.device import quiet_tensorflow
+from mairl.utils.parsers import whole
 
 GYM, TIME_LIMIT = "gym/", "max_episode_steps"
 GYM_ID = r"[\w-]+-v\d+"

@@ -4,27 +4,27 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from mairl.scenario import Scenario, State
-from mairl.spec import EnvId
-from mairl.worlds import papers, zoo
-from mairl.worlds.base import Env
-from mairl.worlds.host import HostEnv
-from mairl.worlds.particles import Particles, ParticleWorld
+from mairl.environments.base import Env
+from mairl.environments.external.adapter import HostEnv
+from mairl.environments.particles import mpe2_envs, paper_envs
+from mairl.environments.particles.physics import Particles, ParticleWorld
+from mairl.environments.scenario import Scenario, State
+from mairl.environments.spec import EnvId
 
 BUILT_IN: Mapping[str, type[ParticleWorld]] = {
-    "simple_spread": papers.Navigation,
-    "simple_speaker_listener": papers.Communication,
-    "simple_push": papers.KeepAway,
-    "simple_tag": papers.PredatorPrey,
-    "mpe2/simple_v3": zoo.Simple,
-    "mpe2/simple_adversary_v3": zoo.Deception,
-    "mpe2/simple_crypto_v3": zoo.Crypto,
-    "mpe2/simple_push_v3": zoo.Push,
-    "mpe2/simple_reference_v3": zoo.Reference,
-    "mpe2/simple_speaker_listener_v4": zoo.SpeakerListener,
-    "mpe2/simple_spread_v4": zoo.Spread,
-    "mpe2/simple_tag_v4": zoo.Tag,
-    "mpe2/simple_world_comm_v3": zoo.WorldComm,
+    "simple_spread": paper_envs.Navigation,
+    "simple_speaker_listener": paper_envs.Communication,
+    "simple_push": paper_envs.KeepAway,
+    "simple_tag": paper_envs.PredatorPrey,
+    "mpe2/simple_v3": mpe2_envs.Simple,
+    "mpe2/simple_adversary_v3": mpe2_envs.Deception,
+    "mpe2/simple_crypto_v3": mpe2_envs.Crypto,
+    "mpe2/simple_push_v3": mpe2_envs.Push,
+    "mpe2/simple_reference_v3": mpe2_envs.Reference,
+    "mpe2/simple_speaker_listener_v4": mpe2_envs.SpeakerListener,
+    "mpe2/simple_spread_v4": mpe2_envs.Spread,
+    "mpe2/simple_tag_v4": mpe2_envs.Tag,
+    "mpe2/simple_world_comm_v3": mpe2_envs.WorldComm,
 }
 
 

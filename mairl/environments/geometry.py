@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.spaces import Action
+from mairl.environments.spec import EnvId, Spec
+from mairl.environments.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, sources, swapped
 from mairl.errors import MairlError, unknown
-from mairl.parsers import whole
-from mairl.spaces import Action
-from mairl.spec import EnvId, Spec
-from mairl.store import files
-from mairl.store.text import read_toml
-from mairl.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, sources, swapped
+from mairl.utils import files
+from mairl.utils.parsers import whole
+from mairl.utils.text import read_toml
 
 KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")
 

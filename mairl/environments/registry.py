@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from mairl.catalog import custom, papers, zoo
-from mairl.catalog.papers import WORLDS, has_expert
+from mairl.environments import custom
+from mairl.environments.particles import mpe2_specs, paper_specs
+from mairl.environments.particles.paper_specs import WORLDS, has_expert
+from mairl.environments.spec import EnvId, Spec, stored_spec
 from mairl.errors import MairlError, MairlWarning, unknown
-from mairl.parsers import whole
-from mairl.spec import EnvId, Spec, stored_spec
+from mairl.utils.parsers import whole
 
 __all__ = ["NO_ENV", "WORLDS", "has_expert"]
 
@@ -30,14 +31,16 @@ def name_of(env: Name) -> str:
 
 def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
     return name in WORLDS or (
-        name in zoo.CASTS and args.keys() <= zoo.compiled_options(name).keys()
+        name in mpe2_specs.CASTS and args.keys() <= mpe2_specs.compiled_options(name).keys()
     )
 
 
 def compiled_twin(env: EnvId) -> EnvId:
     """For one of mpe2's envs through the adapter, the compiled world with the same rules."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
-    return zoo.compiled(name, env.args) if env.hosted and is_compiled(name, env.args) else env
+    return (
+        mpe2_specs.compiled(name, env.args) if env.hosted and is_compiled(name, env.args) else env
+    )
 
 
 def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
@@ -45,12 +48,14 @@ def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
     if importlib.util.find_spec("mpe2") is None:
         raise MairlError(
             f"{name} with these options is not compiled, and needs the mpe2 package: "
-            f"pip install mpe2. The compiled worlds are {', '.join(zoo.CASTS)}."
+            f"pip install mpe2. The compiled worlds are {', '.join(mpe2_specs.CASTS)}."
         )
     if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
-        raise unknown("world", name, zoo.CASTS)
+        raise unknown("world", name, mpe2_specs.CASTS)
     env = custom.custom_env(name, custom.imported(f"{module}:parallel_env"), args)
-    others = args.keys() - zoo.compiled_options(name).keys() if name in zoo.CASTS else ()
+    others = (
+        args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.CASTS else ()
+    )
     what = f"{name} with {', '.join(sorted(others))}" if others else name
     message = f"{what} is not compiled, so it runs in mpe2 through the adapter, far more slowly."
     warnings.warn(message, MairlWarning, stacklevel=5)
@@ -64,16 +69,16 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     if not isinstance(name, str):
         raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
     if name in WORLDS:
-        return papers.with_options(WORLDS[name], args)
+        return paper_specs.with_options(WORLDS[name], args)
     if is_compiled(name, args):
-        return zoo.compiled(name, args)
-    if name.startswith(zoo.PREFIX):
+        return mpe2_specs.compiled(name, args)
+    if name.startswith(mpe2_specs.PREFIX):
         return through_mpe2(name, args)
     if name.startswith(custom.GYM) or ":" in name:
         return custom.custom_env(name, custom.factory_of(name), args)
     if re.fullmatch(custom.GYM_ID, name):
         raise MairlError(f"unknown world {name!r}. Did you mean {custom.GYM + name!r}?")
-    error = unknown("world", name, [*WORLDS, *zoo.CASTS])
+    error = unknown("world", name, [*WORLDS, *mpe2_specs.CASTS])
     if "Did you mean" in str(error):
         raise error
     raise MairlError(
@@ -127,13 +132,13 @@ def choose_env(
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
     """The compiled worlds as they are by default, or their likely forms with that many agents."""
     yield from WORLDS.values()
-    if agents and agents != papers.USUAL_AGENTS and 2 <= agents <= papers.MOST_AGENTS:
-        yield resolve_env(papers.NAVIGATION, {"N": agents})
-    for name in zoo.CASTS:
+    if agents and agents != paper_specs.USUAL_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
+        yield resolve_env(paper_specs.NAVIGATION, {"N": agents})
+    for name in mpe2_specs.CASTS:
         if agents is None:
-            yield zoo.compiled(name, {})
+            yield mpe2_specs.compiled(name, {})
             continue
         sizes = {"mpe2/simple_spread_v4": agents, "mpe2/simple_adversary_v3": agents - 1}
         size = {"N": sizes[name]} if 0 < sizes.get(name, 0) <= 100 else {}
         for continuous in (False, True):
-            yield zoo.compiled(name, size | {"continuous_actions": continuous})
+            yield mpe2_specs.compiled(name, size | {"continuous_actions": continuous})

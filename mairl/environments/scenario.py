@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mairl.stages import Disc
+from mairl.environments.particles.discs import Disc
 
 
 class State(NamedTuple):

@@ -1,15 +1,14 @@
-"""Where the experts that ship with the package lie."""
+"""The experts that ship with the package."""
 
+from importlib.resources import files
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parent.parent
-# Inside the package once installed, and beside it in a checkout.
-FOLDER = PACKAGE / "experts" if (PACKAGE / "experts").is_dir() else PACKAGE.parent / "experts"
+FOLDER = Path(str(files("mairl.experts")))
 
 
-def shipped_policy(world: str) -> Path:
-    return FOLDER / f"{world}-policy.npz"
+def shipped_policy(env: str) -> Path:
+    return FOLDER / f"{env}-policy.npz"
 
 
-def shipped_demos(world: str) -> Path:
-    return FOLDER / f"{world}-demos.npz"
+def shipped_demos(env: str) -> Path:
+    return FOLDER / f"{env}-demos.npz"

@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
+from mairl.environments.particles.discs import DT, Stage
+from mairl.environments.spaces import Action, Observation, discrete, flat
+from mairl.environments.symmetries import Geometry, frozen
 from mairl.errors import unknown
-from mairl.spaces import Action, Observation, discrete, flat
-from mairl.stages import DT, Stage
-from mairl.symmetries import Geometry, frozen
 
 
 class Group(NamedTuple):

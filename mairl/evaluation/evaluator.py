@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mairl.core.trees import to_tensors
-from mairl.learn import discriminator
-from mairl.learn.rows import rows_of_demos, take
-from mairl.playing import EVALUATION, Team, on_device, play
-from mairl.report.correlation import reward_correlation
-from mairl.report.returns import Evaluation, summarize
-from mairl.spec import EnvId
-from mairl.store.demos import Demos
-from mairl.store.rewards import StoredReward
+from mairl.algorithms import discriminator
+from mairl.algorithms.transitions import rows_of_demos, take
+from mairl.data.demos import Demos
+from mairl.environments.spec import EnvId
+from mairl.evaluation.report.correlation import reward_correlation
+from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.policies.stored_rewards import StoredReward
+from mairl.rollouts.runner import EVALUATION, Team, on_device, play
+from mairl.utils.trees import to_tensors
 
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_ROWS = 10_000  # in one pass through a discriminator

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from mairl.catalog import Name
+from mairl.data.demo_files import holds_demos, open_demos
+from mairl.data.scenes import Scene, has_scenes, scenes_of
+from mairl.environments.external.gl import require_gl
+from mairl.environments.registry import Name
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.hosts.gl import require_gl
-from mairl.report.results import Video
-from mairl.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
-from mairl.spec import EnvId
-from mairl.store import files, runs
-from mairl.store.demo_files import holds_demos, open_demos
-from mairl.store.policies import StoredPolicy, find_policies, is_built_in
-from mairl.store.scenes import Scene, has_scenes, scenes_of
+from mairl.evaluation.report.results import Video
+from mairl.evaluation.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
+from mairl.policies.stored import StoredPolicy, find_policies, is_built_in
+from mairl.storage import runs
+from mairl.utils import files
 
 Source = StoredPolicy | list[Scene]
 Panels = Sequence[tuple[str, Source]]
@@ -68,10 +69,10 @@ def find_panels(
 def played_scenes(
     env: EnvId, policy: StoredPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
 ) -> Iterator[Scene]:
-    from mairl import playing  # a replay alone needs no TensorFlow
+    from mairl.rollouts import runner  # a replay alone needs no TensorFlow
 
     team = [policy] * len(env.spec.agents)
-    rounds = playing.play(env, team, episodes, seed, playing.EVALUATION, det, starts)
+    rounds = runner.play(env, team, episodes, seed, runner.EVALUATION, det, starts)
     for scene in chain.from_iterable(map(scenes_of, rounds)):
         assert env.stage is not None
         yield scene.relative(env.stage) if starts and not starts[0].absolute else scene
@@ -83,7 +84,7 @@ def counted(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
 
 def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
     """Policies start as the first recording among the panels does, or else as the seed has it."""
-    from mairl.report.frames import frames  # Matplotlib is slow to import
+    from mairl.evaluation.report.frames import frames  # Matplotlib is slow to import
 
     starts = next((each[: take.episodes] for _, each in panels if isinstance(each, list)), [])
     streams = [
@@ -106,14 +107,14 @@ def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[
 
 def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
     """A hosted env's own frames. One that ends early holds its last."""
-    from mairl import playing
-    from mairl.report.frames import HELD_FRAMES, collage
+    from mairl.evaluation.report.frames import HELD_FRAMES, collage
+    from mairl.rollouts import runner
 
     labels = [label for label, _ in panels]
     policies = [p for _, p in panels if not isinstance(p, list)]
     with ExitStack() as stack:
         streams = [
-            stack.enter_context(closing(playing.watch(env, p, take.episodes, take.seed, take.det)))
+            stack.enter_context(closing(runner.watch(env, p, take.episodes, take.seed, take.det)))
             for p in policies
         ]
         for episode, together in enumerate(counted(zip(*streams, strict=True), take), start=1):

@@ -8,19 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import custom, name_of
-from mairl.device import load_tensorflow
+from mairl.config.evolution import Recipe
+from mairl.data.demos import Demos
+from mairl.data.scenes import has_positions, scenes_of
+from mairl.environments import custom
+from mairl.environments.registry import name_of
 from mairl.errors import EnvError, MairlError, blamed, unknown
-from mairl.evolution.measures import (
-    Measure,
-    built_in,
-    episode_means,
-)
-from mairl.parsers import ROWS, number
-from mairl.recipes import Recipe
-from mairl.store.demos import Demos
-from mairl.store.policies import random_policy
-from mairl.store.scenes import has_positions, scenes_of
+from mairl.evolution.measures import Measure, built_in, episode_means
+from mairl.policies.stored import random_policy
+from mairl.utils.device import load_tensorflow
+from mairl.utils.parsers import ROWS, number
 
 MOST_DIMENSIONS = 4
 
@@ -83,10 +80,10 @@ def made_up_episode(recipe: Recipe) -> Demos:
 def random_episode(recipe: Recipe) -> Demos:
     env = recipe.env_for(recipe.settings.max_steps)
     with load_tensorflow(-1):
-        from mairl import playing
+        from mairl.rollouts import runner
 
         team = [random_policy(env)] * len(env.spec.agents)
-        [played] = playing.play(env, team, 1, recipe.settings.seed, playing.CALIBRATION)
+        [played] = runner.play(env, team, 1, recipe.settings.seed, runner.CALIBRATION)
     return played
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mairl.evaluating import Scorer
+from mairl.data.demos import Demos
+from mairl.evaluation.evaluator import Scorer
 from mairl.evolution.problem import Problem
-from mairl.store.demos import Demos
-from mairl.store.policy_fields import scaling_of
+from mairl.policies.fields import scaling_of
 
 FEATURES = 128  # per agent
 BANDWIDTHS = (0.5, 1.0)  # in units of the demonstrations' spread

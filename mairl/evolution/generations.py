@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.data.demo_files import DemoFiles
+from mairl.data.demos import Demos, concatenate, keep_episodes
+from mairl.data.formats import arrays_of, demos_of_archive, write_demos
 from mairl.errors import DivergedError
-from mairl.evolution import exhibits
-from mairl.evolution.scoring import Judge, Scores, Wave
+from mairl.evolution import outputs
+from mairl.evolution.scores import Judge, Scores, Wave
 from mairl.evolution.searches import Genetic, Illumination, Searcher, spread
-from mairl.logs import RunLog, brief, json_mean
-from mairl.loop import SNAPSHOTS, Work
-from mairl.store import archives, runs
-from mairl.store.demo_files import DemoFiles
-from mairl.store.demo_formats import arrays_of, demos_of_archive, write_demos
-from mairl.store.demos import Demos, concatenate, keep_episodes
+from mairl.storage import archives, runs
+from mairl.training.logs import RunLog, brief, json_mean
+from mairl.training.loop import SNAPSHOTS, Work
 
 
 class Champion(NamedTuple):
@@ -119,7 +119,7 @@ class Generations(Work):
 
     def exhibit(self) -> None:
         if isinstance(self.searcher, Illumination):
-            exhibits.write_grid(self.logs.path, self.header(), self.searcher.grid, self.problem)
+            outputs.write_grid(self.logs.path, self.header(), self.searcher.grid, self.problem)
         if self.paths and self.paths.episodes:
             write_demos(self.logs.path / runs.TOP_PATHS, self.paths)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mairl.device import require_memory
 from mairl.errors import MairlError, refuse_keywords
-from mairl.parsers import NON_NEGATIVE, ROWS, as_array, listed, number, whole
+from mairl.utils.device import require_memory
+from mairl.utils.parsers import NON_NEGATIVE, ROWS, as_array, listed, number, whole
 
 
 def check_grid(bins: Sequence[int], size: int) -> None:

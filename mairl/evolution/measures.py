@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.recipes import ANT, Recipe
-from mairl.stages import DT
-from mairl.store.demos import Demos
+from mairl.config.evolution import ANT, Recipe
+from mairl.data.demos import Demos
+from mairl.environments.particles.discs import DT
 
 ANT_BODIES = 13
 ANT_FEET = (4, 7, 10, 13)  # their rows of cfrc_ext, whose row 0 is not observed

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from mairl import playing
+from mairl.data.scenes import scenes_of
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.evolution.elites import MapElites
+from mairl.evaluation.report import frames
+from mairl.evaluation.report.video import video_writer
+from mairl.evolution.map_elites import MapElites
 from mairl.evolution.problem import Problem
-from mairl.report import frames
-from mairl.report.video import video_writer
-from mairl.spec import EnvId
-from mairl.store import archives, files, runs
-from mairl.store.policies import StoredPolicy
-from mairl.store.scenes import scenes_of
+from mairl.policies.stored import StoredPolicy
+from mairl.rollouts import runner
+from mairl.storage import archives, runs
+from mairl.utils import files
 
 FILMED, WIDTH, HEIGHT = 3, 320, 240
 
 
 def write_grid(path: Path, header: Mapping[str, Any], grid: MapElites, problem: Problem) -> None:
-    from mairl.report.grids import grid_picture  # seaborn is slow to import
+    from mairl.evaluation.report.grids import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
     lattices = {
@@ -49,10 +50,10 @@ def frames_of(
     if env.hosted:
         # To other envs, these names may mean the size of the world.
         size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
-        with closing(playing.watch(env, policy, 1, seed, False, **size)) as films:
+        with closing(runner.watch(env, policy, 1, seed, False, **size)) as films:
             yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(films))
         return
-    [played] = playing.play(env, [policy] * len(env.spec.agents), 1, seed, playing.EVALUATION)
+    [played] = runner.play(env, [policy] * len(env.spec.agents), 1, seed, runner.EVALUATION)
     [scene], canvas = scenes_of(played), frames.Canvas(env, [label], HEIGHT)
     assert scene.rewards is not None
     for step in range(scene.steps + 1):

@@ -8,20 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import has_expert
-from mairl.device import require_memory
+from mairl.config.evolution import Fitness, Recipe, make_recipe
+from mairl.config.shared_weights import Identical, owners_of
+from mairl.data.demos import Demos
+from mairl.environments.registry import has_expert
+from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
 from mairl.evolution.descriptors import choose_measures
-from mairl.evolution.elites import check_grid
+from mairl.evolution.map_elites import check_grid
 from mairl.evolution.measures import Measure
-from mairl.parsers import listed
-from mairl.recipes import Fitness, Recipe, make_recipe
-from mairl.sharing import Identical, owners_of
-from mairl.spec import EnvId, Spec
-from mairl.store.demos import Demos
-from mairl.store.members import Layout
-from mairl.store.policies import StoredPolicy, check_plays_in, policy_for, random_policy
-from mairl.store.policy_fields import (
+from mairl.policies.fields import (
     DETERMINISTIC,
     TANH,
     Fields,
@@ -30,7 +26,11 @@ from mairl.store.policy_fields import (
     output_width,
     playing_for,
 )
-from mairl.store.rewards import StoredReward, read_reward
+from mairl.policies.genomes import Layout
+from mairl.policies.stored import StoredPolicy, check_plays_in, policy_for, random_policy
+from mairl.policies.stored_rewards import StoredReward, read_reward
+from mairl.utils.device import require_memory
+from mairl.utils.parsers import listed
 
 COPIES_OF_WEIGHTS = 4  # parents, noise, children, and the same as tensors
 COPIES_OF_STEPS = 3

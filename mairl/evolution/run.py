@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from mairl import playing
+from mairl.data.demos import Demos, keep_episodes
 from mairl.errors import DivergedError
-from mairl.evolution import exhibits
+from mairl.evaluation.report.results import Run
+from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.evolution import outputs
 from mairl.evolution.generations import Generations
 from mairl.evolution.problem import Problem
-from mairl.evolution.scoring import Judge, calibrated
+from mairl.evolution.scores import Judge, calibrated
 from mairl.evolution.searches import Illumination
-from mairl.logs import RunLog, brief
-from mairl.loop import drive
-from mairl.report.results import Run
-from mairl.report.returns import Evaluation, summarize
-from mairl.store import archives
-from mairl.store.demos import Demos, keep_episodes
-from mairl.store.members import stored_layout
-from mairl.store.policies import StoredPolicy, random_policy
-from mairl.store.policy_fields import DETERMINISTIC
+from mairl.policies.fields import DETERMINISTIC
+from mairl.policies.genomes import stored_layout
+from mairl.policies.stored import StoredPolicy, random_policy
+from mairl.rollouts import runner
+from mairl.storage import archives
+from mairl.training.logs import RunLog, brief
+from mairl.training.loop import drive
 
 
 def against_the_same(problem: Problem, policy: StoredPolicy) -> StoredPolicy:
@@ -46,7 +46,7 @@ def evaluated(problem: Problem, policy: StoredPolicy) -> Evaluation | None:
 
     def finite_rounds() -> Iterator[Demos]:
         team, seed = [policy] * len(env.spec.agents), problem.recipe.settings.seed
-        for played in playing.play(env, team, env.usual_episodes, seed, playing.EVALUATION):
+        for played in runner.play(env, team, env.usual_episodes, seed, runner.EVALUATION):
             assert played.returns is not None
             if (finite := np.isfinite(played.returns).all(axis=1)).any():
                 yield keep_episodes(played, finite)
@@ -80,7 +80,7 @@ def findings(work: Generations) -> dict[str, Any]:
         grid = work.searcher.grid
         found |= work.searcher.summary() | {"best_cell": list(grid.cells[0]), "gifs": []}
         if work.settings.save_gif:
-            found["gifs"] = filmed = exhibits.write_gifs(work.logs.path, grid, work.problem)
+            found["gifs"] = filmed = outputs.write_gifs(work.logs.path, grid, work.problem)
             for each in filmed:
                 work.logs.say(f"{each['file']}: returns {brief(each['returns'])}")
     return found

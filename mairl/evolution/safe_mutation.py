@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl import playing
-from mairl.core import graph
-from mairl.core.groups import Grouped
-from mairl.core.policy import Memory, Policy, blank_memory, distributions, own_outputs
+from mairl.data.demos import Demos
+from mairl.environments.spec import Spec
 from mairl.evolution.problem import Problem
-from mairl.spec import Spec
-from mairl.store.demos import Demos
-from mairl.store.members import moved
+from mairl.policies.genomes import moved
+from mairl.policies.policy import Memory, Policy, blank_memory, distributions, own_outputs
+from mairl.rollouts import runner
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
 
 DAMPING, TINY = 1e-5, 1e-8
 SHRINK, TRIES = 0.8, 15
@@ -132,7 +132,7 @@ class SafeMutation:
             batch = tf.nest.map_structure(
                 lambda *parts: tf.constant(np.stack(parts, axis=1)), *(seen[row] for row in rows)
             )
-            found.append(function(*map(playing.policy_of_fields, fields), batch).numpy())
+            found.append(function(*map(runner.policy_of_fields, fields), batch).numpy())
         return np.concatenate(found)[: len(seen)].astype(float)
 
     def steps(

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl import playing
-from mairl.core import graph
+from mairl.data.demos import Demos
 from mairl.evolution.fitness import FITNESS
 from mairl.evolution.problem import Problem
-from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy
-from mairl.store.policy_fields import scaling_of
+from mairl.policies.fields import scaling_of
+from mairl.policies.stored import StoredPolicy
+from mairl.rollouts import runner
+from mairl.utils import graph
 
 # A generation plays at once, or in waves where it would need more than this.
 WAVE_BYTES, WAVE_HOSTED_COPIES = 2**30, 128
@@ -37,7 +37,7 @@ def calibrated(problem: Problem) -> Problem:
     if problem.has_start or not recipe.settings.normalize_obs:
         return problem
     env = recipe.env_for(recipe.settings.max_steps)
-    sample = playing.usual_obs(env, problem.demos, recipe.settings.seed)
+    sample = runner.usual_obs(env, problem.demos, recipe.settings.seed)
     scalings = dict(
         zip(("obs_mean", "obs_std"), zip(*map(scaling_of, sample), strict=True), strict=True)
     )
@@ -58,7 +58,7 @@ class Judge:
         self.problem, self.settings = problem, problem.recipe.settings
         self.env = problem.recipe.env_for(self.settings.max_steps)
         self.wave_size, self.fitness = wave_size(problem), FITNESS[problem.recipe.fitness](problem)
-        self.player = playing.population_player(self.env, self.settings.n_repeats, self.wave_size)
+        self.player = runner.population_player(self.env, self.settings.n_repeats, self.wave_size)
 
     def policy_of(self, members: np.ndarray) -> StoredPolicy:
         return StoredPolicy(self.problem.recipe.env, self.problem.layout.fields(members))
@@ -68,18 +68,16 @@ class Judge:
     ) -> Demos:
         """Every wave of a round meets the same starts and the same noise."""
         full = members[np.arange(self.wave_size) % len(members)]
-        policy = playing.on_device(self.policy_of(full))
+        policy = runner.on_device(self.policy_of(full))
         episodes = len(members) * self.settings.n_repeats
-        seed = graph.fold(
-            playing.round_seed(self.settings.seed, playing.FITNESS, generation), round
-        )
+        seed = graph.fold(runner.round_seed(self.settings.seed, runner.FITNESS, generation), round)
 
-        def stretches() -> Iterator[playing.Stretch]:
+        def stretches() -> Iterator[runner.Stretch]:
             for stretch in self.player.stretches(policy, seed, range(episodes)):
                 check_stop()
                 yield stretch
 
-        return playing.first_episodes(self.env, stretches(), episodes)
+        return runner.first_episodes(self.env, stretches(), episodes)
 
     def score(
         self,
@@ -121,7 +119,7 @@ class Judge:
         """The fitness on the test episodes, which are the same each time and no generation's."""
         env, settings = self.problem.recipe.env_for(steps), self.settings
         team = [policy] * len(env.spec.agents)
-        rounds = playing.play(env, team, settings.num_tests, settings.seed, playing.ELITES)
+        rounds = runner.play(env, team, settings.num_tests, settings.seed, runner.ELITES)
         tallies = np.concatenate([self.fitness.tallies(each) for each in rounds])
         return self.fitness.of(tallies) if tallies.shape[1] > 1 else float(tallies.mean())
 

@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from mairl.evolution.elites import MapElites
+from mairl.data.demos import keep_episodes
+from mairl.evolution.map_elites import MapElites
 from mairl.evolution.problem import Problem
-from mairl.evolution.safe import SafeMutation, Seen
-from mairl.evolution.scoring import Scores, Wave
-from mairl.store import archives
-from mairl.store.demos import keep_episodes
-from mairl.store.members import Chain, Link, all_rebuilt, chain_arrays, moved, noise, stored_chains
+from mairl.evolution.safe_mutation import SafeMutation, Seen
+from mairl.evolution.scores import Scores, Wave
+from mairl.policies.genomes import (
+    Chain,
+    Link,
+    all_rebuilt,
+    chain_arrays,
+    moved,
+    noise,
+    stored_chains,
+)
+from mairl.storage import archives
 
 
 def spread(name: str, values: np.ndarray) -> dict[str, float]:

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from mairl.device import load_tensorflow
+from mairl.environments.spaces import Observation, flat, leaves
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError, refuse_keywords
-from mairl.parsers import parse_bool
-from mairl.spaces import Observation, flat, leaves
-from mairl.spec import Spec
-from mairl.store.archives import finite
-from mairl.store.policies import StoredPolicy
+from mairl.policies.stored import StoredPolicy
+from mairl.storage.archives import finite
+from mairl.utils.device import load_tensorflow
+from mairl.utils.parsers import parse_bool
 
 
 @lru_cache(maxsize=16)
 def compiled_act(spec: Spec) -> Any:
-    from mairl.core import graph, policy
+    from mairl.policies import policy
+    from mairl.utils import graph
 
     def act(weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, det: bool) -> Any:
         return policy.act(spec, weights, obs, memory, graph.fold(seed, calls), det)
@@ -55,11 +56,11 @@ class Agent:
         self._spec, self._calls = stored.env.spec, 0
         self._memory: tuple[Any, ...] = ()
         with load_tensorflow(gpu_id):
-            from mairl import playing
-            from mairl.core import graph
+            from mairl.rollouts import runner
+            from mairl.utils import graph
 
-            self._policy = playing.on_device(stored)
-            self._seed = graph.root_seed(seed, playing.ACTING)
+            self._policy = runner.on_device(stored)
+            self._seed = graph.root_seed(seed, runner.ACTING)
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
 
@@ -106,7 +107,7 @@ class Agent:
         """Each agent's action columns."""
         import tensorflow as tf
 
-        from mairl.core.policy import blank_memory
+        from mairl.policies.policy import blank_memory
 
         spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
         if len(batches) > 1:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.spaces import Action
+from mairl.environments.spaces import Action
+from mairl.utils import graph
 
 FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
 # Of a deviation, in units of half an action's range. Cloning a script would shrink it to nothing,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mairl.spaces import Action
-from mairl.store import archives, limits
+from mairl.environments.spaces import Action
+from mairl.storage import archives, limits
 
 Fields = dict[str, Any]  # those of `core.policy.Policy`
 

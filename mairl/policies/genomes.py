@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.spec import Spec
-from mairl.store import archives
-from mairl.store.policy_fields import Fields, stored_fields
+from mairl.policies.fields import Fields, stored_fields
+from mairl.storage import archives
 
 EVOLVED = ("grus", "actors")
 

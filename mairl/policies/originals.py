@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mairl.catalog import WORLDS, without_simulator
+from mairl.environments.registry import WORLDS, without_simulator
+from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
-from mairl.spec import EnvId, plain_spec
-from mairl.store.archives import finite
+from mairl.storage.archives import finite
 
 ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
 HORIZON = 50

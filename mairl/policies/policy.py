@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph, nets
-from mairl.core.distributions import Uniform, distribution
-from mairl.core.groups import Grouped, side_by_side
-from mairl.spec import Spec
-from mairl.store.policy_fields import DETERMINISTIC, TANH, scaling_of
+from mairl.environments.spec import Spec
+from mairl.policies import networks
+from mairl.policies.distributions import Uniform, distribution
+from mairl.policies.fields import DETERMINISTIC, TANH, scaling_of
+from mairl.utils import graph
+from mairl.utils.groups import Grouped, side_by_side
 
 NEAR = 0.1  # keeps the logarithm of a length finite
 
@@ -20,15 +21,15 @@ Memory = tuple[tf.Tensor, ...]  # [agents, rows, units] for each GRU; () if ther
 class Policy(NamedTuple):
     """The networks and scalings have one entry per group of like agents."""
 
-    actors: tuple[nets.Mlp, ...]  # one with no layers plays continuous actions at random
+    actors: tuple[networks.Mlp, ...]  # one with no layers plays continuous actions at random
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
     # Opponent models, if the method has them: o_i to what every other agent's actor would put out.
-    opponents: tuple[nets.Mlp, ...] = ()
+    opponents: tuple[networks.Mlp, ...] = ()
     # If there are any, networks also read the lengths of the vectors that these make of o_i.
     spans: tuple[tf.Tensor, ...] = ()
     # Gradients train no policy that has any of the rest.
-    grus: tuple[nets.Gru, ...] = ()  # if there are any, the actors read their memory
+    grus: tuple[networks.Gru, ...] = ()  # if there are any, the actors read their memory
     traits: tuple[str, ...] = ()
     # Other policies that play for some agents, each after a 1 or 0 for every agent.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
@@ -51,10 +52,10 @@ def init_policy(
         mean, std = scaling_of(with_lengths(rows, spans[index]).numpy() if spans else rows)
         guesses = spec.others_outputs(group) * models_opponents
         sizes = (len(mean) + guesses, *hidden, group.action.outputs)
-        actors.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
+        actors.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
         if models_opponents:
             sizes = (len(mean), *hidden, guesses)
-            opponents.append(nets.init_mlp(rng, owners[index], sizes, output_gain))
+            opponents.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
         means.append(tf.constant(mean))
         stds.append(tf.constant(std))
     return Policy(
@@ -79,17 +80,19 @@ def actor_inputs(policy: Policy, obs: Grouped) -> Grouped:
     obs = normalize(policy, obs)
     if not policy.opponents:
         return obs
-    return side_by_side(obs, tuple(map(nets.forward, policy.opponents, obs)))
+    return side_by_side(obs, tuple(map(networks.forward, policy.opponents, obs)))
 
 
 def own_outputs(policy: Policy, obs: Grouped, memory: Memory) -> tuple[Grouped, Memory]:
     """What the actors put out, and their memory after that. Substitutes play no part."""
     inputs = actor_inputs(policy, obs)
     if policy.grus:
-        inputs = memory = tuple(map(nets.remember, policy.grus, memory, inputs))
+        inputs = memory = tuple(map(networks.remember, policy.grus, memory, inputs))
     activation = tf.tanh if TANH in policy.traits else tf.nn.relu
     pairs = zip(policy.actors, inputs, strict=True)
-    return tuple(nets.forward(actor, x, activation) if actor else x for actor, x in pairs), memory
+    return tuple(
+        networks.forward(actor, x, activation) if actor else x for actor, x in pairs
+    ), memory
 
 
 def distributions(

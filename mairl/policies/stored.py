@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import WORLDS, Name, choose_env, has_expert
+from mairl.data.contents import Content, content_of
+from mairl.environments.registry import WORLDS, Name, choose_env, has_expert
+from mairl.environments.shipped import shipped_policy
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.spec import EnvId
-from mairl.store import archives, checkpoints, files, runs
-from mairl.store.contents import Content, content_of
-from mairl.store.members import stored_member
-from mairl.store.originals import original_policy
-from mairl.store.policy_fields import stored_fields
-from mairl.store.shipped import shipped_policy
+from mairl.policies.fields import stored_fields
+from mairl.policies.genomes import stored_member
+from mairl.policies.originals import original_policy
+from mairl.storage import archives, checkpoints, runs
+from mairl.utils import files
 
 UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")

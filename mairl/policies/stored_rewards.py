@@ -2,17 +2,18 @@
 
 from typing import Any, NamedTuple
 
-from mairl.config import Config, stored_config
+from mairl.config.training import Config, stored_config
 from mairl.errors import MairlError
-from mairl.store import archives, files
-from mairl.store.policies import (
+from mairl.policies.fields import stored_mlp
+from mairl.policies.stored import (
     StoredPolicy,
     as_trained,
     is_built_in,
     policy_of_archive,
     read_checkpoint,
 )
-from mairl.store.policy_fields import stored_mlp
+from mairl.storage import archives
+from mairl.utils import files
 
 WEIGHTS = "adversary/weights"
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.core.groups import Grouped
-from mairl.core.policy import Memory
-from mairl.worlds.base import Env, Steps
+from mairl.environments.base import Env, Steps
+from mairl.policies.policy import Memory
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
 
 Act = Callable[[Grouped, Memory, tf.Tensor], tuple[Grouped, Memory]]  # see `policy.act`
 

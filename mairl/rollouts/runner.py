@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.core.groups import Grouped
-from mairl.core.policy import Policy, act, act_as_members, blank_memory
-from mairl.core.trees import to_tensors
-from mairl.episodes import Ledger
+from mairl.data.demos import Demos
+from mairl.data.scenes import Scene
+from mairl.environments.base import Env
+from mairl.environments.external.adapter import HostEnv
+from mairl.environments.factory import make_env
+from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
-from mairl.report.video import Shot
-from mairl.rollout import Carry, rollout
-from mairl.spec import EnvId
-from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy, random_policy
-from mairl.store.scenes import Scene
-from mairl.worlds.base import Env
-from mairl.worlds.host import HostEnv
-from mairl.worlds.scenarios import make_env
+from mairl.evaluation.report.video import Shot
+from mairl.policies.policy import Policy, act, act_as_members, blank_memory
+from mairl.policies.stored import StoredPolicy, random_policy
+from mairl.rollouts.quota import Ledger
+from mairl.rollouts.rollout import Carry, rollout
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
+from mairl.utils.trees import to_tensors
 
 # Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
 EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING = 1, 2, 3, 4, 5

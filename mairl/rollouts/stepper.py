@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.core.groups import Grouped
-from mairl.playing import TESTING
-from mairl.rollout import Carry, playing_back, rollout, start
-from mairl.spec import EnvId
-from mairl.store.scenes import Scene, words_of
-from mairl.worlds.base import Env
-from mairl.worlds.host import HostEnv
-from mairl.worlds.scenarios import make_env
+from mairl.data.scenes import Scene, words_of
+from mairl.environments.base import Env
+from mairl.environments.external.adapter import HostEnv
+from mairl.environments.factory import make_env
+from mairl.environments.spec import EnvId
+from mairl.rollouts.rollout import Carry, playing_back, rollout, start
+from mairl.rollouts.runner import TESTING
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
 
 FRAME_SIZE = 700
 
@@ -79,7 +79,7 @@ class Stepper:
 
     @cached_property
     def canvas(self) -> Any:
-        from mairl.report.frames import Canvas
+        from mairl.evaluation.report.frames import Canvas
 
         return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
 

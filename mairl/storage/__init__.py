@@ -1,1 +1,1 @@
-"""Files on disk. Nothing here imports TensorFlow."""
+"""Archives and run folders. Nothing here imports TensorFlow."""

@@ -10,15 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import stored_env
+from mairl.environments.registry import stored_env
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, UnreadableError
-from mairl.spec import EnvId
-from mairl.store import limits
-from mairl.store.files import (
-    atomic,
-    reading,
-    reason,
-)
+from mairl.storage import limits
+from mairl.utils.files import atomic, reading, reason
 
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError, MairlWarning, UnreadableError
-from mairl.store import archives, files, runs
+from mairl.storage import archives, runs
+from mairl.utils import files
 
 LISTED_CELLS = 20
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store import limits
-from mairl.store.archives import is_pytorch
-from mairl.store.files import reason
+from mairl.storage import limits
+from mairl.storage.archives import is_pytorch
+from mairl.utils.files import reason
 
 NUMERIC_KINDS = "biuf"
 JOBLIB = b"joblib.numpy_pickle"

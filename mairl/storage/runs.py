@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
-from mairl.store import archives, claims, files
+from mairl.storage import archives
+from mairl.utils import files, locks
 from mairl.version import __version__
 
 MANIFEST, METRICS, DEMOS, EVALUATION = "run.json", "metrics.jsonl", "demos.npz", "evaluation.json"
@@ -38,7 +39,7 @@ def claim_folder(stem: str) -> Path:
 
 def check_run_output(path: Path, force: bool) -> None:
     files.require_writable(path)
-    if not path.exists() or (path.is_dir() and all(map(claims.is_leftover, path.iterdir()))):
+    if not path.exists() or (path.is_dir() and all(map(locks.is_leftover, path.iterdir()))):
         return
     try:
         read_manifest(path)

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mairl.device import cores, memory_bytes
 from mairl.errors import MairlError
-from mairl.store.files import reason
+from mairl.utils.device import cores, memory_bytes
+from mairl.utils.files import reason
 
 LOOPBACK, SCRATCH = "127.0.0.1", ".workers"
 CONNECT_SECONDS, RUN_BYTES = 5, 2 * 2**30

@@ -5,17 +5,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from mairl import stopping
 from mairl.api.inputs import PathLike
-from mairl.device import check_gpu_id
 from mairl.errors import MairlError, refuse_keywords
-from mairl.parsers import parse_bool, whole
-from mairl.report.results import Sweep
-from mairl.store import archives, claims, files, runs
-from mairl.sweeps import cluster, comparing, folder
+from mairl.evaluation.report.results import Sweep
+from mairl.storage import archives, runs
+from mairl.sweeps import cluster, comparisons, folder
 from mairl.sweeps.dispatch import Dispatcher
 from mairl.sweeps.grids import read_cases
 from mairl.sweeps.jobs import Job, located, make_jobs
+from mairl.utils import files, locks, signals
+from mairl.utils.device import check_gpu_id
+from mairl.utils.parsers import parse_bool, whole
 
 
 def row_of(job: Job) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def sweep(
         located("compare", cases["compare"][0].options, source.parent) if cases["compare"] else {}
     )
     try:
-        comparing.check_options(given, jobs)
+        comparisons.check_options(given, jobs)
     except MairlError as error:
         raise MairlError(f"{source}: [compare]: {error}") from None
     folder.place(jobs, path)
@@ -73,9 +73,9 @@ def sweep(
         return Sweep(path, list(map(row_of, jobs)))
 
     try:
-        with stopping.handling(stopping.raise_now), ExitStack() as stack:
+        with signals.handling(signals.raise_now), ExitStack() as stack:
             client = scheduler and stack.enter_context(cluster.connected(str(scheduler)))
-            stack.enter_context(claims.claimed(path))
+            stack.enter_context(locks.claimed(path))
             folder.place(jobs, path)  # again, since another sweep may have had it meanwhile
             folder.set_aside([job for job in jobs if job.state == folder.CHANGED], force)
             if left := sum(job.state != folder.DONE for job in jobs):
@@ -84,7 +84,7 @@ def sweep(
                     client = client or own.enter_context(cluster.local(size, path, dashboard))
                     Dispatcher(client, jobs, gpu).run()
             return Sweep(
-                path, [*map(row_of, jobs), *comparing.compare_all(jobs, given, path, here)]
+                path, [*map(row_of, jobs), *comparisons.compare_all(jobs, given, path, here)]
             )
     except KeyboardInterrupt as stop:
         raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

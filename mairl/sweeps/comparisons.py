@@ -8,17 +8,18 @@ from typing import Any
 
 from mairl import api
 from mairl.api.inputs import evaluation_episodes
-from mairl.catalog import choose_env, has_expert
-from mairl.comparison.folder import MANIFEST
-from mairl.comparison.views import chosen_columns
+from mairl.data.demo_files import open_demos
+from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
-from mairl.parsers import one_of, parse_bool, whole
-from mairl.report import kl
-from mairl.store import files, runs
-from mairl.store.demo_files import open_demos
+from mairl.evaluation.comparison.folder import MANIFEST
+from mairl.evaluation.comparison.views import chosen_columns
+from mairl.evaluation.report import kl
+from mairl.storage import runs
 from mairl.sweeps.folder import DONE, FAILED, mark, stored_identity
 from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import Job, fingerprint, identity_of, word
+from mairl.utils import files
+from mairl.utils.parsers import one_of, parse_bool, whole
 
 FOLDER = "comparison"
 

@@ -14,13 +14,14 @@ from typing import Any
 from tqdm import tqdm
 
 from mairl.errors import MairlError, MairlWarning
-from mairl.store import checkpoints, claims, runs
-from mairl.store.policies import is_built_in, read_checkpoint
+from mairl.policies.stored import is_built_in, read_checkpoint
+from mairl.storage import checkpoints, runs
 from mairl.sweeps import worker
 from mairl.sweeps.folder import BEGUN, DONE, FAILED, NEW, mark
 from mairl.sweeps.jobs import Job
-from mairl.sweeps.parcels import packed, unpack
+from mairl.sweeps.transfer import packed, unpack
 from mairl.sweeps.worker import HERE, Order, Report
+from mairl.utils import locks
 
 POLL_SECONDS, MOST_CRASHES = 0.1, 3  # in a row, with no checkpoint between them
 POLICY = "policy.npz"
@@ -49,7 +50,7 @@ def order_of(job: Job, gpu_id: int | None) -> Order:
     if job.state == NEW:
         mark(job.path, job.identity)
         job.state = BEGUN
-    claims.clear_leftovers(job.path, job.path / runs.CHECKPOINTS, job.path / runs.SNAPSHOTS)
+    locks.clear_leftovers(job.path, job.path / runs.CHECKPOINTS, job.path / runs.SNAPSHOTS)
     machine: dict[str, Any] = {"gpu_id": gpu_id}
     if job.env.hosted:  # the other cores have runs of their own
         machine["env_workers"] = job.options.get("env_workers", 0)
@@ -123,7 +124,7 @@ class Dispatcher:
         self.compiled[address] = self.waiting.pop(job)
         try:
             with ExitStack() as claim:
-                claim.enter_context(claims.claimed(job.path))
+                claim.enter_context(locks.claimed(job.path))
                 if job.state == BEGUN and job.product.exists():  # by a resume of the user's
                     return self.end(job, None)
                 future = self.submit(address, order_of(job, self.gpu_id))

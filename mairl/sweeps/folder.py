@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mairl.errors import MairlError
-from mairl.store import archives, claims, files, runs
+from mairl.storage import archives, runs
 from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import SETTINGS, Job, fingerprint, unusual
+from mairl.utils import files, locks
 
 HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
 REPLACED = "replaced"
@@ -28,7 +29,7 @@ def mark(folder: Path, identity: Options) -> None:
 
 def is_free(folder: Path) -> bool:
     return not folder.exists() or (
-        folder.is_dir() and all(map(claims.is_leftover, folder.iterdir()))
+        folder.is_dir() and all(map(locks.is_leftover, folder.iterdir()))
     )
 
 
@@ -88,7 +89,7 @@ def set_aside(changed: Sequence[Job], force: bool) -> None:
         names = files.numbered(str(job.path.parent / REPLACED / job.path.name))
         target = next(path for path in names if not path.exists())
         if job.path.is_dir():
-            with claims.claimed(job.path):
+            with locks.claimed(job.path):
                 pass  # no other process is writing it
         with files.writing(target):
             target.parent.mkdir(exist_ok=True)

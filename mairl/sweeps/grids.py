@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mairl import api
+from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS
+from mairl.config.options import ALIASES, OPTIONS
 from mairl.errors import MairlError, unknown
-from mairl.options import ALIASES, OPTIONS
-from mairl.parsers import pairs
-from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
-from mairl.store.text import read_toml
+from mairl.utils.parsers import pairs
+from mairl.utils.text import read_toml
 
 VERBS = {
     "expert": [*OPTIONS, *ALIASES],

@@ -10,22 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from mairl import api
-from mairl.api.evolving import search_named
-from mairl.api.learning import declared_by, settled_by
-from mairl.api.starting import Start, first_policy
-from mairl.catalog import WORLDS, choose_env
-from mairl.config import Config
-from mairl.configuring import configure
+from mairl.api.evolution import search_named
+from mairl.api.launch import Start, first_policy
+from mairl.api.training import declared_by, settled_by
+from mairl.config.evolution import Recipe
+from mairl.config.evolution_options import SEARCH_OPTIONS, SearchSettings
+from mairl.config.options import OPTIONS, Settings
+from mairl.config.training import Config
+from mairl.config.validation import configure
+from mairl.environments.registry import WORLDS, choose_env
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
 from mairl.evolution.problem import Request, make_problem
-from mairl.options import OPTIONS, Settings
-from mairl.parsers import parse_bool, whole
-from mairl.recipes import Recipe
-from mairl.search_options import SEARCH_OPTIONS, SearchSettings
-from mairl.spec import EnvId
-from mairl.store import files, runs
-from mairl.store.policies import BUILT_IN, find_team, read_checkpoint
+from mairl.policies.stored import BUILT_IN, find_team, read_checkpoint
+from mairl.storage import runs
 from mairl.sweeps.grids import Case, Options
+from mairl.utils import files
+from mairl.utils.parsers import parse_bool, whole
 
 # Each with the names that are no file's.
 FILES = {"demos": WORLDS, "init_params": (), "geometry": ()}

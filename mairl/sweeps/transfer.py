@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mairl.errors import MairlError
-from mairl.store import files, runs
+from mairl.storage import runs
+from mairl.utils import files
 
 Parcel = dict[str, bytes]  # by path within the folder, in an order that is safe to write in
 Stamps = dict[Path, tuple[int, int]]

@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mairl.store import runs
-from mairl.sweeps.parcels import Parcel, Stamps, packed, unpack
+from mairl.storage import runs
+from mairl.sweeps.transfer import Parcel, Stamps, packed, unpack
 from mairl.version import __version__
 
 START = "import sys; sys.path[:] = sys.argv[1:]; from mairl.sweeps.runner import serve; serve()"

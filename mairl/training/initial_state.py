@@ -8,26 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl import evaluating, playing
-from mairl.blending import blended
-from mairl.config import Config
-from mairl.core.policy import Policy
-from mairl.core.trees import restored
-from mairl.descent import progress, run_phase, save
-from mairl.learn.phases import Phase, cloning_phase, rollout_phase
-from mairl.learn.rows import Rows, padded, rows_of_demos, take
-from mairl.learn.train import TrainState, init_state
-from mairl.learn.trial import fit, held_out, tried
-from mairl.logs import RunLog
-from mairl.loop import saved_on_stop
-from mairl.report.results import Run
-from mairl.report.returns import Evaluation
-from mairl.store import archives, runs
-from mairl.store.demos import Demos
-from mairl.store.policies import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
-from mairl.store.rewards import StoredReward, reward_if_any
-from mairl.worlds.base import Env
-from mairl.worlds.scenarios import make_env
+from mairl.algorithms.train_step import TrainState, init_state
+from mairl.algorithms.transitions import Rows, padded, rows_of_demos, take
+from mairl.config.training import Config
+from mairl.data.demos import Demos
+from mairl.environments.base import Env
+from mairl.environments.factory import make_env
+from mairl.evaluation import evaluator
+from mairl.evaluation.report.results import Run
+from mairl.evaluation.report.returns import Evaluation
+from mairl.policies.policy import Policy
+from mairl.policies.stored import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
+from mairl.policies.stored_rewards import StoredReward, reward_if_any
+from mairl.rollouts import runner
+from mairl.storage import archives, runs
+from mairl.training.logs import RunLog
+from mairl.training.loop import saved_on_stop
+from mairl.training.phases import Phase, cloning_phase, rollout_phase
+from mairl.training.trainer import progress, run_phase, save
+from mairl.training.validation import fit, held_out, tried
+from mairl.training.weight_average import blended
+from mairl.utils.trees import restored
 
 MOST_PADDED_ROWS = 2**17
 
@@ -73,11 +74,11 @@ def prepare(
     """The first state. Observations are standardised by the demonstrations, or by random play."""
     env_id, settings, obs_sample = config.env, config.settings, None
     if settings.normalize_obs and init is None:
-        obs_sample = playing.usual_obs(env_id, demos, settings.seed)
+        obs_sample = runner.usual_obs(env_id, demos, settings.seed)
     rows = padded(rows_of_demos(demos, env_id.spec), room_for(demos)) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(env_id)
-    given = playing.on_device(init) if init else None
+    given = runner.on_device(init) if init else None
     return init_state(config, env, rows, obs_sample, given), rows
 
 
@@ -85,7 +86,7 @@ def evaluated(
     config: Config, policy: Policy | StoredPolicy, reward: StoredReward | None
 ) -> Evaluation:
     team = [policy] * len(config.env.spec.agents)
-    return evaluating.evaluate(
+    return evaluator.evaluate(
         config.env, team, config.env.usual_episodes, config.settings.seed, reward
     )
 

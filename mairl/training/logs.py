@@ -13,9 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.errors import MairlError
-from mairl.report.markup import csv_lines
-from mairl.report.results import Run, closing_table
-from mairl.store import files, runs
+from mairl.evaluation.report.markup import csv_lines
+from mairl.evaluation.report.results import Run, closing_table
+from mairl.storage import runs
+from mairl.utils import files
 
 CLOCKS = ("updates", "steps", "bc_iters", "seconds")
 

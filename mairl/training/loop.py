@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from mairl import stopping
 from mairl.errors import DivergedError, EnvError
-from mairl.logs import RunLog
+from mairl.training.logs import RunLog
+from mairl.utils import signals
 
 CHECKPOINT_SECONDS, SNAPSHOTS = 50, 20
 
@@ -43,7 +43,7 @@ def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
     except (DivergedError, EnvError) as error:
         raise type(error)(f"{error} The last good state is in {save()}.") from error.__cause__
     except KeyboardInterrupt as stop:
-        with stopping.deferred():
+        with signals.deferred():
             raise type(stop)(f"Saved in {save()}. Go on with mairl resume.") from None
 
 
@@ -59,7 +59,7 @@ def drive(logs: RunLog, work: Work) -> None:
         return
     logs.say(f"{work.name}: compiling, then {(work.total - first) * size:,} {work.unit}")
     started = saved_at = time.monotonic()
-    with stopping.deferred() as check_stop, saved_on_stop(lambda: work.save(snapshot=False)):
+    with signals.deferred() as check_stop, saved_on_stop(lambda: work.save(snapshot=False)):
         work.compile()
         compiled_at, unit = time.monotonic(), f" {work.unit}"
         with tqdm(

@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
-from mairl.learn import acktr, kfac
-from mairl.learn.acktr import Metrics
-from mairl.learn.rows import Rows
-from mairl.learn.train import TrainState, clone_step, update_step
-from mairl.worlds.base import Env
+from mairl.algorithms import acktr, kfac
+from mairl.algorithms.acktr import Metrics
+from mairl.algorithms.train_step import TrainState, clone_step, update_step
+from mairl.algorithms.transitions import Rows
+from mairl.config.training import Config
+from mairl.environments.base import Env
+from mairl.utils import graph
 
 
 @dataclass(frozen=True)

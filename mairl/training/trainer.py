@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
+from mairl.algorithms.train_step import TrainState
+from mairl.algorithms.transitions import Rows
+from mairl.config.training import Config
 from mairl.errors import DivergedError
-from mairl.learn.phases import Phase
-from mairl.learn.rows import Rows
-from mairl.learn.train import TrainState
-from mairl.logs import RunLog, brief, json_mean
-from mairl.loop import SNAPSHOTS, Work, drive, next_part
-from mairl.report.columns import by_column
-from mairl.store import runs
+from mairl.evaluation.report.columns import by_column
+from mairl.storage import runs
+from mairl.training.logs import RunLog, brief, json_mean
+from mairl.training.loop import SNAPSHOTS, Work, drive, next_part
+from mairl.training.phases import Phase
+from mairl.utils import graph
 
 
 def progress(config: Config, state: TrainState) -> dict[str, Any]:

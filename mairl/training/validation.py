@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from mairl.config import Config
-from mairl.core import graph
-from mairl.core.policy import Policy
-from mairl.learn.phases import Phase
-from mairl.learn.rows import Rows, by_group, padded, take
-from mairl.learn.train import TrainState
+from mairl.algorithms.train_step import TrainState
+from mairl.algorithms.transitions import Rows, by_group, padded, take
+from mairl.config.training import Config
+from mairl.policies.policy import Policy
+from mairl.training.phases import Phase
+from mairl.utils import graph
 
 HELD_OUT_EVERY = 5  # episodes
 MOST_HELD_OUT_ROWS = 5000

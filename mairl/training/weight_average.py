@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from mairl import playing
-from mairl.config import Config
-from mairl.core import graph
-from mairl.core.groups import joint
-from mairl.core.policy import Policy, normalize
+from mairl.algorithms import augmentation
+from mairl.algorithms.transitions import Rows, rows_of_demos, take
+from mairl.config.training import Config
+from mairl.data.demos import Demos, concatenate
 from mairl.errors import MairlError
-from mairl.learn import symmetry
-from mairl.learn.rows import Rows, rows_of_demos, take
-from mairl.logs import RunLog
-from mairl.store import runs
-from mairl.store.demos import Demos, concatenate
-from mairl.store.policies import read_policy
+from mairl.policies.policy import Policy, normalize
+from mairl.policies.stored import read_policy
+from mairl.rollouts import runner
+from mairl.storage import runs
+from mairl.training.logs import RunLog
+from mairl.utils import graph
+from mairl.utils.groups import joint
 
 EPISODES, ROWS, QUANTILES = 500, 10_000, 200
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of training in the blends that are tried
@@ -44,14 +44,14 @@ def distances(
 ) -> list[float]:
     """The inputs' mean Wasserstein distance, plus the difference in the share that has ended."""
     env, seed = config.env, config.settings.seed
-    draws = graph.root_seed(seed, playing.BLENDING)
+    draws = graph.root_seed(seed, runner.BLENDING)
     expert = profile(
-        policies[0], symmetry.draw(config, held_rows(config, demos), chosen, draws, ROWS)
+        policies[0], augmentation.draw(config, held_rows(config, demos), chosen, draws, ROWS)
     )
-    episodes, found = playing.HOSTED_COPIES if env.hosted else EPISODES, []
+    episodes, found = runner.HOSTED_COPIES if env.hosted else EPISODES, []
     for policy in policies:
         team = [policy] * len(env.spec.agents)
-        played = concatenate(list(playing.play(env, team, episodes, seed, playing.BLENDING)))
+        played = concatenate(list(runner.play(env, team, episodes, seed, runner.BLENDING)))
         quantiles, ended = profile(policy, held_rows(config, played))
         found.append(float(np.abs(quantiles - expert[0]).mean()) + abs(ended - expert[1]))
     return found
@@ -78,11 +78,11 @@ def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tu
     if not any(paths):
         raise MairlError(f"--keep blend needs the snapshots of {logs.path}. Put them back.")
     late = [path for update, path in paths.items() if 2 * update > max(paths)]
-    policies = [playing.on_device(read_policy(path)) for path in late]
+    policies = [runner.on_device(read_policy(path)) for path in late]
     trained = mixed(policies, [1 / len(late)] * len(late))
     if not config.settings.bc_iters:
         return 1.0, trained
-    pair = playing.on_device(read_policy(runs.cloned_start(logs.path))), trained
+    pair = runner.on_device(read_policy(runs.cloned_start(logs.path))), trained
     blends = [mixed(pair, [1 - share, share]) for share in SHARES]
     found = distances(config, demos, chosen, blends)
     listed = ", ".join(f"{far:.4f} at {share:g}" for far, share in zip(found, SHARES, strict=True))

@@ -1,1 +1,1 @@
-"""Graph helpers, networks and the policy."""
+"""Helpers that know nothing of envs."""

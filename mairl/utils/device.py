@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
-from mairl.parsers import whole
+from mairl.utils.parsers import whole
 
 # XLA's newer CPU code generator needs far more memory to compile a step, which then runs no faster.
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"

@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.utils import files
 
 LOCK = ".lock"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.utils import files
 
 
 def decoded(content: bytes) -> str:

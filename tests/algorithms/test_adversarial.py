@@ -5,20 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from tiny import ADVERSARIAL
 
-from mairl.catalog import resolve_env
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.core.policy import Policy
-from mairl.learn import adversary, discriminator
-from mairl.learn.discriminator import END_GAIN, Discriminator
-from mairl.learn.rows import Rows, column, rows_of_demos
-from mairl.methods import METHODS
-from mairl.store.demo_files import read_demos
-from mairl.store.demos import choose_episodes
-from mairl.store.shipped import shipped_demos
-
-ADVERSARIAL = [(a, t) for a, rows in METHODS.items() for t, row in rows.items() if row.adversarial]
+from mairl.algorithms import adversarial, discriminator
+from mairl.algorithms.discriminator import END_GAIN, Discriminator
+from mairl.algorithms.transitions import Rows, column, rows_of_demos
+from mairl.config.validation import configure
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import choose_episodes
+from mairl.environments.registry import resolve_env
+from mairl.environments.shipped import shipped_demos
+from mairl.policies.policy import Policy
+from mairl.utils import graph
 
 
 def linear(*rows):
@@ -64,7 +62,7 @@ def cross_entropy(on_expert, on_learner):
 
 
 def loss(settings, weights, batch=BATCH):
-    return adversary.loss(settings, weights, POLICY, batch)[0].numpy()
+    return adversarial.loss(settings, weights, POLICY, batch)[0].numpy()
 
 
 def rewards(settings, weights, scored=LEARNER, guessed=None):
@@ -117,7 +115,7 @@ def test_codail_scores_guessed_actions_in_place_of_the_others():
 def test_zero_sum_labels_and_opposite_rewards():
     settings = config("gail", "zero-sum", grad_penalty=0)
     played = tf.one_hot([[0, 1]], 2), tf.one_hot([[1, 1]], 2)
-    batch = adversary.mixed_pairs(settings, EXPERT, played)
+    batch = adversarial.mixed_pairs(settings, EXPERT, played)
     # With the learner as agent 1, with neither, and with the learner as agent 0.
     z = np.array([[3, 3], [0, 3], [-1, 4]])
     labels = np.array([[1], [0.5], [0]])
@@ -187,7 +185,7 @@ def test_airl_skips_a_row_with_no_next_observation_and_shapes_an_end_to_0():
 
 def test_the_zero_sum_prior_pairs_each_predator_with_the_prey():
     g = tf.constant([[1.0], [2.0], [-1.0], [-0.5]])
-    found = adversary.zero_sum_prior(config("airl", world="simple_tag", rew_scale=0.1), g)
+    found = adversarial.zero_sum_prior(config("airl", world="simple_tag", rew_scale=0.1), g)
     assert found.numpy() == pytest.approx(0.5**2 + 1.5**2 + 1.5**2 + 0.1 * (2 + 3 * 0.5))
 
 
@@ -236,7 +234,7 @@ def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_
     def step(weights, extreme):
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            total, _ = adversary.loss(
+            total, _ = adversarial.loss(
                 settings, weights, POLICY, dict.fromkeys([1, 0.5, 0], extreme)
             )
         at_end = discriminator.reward_at_end(settings, weights)
@@ -252,7 +250,7 @@ def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_
 def test_a_refill_replaces_its_share_of_the_pool():
     old = tf.nest.map_structure(lambda leaf: tf.zeros([1, 4000, leaf.shape[2]]), EXPERT)
     new = tf.nest.map_structure(tf.ones_like, EXPERT)
-    pool = adversary.refilled(old, new, 0.1, graph.root_seed(0, 0))
+    pool = adversarial.refilled(old, new, 0.1, graph.root_seed(0, 0))
     assert np.mean(pool.obs[0]) == pytest.approx(0.1, abs=0.015)
     np.testing.assert_array_equal(pool.obs[0], pool.next_obs[1])
 

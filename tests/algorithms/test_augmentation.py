@@ -7,26 +7,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from test_learner import same, setup
+from tiny import same, setup
 
 import mairl
-from mairl import descent
-from mairl.api.learning import declared_by
-from mairl.catalog import WORLDS, resolve_env
-from mairl.config import stored_config
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.learn import symmetry, train, trial
-from mairl.learn.phases import cloning_phase
-from mairl.learn.rows import Rows, take
-from mairl.store.demo_files import read_demos
-from mairl.store.demos import choose_episodes
-from mairl.store.geometry import read_geometry
-from mairl.store.policies import read_policy
-from mairl.store.shipped import shipped_demos
-from mairl.symmetries import MOST_ELEMENTS, Columns, Flip, elements, sources, swapped
-from mairl.training import chosen_symmetries, prepare
-from mairl.worlds.scenarios import make_env
+from mairl.algorithms import augmentation, train_step
+from mairl.algorithms.transitions import Rows, take
+from mairl.api.training import declared_by
+from mairl.config.training import stored_config
+from mairl.config.validation import configure
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import choose_episodes
+from mairl.environments.factory import make_env
+from mairl.environments.geometry import read_geometry
+from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.shipped import shipped_demos
+from mairl.environments.symmetries import MOST_ELEMENTS, Columns, Flip, elements, sources, swapped
+from mairl.policies.stored import read_policy
+from mairl.training import trainer, validation
+from mairl.training.initial_state import chosen_symmetries, prepare
+from mairl.training.phases import cloning_phase
+from mairl.utils import graph
 
 COPIES = 200
 MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
@@ -66,7 +66,7 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
         row = Rows(*[flags] * len(Rows._fields))._replace(
             obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
         )
-        expected = symmetry.images(row, tf.constant(table))
+        expected = augmentation.images(row, tf.constant(table))
         following, image_reward, image_ended = env.step(image, expected.action)
         found = *env.observe(image), *env.observe(following)
         for each, wanted in zip(found, (*expected.obs, *expected.next_obs), strict=True):
@@ -91,7 +91,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
     config, _, rows = setup()
     row = take(rows, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
-    drawn = symmetry.draw(config, row, tf.constant([True]), graph.root_seed(0, 0), 4000)
+    drawn = augmentation.draw(config, row, tf.constant([True]), graph.root_seed(0, 0), 4000)
     whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
     images, counts = np.unique(whole, axis=1, return_counts=True)
     assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
@@ -102,7 +102,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = symmetry.draw(config, row, tf.constant([False]), graph.root_seed(0, 0), 5)
+    plain = augmentation.draw(config, row, tf.constant([False]), graph.root_seed(0, 0), 5)
     assert same(plain, take(row, [0] * 5))
 
 
@@ -110,7 +110,7 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
     _, _, rows = setup()
     steps = rows.absorbed.shape[1]
     rows = rows._replace(absorbed=tf.range(steps, dtype=tf.float32)[None, :, None])
-    kept, held = trial.split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]))
+    kept, held = validation.split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]))
     assert np.ravel(held.absorbed).tolist() == [0, 1, 2, 7, 8]
     assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
 
@@ -122,7 +122,7 @@ def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noi
     cloning = cloning_phase(config)
 
     def chosen(demos):
-        state = trial.tried(config, cloning, *prepare(config, demos), demos.lengths, print)
+        state = validation.tried(config, cloning, *prepare(config, demos), demos.lengths, print)
         return state.symmetries.numpy().tolist(), int(state.bc_total)
 
     def listening(moves):
@@ -141,8 +141,8 @@ def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noi
 def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
     config, state, rows = setup()
     losses = iter([1.0, 1.05])
-    monkeypatch.setattr(trial.Trial, "best", lambda *_: (next(losses), 0))
-    judge = trial.Trial(config, None, rows, take(rows, np.zeros(held, int)))
+    monkeypatch.setattr(validation.Trial, "best", lambda *_: (next(losses), 0))
+    judge = validation.Trial(config, None, rows, take(rows, np.zeros(held, int)))
     assert judge.with_symmetries(state, print).symmetries.numpy().tolist() == [used]
 
 
@@ -167,7 +167,9 @@ def test_symmetries_that_cannot_act_are_refused(options):
 def test_the_anchor_and_the_discriminator_both_see_mirrored_rows():
     config, state, rows = setup()
     plain, mirrored = (
-        train.update_step(config, make_env(config.env), state._replace(symmetries=flag), rows)[0]
+        train_step.update_step(config, make_env(config.env), state._replace(symmetries=flag), rows)[
+            0
+        ]
         for flag in tf.constant([[False], [True]])
     )
     assert not same(plain.policy, mirrored.policy)
@@ -201,7 +203,7 @@ def test_with_no_trial_only_the_users_own_symmetries_are_trusted():
 
     assert configured(bc_iters=0).symmetries == ["mine"]
     config = configured()
-    state = trial.tried(config, None, *prepare(config, demos), demos.lengths, print)
+    state = validation.tried(config, None, *prepare(config, demos), demos.lengths, print)
     assert chosen_symmetries(config, state) == ["mine"]
     with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):
         configured(symmetries="mirrors")
@@ -213,7 +215,7 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
     paths = []
     for name, own in (("plain", None), ("own", declared)):
         config = configure(True, "bc", None, "aided", demos.env, {}, declared=own)
-        paths.append(descent.save(Path(name), config, prepare(config, demos)[0], snapshot=False))
+        paths.append(trainer.save(Path(name), config, prepare(config, demos)[0], snapshot=False))
     plain, own = map(read_policy, paths)
     assert declared_by(None, plain, demos.env) is None
     assert declared_by(None, own, demos.env) == declared

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.core import graph, nets
-from mairl.learn import acktr, kfac
-from mairl.learn.adam import adam_step, init_adam
-from mairl.learn.rows import Taken
-from mairl.spaces import discrete
+from mairl.algorithms import acktr, kfac
+from mairl.algorithms.adam import adam_step, init_adam
+from mairl.algorithms.transitions import Taken
+from mairl.environments.spaces import discrete
+from mairl.policies import networks
+from mairl.utils import graph
 
 DAMPING = 0.01
 
@@ -17,11 +18,11 @@ def normal(rng, *shape):
 
 def fitted(rng, owners=(0, 1)):
     """A learner that has seen one batch, and each layer's dense Fisher block per agent."""
-    mlp = nets.init_mlp(rng, owners, (3, 4, 2))
+    mlp = networks.init_mlp(rng, owners, (3, 4, 2))
     x, sampled = normal(rng, 2, 40, 3), normal(rng, 2, 40, 2)
     with tf.GradientTape() as tape:
         tape.watch(mlp)
-        traced = nets.trace(mlp, x)
+        traced = networks.trace(mlp, x)
         total = tf.reduce_sum(traced.preactivations[-1] * sampled)
     blocks = []
     for inputs, s in zip(traced.inputs, tape.gradient(total, traced.preactivations), strict=True):
@@ -82,7 +83,7 @@ def test_factors_are_a_mean_at_first_and_a_moving_average_later():
 
     def after(state, x):
         return kfac.observe(
-            state, mlp, nets.trace(mlp, [[[x]]] * tf.ones(1)), tf.ones([1, 1, 1]), (0,)
+            state, mlp, networks.trace(mlp, [[[x]]] * tf.ones(1)), tf.ones([1, 1, 1]), (0,)
         )
 
     state = after(after(kfac.init_kfac(mlp), 2.0), 4.0)
@@ -117,7 +118,7 @@ def test_the_actor_loss_by_hand():
 
 
 def test_initial_weights_are_orthogonal_with_zero_biases():
-    hidden, output = nets.init_mlp(np.random.default_rng(0), (0, 0, 1), (4, 6, 2))
+    hidden, output = networks.init_mlp(np.random.default_rng(0), (0, 0, 1), (4, 6, 2))
     np.testing.assert_allclose(
         hidden[0, :-1] @ tf.transpose(hidden[0, :-1]), 2 * np.eye(4), atol=1e-5
     )

@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from test_learner import same, setup, trained
+from tiny import same, setup, trained
 
-from mairl.core import graph, nets
-from mairl.core.policy import Policy, actor_inputs
-from mairl.learn import opponents, phases, train
-from mairl.learn.rows import Rows
-from mairl.spec import plain_spec
-from mairl.worlds.scenarios import make_env
+from mairl.algorithms import opponent_model, train_step
+from mairl.algorithms.transitions import Rows
+from mairl.environments.factory import make_env
+from mairl.environments.spec import plain_spec
+from mairl.policies import networks
+from mairl.policies.policy import Policy, actor_inputs
+from mairl.training import phases
+from mairl.utils import graph
 
 # Two agents with two actions each, and one with three.
 SPEC = plain_spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
@@ -20,7 +22,7 @@ def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
     action = tf.one_hot([[0, 1], [1, 1]], 2), tf.one_hot([[2, 0]], 3)
     chances = np.log(np.float32([0.25, 0.75, 0.2, 0.3, 0.5]))
     rows = Rows((), action, (), (), (), (), tf.ones([3, 2, 1]))
-    loss, accuracy = opponents.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), rows)
+    loss, accuracy = opponent_model.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), rows)
     expected = -np.log([0.75 * 0.5 * 0.75 * 0.2, 0.25 * 0.5 * 0.75 * 0.2]) / 2
     np.testing.assert_allclose(loss, expected, rtol=1e-6)
     np.testing.assert_array_equal(accuracy, [[1, 0.5], [0.5, 0.5]])
@@ -30,7 +32,7 @@ def test_guesses_are_drawn_for_each_other_agent_apart():
     model = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 2, 4])
     policy = Policy((), (0.0, 0.0), (1.0, 1.0), ((tf.zeros([2, 2, 5]),), (model,)))
     rows = Rows((tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1]))
-    guessed = opponents.guess(SPEC, policy, rows, graph.root_seed(0, 0))[1].numpy()[0]
+    guessed = opponent_model.guess(SPEC, policy, rows, graph.root_seed(0, 0))[1].numpy()[0]
     np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
     assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)
 
@@ -38,13 +40,13 @@ def test_guesses_are_drawn_for_each_other_agent_apart():
 def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monkeypatch):
     config, state, _ = setup("mack_om", world="simple_speaker_listener", normalize_obs=False)
     obs = tf.ones([1, 1, 3]), tf.ones([1, 1, 11])
-    logits = nets.forward(state.policy.opponents[0], obs[0])
+    logits = networks.forward(state.policy.opponents[0], obs[0])
     assert np.ravel(actor_inputs(state.policy, obs)[0]).tolist() == [1] * 3 + [*np.ravel(logits)]
 
     assert not same(
         trained(config, state, None, updates=1).policy.opponents, state.policy.opponents
     )
-    monkeypatch.setattr(train, "model_opponents", lambda config, state, *_: (state, {}))
+    monkeypatch.setattr(train_step, "model_opponents", lambda config, state, *_: (state, {}))
     after = trained(config, state, None, updates=1).policy
     assert same(after.opponents, state.policy.opponents)
     assert not same(after.actors, state.policy.actors)
@@ -52,10 +54,10 @@ def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monk
 
 def test_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actions(monkeypatch):
     config, state, rows = setup("codail", world="simple_push")
-    plain, plain_metrics = train.update_step(config, make_env(config.env), state, rows)
-    guess = opponents.guess
-    monkeypatch.setattr(opponents, "guess", lambda *a: tuple(1 - x for x in guess(*a)))
-    altered, metrics = train.update_step(config, make_env(config.env), state, rows)
+    plain, plain_metrics = train_step.update_step(config, make_env(config.env), state, rows)
+    guess = opponent_model.guess
+    monkeypatch.setattr(opponent_model, "guess", lambda *a: tuple(1 - x for x in guess(*a)))
+    altered, metrics = train_step.update_step(config, make_env(config.env), state, rows)
     assert same(plain.adversary, altered.adversary)
     assert (metrics["learned_reward"] != plain_metrics["learned_reward"]).numpy().all()
 
@@ -64,8 +66,8 @@ def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
     config, state, rows = setup("codail", world="simple_speaker_listener")
     env = make_env(config.env)
     for phase, (after, metrics) in (
-        (phases.cloning_phase(config), train.clone_step(config, state, rows)),
-        (phases.rollout_phase(config, env), train.update_step(config, env, state, rows)),
+        (phases.cloning_phase(config), train_step.clone_step(config, state, rows)),
+        (phases.rollout_phase(config, env), train_step.update_step(config, env, state, rows)),
     ):
         assert np.shape(metrics["opponent_accuracy"]) == (2, 1)
         assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)

@@ -5,19 +5,20 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from test_learner import setup
+from tiny import setup
 
 import mairl
-from mairl import MairlError, playing
-from mairl.catalog import WORLDS, built_in, resolve_env
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.core.policy import blank_memory
-from mairl.learn.phases import cloning_phase, rollout_phase
-from mairl.learn.train import init_state
-from mairl.rollout import start
-from mairl.store.policies import random_policy
-from mairl.worlds.scenarios import make_env
+from mairl import MairlError
+from mairl.algorithms.train_step import init_state
+from mairl.config.validation import configure
+from mairl.environments.factory import make_env
+from mairl.environments.registry import WORLDS, built_in, resolve_env
+from mairl.policies.policy import blank_memory
+from mairl.policies.stored import random_policy
+from mairl.rollouts import runner
+from mairl.rollouts.rollout import start
+from mairl.training.phases import cloning_phase, rollout_phase
+from mairl.utils import graph
 
 SEED, ONE = graph.root_seed(0, 0), tf.constant(1)
 LEAVING = re.compile(r"stablehlo\.(custom_call|send|recv|infeed|outfeed)")
@@ -55,7 +56,7 @@ def test_training_lowers_whole_to_xla(algo, disc_type, preset):
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
 def test_playing_lowers_whole_to_xla(env):
-    player, policy = playing.player(env, False), playing.on_device(random_policy(env))
+    player, policy = runner.player(env, False), runner.on_device(random_policy(env))
     carry = start(player.env, SEED, player.copies)._replace(memory=blank_memory(policy, 1))
     lowered(player.advance, policy, carry, SEED, ONE)
 

@@ -3,57 +3,17 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tiny import ROWS, same, setup, trained
 
-from mairl.config import stored_config
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.learn import acktr, train
-from mairl.methods import METHODS, algos
-from mairl.options import OPTIONS
-from mairl.rollout import playing_back, rollout
-from mairl.store.archives import to_arrays
-from mairl.store.demo_files import read_demos
-from mairl.store.demos import choose_episodes
-from mairl.store.policies import read_policy
-from mairl.store.shipped import shipped_demos
-from mairl.training import machinery, prepare
-from mairl.worlds.scenarios import make_env
-
-TINY = {
-    "steps": 80,
-    "timesteps_per_batch": 8,
-    "num_envs": 4,
-    "hidden": "6",
-    "critic_hidden": "6",
-    "warmup": 0,
-    "bc_iters": 2,
-    "bc_batch": 16,
-    "disc_hidden": "6",
-    "disc_batch": 32,
-}
-ROWS = [(algo, disc_type) for algo, rows in METHODS.items() for disc_type in rows]
-
-
-def setup(algo="gail", disc_type=None, world="simple_spread", preset=None, **options):
-    method = METHODS[algo][disc_type] if disc_type else next(iter(METHODS[algo].values()))
-    options = {k: v for k, v in TINY.items() if OPTIONS[k].scope.covers(method)} | options
-    demos = read_demos(shipped_demos(world))
-    config = configure(method.imitates, algo, disc_type, preset, demos.env, options)
-    state, rows = prepare(config, choose_episodes(demos, 5, None, 0))
-    return config, state, rows if method.imitates else None
-
-
-def trained(config, state, rows, env=None, updates=2):
-    while rows and state.cloned < config.settings.bc_iters:
-        state, _ = train.clone_step(config, state, rows)
-    for _ in range(updates * config.method.rolls_out):
-        state, _ = train.update_step(config, env or make_env(config.env), state, rows)
-    return state
-
-
-def same(first, second):
-    first, second = to_arrays(first), to_arrays(second)
-    return all(np.array_equal(first[name], second[name]) for name in first)
+from mairl.algorithms import acktr
+from mairl.config.methods import METHODS, algos
+from mairl.config.training import stored_config
+from mairl.data.demo_files import read_demos
+from mairl.environments.factory import make_env
+from mairl.policies.stored import read_policy
+from mairl.rollouts.rollout import playing_back, rollout
+from mairl.training.initial_state import machinery, prepare
+from mairl.utils import graph
 
 
 @pytest.mark.parametrize(

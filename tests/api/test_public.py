@@ -3,20 +3,19 @@
 import dataclasses
 import inspect
 import re
-from pathlib import Path
 
 import pytest
-from conftest import FIXTURES
+from conftest import FIXTURES, ROOT
 
 import mairl
-from mairl import arguments
+from mairl.cli import arguments
+from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS
+from mairl.config.methods import METHODS, SEARCHES
+from mairl.config.options import ALIASES, OPTIONS
+from mairl.config.presets import defaults
+from mairl.environments.scenario import State
 from mairl.evolution.descriptors import Episode
-from mairl.methods import METHODS, SEARCHES
-from mairl.options import ALIASES, OPTIONS
-from mairl.parsers import flag
-from mairl.presets import defaults
-from mairl.scenario import State
-from mairl.search_options import SEARCH_ALIASES, SEARCH_OPTIONS
+from mairl.utils.parsers import flag
 
 # A line for each public function and method, with its defaults and which keywords it insists on.
 SIGNATURES = FIXTURES / "signatures.txt"
@@ -117,7 +116,7 @@ def test_every_keyword_is_a_flag():
     ("page", "options"), [("commands", OPTIONS), ("evolution", SEARCH_OPTIONS)]
 )
 def test_the_manual_lists_every_option(page, options):
-    page = (Path(__file__).parent.parent / f"docs/{page}.md").read_text()
+    page = (ROOT / f"docs/{page}.md").read_text()
     assert [name for name in options if f"`{flag(name)}`" not in page] == []
 
 

@@ -12,8 +12,10 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL, outcome, wait_for
 
 import mairl
-from mairl import Descriptor, MairlError, MairlWarning, training
-from mairl.store import runs
+from mairl import Descriptor, MairlError, MairlWarning
+from mairl.config.training import stored_config
+from mairl.storage import runs
+from mairl.training import initial_state
 
 WORLD = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
@@ -64,8 +66,8 @@ def test_another_seed_with_other_episodes_compiles_nothing(gail_run):
     options = {"algo": "bc", "bc_iters": 3, "traj_limitation": 3, "symmetries": "none", "hidden": 4}
     first, second = (mairl.imitate("simple_speaker_listener", seed=n, **options) for n in (1, 2))
     assert len({mairl.inspect(run.path / runs.DEMOS)["steps"] for run in (first, second)}) == 2
-    config = training.read_policy(first).archive
-    phase = training.machinery(mairl.config.stored_config(config.header, config.env)).cloning
+    config = initial_state.read_policy(first).archive
+    phase = initial_state.machinery(stored_config(config.header, config.env)).cloning
     assert phase.advance.experimental_get_tracing_count() == 1
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
 

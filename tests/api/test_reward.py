@@ -8,19 +8,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_adversary import ADVERSARIAL
-from test_learner import setup
+from tiny import ADVERSARIAL, setup
 
 import mairl
-from mairl import MairlError, descent, evaluating, playing
-from mairl.learn import discriminator
-from mairl.learn.rows import rows_of_demos
-from mairl.report.correlation import discounted, reward_correlation
-from mairl.store.demo_files import read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import choose_episodes, concatenate
-from mairl.store.policies import read_policy
-from mairl.store.shipped import shipped_demos
+from mairl import MairlError
+from mairl.algorithms import discriminator
+from mairl.algorithms.transitions import rows_of_demos
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.formats import write_demos
+from mairl.environments.shipped import shipped_demos
+from mairl.evaluation import evaluator
+from mairl.evaluation.report.correlation import discounted, reward_correlation
+from mairl.policies.stored import read_policy
+from mairl.rollouts import runner
+from mairl.training import trainer
 
 WORLD = "simple_speaker_listener"
 DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
@@ -29,7 +31,7 @@ DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
 def checkpoint(algo, disc_type=None, **options):
     config, state, _ = setup(algo, disc_type, WORLD, **options)
     state = state._replace(updates=state.updates + 1)
-    return descent.save(Path(algo), config, state, snapshot=True), config, state
+    return trainer.save(Path(algo), config, state, snapshot=True), config, state
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def checkpoint(algo, disc_type=None, **options):
     ],
 )
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
-    monkeypatch.setattr(evaluating, "SCORED_ROWS", 7)
+    monkeypatch.setattr(evaluator, "SCORED_ROWS", 7)
     path, config, state = checkpoint(algo, disc_type, **options)
     rows = rows_of_demos(DEMOS, config.env.spec)
     expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
@@ -100,7 +102,7 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
 def test_what_has_no_reward_says_why(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
     config, state, _ = setup(world=WORLD)
-    untrained = descent.save(Path("untrained"), config, state, snapshot=False)
+    untrained = trainer.save(Path("untrained"), config, state, snapshot=False)
     for source, message in (
         ("nowhere", "does not exist. Give a run of mairl imitate"),
         (untrained, "before the first update"),
@@ -150,7 +152,7 @@ def test_correlations_by_hand():
 
 def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
-    played = concatenate(list(playing.play(policy.env, [policy] * 2, 300, 0, playing.EVALUATION)))
+    played = concatenate(list(runner.play(policy.env, [policy] * 2, 300, 0, runner.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
     returns = [discounted(r[:, 1], played.lengths, 0.97) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)

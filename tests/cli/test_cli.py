@@ -10,8 +10,8 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
-from mairl.arguments import parse
 from mairl.cli import main
+from mairl.cli.arguments import parse
 
 BAD_INPUT = [
     ("", "required: COMMAND"),

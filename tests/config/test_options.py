@@ -3,14 +3,14 @@ from functools import cache
 
 import pytest
 from conftest import ORIGINAL_PICKLE
-from test_learner import ROWS, same, setup, trained
+from tiny import ROWS, same, setup, trained
 
 import mairl
-from mairl.catalog import resolve_env
-from mairl.configuring import configure
-from mairl.options import OPTIONS
-from mairl.store.demo_files import read_demos
-from mairl.training import prepare
+from mairl.config.options import OPTIONS
+from mairl.config.validation import configure
+from mairl.data.demo_files import read_demos
+from mairl.environments.registry import resolve_env
+from mairl.training.initial_state import prepare
 
 CHANGED = {
     "seed": 1,

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import mairl
 from mairl import MairlError
-from mairl.store.demo_files import read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import choose_episodes, mismatch_of_ends
-from mairl.store.shipped import shipped_demos
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import choose_episodes, mismatch_of_ends
+from mairl.data.formats import write_demos
+from mairl.environments.shipped import shipped_demos
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

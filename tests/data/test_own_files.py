@@ -16,24 +16,24 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from conftest import FIXTURES, ORIGINAL_PICKLE
+from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from test_demos import assert_same_episodes, in_one_folder
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.catalog import WORLDS, resolve_env
-from mairl.comparison import writing
-from mairl.core.policy import distributions
-from mairl.playing import on_device
-from mairl.store import limits
-from mairl.store.demo_files import open_demos, read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import choose_episodes, concatenate
-from mairl.store.dynamics import differences
-from mairl.store.policies import read_policy
-from mairl.store.shipped import shipped_demos
+from mairl.data.demo_files import open_demos, read_demos
+from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.dynamics import differences
+from mairl.data.formats import write_demos
+from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.shipped import shipped_demos
+from mairl.evaluation.comparison import writer
+from mairl.policies.policy import distributions
+from mairl.policies.stored import read_policy
+from mairl.rollouts.runner import on_device
+from mairl.storage import limits
 
 WORLD, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")
 CLEAN = read_demos(ORIGINAL_PICKLE)
@@ -245,7 +245,7 @@ def test_a_trackers_csv_with_times_its_own_columns_and_final_rows():
 
 
 def test_the_manuals_examples_are_read():
-    page = (Path(__file__).parent.parent / "docs/own-data.md").read_text()
+    page = (ROOT / "docs/own-data.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     Path("a.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
     assert read("cart.npz").terminated.tolist() == [True, False]
@@ -345,8 +345,8 @@ def test_an_original_checkpoint_without_them():
 
 @pytest.mark.filterwarnings("ignore:the demonstrations never end early")
 def test_an_original_checkpoint_serves_as_any_policy(monkeypatch):
-    monkeypatch.setattr(writing, "write_densities", lambda *_: "")
-    monkeypatch.setattr(writing, "VIDEO_EPISODES", 1)
+    monkeypatch.setattr(writer, "write_densities", lambda *_: "")
+    monkeypatch.setattr(writer, "VIDEO_EPISODES", 1)
     path = shutil.copy(CHECKPOINT, "m_00012")
     found = mairl.compare(path, demos=mairl.record(path, episodes=4), episodes=50)
     assert (found.returns[1]["algo"], found.returns[1]["epoch"]) == ("original", 12)

@@ -12,22 +12,22 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4
-from test_learner import ROWS, TINY, same, trained
+from tiny import ROWS, TINY, same, trained
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.catalog import resolve_env
+from mairl.algorithms import train_step
+from mairl.algorithms.transitions import rows_of_steps
 from mairl.cli import main
-from mairl.configuring import configure
-from mairl.core import graph
-from mairl.learn import train
-from mairl.learn.rows import rows_of_steps
-from mairl.methods import METHODS
-from mairl.options import OPTIONS
-from mairl.rollout import playing_back, rollout
-from mairl.store.demo_files import open_demos, read_demos
-from mairl.training import prepare
-from mairl.worlds.scenarios import make_env
+from mairl.config.methods import METHODS
+from mairl.config.options import OPTIONS
+from mairl.config.validation import configure
+from mairl.data.demo_files import open_demos, read_demos
+from mairl.environments.factory import make_env
+from mairl.environments.registry import resolve_env
+from mairl.rollouts.rollout import playing_back, rollout
+from mairl.training.initial_state import prepare
+from mairl.utils import graph
 
 RELAY = "envs:Relay"
 
@@ -109,7 +109,7 @@ def test_an_absent_agents_actor_does_not_learn():
     seed, still = graph.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
     steps = rollout(host, playing_back(tuple(still)), state.envs, seed, 1).steps
     assert not rows_of_steps(steps, 4).action[2].numpy().any()
-    after, _ = train.learn(config, state, steps, None, [seed] * 6)
+    after, _ = train_step.learn(config, state, steps, None, [seed] * 6)
     assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]
 
 

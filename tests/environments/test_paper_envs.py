@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 from conftest import FIXTURES
 
-from mairl.catalog import WORLDS, resolve_env
-from mairl.core import graph
-from mairl.worlds.particles import Particles
-from mairl.worlds.scenarios import make_env
+from mairl.environments.factory import make_env
+from mairl.environments.particles.physics import Particles
+from mairl.environments.registry import WORLDS, resolve_env
+from mairl.utils import graph
 
 
 def state_of(env, pos, vel, landmarks, goal, word):

@@ -7,19 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import ROOT
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import mairl
 from mairl import MairlError
-from mairl.catalog import WORLDS, resolve_env, zoo
-from mairl.core import graph
-from mairl.store.demo_files import read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.scenes import scenes_of
-from mairl.worlds.particles import Particles
-from mairl.worlds.scenarios import make_env
+from mairl.data.demo_files import read_demos
+from mairl.data.formats import write_demos
+from mairl.data.scenes import scenes_of
+from mairl.environments.factory import make_env
+from mairl.environments.particles import mpe2_specs
+from mairl.environments.particles.physics import Particles
+from mairl.environments.registry import WORLDS, resolve_env
+from mairl.utils import graph
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 SIZES = [
     ("mpe2/simple_spread_v4", {"N": 5, "local_ratio": 0.2, "max_cycles": 9}),
     ("mpe2/simple_spread_v4", {"N": 1}),
@@ -51,7 +53,7 @@ def state_of(world, stage):
 
 
 @pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize(("name", "args"), [*((name, {}) for name in zoo.CASTS), *SIZES])
+@pytest.mark.parametrize(("name", "args"), [*((name, {}) for name in mpe2_specs.CASTS), *SIZES])
 def test_each_step_matches_mpe2(name, args, continuous):
     args = args | {"continuous_actions": continuous}
     real = importlib.import_module(name.replace("/", ".")).parallel_env(**args)
@@ -97,7 +99,7 @@ def test_each_step_matches_mpe2(name, args, continuous):
     )
 
 
-@pytest.mark.parametrize("name", zoo.CASTS)
+@pytest.mark.parametrize("name", mpe2_specs.CASTS)
 def test_each_compiles_is_drawn_and_is_recognised_from_a_pickle(name):
     args = {"continuous_actions": "reference" in name or "spread" in name}
     demos = read_demos(mairl.record("random", env=name, env_arg=args, episodes=4, out="a.npz"))

@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.comparison import entries, measuring, tables, views, writing
-from mairl.comparison.plan import Options, make_plan
-from mairl.comparison.results import Result, spread
-from mairl.comparison.views import choose_view
-from mairl.comparison.yardstick import Yardstick
-from mairl.report import markup, plots
-from mairl.store import archives
-from mairl.store.demo_files import open_demos, read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import choose_episodes, concatenate
-from mairl.store.shipped import shipped_demos, shipped_policy
+from mairl.data.demo_files import open_demos, read_demos
+from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.formats import write_demos
+from mairl.environments.shipped import shipped_demos, shipped_policy
+from mairl.evaluation.comparison import entries, measurement, tables, views, writer
+from mairl.evaluation.comparison.kl_reference import Yardstick
+from mairl.evaluation.comparison.plan import Options, make_plan
+from mairl.evaluation.comparison.results import Result, spread
+from mairl.evaluation.comparison.views import choose_view
+from mairl.evaluation.report import markup, plots
+from mairl.storage import archives
 
 WORLD = "simple_speaker_listener"
 
@@ -62,7 +62,7 @@ def compared(gail_run, tmp_path_factory):
 @pytest.fixture
 def without_pictures(monkeypatch):
     for name in ("write_video", "write_densities", "write_curves"):
-        monkeypatch.setattr(writing, name, lambda *_: "")
+        monkeypatch.setattr(writer, name, lambda *_: "")
 
 
 def read_csv(comparison, name):
@@ -234,7 +234,9 @@ def test_held_out_episodes(gail_run):
     "options", [{"demonstrator": "expert"}, {"demos": WORLD, "held_out": True}]
 )
 def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, options):
-    results = measuring.measure(planned(gail_run.path / "snapshots/update-0000060.npz", **options))
+    results = measurement.measure(
+        planned(gail_run.path / "snapshots/update-0000060.npz", **options)
+    )
     assert results.plan.view.absolute and results.yardstick.size == 100
     assert "new episodes" in tables.use_note(results) and not results.curves
     assert results.expert.evaluation == mairl.evaluate("expert", env=WORLD, episodes=100)
@@ -243,7 +245,7 @@ def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, opti
 
 def test_a_demonstrator_that_did_not_make_the_file_is_refused():
     with pytest.raises(MairlError, match="random cannot have made simple_push"):
-        measuring.measure(planned("random", demos="simple_push", demonstrator="random"))
+        measurement.measure(planned("random", demos="simple_push", demonstrator="random"))
 
 
 def test_longer_episodes_do_not_lower_the_kl():
@@ -298,7 +300,7 @@ def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():
 
 
 def test_a_function_gives_features_and_their_plots(monkeypatch):
-    monkeypatch.setattr(writing, "write_video", lambda *_: "")
+    monkeypatch.setattr(writer, "write_video", lambda *_: "")
     found = mairl.compare(
         "expert", demos=WORLD, episodes=100, features=lambda obs, agent: 50 * obs[:, :2]
     )
@@ -338,7 +340,7 @@ def test_returns_under_other_rules_are_left_out(without_pictures):
 
 
 def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):
-    monkeypatch.setattr(measuring, "measure", pytest.fail)
+    monkeypatch.setattr(measurement, "measure", pytest.fail)
     endless = variant(gail_run, "endless", env_args={"early_end": False})
     broken = variant(gail_run, "broken")
     (broken / "snapshots/update-0000030.npz").write_bytes(b"PK cut")
@@ -364,7 +366,7 @@ def test_force_replaces_a_stored_comparison_of_format_1_and_nothing_else(
     with pytest.raises(MairlError, match="--force"):
         mairl.compare("random", **options)
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(writing, "write_video", lambda *_: 1 / 0)
+        patched.setattr(writer, "write_video", lambda *_: 1 / 0)
         mairl.compare("random", force=True, **options)
     assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == before
     found = mairl.compare("random", force=True, **options)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mairl.report.kl import BANDWIDTH, divergence, mass_of
+from mairl.evaluation.report.kl import BANDWIDTH, divergence, mass_of
 
 
 def gaussian(seed, count, centre=(0, 0), deviation=0.3):

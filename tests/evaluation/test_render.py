@@ -8,15 +8,16 @@ from conftest import ORIGINAL_PICKLE
 from PIL import Image
 
 import mairl
-from mairl import MairlError, filming
-from mairl.catalog import WORLDS
-from mairl.report import frames, video
-from mairl.store.demo_files import read_demos
-from mairl.store.demo_formats import write_demos
-from mairl.store.demos import choose_episodes
-from mairl.store.policies import random_policy
-from mairl.store.scenes import scenes_of
-from mairl.store.shipped import shipped_demos
+from mairl import MairlError
+from mairl.data.demo_files import read_demos
+from mairl.data.demos import choose_episodes
+from mairl.data.formats import write_demos
+from mairl.data.scenes import scenes_of
+from mairl.environments.registry import WORLDS
+from mairl.environments.shipped import shipped_demos
+from mairl.evaluation import videos
+from mairl.evaluation.report import frames, video
+from mairl.policies.stored import random_policy
 
 
 def shipped(world, episodes=4):
@@ -47,7 +48,7 @@ def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(world):
 def test_a_policy_starts_where_a_recording_does(world):
     demos = as_pickle(shipped(world))
     starts = scenes_of(demos)
-    played = filming.played_scenes(demos.env, random_policy(demos.env), starts, 4, 0, False)
+    played = videos.played_scenes(demos.env, random_policy(demos.env), starts, 4, 0, False)
     for recorded, scene in zip(starts, played, strict=True):
         np.testing.assert_allclose(scene.positions[0], recorded.positions[0], atol=1e-5)
         np.testing.assert_allclose(scene.landmarks, recorded.landmarks, atol=1e-5)

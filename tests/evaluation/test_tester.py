@@ -5,11 +5,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from conftest import ROOT
 from PIL import Image
 
 import mairl
 from mairl import MairlError, MairlWarning, ModularTester, Tester
-from mairl.tester import screen
+from mairl.evaluation.tester import screen
 
 
 class Corridors:
@@ -279,7 +280,7 @@ def test_misuse_is_named(call, message):
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parent.parent / "docs/tester.md").read_text()
+    page = (ROOT / "docs/tester.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)

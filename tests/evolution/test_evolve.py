@@ -6,15 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from PIL import Image
 
 import mairl
-from mairl import MairlError, cli, playing
-from mairl.core.policy import blank_memory, distributions, own_outputs
-from mairl.evolution import safe, searches
-from mairl.search_options import SEARCH_OPTIONS
-from mairl.store import checkpoints, members, runs
-from mairl.store.policies import read_policy
+from mairl import MairlError
+from mairl.cli import command
+from mairl.config.evolution_options import SEARCH_OPTIONS
+from mairl.evolution import safe_mutation, searches
+from mairl.policies import genomes
+from mairl.policies.policy import blank_memory, distributions, own_outputs
+from mairl.policies.stored import read_policy
+from mairl.rollouts import runner
+from mairl.storage import checkpoints, runs
 
 WORLD, CONTINUOUS = "simple_speaker_listener", "mpe2/simple_v3"
 TINY = {"max_iter": 3, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
@@ -27,7 +31,7 @@ def metrics(run):
 def divergence_by_hand(layout, parent, child, played):
     """Episode by episode and step by step, in float64, with no padding."""
     spec, total = layout.spec, 0.0
-    policies = [playing.policy_of_fields(layout.fields(each)) for each in (parent, child)]
+    policies = [runner.policy_of_fields(layout.fields(each)) for each in (parent, child)]
     for first, last in zip(played.first_rows, played.last_rows, strict=True):
         memories = [blank_memory(policy, 1) for policy in policies]
         for row in range(first, last + 1):
@@ -69,13 +73,13 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = checkpoints.newest(run.path)
-    layout = members.stored_layout(archive)
-    assert members.stored_chains(archive) == told[-1][2]
+    layout = genomes.stored_layout(archive)
+    assert genomes.stored_chains(archive) == told[-1][2]
     found = []
     for before, played, chains, weights in told:
         assert chains[0] in before
         for chain, kept in zip(chains[1:], weights[1:], strict=True):
-            parent, child = (members.rebuilt(layout.base, c) for c in (chain[:-1], chain))
+            parent, child = (genomes.rebuilt(layout.base, c) for c in (chain[:-1], chain))
             np.testing.assert_array_equal(child, kept)
             own = searches.keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
             found.append(divergence_by_hand(layout, parent, child, own))
@@ -83,7 +87,9 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
 
 
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
-    monkeypatch.setattr(safe.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan))
+    monkeypatch.setattr(
+        safe_mutation.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan)
+    )
     run = mairl.evolve(WORLD, algo="gasm", **TINY)
     assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
 
@@ -212,12 +218,12 @@ def test_the_other_options_act(atlas):
     ],
 )
 def test_bad_input_is_refused_before_any_work(words, message, capsys):
-    assert cli.main(["evolve", *words.split()]) == cli.BAD_INPUT
+    assert command.main(["evolve", *words.split()]) == command.BAD_INPUT
     assert message in capsys.readouterr().err and not list(Path().iterdir())
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parent.parent / "docs/evolution.md").read_text()
+    page = (ROOT / "docs/evolution.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(re.sub(r"range\(\d+\)", "range(2)", example.replace("max_iter=50", "max_iter=2")), {})
     assert mairl.inspect("best.npz")["env"] == WORLD

@@ -7,7 +7,7 @@ from envs import Walk
 
 import mairl
 from mairl import Descriptor, MairlError, Population
-from mairl.hosts.ant import LeanAnt
+from mairl.environments.external.ant import LeanAnt
 
 WORLD = "simple_speaker_listener"
 

@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from mairl.core import graph
-from mairl.core.distributions import distribution
-from mairl.spaces import Action, box
+from mairl.environments.spaces import Action, box
+from mairl.policies.distributions import distribution
+from mairl.utils import graph
 
 SEED = graph.root_seed(0, 0)
 BOUNDED = box(np.zeros(1), np.full(1, 4.0))

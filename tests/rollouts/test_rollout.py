@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.core.groups import others, tie
-from mairl.learn import returns, tally
-from mairl.learn.rows import rows_of_steps
-from mairl.rollout import Carry, playing_back, rollout
-from mairl.spec import plain_spec
-from mairl.worlds.base import Env
+from mairl.algorithms import episode_stats, gae
+from mairl.algorithms.transitions import rows_of_steps
+from mairl.environments.base import Env
+from mairl.environments.spec import plain_spec
+from mairl.rollouts.rollout import Carry, playing_back, rollout
+from mairl.utils import graph
+from mairl.utils.groups import others, tie
 
 
 class Counter(Env):
@@ -52,7 +52,7 @@ def test_reaching_the_goal_on_the_last_step_is_a_termination():
 def test_returns_bootstrap_at_the_time_limit_but_not_at_a_termination():
     steps = counted(4)
     value, at_cut = tf.fill([4, 1, 2], 7.0), tf.fill([4, 1, 2], 100.0)
-    found = returns.advantages(steps, steps.reward, value, at_cut, -8.0, 0.5, 1.0) + value
+    found = gae.advantages(steps, steps.reward, value, at_cut, -8.0, 0.5, 1.0) + value
     ended = 2 + 0.5 * -8
     assert by_copy(found)[0] == [1 + 0.5 * ended, ended, 1 + 0.5 * ended, ended]
     assert by_copy(found)[1] == [1 + 0.5 * (2 + 0.5 * 53), 2 + 0.5 * 53, 3 + 50, 1 + 50]
@@ -61,7 +61,7 @@ def test_returns_bootstrap_at_the_time_limit_but_not_at_a_termination():
 def test_lambda_zero_gives_one_step_errors():
     steps = counted(2)
     value = tf.constant([[[1.0, 1.0]], [[4.0, 4.0]]])
-    found = returns.advantages(steps, steps.reward, value, value * 10, 0.0, 0.5, 0.0)
+    found = gae.advantages(steps, steps.reward, value, value * 10, 0.0, 0.5, 0.0)
     assert by_copy(found) == [[1 + 2 - 1, 2 - 4], [1 + 2 - 1, 2 + 20 - 4]]
 
 
@@ -69,7 +69,7 @@ def test_lambda_zero_gives_one_step_errors():
 @pytest.mark.parametrize("age", [0, 1, 2])
 def test_every_cut_has_a_slot_of_its_own(length, age):
     steps = counted(length, ages=(age, age))
-    slots = returns.cut_slots(steps, horizon=3).numpy()
+    slots = gae.cut_slots(steps, horizon=3).numpy()
     cuts = steps.truncated.numpy() | (np.arange(length) == length - 1)[:, None]
     np.testing.assert_array_equal(slots.sum(axis=1), cuts)
     assert slots.sum(axis=0).max() == 1
@@ -81,7 +81,7 @@ def test_a_termination_is_followed_by_absorbing_steps_up_to_the_horizon():
 
 
 def test_the_tally_counts_whole_episodes_only():
-    _, ended = tally.count(tally.init_tally(1, 2), counted(5, ages=(0, 1)))
+    _, ended = episode_stats.count(episode_stats.init_tally(1, 2), counted(5, ages=(0, 1)))
     # Copy 0 ends twice with 1 + 2. Copy 1 ends once cut short, then once with 1 + 2 + 3.
     assert by_copy(ended["lengths"]) == [[0, 2, 0, 2, 0], [0, 0, 0, 0, 3]]
     assert ended["returns"][:, 0][ended["lengths"] > 0].numpy().tolist() == [3, 3, 6]

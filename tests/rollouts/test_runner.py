@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import mairl
-from mairl.catalog import WORLDS
-from mairl.store.demo_files import read_demos
-from mairl.store.shipped import FOLDER
+from mairl.data.demo_files import read_demos
+from mairl.environments.registry import WORLDS
+from mairl.environments.shipped import FOLDER
 
 # Mean return per agent of uniformly random play in the original simulator.
 RANDOM = {

@@ -11,7 +11,7 @@ from conftest import FIXTURES
 
 import mairl
 from mairl import MairlError
-from mairl.store import archives, runs
+from mairl.storage import archives, runs
 
 EXPECTED = {
     f"{file.parent.name}/{name}": expected

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from conftest import FIXTURES, ORIGINAL_PICKLE
+from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 
 import mairl
 from mairl import MairlError
@@ -131,7 +131,7 @@ def test_a_stored_sweep_of_version_1_is_known_for_done():
 
 
 def test_the_manuals_examples_are_valid():
-    page = (Path(__file__).parent.parent / "docs/sweeps.md").read_text()
+    page = (ROOT / "docs/sweeps.md").read_text()
     assert [len(names(text)) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)] == [
         4,
         26,

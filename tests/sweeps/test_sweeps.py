@@ -10,7 +10,8 @@ import pytest
 from conftest import outcome, wait_for
 
 import mairl
-from mairl import MairlError, cli
+from mairl import MairlError
+from mairl.cli import command
 
 SEARCH = "pop_size = 8\nn_repeats = 2\nhidden = 4\nnum_tests = 5\n"
 CHAIN = f"""[record]
@@ -103,7 +104,7 @@ def test_a_chain_from_an_expert_to_a_report():
 def test_a_failed_run_is_listed_and_stops_no_other(capsys):
     text = f"[evolve]\nenv = 'envs:Walk'\nmax_iter = 2\n{SEARCH}env_arg.max_episode_steps = 5\n"
     text += "cases = [{env_arg = {fails = 'raises', after = 9}, max_iter = 99}, {seed = 1}]"
-    assert cli.main(["sweep", written(text), "--workers=1", "--json"]) == cli.FAILED
+    assert command.main(["sweep", written(text), "--workers=1", "--json"]) == command.FAILED
     failed, done = json.loads(capsys.readouterr().out)["jobs"]
     assert "the motor burnt out" in failed["error"] and failed["path"] in failed["error"]
     assert (failed["state"], done["state"]) == ("failed", "done")

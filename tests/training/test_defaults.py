@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import ORIGINAL_PICKLE, SMALL
-from test_learner import setup
+from tiny import setup
 
 import mairl
-from mairl import blending
-from mairl.catalog import resolve_env
-from mairl.configuring import configure
-from mairl.core.policy import with_lengths
-from mairl.playing import on_device
-from mairl.store.demo_files import read_demos
-from mairl.store.policies import read_policy
-from mairl.store.rewards import read_reward
-from mairl.store.shipped import shipped_demos, shipped_policy
-from mairl.symmetries import spans_of
+from mairl.config.validation import configure
+from mairl.data.demo_files import read_demos
+from mairl.environments.registry import resolve_env
+from mairl.environments.shipped import shipped_demos, shipped_policy
+from mairl.environments.symmetries import spans_of
+from mairl.policies.policy import with_lengths
+from mairl.policies.stored import read_policy
+from mairl.policies.stored_rewards import read_reward
+from mairl.rollouts.runner import on_device
+from mairl.training import weight_average
 
 
 def test_with_no_method_it_is_aided_gail_and_a_named_one_stays_as_published():
@@ -48,7 +48,7 @@ def test_distances_are_of_each_vector_and_each_pair():
     ],
 )
 def test_no_more_training_is_blended_in_than_brings_play_closer(found, share):
-    assert blending.chosen_share(found) == share
+    assert weight_average.chosen_share(found) == share
 
 
 def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_run):
@@ -56,14 +56,14 @@ def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_r
     demos, expert = read_demos(shipped_demos(world)), on_device(read_policy(shipped_policy(world)))
     aimless = expert._replace(actors=tf.nest.map_structure(tf.zeros_like, expert.actors))
     config = setup(world=world, symmetries="none")[0]
-    near, far = blending.distances(config, demos, (), [expert, aimless])
+    near, far = weight_average.distances(config, demos, (), [expert, aimless])
     assert near < far / 5
-    assert blending.distances(config, replace(demos, rewards=None), (), [expert]) == [near]
+    assert weight_average.distances(config, replace(demos, rewards=None), (), [expert]) == [near]
 
 
 @pytest.mark.parametrize("share", [0, 0.25])
 def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
-    monkeypatch.setattr(blending, "chosen_share", lambda _: share)
+    monkeypatch.setattr(weight_average, "chosen_share", lambda _: share)
     run = mairl.imitate(ORIGINAL_PICKLE, **SMALL)
     assert run.trained_share == share and f"{share:.0%} trained" in str(run)
     layers = [np.load(path)["policy/actors/1/0"] for path in sorted(run.path.glob("snapshots/*"))]

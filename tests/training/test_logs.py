@@ -10,7 +10,7 @@ import tensorflow as tf
 from conftest import ORIGINAL_PICKLE
 
 import mairl
-from mairl.logs import run_log, scalars
+from mairl.training.logs import run_log, scalars
 
 
 @pytest.fixture

@@ -10,9 +10,11 @@ import tensorflow as tf
 from conftest import ORIGINAL_PICKLE, SMALL
 
 import mairl
-from mairl import MairlError, MairlWarning, training
-from mairl.device import load_tensorflow
-from mairl.store import claims, files, runs
+from mairl import MairlError, MairlWarning
+from mairl.storage import runs
+from mairl.training import initial_state
+from mairl.utils import files, locks
+from mairl.utils.device import load_tensorflow
 
 
 def arrays(run):
@@ -88,7 +90,7 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = training.machinery
+    real = initial_state.machinery
 
     def poisoned(config):
         phase = real(config).cloning
@@ -101,7 +103,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
 
         return real(config)._replace(cloning=dataclasses.replace(phase, advance=advance))
 
-    monkeypatch.setattr(training, "machinery", poisoned)
+    monkeypatch.setattr(initial_state, "machinery", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
     assert not mairl.inspect("run")["complete"]
@@ -120,7 +122,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
     ],
 )
 def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch, recwarn):
-    monkeypatch.setattr(training, "train", lambda *_: None)
+    monkeypatch.setattr(initial_state, "train", lambda *_: None)
     mairl.imitate(demos, **options)
     assert any("leak" in str(each.message) for each in recwarn) == leaks
     assert ("leak" in next(Path("runs").glob("*/log.txt")).read_text()) == leaks
@@ -128,7 +130,7 @@ def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch,
 
 def test_runs_started_together_never_share_a_folder():
     assert [runs.claim_folder("runs/a").name for _ in range(3)] == ["a", "a-2", "a-3"]
-    with claims.claimed(Path("runs/a")), pytest.raises(MairlError, match="another process"):
+    with locks.claimed(Path("runs/a")), pytest.raises(MairlError, match="another process"):
         mairl.expert("simple_spread", out="runs/a")
 
 

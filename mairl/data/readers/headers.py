@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from mairl.store.recordings import FLAGS, NAMES, natural
+from mairl.data.recordings import FLAGS, NAMES, natural
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50

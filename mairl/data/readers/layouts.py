@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.errors import MairlError
-from mairl.store.recordings import (
+from mairl.data.recordings import (
     FLAGS,
     NAMES,
     Agent,
@@ -20,6 +19,7 @@ from mairl.store.recordings import (
     assemble,
     has_terminated,
 )
+from mairl.errors import MairlError
 
 LAYOUTS = (
     "a list with one dict per episode, each with 'ob' and 'ac', or a dict by agent, each with "

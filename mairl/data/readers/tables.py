@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mairl.errors import MairlError
-from mairl.store.headers import Header, find_header
-from mairl.store.recordings import (
+from mairl.data.readers.headers import Header, find_header
+from mairl.data.recordings import (
     FLAGS,
     Agent,
     Episode,
@@ -24,6 +23,7 @@ from mairl.store.recordings import (
     has_terminated,
     natural,
 )
+from mairl.errors import MairlError
 
 BLANKS, TRUTHS = ("", "nan", "na", "n/a", "none", "null"), {"true": 1.0, "false": 0.0}
 VALUES = slice(1, -len(FLAGS))  # of a row, which starts with its line and ends with its flags

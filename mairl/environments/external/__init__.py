@@ -1,1 +1,1 @@
-"""Envs that step in Python, as one protocol, many at once. Nothing here imports TensorFlow."""
+"""Envs that step in Python: one protocol for them, and many copies at once."""

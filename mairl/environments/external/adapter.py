@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.core.groups import Grouped
+from mairl.environments.base import Env
+from mairl.environments.external.vector import Copies, Seen
+from mairl.environments.external.workers import Workers
+from mairl.environments.spec import EnvId
 from mairl.errors import EnvError, blamed
-from mairl.hosts.copies import Copies, Seen
-from mairl.hosts.workers import Workers
-from mairl.spec import EnvId
-from mairl.worlds.base import Env
+from mairl.utils.groups import Grouped
 
 
 class View(NamedTuple):

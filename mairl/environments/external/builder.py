@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from mairl.environments.external.ant import LeanAnt, is_stock_ant
 from mairl.errors import MairlError
-from mairl.hosts.ant import LeanAnt, is_stock_ant
 
 
 def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:

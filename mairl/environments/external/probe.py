@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.external.protocols import Host
+from mairl.environments.external.vector import Copy
+from mairl.environments.spaces import MASK, Action, Observation, box, leaves
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.hosts.copies import Copy
-from mairl.hosts.protocols import Host
-from mairl.spaces import MASK, Action, Observation, box, leaves
-from mairl.spec import Spec
 
 USUAL_HORIZON = 1000
 USUAL_FRAME_RATE = 25

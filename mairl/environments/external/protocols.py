@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
-from mairl.spaces import MASK
 
 
 class Outcome(NamedTuple):

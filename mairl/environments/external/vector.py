@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.environments.external.protocols import Host, Outcome, adapted
+from mairl.environments.spaces import leaves
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.hosts.protocols import Host, Outcome, adapted
-from mairl.spaces import leaves
-from mairl.spec import Spec
 
 
 class Seen(NamedTuple):

@@ -13,14 +13,14 @@ from contextlib import suppress
 from functools import partialmethod
 from typing import IO, Any
 
+from mairl.environments.external.vector import Copies
+from mairl.environments.spec import Spec
 from mairl.errors import EnvError, MairlError, blamed
-from mairl.hosts.copies import Copies
-from mairl.spec import Spec
 
 CLOSING_SECONDS = 5
 START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from mairl.hosts.workers import serve; serve()"
+    "from mairl.environments.external.workers import serve; serve()"
 )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl.spaces import Action, box, discrete
+from mairl.environments.spaces import Action, box, discrete
 
 DT = 0.1
 VELOCITY_KEPT = 0.75

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from mairl.stages import Disc
-from mairl.worlds import papers
-from mairl.worlds.particles import (
+from mairl.environments.particles import paper_envs
+from mairl.environments.particles.discs import Disc
+from mairl.environments.particles.physics import (
     Particles,
     ParticleWorld,
     features,
@@ -66,7 +66,7 @@ class Crypto(ParticleWorld):
         return tf.stack([-eve, eve - bob, eve - bob])
 
 
-class Push(papers.KeepAway):
+class Push(paper_envs.KeepAway):
     def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
         adversary, agent = super().sights(state)
         return tf.concat([adversary[..., :2], adversary[..., 4:]], axis=-1), agent  # no goal
@@ -87,12 +87,12 @@ class Reference(ParticleWorld):
         return local * own + (1 - local) * tf.reduce_mean(own, axis=0)
 
 
-class SpeakerListener(papers.Communication):
+class SpeakerListener(paper_envs.Communication):
     def reward(self, state: Particles) -> tf.Tensor:
         return for_each(2, -tf.square(self.gap(state)))
 
 
-class Spread(papers.Navigation):
+class Spread(paper_envs.Navigation):
     def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
         to_others, to_landmarks = offsets_to_others(state.pos), offsets(state.pos, state.landmarks)
         return (features(state.vel, state.pos, to_landmarks, to_others, tf.zeros_like(to_others)),)
@@ -123,7 +123,7 @@ class Tag(ParticleWorld):
 
     def reward(self, state: Particles) -> tf.Tensor:
         caught = 10 * tf.reduce_sum(self.catches(state), axis=0)
-        prey = -caught - papers.straying(state.pos[self.hunters :])
+        prey = -caught - paper_envs.straying(state.pos[self.hunters :])
         return tf.concat([for_each(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)
 
 
@@ -163,5 +163,5 @@ class WorldComm(Tag):
         eaten = touching(prey, food, self.stage.agents[-1], self.stage.landmarks[first])
         hunger = 0.05 * tf.reduce_min(length(offsets(prey, food)), axis=1)
         lag = 0.1 * tf.reduce_min(length(offsets(hunters, prey)), axis=1)
-        hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - 2 * papers.straying(prey) - hunger
+        hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - 2 * paper_envs.straying(prey) - hunger
         return tf.concat([tf.reduce_sum(caught, axis=0) - lag, hunted], axis=0)

@@ -5,9 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mairl.parsers import number, parse_bool, whole
-from mairl.spec import EnvId, plain_spec
-from mairl.stages import (
+from mairl.environments.particles.discs import (
     BLUE,
     COMMUNICATION,
     COVERER,
@@ -22,6 +20,8 @@ from mairl.stages import (
     Stage,
     action_of,
 )
+from mairl.environments.spec import EnvId, plain_spec
+from mairl.utils.parsers import number, parse_bool, whole
 
 PREFIX = "mpe2/"
 SOME, ANY = whole(1, 1000), whole(0, 1000)

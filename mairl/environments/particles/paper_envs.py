@@ -2,9 +2,8 @@
 
 import tensorflow as tf
 
-from mairl.core.groups import Grouped
-from mairl.stages import PREDATOR, PREY
-from mairl.worlds.particles import (
+from mairl.environments.particles.discs import PREDATOR, PREY
+from mairl.environments.particles.physics import (
     Particles,
     ParticleWorld,
     features,
@@ -13,6 +12,7 @@ from mairl.worlds.particles import (
     offsets,
     offsets_to_others,
 )
+from mairl.utils.groups import Grouped
 
 
 def straying(pos: tf.Tensor) -> tf.Tensor:

@@ -6,11 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from mairl.catalog.flips import Layout, geometry_of
-from mairl.errors import MairlError, unknown
-from mairl.parsers import parse_bool, whole
-from mairl.spec import EnvId, plain_spec
-from mairl.stages import (
+from mairl.environments.particles.discs import (
     COMMUNICATION,
     COVERER,
     MARK,
@@ -23,6 +19,10 @@ from mairl.stages import (
     Sight,
     Stage,
 )
+from mairl.environments.particles.paper_symmetries import Layout, geometry_of
+from mairl.environments.spec import EnvId, plain_spec
+from mairl.errors import MairlError, unknown
+from mairl.utils.parsers import parse_bool, whole
 
 NAVIGATION, USUAL_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mairl.symmetries import Columns, Cycle, Flip, Geometry
+from mairl.environments.symmetries import Columns, Cycle, Flip, Geometry
 
 RIGHT, LEFT, UP, DOWN = 1, 2, 3, 4
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.core import graph
-from mairl.core.groups import Grouped
-from mairl.spec import EnvId, Group
-from mairl.stages import DT, MOVES, VELOCITY_KEPT, Disc, Stage
-from mairl.worlds.base import Env
+from mairl.environments.base import Env
+from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc, Stage
+from mairl.environments.spec import EnvId, Group
+from mairl.utils import graph
+from mairl.utils.groups import Grouped
 
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 0.001

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mairl.environments.particles.discs import Disc, Stage, action_of
+from mairl.environments.scenario import Scenario, State
+from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError, blamed
-from mairl.parsers import NON_NEGATIVE, POSITIVE, whole
-from mairl.scenario import Scenario, State
-from mairl.spec import EnvId, plain_spec
-from mairl.stages import Disc, Stage, action_of
+from mairl.utils.parsers import NON_NEGATIVE, POSITIVE, whole
 
 
 def check_disc(name: str, disc: Disc) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from mairl.comparison.folder import Names
-from mairl.comparison.results import Results, by_method
-from mairl.comparison.views import Cloud, Positions, joined
-from mairl.report import page, plots
+from mairl.evaluation.comparison.folder import Names
+from mairl.evaluation.comparison.results import Results, by_method
+from mairl.evaluation.comparison.views import Cloud, Positions, joined
+from mairl.evaluation.report import page, plots
 
 
 def plot(

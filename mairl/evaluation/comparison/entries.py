@@ -8,16 +8,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mairl.config import Config, stored_config
-from mairl.configuring import configure
+from mairl.config.evolution import Recipe, default_settings, stored_recipe
+from mairl.config.training import Config, stored_config
+from mairl.config.validation import configure
+from mairl.data.demos import Demos
+from mairl.data.formats import demos_of_archive
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.recipes import Recipe, default_settings, stored_recipe
-from mairl.spec import EnvId
-from mairl.store import archives, files, runs
-from mairl.store.checkpoints import of_one_run
-from mairl.store.demo_formats import demos_of_archive
-from mairl.store.demos import Demos
-from mairl.store.policies import StoredPolicy, read_policy
+from mairl.policies.stored import StoredPolicy, read_policy
+from mairl.storage import archives, runs
+from mairl.storage.checkpoints import of_one_run
+from mairl.utils import files
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
 ORIGINAL = "original"

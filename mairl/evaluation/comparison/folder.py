@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mairl.comparison.entries import Hyper, slugs
-from mairl.comparison.plan import Plan
 from mairl.errors import MairlError
-from mairl.store import archives, files, runs
+from mairl.evaluation.comparison.entries import Hyper, slugs
+from mairl.evaluation.comparison.plan import Plan
+from mairl.storage import archives, runs
+from mairl.utils import files
 
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mairl.comparison.views import Cloud, Masses, View, joined
-from mairl.report import kl
+from mairl.evaluation.comparison.views import Cloud, Masses, View, joined
+from mairl.evaluation.report import kl
 
 DRAWS = 10  # of samples, over which a KL is averaged
 MOST_EPISODES = 10_000  # that are kept to draw from

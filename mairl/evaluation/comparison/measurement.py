@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from tqdm import tqdm
 
-from mairl import playing
-from mairl.comparison.entries import Entry
-from mairl.comparison.plan import Plan
-from mairl.comparison.results import Result, Results
-from mairl.comparison.views import Cloud, joined
-from mairl.comparison.yardstick import MOST_EPISODES, Yardstick
+from mairl.data.demos import Demos
 from mairl.errors import MairlError
-from mairl.report.plots import thinned
-from mairl.report.returns import Evaluation, summarize
-from mairl.store.demos import Demos
+from mairl.evaluation.comparison.entries import Entry
+from mairl.evaluation.comparison.kl_reference import MOST_EPISODES, Yardstick
+from mairl.evaluation.comparison.plan import Plan
+from mairl.evaluation.comparison.results import Result, Results
+from mairl.evaluation.comparison.views import Cloud, joined
+from mairl.evaluation.report.plots import thinned
+from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.rollouts import runner
 
 MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure
 
@@ -22,7 +22,7 @@ MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is 
 def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demos]:
     assert entry.policy is not None
     team = [entry.policy] * len(plan.env.spec.agents)
-    return playing.play(plan.env, team, episodes, plan.options.seed, purpose)
+    return runner.play(plan.env, team, episodes, plan.options.seed, purpose)
 
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:
@@ -46,12 +46,12 @@ def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> 
 def measure(plan: Plan) -> Results:
     episodes, seed, formula, *_ = plan.options
     most = min(episodes, MOST_EPISODES // 2)
-    reference = play(plan, plan.expert, 2 * most, playing.HELD_OUT) if plan.fresh else [plan.demos]
+    reference = play(plan, plan.expert, 2 * most, runner.HELD_OUT) if plan.fresh else [plan.demos]
     own = [cloud for demos in reference for cloud in plan.view.clouds(demos)]
     yardstick = Yardstick(plan.view, own, most, formula, seed)
 
     def returns_only(entry: Entry) -> Result:
-        return Result(entry, summarize(plan.env, play(plan, entry, episodes, playing.EVALUATION)))
+        return Result(entry, summarize(plan.env, play(plan, entry, episodes, runner.EVALUATION)))
 
     def in_full(entry: Entry) -> Result:
         clouds: list[Cloud] = []
@@ -61,7 +61,7 @@ def measure(plan: Plan) -> Results:
                 clouds.extend(plan.view.clouds(played))
             return played
 
-        evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, playing.EVALUATION)))
+        evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, runner.EVALUATION)))
         earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
         return Result(entry, evaluation, yardstick.measure(clouds), sample_of(clouds), earlier)
 

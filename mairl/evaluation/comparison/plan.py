@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.catalog import Name
-from mairl.comparison import entries
-from mairl.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry
-from mairl.comparison.views import Features, View, choose_view
+from mairl.data.demo_files import DemoFiles
+from mairl.data.demos import Demos, keep_episodes, mismatch_of_ends
+from mairl.data.scenes import has_positions
+from mairl.environments.registry import Name
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.spec import EnvId
-from mairl.store import files, runs
-from mairl.store.demo_files import DemoFiles
-from mairl.store.demos import Demos, keep_episodes, mismatch_of_ends
-from mairl.store.policies import find_policies, is_built_in, policy_for, random_policy
-from mairl.store.scenes import has_positions
+from mairl.evaluation.comparison import entries
+from mairl.evaluation.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry
+from mairl.evaluation.comparison.views import Features, View, choose_view
+from mairl.policies.stored import find_policies, is_built_in, policy_for, random_policy
+from mairl.storage import runs
+from mairl.utils import files
 
 
 class Options(NamedTuple):

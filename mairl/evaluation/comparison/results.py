@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mairl.comparison.entries import Entry
-from mairl.comparison.plan import Plan
-from mairl.comparison.views import Cloud
-from mairl.comparison.yardstick import Divergence, Yardstick
-from mairl.report.returns import Evaluation, score
+from mairl.evaluation.comparison.entries import Entry
+from mairl.evaluation.comparison.kl_reference import Divergence, Yardstick
+from mairl.evaluation.comparison.plan import Plan
+from mairl.evaluation.comparison.views import Cloud
+from mairl.evaluation.report.returns import Evaluation, score
 
 RESAMPLES = 2000
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mairl.comparison.results import Measure, Result, Results, Spread, grouped, spread
-from mairl.comparison.views import Positions
+from mairl.evaluation.comparison.results import Measure, Result, Results, Spread, grouped, spread
+from mairl.evaluation.comparison.views import Positions
 
 Row = dict[str, Any]
 

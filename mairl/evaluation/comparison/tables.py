@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mairl.comparison.results import Measure, Result, Results, by_epoch, by_method, spread
-from mairl.comparison.views import Positions
-from mairl.comparison.yardstick import DRAWS
-from mairl.report.markup import UNAVAILABLE, Table
+from mairl.evaluation.comparison.kl_reference import DRAWS
+from mairl.evaluation.comparison.results import (
+    Measure,
+    Result,
+    Results,
+    by_epoch,
+    by_method,
+    spread,
+)
+from mairl.evaluation.comparison.views import Positions
+from mairl.evaluation.report.markup import UNAVAILABLE, Table
 
 INTERVAL = (
     "Intervals are 95% percentile bootstraps over seeds, and too narrow with fewer than about five."

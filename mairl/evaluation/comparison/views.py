@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.data.demos import Demos
+from mairl.data.scenes import has_positions, has_scenes, scenes_of
+from mairl.environments.spec import Spec
 from mairl.errors import MairlError, blamed
-from mairl.parsers import whole
-from mairl.report import kl
-from mairl.spec import Spec
-from mairl.store.demos import Demos
-from mairl.store.scenes import has_positions, has_scenes, scenes_of
+from mairl.evaluation.report import kl
+from mairl.utils.parsers import whole
 
 Cloud = tuple[np.ndarray, ...]  # for each of a view's agents, [points, columns]
 Masses = list[list[kl.Mass]]  # overall and then for each agent, those whose KLs are averaged

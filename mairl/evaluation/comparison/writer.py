@@ -7,17 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from mairl.comparison import folder, rows, tables
-from mairl.comparison.densities import write_densities
-from mairl.comparison.folder import Names
-from mairl.comparison.results import Result, Results, by_epoch, by_method, grouped, spread
+from mairl.data.scenes import has_scenes, scenes_of
 from mairl.errors import MairlError, MairlWarning
-from mairl.filming import Source, Take, film
-from mairl.report import markup, page, plots
-from mairl.report.columns import table
-from mairl.report.results import Comparison
-from mairl.store import archives, runs
-from mairl.store.scenes import has_scenes, scenes_of
+from mairl.evaluation.comparison import folder, rows, tables
+from mairl.evaluation.comparison.densities import write_densities
+from mairl.evaluation.comparison.folder import Names
+from mairl.evaluation.comparison.results import (
+    Result,
+    Results,
+    by_epoch,
+    by_method,
+    grouped,
+    spread,
+)
+from mairl.evaluation.report import markup, page, plots
+from mairl.evaluation.report.columns import table
+from mairl.evaluation.report.results import Comparison
+from mairl.evaluation.videos import Source, Take, film
+from mairl.storage import archives, runs
 
 MOST_CHARTS = 12
 VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9

@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mairl.data.scenes import Scene
+from mairl.environments.particles.discs import Stage
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.report.markup import printable
-from mairl.report.video import Shot, as_rgb
-from mairl.spec import EnvId
-from mairl.stages import Stage
-from mairl.store.scenes import Scene
+from mairl.evaluation.report.markup import printable
+from mairl.evaluation.report.video import Shot, as_rgb
 
 INCHES = 4  # of a panel, whatever its pixels, so that lines scale with it
 LEAST_REACH = 1.3  # from the centre to the edge of the view

@@ -10,8 +10,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from mairl.report.markup import printable
-from mairl.report.plots import house_style
+from mairl.evaluation.report.markup import printable
+from mairl.evaluation.report.plots import house_style
 
 INCHES = 8
 

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable
 
-from mairl.report.markup import html_text
+from mairl.evaluation.report.markup import html_text
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white;

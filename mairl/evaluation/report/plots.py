@@ -10,8 +10,8 @@ import seaborn
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from mairl.report.kl import REACH
-from mairl.report.markup import printable
+from mairl.evaluation.report.kl import REACH
+from mairl.evaluation.report.markup import printable
 
 MOST_POINTS = 4000  # seaborn's time is the points times the grid
 GRID = 60

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mairl.report import correlation
-from mairl.report.columns import agent_columns, by_column, table
-from mairl.spec import EnvId
-from mairl.store.demos import Demos
+from mairl.data.demos import Demos
+from mairl.environments.spec import EnvId
+from mairl.evaluation.report import correlation
+from mairl.evaluation.report.columns import agent_columns, by_column, table
 
 
 @dataclass(frozen=True)

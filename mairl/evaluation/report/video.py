@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.store import files
+from mairl.utils import files
 
 SUFFIXES = (".mp4", ".gif")
 FRAMES_PER_SECOND = 25

@@ -1,5 +1,5 @@
 """Testing any agent in any env that follows the gym3 protocol."""
 
-from mairl.tester.testers import ModularTester, Tester
+from mairl.evaluation.tester.testers import ModularTester, Tester
 
 __all__ = ["ModularTester", "Tester"]

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mairl.catalog import resolve_env
-from mairl.catalog.custom import GYM
-from mairl.device import load_tensorflow
+from mairl.environments.custom import GYM
+from mairl.environments.external.builder import build, make_registered
+from mairl.environments.registry import resolve_env
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.hosts.building import build, make_registered
-from mairl.spec import EnvId
+from mairl.utils.device import load_tensorflow
 
 Factory = Callable[..., Any] | EnvId
 GYM3 = ("num", "observe", "act")
@@ -67,7 +67,7 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
     num = overrides.get("num")
     if isinstance(factory, EnvId):
         with load_tensorflow(None):
-            from mairl.tester.worlds import WorldCopies
+            from mairl.evaluation.tester.named_envs import WorldCopies
 
             with closing(WorldCopies(factory, seed, **overrides)) as copies:
                 yield copies

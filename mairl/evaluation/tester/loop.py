@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.agent import Agent
-from mairl.episodes import Ledger
 from mairl.errors import MairlError, MairlWarning
+from mairl.policies.agent import Agent
+from mairl.rollouts.quota import Ledger
 
 Choose = Callable[[Any, np.ndarray], Any]  # raw observations, and which open an episode, to actions
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.spec import EnvId
-from mairl.stepper import Stepper
+from mairl.rollouts.stepper import Stepper
 
 DEFAULT_NUM = 16
 

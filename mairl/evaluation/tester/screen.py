@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError, MairlWarning
-from mairl.parsers import parse_bool
-from mairl.report import video
-from mairl.store import files
+from mairl.evaluation.report import video
+from mairl.utils import files
+from mairl.utils.parsers import parse_bool
 
 Show = Callable[[np.ndarray], None]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mairl.episodes import Ledger
 from mairl.errors import MairlError
-from mairl.parsers import pairs, parse_bool, whole
-from mairl.tester.envs import Factory, factory_of, opened
-from mairl.tester.screen import picture, screen
-from mairl.tester.stepping import Choose, chooser, on_arrays, returns_of, steps, warn_if_cut
+from mairl.evaluation.tester.envs import Factory, factory_of, opened
+from mairl.evaluation.tester.loop import Choose, chooser, on_arrays, returns_of, steps, warn_if_cut
+from mairl.evaluation.tester.screen import picture, screen
+from mairl.rollouts.quota import Ledger
+from mairl.utils.parsers import pairs, parse_bool, whole
 
 COUNT = whole(1, 10**15)
 STEP_KEYS = ("observations", "firsts", "actions", "rewards")  # in the order of a Step's fields

@@ -1,0 +1,5 @@
+"""The mairl command."""
+
+from mairl.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""The multi-agent particle envs, compiled: their specs, physics, observations and rewards."""

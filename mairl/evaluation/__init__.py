@@ -1,0 +1,1 @@
+"""Measuring policies and showing them."""

@@ -1,0 +1,1 @@
+"""A gradient run from start to finish."""
