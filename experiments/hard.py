@@ -73,6 +73,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     row |= {"seconds": f"{time.monotonic() - started:.0f}", "symmetries": " ".join(run.symmetries)}
 
     from mairl.rollouts import runner  # only now, so that the run loads TensorFlow quietly
+    from mairl.utils import prng
 
     demos = read_demos(file)  # all of them, and not only those trained on
     env, view = demos.env, choose_view(demos, None, False)
@@ -85,7 +86,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
             row[column] = f"{score(found, expert, run.evaluations['random']):.3f}"
             continue
         team = [read_policy(path)] * len(env.spec.agents)
-        played = runner.play(env, team, EPISODES, seed, runner.EVALUATION)
+        played = runner.play(env, team, EPISODES, seed, prng.EVALUATION)
         kl = yardstick.measure([cloud for each in played for cloud in view.clouds(each)])
         assert kl is not None and yardstick.floor is not None
         gaps = [found.returns[side[0]] - expert.returns[side[0]] for side in env.sides]

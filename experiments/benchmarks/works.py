@@ -23,7 +23,7 @@ from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import STRETCH
 from mairl.training.initial_state import prepare
 from mairl.training.phases import rollout_phase
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
 NAVIGATION, COPIES = "simple_spread", 1024
 
@@ -55,7 +55,7 @@ def mpe2_steps(name: str = "simple_spread_v4") -> Work:
 
 def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
     """Through the one rollout, with resets, and with every observation and reward kept."""
-    env, seed, rng = make_env(world), graph.root_seed(0, 0), np.random.default_rng(0)
+    env, seed, rng = make_env(world), prng.root_seed(0, 0), np.random.default_rng(0)
     action = tuple(
         tf.one_hot(rng.integers(g.action_size, size=[g.size, copies]), g.action_size)
         for g in env.spec.groups

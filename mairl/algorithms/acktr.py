@@ -14,7 +14,7 @@ from mairl.environments.base import Steps
 from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize, sampled
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
 
 VALUE_WEIGHT = 0.25
@@ -110,7 +110,7 @@ def observe_critic(
     critic: Learner, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
 ) -> Learner:
     """Feed K-FAC the gradient of 2 e V, with e ~ Normal(0, 1)."""
-    sampled = 2 * graph.normal(seed, [*x.shape[:2], 1])
+    sampled = 2 * prng.normal(seed, [*x.shape[:2], 1])
     traced = networks.trace(critic.mlp, x)
     return critic._replace(kfac=kfac.observe(critic.kfac, critic.mlp, traced, sampled, owners))
 
@@ -201,7 +201,7 @@ def update(
     taken = by_group(spec, policy, rows)
     critic_input = critic_inputs(config, policy, rows.obs, rows.action)
     value = values(acktr, critic_input)
-    cut_seed, *group_seeds = graph.split(seed, 1 + len(spec.groups))
+    cut_seed, *group_seeds = prng.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
         gae.advantages(
             steps,
@@ -230,7 +230,7 @@ def update(
         # The last rows are one step of many envs, so they are the least alike.
         last = batch.taken.part(slice(-settings.fisher_rows, None))
         critic_x = batch.critic_input[:, -settings.fisher_rows :]
-        actor_seed, critic_seed = graph.split(group_seeds[index], 2)
+        actor_seed, critic_seed = prng.split(group_seeds[index], 2)
         before = Learner(policy.actors[index], acktr.actor_kfac[index])
         actor, critic = graph.repeat(
             settings.g_iters,

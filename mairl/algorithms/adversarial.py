@@ -14,7 +14,7 @@ from mairl.algorithms.transitions import Rows, sample
 from mairl.config.training import Config
 from mairl.policies import networks
 from mairl.policies.policy import Policy, sampled
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
 
 Labelled = dict[float, Rows]
@@ -125,8 +125,8 @@ def loss(
 def refilled(pool: Rows, rows: Rows, share: tf.Tensor, seed: tf.Tensor) -> Rows:
     """The pool with each row replaced, at chance `share`, by one from `rows`."""
     size = pool.absorbed.shape[1]
-    pick_seed, place_seed = graph.split(seed, 2)
-    replaced = graph.uniform(place_seed, [size, 1]) < share
+    pick_seed, place_seed = prng.split(seed, 2)
+    replaced = prng.uniform(place_seed, [size, 1]) < share
     return tf.nest.map_structure(
         lambda new, old: tf.where(replaced, new, old), sample(rows, pick_seed, size), pool
     )
@@ -143,7 +143,7 @@ def update(
 ) -> tuple[Adversary, Metrics]:
     """`d_iters` Adam steps, each on new demonstration rows."""
     settings = config.settings
-    pool_seed, demo_seed, action_seed = graph.split(seed, 3)
+    pool_seed, demo_seed, action_seed = prng.split(seed, 3)
     pool = adversary.pool
     if config.method.judges_rollouts:
         share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
@@ -151,10 +151,10 @@ def update(
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
         weights, adam, _ = carry[0]
-        expert = draw_demos(graph.fold(demo_seed, index), settings.disc_batch)
+        expert = draw_demos(prng.fold(demo_seed, index), settings.disc_batch)
         labelled = {1.0: expert, 0.0: pool}
         if not config.method.judges_rollouts:
-            played = sampled(config.env.spec, policy, expert.obs, graph.fold(action_seed, index))
+            played = sampled(config.env.spec, policy, expert.obs, prng.fold(action_seed, index))
             labelled = mixed_pairs(config, expert, played)
         with tf.GradientTape() as tape:
             tape.watch(weights)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from mairl.algorithms.transitions import Rows, sample
 from mairl.config.training import Config
 from mairl.environments.symmetries import elements
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import Grouped, joint
 
 
@@ -39,10 +39,10 @@ def draw(config: Config, demos: Rows, chosen: tf.Tensor, seed: tf.Tensor, count:
     spec, names = config.env.spec, config.symmetries
     if not names:
         return sample(demos, seed, count)
-    row_seed, *seeds = graph.split(seed, 1 + len(names))
+    row_seed, *seeds = prng.split(seed, 1 + len(names))
     rows = sample(demos, row_seed, count)
     for index, name in enumerate(names):
         table = elements(config.geometry.flips, name, spec.obs_sizes, spec.action_sizes)
-        picks = graph.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
+        picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
         rows = images(rows, tf.gather(table.astype(np.int32), picks))
     return rows

@@ -8,7 +8,7 @@ from mairl.algorithms.kfac import Kfac, Learner
 from mairl.algorithms.transitions import Rows, by_group
 from mairl.config.training import Config
 from mairl.policies.policy import Policy
-from mairl.utils import graph
+from mairl.utils import prng
 
 
 def clone(
@@ -25,7 +25,7 @@ def clone(
     ):
         actor = Learner(policy.actors[index], optimizers[index])
         actor = observe_actor(
-            actor, taken.part(slice(settings.fisher_rows)), owners, graph.fold(seed, index)
+            actor, taken.part(slice(settings.fisher_rows)), owners, prng.fold(seed, index)
         )
         with tf.GradientTape() as tape:
             tape.watch(actor.mlp)

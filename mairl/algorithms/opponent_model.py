@@ -15,7 +15,7 @@ from mairl.environments.spec import Spec
 from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import Grouped, others
 
 Heads = list[tuple[Action, tf.Tensor]]
@@ -46,7 +46,7 @@ def guess(spec: Spec, policy: Policy, rows: Rows, seed: tf.Tensor) -> Grouped:
     guesses = []
     for index, x in enumerate(normalize(policy, rows.obs)):
         found = beliefs(spec, index, networks.forward(policy.opponents[index], x))
-        seeds = graph.split(graph.fold(seed, index), len(found))
+        seeds = prng.split(prng.fold(seed, index), len(found))
         parts = zip(found, seeds, presence(spec, index, rows), strict=True)
         guesses.append(joined([there * each.sample(own) for each, own, there in parts]))
     return tuple(guesses)
@@ -82,7 +82,7 @@ def update(
     for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
         traced = networks.trace(mlp, inputs[index][:, -settings.fisher_rows :])
         found = beliefs(spec, index, traced.preactivations[-1])
-        seeds = graph.split(graph.fold(seed, index), len(found))
+        seeds = prng.split(prng.fold(seed, index), len(found))
         sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
         model = Learner(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
         with tf.GradientTape() as tape:

@@ -23,10 +23,9 @@ from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Policy, act, init_policy
 from mairl.rollouts.rollout import Carry, rollout, start
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import unflatten_time
 
-TRAINING = 0  # the purpose of root seeds here; evaluation and recording have others
 ANCHOR_ROWS = 256  # demonstration rows in the cloning term of a policy step
 
 
@@ -67,7 +66,7 @@ def init_state(
         config.spans,
     )
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
-    seed, env_seed = graph.split(graph.root_seed(settings.seed, TRAINING), 2)
+    seed, env_seed = prng.split(prng.root_seed(settings.seed, prng.TRAINING), 2)
     zero, chosen = tf.constant(0), tf.ones(len(config.symmetries), tf.bool)
     total = tf.constant(settings.bc_iters if method.imitates else 0)
     state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, chosen, total)
@@ -104,7 +103,7 @@ def model_opponents(
 
 def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
     settings = config.settings
-    seeds = graph.split(graph.fold(graph.fold(state.seed, 0), state.cloned), 3)
+    seeds = prng.split(prng.fold(prng.fold(state.seed, 0), state.cloned), 3)
     rows = augmentation.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
     remaining = share_left(state.cloned, state.bc_total)
     state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
@@ -120,7 +119,7 @@ def update_step(
 ) -> tuple[TrainState, Metrics]:
     """Collect a batch and learn from it. Around a hosted env, only the learning is compiled."""
     settings = config.settings
-    seeds = graph.split(graph.fold(graph.fold(state.seed, 1), state.updates), 6)
+    seeds = prng.split(prng.fold(prng.fold(state.seed, 1), state.updates), 6)
     length = settings.timesteps_per_batch // settings.num_envs
     envs, steps, _ = rollout(
         env, partial(act, env.spec, state.policy), state.envs, seeds[0], length

@@ -13,7 +13,7 @@ from mairl.environments.spec import Spec
 from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, actor_inputs
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import Grouped, flatten_time, take_rows
 
 
@@ -108,4 +108,4 @@ def padded(rows: Rows, size: int) -> Rows:
 def sample(rows: Rows, seed: tf.Tensor, count: int) -> Rows:
     """`count` rows, drawn on the device with replacement, and none from the padding."""
     real = tf.reduce_sum(tf.cast(tf.reduce_any(rows.alive > 0, axis=0), tf.int32))
-    return take(rows, graph.integers(seed, count, real))
+    return take(rows, prng.integers(seed, count, real))

@@ -11,8 +11,9 @@ from pettingzoo import ParallelEnv
 from mairl.environments.spaces import Action
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.env_frames import RenderedStepper
 from mairl.evaluation.report.video import FRAMES_PER_SECOND
-from mairl.rollouts.stepper import Stepper, per_agent
+from mairl.rollouts.stepper import per_agent
 
 
 def space_of(action: Action) -> spaces.Space[Any]:
@@ -26,7 +27,7 @@ class ParallelWorld(ParallelEnv):  # type: ignore[misc]
 
     def __init__(self, env: EnvId, render_mode: str | None) -> None:
         self.metadata = self.metadata | {"name": env.name}  # type: ignore[misc]
-        self.render_mode, self._spec, self._stepper = render_mode, env.spec, Stepper(env, 1)
+        self.render_mode, self._spec, self._stepper = render_mode, env.spec, RenderedStepper(env, 1)
         self.max_cycles = env.spec.horizon
         self.possible_agents, self.agents = list(env.spec.agents), list[str]()
         self.observation_spaces = self._by_agent(

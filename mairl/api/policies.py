@@ -43,8 +43,9 @@ def record(
     seed = whole(0)("--seed", seed)
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.rollouts import runner
+        from mairl.utils import prng
 
-        demos = concatenate(list(runner.play(world, team, episodes, seed, runner.RECORDING, det)))
+        demos = concatenate(list(runner.play(world, team, episodes, seed, prng.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
     is_usual = any((each.name, each.args) == (world.name, world.args) for each in built_in())

@@ -5,9 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from mairl.data.readers.headers import find_header
 from mairl.errors import MairlError
-from mairl.policies.originals import is_weights
 from mairl.storage import archives, limits
-from mairl.storage.pickles import load_data
+from mairl.storage.pickles import is_weights, load_data
 from mairl.utils import files, text
 
 SHEET_SUFFIXES = {".csv", ".tsv", ".txt"}

@@ -11,8 +11,10 @@ from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.correlation import reward_correlation
 from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.policies.policy import on_device
 from mairl.policies.stored_rewards import StoredReward
-from mairl.rollouts.runner import EVALUATION, Team, on_device, play
+from mairl.rollouts.runner import Team, play
+from mairl.utils.prng import EVALUATION
 from mairl.utils.trees import to_tensors
 
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once

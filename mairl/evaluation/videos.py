@@ -70,9 +70,10 @@ def played_scenes(
     env: EnvId, policy: StoredPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
 ) -> Iterator[Scene]:
     from mairl.rollouts import runner  # a replay alone needs no TensorFlow
+    from mairl.utils import prng
 
     team = [policy] * len(env.spec.agents)
-    rounds = runner.play(env, team, episodes, seed, runner.EVALUATION, det, starts)
+    rounds = runner.play(env, team, episodes, seed, prng.EVALUATION, det, starts)
     for scene in chain.from_iterable(map(scenes_of, rounds)):
         assert env.stage is not None
         yield scene.relative(env.stage) if starts and not starts[0].absolute else scene
@@ -107,14 +108,14 @@ def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[
 
 def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
     """A hosted env's own frames. One that ends early holds its last."""
+    from mairl.evaluation.env_frames import watch
     from mairl.evaluation.report.frames import HELD_FRAMES, collage
-    from mairl.rollouts import runner
 
     labels = [label for label, _ in panels]
     policies = [p for _, p in panels if not isinstance(p, list)]
     with ExitStack() as stack:
         streams = [
-            stack.enter_context(closing(runner.watch(env, p, take.episodes, take.seed, take.det)))
+            stack.enter_context(closing(watch(env, p, take.episodes, take.seed, take.det)))
             for p in policies
         ]
         for episode, together in enumerate(counted(zip(*streams, strict=True), take), start=1):

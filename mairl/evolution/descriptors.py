@@ -81,9 +81,10 @@ def random_episode(recipe: Recipe) -> Demos:
     env = recipe.env_for(recipe.settings.max_steps)
     with load_tensorflow(-1):
         from mairl.rollouts import runner
+        from mairl.utils import prng
 
         team = [random_policy(env)] * len(env.spec.agents)
-        [played] = runner.play(env, team, 1, recipe.settings.seed, runner.CALIBRATION)
+        [played] = runner.play(env, team, 1, recipe.settings.seed, prng.CALIBRATION)
     return played
 
 

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from mairl.data.scenes import scenes_of
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.env_frames import watch
 from mairl.evaluation.report import frames
 from mairl.evaluation.report.video import video_writer
 from mairl.evolution.map_elites import MapElites
@@ -18,7 +19,7 @@ from mairl.evolution.problem import Problem
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
-from mairl.utils import files
+from mairl.utils import files, prng
 
 FILMED, WIDTH, HEIGHT = 3, 320, 240
 
@@ -50,10 +51,10 @@ def frames_of(
     if env.hosted:
         # To other envs, these names may mean the size of the world.
         size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
-        with closing(runner.watch(env, policy, 1, seed, False, **size)) as films:
+        with closing(watch(env, policy, 1, seed, False, **size)) as films:
             yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(films))
         return
-    [played] = runner.play(env, [policy] * len(env.spec.agents), 1, seed, runner.EVALUATION)
+    [played] = runner.play(env, [policy] * len(env.spec.agents), 1, seed, prng.EVALUATION)
     [scene], canvas = scenes_of(played), frames.Canvas(env, [label], HEIGHT)
     assert scene.rewards is not None
     for step in range(scene.steps + 1):

@@ -23,6 +23,7 @@ from mairl.rollouts import runner
 from mairl.storage import archives
 from mairl.training.logs import RunLog, brief
 from mairl.training.loop import drive
+from mairl.utils import prng
 
 
 def against_the_same(problem: Problem, policy: StoredPolicy) -> StoredPolicy:
@@ -46,7 +47,7 @@ def evaluated(problem: Problem, policy: StoredPolicy) -> Evaluation | None:
 
     def finite_rounds() -> Iterator[Demos]:
         team, seed = [policy] * len(env.spec.agents), problem.recipe.settings.seed
-        for played in runner.play(env, team, env.usual_episodes, seed, runner.EVALUATION):
+        for played in runner.play(env, team, env.usual_episodes, seed, prng.EVALUATION):
             assert played.returns is not None
             if (finite := np.isfinite(played.returns).all(axis=1)).any():
                 yield keep_episodes(played, finite)

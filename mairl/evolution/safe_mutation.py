@@ -11,8 +11,14 @@ from mairl.data.demos import Demos
 from mairl.environments.spec import Spec
 from mairl.evolution.problem import Problem
 from mairl.policies.genomes import moved
-from mairl.policies.policy import Memory, Policy, blank_memory, distributions, own_outputs
-from mairl.rollouts import runner
+from mairl.policies.policy import (
+    Memory,
+    Policy,
+    blank_memory,
+    distributions,
+    own_outputs,
+    policy_of_fields,
+)
 from mairl.utils import graph
 from mairl.utils.groups import Grouped
 
@@ -132,7 +138,7 @@ class SafeMutation:
             batch = tf.nest.map_structure(
                 lambda *parts: tf.constant(np.stack(parts, axis=1)), *(seen[row] for row in rows)
             )
-            found.append(function(*map(runner.policy_of_fields, fields), batch).numpy())
+            found.append(function(*map(policy_of_fields, fields), batch).numpy())
         return np.concatenate(found)[: len(seen)].astype(float)
 
     def steps(

@@ -11,9 +11,10 @@ from mairl.data.demos import Demos
 from mairl.evolution.fitness import FITNESS
 from mairl.evolution.problem import Problem
 from mairl.policies.fields import scaling_of
+from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
-from mairl.utils import graph
+from mairl.utils import prng
 
 # A generation plays at once, or in waves where it would need more than this.
 WAVE_BYTES, WAVE_HOSTED_COPIES = 2**30, 128
@@ -68,9 +69,9 @@ class Judge:
     ) -> Demos:
         """Every wave of a round meets the same starts and the same noise."""
         full = members[np.arange(self.wave_size) % len(members)]
-        policy = runner.on_device(self.policy_of(full))
+        policy = on_device(self.policy_of(full))
         episodes = len(members) * self.settings.n_repeats
-        seed = graph.fold(runner.round_seed(self.settings.seed, runner.FITNESS, generation), round)
+        seed = prng.fold(runner.round_seed(self.settings.seed, prng.FITNESS, generation), round)
 
         def stretches() -> Iterator[runner.Stretch]:
             for stretch in self.player.stretches(policy, seed, range(episodes)):
@@ -119,7 +120,7 @@ class Judge:
         """The fitness on the test episodes, which are the same each time and no generation's."""
         env, settings = self.problem.recipe.env_for(steps), self.settings
         team = [policy] * len(env.spec.agents)
-        rounds = runner.play(env, team, settings.num_tests, settings.seed, runner.ELITES)
+        rounds = runner.play(env, team, settings.num_tests, settings.seed, prng.ELITES)
         tallies = np.concatenate([self.fitness.tallies(each) for each in rounds])
         return self.fitness.of(tallies) if tallies.shape[1] > 1 else float(tallies.mean())
 

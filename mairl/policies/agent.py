@@ -18,10 +18,10 @@ from mairl.utils.parsers import parse_bool
 @lru_cache(maxsize=16)
 def compiled_act(spec: Spec) -> Any:
     from mairl.policies import policy
-    from mairl.utils import graph
+    from mairl.utils import graph, prng
 
     def act(weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, det: bool) -> Any:
-        return policy.act(spec, weights, obs, memory, graph.fold(seed, calls), det)
+        return policy.act(spec, weights, obs, memory, prng.fold(seed, calls), det)
 
     return graph.compiled(act)
 
@@ -56,11 +56,11 @@ class Agent:
         self._spec, self._calls = stored.env.spec, 0
         self._memory: tuple[Any, ...] = ()
         with load_tensorflow(gpu_id):
-            from mairl.rollouts import runner
-            from mairl.utils import graph
+            from mairl.policies.policy import on_device
+            from mairl.utils import prng
 
-            self._policy = runner.on_device(stored)
-            self._seed = graph.root_seed(seed, runner.ACTING)
+            self._policy = on_device(stored)
+            self._seed = prng.root_seed(seed, prng.ACTING)
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
 

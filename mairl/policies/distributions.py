@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.spaces import Action
-from mairl.utils import graph
+from mairl.utils import prng
 
 FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
 # Of a deviation, in units of half an action's range. Cloning a script would shrink it to nothing,
@@ -34,7 +34,7 @@ def largest(scores: tf.Tensor) -> tf.Tensor:
 
 
 def drawn(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    noise = graph.uniform(seed, logits.shape[-TEAM_AXES:])
+    noise = prng.uniform(seed, logits.shape[-TEAM_AXES:])
     return largest(logits - tf.math.log(-tf.math.log(noise)))
 
 
@@ -57,7 +57,7 @@ class Choices:
         return tf.concat([tf.nn.log_softmax(part) for part in self.parts], -1)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        seeds = graph.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
+        seeds = prng.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
         return tf.concat([drawn(p, s) for p, s in zip(self.parts, seeds, strict=True)], -1)
 
     def mode(self) -> tf.Tensor:
@@ -96,7 +96,7 @@ class Gaussian:
         self.std = tf.exp(self.log_std)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        noise = graph.normal(seed, self.mean.shape[-TEAM_AXES:])
+        noise = prng.normal(seed, self.mean.shape[-TEAM_AXES:])
         return tf.clip_by_value(self.mean + self.std * noise, self.low, self.high)
 
     def mode(self) -> tf.Tensor:
@@ -117,7 +117,7 @@ class Gaussian:
         return tf.reduce_sum((shift * shift + tf.math.expm1(2 * growth)) / 2 - growth, axis=-1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
-        noise = graph.normal(seed, self.mean.shape)
+        noise = prng.normal(seed, self.mean.shape)
         slope = (MOST_LOG_STD - LEAST_LOG_STD) * self.share * (1 - self.share)
         return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
 
@@ -151,7 +151,7 @@ class Uniform:
         self.shape = [*leading, action.size]
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        shares = tf.broadcast_to(graph.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
+        shares = tf.broadcast_to(prng.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
         return shares * self.span + self.low
 
     def mode(self) -> tf.Tensor:

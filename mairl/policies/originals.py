@@ -20,10 +20,6 @@ HORIZON = 50
 Layers = list[np.ndarray]
 
 
-def is_weights(data: Any) -> bool:
-    return isinstance(data, list) and bool(data) and all(isinstance(x, np.ndarray) for x in data)
-
-
 def is_chain(layers: Layers, inputs: int) -> bool:
     widths = [inputs, *(layer.shape[1] for layer in layers)]
     return all(len(layer) == width + 1 for layer, width in zip(layers, widths, strict=False))

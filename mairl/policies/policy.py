@@ -1,6 +1,6 @@
 """The one policy type."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ from mairl.environments.spec import Spec
 from mairl.policies import networks
 from mairl.policies.distributions import Uniform, distribution
 from mairl.policies.fields import DETERMINISTIC, TANH, scaling_of
-from mairl.utils import graph
+from mairl.policies.stored import StoredPolicy
+from mairl.utils import prng
 from mairl.utils.groups import Grouped, side_by_side
+from mairl.utils.trees import to_tensors
 
 NEAR = 0.1  # keeps the logarithm of a length finite
 
@@ -61,6 +63,17 @@ def init_policy(
     return Policy(
         tuple(actors), tuple(means), tuple(stds), tuple(opponents), tuple(map(tf.constant, spans))
     )
+
+
+def on_device(policy: Policy | StoredPolicy) -> Policy:
+    return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
+
+
+def policy_of_fields(fields: Mapping[str, Any]) -> Policy:
+    own = dict(fields)
+    traits, substitutes = own.pop("traits", ()), own.pop("substitutes", ())
+    others = tuple((tf.constant(a, tf.float32), policy_of_fields(f)) for a, f in substitutes)
+    return Policy(**to_tensors(own), traits=traits, substitutes=others)
 
 
 def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
@@ -126,7 +139,7 @@ def act(
     """A sample of each agent's action, or with `det` the likeliest, and the memory after it."""
     outputs, kept = own_outputs(policy, obs, memory[: len(policy.grus)])
     action = tuple(
-        pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(graph.fold(seed, index))
+        pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(prng.fold(seed, index))
         for index, pi in enumerate(distributions(spec, policy, obs, outputs))
     )
     for agents, other in policy.substitutes:

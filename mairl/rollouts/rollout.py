@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Memory
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
 
 Act = Callable[[Grouped, Memory, tf.Tensor], tuple[Grouped, Memory]]  # see `policy.act`
@@ -48,7 +48,7 @@ def rollout(
         act = graph.compiled(act)
 
     def step(time: tf.Tensor, carry: Carry) -> tuple[Carry, tuple[Steps, Any]]:
-        act_seed, reset_seed = graph.split(graph.fold(seed, clock + time), 2)
+        act_seed, reset_seed = prng.split(prng.fold(seed, clock + time), 2)
         obs = env.observe(carry.state)
         alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
         action, memory = act(obs, carry.memory, act_seed)

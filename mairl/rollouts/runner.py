@@ -1,6 +1,6 @@
 """Whole episodes of a team of policies, for evaluation, recording and pictures."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -15,18 +15,13 @@ from mairl.environments.external.adapter import HostEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
-from mairl.evaluation.report.video import Shot
-from mairl.policies.policy import Policy, act, act_as_members, blank_memory
+from mairl.policies.policy import Policy, act, act_as_members, blank_memory, on_device
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts.quota import Ledger
 from mairl.rollouts.rollout import Carry, rollout
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
-from mairl.utils.trees import to_tensors
 
-# Purposes of root seeds: under one --seed, no two of them share an episode, nor with training.
-EVALUATION, RECORDING, CALIBRATION, HELD_OUT, TESTING = 1, 2, 3, 4, 5
-ACTING, FITNESS, ELITES, BLENDING = 6, 7, 8, 9
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
 HOSTED_COPIES = 25
@@ -41,17 +36,6 @@ class Stretch(NamedTuple):
     steps: Any  # or at the start, the state
     positions: Any
     counted: np.ndarray  # [time, copies]
-
-
-def on_device(policy: Policy | StoredPolicy) -> Policy:
-    return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
-
-
-def policy_of_fields(fields: Mapping[str, Any]) -> Policy:
-    own = dict(fields)
-    traits, substitutes = own.pop("traits", ()), own.pop("substitutes", ())
-    others = tuple((tf.constant(a, tf.float32), policy_of_fields(f)) for a, f in substitutes)
-    return Policy(**to_tensors(own), traits=traits, substitutes=others)
 
 
 def as_one(team: Team) -> Policy:
@@ -91,7 +75,7 @@ class Player:
         """The start, and then the steps until each of `copies` has played one episode."""
         if isinstance(self.env, HostEnv):
             self.env.only = copies
-        reset_seed, step_seed = graph.split(seed, 2)
+        reset_seed, step_seed = prng.split(seed, 2)
         state = self.start(reset_seed)._replace(**starts_of(starts))
         self.env.check()
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
@@ -175,7 +159,7 @@ def first_episodes(env: EnvId, stretches: Iterable[Stretch], count: int) -> Demo
 
 
 def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
-    return graph.fold(graph.root_seed(seed, purpose), index)
+    return prng.fold(prng.root_seed(seed, purpose), index)
 
 
 def checked(played: Demos) -> Demos:
@@ -212,24 +196,5 @@ def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, rows, features]: of the demonstrations, or else of random play."""
     team = [random_policy(env)] * len(env.spec.agents)
     episodes = HOSTED_COPIES if env.hosted else COPIES
-    [seen] = [demos] if demos else play(env, team, episodes, seed, CALIBRATION)
+    [seen] = [demos] if demos else play(env, team, episodes, seed, prng.CALIBRATION)
     return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]
-
-
-def watch(
-    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
-) -> Generator[Iterator[Shot], None, None]:
-    """The episodes that evaluation plays in a hosted env, each as the env's own frames."""
-    host = HostEnv(env, render_mode="rgb_array", **offered)
-    watching, team = Player(host, det, 1, HOSTED_COPIES), on_device(policy)
-
-    def shots(index: int, copy: int) -> Iterator[Shot]:
-        for ledger, *_ in watching.stretches(team, round_seed(seed, EVALUATION, index), [copy]):
-            sums = ledger.running[copy] if ledger.steps else np.zeros(len(env.spec.agents))
-            if ledger.finished:
-                sums = ledger.finished[0].total
-            yield Shot(host.picture(copy), ledger.steps, sums.copy())
-        host.close()
-
-    with closing(host):
-        yield from (shots(*divmod(episode, watching.copies)) for episode in range(episodes))

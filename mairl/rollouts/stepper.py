@@ -1,26 +1,23 @@
 """An env stepped from Python, with actions that come from outside, by the one rollout."""
 
-from functools import cached_property, lru_cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from mairl.data.scenes import Scene, words_of
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import HostEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
-from mairl.rollouts.runner import TESTING
-from mairl.utils import graph
+from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
-
-FRAME_SIZE = 700
+from mairl.utils.prng import TESTING
 
 
 def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
-    seed, following = graph.split(seed, 2)
+    seed, following = prng.split(seed, 2)
     carry, steps, states = rollout(env, playing_back(action), carry, seed, 1)
     last = tf.nest.map_structure(lambda each: each[0], (steps, states))
     return carry, following, env.observe(carry.state), *last
@@ -46,8 +43,8 @@ class Stepper:
             self.env, self.advance = compiled_world(env_id)
 
     def reset(self, seed: list[int]) -> None:
-        reset_seed, self.seed = graph.split(
-            reduce(graph.fold, seed[1:], graph.root_seed(seed[0], TESTING)), 2
+        reset_seed, self.seed = prng.split(
+            reduce(prng.fold, seed[1:], prng.root_seed(seed[0], TESTING)), 2
         )
         self.carry = start(self.env, reset_seed, self.num)
         self.env.check()
@@ -76,24 +73,3 @@ class Stepper:
         self.actions.append(actions[0])
         self.rewards.append(steps.reward.numpy()[:, 0])
         return steps
-
-    @cached_property
-    def canvas(self) -> Any:
-        from mairl.evaluation.report.frames import Canvas
-
-        return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
-
-    def picture(self) -> np.ndarray:
-        if isinstance(self.env, HostEnv):
-            return self.env.picture(0)
-        steps, first = len(self.actions), self.states[0]
-        marks = first.landmarks.numpy()[..., 0]
-        scene = Scene(
-            np.array([state.pos.numpy()[..., 0] for state in self.states]),
-            marks,
-            tuple(np.flatnonzero(first.goal.numpy()[:, 0]) % max(len(marks), 1)),
-            words_of(self.env_id, np.array(self.actions) if steps else None, steps),
-            np.reshape(self.rewards, [steps, len(self.env_id.spec.agents)]),
-            absolute=True,
-        )
-        return self.canvas.draw([scene], self.episode, steps)

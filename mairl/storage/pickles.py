@@ -206,3 +206,8 @@ def load_data(path: Path, content: bytes) -> Any:
         raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
     limits.check_size(path, 4 * numbers)
     return data
+
+
+def is_weights(data: Any) -> bool:
+    """Whether a pickle holds a checkpoint of the original code: one flat list of arrays."""
+    return isinstance(data, list) and bool(data) and all(isinstance(x, np.ndarray) for x in data)

@@ -17,7 +17,7 @@ from mairl.environments.factory import make_env
 from mairl.evaluation import evaluator
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation
-from mairl.policies.policy import Policy
+from mairl.policies.policy import Policy, on_device
 from mairl.policies.stored import UNBLENDED, StoredPolicy, as_trained, random_policy, read_policy
 from mairl.policies.stored_rewards import StoredReward, reward_if_any
 from mairl.rollouts import runner
@@ -78,7 +78,7 @@ def prepare(
     rows = padded(rows_of_demos(demos, env_id.spec), room_for(demos)) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(env_id)
-    given = runner.on_device(init) if init else None
+    given = on_device(init) if init else None
     return init_state(config, env, rows, obs_sample, given), rows
 
 

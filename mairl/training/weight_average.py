@@ -11,12 +11,12 @@ from mairl.algorithms.transitions import Rows, rows_of_demos, take
 from mairl.config.training import Config
 from mairl.data.demos import Demos, concatenate
 from mairl.errors import MairlError
-from mairl.policies.policy import Policy, normalize
+from mairl.policies.policy import Policy, normalize, on_device
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.storage import runs
 from mairl.training.logs import RunLog
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import joint
 
 EPISODES, ROWS, QUANTILES = 500, 10_000, 200
@@ -44,14 +44,14 @@ def distances(
 ) -> list[float]:
     """The inputs' mean Wasserstein distance, plus the difference in the share that has ended."""
     env, seed = config.env, config.settings.seed
-    draws = graph.root_seed(seed, runner.BLENDING)
+    draws = prng.root_seed(seed, prng.BLENDING)
     expert = profile(
         policies[0], augmentation.draw(config, held_rows(config, demos), chosen, draws, ROWS)
     )
     episodes, found = runner.HOSTED_COPIES if env.hosted else EPISODES, []
     for policy in policies:
         team = [policy] * len(env.spec.agents)
-        played = concatenate(list(runner.play(env, team, episodes, seed, runner.BLENDING)))
+        played = concatenate(list(runner.play(env, team, episodes, seed, prng.BLENDING)))
         quantiles, ended = profile(policy, held_rows(config, played))
         found.append(float(np.abs(quantiles - expert[0]).mean()) + abs(ended - expert[1]))
     return found
@@ -78,11 +78,11 @@ def blended(logs: RunLog, config: Config, demos: Demos, chosen: tf.Tensor) -> tu
     if not any(paths):
         raise MairlError(f"--keep blend needs the snapshots of {logs.path}. Put them back.")
     late = [path for update, path in paths.items() if 2 * update > max(paths)]
-    policies = [runner.on_device(read_policy(path)) for path in late]
+    policies = [on_device(read_policy(path)) for path in late]
     trained = mixed(policies, [1 / len(late)] * len(late))
     if not config.settings.bc_iters:
         return 1.0, trained
-    pair = runner.on_device(read_policy(runs.cloned_start(logs.path))), trained
+    pair = on_device(read_policy(runs.cloned_start(logs.path))), trained
     blends = [mixed(pair, [1 - share, share]) for share in SHARES]
     found = distances(config, demos, chosen, blends)
     listed = ", ".join(f"{far:.4f} at {share:g}" for far, share in zip(found, SHARES, strict=True))

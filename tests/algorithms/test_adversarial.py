@@ -16,7 +16,7 @@ from mairl.data.demos import choose_episodes
 from mairl.environments.registry import resolve_env
 from mairl.environments.shipped import shipped_demos
 from mairl.policies.policy import Policy
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
 
 def linear(*rows):
@@ -250,7 +250,7 @@ def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_
 def test_a_refill_replaces_its_share_of_the_pool():
     old = tf.nest.map_structure(lambda leaf: tf.zeros([1, 4000, leaf.shape[2]]), EXPERT)
     new = tf.nest.map_structure(tf.ones_like, EXPERT)
-    pool = adversarial.refilled(old, new, 0.1, graph.root_seed(0, 0))
+    pool = adversarial.refilled(old, new, 0.1, prng.root_seed(0, 0))
     assert np.mean(pool.obs[0]) == pytest.approx(0.1, abs=0.015)
     np.testing.assert_array_equal(pool.obs[0], pool.next_obs[1])
 

@@ -26,7 +26,7 @@ from mairl.policies.stored import read_policy
 from mairl.training import trainer, validation
 from mairl.training.initial_state import chosen_symmetries, prepare
 from mairl.training.phases import cloning_phase
-from mairl.utils import graph
+from mairl.utils import prng
 
 COPIES = 200
 MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
@@ -52,7 +52,7 @@ def flipped_state(state, name, index):
 def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
     rng = np.random.default_rng(0)
     env, spec = make_env(env_id), env_id.spec
-    state = env.reset(graph.root_seed(0, 0), COPIES)
+    state = env.reset(prng.root_seed(0, 0), COPIES)
     index = [each for each in env_id.geometry.flips if each.name == flip.name].index(flip)
     table = np.tile(np.int32(sources(flip, spec.obs_sizes, spec.action_sizes)), [COPIES, 1])
     order, flags = swapped(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
@@ -91,7 +91,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
     config, _, rows = setup()
     row = take(rows, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
-    drawn = augmentation.draw(config, row, tf.constant([True]), graph.root_seed(0, 0), 4000)
+    drawn = augmentation.draw(config, row, tf.constant([True]), prng.root_seed(0, 0), 4000)
     whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
     images, counts = np.unique(whole, axis=1, return_counts=True)
     assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
@@ -102,7 +102,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = augmentation.draw(config, row, tf.constant([False]), graph.root_seed(0, 0), 5)
+    plain = augmentation.draw(config, row, tf.constant([False]), prng.root_seed(0, 0), 5)
     assert same(plain, take(row, [0] * 5))
 
 

@@ -7,7 +7,7 @@ from mairl.algorithms.adam import adam_step, init_adam
 from mairl.algorithms.transitions import Taken
 from mairl.environments.spaces import discrete
 from mairl.policies import networks
-from mairl.utils import graph
+from mairl.utils import prng
 
 DAMPING = 0.01
 
@@ -95,7 +95,7 @@ def test_factors_are_a_mean_at_first_and_a_moving_average_later():
 def test_sampled_statistics_estimate_the_true_fisher():
     p = np.float32([0.7, 0.2, 0.1])
     actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
-    x, seed = tf.ones([1, 40_000, 1]), graph.root_seed(0, 0)
+    x, seed = tf.ones([1, 40_000, 1]), prng.root_seed(0, 0)
     actor = acktr.observe_actor(
         kfac.Learner(actor, kfac.init_kfac(actor)), Taken(discrete(3), x, x, None, None), (0,), seed
     )

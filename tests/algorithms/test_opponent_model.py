@@ -12,7 +12,7 @@ from mairl.environments.spec import plain_spec
 from mairl.policies import networks
 from mairl.policies.policy import Policy, actor_inputs
 from mairl.training import phases
-from mairl.utils import graph
+from mairl.utils import prng
 
 # Two agents with two actions each, and one with three.
 SPEC = plain_spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
@@ -32,7 +32,7 @@ def test_guesses_are_drawn_for_each_other_agent_apart():
     model = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 2, 4])
     policy = Policy((), (0.0, 0.0), (1.0, 1.0), ((tf.zeros([2, 2, 5]),), (model,)))
     rows = Rows((tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1]))
-    guessed = opponent_model.guess(SPEC, policy, rows, graph.root_seed(0, 0))[1].numpy()[0]
+    guessed = opponent_model.guess(SPEC, policy, rows, prng.root_seed(0, 0))[1].numpy()[0]
     np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
     assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)
 

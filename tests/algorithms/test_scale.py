@@ -13,14 +13,14 @@ from mairl.algorithms.train_step import init_state
 from mairl.config.validation import configure
 from mairl.environments.factory import make_env
 from mairl.environments.registry import WORLDS, built_in, resolve_env
-from mairl.policies.policy import blank_memory
+from mairl.policies.policy import blank_memory, on_device
 from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
 from mairl.rollouts.rollout import start
 from mairl.training.phases import cloning_phase, rollout_phase
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
-SEED, ONE = graph.root_seed(0, 0), tf.constant(1)
+SEED, ONE = prng.root_seed(0, 0), tf.constant(1)
 LEAVING = re.compile(r"stablehlo\.(custom_call|send|recv|infeed|outfeed)")
 
 
@@ -56,7 +56,7 @@ def test_training_lowers_whole_to_xla(algo, disc_type, preset):
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
 def test_playing_lowers_whole_to_xla(env):
-    player, policy = runner.player(env, False), runner.on_device(random_policy(env))
+    player, policy = runner.player(env, False), on_device(random_policy(env))
     carry = start(player.env, SEED, player.copies)._replace(memory=blank_memory(policy, 1))
     lowered(player.advance, policy, carry, SEED, ONE)
 

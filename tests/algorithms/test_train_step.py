@@ -13,7 +13,7 @@ from mairl.environments.factory import make_env
 from mairl.policies.stored import read_policy
 from mairl.rollouts.rollout import playing_back, rollout
 from mairl.training.initial_state import machinery, prepare
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
         c._replace(mlp=(c.mlp[0] * np.float32(np.arange(35) < 29)[:, None], *c.mlp[1:]))
         for c in state.acktr.critics
     )
-    learners, seed = state.acktr._replace(critics=blind), graph.root_seed(0, 0)
+    learners, seed = state.acktr._replace(critics=blind), prng.root_seed(0, 0)
     still = (tf.one_hot([[0] * 4], 5),) * 2
     carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
     steps = rollout(make_env(config.env), playing_back(still), carry, seed, 3).steps

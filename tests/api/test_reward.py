@@ -23,6 +23,7 @@ from mairl.evaluation.report.correlation import discounted, reward_correlation
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.training import trainer
+from mairl.utils import prng
 
 WORLD = "simple_speaker_listener"
 DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
@@ -152,7 +153,7 @@ def test_correlations_by_hand():
 
 def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
-    played = concatenate(list(runner.play(policy.env, [policy] * 2, 300, 0, runner.EVALUATION)))
+    played = concatenate(list(runner.play(policy.env, [policy] * 2, 300, 0, prng.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
     returns = [discounted(r[:, 1], played.lengths, 0.97) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)

@@ -30,9 +30,8 @@ from mairl.data.formats import write_demos
 from mairl.environments.registry import WORLDS, resolve_env
 from mairl.environments.shipped import shipped_demos
 from mairl.evaluation.comparison import writer
-from mairl.policies.policy import distributions
+from mairl.policies.policy import distributions, on_device
 from mairl.policies.stored import read_policy
-from mairl.rollouts.runner import on_device
 from mairl.storage import limits
 
 WORLD, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")

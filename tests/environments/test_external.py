@@ -27,7 +27,7 @@ from mairl.environments.factory import make_env
 from mairl.environments.registry import resolve_env
 from mairl.rollouts.rollout import playing_back, rollout
 from mairl.training.initial_state import prepare
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
 RELAY = "envs:Relay"
 
@@ -106,7 +106,7 @@ def test_an_absent_agents_actor_does_not_learn():
         make_env(env),
     )
     state, _ = prepare(config, None, host)
-    seed, still = graph.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
+    seed, still = prng.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
     steps = rollout(host, playing_back(tuple(still)), state.envs, seed, 1).steps
     assert not rows_of_steps(steps, 4).action[2].numpy().any()
     after, _ = train_step.learn(config, state, steps, None, [seed] * 6)

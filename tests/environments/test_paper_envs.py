@@ -6,7 +6,7 @@ from conftest import FIXTURES
 from mairl.environments.factory import make_env
 from mairl.environments.particles.physics import Particles
 from mairl.environments.registry import WORLDS, resolve_env
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
 
 def state_of(env, pos, vel, landmarks, goal, word):
@@ -48,7 +48,7 @@ def test_steps_match_the_original_simulator(name, xla):
 @pytest.mark.parametrize("name", WORLDS)
 def test_discs_on_one_point_stay_finite(name):
     env = make_env(resolve_env(name, {}))
-    state = env.reset(graph.root_seed(0, 0), 2)
+    state = env.reset(prng.root_seed(0, 0), 2)
     state = state._replace(pos=state.pos * 0, landmarks=state.landmarks * 0)
     action = tuple(tf.one_hot([[0, 0]] * g.size, g.action_size) for g in env.spec.groups)
     after, reward, _ = graph.compiled(env.step)(state, action)
@@ -59,7 +59,7 @@ def test_discs_on_one_point_stay_finite(name):
 @pytest.mark.parametrize("early_end", [True, False])
 def test_the_goal_ends_an_episode_only_with_early_end(name, early_end):
     env = make_env(resolve_env(name, {"early_end": early_end}))
-    state = env.reset(graph.root_seed(0, 0), 1)
+    state = env.reset(prng.root_seed(0, 0), 1)
     places = tf.constant([[[0.0], [0.0]], [[0.5], [0.0]], [[0.0], [0.5]]])
     goal = tf.one_hot([1], state.goal.shape[0], axis=0)
     state = state._replace(pos=places[: len(env.stage.agents)], landmarks=places, goal=goal)
@@ -77,7 +77,7 @@ def test_the_goal_ends_an_episode_only_with_early_end(name, early_end):
     ],
 )
 def test_starts_are_uniform(name, reach, goals):
-    state = make_env(resolve_env(name, {})).reset(graph.root_seed(1, 0), 20_000)
+    state = make_env(resolve_env(name, {})).reset(prng.root_seed(1, 0), 20_000)
     for points, limit in ((state.pos, 1), (state.landmarks, reach)):
         quantiles = np.quantile(points, [0, 0.25, 0.5, 1])
         np.testing.assert_allclose(quantiles, np.array([-1, -0.5, 0, 1]) * limit, atol=0.015)

@@ -19,7 +19,7 @@ from mairl.environments.factory import make_env
 from mairl.environments.particles import mpe2_specs
 from mairl.environments.particles.physics import Particles
 from mairl.environments.registry import WORLDS, resolve_env
-from mairl.utils import graph
+from mairl.utils import prng
 
 DOCS = ROOT / "docs"
 SIZES = [
@@ -90,7 +90,7 @@ def test_each_step_matches_mpe2(name, args, continuous):
     np.testing.assert_allclose(reward, rewards, atol=1e-4)
     assert not ended.numpy().any()
 
-    starts = env.reset(graph.root_seed(0, 0), 3000)
+    starts = env.reset(prng.root_seed(0, 0), 3000)
     assert np.abs(starts.landmarks).max(initial=0) == pytest.approx(
         0.9 * bool(args.get("num_obstacles", 1)) if re.search("tag|comm", name) else 1, abs=0.01
     )

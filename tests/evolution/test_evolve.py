@@ -15,9 +15,8 @@ from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.evolution import safe_mutation, searches
 from mairl.policies import genomes
-from mairl.policies.policy import blank_memory, distributions, own_outputs
+from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
 from mairl.policies.stored import read_policy
-from mairl.rollouts import runner
 from mairl.storage import checkpoints, runs
 
 WORLD, CONTINUOUS = "simple_speaker_listener", "mpe2/simple_v3"
@@ -31,7 +30,7 @@ def metrics(run):
 def divergence_by_hand(layout, parent, child, played):
     """Episode by episode and step by step, in float64, with no padding."""
     spec, total = layout.spec, 0.0
-    policies = [runner.policy_of_fields(layout.fields(each)) for each in (parent, child)]
+    policies = [policy_of_fields(layout.fields(each)) for each in (parent, child)]
     for first, last in zip(played.first_rows, played.last_rows, strict=True):
         memories = [blank_memory(policy, 1) for policy in policies]
         for row in range(first, last + 1):

@@ -5,19 +5,19 @@ from scipy import stats
 
 from mairl.environments.spaces import Action, box
 from mairl.policies.distributions import distribution
-from mairl.utils import graph
+from mairl.utils import graph, prng
 
-SEED = graph.root_seed(0, 0)
+SEED = prng.root_seed(0, 0)
 BOUNDED = box(np.zeros(1), np.full(1, 4.0))
 
 
 def test_random_numbers_have_their_laws_and_near_seeds_are_independent():
-    seeds = [*graph.split(SEED, 2), graph.root_seed(1, 0), graph.root_seed(0, 1)]
-    draws = np.array([graph.uniform(seed, [100_000]) for seed in seeds])
+    seeds = [*prng.split(SEED, 2), prng.root_seed(1, 0), prng.root_seed(0, 1)]
+    draws = np.array([prng.uniform(seed, [100_000]) for seed in seeds])
     assert draws.min() > 0 and draws.max() < 1
     assert stats.kstest(draws[0], "uniform").pvalue > 1e-3
-    assert stats.kstest(graph.normal(SEED, [100_000]), "norm").pvalue > 1e-3
-    assert stats.chisquare(np.bincount(graph.integers(SEED, 100_000, 7))).pvalue > 1e-3
+    assert stats.kstest(prng.normal(SEED, [100_000]), "norm").pvalue > 1e-3
+    assert stats.chisquare(np.bincount(prng.integers(SEED, 100_000, 7))).pvalue > 1e-3
     neighbours = np.concatenate([draws, np.roll(draws, 1, axis=1), np.roll(draws, 2, axis=1)])
     np.testing.assert_allclose(np.corrcoef(neighbours), np.eye(12), atol=0.015)
 

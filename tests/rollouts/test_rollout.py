@@ -7,7 +7,7 @@ from mairl.algorithms.transitions import rows_of_steps
 from mairl.environments.base import Env
 from mairl.environments.spec import plain_spec
 from mairl.rollouts.rollout import Carry, playing_back, rollout
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import others, tie
 
 
@@ -29,7 +29,7 @@ class Counter(Env):
 def counted(length, ages=(0, 0)):
     carry = Carry(tf.zeros(2), tf.constant(ages))
     action = (tf.one_hot([[0, 0]], 2),)
-    return rollout(Counter(), playing_back(action), carry, graph.root_seed(0, 0), length).steps
+    return rollout(Counter(), playing_back(action), carry, prng.root_seed(0, 0), length).steps
 
 
 def by_copy(tensor):
@@ -99,7 +99,7 @@ def test_tied_agents_get_their_mean():
 
 
 def test_seeds_along_different_paths_differ_and_draw_independently():
-    roots = [graph.root_seed(seed, purpose) for seed in range(3) for purpose in range(4)]
-    seeds = [s for root in roots for child in graph.split(root, 12) for s in graph.split(child, 4)]
-    draws = np.array([graph.uniform(seed, [2000]) for seed in seeds])
+    roots = [prng.root_seed(seed, purpose) for seed in range(3) for purpose in range(4)]
+    seeds = [s for root in roots for child in prng.split(root, 12) for s in prng.split(child, 4)]
+    draws = np.array([prng.uniform(seed, [2000]) for seed in seeds])
     assert np.abs(np.corrcoef(draws) - np.eye(len(seeds))).max() < 0.13

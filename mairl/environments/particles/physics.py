@@ -12,7 +12,7 @@ import tensorflow as tf
 from mairl.environments.base import Env
 from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc, Stage
 from mairl.environments.spec import EnvId, Group
-from mairl.utils import graph
+from mairl.utils import prng
 from mairl.utils.groups import Grouped
 
 CONTACT_FORCE = 100.0
@@ -125,7 +125,7 @@ class ParticleWorld(Env):
     def reset(self, seed: tf.Tensor, copies: int) -> Particles:
         stage = self.stage
         agents, landmarks = len(stage.agents), len(stage.landmarks)
-        draws = graph.uniform(seed, [agents + landmarks + bool(stage.goals), 2, copies])
+        draws = prng.uniform(seed, [agents + landmarks + bool(stage.goals), 2, copies])
         points = 2 * draws[: agents + landmarks] - 1
         goals = [
             tf.one_hot(tf.cast(draws[-1, which] * landmarks, tf.int32), landmarks, axis=0)

@@ -15,6 +15,7 @@ from mairl.evaluation.comparison.views import Cloud, joined
 from mairl.evaluation.report.plots import thinned
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.rollouts import runner
+from mairl.utils import prng
 
 MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure
 
@@ -46,12 +47,12 @@ def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> 
 def measure(plan: Plan) -> Results:
     episodes, seed, formula, *_ = plan.options
     most = min(episodes, MOST_EPISODES // 2)
-    reference = play(plan, plan.expert, 2 * most, runner.HELD_OUT) if plan.fresh else [plan.demos]
+    reference = play(plan, plan.expert, 2 * most, prng.HELD_OUT) if plan.fresh else [plan.demos]
     own = [cloud for demos in reference for cloud in plan.view.clouds(demos)]
     yardstick = Yardstick(plan.view, own, most, formula, seed)
 
     def returns_only(entry: Entry) -> Result:
-        return Result(entry, summarize(plan.env, play(plan, entry, episodes, runner.EVALUATION)))
+        return Result(entry, summarize(plan.env, play(plan, entry, episodes, prng.EVALUATION)))
 
     def in_full(entry: Entry) -> Result:
         clouds: list[Cloud] = []
@@ -61,7 +62,7 @@ def measure(plan: Plan) -> Results:
                 clouds.extend(plan.view.clouds(played))
             return played
 
-        evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, runner.EVALUATION)))
+        evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, prng.EVALUATION)))
         earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
         return Result(entry, evaluation, yardstick.measure(clouds), sample_of(clouds), earlier)
 

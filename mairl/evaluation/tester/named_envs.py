@@ -6,7 +6,7 @@ import numpy as np
 
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.rollouts.stepper import Stepper
+from mairl.evaluation.env_frames import RenderedStepper
 
 DEFAULT_NUM = 16
 
@@ -17,7 +17,7 @@ class WorldCopies:
     def __init__(
         self, env_id: EnvId, seed: list[int], num: int = DEFAULT_NUM, **offered: Any
     ) -> None:
-        self.stepper, self.num = Stepper(env_id, num, **offered), num
+        self.stepper, self.num = RenderedStepper(env_id, num, **offered), num
         self.stepper.reset(seed)
         self.reward = np.zeros([num, len(env_id.spec.agents)], np.float32)
 

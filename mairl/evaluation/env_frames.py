@@ -1,0 +1,66 @@
+"""Frames of an env while it is being stepped."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mairl.data.scenes import Scene, words_of
+from mairl.environments.external.adapter import HostEnv
+from mairl.environments.spec import EnvId
+from mairl.evaluation.report.video import Shot
+from mairl.policies.policy import on_device
+from mairl.policies.stored import StoredPolicy
+from mairl.rollouts.runner import HOSTED_COPIES, Player, round_seed
+from mairl.rollouts.stepper import Stepper
+from mairl.utils import prng
+
+FRAME_SIZE = 700
+
+
+def watch(
+    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
+) -> Generator[Iterator[Shot], None, None]:
+    """The episodes that evaluation plays in a hosted env, each as the env's own frames."""
+    host = HostEnv(env, render_mode="rgb_array", **offered)
+    watching, team = Player(host, det, 1, HOSTED_COPIES), on_device(policy)
+
+    def shots(index: int, copy: int) -> Iterator[Shot]:
+        for ledger, *_ in watching.stretches(
+            team, round_seed(seed, prng.EVALUATION, index), [copy]
+        ):
+            sums = ledger.running[copy] if ledger.steps else np.zeros(len(env.spec.agents))
+            if ledger.finished:
+                sums = ledger.finished[0].total
+            yield Shot(host.picture(copy), ledger.steps, sums.copy())
+        host.close()
+
+    with closing(host):
+        yield from (shots(*divmod(episode, watching.copies)) for episode in range(episodes))
+
+
+class RenderedStepper(Stepper):
+    """A `Stepper` that can draw its first copy."""
+
+    @cached_property
+    def canvas(self) -> Any:
+        from mairl.evaluation.report.frames import Canvas
+
+        return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
+
+    def picture(self) -> np.ndarray:
+        if isinstance(self.env, HostEnv):
+            return self.env.picture(0)
+        steps, first = len(self.actions), self.states[0]
+        marks = first.landmarks.numpy()[..., 0]
+        scene = Scene(
+            np.array([state.pos.numpy()[..., 0] for state in self.states]),
+            marks,
+            tuple(np.flatnonzero(first.goal.numpy()[:, 0]) % max(len(marks), 1)),
+            words_of(self.env_id, np.array(self.actions) if steps else None, steps),
+            np.reshape(self.rewards, [steps, len(self.env_id.spec.agents)]),
+            absolute=True,
+        )
+        return self.canvas.draw([scene], self.episode, steps)

@@ -1,0 +1,55 @@
+"""Stateless seeds and random numbers, which XLA can compile."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+# Purposes of root seeds: under one --seed, no two of them share an episode.
+TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4
+TESTING, ACTING, FITNESS, ELITES, BLENDING = 5, 6, 7, 8, 9
+
+
+def root_seed(seed: int, purpose: int) -> tf.Tensor:
+    """A stateless seed. Equal seeds for different purposes draw different numbers."""
+    return tf.constant([seed, purpose], tf.int32)
+
+
+def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
+    """The index-th child of a seed.
+
+    `bits` needs its seeds to differ, not to be random, so a polynomial hash serves.
+    tf.random.fold_in runs a whole generator, and each use adds to the compile time.
+    """
+    return seed * tf.constant([1_664_525_467, 747_796_405]) + (index + 1)
+
+
+def split(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
+    return [fold(seed, index) for index in range(count)]
+
+
+def scrambled(x: tf.Tensor) -> tf.Tensor:
+    """Wellons's lowbias32: a bijection in which each bit of input flips half of the output's."""
+    for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):
+        x = (x ^ tf.bitwise.right_shift(x, shift)) * factor
+    return x ^ tf.bitwise.right_shift(x, 16)
+
+
+def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
+    """A keyed hash of 0, 1, 2 and so on. XLA fuses it into its reader, as it cannot Philox."""
+    keys = scrambled(tf.bitcast(seed, tf.uint32))
+    return scrambled(scrambled(tf.cast(tf.range(count), tf.uint32) + keys[0]) ^ keys[1])
+
+
+def uniform(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Strictly between 0 and 1."""
+    steps = tf.cast(tf.bitwise.right_shift(bits(seed, math.prod(shape)), 9), tf.int32)
+    return tf.reshape((tf.cast(steps, tf.float32) + 0.5) / 2**23, shape)
+
+
+def normal(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    return math.sqrt(2) * tf.math.erfinv(2 * uniform(seed, shape) - 1)
+
+
+def integers(seed: tf.Tensor, count: int, high: int | tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.bitwise.right_shift(bits(seed, count), 1), tf.int32) % high
