@@ -6,11 +6,11 @@ from typing import NamedTuple
 from demonstrators import SPEAKER_LISTENER
 
 from mairl.config.methods import METHODS
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 
 THREE, ONE = (1, 2, 3), (1,)  # settings are tuned on seeds from 100 up
-COMPETITIVE = [name for name, world in WORLDS.items() if world.sides]
-COOPERATIVE = [name for name in WORLDS if name not in COMPETITIVE]
+COMPETITIVE = [name for name, world in PAPER_ENVS.items() if world.sides]
+COOPERATIVE = [name for name in PAPER_ENVS if name not in COMPETITIVE]
 ADVERSARIAL = ("gail", "airl", "ncdail", "codail")
 
 
@@ -25,7 +25,7 @@ def other_types(world: str) -> list[Case]:
         Case(f"imitate {world} --algo {algo} --disc-type {disc_type}", ONE)
         for algo in ADVERSARIAL
         for disc_type, row in list(METHODS[algo].items())[1:]
-        if row.suits(WORLDS[world].spec)
+        if row.suits(PAPER_ENVS[world].spec)
     ]
 
 
@@ -56,7 +56,7 @@ CASES = [
     Case("imitate DIR/simple_spread-200tra.pkl --algo gail", ONE),
     Case("imitate simple_spread --algo gail --preset paper --steps 1e6", ONE),
     Case("imitate simple_spread --algo gail --steps 2e7", ONE),
-    *(Case(f"expert {world}", THREE) for world in WORLDS),
+    *(Case(f"expert {world}", THREE) for world in PAPER_ENVS),
     adapted("speaker_listener", SPEAKER_LISTENER, "gail", THREE),
     adapted("pendulum", "gym/Pendulum-v1", "gail", THREE),
     adapted("pendulum", "gym/Pendulum-v1", "constant", ONE),

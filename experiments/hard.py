@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demonstrators import record_navigation
-from tables import RESULTS, Ledger, hardware, markdown
+from tables import RESULTS, EpisodeQuota, hardware, markdown
 
 import mairl
 from mairl.data.demo_files import read_demos
-from mairl.evaluation.comparison.kl_reference import Yardstick
+from mairl.evaluation.comparison.kl_reference import KlReference
 from mairl.evaluation.comparison.views import choose_view
 from mairl.evaluation.report.returns import score, summarize
 from mairl.policies.stored import read_policy
@@ -78,7 +78,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     demos = read_demos(file)  # all of them, and not only those trained on
     env, view = demos.env, choose_view(demos, None, False)
     expert = summarize(env, [demos])
-    yardstick = Yardstick(view, view.clouds(demos), EPISODES, "normalized", seed)
+    yardstick = KlReference(view, view.clouds(demos), EPISODES, "normalized", seed)
     policies = {"policy": ("policy", out), "bc": ("bc_start", cloned_start(out))}
     for column, (name, path) in policies.items():
         found = run.evaluations[name]
@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--scripted", type=Path, metavar="DIR")
     parser.add_argument("--only", nargs="+", default=[""], help="'case/variant' with any such text")
     parser.add_argument("--runs", type=Path, default=Path("runs/hard"))
-    args, ledger = parser.parse_args(), Ledger(RESULTS / "hard.csv", COLUMNS)
+    args, ledger = parser.parse_args(), EpisodeQuota(RESULTS / "hard.csv", COLUMNS)
 
     if not (args.runs / NO_END).exists():
         record_navigation(args.runs / NO_END)

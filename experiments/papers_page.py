@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from score_page import CORRELATIONS, Row
-from tables import RESULTS, Ledger, markdown
+from tables import RESULTS, EpisodeQuota, markdown
 
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 from mairl.evaluation.comparison.folder import VIDEO
 
 PAPERS = RESULTS / "papers"
@@ -41,12 +41,12 @@ PUBLISHED_CORRELATIONS = {
 
 
 def read(folder: Path, pattern: str) -> list[Row]:
-    return [row for path in folder.glob(pattern) for row in Ledger(path, []).rows()]
+    return [row for path in folder.glob(pattern) for row in EpisodeQuota(path, []).rows()]
 
 
 def folders(study: str) -> Iterator[tuple[str, Path]]:
     return (
-        (world, PAPERS / study / world) for world in WORLDS if (PAPERS / study / world).exists()
+        (world, PAPERS / study / world) for world in PAPER_ENVS if (PAPERS / study / world).exists()
     )
 
 
@@ -68,7 +68,7 @@ def files_line(folder: Path) -> str:
 
 def world_table(world: str, folder: Path, published: dict[str, float]) -> str:
     returns, kls = read(folder, "all_result_*.csv"), read(folder, "kl_*.csv")
-    env = WORLDS[world]
+    env = PAPER_ENVS[world]
     columns = {"return": ("agent0", ".1f"), "score": ("score", ".3f")}
     if env.sides:
         names = env.spec.agents

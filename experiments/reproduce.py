@@ -15,7 +15,7 @@ import tomli_w
 from papers_page import LINKED, PAPERS, RUN_COLUMNS, RUNS, write_page
 from score_page import CORRELATIONS
 from scores import mean_coefficients
-from tables import RESULTS, Ledger, hardware
+from tables import RESULTS, EpisodeQuota, hardware
 
 import mairl
 from mairl.api.resumption import finished
@@ -63,7 +63,7 @@ def row_of(path: Path) -> dict[str, str]:
 def keep(sweep: mairl.Sweep, out: Path, with_pictures: bool) -> None:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
-    ledger = Ledger(out / RUNS, RUN_COLUMNS)
+    ledger = EpisodeQuota(out / RUNS, RUN_COLUMNS)
     patterns = ["*.csv", *LINKED] + ["interactions_*.pdf", VIDEO] * with_pictures
     for job in sweep.jobs:
         path = Path(job["path"])

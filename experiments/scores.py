@@ -20,10 +20,10 @@ from cases import CASES, COMPETITIVE
 from commands import run_mairl
 from demonstrators import record_all
 from score_page import CORRELATIONS, Row, page
-from tables import RESULTS, Ledger, hardware, markdown
+from tables import RESULTS, EpisodeQuota, hardware, markdown
 
 import mairl
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 
 COLUMNS = [
     *("command", "seed", "env", "score", "bc_start_score"),
@@ -34,7 +34,7 @@ SHIPPED_EPISODES = 10_000
 
 
 def per_side(env: str, returns: Sequence[float]) -> str:
-    sides = WORLDS[env].sides if env in WORLDS else ()
+    sides = PAPER_ENVS[env].sides if env in PAPER_ENVS else ()
     return " / ".join(f"{returns[side[0]]:.1f}" for side in sides or [[0]])
 
 
@@ -50,7 +50,7 @@ def against_random(env: str, policy: Path | str, seed: int) -> str:
         mairl.evaluate("random", env=env, agent=dict.fromkeys(side, policy), seed=seed).returns[
             side[0]
         ]
-        for side in WORLDS[env].sides
+        for side in PAPER_ENVS[env].sides
     ]
     return " / ".join(f"{value:.1f}" for value in found)
 
@@ -73,7 +73,7 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
     words = [*words, f"--seed={seed}", f"--out={out}", "--force"]
     run, seconds, peak = run_mairl(words, cores=[core])
     env, scores = run["env"], run["scores"]
-    if env not in WORLDS:
+    if env not in PAPER_ENVS:
         scores = evaluated_at_length(run, seed)
     row = {"command": command, "seed": str(seed), "env": env}
     row["symmetries"] = " ".join(run["symmetries"])
@@ -90,7 +90,7 @@ def measure(command: str, seed: int, scripted: Path | None, runs: Path, core: in
 
 def shipped_experts() -> str:
     rows = [["world", "return", "against random", "random play"]]
-    for env in WORLDS:
+    for env in PAPER_ENVS:
         expert, random = (
             per_side(
                 env, mairl.evaluate(policy, env=env, episodes=SHIPPED_EPISODES, seed=1).returns
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--scripted", type=Path, metavar="DIR")
     parser.add_argument("--only", nargs="+", default=[""], help="run commands with any such text")
     parser.add_argument("--runs", type=Path, default=Path("runs/scores"))
-    args, ledger = parser.parse_args(), Ledger(RESULTS / "scores.csv", COLUMNS)
+    args, ledger = parser.parse_args(), EpisodeQuota(RESULTS / "scores.csv", COLUMNS)
 
     record_all(args.runs)
     cores: queue.Queue[int] = queue.Queue()

@@ -10,7 +10,7 @@ from pathlib import Path
 RESULTS = Path(__file__).resolve().parent.parent / "results"
 
 
-class Ledger:
+class EpisodeQuota:
     """A CSV file with a row for each finished run, so that an experiment can stop and go on."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:

@@ -5,6 +5,11 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class MairlError(Exception):
@@ -41,16 +46,23 @@ def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -
     return MairlError(f"unknown {kind} {name!r}. Choose from: {', '.join(choices.values())}.")
 
 
-def refuse_keywords(options: Iterable[str], function: Callable[..., object]) -> None:
-    """A misspelt keyword is bad input like any other, so it raises MairlError."""
-    for option in options:
-        parameters = inspect.signature(function).parameters.values()
-        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-        raise unknown("option", option, [p.name for p in parameters if p.kind not in variadic])
+def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a misspelt keyword raise MairlError, like any other bad input."""
+    parameters = inspect.signature(function).parameters.values()
+    known = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL and p.name != "self"]
+
+    @wraps(function)
+    def checked(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for keyword in keywords:
+            if keyword not in known:
+                raise unknown("option", keyword, known)
+        return function(*positional, **keywords)
+
+    return checked
 
 
 @contextmanager
-def blamed(what: str, kind: type[MairlError]) -> Iterator[None]:
+def reported_as(what: str, kind: type[MairlError]) -> Iterator[None]:
     """Report an error in other people's code by its cause and place."""
     try:
         yield

@@ -111,7 +111,7 @@ def measure(seconds: float, turns: int) -> str:
                         turns,
                     ),
                 ]
-                for name in mpe2_specs.CASTS
+                for name in mpe2_specs.SPECS
             ]
             adapter = adapter_row(Path(folder), seconds, turns)
     rates = ["steps per CPU-second", "mpe2's", "ratio", "range"]

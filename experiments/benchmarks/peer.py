@@ -11,12 +11,12 @@ from tables import markdown
 
 from benchmarks.timing import Remote, UnavailableError, compared
 from benchmarks.works import COPIES, NAVIGATION, compiled_steps, trainer
-from mairl.environments.registry import WORLDS, resolve_env
-from mairl.rollouts.runner import STRETCH
+from mairl.environments.registry import PAPER_ENVS, resolve_env
+from mairl.rollouts.runner import SEGMENT_STEPS
 from mairl.utils.device import LEAN_COMPILER
 
 SCRIPT = Path(__file__).with_name("jax_peer.py")
-LENGTHS = STRETCH, 50  # steps in a call; the peer is timed with whichever it is faster at
+LENGTHS = SEGMENT_STEPS, 50  # steps in a call; the peer is timed with whichever it is faster at
 PASSES = {"4 epochs of 4 minibatches, as in JaxMARL's IPPO": 4, "one step on the whole batch": 1}
 
 
@@ -51,7 +51,7 @@ def measure(seconds: float, turns: int) -> str:
         fastest = max(steppers, key=lambda each: each.rate(seconds))
         worlds = [
             [f"`{env.name}`", *compared(compiled_steps(env), fastest, seconds, turns)]
-            for env in (WORLDS[NAVIGATION], resolve_env("mpe2/simple_spread_v4", {}))
+            for env in (PAPER_ENVS[NAVIGATION], resolve_env("mpe2/simple_spread_v4", {}))
         ]
         expert, learners = trainer("mack"), []
         settings = expert.config.settings

@@ -48,11 +48,11 @@ def useful_flops(gail: Trainer) -> int:
     """Of the products that an update at the paper preset cannot do without."""
     settings, state = gail.config.settings, gail.first
     [actor], [(critic, _)] = state.policy.actors, state.acktr.critics
-    [judge] = state.adversary.weights.mlps
-    per_step = forward(actor) + forward(judge) + with_gradient(actor) + with_gradient(critic)
+    [evaluator] = state.adversary.weights.mlps
+    per_step = forward(actor) + forward(evaluator) + with_gradient(actor) + with_gradient(critic)
     return (
         settings.timesteps_per_batch * per_step
-        + 2 * settings.disc_batch * with_gradient(judge)
+        + 2 * settings.disc_batch * with_gradient(evaluator)
         + sum(kfac(each, settings.fisher_rows) for each in (actor, critic))
     )
 

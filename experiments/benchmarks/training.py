@@ -5,7 +5,7 @@ from tables import markdown
 from benchmarks.timing import Work, compared
 from benchmarks.works import NAVIGATION, Trainer, mpe2_steps, trainer
 from mairl.config.methods import METHODS
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 
 TWO_AGENTS = "simple_push"  # for the method that navigation's three agents rule out
 
@@ -20,20 +20,22 @@ def measure(seconds: float, turns: int) -> str:
         return markdown([["case", *rates, "ratio", "range", "compiling, CPU-seconds"], *lines])
 
     bare = mpe2_steps()
-    gail = {world: trainer("gail", WORLDS[world]) for world in (NAVIGATION, TWO_AGENTS)}
+    gail = {world: trainer("gail", PAPER_ENVS[world]) for world in (NAVIGATION, TWO_AGENTS)}
     against_mpe2 = [
         line("no `--algo`", trainer(None), bare),
         line("`--algo gail`", gail[NAVIGATION], bare),
         line("`--algo gail --preset paper`", trainer("gail", preset="paper"), bare),
     ]
     others = [
-        (algo, disc_type, NAVIGATION if row.suits(WORLDS[NAVIGATION].spec) else TWO_AGENTS)
+        (algo, disc_type, NAVIGATION if row.suits(PAPER_ENVS[NAVIGATION].spec) else TWO_AGENTS)
         for algo, rows in METHODS.items()
         for disc_type, row in rows.items()
         if row.adversarial and (algo, disc_type) != ("gail", "decentralized")
     ]
     against_gail = [
-        line(f"`{algo}`, {kind}, `{world}`", trainer(algo, WORLDS[world], kind), gail[world].work)
+        line(
+            f"`{algo}`, {kind}, `{world}`", trainer(algo, PAPER_ENVS[world], kind), gail[world].work
+        )
         for algo, kind, world in others
     ]
     return f"""

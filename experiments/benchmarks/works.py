@@ -16,11 +16,11 @@ from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos
 from mairl.environments.factory import make_env
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 from mairl.environments.shipped import shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
-from mairl.rollouts.runner import STRETCH
+from mairl.rollouts.runner import SEGMENT_STEPS
 from mairl.training.initial_state import prepare
 from mairl.training.phases import rollout_phase
 from mairl.utils import graph, prng
@@ -63,7 +63,7 @@ def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
 
     @graph.compiled
     def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
-        carry, steps, _ = rollout(env, playing_back(action), carry, seed, STRETCH)
+        carry, steps, _ = rollout(env, playing_back(action), carry, seed, SEGMENT_STEPS)
         return carry, steps._replace(action=())  # no peer copies the actions back either
 
     carry = start(env, seed, copies)
@@ -79,7 +79,7 @@ def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
 
 def trainer(
     algo: str | None,
-    world: EnvId = WORLDS[NAVIGATION],
+    world: EnvId = PAPER_ENVS[NAVIGATION],
     disc_type: str | None = None,
     preset: str | None = None,
     **options: Any,

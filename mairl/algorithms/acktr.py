@@ -7,15 +7,28 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms import gae, kfac
-from mairl.algorithms.kfac import Kfac, Learner
-from mairl.algorithms.transitions import Rows, Taken, by_group, mean_where, rows_of_steps
+from mairl.algorithms.kfac import Kfac, KfacNetwork
+from mairl.algorithms.transitions import (
+    ActorBatch,
+    Transitions,
+    by_group,
+    mean_where,
+    rollout_transitions,
+)
 from mairl.config.training import Config
 from mairl.environments.base import Steps
 from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize, sampled
 from mairl.utils import graph, prng
-from mairl.utils.groups import Grouped, flatten_time, others, side_by_side, tie, unflatten_time
+from mairl.utils.groups import (
+    Grouped,
+    average_shared,
+    flatten_time,
+    others,
+    side_by_side,
+    unflatten_time,
+)
 
 VALUE_WEIGHT = 0.25
 # With normalize_returns the critic works in units of the returns' spread, so one setting suits all.
@@ -31,7 +44,7 @@ class Acktr(NamedTuple):
     """What trains a policy. Each field has one entry per group."""
 
     actor_kfac: tuple[Kfac, ...]
-    critics: tuple[Learner, ...]
+    critics: tuple[KfacNetwork, ...]
     # [agents, 1]: the unit of each critic's output, a moving spread of the returns.
     return_scale: tuple[tf.Tensor, ...]
 
@@ -39,7 +52,7 @@ class Acktr(NamedTuple):
 class Batch(NamedTuple):
     """One group's share of an update, [agents, rows, ...]."""
 
-    taken: Taken
+    taken: ActorBatch
     advantage: tf.Tensor
     critic_input: tf.Tensor
     target: tf.Tensor
@@ -49,7 +62,7 @@ def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Ackt
     spec, critics = config.env.spec, []
     for inputs, owners in zip(config.critic_widths, config.owners, strict=True):
         mlp = networks.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
-        critics.append(Learner(mlp, kfac.init_kfac(mlp)))
+        critics.append(KfacNetwork(mlp, kfac.init_kfac(mlp)))
     return Acktr(
         tuple(map(kfac.init_kfac, policy.actors)),
         tuple(critics),
@@ -76,7 +89,7 @@ def values_at_cuts(
 ) -> tf.Tensor:
     """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
     env = config.env
-    slots = gae.cut_slots(steps, 1 if env.hosted else env.spec.horizon)  # those cut at any time
+    slots = gae.cut_slots(steps, 1 if env.external else env.spec.horizon)  # those cut at any time
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     rows = tf.reshape(time * envs + tf.range(envs), [-1])
     obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
@@ -93,12 +106,14 @@ def actor_loss(actor: networks.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
     return -tf.reduce_sum(batch.taken.mean(gain))
 
 
-def cloning_loss(actor: networks.Mlp, taken: Taken) -> tf.Tensor:
+def cloning_loss(actor: networks.Mlp, taken: ActorBatch) -> tf.Tensor:
     """Each agent's mean -log pi(a | o)."""
     return -taken.mean(taken.distribution(actor).log_prob(taken.action))
 
 
-def observe_actor(actor: Learner, taken: Taken, owners: Sequence[int], seed: tf.Tensor) -> Learner:
+def observe_actor(
+    actor: KfacNetwork, taken: ActorBatch, owners: Sequence[int], seed: tf.Tensor
+) -> KfacNetwork:
     """Feed K-FAC the gradient of log pi at actions drawn from pi."""
     traced = networks.trace(actor.mlp, taken.actor_input)
     pi = distribution(taken.action_space, traced.preactivations[-1], taken.obs)
@@ -107,8 +122,8 @@ def observe_actor(actor: Learner, taken: Taken, owners: Sequence[int], seed: tf.
 
 
 def observe_critic(
-    critic: Learner, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
-) -> Learner:
+    critic: KfacNetwork, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
+) -> KfacNetwork:
     """Feed K-FAC the gradient of 2 e V, with e ~ Normal(0, 1)."""
     sampled = 2 * prng.normal(seed, [*x.shape[:2], 1])
     traced = networks.trace(critic.mlp, x)
@@ -118,12 +133,12 @@ def observe_critic(
 def step_group(
     config: Config,
     owners: Sequence[int],
-    learners: tuple[Learner, Learner],
+    learners: tuple[KfacNetwork, KfacNetwork],
     batch: Batch,
-    anchor: Taken | None,
+    anchor: ActorBatch | None,
     remaining: tf.Tensor,
     actor_moves: tf.Tensor,
-) -> tuple[Learner, Learner]:
+) -> tuple[KfacNetwork, KfacNetwork]:
     """One K-FAC step of a group's actors and critics."""
     settings, (actor, critic) = config.settings, learners
     with tf.GradientTape() as tape:
@@ -143,23 +158,31 @@ def step_group(
         [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
         actor, critic = kfac.descend(learners, gradients, owners, *limits)
-    if config.env.hosted or not batch.taken.action_space.choices:
-        actor = held_to(settings.kl_clip * remaining, learners[0], actor, batch.taken, owners)
+    if config.env.external or not batch.taken.action_space.choices:
+        actor = limit_kl(settings.kl_clip * remaining, learners[0], actor, batch.taken, owners)
     return actor, critic
 
 
-def held_to(
-    kl_clip: tf.Tensor, before: Learner, after: Learner, taken: Taken, owners: Sequence[int]
-) -> Learner:
+def limit_kl(
+    kl_clip: tf.Tensor,
+    before: KfacNetwork,
+    after: KfacNetwork,
+    taken: ActorBatch,
+    owners: Sequence[int],
+) -> KfacNetwork:
     """The actor's step, shortened until its real KL is about `kl_clip`.
 
     A Gaussian's curvature grows as 1 / std^2, faster than K-FAC's averages follow. And in a user's
     env, choices can become so certain that the sampled curvature misses the few that are not.
     """
-    kl = tie(taken.mean(taken.distribution(before.mlp).kl(taken.distribution(after.mlp))), owners)
+    kl = average_shared(
+        taken.mean(taken.distribution(before.mlp).kl(taken.distribution(after.mlp))), owners
+    )
     share = tf.sqrt(kl_clip / tf.maximum(kl, kl_clip))[:, None, None]
     mlp = tuple(old + share * (new - old) for old, new in zip(before.mlp, after.mlp, strict=True))
-    return Learner(mlp, after.kfac._replace(velocity=tuple(share * m for m in after.kfac.velocity)))
+    return KfacNetwork(
+        mlp, after.kfac._replace(velocity=tuple(share * m for m in after.kfac.velocity))
+    )
 
 
 def standardized(advantage: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
@@ -178,7 +201,7 @@ def return_spread(target: tf.Tensor, reward: tf.Tensor, gamma: float) -> tf.Tens
     return tf.minimum(tf.math.reduce_std(target, axis=1, keepdims=True), most) + 1e-3
 
 
-def rescaled(critic: Learner, ratio: tf.Tensor) -> Learner:
+def rescaled(critic: KfacNetwork, ratio: tf.Tensor) -> KfacNetwork:
     """The critic with its output multiplied by `ratio`, so that a new unit keeps its values."""
     return critic._replace(mlp=(*critic.mlp[:-1], critic.mlp[-1] * ratio[:, :, None]))
 
@@ -190,14 +213,14 @@ def update(
     steps: Steps,
     reward: tf.Tensor,
     value_at_end: tf.Tensor,
-    anchor: Rows | None,
+    anchor: Transitions | None,
     remaining: tf.Tensor,
     actor_moves: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Policy, Acktr, Metrics]:
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
-    rows = rows_of_steps(steps, spec.horizon)
+    rows = rollout_transitions(steps, spec.horizon)
     taken = by_group(spec, policy, rows)
     critic_input = critic_inputs(config, policy, rows.obs, rows.action)
     value = values(acktr, critic_input)
@@ -216,14 +239,16 @@ def update(
     targets = advantages + value
     anchors = by_group(spec, policy, anchor) if anchor else None
 
-    def update_group(index: int) -> tuple[Learner, Learner, tf.Tensor, tf.Tensor, tf.Tensor]:
+    def update_group(
+        index: int,
+    ) -> tuple[KfacNetwork, KfacNetwork, tf.Tensor, tf.Tensor, tf.Tensor]:
         agents, owners = spec.groups[index].agents, config.owners[index]
         advantage, target = advantages[agents], targets[agents]
         old_scale = scale = acktr.return_scale[index]
         if settings.normalize_returns:
             advantage = standardized(advantage, taken[index].alive)
             spread = return_spread(target, flatten_time(reward)[agents], settings.gamma)
-            scale += (1 - SCALE_DECAY) * (tie(spread, owners) - scale)
+            scale += (1 - SCALE_DECAY) * (average_shared(spread, owners) - scale)
         batch = Batch(taken[index], advantage, critic_input[index], target / old_scale)
         cloned = anchors[index] if anchors else None
 
@@ -231,7 +256,7 @@ def update(
         last = batch.taken.part(slice(-settings.fisher_rows, None))
         critic_x = batch.critic_input[:, -settings.fisher_rows :]
         actor_seed, critic_seed = prng.split(group_seeds[index], 2)
-        before = Learner(policy.actors[index], acktr.actor_kfac[index])
+        before = KfacNetwork(policy.actors[index], acktr.actor_kfac[index])
         actor, critic = graph.repeat(
             settings.g_iters,
             lambda _, pair: step_group(config, owners, pair, batch, cloned, remaining, actor_moves),
@@ -260,5 +285,5 @@ def update(
 def refresh(acktr: Acktr) -> Acktr:
     return acktr._replace(
         actor_kfac=tuple(map(kfac.refresh, acktr.actor_kfac)),
-        critics=tuple(Learner(mlp, kfac.refresh(state)) for mlp, state in acktr.critics),
+        critics=tuple(KfacNetwork(mlp, kfac.refresh(state)) for mlp, state in acktr.critics),
     )

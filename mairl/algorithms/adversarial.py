@@ -10,23 +10,23 @@ from mairl.algorithms import discriminator
 from mairl.algorithms.acktr import Metrics
 from mairl.algorithms.adam import Adam, adam_step, init_adam
 from mairl.algorithms.discriminator import END_GAIN, Discriminator, logits, obs_view, outputs, view
-from mairl.algorithms.transitions import Rows, sample
+from mairl.algorithms.transitions import Transitions, sample
 from mairl.config.training import Config
 from mairl.policies import networks
 from mairl.policies.policy import Policy, sampled
 from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
 
-Labelled = dict[float, Rows]
+Labelled = dict[float, Transitions]
 
 
 class Adversary(NamedTuple):
     weights: Discriminator
     adam: Adam
-    pool: Rows  # the learner's rows that it trains on
+    pool: Transitions  # the learner's rows that it trains on
 
 
-def init_adversary(rng: np.random.Generator, config: Config, demos: Rows) -> Adversary:
+def init_adversary(rng: np.random.Generator, config: Config, demos: Transitions) -> Adversary:
     weights = discriminator.init_discriminator(rng, config)
     pool = tf.nest.map_structure(
         lambda leaf: tf.zeros([leaf.shape[0], config.settings.disc_batch, leaf.shape[2]]), demos
@@ -34,10 +34,10 @@ def init_adversary(rng: np.random.Generator, config: Config, demos: Rows) -> Adv
     return Adversary(weights, init_adam(weights), pool)
 
 
-def mixed_pairs(config: Config, expert: Rows, played: Grouped) -> Labelled:
+def mixed_pairs(config: Config, expert: Transitions, played: Grouped) -> Labelled:
     """The expert's rows, labelled by which of two opponents keeps the expert's action."""
 
-    def with_learner_as(agent: int) -> Rows:
+    def with_learner_as(agent: int) -> Transitions:
         parts = zip(config.env.spec.groups, played, expert.action, strict=True)
         chosen = (np.arange(2) == agent)[:, None, None]
         swapped = chosen & (expert.alive > 0)
@@ -50,9 +50,11 @@ def cross_entropy(logit: tf.Tensor, label: float) -> tf.Tensor:
     return tf.nn.softplus(logit) - label * logit
 
 
-def row_mean(config: Config, rows: Rows, value: tf.Tensor) -> tf.Tensor:
+def row_mean(config: Config, rows: Transitions, value: tf.Tensor) -> tf.Tensor:
     """Each output's mean over the rows whose logit is known."""
-    holds = config.method.judges_rollouts and config.settings.hold_ends and config.env.early_end
+    holds = (
+        config.method.on_policy_discriminator and config.settings.hold_ends and config.env.early_end
+    )
     if not (config.method.shaped or holds):
         return tf.reduce_mean(value, axis=1)
     known = rows.has_next[..., 0] if config.method.shaped else 1.0
@@ -60,7 +62,7 @@ def row_mean(config: Config, rows: Rows, value: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(known * value, axis=1) / tf.maximum(tf.reduce_sum(known), 1)
 
 
-def live_share(config: Config, rows: Rows) -> tf.Tensor:
+def live_share(config: Config, rows: Transitions) -> tf.Tensor:
     """The rows' share of all steps, once ended episodes are padded to the horizon."""
     return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.absorbs))
 
@@ -109,7 +111,7 @@ def loss(
 
     total = tf.reduce_sum(fit) + prior
     if settings.grad_penalty:
-        expert = labelled[1 if method.judges_rollouts else 0.5]
+        expert = labelled[1 if method.on_policy_discriminator else 0.5]
         penalty = gradient_penalty(weights.mlps, view(method, policy, expert))
         # Weighted like the expert's rows, so that short episodes are not smoothed more.
         total += settings.grad_penalty * live[1] * tf.reduce_sum(penalty)
@@ -122,7 +124,9 @@ def loss(
     return total, {"disc_loss": fit, "disc_accuracy": accuracy}
 
 
-def refilled(pool: Rows, rows: Rows, share: tf.Tensor, seed: tf.Tensor) -> Rows:
+def refilled(
+    pool: Transitions, rows: Transitions, share: tf.Tensor, seed: tf.Tensor
+) -> Transitions:
     """The pool with each row replaced, at chance `share`, by one from `rows`."""
     size = pool.absorbed.shape[1]
     pick_seed, place_seed = prng.split(seed, 2)
@@ -136,8 +140,8 @@ def update(
     config: Config,
     adversary: Adversary,
     policy: Policy,
-    draw_demos: Callable[[tf.Tensor, int], Rows],
-    rows: Rows,
+    draw_demos: Callable[[tf.Tensor, int], Transitions],
+    rows: Transitions,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Adversary, Metrics]:
@@ -145,7 +149,7 @@ def update(
     settings = config.settings
     pool_seed, demo_seed, action_seed = prng.split(seed, 3)
     pool = adversary.pool
-    if config.method.judges_rollouts:
+    if config.method.on_policy_discriminator:
         share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
         pool = refilled(pool, rows, share, pool_seed)
 
@@ -153,7 +157,7 @@ def update(
         weights, adam, _ = carry[0]
         expert = draw_demos(prng.fold(demo_seed, index), settings.disc_batch)
         labelled = {1.0: expert, 0.0: pool}
-        if not config.method.judges_rollouts:
+        if not config.method.on_policy_discriminator:
             played = sampled(config.env.spec, policy, expert.obs, prng.fold(action_seed, index))
             labelled = mixed_pairs(config, expert, played)
         with tf.GradientTape() as tape:

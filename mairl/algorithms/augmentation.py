@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from mairl.algorithms.transitions import Rows, sample
+from mairl.algorithms.transitions import Transitions, sample
 from mairl.config.training import Config
 from mairl.environments.symmetries import elements
 from mairl.utils import prng
@@ -19,7 +19,7 @@ def apart(values: tf.Tensor, like: Grouped) -> Grouped:
     )
 
 
-def images(rows: Rows, sources: tf.Tensor) -> Rows:
+def images(rows: Transitions, sources: tf.Tensor) -> Transitions:
     """Each row changed by its own row of `sources`, as `symmetries.sources` gives them."""
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
@@ -34,7 +34,9 @@ def images(rows: Rows, sources: tf.Tensor) -> Rows:
     return rows._replace(obs=obs, action=action, next_obs=changed(rows.next_obs, 0)[0], alive=alive)
 
 
-def draw(config: Config, demos: Rows, chosen: tf.Tensor, seed: tf.Tensor, count: int) -> Rows:
+def draw(
+    config: Config, demos: Transitions, chosen: tf.Tensor, seed: tf.Tensor, count: int
+) -> Transitions:
     """`count` rows. `chosen` has a flag for each symmetry, so that every choice compiles once."""
     spec, names = config.env.spec, config.symmetries
     if not names:
@@ -42,7 +44,7 @@ def draw(config: Config, demos: Rows, chosen: tf.Tensor, seed: tf.Tensor, count:
     row_seed, *seeds = prng.split(seed, 1 + len(names))
     rows = sample(demos, row_seed, count)
     for index, name in enumerate(names):
-        table = elements(config.geometry.flips, name, spec.obs_sizes, spec.action_sizes)
+        table = elements(config.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
         picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
         rows = images(rows, tf.gather(table.astype(np.int32), picks))
     return rows

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from mairl.algorithms import kfac
 from mairl.algorithms.acktr import Metrics, cloning_loss, observe_actor
-from mairl.algorithms.kfac import Kfac, Learner
-from mairl.algorithms.transitions import Rows, by_group
+from mairl.algorithms.kfac import Kfac, KfacNetwork
+from mairl.algorithms.transitions import Transitions, by_group
 from mairl.config.training import Config
 from mairl.policies.policy import Policy
 from mairl.utils import prng
@@ -15,7 +15,7 @@ def clone(
     config: Config,
     policy: Policy,
     optimizers: tuple[Kfac, ...],
-    rows: Rows,
+    rows: Transitions,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
@@ -23,7 +23,7 @@ def clone(
     for index, (taken, owners) in enumerate(
         zip(by_group(config.env.spec, policy, rows), config.owners, strict=True)
     ):
-        actor = Learner(policy.actors[index], optimizers[index])
+        actor = KfacNetwork(policy.actors[index], optimizers[index])
         actor = observe_actor(
             actor, taken.part(slice(settings.fisher_rows)), owners, prng.fold(seed, index)
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.algorithms.transitions import Rows
+from mairl.algorithms.transitions import Transitions
 from mairl.config.methods import Method
 from mairl.config.training import Config
 from mairl.policies import networks
@@ -43,7 +43,9 @@ def obs_view(method: Method, policy: Policy, obs: Grouped) -> Grouped:
     return side_by_side(obs, others(obs)) if method.obs == "all" else obs
 
 
-def view(method: Method, policy: Policy, rows: Rows, guessed: Grouped | None = None) -> Grouped:
+def view(
+    method: Method, policy: Policy, rows: Transitions, guessed: Grouped | None = None
+) -> Grouped:
     """What each network reads. `guessed` stands in for the other agents' actions."""
     obs = obs_view(method, policy, rows.obs)
     if method.actions == "none":
@@ -62,7 +64,7 @@ def outputs(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
 
 
 def logits(
-    config: Config, weights: Discriminator, policy: Policy, rows: Rows, output: tf.Tensor
+    config: Config, weights: Discriminator, policy: Policy, rows: Transitions, output: tf.Tensor
 ) -> tf.Tensor:
     """z from the networks' output: itself, or in AIRL g + gamma h(o') - h(o) - log pi(a | o)."""
     method = config.method
@@ -96,7 +98,7 @@ def rewards(
     config: Config,
     weights: Discriminator,
     policy: Policy,
-    rows: Rows,
+    rows: Transitions,
     guessed: Grouped | None = None,
 ) -> tf.Tensor:
     """The learned reward of each row, [agents, rows]."""

@@ -8,23 +8,25 @@ from mairl.environments.base import Steps
 from mairl.utils import graph
 
 
-class Tally(NamedTuple):
+class EpisodeStats(NamedTuple):
     running: tf.Tensor  # [agents, envs]: the return so far of each env's episode
     length: tf.Tensor  # [envs]: the steps counted of it
 
 
-def init_tally(agents: int, envs: int) -> Tally:
-    return Tally(tf.zeros([agents, envs]), tf.zeros(envs, tf.int32))
+def init_episode_stats(agents: int, envs: int) -> EpisodeStats:
+    return EpisodeStats(tf.zeros([agents, envs]), tf.zeros(envs, tf.int32))
 
 
-def count(tally: Tally, steps: Steps) -> tuple[Tally, dict[str, tf.Tensor]]:
+def count(tally: EpisodeStats, steps: Steps) -> tuple[EpisodeStats, dict[str, tf.Tensor]]:
     """Per step and env, the length of any whole episode that ended, and the returns so far."""
     ended = steps.terminated | steps.truncated
 
-    def step(time: tf.Tensor, tally: Tally) -> tuple[Tally, Tally]:
-        tally = Tally(tally.running + tf.gather(steps.reward, time), tally.length + 1)
+    def step(time: tf.Tensor, tally: EpisodeStats) -> tuple[EpisodeStats, EpisodeStats]:
+        tally = EpisodeStats(tally.running + tf.gather(steps.reward, time), tally.length + 1)
         now = tf.gather(ended, time)
-        return Tally(tf.where(now, 0.0, tally.running), tf.where(now, 0, tally.length)), tally
+        return EpisodeStats(
+            tf.where(now, 0.0, tally.running), tf.where(now, 0, tally.length)
+        ), tally
 
     tally, so_far = graph.scan(ended.shape[0], step, tally, tally)
     # An env's first episode starts with its clock ahead, so it is not a whole one.

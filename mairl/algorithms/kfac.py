@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from mairl.policies import networks
-from mairl.utils.groups import tie
+from mairl.utils.groups import average_shared
 
 MOMENTUM = 0.9
 FACTOR_DECAY = 0.99
@@ -56,7 +56,7 @@ def observe(
     weight = tf.maximum(1 / (kfac.batches + 1), 1 - FACTOR_DECAY)
 
     def average(factor: Factor, rows: tf.Tensor) -> Factor:
-        moment = tie(tf.matmul(rows, rows, transpose_a=True) / rows.shape[1], owners)
+        moment = average_shared(tf.matmul(rows, rows, transpose_a=True) / rows.shape[1], owners)
         return factor._replace(moment=factor.moment + weight * (moment - factor.moment))
 
     inputs = [tf.pad(x, [(0, 0), (0, 0), (0, 1)], constant_values=1.0) for x in traced.inputs]
@@ -98,7 +98,7 @@ def precondition(kfac: Kfac, gradients: networks.Mlp, damping: float) -> network
     return tuple(map(solve, kfac.inputs, kfac.outputs, gradients))
 
 
-class Learner(NamedTuple):
+class KfacNetwork(NamedTuple):
     """A stack of networks with its optimizer."""
 
     mlp: networks.Mlp
@@ -106,19 +106,19 @@ class Learner(NamedTuple):
 
 
 def descend(
-    learners: Sequence[Learner],
+    learners: Sequence[KfacNetwork],
     gradients: Sequence[networks.Mlp],
     owners: Sequence[int],
     rate: tf.Tensor,
     kl_clip: float,
     damping: float,
-) -> list[Learner]:
+) -> list[KfacNetwork]:
     """One step of networks that share each agent's trust region.
 
     c = min(1, sqrt(kl_clip / (rate^2 v.g)));  m <- 0.9 m + c v;  w <- w - 0.1 rate m.
     Agents that share weights take their mean gradient, at the rate divided by their number.
     """
-    gradients = [tuple(tie(layer, owners) for layer in each) for each in gradients]
+    gradients = [tuple(average_shared(layer, owners) for layer in each) for each in gradients]
     directions = [
         precondition(learner.kfac, gradient, damping)
         for learner, gradient in zip(learners, gradients, strict=True)
@@ -134,5 +134,5 @@ def descend(
             MOMENTUM * m + shrink * v for m, v in zip(kfac.velocity, direction, strict=True)
         )
         mlp = tuple(w - rate * (1 - MOMENTUM) * m for w, m in zip(mlp, velocity, strict=True))
-        stepped.append(Learner(mlp, kfac._replace(velocity=velocity)))
+        stepped.append(KfacNetwork(mlp, kfac._replace(velocity=velocity)))
     return stepped

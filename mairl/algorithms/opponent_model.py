@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from mairl.algorithms import kfac
 from mairl.algorithms.acktr import Metrics
-from mairl.algorithms.kfac import Kfac, Learner
-from mairl.algorithms.transitions import Rows, mean_where
+from mairl.algorithms.kfac import Kfac, KfacNetwork
+from mairl.algorithms.transitions import Transitions, mean_where
 from mairl.config.training import Config
 from mairl.environments.spaces import Action
 from mairl.environments.spec import Spec
@@ -41,7 +41,7 @@ def joined(parts: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(part, [*part.shape[:2], -1]) for part in parts], axis=-1)
 
 
-def guess(spec: Spec, policy: Policy, rows: Rows, seed: tf.Tensor) -> Grouped:
+def guess(spec: Spec, policy: Policy, rows: Transitions, seed: tf.Tensor) -> Grouped:
     """For each agent, the others' actions as its own model would draw them."""
     guesses = []
     for index, x in enumerate(normalize(policy, rows.obs)):
@@ -52,13 +52,15 @@ def guess(spec: Spec, policy: Policy, rows: Rows, seed: tf.Tensor) -> Grouped:
     return tuple(guesses)
 
 
-def presence(spec: Spec, group: int, rows: Rows) -> list[tf.Tensor]:
+def presence(spec: Spec, group: int, rows: Transitions) -> list[tf.Tensor]:
     """Whether each other agent acted, laid out as `heads` with a width of 1."""
     alive = others(tuple(rows.alive[g.agents] for g in spec.groups))[group]
     return [value for _, value in heads(spec, group, alive, lambda _: 1)]
 
 
-def loss(spec: Spec, group: int, output: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
+def loss(
+    spec: Spec, group: int, output: tf.Tensor, rows: Transitions
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Each agent's mean of -sum_j log sigma_ij(a_j | o_i), and its accuracy on each other agent."""
     taken = heads(spec, group, others(rows.action)[group], lambda action: action.size)
     pairs = [(pi, a) for pi, (_, a) in zip(beliefs(spec, group, output), taken, strict=True)]
@@ -72,7 +74,7 @@ def update(
     config: Config,
     policy: Policy,
     optimizers: tuple[Kfac, ...],
-    rows: Rows,
+    rows: Transitions,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
@@ -84,7 +86,7 @@ def update(
         found = beliefs(spec, index, traced.preactivations[-1])
         seeds = prng.split(prng.fold(seed, index), len(found))
         sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
-        model = Learner(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
+        model = KfacNetwork(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
         with tf.GradientTape() as tape:
             tape.watch(mlp)
             total, accuracy = loss(spec, index, networks.forward(mlp, inputs[index]), rows)

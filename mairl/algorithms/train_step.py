@@ -18,7 +18,7 @@ from mairl.algorithms import (
     opponent_model,
 )
 from mairl.algorithms.acktr import Metrics
-from mairl.algorithms.transitions import Rows, rows_of_steps
+from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Policy, act, init_policy
@@ -49,7 +49,7 @@ class TrainState(NamedTuple):
 def init_state(
     config: Config,
     env: Env | None,
-    demos: Rows | None,
+    demos: Transitions | None,
     obs_sample: Sequence[np.ndarray] | None,
     given: Policy | None = None,
 ) -> TrainState:
@@ -79,7 +79,7 @@ def init_state(
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
             envs=Carry(start(env, env_seed, copies).state, ages),
-            tally=episode_stats.init_tally(len(spec.agents), copies),
+            tally=episode_stats.init_episode_stats(len(spec.agents), copies),
         )
     if method.adversarial and demos:
         state = state._replace(adversary=adversarial.init_adversary(rng, config, demos))
@@ -91,7 +91,7 @@ def share_left(done: tf.Tensor, total: int | tf.Tensor) -> tf.Tensor:
 
 
 def model_opponents(
-    config: Config, state: TrainState, rows: Rows, remaining: tf.Tensor, seed: tf.Tensor
+    config: Config, state: TrainState, rows: Transitions, remaining: tf.Tensor, seed: tf.Tensor
 ) -> tuple[TrainState, Metrics]:
     if not config.method.opponent_model:
         return state, {}
@@ -101,7 +101,7 @@ def model_opponents(
     return state._replace(policy=policy, opponent_kfac=optimizers), metrics
 
 
-def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainState, Metrics]:
+def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[TrainState, Metrics]:
     settings = config.settings
     seeds = prng.split(prng.fold(prng.fold(state.seed, 0), state.cloned), 3)
     rows = augmentation.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
@@ -115,9 +115,9 @@ def clone_step(config: Config, state: TrainState, demos: Rows) -> tuple[TrainSta
 
 
 def update_step(
-    config: Config, env: Env, state: TrainState, demos: Rows | None
+    config: Config, env: Env, state: TrainState, demos: Transitions | None
 ) -> tuple[TrainState, Metrics]:
-    """Collect a batch and learn from it. Around a hosted env, only the learning is compiled."""
+    """Collect a batch and learn from it. Around an external env, only the learning is compiled."""
     settings = config.settings
     seeds = prng.split(prng.fold(prng.fold(state.seed, 1), state.updates), 6)
     length = settings.timesteps_per_batch // settings.num_envs
@@ -132,13 +132,17 @@ def update_step(
 
 
 def learn(
-    config: Config, state: TrainState, steps: Steps, demos: Rows | None, seeds: Sequence[tf.Tensor]
+    config: Config,
+    state: TrainState,
+    steps: Steps,
+    demos: Transitions | None,
+    seeds: Sequence[tf.Tensor],
 ) -> tuple[TrainState, Metrics]:
     """Reward a batch, then step the discriminators, opponent models and policy."""
     settings, method, spec = config.settings, config.method, config.env.spec
     remaining, length = share_left(state.updates, settings.updates), steps.age.shape[0]
     counts, metrics = episode_stats.count(state.tally, steps)
-    rows = rows_of_steps(steps, spec.horizon)
+    rows = rollout_transitions(steps, spec.horizon)
 
     reward, reward_at_end = steps.reward, tf.constant(0.0)
     anchor = None

@@ -17,7 +17,7 @@ from mairl.utils import prng
 from mairl.utils.groups import Grouped, flatten_time, take_rows
 
 
-class Rows(NamedTuple):
+class Transitions(NamedTuple):
     obs: Grouped
     action: Grouped
     next_obs: Grouped  # never from another episode
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     alive: tf.Tensor  # [agents, rows, 1]: 1 for those that acted
 
 
-class Taken(NamedTuple):
+class ActorBatch(NamedTuple):
     """One group's rows as its actor learns from them, [agents, rows, ...]."""
 
     action_space: Action
@@ -44,25 +44,25 @@ class Taken(NamedTuple):
         """Each agent's mean over the rows in which it acted."""
         return mean_where(self.alive, value)
 
-    def part(self, rows: slice) -> "Taken":
-        return Taken(self.action_space, *(each[:, rows] for each in self[1:]))
+    def part(self, rows: slice) -> "ActorBatch":
+        return ActorBatch(self.action_space, *(each[:, rows] for each in self[1:]))
 
 
 def mean_where(weight: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(weight * value, axis=1) / tf.maximum(tf.reduce_mean(weight, axis=1), 1e-6)
 
 
-def by_group(spec: Spec, policy: Policy, rows: Rows) -> list[Taken]:
+def by_group(spec: Spec, policy: Policy, rows: Transitions) -> list[ActorBatch]:
     parts = zip(spec.groups, actor_inputs(policy, rows.obs), rows.obs, rows.action, strict=True)
-    return [Taken(g.action, x, o, a, rows.alive[g.agents, :, 0]) for g, x, o, a in parts]
+    return [ActorBatch(g.action, x, o, a, rows.alive[g.agents, :, 0]) for g, x, o, a in parts]
 
 
 def column(values: tf.Tensor | np.ndarray) -> tf.Tensor:
     return tf.reshape(tf.cast(values, tf.float32), [1, -1, 1])
 
 
-def rows_of_steps(steps: Steps, horizon: int) -> Rows:
-    return Rows(
+def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
+    return Transitions(
         tuple(map(flatten_time, steps.obs)),
         tuple(map(flatten_time, steps.action)),
         tuple(map(flatten_time, steps.next_obs)),
@@ -73,7 +73,7 @@ def rows_of_steps(steps: Steps, horizon: int) -> Rows:
     )
 
 
-def rows_of_demos(demos: Demos, spec: Spec) -> Rows:
+def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
     def grouped(per_agent: Sequence[np.ndarray]) -> Grouped:
         return tuple(tf.constant(np.stack(per_agent[g.agents])) for g in spec.groups)
 
@@ -83,7 +83,7 @@ def rows_of_demos(demos: Demos, spec: Spec) -> Rows:
         return column(per_row)
 
     terminated = demos.terminated & demos.env.early_end
-    return Rows(
+    return Transitions(
         grouped(demos.obs),
         grouped(demos.action_vectors),
         grouped(demos.next_obs),
@@ -94,18 +94,18 @@ def rows_of_demos(demos: Demos, spec: Spec) -> Rows:
     )
 
 
-def take(rows: Rows, picks: tf.Tensor) -> Rows:
+def take(rows: Transitions, picks: tf.Tensor) -> Transitions:
     return tf.nest.pack_sequence_as(rows, take_rows(tf.nest.flatten(rows), picks))
 
 
-def padded(rows: Rows, size: int) -> Rows:
+def padded(rows: Transitions, size: int) -> Transitions:
     """With rows at the end in which no agent acts, so that one compilation serves many sizes."""
     return tf.nest.map_structure(
         lambda x: tf.pad(x, [[0, 0], [0, size - x.shape[1]], [0, 0]]), rows
     )
 
 
-def sample(rows: Rows, seed: tf.Tensor, count: int) -> Rows:
+def sample(rows: Transitions, seed: tf.Tensor, count: int) -> Transitions:
     """`count` rows, drawn on the device with replacement, and none from the padding."""
     real = tf.reduce_sum(tf.cast(tf.reduce_any(rows.alive > 0, axis=0), tf.int32))
     return take(rows, prng.integers(seed, count, real))

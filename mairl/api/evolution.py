@@ -11,7 +11,7 @@ import numpy as np
 
 from mairl.api.inputs import PathLike, all_given, warn
 from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.api.plans import Task
+from mairl.api.plans import RunPlan
 from mairl.config.evolution import SCORING
 from mairl.config.methods import SEARCHES
 from mairl.data.demo_files import DemoFiles, open_demos
@@ -20,8 +20,8 @@ from mairl.environments import custom
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
-from mairl.evaluation.videos import check_can_film
-from mairl.evolution.problem import Problem, Request, make_problem
+from mairl.evaluation.videos import check_can_render
+from mairl.evolution.problem import Request, SearchProblem, make_problem
 from mairl.policies.stored import random_policy
 from mairl.storage import archives
 from mairl.utils import files
@@ -38,11 +38,11 @@ def search_named(algo: object) -> str:
 
 
 def on_every_core(env: EnvId) -> EnvId:
-    return replace(env, workers=min(cores(), 32)) if env.hosted and cores() > 1 else env
+    return replace(env, workers=min(cores(), 32)) if env.external and cores() > 1 else env
 
 
 def spread_env(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
-    """A hosted env steps on every core, unless the user says otherwise."""
+    """An external env steps on every core, unless the user says otherwise."""
     if env_arg is not None and env_options is not None:
         raise MairlError("--env-options is another name for --env-arg. Keep one.")
     env = choose_env(None, name, pairs("--env-arg", env_arg or env_options), workers)
@@ -59,13 +59,13 @@ def demos_for(
     opened = open_demos(all_given(paths, (), "files"), length)
     demos = opened.in_env(env)
     mismatch = mismatch_of_ends(demos)
-    warn([*opened.cautions(demos), mismatch and f"the demonstrations {mismatch}."])
+    warn([*opened.warning_texts(demos), mismatch and f"the demonstrations {mismatch}."])
     return demos, opened
 
 
-def from_weights(problem: Problem, init_params: Any) -> Problem:
+def from_weights(problem: SearchProblem, init_params: Any) -> SearchProblem:
     """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
-    if not problem.recipe.search.archives or problem.has_start:
+    if not problem.config.search.archives or problem.has_start:
         raise MairlError("--init-params is for map-elites without --init. Leave it out.")
     if isinstance(init_params, str | os.PathLike):
         with files.reading(path := files.as_path(init_params, "--init-params")):
@@ -101,22 +101,22 @@ def evolve(
 ) -> Start:
     """Evolve a policy, or a map of different ones, by return or by likeness to demonstrations."""
     algo = search_named(algo)
-    world = spread_env(env, env_arg, env_options, env_workers)
-    recorded, opened = demos_for(world, demos, episode_length)
-    request = Request(first_policy(init, world), recorded, reward, agents, opponent, descriptors)
-    problem = make_problem(algo, preset, world, request, options)
+    env_id = spread_env(env, env_arg, env_options, env_workers)
+    recorded, opened = demos_for(env_id, demos, episode_length)
+    request = Request(first_policy(init, env_id), recorded, reward, agents, opponent, descriptors)
+    problem = make_problem(algo, preset, env_id, request, options)
     if init_params is not None:
         problem = from_weights(problem, init_params)
-    if problem.recipe.settings.save_gif:
-        check_can_film(world)
+    if problem.config.settings.save_gif:
+        check_can_render(env_id)
         with load_tensorflow(check_gpu_id(gpu_id)):
             from mairl.evolution.outputs import check_draws
 
-            check_draws(world, random_policy(world))
+            check_draws(env_id, random_policy(env_id))
 
     inputs = Inputs({"init": init, "opponent": opponent, "reward": reward}, recorded, opened)
     demonstrator = demonstrator_of(opened, recorded) if opened and recorded else None
-    return Start(Task(problem, recorded, demonstrator), inputs, out, force, gpu_id)
+    return Start(RunPlan(problem, recorded, demonstrator), inputs, out, force, gpu_id)
 
 
 class Population:
@@ -147,19 +147,19 @@ class Population:
             raise unknown("option", "env", ["env_name"])
         if isinstance(env_name, str) and re.fullmatch(custom.GYM_ID, env_name):
             env_name = custom.GYM + env_name
-        world = spread_env(env_name, env_arg, env_options, env_workers)
-        recorded, _ = demos_for(world, demos, episode_length)
+        env_id = spread_env(env_name, env_arg, env_options, env_workers)
+        recorded, _ = demos_for(env_id, demos, episode_length)
         request = Request(
-            first_policy(init, world), recorded, reward, agents, opponent, descriptors
+            first_policy(init, env_id), recorded, reward, agents, opponent, descriptors
         )
-        problem = make_problem(SCORING, None, world, request, options)
+        problem = make_problem(SCORING, None, env_id, request, options)
         self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
         with self._device:
-            from mairl.evolution.scores import Judge, calibrated
+            from mairl.evolution.scores import PopulationEvaluator, calibrated
 
-            self._judge = Judge(calibrated(problem))
+            self._evaluator = PopulationEvaluator(calibrated(problem))
         self.size: int = problem.layout.size
-        self.pop_size: int = problem.recipe.settings.pop_size
+        self.pop_size: int = problem.config.settings.pop_size
         self.start: np.ndarray = problem.layout.base.copy()
         self.descriptors = np.zeros([0, len(problem.measures)])
         self.steps = 0
@@ -169,7 +169,7 @@ class Population:
         members = as_array("members", members, np.float32, None, self.size)
         with self._device:
             try:
-                scores = self._judge.score(members, self._generation)
+                scores = self._evaluator.score(members, self._generation)
             except BaseException:
                 self.close()  # so that the next call finds envs that have not failed
                 raise
@@ -181,7 +181,7 @@ class Population:
         """Write a member to an .npz file that every command takes as a POLICY."""
         weights = archives.finite(as_array("member", member, float, self.size), "member")
         path = files.file_output(out, "member", (".npz",), parse_bool("force", force))
-        problem = self._judge.problem
+        problem = self._evaluator.problem
         progress = {"updates": self._generation, "steps": self.steps, "complete": True}
         policy = archives.to_arrays(problem.layout.fields(weights), "policy/")
         archives.write_archive(path, "policy", problem.to_json() | progress, policy)
@@ -189,7 +189,7 @@ class Population:
 
     def close(self) -> None:
         """Close the envs and their workers. A later `evaluate` opens new ones."""
-        self._judge.close()
+        self._evaluator.close()
 
     def __enter__(self) -> Self:
         return self

@@ -28,8 +28,8 @@ def all_given(first: object, others: Sequence[object], what: str) -> list[object
     return found
 
 
-def warn(cautions: Iterable[str | None]) -> list[str]:
-    said = [each for each in cautions if each]
-    for caution in said:
-        warnings.warn(caution, MairlWarning, stacklevel=4)
+def warn(warning_texts: Iterable[str | None]) -> list[str]:
+    said = [each for each in warning_texts if each]
+    for warning_text in said:
+        warnings.warn(warning_text, MairlWarning, stacklevel=4)
     return said

@@ -13,8 +13,8 @@ from mairl.data.demos import Demos, describe, mismatch_of_ends
 from mairl.data.formats import write_demos
 from mairl.data.readers import layouts
 from mairl.data.recordings import Agent
-from mairl.environments.registry import WORLDS, Name, built_in
-from mairl.errors import MairlError, refuse_keywords
+from mairl.environments.registry import PAPER_ENVS, Name, built_in
+from mairl.errors import MairlError, checks_keywords
 from mairl.policies.stored import policy_of, read_checkpoint
 from mairl.storage import checkpoints, runs
 from mairl.utils import files
@@ -22,18 +22,18 @@ from mairl.utils.parsers import Pairs, pairs, parse_bool
 
 
 def envs() -> list[dict[str, Any]]:
-    """List the compiled worlds."""
+    """List the compiled envs."""
     return [
         {
-            "name": world.name,
-            "title": world.title,
-            "agents": list(world.spec.agents),
-            "obs_sizes": list(world.spec.obs_sizes),
-            "action_sizes": list(world.spec.action_sizes),
-            "horizon": world.spec.horizon,
-            "env_args": world.args,
+            "name": env_id.name,
+            "title": env_id.title,
+            "agents": list(env_id.spec.agents),
+            "obs_sizes": list(env_id.spec.obs_sizes),
+            "action_sizes": list(env_id.spec.action_sizes),
+            "horizon": env_id.spec.horizon,
+            "env_args": env_id.args,
         }
-        for world in built_in()
+        for env_id in built_in()
     ]
 
 
@@ -41,18 +41,17 @@ def checked(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Dem
     return opened.in_env(opened.choose_env(env, args, None) if env or args else opened.env)
 
 
+@checks_keywords
 def inspect(
     path: PathLike,
     *,
     env: Name | None = None,
     env_arg: Pairs = None,
     episode_length: int | None = None,
-    **options: Any,
 ) -> dict[str, Any]:
     """Describe demonstrations, a run or a checkpoint."""
-    refuse_keywords(options, inspect)
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
-    is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(WORLDS))
+    is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(PAPER_ENVS))
     is_member = "@" in source.name and not source.exists()
     content = None
     if not is_run:
@@ -61,8 +60,11 @@ def inspect(
         opened = opened_contents([content], episode_length)
         demos = checked(opened, env, args)
         mismatch = mismatch_of_ends(demos)
-        cautions = [*opened.cautions(demos), mismatch and f"the demonstrations {mismatch}."]
-        return describe(demos) | {"warnings": warn(cautions)}
+        warning_texts = [
+            *opened.warning_texts(demos),
+            mismatch and f"the demonstrations {mismatch}.",
+        ]
+        return describe(demos) | {"warnings": warn(warning_texts)}
     if env or args or episode_length is not None:
         raise MairlError(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
@@ -82,6 +84,7 @@ def inspect(
     }
 
 
+@checks_keywords
 def make_demos(
     obs: Any,
     actions: Any = None,
@@ -93,10 +96,8 @@ def make_demos(
     env_arg: Pairs = None,
     out: PathLike | None = None,
     force: bool = False,
-    **options: Any,
 ) -> Path:
     """Save arrays, a row per step and episodes end to end, as a file of demonstrations."""
-    refuse_keywords(options, make_demos)
     path = files.file_output(out, "demos", (".npz", ".pkl"), parse_bool("force", force))
     tables: dict[Agent, dict[str, Any]] = {}
     for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
@@ -116,6 +117,6 @@ def make_demos(
         recording = recording._replace(terminated=list(map(bool, terminated)))
     opened = DemoFiles([path], [recording])
     demos = checked(opened, env, pairs("env_arg", env_arg))
-    warn(opened.cautions(demos))
+    warn(opened.warning_texts(demos))
     write_demos(path, demos)
     return path

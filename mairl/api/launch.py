@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
 from mairl.api.inputs import PathLike
-from mairl.api.plans import Demonstrator, Task
+from mairl.api.plans import Demonstrator, RunPlan
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.stored import StoredPolicy, is_built_in, policy_for
 from mairl.storage import archives, runs
 from mairl.utils import files, locks, signals
@@ -74,7 +74,7 @@ def demonstrator_of(opened: DemoFiles, demos: Demos) -> Demonstrator:
 class Start(NamedTuple):
     """A run with its input checked, and where the user wants it."""
 
-    task: Task
+    task: RunPlan
     inputs: Inputs
     out: PathLike | None
     force: object
@@ -84,7 +84,7 @@ class Start(NamedTuple):
         replace(self.task, sources=self.inputs.to_json()).write(path)
 
 
-def carry_out(path: Path, task: Task, checkpoint: archives.Archive | None) -> Run:
+def execute(path: Path, task: RunPlan, checkpoint: archives.Archive | None) -> Run:
     """Take a run to its end, with its folder claimed and TensorFlow loaded."""
     from mairl.evolution import run
     from mairl.training import initial_state
@@ -98,9 +98,9 @@ def carry_out(path: Path, task: Task, checkpoint: archives.Archive | None) -> Ru
             logs.forget_after(checkpoint.header["steps"])
         elif task.demos:
             logs.say(f"{config.env.name}: {task.demos.episodes} episodes of demonstrations")
-        for caution in () if checkpoint else task.cautions:
-            logs.note(f"warning: {caution}")
-        if isinstance(task.plan, Problem):
+        for warning_text in () if checkpoint else task.warning_texts:
+            logs.note(f"warning: {warning_text}")
+        if isinstance(task.plan, SearchProblem):
             return run.evolve(logs, task.plan, task.expert, checkpoint)
         return initial_state.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
 
@@ -113,10 +113,10 @@ def launch(start: Start) -> Run:
     else:
         start.inputs.check_kept(path := files.as_path(start.out, "--out"))
         runs.check_run_output(path, force)
-    with load_tensorflow(gpu), locks.claimed(path):
+    with load_tensorflow(gpu), locks.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         start.write(path)
-        return carry_out(path, start.task, None)
+        return execute(path, start.task, None)
 
 
 def launches(plan: Callable[Arguments, Start]) -> Callable[Arguments, Run]:

@@ -1,4 +1,4 @@
-"""A compiled world as a PettingZoo ParallelEnv."""
+"""A compiled env as a PettingZoo ParallelEnv."""
 
 import secrets
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def space_of(action: Action) -> spaces.Space[Any]:
     return spaces.Box(*np.array([action.low, action.high], np.float32))
 
 
-class ParallelWorld(ParallelEnv):  # type: ignore[misc]
+class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": FRAMES_PER_SECOND}
 
     def __init__(self, env: EnvId, render_mode: str | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from mairl.config.evolution import Recipe, stored_recipe
+from mairl.config.evolution import EvolutionConfig, stored_evolution_config
 from mairl.config.training import Config, stored_config
 from mairl.data.demo_files import open_demos
 from mairl.data.demos import Demos
@@ -15,7 +15,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, named_policy, policy_of_archive
 from mairl.policies.stored_rewards import read_reward
@@ -27,17 +27,17 @@ Demonstrator = Literal["shipped", "recorded", None]
 
 
 @dataclass(frozen=True)
-class Task:
-    plan: Config | Problem
+class RunPlan:
+    plan: Config | SearchProblem
     demos: Demos | None = None
     demonstrator: Demonstrator = None
     first: StoredPolicy | None = None  # what gradients start from; a Problem holds its own
-    cautions: Sequence[str] = ()
+    warning_texts: Sequence[str] = ()
     sources: Mapping[str, Any] = field(default_factory=dict)  # the names of its inputs
 
     @property
-    def config(self) -> Config | Recipe:
-        return self.plan.recipe if isinstance(self.plan, Problem) else self.plan
+    def config(self) -> Config | EvolutionConfig:
+        return self.plan.config if isinstance(self.plan, SearchProblem) else self.plan
 
     @property
     def expert(self) -> StoredPolicy | Evaluation | None:
@@ -52,7 +52,7 @@ class Task:
         header = self.plan.to_json() | {"updates": 0, "steps": 0, "complete": False}
         start: dict[str, Any] = {"policy": self.first.fields} if self.first else {}
         with files.writing(path), files.scratch_in(path) as scratch:
-            if isinstance(problem := self.plan, Problem):
+            if isinstance(problem := self.plan, SearchProblem):
                 start = {"policy": problem.layout.template, "owners": problem.layout.owners}
                 if problem.reward and (archive := problem.reward.policy.archive):
                     shutil.copyfile(archive.path, scratch / runs.REWARD)
@@ -62,14 +62,14 @@ class Task:
                 )
             if self.demos:
                 write_demos(scratch / runs.DEMOS, self.demos)
-            manifest = self.plan.to_json() | dict(self.sources) | {"warnings": self.cautions}
+            manifest = self.plan.to_json() | dict(self.sources) | {"warnings": self.warning_texts}
             runs.write_manifest(scratch, manifest | {"demonstrator": self.demonstrator})
             runs.replace_run(path, scratch)
 
 
-def stored_task(
+def stored_plan(
     path: Path, env: EnvId, checkpoint: archives.Archive | None, descriptors: Any = None
-) -> Task:
+) -> RunPlan:
     manifest = runs.read_manifest(path)
 
     def kept(name: str) -> Path:
@@ -87,13 +87,14 @@ def stored_task(
             has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(kept(runs.START)) if has_init else checkpoint
             first = start and policy_of_archive(start)
-            config = stored_config(manifest, env)
-            return Task(config, demos, demonstrator, first, manifest["warnings"])
-        recipe = stored_recipe(manifest, env)
+            return RunPlan(
+                stored_config(manifest, env), demos, demonstrator, first, manifest["warnings"]
+            )
+        config = stored_evolution_config(manifest, env)
         layout = replace(
             stored_layout(archives.read_archive(kept(runs.START)), "policy"), spec=env.spec
         )
         reward = read_reward(kept(runs.REWARD)) if manifest["reward"] else None
-        measures = stored_measures(recipe, manifest["descriptors"], descriptors)
-        problem = Problem(recipe, layout, manifest["has_start"], demos, reward, measures)
-        return Task(problem, demos, demonstrator)
+        measures = stored_measures(config, manifest["descriptors"], descriptors)
+        problem = SearchProblem(config, layout, manifest["has_start"], demos, reward, measures)
+        return RunPlan(problem, demos, demonstrator)

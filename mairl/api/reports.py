@@ -3,18 +3,17 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, evaluation_episodes, warn
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import Name
-from mairl.errors import MairlError, refuse_keywords
+from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.comparison.folder import Names, check_folder
 from mairl.evaluation.comparison.plan import Options, make_plan
 from mairl.evaluation.comparison.views import Features
 from mairl.evaluation.report import kl, video
 from mairl.evaluation.report.results import Comparison, Video
-from mairl.evaluation.videos import Take, check_can_film, film, find_panels
+from mairl.evaluation.videos import Take, check_can_render, find_panels, render_video
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, whole
@@ -23,6 +22,7 @@ RENDERED_EPISODES = 5
 MOST_PIXELS = 8192 * 4320  # H.264's highest level
 
 
+@checks_keywords
 def render(
     policy: PathLike | Iterable[PathLike],
     *others: PathLike,
@@ -37,12 +37,10 @@ def render(
     seed: int | None = None,
     gpu_id: int | None = None,
     force: bool = False,
-    **options: Any,
 ) -> Video:
     """Write an mp4 or GIF of policies or demonstrations, side by side from the same starts."""
-    refuse_keywords(options, render)
     args = pairs("--env-arg", env_arg)
-    world, panels = find_panels(all_given(policy, others, "policies"), env, args, episode_length)
+    env_id, panels = find_panels(all_given(policy, others, "policies"), env, args, episode_length)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -65,12 +63,13 @@ def render(
     seed = whole(0)("--seed", 0 if seed is None else seed)
     if frames_per_step is not None:
         frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
-    path = files.file_output(out, world.slug, video.SUFFIXES, parse_bool("--force", force))
-    check_can_film(world)
+    path = files.file_output(out, env_id.slug, video.SUFFIXES, parse_bool("--force", force))
+    check_can_render(env_id)
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
-        return film(path, world, panels, Take(episodes, seed, size, frames_per_step, det))
+        return render_video(path, env_id, panels, Take(episodes, seed, size, frames_per_step, det))
 
 
+@checks_keywords
 def compare(
     policy: PathLike | Iterable[PathLike],
     *others: PathLike,
@@ -89,12 +88,12 @@ def compare(
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
-    **options: Any,
 ) -> Comparison:
     """Write tables of returns and KL against demonstrations, with plots and an HTML report."""
-    refuse_keywords(options, compare)
     if demos is None:
-        raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or a world's name.")
+        raise MairlError(
+            "compare needs --demos: a .pkl, .npz or .csv file, or a built-in env's name."
+        )
     chosen = Options(
         evaluation_episodes(episodes, num_trajs),
         whole(0)("--seed", seed),
@@ -116,10 +115,13 @@ def compare(
     free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
     path: Path = next(free) if out is None else files.as_path(out, "--out")
     check_folder(path, names, force)
-    check_can_film(plan.env)
+    check_can_render(plan.env)
     mismatch = None if plan.fresh else plan.mismatch
     warn(
-        [*plan.cautions, mismatch and f"the demonstrations {mismatch}. Their returns are left out."]
+        [
+            *plan.warning_texts,
+            mismatch and f"the demonstrations {mismatch}. Their returns are left out.",
+        ]
     )
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.evaluation.comparison import measurement, writer

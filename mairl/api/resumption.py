@@ -8,13 +8,13 @@ from typing import Any, cast
 
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
-from mairl.api.launch import carry_out
-from mairl.api.plans import Task, stored_task
+from mairl.api.launch import execute
+from mairl.api.plans import RunPlan, stored_plan
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.options import OPTIONS
 from mairl.environments.registry import Name, choose_env, name_of, stored_env
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, refuse_keywords
+from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Run, stored_run
 from mairl.storage import archives, checkpoints, runs
 from mairl.utils import files, locks
@@ -57,10 +57,10 @@ def env_of(manifest: Mapping[str, Any], name: Name | None, workers: int | None) 
     return on_every_core(env) if "fitness" in manifest and workers is None else env
 
 
-def with_settings(task: Task, changes: Mapping[str, Any]) -> Task:
+def with_settings(task: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
     plan, config = cast(tuple[Any, Any], (task.plan, task.config))
     config = replace(config, settings=replace(config.settings, **changes))
-    return replace(task, plan=config if plan is task.config else replace(plan, recipe=config))
+    return replace(task, plan=config if plan is task.config else replace(plan, config=config))
 
 
 def finished(path: Path) -> Run:
@@ -68,6 +68,7 @@ def finished(path: Path) -> Run:
         return stored_run(path, runs.read_stamped(path / runs.EVALUATION))
 
 
+@checks_keywords
 def resume(
     run: PathLike,
     *,
@@ -78,13 +79,11 @@ def resume(
     descriptors: Any = None,
     env_workers: int | None = None,
     gpu_id: int | None = None,
-    **options: Any,
 ) -> Run:
     """Go on with a run from its newest checkpoint, to its planned end or past it."""
-    refuse_keywords(options, resume)
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
-    with locks.claimed(path):
+    with locks.locked(path):
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with archives.fields_of(path / runs.MANIFEST):
             checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
@@ -94,7 +93,7 @@ def resume(
             if is_finished and is_whole and not changed:
                 log.info("%s is complete", path)
                 return finished(path)
-            world = env_of(manifest, env, env_workers)
+            env_id = env_of(manifest, env, env_workers)
         if checkpoint is None and is_finished:
             raise MairlError(
                 f"{path} has no whole checkpoint to go on from. Start anew with --init."
@@ -102,7 +101,7 @@ def resume(
         with archives.fields_of(path / runs.MANIFEST):
             if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
-        task = with_settings(stored_task(path, world, checkpoint, descriptors), changed)
+        task = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)
@@ -110,4 +109,4 @@ def resume(
                 runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
             locks.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
             checkpoints.rewind(path, checkpoint)
-            return carry_out(path, task, checkpoint)
+            return execute(path, task, checkpoint)

@@ -19,9 +19,9 @@ class Reward:
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
         self._config, self._gpu_id = stored.config, gpu_id
         with load_tensorflow(gpu_id):
-            from mairl.evaluation.evaluator import Scorer
+            from mairl.evaluation.evaluator import LearnedReward
 
-            self._scorer = Scorer(stored)
+            self._scorer = LearnedReward(stored)
         self.env: str = stored.config.env.name
         self.agents: list[str] = list(stored.config.env.spec.agents)
         self.at_end: list[float] = self._scorer.at_end.tolist()

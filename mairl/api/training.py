@@ -6,10 +6,10 @@ from typing import Any
 
 from mairl.api.inputs import PathLike, all_given, warn
 from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.api.plans import Task
+from mairl.api.plans import RunPlan
 from mairl.config.options import Settings
 from mairl.config.training import Config
-from mairl.config.validation import configure, leak_warning
+from mairl.config.validation import configure, termination_bias_warning
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import choose_episodes, mismatch_of_ends
 from mairl.environments.geometry import read_geometry
@@ -37,12 +37,12 @@ def expert(
     **options: Any,
 ) -> Start:
     """Train an expert on an env's true reward."""
-    world = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
-    first = first_policy(init, world)
-    fixed = settled_by(first), declared_by(None, first, world)
-    config = configure(False, algo, None, preset, world, options, True, *fixed)
+    env_id = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
+    first = first_policy(init, env_id)
+    fixed = settled_by(first), declared_by(None, first, env_id)
+    config = configure(False, algo, None, preset, env_id, options, True, *fixed)
     check_models(config, init, first)
-    return Start(Task(config, first=first), Inputs({"init": init}), out, force, gpu_id)
+    return Start(RunPlan(config, first=first), Inputs({"init": init}), out, force, gpu_id)
 
 
 @launches
@@ -63,36 +63,40 @@ def imitate(
     force: bool = False,
     **options: Any,
 ) -> Start:
-    """Train an imitator from files of demonstrations, or from those that ship for a world."""
+    """Train an imitator from files of demonstrations, or from those that ship for an env."""
     opened = open_demos(all_given(demos, more, "files"), episode_length)
-    world = env_to_imitate_in(opened, algo, env, pairs("--env-arg", env_arg), env_workers)
-    recorded, first = opened.in_env(world), first_policy(init, world)
+    env_id = env_to_imitate_in(opened, algo, env, pairs("--env-arg", env_arg), env_workers)
+    recorded, first = opened.in_env(env_id), first_policy(init, env_id)
     config = configure(
         True,
         algo,
         disc_type,
         preset,
-        world,
+        env_id,
         options,
         recorded.actions is not None,
         settled_by(first),
-        declared_by(geometry, first, world),
+        declared_by(geometry, first, env_id),
     )
     check_models(config, init, first)
     settings = config.settings
     kept = choose_episodes(
         recorded, settings.traj_limitation, settings.ret_threshold, settings.seed
     )
-    if world.simulator == "none" and kept.steps < 2:
+    if env_id.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
 
-    mismatch, unlike = mismatch_of_ends(recorded), opened.cautions(recorded)
-    shipped = opened.shipped == world.name
+    mismatch, unlike = mismatch_of_ends(recorded), opened.warning_texts(recorded)
+    shipped = opened.shipped == env_id.name
     unscored = "" if shipped else " Their returns are left out of the closing table."
-    cautions = warn(
-        [*unlike, mismatch and f"the demonstrations {mismatch}.{unscored}", leak_warning(config)]
+    warning_texts = warn(
+        [
+            *unlike,
+            mismatch and f"the demonstrations {mismatch}.{unscored}",
+            termination_bias_warning(config),
+        ]
     )
-    task = Task(config, kept, demonstrator_of(opened, recorded), first, cautions)
+    task = RunPlan(config, kept, demonstrator_of(opened, recorded), first, warning_texts)
     return Start(task, Inputs({"init": init}, kept, opened), out, force, gpu_id)
 
 
@@ -105,7 +109,7 @@ def env_to_imitate_in(
             return replace(own, simulator="none")
         if own.simulator == "none":
             raise MairlError(
-                f"{opened.name} has {own.spec.sizes}, which fit no world. Name its env with "
+                f"{opened.name} has {own.spec.sizes}, which fit no env. Name its env with "
                 "--env, or clone it without one: --algo bc."
             )
     return opened.choose_env(name, args, workers)

@@ -10,15 +10,15 @@ from mairl import api, sweeps
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.config.methods import METHODS, SEARCHES, algos
 from mairl.config.options import ALIASES, OPTIONS, Option, Settings
-from mairl.config.presets import AIDED, AIDS, GPU, defaults
+from mairl.config.presets import AIDED, AIDED_SETTINGS, GPU, defaults
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.version import __version__
 
 POLICY = "a run folder, a checkpoint (the original code's too), 'expert' or 'random'"
-DEMOS = "demonstrations, as a .pkl, .npz or .csv file or a world's name"
+DEMOS = "demonstrations, as a .pkl, .npz or .csv file or a built-in env's name"
 SWITCH = "true|false"
-WORLD = "a world from mairl envs, gym/ID, or module:factory"
+WORLD = "an env from mairl envs, gym/ID, or module:factory"
 DISC_TYPES = (
     "decentralized (default): a network per agent, on its own observation, with its own action "
     "(gail), all actions (ncdail, codail) or none (airl). decentralized-all: the same on all "
@@ -57,7 +57,7 @@ def shown(value: object) -> str:
     return (",".join(map(str, value)) if isinstance(value, tuple) else str(value)).lower()
 
 
-def add_world_options(parser: Parser, chooses_env: bool = True) -> None:
+def add_env_options(parser: Parser, chooses_env: bool = True) -> None:
     if chooses_env:
         parser.add_argument("--env", help=f"{WORLD}; needed only where the input does not say")
     parser.add_argument(
@@ -89,7 +89,7 @@ def add_run_options(
     parser.add_argument("--preset", help=f"'paper' for the original settings{more}")
     add_output(parser, "RUN", "the run's folder (default: a new one under runs/)")
     parser.add_argument("--init", metavar="POLICY", help="start from this policy's weights")
-    add_world_options(parser, chooses_env)
+    add_env_options(parser, chooses_env)
     add_machine_options(parser)
 
 
@@ -110,7 +110,7 @@ def add_evolution_options(parser: Parser) -> None:
         repeats = {"action": "append"} if name in ("demos", "env_options") else {}
         parser.add_argument(flag(name), metavar=metavar, help=help, **repeats)  # type: ignore[arg-type]
     group = parser.add_argument_group(
-        "search options", "Defaults are ga's in a compiled world. One that cannot act is refused."
+        "search options", "Defaults are ga's in a compiled env. One that cannot act is refused."
     )
     for name, option in SEARCH_OPTIONS.items():
         default = "like agents do" if name == "identical" else shown(getattr(SearchSettings, name))
@@ -122,13 +122,17 @@ def add_training_options(parser: Parser, imitating: bool, default_algo: str) -> 
     add_run_options(parser, names := algos(imitating), default_algo, chooses_env=imitating)
     group = parser.add_argument_group(
         "training options",
-        f"Defaults are {default_algo}'s in a compiled world. One that cannot act is refused.",
+        f"Defaults are {default_algo}'s in a compiled env. One that cannot act is refused.",
     )
     values = asdict(Settings()) | defaults(next(iter(METHODS[default_algo].values())), None)
     for name, option in OPTIONS.items():
         applies = any(option.scope.covers(row) for each in names for row in METHODS[each].values())
         default = "like agents do" if name == "identical" and not imitating else shown(values[name])
-        default += f"; {AIDED} {shown(AIDS[name])}" if imitating and name in AIDS else ""
+        default += (
+            f"; {AIDED} {shown(AIDED_SETTINGS[name])}"
+            if imitating and name in AIDED_SETTINGS
+            else ""
+        )
         help = f"{option.help} (default: {default})"
         add_setting(group, name, option, help if applies else argparse.SUPPRESS)
     add_aliases(group, ALIASES)
@@ -245,12 +249,12 @@ def build() -> tuple[Parser, dict[str, Parser]]:
         acting.add_argument("--det", action="store_true", help="take the likeliest actions")
     for playing in (record, evaluate, render, compare):
         playing.add_argument("--seed", metavar="N", help="(default: 0)")
-        add_world_options(playing)
+        add_env_options(playing)
         add_machine_options(playing, playing is not render)
 
     inspect = command(api.inspect)
-    inspect.add_argument("path", metavar="PATH", help="a file, a run or a world")
-    add_world_options(inspect)
+    inspect.add_argument("path", metavar="PATH", help="a file, a run or an env")
+    add_env_options(inspect)
     for reading in (imitate, evolve, render, compare, inspect):
         reading.add_argument(
             "--episode-length", metavar="N", help="for a file that does not mark its episodes"

@@ -16,6 +16,7 @@ from mairl.cli import arguments
 from mairl.errors import DivergedError, EnvError, MairlError
 from mairl.evaluation.report.columns import table
 from mairl.evaluation.report.results import Sweep
+from mairl.utils.imports import importing_from
 from mairl.utils.signals import Terminated
 
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
@@ -85,7 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
         name, wants_json = options.pop("command"), options.pop("json", False)
         verb = getattr(sweeps if name == "sweep" else api, name)
-        with messages_on_stderr(), redirect_stdout(sys.stderr):  # envs print
+        # A user's env may print, and may import its neighbours at any step.
+        with messages_on_stderr(), redirect_stdout(sys.stderr), importing_from(Path.cwd()):
             result = verb(**options)
         show(json.dumps(as_json(result)) if wants_json else as_text(result))
     except MairlError as error:

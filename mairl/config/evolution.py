@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.config.methods import SEARCHES, Search
-from mairl.config.options import parse_options, refuse_idle, refuse_settled
+from mairl.config.options import parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.shared_weights import check_identical, like_agents
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
@@ -21,8 +21,8 @@ PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 
 SAFE: Values = {"step_size": 0.1}
 ARCHIVE: Values = {"max_iter": 100}
-HOSTED: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
-HOSTED |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
+EXTERNAL: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
+EXTERNAL |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
 # A policy that is worth starting from is undone by steps as large as those from nothing.
 FROM_POLICY: Values = {"step_size": 0.01, "iso_sigma": 0.005}
 # Such members differ so little that it takes more episodes to tell them apart.
@@ -45,7 +45,7 @@ SMALL_ARCHIVE |= {"num_tests": 8, "test_interval": 15}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EvolutionConfig:
     algo: str
     preset: str | None
     env: EnvId
@@ -80,12 +80,12 @@ class Recipe:
         }
 
 
-def stored_recipe(header: Mapping[str, Any], env: EnvId) -> Recipe:
-    """The inverse of `Recipe.to_json`."""
+def stored_evolution_config(header: Mapping[str, Any], env: EnvId) -> EvolutionConfig:
+    """The inverse of `EvolutionConfig.to_json`."""
     algo = header["algo"]
     settings = parse_options(algo, SEARCHES.get(algo, Search()), header["settings"], SEARCH_OPTIONS)
     agents = tuple(map(env.spec.agent_index, header["agents"]))
-    return Recipe(
+    return EvolutionConfig(
         algo, header["preset"], env, SearchSettings(**settings), header["fitness"], agents
     )
 
@@ -99,7 +99,7 @@ def default_settings(search: Search, preset: str | None, env: EnvId) -> dict[str
     layers: list[tuple[Values, bool]] = [
         (SAFE, search.safe),
         (ARCHIVE, search.archives),
-        (HOSTED, env.hosted),
+        (EXTERNAL, env.external),
         (ANT_POLICY, env.name == ANT),
         (presets[preset] if preset else {"identical": like_agents(env)}, True),
     ]
@@ -110,28 +110,28 @@ def default_settings(search: Search, preset: str | None, env: EnvId) -> dict[str
     return values
 
 
-def check_sizes(recipe: Recipe, given: Mapping[str, Any]) -> None:
-    settings, env = recipe.settings, recipe.env
+def check_sizes(config: EvolutionConfig, given: Mapping[str, Any]) -> None:
+    settings, env = config.settings, config.env
     sizes = settings.keep_best, settings.truncation_size, settings.pop_size
-    if recipe.search.selects and sorted(sizes) != list(sizes):
+    if config.search.selects and sorted(sizes) != list(sizes):
         raise MairlError(
             "the sizes must be in the order --keep-best <= --truncation-size <= --pop-size, and "
             "are {}, {} and {}.".format(*sizes)
         )
     for name in ("max_steps", "test_steps"):
         if given.get(name, 0) > env.spec.horizon:
-            remedy = ", or raise that with --env-arg max_episode_steps=N" * env.hosted
+            remedy = ", or raise that with --env-arg max_episode_steps=N" * env.external
             raise MairlError(
                 f"{flag(name)} {given[name]} is past the {env.spec.horizon} steps that {env.name} "
                 f"allows. Lower it{remedy}."
             )
-    if recipe.search.archives and not settings.iso_sigma:
+    if config.search.archives and not settings.iso_sigma:
         raise MairlError("with --iso-sigma 0 every member would be the first. Give more than 0.")
     if settings.identical is not None:
         check_identical(settings.identical, env.spec)
 
 
-def make_recipe(
+def configure_evolution(
     algo: str,
     preset: str | None,
     env: EnvId,
@@ -139,23 +139,25 @@ def make_recipe(
     fitness: Fitness,
     agents: tuple[int, ...],
     first: Mapping[str, Any] | None,
-) -> Recipe:
+) -> EvolutionConfig:
     """`first` holds the settings that the policy to start from has fixed."""
     search = SEARCHES.get(algo, Search())
     given = parse_options(algo, search, options, SEARCH_OPTIONS, SEARCH_ALIASES)
-    refuse_settled(first or (), given)
+    refuse_fixed_by_init(first or (), given)
     values = default_settings(search, preset, env)
     if first and not preset:
-        values |= FROM_POLICY | (ARCHIVE_FROM_POLICY if search.archives and not env.hosted else {})
+        values |= FROM_POLICY | (
+            ARCHIVE_FROM_POLICY if search.archives and not env.external else {}
+        )
     values |= given | dict(first or {})
     if "truncation_size" not in given:
         most = values["pop_size"] // (1 if preset else PARENTS_SHARE)
         values["truncation_size"] = max(
             min(values["truncation_size"], most), values["keep_best"], 1
         )
-    recipe = Recipe(algo, preset, env, SearchSettings(**values), fitness, agents)
-    check_sizes(recipe, given)
-    settings = recipe.settings
+    config = EvolutionConfig(algo, preset, env, SearchSettings(**values), fitness, agents)
+    check_sizes(config, given)
+    settings = config.settings
     one_episode = settings.n_repeats == 1 and not settings.batch_size
     idle = {
         "f_F": (
@@ -166,5 +168,5 @@ def make_recipe(
         "activation": (settings.recurrent and len(settings.hidden) == 1, "on a GRU alone"),
         "batch_size": ((settings.batch_size or 0) <= settings.n_repeats, "within one round"),
     }
-    refuse_idle(idle, given)
-    return recipe
+    refuse_ineffective(idle, given)
+    return config

@@ -23,7 +23,7 @@ STEPS = whole(1, 10**7)
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """The values here are the defaults of ga in a compiled world."""
+    """The values here are the defaults of ga in a compiled env."""
 
     seed: int = option(0, whole(0), ALL, "seed of every random draw")
     max_iter: int = option(200, whole(1), SEARCHING, "generations")

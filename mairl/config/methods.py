@@ -40,7 +40,7 @@ class Method(NamedTuple):
         return self.reward not in ("env", "none", "constant")
 
     @property
-    def judges_rollouts(self) -> bool:
+    def on_policy_discriminator(self) -> bool:
         """Whether a discriminator trains on the learner's own episodes."""
         return self.adversarial and self.reward != "zero_sum"
 

@@ -43,7 +43,7 @@ CLONED_START = Scope(
 )
 ADVERSARIAL = Scope(lambda method: method.adversarial, "it has no discriminator")
 POOLED = Scope(
-    lambda method: method.judges_rollouts, "it has no discriminator that trains on rollouts"
+    lambda method: method.on_policy_discriminator, "it has no discriminator that trains on rollouts"
 )
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
 STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of states alone")
@@ -71,7 +71,7 @@ class Settings:
         "joint environment steps, rounded up to whole batches",
     )
     timesteps_per_batch: int = option(1000, ROWS, ROLLOUTS, "joint steps per update")
-    num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the world that share a batch")
+    num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the env that share a batch")
     hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ALL, "hidden widths of actor and opponent model"
     )
@@ -135,7 +135,7 @@ class Settings:
         "last",
         one_of("last", "blend"),
         CLONED_START,
-        "the run's policy: the last, or a blend with the cloned start, by which plays more alike",
+        "the last policy, or the blend with the BC initialisation closest to the demonstrations",
     )
 
     disc_hidden: tuple[int, ...] = option(
@@ -209,12 +209,14 @@ def parse_options(
     return parsed
 
 
-def refuse_idle(idle: Mapping[str, tuple[bool, str]], given: Mapping[str, Any]) -> None:
+def refuse_ineffective(idle: Mapping[str, tuple[bool, str]], given: Mapping[str, Any]) -> None:
     """`idle` says of an option whether it cannot act here, and where that is."""
     for name, (is_idle, where) in idle.items():
         if name in given and is_idle:
             raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
 
 
-def refuse_settled(settled: Iterable[str], given: Mapping[str, Any]) -> None:
-    refuse_idle(dict.fromkeys(settled, (True, "with --init, whose policy settles it")), given)
+def refuse_fixed_by_init(settled: Iterable[str], given: Mapping[str, Any]) -> None:
+    refuse_ineffective(
+        dict.fromkeys(settled, (True, "with --init, whose policy settles it")), given
+    )

@@ -12,20 +12,20 @@ EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
 ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
 # Envs that step in Python are slow to build and to step, and their episodes are often long.
-HOSTED: dict[str, Any] = {
+EXTERNAL: dict[str, Any] = {
     "steps": 500_000,
     "gamma": 0.97,
     "gae_lambda": 0.9,
     "warmup": 10,
     "grad_penalty": 1.0,
 }
-HOSTED_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
+EXTERNAL_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
 NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
 # No cloning means none: only the reward teaches, and no trial chooses symmetries.
 NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
-AIDS: dict[str, Any] = {
+AIDED_SETTINGS: dict[str, Any] = {
     "steps": 5_000_000,
     "distances": True,
     "symmetries": AUTO,
@@ -50,7 +50,7 @@ LARGE_BATCHES: dict[str, Any] = {
 
 # With more agents than this, inputs that grow with their pairs would take most of the time.
 FEW_AGENTS = 6
-CROWD: dict[str, Any] = {"critic_obs": "own", "distances": False}
+MANY_AGENTS: dict[str, Any] = {"critic_obs": "own", "distances": False}
 
 PAPER = {
     "steps": 55_000_000,
@@ -93,10 +93,10 @@ def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> di
     presets = ["paper", GPU, *[AIDED, AIDED_GPU] * method.imitates]
     if preset not in (None, *presets):
         raise unknown("preset", preset, presets)
-    hosted, large = bool(env and env.hosted), preset in (GPU, AIDED_GPU)
-    if env and hosted and large:
+    external, large = bool(env and env.external), preset in (GPU, AIDED_GPU)
+    if env and external and large:
         raise MairlError(
-            f"--preset {GPU} needs a compiled world, and {env.name} steps in Python. Leave it out."
+            f"--preset {GPU} needs a compiled env, and {env.name} steps in Python. Leave it out."
         )
     paper, expert = preset == "paper", not method.imitates
     layers: list[tuple[dict[str, Any], bool]] = [
@@ -104,10 +104,10 @@ def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> di
         (PAPER, paper),
         (PAPER_EXPERT if paper else EXPERT, expert),
         (PAPER_CLONING, paper and not method.rolls_out),
-        (AIDS, preset in (AIDED, AIDED_GPU)),
-        (HOSTED | (HOSTED_EXPERT if expert else {}), hosted and not paper),
+        (AIDED_SETTINGS, preset in (AIDED, AIDED_GPU)),
+        (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
         (ZERO_SUM, method.reward == "zero_sum" and not paper),
         (LARGE_BATCHES, large),
-        (CROWD, env is not None and len(env.spec.agents) > FEW_AGENTS),
+        (MANY_AGENTS, env is not None and len(env.spec.agents) > FEW_AGENTS),
     ]
     return {name: value for layer, applies in layers if applies for name, value in layer.items()}

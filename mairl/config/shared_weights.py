@@ -25,7 +25,11 @@ def check_identical(identical: Identical, spec: Spec) -> None:
 def like_agents(env: EnvId) -> Identical | None:
     """Agents of equal sizes, where they are known to be alike in all else."""
     groups = env.spec.groups
-    if env.simulator != "built-in" or not env.stage or len(set(env.stage.agents)) > len(groups):
+    if (
+        env.simulator != "built-in"
+        or not env.particles
+        or len(set(env.particles.agents)) > len(groups)
+    ):
         return None
     return tuple(index > 0 for group in groups for index in range(group.size))
 

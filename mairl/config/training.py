@@ -39,7 +39,9 @@ class Config:
     @property
     def absorbs(self) -> bool:
         """Whether an ended episode has a learned worth."""
-        return self.settings.absorbing and self.method.judges_rollouts and self.env.early_end
+        return (
+            self.settings.absorbing and self.method.on_policy_discriminator and self.env.early_end
+        )
 
     @property
     def spans(self) -> tuple[np.ndarray, ...]:

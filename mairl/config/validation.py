@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mairl.config.methods import METHODS, Method, algos
-from mairl.config.options import Settings, parse_options, refuse_idle, refuse_settled
+from mairl.config.options import Settings, parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
 from mairl.config.shared_weights import check_identical, like_agents
 from mairl.config.training import Config
@@ -14,7 +14,7 @@ from mairl.environments.symmetries import AUTO, EVERY, NONE, Geometry
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import flag
 
-STEPS_PER_ENV, HOSTED_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
+STEPS_PER_ENV, EXTERNAL_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
 MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
 
 
@@ -110,7 +110,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
     }
-    refuse_idle(idle, given)
+    refuse_ineffective(idle, given)
     if "warmup" in given and settings.warmup >= settings.updates:
         raise MairlError(
             f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
@@ -156,16 +156,16 @@ def configure(
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
-    refuse_settled(first or (), given)
+    refuse_fixed_by_init(first or (), given)
     geometry = declared or env.geometry
     added = geometry.names[len(env.geometry.names) :]
     values |= {"symmetries": AUTO} if added else {}
     values |= {"distances": True} if geometry.vectors != env.geometry.vectors else {}
-    values |= {} if geometry.flips else {"symmetries": NONE}
+    values |= {} if geometry.generators else {"symmetries": NONE}
     values |= ({} if geometry.vectors else {"distances": False}) | given | dict(first or {})
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
-        most = max(1, batch // (HOSTED_STEPS_PER_ENV if env.hosted else STEPS_PER_ENV))
+        most = max(1, batch // (EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV))
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
     if "identical" not in given and not imitating and preset != "paper" and not first:
         # Apart, like agents often settle into fixed roles and stop improving.
@@ -181,12 +181,12 @@ def configure(
     return config
 
 
-def leak_warning(config: Config) -> str | None:
+def termination_bias_warning(config: Config) -> str | None:
     if not config.method.adversarial or not config.env.early_end or config.absorbs:
         return None
     remedy = "pass --absorbing true"
-    if not config.method.judges_rollouts:
-        remedy = "keep zero-sum for worlds with opposing sides"
+    if not config.method.on_policy_discriminator:
+        remedy = "keep zero-sum for envs with opposing sides"
     return (
         f"episodes of {config.env.name} end early and these settings value an ended episode "
         "at 0, so the reward's sign can leak the task whatever the discriminator learns. "

@@ -15,7 +15,7 @@ from mairl.data.dynamics import differences
 from mairl.data.formats import as_recording, demos_of_archive
 from mairl.data.readers import layouts, tables
 from mairl.data.recordings import Recording
-from mairl.environments.registry import WORLDS, Name, choose_env, compiled_twin
+from mairl.environments.registry import PAPER_ENVS, Name, choose_env, compiled_twin
 from mairl.environments.shipped import shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
@@ -25,14 +25,14 @@ from mairl.utils.parsers import whole
 
 
 def find_demos(demos: object) -> Path:
-    """A file, or a world's name for the demonstrations that ship."""
+    """A file, or a built-in env's name for the demonstrations that ship."""
     path = files.as_path(demos, "DEMOS")
-    if isinstance(demos, str) and demos in WORLDS and not path.is_file():
+    if isinstance(demos, str) and demos in PAPER_ENVS and not path.is_file():
         return shipped_demos(demos)
     if not path.exists():
         raise MairlError(
-            f"{path} does not exist. Give a .pkl, .npz or .csv file, or a world: "
-            f"{', '.join(WORLDS)}."
+            f"{path} does not exist. Give a .pkl, .npz or .csv file, or an env: "
+            f"{', '.join(PAPER_ENVS)}."
         )
     if path.is_dir():
         raise MairlError(
@@ -45,7 +45,7 @@ def holds_demos(name: object) -> bool:
     """Whether a name stands for demonstrations, and not for a policy."""
     path = files.as_path(name, "POLICY")
     if not path.is_file():
-        return isinstance(name, str) and name in WORLDS and not (path / MANIFEST).exists()
+        return isinstance(name, str) and name in PAPER_ENVS and not (path / MANIFEST).exists()
     return not content_of(path).is_policy
 
 
@@ -107,9 +107,13 @@ class DemoFiles:
 
     @property
     def shipped(self) -> str | None:
-        """The world whose shipped demonstrations these are."""
+        """The env whose shipped demonstrations these are."""
         name = self.stored_env.name if self.stored_env else ""
-        return name if name in WORLDS and self.sha256 == files.sha256(shipped_demos(name)) else None
+        return (
+            name
+            if name in PAPER_ENVS and self.sha256 == files.sha256(shipped_demos(name))
+            else None
+        )
 
     @property
     def name(self) -> str:
@@ -123,13 +127,16 @@ class DemoFiles:
                 demos = env_fit.fitted(recording, env)
             except MairlError as error:
                 raise MairlError(f"{error}{self.hint(env)}") from None
-            same_stage = isinstance(part, Demos) and (part.env.name, part.env.spec.obs_sizes) == (
+            same_particles = isinstance(part, Demos) and (
+                part.env.name,
+                part.env.spec.obs_sizes,
+            ) == (
                 env.name,
                 env.spec.obs_sizes,
             )
             found.append(
                 replace(demos, scene=part.scene)
-                if isinstance(part, Demos) and same_stage
+                if isinstance(part, Demos) and same_particles
                 else demos
             )
         if len({each.actions is None for each in found}) > 1:
@@ -149,7 +156,7 @@ class DemoFiles:
         without = f" without {' and '.join(added)}" if added else ""
         return f" They fit {own.name}{options}{without}."
 
-    def cautions(self, demos: Demos) -> list[str]:
+    def warning_texts(self, demos: Demos) -> list[str]:
         """How the demonstrations move or act otherwise than their env would have them."""
         found = [each for each in (mismatch_of_bounds(demos), rare_agent(demos)) if each]
         if unlike := differences(replace(demos, env=(twin := compiled_twin(demos.env)))):

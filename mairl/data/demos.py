@@ -18,7 +18,7 @@ class Demos:
     obs: tuple[np.ndarray, ...]  # per agent, float32 [steps, features], before each action
     actions: np.ndarray | None  # [steps, all agents' columns], as the env takes them
     lengths: np.ndarray  # [episodes]
-    terminated: np.ndarray  # [episodes]: ended by the world, not by a time limit
+    terminated: np.ndarray  # [episodes]: ended by the env, not by a time limit
     rewards: np.ndarray | None = None  # [steps, agents]
     final_obs: tuple[np.ndarray, ...] | None = None  # per agent, [episodes, features]
     alive: np.ndarray | None = None  # [steps, agents], unless all act in every step
@@ -80,7 +80,7 @@ class Demos:
 
 
 def concatenate(parts: Sequence[Demos]) -> Demos:
-    """Recordings of one world as one. What only some of them hold is left out."""
+    """Recordings of one env as one. What only some of them hold is left out."""
     if len(parts) == 1:
         return parts[0]
     if any(each.alive is not None for each in parts):

@@ -1,4 +1,4 @@
-"""Whether recorded particles move as their world's do, judged from the observations alone.
+"""Whether recorded particles move as their env's do, judged from the observations alone.
 
 Every measure is a median, which the few steps with a collision do not move.
 """
@@ -35,7 +35,7 @@ def motion_differences(
     if min(own[1], other[1]) > TOLERANCE:
         return ["positions do not follow from the velocities"]
     if own[1] > 2 * other[1] + 1e-3:
-        when, whose = ("after", "the papers' worlds") if by_old else ("before", "mpe2")
+        when, whose = ("after", "the papers' envs") if by_old else ("before", "mpe2")
         own, found = other, [f"positions move by the velocity {when} the step, as in {whose}"]
     if abs(own[0] - 1) > TOLERANCE:
         found.append(f"agents move {own[0]:.2g} times as far per step")
@@ -70,24 +70,26 @@ def pushes(demos: Demos, agent: int, rows: np.ndarray) -> np.ndarray:
 
 def differences(demos: Demos) -> list[str]:
     """How the recorded motion differs from that in `demos.env`. Empty where it cannot be told."""
-    stage, found = demos.env.stage, []
-    if stage is None or stage.sight is None:
+    particles, found = demos.env.particles, []
+    if particles is None or particles.obs_layout is None:
         return []
     goes_on = np.ones(demos.steps + 1, bool)
-    goes_on[demos.last_rows], sight = False, stage.sight
-    for agent in stage.movable:
-        obs, start = demos.obs[agent], sight.landmarks[agent] or 0
+    goes_on[demos.last_rows], obs_layout = False, particles.obs_layout
+    for agent in particles.movable:
+        obs, start = demos.obs[agent], obs_layout.landmarks[agent] or 0
         pos = -obs[:, start : start + 2]
-        if sight.position is not None:
-            pos = obs[:, sight.position : sight.position + 2]
-        if sight.velocity is None:  # it shows in the next step's displacement
+        if obs_layout.position is not None:
+            pos = obs[:, obs_layout.position : obs_layout.position + 2]
+        if obs_layout.velocity is None:  # it shows in the next step's displacement
             rows = np.flatnonzero(goes_on[:-1] & goes_on[1:])[:MOST_ROWS]
             old, new = ((pos[at + 1] - pos[at]) / DT for at in (rows, rows + 1))
         else:
             rows = np.flatnonzero(goes_on[:-1])[:MOST_ROWS]
-            old, new = (obs[at, sight.velocity : sight.velocity + 2] for at in (rows, rows + 1))
-            found += motion_differences(pos[rows + 1] - pos[rows], old, new, stage.pettingzoo)
+            old, new = (
+                obs[at, obs_layout.velocity : obs_layout.velocity + 2] for at in (rows, rows + 1)
+            )
+            found += motion_differences(pos[rows + 1] - pos[rows], old, new, particles.pettingzoo)
         if demos.actions is not None:
-            pushed = pushes(demos, agent, rows) * (-1 if stage.pettingzoo else 1)
-            found += thrust_differences(stage.agents[agent], old, new, pushed)
+            pushed = pushes(demos, agent, rows) * (-1 if particles.pettingzoo else 1)
+            found += thrust_differences(particles.agents[agent], old, new, pushed)
     return list(dict.fromkeys(found))

@@ -7,7 +7,7 @@ import numpy as np
 
 from mairl.data.demos import Demos
 from mairl.data.recordings import Agent, Recording
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 from mairl.environments.spaces import Action
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
@@ -114,7 +114,7 @@ def observed(
 def reached_goal(lengths: np.ndarray, env: EnvId) -> np.ndarray:
     """For a file that stores no ends. A short episode terminated, unless many are as short."""
     clipped = len(lengths) >= 5 and lengths.min() == lengths.max()
-    can_end = WORLDS.get(env.name, env).early_end and not clipped
+    can_end = PAPER_ENVS.get(env.name, env).early_end and not clipped
     return lengths < (env.spec.horizon if can_end else 0)
 
 

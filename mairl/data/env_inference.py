@@ -7,7 +7,7 @@ import numpy as np
 from mairl.data.dynamics import differences
 from mairl.data.env_fit import among, fitted, has_sizes
 from mairl.data.recordings import Recording, Track
-from mairl.environments.registry import WORLDS, built_in, without_simulator
+from mairl.environments.registry import PAPER_ENVS, built_in, without_simulator
 from mairl.environments.spaces import Action, box, discrete
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
@@ -16,7 +16,7 @@ MOST_INFERRED_CHOICES = 1000
 
 
 def recognised(recording: Recording) -> EnvId | None:
-    """The compiled world whose sizes and dynamics fit, or else a paper's whose sizes do."""
+    """The compiled env whose sizes and dynamics fit, or else a paper's whose sizes do."""
     by_size = None
     for env in built_in(len(recording.tracks)):
         try:
@@ -25,16 +25,17 @@ def recognised(recording: Recording) -> EnvId | None:
             continue
         if not differences(demos):
             return env
-        by_size = by_size or (env if env in WORLDS.values() else None)
+        by_size = by_size or (env if env in PAPER_ENVS.values() else None)
     return by_size
 
 
 def by_obs_sizes(recording: Recording) -> EnvId | None:
-    """A paper's world that only a fault in the recording keeps it from fitting."""
+    """A paper's env that only a fault in the recording keeps it from fitting."""
     agents = recording.agents
     is_numbered = all(isinstance(agent, int) for agent in agents)
     return next(
-        (env for env in WORLDS.values() if is_numbered and has_sizes(recording, agents, env)), None
+        (env for env in PAPER_ENVS.values() if is_numbered and has_sizes(recording, agents, env)),
+        None,
     )
 
 

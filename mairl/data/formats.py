@@ -15,12 +15,12 @@ from mairl.utils import files
 
 
 def scene_of(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
-    stage, arrays = archive.env.stage, archive.arrays
+    particles, arrays = archive.env.particles, archive.arrays
     scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
     if not scene:
         return {}
-    marks = len(stage.landmarks) if stage else arrays["landmarks"].shape[1]
-    goals = stage.goals if stage else int(arrays["goal"].max() >= 0)
+    marks = len(particles.landmarks) if particles else arrays["landmarks"].shape[1]
+    goals = particles.goals if particles else int(arrays["goal"].max() >= 0)
     shapes = {
         "positions": (steps + episodes, len(archive.env.spec.agents), 2),
         "landmarks": (episodes, marks, 2),

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mairl.data.demos import Demos
-from mairl.environments.particles.discs import MOVES, Sight, Stage
+from mairl.environments.particles.discs import MOVES, ObsLayout, ParticleSpec
 from mairl.environments.spec import EnvId
 
 STORED = {"positions", "landmarks", "goal"}
 
 
 class Scene(NamedTuple):
-    """One episode of a particle world."""
+    """One episode of a particle env."""
 
     # [states, agents, 2]: the start, then after each step, but for a last one that was not
     # recorded. NaN for an agent whose place is unknown.
@@ -27,43 +27,43 @@ class Scene(NamedTuple):
     def steps(self) -> int:
         return len(self.words)
 
-    def relative(self, stage: Stage) -> "Scene":
+    def relative(self, particles: ParticleSpec) -> "Scene":
         """The scene as one would know it from observations of offsets alone."""
-        assert stage.sight is not None
+        assert particles.obs_layout is not None
         centre = self.landmarks.mean(axis=0)
-        blind = np.array([column is None for column in stage.sight.landmarks])[:, None]
+        blind = np.array([column is None for column in particles.obs_layout.landmarks])[:, None]
         positions = np.where(blind, np.nan, self.positions - centre)
         return self._replace(positions=positions, landmarks=self.landmarks - centre, absolute=False)
 
 
 def observed(
-    stage: Stage, sight: Sight, obs: list[np.ndarray]
+    particles: ParticleSpec, obs_layout: ObsLayout, obs: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     """Positions, landmarks and goals, from an episode's observations per agent."""
-    count, states = len(stage.landmarks), len(obs[0])
+    count, states = len(particles.landmarks), len(obs[0])
     unknown = np.full((states, count, 2), np.nan)
     offsets = [
         unknown if start is None else seen[:, start : start + 2 * count].reshape(unknown.shape)
-        for seen, start in zip(obs, sight.landmarks, strict=True)
+        for seen, start in zip(obs, obs_layout.landmarks, strict=True)
     ]
-    if (start := sight.position) is None:
+    if (start := obs_layout.position) is None:
         positions = np.stack([-each.mean(axis=1) for each in offsets], axis=1)
     else:
         positions = np.stack([seen[:, start : start + 2] for seen in obs], axis=1)
     goals = [
         np.abs(offsets[agent][0] - obs[agent][0, start : start + 2]).sum(axis=1).argmin()
-        if sight.goal_as_offset
+        if obs_layout.goal_as_offset
         else obs[agent][0, start : start + count].argmax()
-        for agent, start in sight.goals
+        for agent, start in obs_layout.goals
     ]
-    seer = stage.movable[0]
+    seer = particles.movable[0]
     return positions, positions[0, seer] + offsets[seer][0], tuple(map(int, goals))
 
 
 def words_of(env: EnvId, actions: np.ndarray | None, steps: int) -> np.ndarray:
-    assert env.stage is not None
+    assert env.particles is not None
     words = np.full([steps, len(env.spec.agents)], -1)
-    for agent, disc in enumerate(env.stage.agents):
+    for agent, disc in enumerate(env.particles.agents):
         if disc.words and actions is not None:
             own = actions[:, env.spec.action_columns[agent]]
             if env.spec.actions[agent].choices:
@@ -74,23 +74,27 @@ def words_of(env: EnvId, actions: np.ndarray | None, steps: int) -> np.ndarray:
 
 
 def has_scenes(demos: Demos) -> bool:
-    stage = demos.env.stage
-    return stage is not None and (demos.scene.keys() == STORED or stage.sight is not None)
+    particles = demos.env.particles
+    return particles is not None and (
+        demos.scene.keys() == STORED or particles.obs_layout is not None
+    )
 
 
 def has_positions(demos: Demos) -> bool:
     """Whether a recording tells where the origin is."""
-    sight = demos.env.stage.sight if demos.env.stage else None
-    return demos.scene.keys() == STORED or (sight is not None and sight.position is not None)
+    obs_layout = demos.env.particles.obs_layout if demos.env.particles else None
+    return demos.scene.keys() == STORED or (
+        obs_layout is not None and obs_layout.position is not None
+    )
 
 
 def scenes_of(demos: Demos) -> list[Scene]:
-    stage, stored, scenes = demos.env.stage, demos.scene, []
-    assert stage is not None
+    particles, stored, scenes = demos.env.particles, demos.scene, []
+    assert particles is not None
     absolute, words = has_positions(demos), words_of(demos.env, demos.actions, demos.steps)
     for episode, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
         rows = slice(last + 1 - length, last + 1)
-        if stored.keys() == STORED or stage.sight is None:
+        if stored.keys() == STORED or particles.obs_layout is None:
             positions = stored["positions"][rows.start + episode : rows.stop + episode + 1]
             goals = tuple(int(goal) for goal in np.ravel(stored["goal"][episode]) if goal >= 0)
             landmarks = stored["landmarks"][episode]
@@ -99,7 +103,7 @@ def scenes_of(demos: Demos) -> list[Scene]:
             if demos.final_obs:
                 finals = zip(obs, demos.final_obs, strict=True)
                 obs = [np.concatenate([seen, final[episode, None]]) for seen, final in finals]
-            positions, landmarks, goals = observed(stage, stage.sight, obs)
+            positions, landmarks, goals = observed(particles, particles.obs_layout, obs)
         rewards = None if demos.rewards is None else demos.rewards[rows]
         scenes.append(Scene(positions, landmarks, goals, words[rows], rewards, absolute))
     return scenes

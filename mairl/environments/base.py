@@ -10,7 +10,7 @@ from mairl.utils.groups import Grouped
 
 
 class Env(ABC):
-    """Many copies of a world. The rollout owns the time limit, and says when to restart."""
+    """Many copies of an env. The rollout owns the time limit, and says when to restart."""
 
     spec: Spec
     compiles = True  # whether XLA can take it

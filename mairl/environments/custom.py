@@ -3,7 +3,6 @@
 import ast
 import importlib
 import json
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -17,8 +16,9 @@ from mairl.environments.external.protocols import adapted
 from mairl.environments.particles.scenario_specs import scenario_env
 from mairl.environments.scenario import Scenario
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, blamed
+from mairl.errors import MairlError, reported_as
 from mairl.utils.device import quiet_tensorflow
+from mairl.utils.imports import importing_from
 from mairl.utils.parsers import whole
 
 GYM, TIME_LIMIT = "gym/", "max_episode_steps"
@@ -43,10 +43,8 @@ def imported(name: str) -> Any:
             f"{Path(module).stem}:{attribute}."
         )
     quiet_tensorflow()  # which the module may import
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
     importlib.invalidate_caches()
-    with blamed(f"cannot import {name}", MairlError):
+    with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
 
 
@@ -73,11 +71,11 @@ def custom_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) 
     limit = values.pop(TIME_LIMIT, None)
     limit = None if limit is None else whole(1, 10**7)(TIME_LIMIT, limit)
     builder = Builder(factory, values, {} if limit is None else {TIME_LIMIT: limit})
-    with blamed(f"cannot build {name}", MairlError):
+    with reported_as(f"cannot build {name}", MairlError):
         built = builder()
     if isinstance(built, Scenario):
         return replace(scenario_env(name, built, limit), args_json=args_json, factory=builder)
-    with blamed(f"{name} failed", MairlError), closing(adapted(built, name)) as host:
+    with reported_as(f"{name} failed", MairlError), closing(adapted(built, name)) as host:
         spec = spec_of(host, name, limit)
     found = EnvId(name, spec, "hosted", args_json, early_end=True, factory=builder)
     return replace(found, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.external.adapter import HostEnv
+from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.particles import mpe2_envs, paper_envs
-from mairl.environments.particles.physics import Particles, ParticleWorld
+from mairl.environments.particles.physics import ParticleEnv, Particles
 from mairl.environments.scenario import Scenario, State
 from mairl.environments.spec import EnvId
 
-BUILT_IN: Mapping[str, type[ParticleWorld]] = {
+BUILT_IN: Mapping[str, type[ParticleEnv]] = {
     "simple_spread": paper_envs.Navigation,
     "simple_speaker_listener": paper_envs.Communication,
     "simple_push": paper_envs.KeepAway,
@@ -32,7 +32,7 @@ def copies_first(state: Particles) -> State:
     return State(*(tf.experimental.numpy.moveaxis(each, -1, 0) for each in state))
 
 
-class UsersWorld(ParticleWorld):
+class ScenarioEnv(ParticleEnv):
     def __init__(self, env: EnvId) -> None:
         super().__init__(env)
         assert env.factory is not None
@@ -52,7 +52,7 @@ class UsersWorld(ParticleWorld):
 
 
 def make_env(env: EnvId) -> Env:
-    """A hosted one must be closed."""
-    if env.hosted:
-        return HostEnv(env)
-    return UsersWorld(env) if env.simulator == "scenario" else BUILT_IN[env.name](env)
+    """An external one must be closed."""
+    if env.external:
+        return ExternalEnv(env)
+    return ScenarioEnv(env) if env.simulator == "scenario" else BUILT_IN[env.name](env)

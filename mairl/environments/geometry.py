@@ -8,7 +8,15 @@ import numpy as np
 
 from mairl.environments.spaces import Action
 from mairl.environments.spec import EnvId, Spec
-from mairl.environments.symmetries import RESERVED, Columns, Cycle, Flip, Geometry, sources, swapped
+from mairl.environments.symmetries import (
+    RESERVED,
+    Columns,
+    Cycle,
+    Geometry,
+    Symmetry,
+    sources,
+    swapped,
+)
 from mairl.errors import MairlError, unknown
 from mairl.utils import files
 from mairl.utils.parsers import whole
@@ -64,7 +72,7 @@ def check_action(change: Columns, action: Action) -> None:
         raise MairlError("swap_actions must keep the choices of each part of an action together.")
 
 
-def flip_of(name: str, table: Any, spec: Spec) -> Flip:
+def symmetry_of(name: str, table: Any, spec: Spec) -> Symmetry:
     if not isinstance(table, Mapping) or not table:
         raise MairlError(f"it must be a table with some of: {', '.join(KEYS)}.")
     if not name.isidentifier() or name in RESERVED:
@@ -78,7 +86,7 @@ def flip_of(name: str, table: Any, spec: Spec) -> Flip:
     for pair in agents:
         if len({(spec.obs_sizes[agent], spec.actions[agent]) for agent in pair}) > 1:
             raise MairlError("swap_agents needs agents with equal observations and actions.")
-    flip = Flip(name, changes(keyed, "obs", spec), changes(keyed, "actions", spec), agents)
+    flip = Symmetry(name, changes(keyed, "obs", spec), changes(keyed, "actions", spec), agents)
     if (np.diff(sources(flip, spec.obs_sizes, spec.action_sizes), prepend=0) == 1).all():
         raise MairlError("it changes nothing.")
     for change, action in zip(flip.actions, spec.actions, strict=True):
@@ -103,7 +111,7 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
     else:
         path = files.as_path(given, "--geometry")
         source, tables = str(path), read_toml(path)
-    flips, vectors = list[Flip](), env.geometry.vectors
+    generators, vectors = list[Symmetry](), env.geometry.vectors
     for name, value in tables.items():
         try:
             if str(name).lower() == "vectors":
@@ -112,9 +120,9 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
                 raise MairlError(f"{env.name} has a symmetry of that name. Give yours another.")
             else:
                 listed = value if isinstance(value, list) and value else [value]
-                flips += [flip_of(str(name), table, env.spec) for table in listed]
+                generators += [symmetry_of(str(name), table, env.spec) for table in listed]
         except MairlError as error:
             raise MairlError(f"{source}: {name}: {error}") from None
-    if not flips and vectors == env.geometry.vectors:
+    if not generators and vectors == env.geometry.vectors:
         raise MairlError(f"{source} declares nothing new. Give it a symmetry, or vectors.")
-    return Geometry((*env.geometry.flips, *flips), vectors)
+    return Geometry((*env.geometry.generators, *generators), vectors)

@@ -10,12 +10,12 @@ from typing import Any
 
 from mairl.environments import custom
 from mairl.environments.particles import mpe2_specs, paper_specs
-from mairl.environments.particles.paper_specs import WORLDS, has_expert
+from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
 from mairl.environments.spec import EnvId, Spec, stored_spec
 from mairl.errors import MairlError, MairlWarning, unknown
 from mairl.utils.parsers import whole
 
-__all__ = ["NO_ENV", "WORLDS", "has_expert"]
+__all__ = ["NO_ENV", "PAPER_ENVS", "has_expert"]
 
 NO_ENV = "recordings"  # the name of the env of demonstrations that have no simulator
 
@@ -30,16 +30,16 @@ def name_of(env: Name) -> str:
 
 
 def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
-    return name in WORLDS or (
-        name in mpe2_specs.CASTS and args.keys() <= mpe2_specs.compiled_options(name).keys()
+    return name in PAPER_ENVS or (
+        name in mpe2_specs.SPECS and args.keys() <= mpe2_specs.compiled_options(name).keys()
     )
 
 
 def compiled_twin(env: EnvId) -> EnvId:
-    """For one of mpe2's envs through the adapter, the compiled world with the same rules."""
+    """For one of mpe2's envs through the adapter, the compiled env with the same rules."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
     return (
-        mpe2_specs.compiled(name, env.args) if env.hosted and is_compiled(name, env.args) else env
+        mpe2_specs.compiled(name, env.args) if env.external and is_compiled(name, env.args) else env
     )
 
 
@@ -48,13 +48,13 @@ def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
     if importlib.util.find_spec("mpe2") is None:
         raise MairlError(
             f"{name} with these options is not compiled, and needs the mpe2 package: "
-            f"pip install mpe2. The compiled worlds are {', '.join(mpe2_specs.CASTS)}."
+            f"pip install mpe2. The compiled envs are {', '.join(mpe2_specs.SPECS)}."
         )
     if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
-        raise unknown("world", name, mpe2_specs.CASTS)
+        raise unknown("env", name, mpe2_specs.SPECS)
     env = custom.custom_env(name, custom.imported(f"{module}:parallel_env"), args)
     others = (
-        args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.CASTS else ()
+        args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.SPECS else ()
     )
     what = f"{name} with {', '.join(sorted(others))}" if others else name
     message = f"{what} is not compiled, so it runs in mpe2 through the adapter, far more slowly."
@@ -68,8 +68,8 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         return custom.custom_env(name_of(name), name, args)
     if not isinstance(name, str):
         raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
-    if name in WORLDS:
-        return paper_specs.with_options(WORLDS[name], args)
+    if name in PAPER_ENVS:
+        return paper_specs.with_options(PAPER_ENVS[name], args)
     if is_compiled(name, args):
         return mpe2_specs.compiled(name, args)
     if name.startswith(mpe2_specs.PREFIX):
@@ -77,13 +77,11 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     if name.startswith(custom.GYM) or ":" in name:
         return custom.custom_env(name, custom.factory_of(name), args)
     if re.fullmatch(custom.GYM_ID, name):
-        raise MairlError(f"unknown world {name!r}. Did you mean {custom.GYM + name!r}?")
-    error = unknown("world", name, [*WORLDS, *mpe2_specs.CASTS])
+        raise MairlError(f"unknown env {name!r}. Did you mean {custom.GYM + name!r}?")
+    error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS])
     if "Did you mean" in str(error):
         raise error
-    raise MairlError(
-        f"unknown world {name!r}. Give one from mairl envs, gym/ID, or module:factory."
-    )
+    raise MairlError(f"unknown env {name!r}. Give one from mairl envs, gym/ID, or module:factory.")
 
 
 def without_simulator(spec: Spec) -> EnvId:
@@ -98,7 +96,7 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
     if simulator == "built-in" and is_compiled(name, args):
         return resolve_env(name, args)
     if simulator not in ("scenario", "hosted", "none"):
-        raise ValueError(f"it names an unknown world, {name!r}")
+        raise ValueError(f"it names an unknown env, {name!r}")
     spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
     return EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
 
@@ -114,7 +112,7 @@ def choose_env(
     """The env that the user names, or else the stored one, whose options the user's override."""
     if stored is not None and name is None and must_be_named(stored):
         if stored.simulator == "none":
-            raise MairlError(f"no known world has {stored.spec.sizes}. Add --env.")
+            raise MairlError(f"no known env has {stored.spec.sizes}. Add --env.")
         raise MairlError(
             f"this needs the env {stored.name}, and mairl imports only code that you name. "
             f"If you trust it, add --env {stored.name}."
@@ -124,17 +122,17 @@ def choose_env(
     env = resolve_env(name, args)
     if workers is None:
         return env
-    if not env.hosted:
+    if not env.external:
         raise MairlError(f"--env-workers cannot affect {env.name}: it is compiled. Leave it out.")
     return replace(env, workers=whole(0, 1024)("--env-workers", workers))
 
 
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
-    """The compiled worlds as they are by default, or their likely forms with that many agents."""
-    yield from WORLDS.values()
+    """The compiled envs as they are by default, or their likely forms with that many agents."""
+    yield from PAPER_ENVS.values()
     if agents and agents != paper_specs.USUAL_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
         yield resolve_env(paper_specs.NAVIGATION, {"N": agents})
-    for name in mpe2_specs.CASTS:
+    for name in mpe2_specs.SPECS:
         if agents is None:
             yield mpe2_specs.compiled(name, {})
             continue

@@ -1,4 +1,4 @@
-"""What users subclass to write a particle world of their own."""
+"""What users subclass to write a particle env of their own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from mairl.environments.particles.discs import Disc
 
 
 class State(NamedTuple):
-    """Tensors whose first axis is the copy of the world."""
+    """Tensors whose first axis is the copy of the env."""
 
     pos: Any  # [copies, agents, 2]
     vel: Any  # [copies, agents, 2]
@@ -18,7 +18,7 @@ class State(NamedTuple):
 
 
 class Scenario(ABC):
-    """A world on mairl's physics. Its methods are compiled, so they must use TensorFlow's ops."""
+    """An env on mairl's physics. Its methods are compiled, so they must use TensorFlow's ops."""
 
     agents: Mapping[str, Disc]
     landmarks: Sequence[Disc] = ()

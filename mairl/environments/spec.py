@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
-from mairl.environments.particles.discs import DT, Stage
+from mairl.environments.particles.discs import DT, ParticleSpec
 from mairl.environments.spaces import Action, Observation, discrete, flat
 from mairl.environments.symmetries import Geometry, frozen
 from mairl.errors import unknown
@@ -126,12 +126,12 @@ class EnvId:
     args_json: str = "{}"  # as text, so that it can be hashed
     early_end: bool = False  # whether an episode can end before its time limit
     sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
-    stage: Stage | None = None  # for particle worlds
+    particles: ParticleSpec | None = None  # for particle envs
     geometry: Geometry = field(default_factory=Geometry)
     title: str = ""
     # Of a user's env. One that was read from a file has none, until the user names it.
     factory: Callable[..., Any] | None = field(default=None, repr=False)
-    workers: int = 0  # processes that a hosted env steps in
+    workers: int = 0  # processes that an external env steps in
     step_seconds: float = DT
     draws_with_gl: bool = False
     # Whether a number that is not finite only ends its episode, with a return of NaN.
@@ -142,13 +142,13 @@ class EnvId:
         return json.loads(self.args_json)
 
     @property
-    def hosted(self) -> bool:
+    def external(self) -> bool:
         return self.simulator == "hosted"
 
     @property
     def usual_episodes(self) -> int:
         """For an evaluation."""
-        return 100 if self.hosted else 1000
+        return 100 if self.external else 1000
 
     @property
     def mention(self) -> str:

@@ -22,7 +22,7 @@ class Columns(NamedTuple):
     negate: tuple[int, ...] = ()
 
 
-class Flip(NamedTuple):
+class Symmetry(NamedTuple):
     """Agents change places, and then each one's columns change. Flips of one name form a group."""
 
     name: str
@@ -32,20 +32,20 @@ class Flip(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    flips: tuple[Flip, ...] = ()
+    generators: tuple[Symmetry, ...] = ()
     vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(flip.name for flip in self.flips))
+        return list(dict.fromkeys(flip.name for flip in self.generators))
 
 
 def stored_geometry(stored: Sequence[Any]) -> Geometry:
-    flips, vectors = frozen(stored)
+    generators, vectors = frozen(stored)
     return Geometry(
         tuple(
-            Flip(name, tuple(starmap(Columns, obs)), tuple(starmap(Columns, actions)), agents)
-            for name, obs, actions, agents in flips
+            Symmetry(name, tuple(starmap(Columns, obs)), tuple(starmap(Columns, actions)), agents)
+            for name, obs, actions, agents in generators
         ),
         vectors,
     )
@@ -63,7 +63,7 @@ def swapped(values: Sequence[int], pairs: Sequence[Cycle]) -> list[int]:
     return found
 
 
-def sources(flip: Flip, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
+def sources(flip: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
     """Where each column of a joint row comes from, counted from 1, and negative if negated.
 
     A joint row is all observations, then all actions, then a column for each agent.
@@ -89,10 +89,10 @@ def after(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @cache
 def elements(
-    flips: tuple[Flip, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes
+    generators: tuple[Symmetry, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes
 ) -> np.ndarray:
     """`sources` of every product of the flips of that name, with no change first."""
-    steps = [sources(flip, obs_sizes, action_sizes) for flip in flips if flip.name == name]
+    steps = [sources(flip, obs_sizes, action_sizes) for flip in generators if flip.name == name]
     group = [np.arange(1, len(steps[0]) + 1)]
     known = {group[0].tobytes()}
     for element in group:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mairl.data.scenes import Scene, words_of
-from mairl.environments.external.adapter import HostEnv
+from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot
 from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy
-from mairl.rollouts.runner import HOSTED_COPIES, Player, round_seed
+from mairl.rollouts.runner import EXTERNAL_COPIES, Runner, round_seed
 from mairl.rollouts.stepper import Stepper
 from mairl.utils import prng
 
@@ -23,18 +23,16 @@ FRAME_SIZE = 700
 def watch(
     env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
-    """The episodes that evaluation plays in a hosted env, each as the env's own frames."""
-    host = HostEnv(env, render_mode="rgb_array", **offered)
-    watching, team = Player(host, det, 1, HOSTED_COPIES), on_device(policy)
+    """The episodes that evaluation plays in an external env, each as the env's own frames."""
+    host = ExternalEnv(env, render_mode="rgb_array", **offered)
+    watching, team = Runner(host, det, 1, EXTERNAL_COPIES), on_device(policy)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
-        for ledger, *_ in watching.stretches(
-            team, round_seed(seed, prng.EVALUATION, index), [copy]
-        ):
-            sums = ledger.running[copy] if ledger.steps else np.zeros(len(env.spec.agents))
-            if ledger.finished:
-                sums = ledger.finished[0].total
-            yield Shot(host.picture(copy), ledger.steps, sums.copy())
+        for quota, *_ in watching.segments(team, round_seed(seed, prng.EVALUATION, index), [copy]):
+            sums = quota.running[copy] if quota.steps else np.zeros(len(env.spec.agents))
+            if quota.finished:
+                sums = quota.finished[0].total
+            yield Shot(host.picture(copy), quota.steps, sums.copy())
         host.close()
 
     with closing(host):
@@ -51,7 +49,7 @@ class RenderedStepper(Stepper):
         return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
 
     def picture(self) -> np.ndarray:
-        if isinstance(self.env, HostEnv):
+        if isinstance(self.env, ExternalEnv):
             return self.env.picture(0)
         steps, first = len(self.actions), self.states[0]
         marks = first.landmarks.numpy()[..., 0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mairl.algorithms import discriminator
-from mairl.algorithms.transitions import rows_of_demos, take
+from mairl.algorithms.transitions import demo_transitions, take
 from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.correlation import reward_correlation
@@ -21,7 +21,7 @@ CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_ROWS = 10_000  # in one pass through a discriminator
 
 
-class Scorer:
+class LearnedReward:
     """A stored discriminator, which scores the actions that were really taken."""
 
     def __init__(self, stored: StoredReward) -> None:
@@ -32,7 +32,7 @@ class Scorer:
 
     def rewards(self, demos: Demos) -> np.ndarray:
         """[steps, agents]."""
-        rows = rows_of_demos(demos, self.config.env.spec)
+        rows = demo_transitions(demos, self.config.env.spec)
         parts = [
             discriminator.rewards(self.config, self.weights, self.policy, take(rows, picks))
             for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_ROWS))
@@ -52,7 +52,7 @@ def evaluate(
     rounds = play(env, team, episodes, seed, EVALUATION, det)
     if reward is None:
         return summarize(env, rounds)
-    scorer = Scorer(reward)
+    scorer = LearnedReward(reward)
     scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
 
     def score(played: Demos) -> Demos:

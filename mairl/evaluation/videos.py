@@ -34,23 +34,23 @@ class Take(NamedTuple):
     det: bool = False
 
 
-def check_can_film(env: EnvId) -> None:
+def check_can_render(env: EnvId) -> None:
     ffmpeg_program()
     if env.draws_with_gl:
         require_gl()
 
 
 def find_panels(
-    names: Sequence[object], world: Name | None, args: Mapping[str, Any], episode_length: object
+    names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], episode_length: object
 ) -> tuple[EnvId, Panels]:
-    """The world, and a label and source for each policy or recording."""
+    """The env, and a label and source for each policy or recording."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if not is_built_in(n)}
     recorded = {i: open_demos([names[i]], episode_length) for i in paths if holds_demos(names[i])}
     if episode_length is not None and not recorded:
         raise MairlError("--episode-length cannot act without demonstrations. Leave it out.")
     played = [name for index, name in enumerate(names) if index not in recorded]
     env, policies = find_policies(
-        played, world, args, next((d.env for d in recorded.values()), None)
+        played, env_id, args, next((d.env for d in recorded.values()), None)
     )
     labels, scenes = dict(zip(paths, runs.short_names(list(paths.values())), strict=True)), {}
     for index, opened in recorded.items():
@@ -75,8 +75,8 @@ def played_scenes(
     team = [policy] * len(env.spec.agents)
     rounds = runner.play(env, team, episodes, seed, prng.EVALUATION, det, starts)
     for scene in chain.from_iterable(map(scenes_of, rounds)):
-        assert env.stage is not None
-        yield scene.relative(env.stage) if starts and not starts[0].absolute else scene
+        assert env.particles is not None
+        yield scene.relative(env.particles) if starts and not starts[0].absolute else scene
 
 
 def counted(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
@@ -107,7 +107,7 @@ def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[
 
 
 def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
-    """A hosted env's own frames. One that ends early holds its last."""
+    """An external env's own frames. One that ends early holds its last."""
     from mairl.evaluation.env_frames import watch
     from mairl.evaluation.report.frames import HELD_FRAMES, collage
 
@@ -129,11 +129,11 @@ def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterato
                 sums.append(shot.returns.tolist())
 
 
-def film(path: Path, env: EnvId, panels: Panels, take: Take) -> Video:
+def render_video(path: Path, env: EnvId, panels: Panels, take: Take) -> Video:
     count, labels = 0, [label for label, _ in panels]
     returns: Returns = [[] for _ in panels]
     with video_writer(path) as add:
-        for frame in (watched if env.hosted else drawn)(env, panels, take, returns):
+        for frame in (watched if env.external else drawn)(env, panels, take, returns):
             add(frame)
             count += 1
     return Video(path, env.name, labels, take.episodes, count, count / FRAMES_PER_SECOND, returns)

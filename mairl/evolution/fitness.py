@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from mairl.data.demos import Demos
-from mairl.evaluation.evaluator import Scorer
-from mairl.evolution.problem import Problem
+from mairl.evaluation.evaluator import LearnedReward
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.fields import scaling_of
 
 FEATURES = 128  # per agent
@@ -16,9 +16,9 @@ BANDWIDTHS = (0.5, 1.0)  # in units of the demonstrations' spread
 class Returns:
     """The undiscounted return, as a mean over the agents that evolve."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.agents = list(problem.recipe.agents)
-        self.takes_max = problem.recipe.settings.f_F == "max"
+    def __init__(self, problem: SearchProblem) -> None:
+        self.agents = list(problem.config.agents)
+        self.takes_max = problem.config.settings.f_F == "max"
 
     def rewards(self, played: Demos) -> np.ndarray:
         assert played.rewards is not None
@@ -40,23 +40,23 @@ class Returns:
 class LearnedReturns(Returns):
     """By an imitation run's reward, relative to having ended: an early end earns nothing."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SearchProblem) -> None:
         super().__init__(problem)
         assert problem.reward is not None
-        self.scorer = Scorer(problem.reward)
+        self.scorer = LearnedReward(problem.reward)
 
     def rewards(self, played: Demos) -> np.ndarray:
         return self.scorer.rewards(replace(played, rewards=None)) - self.scorer.at_end
 
 
-class Likeness(Returns):
+class MmdFitness(Returns):
     """Minus the maximum mean discrepancy between visited and demonstrated states.
 
     The kernel is a mix of Gaussians on each agent's standardised observation. Random Fourier
     features make the cost linear in the steps.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SearchProblem) -> None:
         super().__init__(problem)
         assert problem.demos is not None
         self.waves, rng = {}, np.random.RandomState(0)  # one kernel, so that runs compare
@@ -87,4 +87,4 @@ class Likeness(Returns):
         return np.nan  # there is one distance for all of the episodes
 
 
-FITNESS = {"return": Returns, "learned reward": LearnedReturns, "likeness": Likeness}
+FITNESS = {"return": Returns, "learned reward": LearnedReturns, "likeness": MmdFitness}

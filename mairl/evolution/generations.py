@@ -13,11 +13,11 @@ from mairl.data.demos import Demos, concatenate, keep_episodes
 from mairl.data.formats import arrays_of, demos_of_archive, write_demos
 from mairl.errors import DivergedError
 from mairl.evolution import outputs
-from mairl.evolution.scores import Judge, Scores, Wave
-from mairl.evolution.searches import Genetic, Illumination, Searcher, spread
+from mairl.evolution.scores import PopulationEvaluator, Scores, Wave
+from mairl.evolution.searches import GeneticSearch, MapElitesSearch, Searcher, spread
 from mairl.storage import archives, runs
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.loop import SNAPSHOTS, Work
+from mairl.training.loop import SNAPSHOTS, TrainingJob
 
 
 class Champion(NamedTuple):
@@ -28,16 +28,16 @@ class Champion(NamedTuple):
     generation: int
 
 
-class Generations(Work):
+class Generations(TrainingJob):
     unit, unit_size, snapshots = "generations", 1, SNAPSHOTS
 
-    def __init__(self, logs: RunLog, judge: Judge) -> None:
-        self.logs, self.judge, self.problem = logs, judge, judge.problem
-        self.recipe, self.settings = judge.problem.recipe, judge.settings
-        self.name, self.done, self.total = self.recipe.algo, 0, self.settings.max_iter
-        self.searcher: Searcher = (Illumination if self.recipe.search.archives else Genetic)(
-            self.problem
-        )
+    def __init__(self, logs: RunLog, evaluator: PopulationEvaluator) -> None:
+        self.logs, self.evaluator, self.problem = logs, evaluator, evaluator.problem
+        self.config, self.settings = evaluator.problem.config, evaluator.settings
+        self.name, self.done, self.total = self.config.algo, 0, self.settings.max_iter
+        self.searcher: Searcher = (
+            MapElitesSearch if self.config.search.archives else GeneticSearch
+        )(self.problem)
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
         self.paths: Demos | None = None  # the best episodes so far
@@ -54,12 +54,12 @@ class Generations(Work):
             paths = {k.removeprefix("paths/"): v for k, v in arrays.items() if "paths/" in k}
             if paths:
                 stored = demos_of_archive(checkpoint._replace(arrays=paths))
-                self.paths = DemoFiles([checkpoint.path], [stored]).in_env(self.recipe.env)
+                self.paths = DemoFiles([checkpoint.path], [stored]).in_env(self.config.env)
 
     def best_paths(self, so_far: Demos | None, played: Demos) -> Demos:
-        joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.recipe.env)])
+        joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.config.env)])
         assert joined.returns is not None
-        returns = joined.returns[:, self.recipe.agents].mean(axis=1)
+        returns = joined.returns[:, self.config.agents].mean(axis=1)
         best = np.argsort(-returns, kind="stable")[: self.settings.top_paths]
         return keep_episodes(joined, np.isin(range(len(returns)), best) & np.isfinite(returns))
 
@@ -71,11 +71,11 @@ class Generations(Work):
         def on_wave(wave: Wave) -> None:
             nonlocal paths
             ended.append((wave.played.lengths, wave.played.returns))
-            waves.extend([wave] * self.recipe.search.safe)
+            waves.extend([wave] * self.config.search.safe)
             paths = self.best_paths(paths, wave.played) if settings.top_paths else None
 
         members = self.searcher.ask(self.done)
-        scores = self.judge.score(members, self.done, on_wave, check_stop)
+        scores = self.evaluator.score(members, self.done, on_wave, check_stop)
         if not ended:
             raise DivergedError("no member's weights are finite. Try smaller steps.")
         found = self.searcher.tell(self.done, members, scores, waves)
@@ -109,7 +109,7 @@ class Generations(Work):
     def test(self) -> float:
         if (member := self.searcher.fittest) is None:
             return np.nan
-        fitness = self.judge.test(self.judge.policy_of(member), self.settings.test_steps)
+        fitness = self.evaluator.test(self.evaluator.policy_of(member), self.settings.test_steps)
         known = fitness if math.isfinite(fitness) else -math.inf
         if self.champion is None or known >= self.champion.test_fitness:
             self.champion = Champion(member, known, self.done)
@@ -118,7 +118,7 @@ class Generations(Work):
         return fitness
 
     def exhibit(self) -> None:
-        if isinstance(self.searcher, Illumination):
+        if isinstance(self.searcher, MapElitesSearch):
             outputs.write_grid(self.logs.path, self.header(), self.searcher.grid, self.problem)
         if self.paths and self.paths.episodes:
             write_demos(self.logs.path / runs.TOP_PATHS, self.paths)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.errors import MairlError, refuse_keywords
+from mairl.errors import MairlError, checks_keywords
 from mairl.utils.device import require_memory
 from mairl.utils.parsers import NON_NEGATIVE, ROWS, as_array, listed, number, whole
 
@@ -24,6 +24,7 @@ class MapElites:
     `ranges` has a (low, high) for each descriptor, and `bins` a number for each, or one for all.
     """
 
+    @checks_keywords
     def __init__(
         self,
         size: int,
@@ -35,9 +36,7 @@ class MapElites:
         line_sigma: float = 0.5,
         init_params: Any = None,
         seed: int = 0,
-        **options: Any,
     ) -> None:
-        refuse_keywords(options, MapElites)
         size, counts = whole(1)("size", size), listed(ROWS)("bins", bins)
         self._low, self._high = as_array("ranges", ranges, float, None, 2).T
         if (

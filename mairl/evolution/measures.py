@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution import ANT, Recipe
+from mairl.config.evolution import ANT, EvolutionConfig
 from mairl.data.demos import Demos
 from mairl.environments.particles.discs import DT
 
@@ -77,11 +77,11 @@ def change(agent: int, demos: Demos) -> np.ndarray:
     return episode_means(demos, steps)
 
 
-def built_in(recipe: Recipe) -> Mapping[str, list[Measure] | str]:
+def built_in(config: EvolutionConfig) -> Mapping[str, list[Measure] | str]:
     """Each name's measures, or else what it needs."""
-    env, lead = recipe.env, recipe.agents[0]
-    movable = env.stage.movable if env.stage else []
-    own = [agent for agent in movable if agent in recipe.agents]
+    env, lead = config.env, config.agents[0]
+    movable = env.particles.movable if env.particles else []
+    own = [agent for agent in movable if agent in config.agents]
     has_forces = env.name == ANT and env.spec.obs_sizes[0] > 6 * ANT_BODIES
     table: list[tuple[str, Any, float, float, object, str]] = [
         ("speed", partial(speed, own), 0, 2, own, "an evolving agent that moves"),
@@ -93,11 +93,11 @@ def built_in(recipe: Recipe) -> Mapping[str, list[Measure] | str]:
     found: dict[str, list[Measure] | str] = {
         name: [Measure(name, values, low, high, fits_demos=True)]
         if fits
-        else f"a particle world with {needs}"
+        else f"a particle env with {needs}"
         for name, values, low, high, fits, needs in table
     }
     feet = [Measure(f"foot {i}", partial(contact, f), 0, 1) for i, f in enumerate(ANT_FEET, 1)]
-    horizon = recipe.settings.max_steps or env.spec.horizon
+    horizon = config.settings.max_steps or env.spec.horizon
     length = Measure("length", lambda demos: demos.lengths, 0, horizon)
     return found | {
         "feet": feet if has_forces else f"{ANT}, with its contact forces in the observation",

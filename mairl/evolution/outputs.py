@@ -15,7 +15,7 @@ from mairl.evaluation.env_frames import watch
 from mairl.evaluation.report import frames
 from mairl.evaluation.report.video import video_writer
 from mairl.evolution.map_elites import MapElites
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
@@ -24,7 +24,9 @@ from mairl.utils import files, prng
 FILMED, WIDTH, HEIGHT = 3, 320, 240
 
 
-def write_grid(path: Path, header: Mapping[str, Any], grid: MapElites, problem: Problem) -> None:
+def write_grid(
+    path: Path, header: Mapping[str, Any], grid: MapElites, problem: SearchProblem
+) -> None:
     from mairl.evaluation.report.grids import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
@@ -34,10 +36,10 @@ def write_grid(path: Path, header: Mapping[str, Any], grid: MapElites, problem: 
         "occupancy_lattice": occupied.ravel().astype(np.int32),
     }
     archives.write_archive(path / runs.LATTICES, "lattices", header, lattices)
-    axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.recipe.env.name
+    axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.config.env.name
     pictures = {
         runs.OCCUPANCY: (f"{name}: {occupied.sum():,} of {occupied.size:,} cells occupied", None),
-        runs.SCORE: (f"{name}: each elite's fitness", problem.recipe.fitness),
+        runs.SCORE: (f"{name}: each elite's fitness", problem.config.fitness),
     }
     for file_name, (title, scale) in pictures.items():
         with files.atomic(path / file_name) as file:
@@ -48,8 +50,8 @@ def frames_of(
     env: EnvId, policy: StoredPolicy, label: str, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One episode's pictures, each with the agents' returns so far."""
-    if env.hosted:
-        # To other envs, these names may mean the size of the world.
+    if env.external:
+        # To other envs, these names may mean the size of the env.
         size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
         with closing(watch(env, policy, 1, seed, False, **size)) as films:
             yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(films))
@@ -64,23 +66,23 @@ def frames_of(
 def check_draws(env: EnvId, policy: StoredPolicy) -> None:
     """Fail before training, and not after it, in an env that gives no picture."""
     try:
-        if env.hosted:
+        if env.external:
             with closing(frames_of(env, policy, "", 0)) as pictures:  # type: ignore[type-var]
                 next(pictures)
     except MairlError as error:
         raise MairlError(f"--save-gif: {error}") from None
 
 
-def write_gifs(path: Path, grid: MapElites, problem: Problem) -> list[dict[str, Any]]:
-    recipe, filmed = problem.recipe, []
-    env = recipe.env_for(recipe.settings.test_steps)
+def write_gifs(path: Path, grid: MapElites, problem: SearchProblem) -> list[dict[str, Any]]:
+    config, filmed = problem.config, []
+    env = config.env_for(config.settings.test_steps)
     for old in path.glob(runs.GIFS):
         old.unlink()
     for cell in grid.cells[:FILMED]:
         policy = StoredPolicy(env, problem.layout.fields(grid.members[cell]))
         name, label = f"bin_{'_'.join(map(str, cell))}.gif", f"cell {','.join(map(str, cell))}"
         with video_writer(path / name, 1 / env.step_seconds) as add:
-            for picture, returns in frames_of(env, policy, label, recipe.settings.seed):  # noqa: B007
+            for picture, returns in frames_of(env, policy, label, config.settings.seed):  # noqa: B007
                 fitted = ImageOps.pad(Image.fromarray(picture), (WIDTH, HEIGHT), color="white")
                 add(np.asarray(fitted))
         filmed.append({"file": name, "cell": list(cell), "returns": returns.tolist()})

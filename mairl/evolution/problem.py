@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution import Fitness, Recipe, make_recipe
+from mairl.config.evolution import EvolutionConfig, Fitness, configure_evolution
 from mairl.config.shared_weights import Identical, owners_of
 from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
@@ -26,7 +26,7 @@ from mairl.policies.fields import (
     output_width,
     playing_for,
 )
-from mairl.policies.genomes import Layout
+from mairl.policies.genomes import GenomeLayout
 from mairl.policies.stored import StoredPolicy, check_plays_in, policy_for, random_policy
 from mairl.policies.stored_rewards import StoredReward, read_reward
 from mairl.utils.device import require_memory
@@ -49,9 +49,9 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
-    recipe: Recipe
-    layout: Layout
+class SearchProblem:
+    config: EvolutionConfig
+    layout: GenomeLayout
     has_start: bool  # whether the layout's template is a policy that was given
     demos: Demos | None = None
     reward: StoredReward | None = None
@@ -59,12 +59,12 @@ class Problem:
 
     def to_json(self) -> dict[str, Any]:
         descriptors = [each.to_json() for each in self.measures]
-        return self.recipe.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
+        return self.config.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
 
     @property
     def episode_bytes(self) -> int:
         """Of one member's round of episodes."""
-        settings, spec = self.recipe.settings, self.recipe.env.spec
+        settings, spec = self.config.settings, self.config.env.spec
         row = 2 * sum(spec.obs_sizes) + sum(spec.action_sizes) + 4 * len(spec.agents)
         return 4 * row * settings.n_repeats * (settings.max_steps or spec.horizon)
 
@@ -134,10 +134,10 @@ def settled_by(start: Fields) -> dict[str, Any]:
     }
 
 
-def zero_policy(recipe: Recipe) -> Fields:
-    settings, deterministic = recipe.settings, recipe.settings.policy == "deterministic"
+def zero_policy(config: EvolutionConfig) -> Fields:
+    settings, deterministic = config.settings, config.settings.policy == "deterministic"
     actors, grus, units = [], [], settings.hidden[0]
-    for group in recipe.env.spec.groups:
+    for group in config.env.spec.groups:
         widths = [group.obs_size, *settings.hidden, output_width(group.action, deterministic)]
         shapes = [(group.size, inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
         if settings.recurrent:
@@ -146,22 +146,22 @@ def zero_policy(recipe: Recipe) -> Fields:
         actors.append(tuple(np.zeros(shape, np.float32) for shape in shapes[len(grus) > 0 :]))
     traits = (TANH,) * (settings.activation == "tanh") + (DETERMINISTIC,) * deterministic
     nets = {"actors": tuple(actors), "grus": tuple(grus), "traits": traits}
-    return random_policy(recipe.env).fields | nets
+    return random_policy(config.env).fields | nets
 
 
-def evolving_owners(spec: Spec, recipe: Recipe) -> np.ndarray:
+def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
     found = np.full(len(spec.agents), -1)
-    for group, owners in zip(spec.groups, owners_of(spec, recipe.settings.identical), strict=True):
-        evolves = np.isin(range(len(found))[group.agents], recipe.agents)
+    for group, owners in zip(spec.groups, owners_of(spec, config.settings.identical), strict=True):
+        evolves = np.isin(range(len(found))[group.agents], config.agents)
         found[group.agents][evolves] = np.unique(np.array(owners)[evolves], return_inverse=True)[1]
     return found
 
 
-def check_memory(problem: Problem) -> None:
-    settings, size = problem.recipe.settings, problem.layout.size
-    if problem.recipe.search.archives:
+def check_memory(problem: SearchProblem) -> None:
+    settings, size = problem.config.settings, problem.layout.size
+    if problem.config.search.archives:
         check_grid([each.bins for each in problem.measures], size)
-    kept = problem.episode_bytes * problem.recipe.search.safe
+    kept = problem.episode_bytes * problem.config.search.safe
     require_memory(
         settings.pop_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
         f"{settings.pop_size:,} members of {size:,} weights, "
@@ -172,7 +172,7 @@ def check_memory(problem: Problem) -> None:
 
 def make_problem(
     algo: str, preset: str | None, env: EnvId, request: Request, options: Mapping[str, Any]
-) -> Problem:
+) -> SearchProblem:
     fitness: Fitness = "likeness" if request.demos or request.awaits_demos else "return"
     reward = None
     if request.reward is not None:
@@ -181,20 +181,20 @@ def make_problem(
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)
     start = request.first and playing_for(request.first.fields, agents)
-    recipe = make_recipe(
+    config = configure_evolution(
         algo, preset, env, options, fitness, agents, settled_by(start) if start else None
     )
     measures = []
-    if recipe.search.selects and request.descriptors is not None:
+    if config.search.selects and request.descriptors is not None:
         raise MairlError(f"--descriptors cannot affect {algo}: it has no grid. Leave it out.")
-    if recipe.search.archives or request.descriptors is not None:
+    if config.search.archives or request.descriptors is not None:
         sets_bins = options.get("bins") is not None
-        measures = choose_measures(recipe, request.descriptors, sets_bins, request.demos)
-    hidden = recipe.settings.hidden
+        measures = choose_measures(config, request.descriptors, sets_bins, request.demos)
+    hidden = config.settings.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")
-    template = (start or zero_policy(recipe)) | {"substitutes": substitutes}
-    layout = Layout(env.spec, template, evolving_owners(env.spec, recipe))
-    problem = Problem(recipe, layout, bool(start), request.demos, reward, measures)
+    template = (start or zero_policy(config)) | {"substitutes": substitutes}
+    layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, config))
+    problem = SearchProblem(config, layout, bool(start), request.demos, reward, measures)
     check_memory(problem)
     return problem

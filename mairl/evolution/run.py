@@ -13,40 +13,40 @@ from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution import outputs
 from mairl.evolution.generations import Generations
-from mairl.evolution.problem import Problem
-from mairl.evolution.scores import Judge, calibrated
-from mairl.evolution.searches import Illumination
+from mairl.evolution.problem import SearchProblem
+from mairl.evolution.scores import PopulationEvaluator, calibrated
+from mairl.evolution.searches import MapElitesSearch
 from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives
 from mairl.training.logs import RunLog, brief
-from mairl.training.loop import drive
+from mairl.training.loop import run_loop
 from mairl.utils import prng
 
 
-def against_the_same(problem: Problem, policy: StoredPolicy) -> StoredPolicy:
+def against_the_same(problem: SearchProblem, policy: StoredPolicy) -> StoredPolicy:
     substitutes = problem.layout.template["substitutes"]
     return policy._replace(fields=policy.fields | {"substitutes": substitutes})
 
 
-def standing_still(problem: Problem) -> StoredPolicy | None:
+def standing_still(problem: SearchProblem) -> StoredPolicy | None:
     """Zero actions, where an env might pay for merely staying alive."""
-    env, groups = problem.recipe.env, problem.recipe.env.spec.groups
-    if not env.hosted or any(g.action.choices or g.action.scaling[0].any() for g in groups):
+    env, groups = problem.config.env, problem.config.env.spec.groups
+    if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
     actors = tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups)
     fields = random_policy(env).fields | {"actors": actors, "traits": (DETERMINISTIC,)}
     return against_the_same(problem, StoredPolicy(env, fields))
 
 
-def evaluated(problem: Problem, policy: StoredPolicy) -> Evaluation | None:
+def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
     """Over the fresh episodes whose returns are finite, if there are any."""
-    env = problem.recipe.env_for()
+    env = problem.config.env_for()
 
     def finite_rounds() -> Iterator[Demos]:
-        team, seed = [policy] * len(env.spec.agents), problem.recipe.settings.seed
+        team, seed = [policy] * len(env.spec.agents), problem.config.settings.seed
         for played in runner.play(env, team, env.usual_episodes, seed, prng.EVALUATION):
             assert played.returns is not None
             if (finite := np.isfinite(played.returns).all(axis=1)).any():
@@ -55,29 +55,29 @@ def evaluated(problem: Problem, policy: StoredPolicy) -> Evaluation | None:
     return summarize(env, rounds) if (rounds := list(finite_rounds())) else None
 
 
-def introduce(logs: RunLog, judge: Judge) -> None:
-    problem, settings = judge.problem, judge.settings
-    recipe, still = problem.recipe, standing_still(problem)
-    names = ", ".join(recipe.env.spec.agents[agent] for agent in recipe.agents)
-    logs.say(f"evolving {names}: {problem.layout.size:,} weights; fitness: {recipe.fitness}")
+def introduce(logs: RunLog, evaluator: PopulationEvaluator) -> None:
+    problem, settings = evaluator.problem, evaluator.settings
+    config, still = problem.config, standing_still(problem)
+    names = ", ".join(config.env.spec.agents[agent] for agent in config.agents)
+    logs.say(f"evolving {names}: {problem.layout.size:,} weights; fitness: {config.fitness}")
     for each in problem.measures:
         logs.say(f"descriptor {each.name}: {each.bins} bins from {each.low:g} to {each.high:g}")
     for steps in dict.fromkeys([settings.max_steps, settings.test_steps]) if still else ():
         assert still is not None
-        length, fitness = steps or recipe.env.spec.horizon, judge.test(still, steps)
+        length, fitness = steps or config.env.spec.horizon, evaluator.test(still, steps)
         logs.say(f"standing still has a fitness of {brief(fitness)} over {length} steps")
 
 
 def findings(work: Generations) -> dict[str, Any]:
     assert work.champion is not None
     found: dict[str, Any] = {
-        "fitness": work.recipe.fitness,
+        "fitness": work.config.fitness,
         "generations": work.done,
         "best_generation": work.champion.generation,
         "test_fitness": work.champion.test_fitness,
         "non_finite": work.non_finite,
     }
-    if isinstance(work.searcher, Illumination):
+    if isinstance(work.searcher, MapElitesSearch):
         grid = work.searcher.grid
         found |= work.searcher.summary() | {"best_cell": list(grid.cells[0]), "gifs": []}
         if work.settings.save_gif:
@@ -89,19 +89,19 @@ def findings(work: Generations) -> dict[str, Any]:
 
 def evolve(
     logs: RunLog,
-    problem: Problem,
+    problem: SearchProblem,
     demonstrator: StoredPolicy | Evaluation | None,
     checkpoint: archives.Archive | None,
 ) -> Run:
     problem = (
         replace(problem, layout=stored_layout(checkpoint)) if checkpoint else calibrated(problem)
     )
-    with closing(Judge(problem)) as judge:
-        introduce(logs, judge)
-        work = Generations(logs, judge)
+    with closing(PopulationEvaluator(problem)) as evaluator:
+        introduce(logs, evaluator)
+        work = Generations(logs, evaluator)
         if checkpoint:
             work.restore(checkpoint)
-        drive(logs, work)
+        run_loop(logs, work)
         if checkpoint and work.champion is None:  # it was stopped in its only test
             work.test()
             work.save(snapshot=True)
@@ -111,13 +111,13 @@ def evolve(
             "Check the env's rewards and the descriptors."
         )
     logs.say(f"evolved and saved in {logs.path}; evaluating")
-    recipe = problem.recipe
+    config = problem.config
     table = {
-        "policy": judge.policy_of(work.champion.member),
-        "init": judge.policy_of(problem.layout.base) if problem.has_start else None,
+        "policy": evaluator.policy_of(work.champion.member),
+        "init": evaluator.policy_of(problem.layout.base) if problem.has_start else None,
         "expert": demonstrator,
         "still": standing_still(problem),
-        "random": against_the_same(problem, random_policy(recipe.env)),
+        "random": against_the_same(problem, random_policy(config.env)),
     }
     rows = {
         n: evaluated(problem, e) if isinstance(e, StoredPolicy) else e for n, e in table.items()
@@ -125,5 +125,5 @@ def evolve(
     if rows["policy"] is None:
         raise DivergedError(f"the policy in {logs.path} has no finite return on fresh episodes.")
     evaluations = {name: each for name, each in rows.items() if each}
-    where = logs.path, recipe.env.name, recipe.algo, work.steps
-    return logs.finish(Run(*where, evaluations, [], evolution=findings(work), preset=recipe.preset))
+    where = logs.path, config.env.name, config.algo, work.steps
+    return logs.finish(Run(*where, evaluations, [], evolution=findings(work), preset=config.preset))

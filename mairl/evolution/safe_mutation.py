@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mairl.data.demos import Demos
 from mairl.environments.spec import Spec
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.genomes import moved
 from mairl.policies.policy import (
     Memory,
@@ -102,8 +102,8 @@ def compiled_for(spec: Spec) -> tuple[Any, Any]:
 
 
 class SafeMutation:
-    def __init__(self, problem: Problem) -> None:
-        self.layout, self.recipe = problem.layout, problem.recipe
+    def __init__(self, problem: SearchProblem) -> None:
+        self.layout, self.config = problem.layout, problem.config
         self.chunk = int(np.clip(CHUNK_BYTES // problem.episode_bytes, 1, CHUNK))
         self.divergence, self.curvature = compiled_for(self.layout.spec)
 
@@ -117,7 +117,7 @@ class SafeMutation:
                 [spec.horizon, played.episodes, len(by_agent), *by_agent.shape[2:]], np.float32
             )
             full[time, episode] = by_agent.swapaxes(0, 1)
-            if not self.recipe.settings.recurrent:
+            if not self.config.settings.recurrent:
                 full = full.reshape(1, -1, *full.shape[2:])
             return full.swapaxes(1, 2)
 

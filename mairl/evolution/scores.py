@@ -9,7 +9,7 @@ import numpy as np
 
 from mairl.data.demos import Demos
 from mairl.evolution.fitness import FITNESS
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.policies.fields import scaling_of
 from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy
@@ -17,7 +17,7 @@ from mairl.rollouts import runner
 from mairl.utils import prng
 
 # A generation plays at once, or in waves where it would need more than this.
-WAVE_BYTES, WAVE_HOSTED_COPIES = 2**30, 128
+WAVE_BYTES, WAVE_EXTERNAL_COPIES = 2**30, 128
 
 
 class Wave(NamedTuple):
@@ -32,37 +32,37 @@ class Scores(NamedTuple):
     steps: int
 
 
-def calibrated(problem: Problem) -> Problem:
+def calibrated(problem: SearchProblem) -> SearchProblem:
     """With observations standardised by the demonstrations, or else by random play."""
-    recipe, layout = problem.recipe, problem.layout
-    if problem.has_start or not recipe.settings.normalize_obs:
+    config, layout = problem.config, problem.layout
+    if problem.has_start or not config.settings.normalize_obs:
         return problem
-    env = recipe.env_for(recipe.settings.max_steps)
-    sample = runner.usual_obs(env, problem.demos, recipe.settings.seed)
+    env = config.env_for(config.settings.max_steps)
+    sample = runner.usual_obs(env, problem.demos, config.settings.seed)
     scalings = dict(
         zip(("obs_mean", "obs_std"), zip(*map(scaling_of, sample), strict=True), strict=True)
     )
     return replace(problem, layout=replace(layout, template=layout.template | scalings))
 
 
-def wave_size(problem: Problem) -> int:
-    settings, most = problem.recipe.settings, WAVE_BYTES // problem.member_bytes
-    if problem.recipe.env.hosted:
-        most = min(most, WAVE_HOSTED_COPIES // settings.n_repeats)
+def wave_size(problem: SearchProblem) -> int:
+    settings, most = problem.config.settings, WAVE_BYTES // problem.member_bytes
+    if problem.config.env.external:
+        most = min(most, WAVE_EXTERNAL_COPIES // settings.n_repeats)
     return math.ceil(settings.pop_size / math.ceil(settings.pop_size / max(most, 1)))
 
 
-class Judge:
+class PopulationEvaluator:
     """It must be closed."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.settings = problem, problem.recipe.settings
-        self.env = problem.recipe.env_for(self.settings.max_steps)
-        self.wave_size, self.fitness = wave_size(problem), FITNESS[problem.recipe.fitness](problem)
-        self.player = runner.population_player(self.env, self.settings.n_repeats, self.wave_size)
+    def __init__(self, problem: SearchProblem) -> None:
+        self.problem, self.settings = problem, problem.config.settings
+        self.env = problem.config.env_for(self.settings.max_steps)
+        self.wave_size, self.fitness = wave_size(problem), FITNESS[problem.config.fitness](problem)
+        self.runner = runner.population_runner(self.env, self.settings.n_repeats, self.wave_size)
 
     def policy_of(self, members: np.ndarray) -> StoredPolicy:
-        return StoredPolicy(self.problem.recipe.env, self.problem.layout.fields(members))
+        return StoredPolicy(self.problem.config.env, self.problem.layout.fields(members))
 
     def play(
         self, members: np.ndarray, generation: int, round: int, check_stop: Callable[[], None]
@@ -73,12 +73,12 @@ class Judge:
         episodes = len(members) * self.settings.n_repeats
         seed = prng.fold(runner.round_seed(self.settings.seed, prng.FITNESS, generation), round)
 
-        def stretches() -> Iterator[runner.Stretch]:
-            for stretch in self.player.stretches(policy, seed, range(episodes)):
+        def segments() -> Iterator[runner.Segment]:
+            for segment in self.runner.segments(policy, seed, range(episodes)):
                 check_stop()
-                yield stretch
+                yield segment
 
-        return runner.first_episodes(self.env, stretches(), episodes)
+        return runner.first_episodes(self.env, segments(), episodes)
 
     def score(
         self,
@@ -118,11 +118,11 @@ class Judge:
 
     def test(self, policy: StoredPolicy, steps: int | None) -> float:
         """The fitness on the test episodes, which are the same each time and no generation's."""
-        env, settings = self.problem.recipe.env_for(steps), self.settings
+        env, settings = self.problem.config.env_for(steps), self.settings
         team = [policy] * len(env.spec.agents)
         rounds = runner.play(env, team, settings.num_tests, settings.seed, prng.ELITES)
         tallies = np.concatenate([self.fitness.tallies(each) for each in rounds])
         return self.fitness.of(tallies) if tallies.shape[1] > 1 else float(tallies.mean())
 
     def close(self) -> None:
-        self.player.env.close()
+        self.runner.env.close()

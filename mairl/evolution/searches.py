@@ -8,7 +8,7 @@ import numpy as np
 
 from mairl.data.demos import keep_episodes
 from mairl.evolution.map_elites import MapElites
-from mairl.evolution.problem import Problem
+from mairl.evolution.problem import SearchProblem
 from mairl.evolution.safe_mutation import SafeMutation, Seen
 from mairl.evolution.scores import Scores, Wave
 from mairl.policies.genomes import (
@@ -51,12 +51,12 @@ class Searcher(ABC):
     def restore(self, checkpoint: archives.Archive) -> None: ...
 
 
-class Genetic(Searcher):
+class GeneticSearch(Searcher):
     """Each member's weights are kept beside its chain, so that no chain is ever replayed."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.settings, self.base = problem.recipe.settings, problem.layout.base
-        self.safe = SafeMutation(problem) if problem.recipe.search.safe else None
+    def __init__(self, problem: SearchProblem) -> None:
+        self.settings, self.base = problem.config.settings, problem.layout.base
+        self.safe = SafeMutation(problem) if problem.config.search.safe else None
         self.leader: np.ndarray | None = None
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
         count, size = self.settings.pop_size, self.settings.init_step
@@ -132,9 +132,9 @@ class Genetic(Searcher):
         self.record, self.leader = arrays["search/record"], arrays.get("search/leader")
 
 
-class Illumination(Searcher):
-    def __init__(self, problem: Problem) -> None:
-        settings, measures = problem.recipe.settings, problem.measures
+class MapElitesSearch(Searcher):
+    def __init__(self, problem: SearchProblem) -> None:
+        settings, measures = problem.config.settings, problem.measures
         self.grid = MapElites(
             problem.layout.size,
             [(each.low, each.high) for each in measures],

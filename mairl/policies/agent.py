@@ -8,7 +8,7 @@ import numpy as np
 
 from mairl.environments.spaces import Observation, flat, leaves
 from mairl.environments.spec import Spec
-from mairl.errors import MairlError, refuse_keywords
+from mairl.errors import MairlError, checks_keywords
 from mairl.policies.stored import StoredPolicy
 from mairl.storage.archives import finite
 from mairl.utils.device import load_tensorflow
@@ -64,13 +64,13 @@ class Agent:
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
 
-    def act(self, obs: Any, det: bool = False, **options: Any) -> Any:
+    @checks_keywords
+    def act(self, obs: Any, det: bool = False) -> Any:
         """Actions as the env takes them, sampled or with `det` the likeliest.
 
         A dict by agent gives a dict, for the agents in it. All agents' observations side by side
         give their actions side by side. Each may have a leading axis, for a batch.
         """
-        refuse_keywords(options, self.act)
         spec, det = self._spec, parse_bool("det", det)
         by_name = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
         if isinstance(obs, Mapping) and by_name.keys() <= set(self.agents):

@@ -17,7 +17,7 @@ EVOLVED = ("grus", "actors")
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class GenomeLayout:
     """A member lists each group's GRU and then its actor, layer by layer, as they are stored."""
 
     spec: Spec
@@ -117,15 +117,15 @@ def stored_chains(archive: archives.Archive) -> list[Chain]:
     return [tuple(links[end - n : end]) for end, n in zip(lengths.cumsum(), lengths, strict=True)]
 
 
-def stored_layout(archive: archives.Archive, template: str = "template") -> Layout:
+def stored_layout(archive: archives.Archive, template: str = "template") -> GenomeLayout:
     spec = archive.env.spec
     owners = archive.checked("owners", len(spec.agents)).astype(int)
     if owners.max() not in range(len(spec.agents)):
         raise ValueError("'owners' must name a set of weights for some agent")
-    return Layout(spec, stored_fields(archive, template), owners)
+    return GenomeLayout(spec, stored_fields(archive, template), owners)
 
 
-def member_at(archive: archives.Archive, layout: Layout, place: Sequence[int]) -> np.ndarray:
+def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[int]) -> np.ndarray:
     if "search/cells" not in archive.arrays:
         chains = stored_chains(archive)
         if len(place) > 1 or place[0] >= len(chains):

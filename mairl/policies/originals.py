@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.environments.registry import WORLDS, without_simulator
+from mairl.environments.registry import PAPER_ENVS, without_simulator
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
 from mairl.storage.archives import finite
@@ -49,7 +49,7 @@ def split(layers: Layers, count: int, has_models: bool) -> tuple[list[Layers], l
 
 
 def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[str, Any]]:
-    """The world that its sizes fit, or one with no simulator, and the policy's fields."""
+    """The env that its sizes fit, or one with no simulator, and the policy's fields."""
     pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
     dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
     layers = [
@@ -69,7 +69,9 @@ def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[s
     sizes = [len(mlp[0]) - 1 for mlp in models or actors]
     names = [f"agent_{index}" for index in range(len(actors))]
     spec = plain_spec(names, sizes, [actor[-1].shape[1] for actor in actors], HORIZON)
-    env = next((each for each in WORLDS.values() if each.spec.fits(spec)), without_simulator(spec))
+    env = next(
+        (each for each in PAPER_ENVS.values() if each.spec.fits(spec)), without_simulator(spec)
+    )
 
     def stacked(mlps: list[Layers]) -> tuple[Any, ...]:
         groups = (zip(*mlps[g.agents], strict=True) for g in spec.groups if mlps)

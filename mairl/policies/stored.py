@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.data.contents import Content, content_of
-from mairl.environments.registry import WORLDS, Name, choose_env, has_expert
+from mairl.environments.registry import PAPER_ENVS, Name, choose_env, has_expert
 from mairl.environments.shipped import shipped_policy
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
@@ -22,7 +22,7 @@ BUILT_IN = ("expert", "random")
 
 
 class StoredPolicy(NamedTuple):
-    """A policy's world, and its fields as nested tuples of arrays."""
+    """A policy's env, and its fields as nested tuples of arrays."""
 
     env: EnvId
     fields: dict[str, Any]
@@ -67,8 +67,8 @@ def read_checkpoint(policy: object) -> Content:
             raise MairlError(f"{whole.path} holds one policy. Leave the @ out.")
         place = [int(each) for each in re.split("[,_]", member[2])]
         return whole._replace(value=stored_member(whole.value, place))
-    if not path.exists() and str(path) in WORLDS:
-        raise MairlError(f"{path} is a world. For its expert, give: expert --env {path}.")
+    if not path.exists() and str(path) in PAPER_ENVS:
+        raise MairlError(f"{path} is an env. For its expert, give: expert --env {path}.")
     if not path.exists():
         raise MairlError(
             f"{path} does not exist. Give a run folder, a checkpoint, 'expert' or 'random'."
@@ -103,12 +103,12 @@ def is_built_in(policy: object) -> bool:
 
 def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
     """A policy goes to an env of another name only if the user says so, and never between two of
-    our worlds: those of equal sizes differ in their rules."""
+    our envs: those of equal sizes differ in their rules."""
     ours = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
     stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
     foreign = own.name != env.name and own.simulator != "none"
     if foreign and (not named or (all(ours) and len(stems) > 1)):
-        why = "The two differ in their rules." if named else "Give policies of one world."
+        why = "The two differ in their rules." if named else "Give policies of one env."
         raise MairlError(f"{source} is a policy for {own.name}, not for {env.name}. {why}")
     if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
         raise MairlError(
@@ -126,7 +126,7 @@ def named_policy(name: object, env: EnvId) -> StoredPolicy:
     if name == "random":
         return random_policy(env)
     if not has_expert(env):
-        sized = f" with {len(env.spec.agents)} agents" * (env.name in WORLDS)
+        sized = f" with {len(env.spec.agents)} agents" * (env.name in PAPER_ENVS)
         raise MairlError(f"no expert ships for {env.name}{sized}. Train one with mairl expert.")
     return read_policy(shipped_policy(env.name))
 
@@ -138,12 +138,12 @@ def find_policies(
     stored: EnvId | None = None,
     workers: object = None,
 ) -> tuple[EnvId, list[StoredPolicy]]:
-    """The one world to play in, and the policies. `stored` is the world if no policy has one."""
+    """The one env to play in, and the policies. `stored` is the env if no policy has one."""
     named = [each if is_built_in(each) else files.as_path(each, "POLICY") for each in policies]
     found = {each: read_policy(each) for each in named if not is_built_in(each)}
     known = [env for env in (*(each.env for each in found.values()), stored) if env]
     if not known and name is None:
-        raise MairlError(f"{named[0]!r} needs a world. Add --env, such as --env simple_spread.")
+        raise MairlError(f"{named[0]!r} needs an env. Add --env, such as --env simple_spread.")
     own = next((env for env in known if env.simulator != "none"), next(iter(known), None))
     env = choose_env(own, name, args, workers)
     for source, policy in found.items():

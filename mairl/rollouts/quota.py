@@ -13,22 +13,22 @@ class Finished(NamedTuple):
     step: int  # in which it ended, counted from 0
 
 
-class Ledger:
+class EpisodeQuota:
     """Each copy owes a quota of whole episodes, and its later ones are ignored.
 
     Keeping the first episodes to finish would favour short ones.
     """
 
-    def __init__(self, quota: np.ndarray) -> None:
-        self.quota = quota
-        self.counts = np.zeros(len(quota), int)
-        self.ages = np.zeros(len(quota), int)
+    def __init__(self, wanted: np.ndarray) -> None:
+        self.wanted = wanted
+        self.counts = np.zeros(len(wanted), int)
+        self.ages = np.zeros(len(wanted), int)
         self.running, self.steps = np.zeros(()), 0
         self.finished: list[Finished] = []
 
     @property
     def owing(self) -> np.ndarray:
-        return self.counts < self.quota
+        return self.counts < self.wanted
 
     @property
     def cut(self) -> int:

@@ -14,7 +14,7 @@ Act = Callable[[Grouped, Memory, tf.Tensor], tuple[Grouped, Memory]]  # see `pol
 
 
 class Carry(NamedTuple):
-    """Where the copies of a world stand between two rollouts."""
+    """Where the copies of an env stand between two rollouts."""
 
     state: Any
     age: tf.Tensor
@@ -52,7 +52,7 @@ def rollout(
         obs = env.observe(carry.state)
         alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
         action, memory = act(obs, carry.memory, act_seed)
-        if not env.compiles:  # only a hosted env has agents that come and go
+        if not env.compiles:  # only an external env has agents that come and go
             pairs = zip(env.spec.groups, action, strict=True)
             action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
         state, reward, terminated = env.step(carry.state, action)

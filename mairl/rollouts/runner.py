@@ -11,28 +11,28 @@ import tensorflow as tf
 from mairl.data.demos import Demos
 from mairl.data.scenes import Scene
 from mairl.environments.base import Env
-from mairl.environments.external.adapter import HostEnv
+from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
 from mairl.policies.policy import Policy, act, act_as_members, blank_memory, on_device
 from mairl.policies.stored import StoredPolicy, random_policy
-from mairl.rollouts.quota import Ledger
+from mairl.rollouts.quota import EpisodeQuota
 from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
 
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
 COPIES = 250
-HOSTED_COPIES = 25
+EXTERNAL_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
-STRETCH = 5
+SEGMENT_STEPS = 5
 
 Team = Sequence[Policy | StoredPolicy]  # per agent
 
 
-class Stretch(NamedTuple):
-    ledger: Ledger
+class Segment(NamedTuple):
+    quota: EpisodeQuota
     steps: Any  # or at the start, the state
     positions: Any
     counted: np.ndarray  # [time, copies]
@@ -48,13 +48,13 @@ def as_one(team: Team) -> Policy:
     return policy._replace(substitutes=(*policy.substitutes, *substitutes))
 
 
-class Player:
+class Runner:
     """An env with its graphs, played in short stretches until every episode has ended.
 
     Given `members`, it plays a population, in which every member meets the same `copies` starts.
     """
 
-    def __init__(self, env: Env, det: bool, stretch: int, copies: int, members: int = 0) -> None:
+    def __init__(self, env: Env, det: bool, segment: int, copies: int, members: int = 0) -> None:
         self.env, self.copies, times = env, copies * (members or 1), members or 1
         self.start = graph.compiled(lambda s: env.reset_alike(s, copies, times), env.compiles)
         acting = partial(act, env.spec, det=det)
@@ -63,50 +63,52 @@ class Player:
 
         def advance(policy: Policy, carry: Carry, seed: tf.Tensor, clock: tf.Tensor) -> Any:
             carry, steps, states = rollout(
-                env, partial(acting, policy), carry, seed, stretch, clock
+                env, partial(acting, policy), carry, seed, segment, clock
             )
             return carry, steps, getattr(states, "pos", ())
 
         self.advance = graph.compiled(advance, env.compiles)
 
-    def stretches(
+    def segments(
         self, policy: Policy, seed: tf.Tensor, copies: Sequence[int], starts: Sequence[Scene] = ()
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         """The start, and then the steps until each of `copies` has played one episode."""
-        if isinstance(self.env, HostEnv):
+        if isinstance(self.env, ExternalEnv):
             self.env.only = copies
         reset_seed, step_seed = prng.split(seed, 2)
         state = self.start(reset_seed)._replace(**starts_of(starts))
         self.env.check()
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
-        ledger = Ledger(np.isin(range(self.copies), copies).astype(int))
-        yield Stretch(ledger, carry.state, (), np.zeros([0, self.copies], bool))
-        while ledger.owing.any():
-            carry, *played = self.advance(policy, carry, step_seed, tf.constant(ledger.steps))
+        quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
+        yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
+        while quota.owing.any():
+            carry, *played = self.advance(policy, carry, step_seed, tf.constant(quota.steps))
             self.env.check()
             steps, positions = tf.nest.map_structure(np.asarray, played)
             by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
-            yield Stretch(
-                ledger, steps, positions, np.array([ledger.add(r.T, end) for r, end in by_time])
+            yield Segment(
+                quota, steps, positions, np.array([quota.add(r.T, end) for r, end in by_time])
             )
 
 
 @lru_cache(maxsize=32)
-def player(env: EnvId, det: bool) -> Player:
-    return Player(make_env(env), det, stretch_in(env), HOSTED_COPIES if env.hosted else COPIES)
+def runner_for(env: EnvId, det: bool) -> Runner:
+    return Runner(
+        make_env(env), det, segment_steps(env), EXTERNAL_COPIES if env.external else COPIES
+    )
 
 
 @lru_cache(maxsize=4)
-def population_player(env: EnvId, repeats: int, members: int) -> Player:
-    return Player(make_env(env), False, stretch_in(env), repeats, members)
+def population_runner(env: EnvId, repeats: int, members: int) -> Runner:
+    return Runner(make_env(env), False, segment_steps(env), repeats, members)
 
 
-def stretch_in(env: EnvId) -> int:
-    return min(env.spec.horizon, STRETCH)
+def segment_steps(env: EnvId) -> int:
+    return min(env.spec.horizon, SEGMENT_STEPS)
 
 
 def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
-    """The fields of a world's state that put its copies at the scenes' starts, at rest."""
+    """The fields of an env's state that put its copies at the scenes' starts, at rest."""
     if not scenes:
         return {}
     filled = [scenes[copy % len(scenes)] for copy in range(COPIES)]
@@ -120,13 +122,13 @@ def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
     return {name: tf.constant(np.stack(each, -1), tf.float32) for name, each in fields.items()}
 
 
-def first_episodes(env: EnvId, stretches: Iterable[Stretch], count: int) -> Demos:
+def first_episodes(env: EnvId, segments: Iterable[Segment], count: int) -> Demos:
     """The first episode of each of the first `count` copies."""
-    (ledger, first, _, _), *rest = stretches
+    (quota, first, _, _), *rest = segments
     steps, positions, counted = tf.nest.map_structure(
         lambda *parts: np.concatenate(parts), *(each[1:] for each in rest)
     )
-    lengths = np.array([episode.length for episode in ledger.in_order])
+    lengths = np.array([episode.length for episode in quota.in_order])
     copies, last = np.arange(count), lengths - 1
     copy, time = np.nonzero(counted.T)
 
@@ -134,13 +136,15 @@ def first_episodes(env: EnvId, stretches: Iterable[Stretch], count: int) -> Demo
         return tuple(agent[time, copy] for group in values for agent in group.swapaxes(0, 1))
 
     scene = {}
-    if env.stage is not None:
+    if env.particles is not None:
         state_copy, state_time = np.nonzero(np.concatenate([counted[:1], counted]).T)
-        goals = np.nonzero(first.goal.numpy().T[:count])[1] % max(len(env.stage.landmarks), 1)
+        goals = np.nonzero(first.goal.numpy().T[:count])[1] % max(len(env.particles.landmarks), 1)
         scene = {
             "positions": np.concatenate([first.pos[None], positions])[state_time, :, :, state_copy],
             "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[:count],
-            "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[env.stage.goals],
+            "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[
+                env.particles.goals
+            ],
         }
     pairs = zip(env.spec.actions, per_agent(steps.action, time, copy), strict=True)
     actions = np.hstack([space.decode(each) for space, each in pairs])
@@ -184,17 +188,17 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    playing, policy = player(env, det), as_one(team)
+    playing, policy = runner_for(env, det), as_one(team)
     with closing(playing.env):
         for index, done in enumerate(range(0, episodes, playing.copies)):
             count = min(playing.copies, episodes - done)
             where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
-            yield checked(first_episodes(env, playing.stretches(policy, *where), count))
+            yield checked(first_episodes(env, playing.segments(policy, *where), count))
 
 
 def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, rows, features]: of the demonstrations, or else of random play."""
     team = [random_policy(env)] * len(env.spec.agents)
-    episodes = HOSTED_COPIES if env.hosted else COPIES
+    episodes = EXTERNAL_COPIES if env.external else COPIES
     [seen] = [demos] if demos else play(env, team, episodes, seed, prng.CALIBRATION)
     return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.external.adapter import HostEnv
+from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
@@ -24,7 +24,7 @@ def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
 
 
 @lru_cache(maxsize=16)
-def compiled_world(env_id: EnvId) -> tuple[Env, Any]:
+def compiled_env(env_id: EnvId) -> tuple[Env, Any]:
     env = make_env(env_id)
     return env, graph.compiled(partial(one_step, env))
 
@@ -36,11 +36,11 @@ def per_agent(values: Grouped) -> list[np.ndarray]:
 class Stepper:
     def __init__(self, env_id: EnvId, num: int, **offered: Any) -> None:
         self.env_id, self.num, self.episode = env_id, num, 0
-        if env_id.hosted:
-            self.env: Env = HostEnv(env_id, **offered)
+        if env_id.external:
+            self.env: Env = ExternalEnv(env_id, **offered)
             self.advance = graph.compiled(partial(one_step, self.env), xla=False)
         else:
-            self.env, self.advance = compiled_world(env_id)
+            self.env, self.advance = compiled_env(env_id)
 
     def reset(self, seed: list[int]) -> None:
         reset_seed, self.seed = prng.split(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.api.inputs import PathLike
-from mairl.errors import MairlError, refuse_keywords
+from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Sweep
 from mairl.storage import archives, runs
 from mairl.sweeps import cluster, comparisons, folder
@@ -37,6 +37,7 @@ def check_cluster(workers: object, scheduler: object, dashboard: bool) -> int | 
     return None if workers is None else whole(1, 1024)("--workers", workers)
 
 
+@checks_keywords
 def sweep(
     file: PathLike,
     *,
@@ -47,10 +48,8 @@ def sweep(
     dry_run: bool = False,
     gpu_id: int | None = None,
     force: bool = False,
-    **options: Any,
 ) -> Sweep:
     """Run a TOML file's grid of runs on Dask, and compare them. Run again, it goes on."""
-    refuse_keywords(options, sweep)
     source, force = files.as_path(file, "FILE"), parse_bool("--force", force)
     dashboard = parse_bool("--dashboard", dashboard)
     count = check_cluster(workers, scheduler, dashboard)
@@ -75,7 +74,7 @@ def sweep(
     try:
         with signals.handling(signals.raise_now), ExitStack() as stack:
             client = scheduler and stack.enter_context(cluster.connected(str(scheduler)))
-            stack.enter_context(locks.claimed(path))
+            stack.enter_context(locks.locked(path))
             folder.place(jobs, path)  # again, since another sweep may have had it meanwhile
             folder.set_aside([job for job in jobs if job.state == folder.CHANGED], force)
             if left := sum(job.state != folder.DONE for job in jobs):

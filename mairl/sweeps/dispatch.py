@@ -52,7 +52,7 @@ def order_of(job: Job, gpu_id: int | None) -> Order:
         job.state = BEGUN
     locks.clear_leftovers(job.path, job.path / runs.CHECKPOINTS, job.path / runs.SNAPSHOTS)
     machine: dict[str, Any] = {"gpu_id": gpu_id}
-    if job.env.hosted:  # the other cores have runs of their own
+    if job.env.external:  # the other cores have runs of their own
         machine["env_workers"] = job.options.get("env_workers", 0)
     if job.verb == "record":
         return recording_order(job, machine)
@@ -124,7 +124,7 @@ class Dispatcher:
         self.compiled[address] = self.waiting.pop(job)
         try:
             with ExitStack() as claim:
-                claim.enter_context(locks.claimed(job.path))
+                claim.enter_context(locks.locked(job.path))
                 if job.state == BEGUN and job.product.exists():  # by a resume of the user's
                     return self.end(job, None)
                 future = self.submit(address, order_of(job, self.gpu_id))
@@ -149,8 +149,8 @@ class Dispatcher:
             flight.future = self.submit(address, None)
             return
         self.flights.pop(address).claim.close()
-        for caution in report.cautions:
-            warnings.warn(caution.replace(HERE, str(job.path)), MairlWarning, stacklevel=2)
+        for warning_text in report.warning_texts:
+            warnings.warn(warning_text.replace(HERE, str(job.path)), MairlWarning, stacklevel=2)
         if not report.error:
             self.sound.add(address)
             return self.end(job, None)

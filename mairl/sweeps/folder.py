@@ -89,7 +89,7 @@ def set_aside(changed: Sequence[Job], force: bool) -> None:
         names = files.numbered(str(job.path.parent / REPLACED / job.path.name))
         target = next(path for path in names if not path.exists())
         if job.path.is_dir():
-            with locks.claimed(job.path):
+            with locks.locked(job.path):
                 pass  # no other process is writing it
         with files.writing(target):
             target.parent.mkdir(exist_ok=True)

@@ -13,12 +13,12 @@ from mairl import api
 from mairl.api.evolution import search_named
 from mairl.api.launch import Start, first_policy
 from mairl.api.training import declared_by, settled_by
-from mairl.config.evolution import Recipe
+from mairl.config.evolution import EvolutionConfig
 from mairl.config.evolution_options import SEARCH_OPTIONS, SearchSettings
 from mairl.config.options import OPTIONS, Settings
 from mairl.config.training import Config
 from mairl.config.validation import configure
-from mairl.environments.registry import WORLDS, choose_env
+from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
 from mairl.evolution.problem import Request, make_problem
@@ -29,7 +29,7 @@ from mairl.utils import files
 from mairl.utils.parsers import parse_bool, whole
 
 # Each with the names that are no file's.
-FILES = {"demos": WORLDS, "init_params": (), "geometry": ()}
+FILES = {"demos": PAPER_ENVS, "init_params": (), "geometry": ()}
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
 SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 NEEDED = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
@@ -135,7 +135,7 @@ def unusual(verb: str, settings: Mapping[str, Any]) -> Options:
     return {k: v for k, v in json.loads(json.dumps(settings)).items() if v != usual.get(k)}
 
 
-def following(verb: str, options: Options, env: EnvId) -> Config | Recipe:
+def following(verb: str, options: Options, env: EnvId) -> Config | EvolutionConfig:
     """As far as a job can be planned before its demonstrations exist."""
     algo, preset = options.get("algo"), options.get("preset")
     first = first_policy(options.get("init"), env)
@@ -146,7 +146,7 @@ def following(verb: str, options: Options, env: EnvId) -> Config | Recipe:
         return configure(True, algo, *given, first=settled_by(first), declared=declared)
     agents, opponent, descriptors = map(options.get, ("agents", "opponent", "descriptors"))
     request = Request(first, None, None, agents, opponent, descriptors, awaits_demos=True)
-    return make_problem(search_named(algo), preset, env, request, settings).recipe
+    return make_problem(search_named(algo), preset, env, request, settings).config
 
 
 def checked(verb: str, options: Options, source: Job | None) -> tuple[EnvId, Options]:
@@ -206,7 +206,7 @@ def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
     learners = [(verb, case) for verb in ("imitate", "evolve") for case in cases[verb]]
     implied = cases["expert"] and any(NEEDED[verb] not in c.options for verb, c in learners)
     steps = dict(cases) | {"record": cases["record"] or [Case({}, {})] * bool(implied)}
-    with warnings.catch_warnings(record=True) as cautions:
+    with warnings.catch_warnings(record=True) as warning_texts:
         for verb, before in {
             "expert": "",
             "record": "expert",
@@ -216,7 +216,7 @@ def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
             found = jobs_of(verb, steps[verb], made.get(before, []))
             made[verb] = list({fingerprint(job.identity): job for job in found}.values())
     for message in dict.fromkeys(
-        str(each.message) for each in cautions if each.category is MairlWarning
+        str(each.message) for each in warning_texts if each.category is MairlWarning
     ):
         warnings.warn(message, MairlWarning, stacklevel=3)
     return [job for jobs in made.values() for job in jobs]

@@ -36,5 +36,5 @@ def serve() -> None:
             except Exception as other:
                 traceback.print_exc()
                 error = f"{type(other).__name__}: {' '.join(str(other).split())[:400]}"
-        cautions = [str(each.message) for each in caught if each.category is MairlWarning]
-        print(json.dumps([error, cautions]), file=answers, flush=True)
+        warning_texts = [str(each.message) for each in caught if each.category is MairlWarning]
+        print(json.dumps([error, warning_texts]), file=answers, flush=True)

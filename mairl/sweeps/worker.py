@@ -41,7 +41,7 @@ class Report(NamedTuple):
     ended: bool = False
     error: str | None = None
     crashed: bool = False  # whether trying again may help
-    cautions: tuple[str, ...] = ()
+    warning_texts: tuple[str, ...] = ()
 
 
 class Runner:
@@ -108,8 +108,8 @@ class Runner:
             status = self.process.wait()
             how = f"by signal {-status}" if status < 0 else f"with exit status {status}"
             return Report(parcel, True, f"its process died, {how}.", crashed=True)
-        error, cautions = json.loads(answer.replace(json.dumps(str(self.folder))[1:-1], HERE))
-        return Report(parcel, True, error, cautions=tuple(cautions))
+        error, warning_texts = json.loads(answer.replace(json.dumps(str(self.folder))[1:-1], HERE))
+        return Report(parcel, True, error, warning_texts=tuple(warning_texts))
 
     def close(self) -> None:
         self.process.kill()

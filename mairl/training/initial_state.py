@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mairl.algorithms.train_step import TrainState, init_state
-from mairl.algorithms.transitions import Rows, padded, rows_of_demos, take
+from mairl.algorithms.transitions import Transitions, demo_transitions, padded, take
 from mairl.config.training import Config
 from mairl.data.demos import Demos
 from mairl.environments.base import Env
@@ -26,28 +26,28 @@ from mairl.training.logs import RunLog
 from mairl.training.loop import saved_on_stop
 from mairl.training.phases import Phase, cloning_phase, rollout_phase
 from mairl.training.trainer import progress, run_phase, save
-from mairl.training.validation import fit, held_out, tried
+from mairl.training.validation import fit, held_out, select_by_validation
 from mairl.training.weight_average import blended
 from mairl.utils.trees import restored
 
 MOST_PADDED_ROWS = 2**17
 
 
-class Machinery(NamedTuple):
+class CompiledSteps(NamedTuple):
     env: Env | None  # which must be closed after each run
     cloning: Phase
     rollouts: Phase | None
 
 
 @lru_cache(maxsize=64)  # TensorFlow never frees a compiled graph, so forgetting one saves little
-def seedless_machinery(config: Config) -> Machinery:
+def seedless_compiled_steps(config: Config) -> CompiledSteps:
     env = make_env(config.env) if config.method.rolls_out else None
-    return Machinery(env, cloning_phase(config), rollout_phase(config, env) if env else None)
+    return CompiledSteps(env, cloning_phase(config), rollout_phase(config, env) if env else None)
 
 
-def machinery(config: Config) -> Machinery:
+def compiled_steps(config: Config) -> CompiledSteps:
     """The seed is part of the state, so runs that differ only in it compile once."""
-    return seedless_machinery(replace(config, settings=replace(config.settings, seed=0)))
+    return seedless_compiled_steps(replace(config, settings=replace(config.settings, seed=0)))
 
 
 def room_for(demos: Demos) -> int:
@@ -59,8 +59,8 @@ def room_for(demos: Demos) -> int:
 def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | None) -> TrainState:
     if checkpoint is None:
         return fresh
-    # A hosted env's state is in Python, so its episodes start again.
-    own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.hosted else {}
+    # An external env's state is in Python, so its episodes start again.
+    own = {"envs": fresh.envs, "tally": fresh.tally} if config.env.external else {}
     like = fresh._replace(envs=(), tally=()) if own else fresh
     with archives.fields_of(checkpoint.path):
         if checkpoint.header["settings"].get("bc_iters", 0) != fresh.bc_total:
@@ -70,12 +70,12 @@ def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | No
 
 def prepare(
     config: Config, demos: Demos | None, env: Env | None = None, init: StoredPolicy | None = None
-) -> tuple[TrainState, Rows | None]:
+) -> tuple[TrainState, Transitions | None]:
     """The first state. Observations are standardised by the demonstrations, or by random play."""
     env_id, settings, obs_sample = config.env, config.settings, None
     if settings.normalize_obs and init is None:
         obs_sample = runner.usual_obs(env_id, demos, settings.seed)
-    rows = padded(rows_of_demos(demos, env_id.spec), room_for(demos)) if demos else None
+    rows = padded(demo_transitions(demos, env_id.spec), room_for(demos)) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(env_id)
     given = on_device(init) if init else None
@@ -92,12 +92,12 @@ def evaluated(
 
 
 def cloned(
-    logs: RunLog, config: Config, state: TrainState, rows: Rows, lengths: np.ndarray
+    logs: RunLog, config: Config, state: TrainState, rows: Transitions, lengths: np.ndarray
 ) -> TrainState:
-    cloning = machinery(config).cloning
+    cloning = compiled_steps(config).cloning
     if not state.cloned:
         with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
-            state = tried(config, cloning, state, rows, lengths, logs.say)
+            state = select_by_validation(config, cloning, state, rows, lengths, logs.say)
     return run_phase(logs, config, replace(cloning, total=int(state.bc_total)), state, rows)
 
 
@@ -106,7 +106,7 @@ def chosen_symmetries(config: Config, state: TrainState) -> list[str]:
 
 
 def clone_recordings(
-    logs: RunLog, config: Config, state: TrainState, rows: Rows, demos: Demos
+    logs: RunLog, config: Config, state: TrainState, rows: Transitions, demos: Demos
 ) -> Run:
     """With no simulator to play in, some of the demonstrations judge the policy."""
     held = held_out(demos.lengths)
@@ -129,7 +129,7 @@ def train(
     init: StoredPolicy | None,
     checkpoint: archives.Archive | None,
 ) -> Run:
-    env, _, rollouts = machinery(config)
+    env, _, rollouts = compiled_steps(config)
     with closing(env) if env else nullcontext():
         state, rows = prepare(config, demos, env, init)
         state = resumed(config, state, checkpoint)

@@ -15,7 +15,7 @@ from mairl.utils import signals
 CHECKPOINT_SECONDS, SNAPSHOTS = 50, 20
 
 
-class Work(ABC):
+class TrainingJob(ABC):
     """Gradient steps or generations. Its state is whole after any call, even one that raises."""
 
     name: str
@@ -52,7 +52,7 @@ def next_part(done: int, total: int, parts: int) -> int:
     return -(-(done * parts // total + 1) * total // parts)
 
 
-def drive(logs: RunLog, work: Work) -> None:
+def run_loop(logs: RunLog, work: TrainingJob) -> None:
     """Take all of the work's steps. However it ends, the last good state is on disk."""
     first, size = work.done, work.unit_size
     if first >= work.total:

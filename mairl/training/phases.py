@@ -10,7 +10,7 @@ import tensorflow as tf
 from mairl.algorithms import acktr, kfac
 from mairl.algorithms.acktr import Metrics
 from mairl.algorithms.train_step import TrainState, clone_step, update_step
-from mairl.algorithms.transitions import Rows
+from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env
 from mairl.utils import graph
@@ -39,7 +39,7 @@ def many_steps(
     traced_step = graph.compiled(step, xla=False)  # traced once, for its shapes and for the loop
 
     def advance(
-        state: TrainState, demos: Rows | None, count: tf.Tensor
+        state: TrainState, demos: Transitions | None, count: tf.Tensor
     ) -> tuple[TrainState, Metrics]:
         def body(index: tf.Tensor, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = traced_step(carry[0], demos)

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms.train_step import TrainState
-from mairl.algorithms.transitions import Rows
+from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.errors import DivergedError
 from mairl.evaluation.report.columns import by_column
 from mairl.storage import runs
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.loop import SNAPSHOTS, Work, drive, next_part
+from mairl.training.loop import SNAPSHOTS, TrainingJob, next_part, run_loop
 from mairl.training.phases import Phase
 from mairl.utils import graph
 
@@ -33,16 +33,21 @@ def save(path: Path, config: Config, state: TrainState, snapshot: bool) -> Path:
     return runs.save(path, header, state, state.policy if snapshot else None)
 
 
-class Descent(Work):
+class GradientTrainer(TrainingJob):
     """K-FAC's inverses and the rows of metrics come at fixed updates, wherever calls end."""
 
     def __init__(
-        self, logs: RunLog, config: Config, phase: Phase, state: TrainState, demos: Rows | None
+        self,
+        logs: RunLog,
+        config: Config,
+        phase: Phase,
+        state: TrainState,
+        demos: Transitions | None,
     ) -> None:
         self.logs, self.config, self.phase = logs, config, phase
         self.state, self.demos = state, demos
         self.name, self.total, self.done = phase.name, phase.total, int(phase.done(state))
-        self.snapshots = SNAPSHOTS if phase.name == config.algo else 1  # the cloned start
+        self.snapshots = SNAPSHOTS if phase.name == config.algo else 1  # the BC initialisation
         self.unit, self.unit_size = phase.unit, phase.unit_size
         self.unlogged: list[dict[str, np.ndarray]] = []
         self.headline = "no metrics yet"
@@ -97,7 +102,7 @@ class Descent(Work):
 
 
 def run_phase(
-    logs: RunLog, config: Config, phase: Phase, state: TrainState, demos: Rows | None
+    logs: RunLog, config: Config, phase: Phase, state: TrainState, demos: Transitions | None
 ) -> TrainState:
-    drive(logs, work := Descent(logs, config, phase, state, demos))
+    run_loop(logs, work := GradientTrainer(logs, config, phase, state, demos))
     return work.state

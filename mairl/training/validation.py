@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms.train_step import TrainState
-from mairl.algorithms.transitions import Rows, by_group, padded, take
+from mairl.algorithms.transitions import Transitions, by_group, padded, take
 from mairl.config.training import Config
 from mairl.policies.policy import Policy
 from mairl.training.phases import Phase
@@ -31,7 +31,7 @@ def held_out(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
 
 
-def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
+def split(rows: Transitions, lengths: np.ndarray) -> tuple[Transitions, Transitions]:
     """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
     held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
@@ -39,7 +39,7 @@ def split(rows: Rows, lengths: np.ndarray) -> tuple[Rows, Rows]:
     return padded(take(rows, kept), rows.alive.shape[1]), take(rows, tested)
 
 
-def fit(config: Config, policy: Policy, rows: Rows) -> tuple[tf.Tensor, tf.Tensor]:
+def fit(config: Config, policy: Policy, rows: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
     """Each agent's mean log-likelihood of the rows' actions, and its accuracy on them."""
     likelihoods, accuracies = [], []
     for actor, taken in zip(policy.actors, by_group(config.env.spec, policy, rows), strict=True):
@@ -55,8 +55,8 @@ class Trial:
 
     config: Config
     cloning: Phase
-    kept: Rows
-    held: Rows
+    kept: Transitions
+    held: Transitions
 
     def losses(self, state: TrainState, most: int) -> Iterator[tuple[int, float]]:
         """Steps taken, and the held-out loss then."""
@@ -102,11 +102,11 @@ class Trial:
         return using(chosen)
 
 
-def tried(
+def select_by_validation(
     config: Config,
     cloning: Phase,
     state: TrainState,
-    rows: Rows,
+    rows: Transitions,
     lengths: np.ndarray,
     say: Callable[[str], None],
 ) -> TrainState:

@@ -1,4 +1,4 @@
-"""A run's policy as a blend of its cloned start and its training, by which plays more alike."""
+"""--keep blend: a weighted average of the BC initialisation and the trained policy."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms import augmentation
-from mairl.algorithms.transitions import Rows, rows_of_demos, take
+from mairl.algorithms.transitions import Transitions, demo_transitions, take
 from mairl.config.training import Config
 from mairl.data.demos import Demos, concatenate
 from mairl.errors import MairlError
@@ -25,14 +25,14 @@ SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of training in the blends that are tried
 AS_CLOSE = 1.05
 
 
-def held_rows(config: Config, demos: Demos) -> Rows:
+def held_rows(config: Config, demos: Demos) -> Transitions:
     """`ROWS` evenly spread, where an ended episode stays at its last row until the horizon."""
-    rows = rows_of_demos(replace(demos, rewards=None), config.env.spec)
+    rows = demo_transitions(replace(demos, rewards=None), config.env.spec)
     ends = np.cumsum(1 + np.ravel(rows.absorbed))
     return take(rows, np.searchsorted(ends, (np.arange(ROWS) + 0.5) * ends[-1] / ROWS))
 
 
-def profile(policy: Policy, rows: Rows) -> tuple[np.ndarray, float]:
+def profile(policy: Policy, rows: Transitions) -> tuple[np.ndarray, float]:
     """The quantiles of each input of the networks, and the share of rows that have ended."""
     ranks = ((np.arange(QUANTILES) + 0.5) * ROWS / QUANTILES).astype(int)
     inputs = joint(normalize(policy, rows.obs))[0]
@@ -48,7 +48,7 @@ def distances(
     expert = profile(
         policies[0], augmentation.draw(config, held_rows(config, demos), chosen, draws, ROWS)
     )
-    episodes, found = runner.HOSTED_COPIES if env.hosted else EPISODES, []
+    episodes, found = runner.EXTERNAL_COPIES if env.external else EPISODES, []
     for policy in policies:
         team = [policy] * len(env.spec.agents)
         played = concatenate(list(runner.play(env, team, episodes, seed, prng.BLENDING)))
@@ -67,7 +67,7 @@ def mixed(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
 
 
 def chosen_share(found: Sequence[float]) -> float:
-    """The least that comes closer than the cloned start, and about as close as any."""
+    """The least that comes closer than the BC initialisation, and about as close as any."""
     by_share = zip(SHARES, found, strict=True)
     return next((s for s, far in by_share if far < found[0] and far <= AS_CLOSE * min(found)), 0.0)
 

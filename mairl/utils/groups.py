@@ -50,7 +50,7 @@ def unflatten_time(value: tf.Tensor, length: int) -> tf.Tensor:
     return tf.transpose(tf.reshape(value, [value.shape[0], length, -1]), [1, 0, 2])
 
 
-def tie(value: tf.Tensor, owners: Sequence[int]) -> tf.Tensor:
+def average_shared(value: tf.Tensor, owners: Sequence[int]) -> tf.Tensor:
     """Give the agents that share an owner their mean, so that shared weights stay equal."""
     if len(set(owners)) == len(owners):
         return value

@@ -19,7 +19,7 @@ def is_leftover(path: Path) -> bool:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Hold the operating system's lock, which ends with the process however that ends."""
     lock = filelock.FileLock(folder / LOCK, blocking=False)
     with files.writing(folder):

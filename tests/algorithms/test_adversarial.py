@@ -9,7 +9,7 @@ from tiny import ADVERSARIAL
 
 from mairl.algorithms import adversarial, discriminator
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
-from mairl.algorithms.transitions import Rows, column, rows_of_demos
+from mairl.algorithms.transitions import Transitions, column, demo_transitions
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
@@ -33,7 +33,7 @@ def config(algo="gail", disc_type=None, world="simple_push", **options):
 
 
 def rows(obs, action, next_obs=None, terminated=(0, 0), absorbed=(0, 0), has_next=(1, 1)):
-    return Rows(
+    return Transitions(
         tuple(map(column, obs)),
         tuple(tf.one_hot([each], 2) for each in action),
         tuple(map(column, next_obs or obs)),
@@ -258,7 +258,7 @@ def test_a_refill_replaces_its_share_of_the_pool():
 @pytest.mark.parametrize("world", ["simple_spread", "simple_push"])
 def test_demonstrations_are_padded_to_the_horizon(world):
     demos = read_demos(shipped_demos(world))
-    absorbed = rows_of_demos(demos, demos.env.spec).absorbed
+    absorbed = demo_transitions(demos, demos.env.spec).absorbed
     assert demos.steps + np.sum(absorbed) == 200 * 50
 
 
@@ -270,7 +270,7 @@ def test_a_demonstrations_next_observation_is_never_another_episodes(final_recor
         terminated=np.array([True, False, False]),
         final_obs=whole.final_obs if final_recorded else None,
     )
-    found, last = rows_of_demos(demos, demos.env.spec), demos.last_rows
+    found, last = demo_transitions(demos, demos.env.spec), demos.last_rows
     obs, following = found.obs[0].numpy(), found.next_obs[0].numpy()
     inner = np.delete(np.arange(demos.steps), last)
     np.testing.assert_array_equal(following[:, inner], obs[:, inner + 1])

@@ -11,7 +11,7 @@ from tiny import same, setup
 
 import mairl
 from mairl.algorithms import augmentation, train_step
-from mairl.algorithms.transitions import Rows, take
+from mairl.algorithms.transitions import Transitions, take
 from mairl.api.training import declared_by
 from mairl.config.training import stored_config
 from mairl.config.validation import configure
@@ -19,9 +19,16 @@ from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
 from mairl.environments.geometry import read_geometry
-from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.environments.shipped import shipped_demos
-from mairl.environments.symmetries import MOST_ELEMENTS, Columns, Flip, elements, sources, swapped
+from mairl.environments.symmetries import (
+    MOST_ELEMENTS,
+    Columns,
+    Symmetry,
+    elements,
+    sources,
+    swapped,
+)
 from mairl.policies.stored import read_policy
 from mairl.training import trainer, validation
 from mairl.training.initial_state import chosen_symmetries, prepare
@@ -30,8 +37,8 @@ from mairl.utils import prng
 
 COPIES = 200
 MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
-ENVS = [*WORLDS.values(), *(resolve_env("simple_spread", {"N": count}) for count in (2, 4))]
-FLIPS = [(env, flip) for env in ENVS for flip in env.geometry.flips]
+ENVS = [*PAPER_ENVS.values(), *(resolve_env("simple_spread", {"N": count}) for count in (2, 4))]
+FLIPS = [(env, flip) for env in ENVS for flip in env.geometry.generators]
 
 
 def flipped_state(state, name, index):
@@ -53,7 +60,7 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
     rng = np.random.default_rng(0)
     env, spec = make_env(env_id), env_id.spec
     state = env.reset(prng.root_seed(0, 0), COPIES)
-    index = [each for each in env_id.geometry.flips if each.name == flip.name].index(flip)
+    index = [each for each in env_id.geometry.generators if each.name == flip.name].index(flip)
     table = np.tile(np.int32(sources(flip, spec.obs_sizes, spec.action_sizes)), [COPIES, 1])
     order, flags = swapped(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
     for _ in range(3):
@@ -63,7 +70,7 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
         )
         obs, image = env.observe(state), flipped_state(state, flip.name, index)
         state, reward, ended = env.step(state, action)
-        row = Rows(*[flags] * len(Rows._fields))._replace(
+        row = Transitions(*[flags] * len(Transitions._fields))._replace(
             obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
         )
         expected = augmentation.images(row, tf.constant(table))
@@ -79,9 +86,11 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
 def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
     env = resolve_env("simple_spread", {})
     sizes = env.spec.obs_sizes, env.spec.action_sizes
-    found = {name: len(elements(env.geometry.flips, name, *sizes)) for name in env.geometry.names}
+    found = {
+        name: len(elements(env.geometry.generators, name, *sizes)) for name in env.geometry.names
+    }
     assert found == {"mirrors": 8, "landmarks": 6, "agents": 6}
-    orders = tuple(Flip("a", (Columns(((n, n + 1),)),), (Columns(),)) for n in range(11))
+    orders = tuple(Symmetry("a", (Columns(((n, n + 1),)),), (Columns(),)) for n in range(11))
     drawn = elements(orders, "a", (12,), (1,))
     assert len(np.unique(drawn, axis=0)) == MOST_ELEMENTS and (np.sort(drawn) == drawn[0]).all()
     np.testing.assert_allclose(drawn[:, :12].mean(axis=0), 6.5, atol=0.5)
@@ -142,8 +151,8 @@ def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, mo
     config, state, rows = setup()
     losses = iter([1.0, 1.05])
     monkeypatch.setattr(validation.Trial, "best", lambda *_: (next(losses), 0))
-    judge = validation.Trial(config, None, rows, take(rows, np.zeros(held, int)))
-    assert judge.with_symmetries(state, print).symmetries.numpy().tolist() == [used]
+    evaluator = validation.Trial(config, None, rows, take(rows, np.zeros(held, int)))
+    assert evaluator.with_symmetries(state, print).symmetries.numpy().tolist() == [used]
 
 
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
@@ -187,7 +196,7 @@ def test_a_declared_symmetry_is_used_and_stored():
     env = resolve_env("simple_speaker_listener", {})
     Path("mine.toml").write_text(MINE.replace("listener_0", env.spec.agents[1]))
     declared = read_geometry("mine.toml", env)
-    assert declared.flips[-1] == env.geometry.flips[0]._replace(name="left_right")
+    assert declared.generators[-1] == env.geometry.generators[0]._replace(name="left_right")
     config = configure(True, "gail", None, None, env, {}, declared=declared)
     assert config.symmetries == ["mirrors", "landmarks", "left_right"]
     assert config.widths == [3, 11 + 3]

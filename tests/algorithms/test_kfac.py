@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from mairl.algorithms import acktr, kfac
 from mairl.algorithms.adam import adam_step, init_adam
-from mairl.algorithms.transitions import Taken
+from mairl.algorithms.transitions import ActorBatch
 from mairl.environments.spaces import discrete
 from mairl.policies import networks
 from mairl.utils import prng
@@ -30,7 +30,7 @@ def fitted(rng, owners=(0, 1)):
         s = s.numpy().astype(float)
         blocks.append([np.kron(a[i].T @ a[i] / 40, s[i].T @ s[i] / 40) for i in range(2)])
     state = kfac.refresh(kfac.observe(kfac.init_kfac(mlp), mlp, traced, sampled, owners))
-    return kfac.Learner(mlp, state), blocks
+    return kfac.KfacNetwork(mlp, state), blocks
 
 
 def dense_solve(block, gradient):
@@ -71,7 +71,7 @@ def test_each_agents_networks_share_one_trust_region():
 def test_momentum_and_the_rate_of_shared_weights():
     mlp = (tf.zeros([2, 1, 1]),)
     gradient = (tf.constant([[[1.0]], [[3.0]]]),)
-    learners = [kfac.Learner(mlp, kfac.init_kfac(mlp))]
+    learners = [kfac.KfacNetwork(mlp, kfac.init_kfac(mlp))]
     for _ in range(2):
         learners = kfac.descend(learners, [gradient], (0, 0), 0.5, 1e9, 1.0)
     # The mean gradient 2, over curvature 1 + 1, gives m = 1 and then 1.9, at the rate 0.5 / 2.
@@ -97,9 +97,12 @@ def test_sampled_statistics_estimate_the_true_fisher():
     actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
     x, seed = tf.ones([1, 40_000, 1]), prng.root_seed(0, 0)
     actor = acktr.observe_actor(
-        kfac.Learner(actor, kfac.init_kfac(actor)), Taken(discrete(3), x, x, None, None), (0,), seed
+        kfac.KfacNetwork(actor, kfac.init_kfac(actor)),
+        ActorBatch(discrete(3), x, x, None, None),
+        (0,),
+        seed,
     )
-    critic = acktr.observe_critic(kfac.Learner(critic, kfac.init_kfac(critic)), x, (0,), seed)
+    critic = acktr.observe_critic(kfac.KfacNetwork(critic, kfac.init_kfac(critic)), x, (0,), seed)
     np.testing.assert_allclose(
         actor.kfac.outputs[0].moment[0], np.diag(p) - np.outer(p, p), atol=0.005
     )
@@ -110,7 +113,7 @@ def test_the_actor_loss_by_hand():
     logits = tf.math.log([[[0.75, 0.25], [0.5, 0.5]]])
     # The rows are one-hot, so each takes its logits from the weights. In the third it is absent.
     actor, x = (tf.pad(logits, [(0, 0), (0, 1), (0, 0)]),), tf.one_hot([[0, 1, 0]], 2)
-    taken = Taken(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
+    taken = ActorBatch(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
     batch = acktr.Batch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
     entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
     expected = -(2 * np.log(0.75) - np.log(0.5)) / 2 - 0.1 * entropy

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tiny import same, setup, trained
 
 from mairl.algorithms import opponent_model, train_step
-from mairl.algorithms.transitions import Rows
+from mairl.algorithms.transitions import Transitions
 from mairl.environments.factory import make_env
 from mairl.environments.spec import plain_spec
 from mairl.policies import networks
@@ -21,7 +21,7 @@ SPEC = plain_spec(("a", "b", "c"), (1, 1, 1), (2, 2, 3), 50)
 def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
     action = tf.one_hot([[0, 1], [1, 1]], 2), tf.one_hot([[2, 0]], 3)
     chances = np.log(np.float32([0.25, 0.75, 0.2, 0.3, 0.5]))
-    rows = Rows((), action, (), (), (), (), tf.ones([3, 2, 1]))
+    rows = Transitions((), action, (), (), (), (), tf.ones([3, 2, 1]))
     loss, accuracy = opponent_model.loss(SPEC, 0, tf.broadcast_to(chances, [2, 2, 5]), rows)
     expected = -np.log([0.75 * 0.5 * 0.75 * 0.2, 0.25 * 0.5 * 0.75 * 0.2]) / 2
     np.testing.assert_allclose(loss, expected, rtol=1e-6)
@@ -31,7 +31,9 @@ def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
 def test_guesses_are_drawn_for_each_other_agent_apart():
     model = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 2, 4])
     policy = Policy((), (0.0, 0.0), (1.0, 1.0), ((tf.zeros([2, 2, 5]),), (model,)))
-    rows = Rows((tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1]))
+    rows = Transitions(
+        (tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1])
+    )
     guessed = opponent_model.guess(SPEC, policy, rows, prng.root_seed(0, 0))[1].numpy()[0]
     np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
     assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)

@@ -12,7 +12,7 @@ from mairl import MairlError
 from mairl.algorithms.train_step import init_state
 from mairl.config.validation import configure
 from mairl.environments.factory import make_env
-from mairl.environments.registry import WORLDS, built_in, resolve_env
+from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env
 from mairl.policies.policy import blank_memory, on_device
 from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
@@ -56,9 +56,9 @@ def test_training_lowers_whole_to_xla(algo, disc_type, preset):
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
 def test_playing_lowers_whole_to_xla(env):
-    player, policy = runner.player(env, False), on_device(random_policy(env))
-    carry = start(player.env, SEED, player.copies)._replace(memory=blank_memory(policy, 1))
-    lowered(player.advance, policy, carry, SEED, ONE)
+    runner_for, policy = runner.runner_for(env, False), on_device(random_policy(env))
+    carry = start(runner_for.env, SEED, runner_for.copies)._replace(memory=blank_memory(policy, 1))
+    lowered(runner_for.advance, policy, carry, SEED, ONE)
 
 
 def test_a_step_that_calls_the_host_does_not_lower():
@@ -87,7 +87,7 @@ def test_navigation_with_more_agents_is_recognised_and_has_no_expert():
     assert found["env"] == "simple_spread" and found["agents"] == 4
     with pytest.raises(MairlError, match="no expert ships for simple_spread with 4 agents"):
         mairl.evaluate("expert", env="simple_spread", env_arg={"N": 4})
-    assert navigation(3) == WORLDS["simple_spread"]
+    assert navigation(3) == PAPER_ENVS["simple_spread"]
     for name, count, message in ("simple_spread", 1, "N must be"), ("simple_tag", 4, "option 'N'"):
         with pytest.raises(MairlError, match=message):
             resolve_env(name, {"N": count})
@@ -109,7 +109,7 @@ def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
         assert large["num_envs"] == 10 * usual["num_envs"]
         changed = {name for name in usual if usual[name] != large[name] and "batch" not in name}
         assert changed == {"steps", "num_envs", "fisher_rows", "inverse_every"}
-    with pytest.raises(MairlError, match="needs a compiled world"):
+    with pytest.raises(MairlError, match="needs a compiled env"):
         mairl.expert("gym/CartPole-v1", preset="gpu")
 
 

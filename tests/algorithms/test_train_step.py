@@ -12,7 +12,7 @@ from mairl.data.demo_files import read_demos
 from mairl.environments.factory import make_env
 from mairl.policies.stored import read_policy
 from mairl.rollouts.rollout import playing_back, rollout
-from mairl.training.initial_state import machinery, prepare
+from mairl.training.initial_state import compiled_steps, prepare
 from mairl.utils import graph, prng
 
 
@@ -105,7 +105,7 @@ def test_the_step_is_traced_once_for_any_count(gail_run):
     archive = read_policy(gail_run).archive
     config = stored_config(archive.header, archive.env)
     state, rows = prepare(config, read_demos(gail_run.path / "demos.npz"))
-    phase = machinery(config).rollouts
+    phase = compiled_steps(config).rollouts
     for count in (3, 1):
         state, metrics = phase.advance(state, rows, tf.constant(count))
         state = phase.refresh(state)

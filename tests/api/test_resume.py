@@ -67,7 +67,7 @@ def test_another_seed_with_other_episodes_compiles_nothing(gail_run):
     first, second = (mairl.imitate("simple_speaker_listener", seed=n, **options) for n in (1, 2))
     assert len({mairl.inspect(run.path / runs.DEMOS)["steps"] for run in (first, second)}) == 2
     config = initial_state.read_policy(first).archive
-    phase = initial_state.machinery(stored_config(config.header, config.env)).cloning
+    phase = initial_state.compiled_steps(stored_config(config.header, config.env)).cloning
     assert phase.advance.experimental_get_tracing_count() == 1
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
 

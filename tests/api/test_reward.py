@@ -13,7 +13,7 @@ from tiny import ADVERSARIAL, setup
 import mairl
 from mairl import MairlError
 from mairl.algorithms import discriminator
-from mairl.algorithms.transitions import rows_of_demos
+from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
@@ -45,7 +45,7 @@ def checkpoint(algo, disc_type=None, **options):
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
     monkeypatch.setattr(evaluator, "SCORED_ROWS", 7)
     path, config, state = checkpoint(algo, disc_type, **options)
-    rows = rows_of_demos(DEMOS, config.env.spec)
+    rows = demo_transitions(DEMOS, config.env.spec)
     expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
     terminated = np.ravel(rows.terminated)
     found = mairl.load_reward(path)(DEMOS.obs, DEMOS.actions.T, DEMOS.next_obs, terminated)

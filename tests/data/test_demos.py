@@ -59,7 +59,7 @@ def test_demonstrations_without_rewards_have_no_returns(episodes, pickled):
 def test_sizes_of_no_world_can_be_inspected_but_not_imitated(episodes, pickled):
     path = pickled([{"ob": each["ob"][1:], "ac": each["ac"][1:]} for each in episodes])
     assert mairl.inspect(path)["env"] is None
-    with pytest.raises(MairlError, match=r"\[11\].*fit no world"):
+    with pytest.raises(MairlError, match=r"\[11\].*fit no env"):
         mairl.imitate(path)
 
 

@@ -27,7 +27,7 @@ from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.dynamics import differences
 from mairl.data.formats import write_demos
-from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.environments.shipped import shipped_demos
 from mairl.evaluation.comparison import writer
 from mairl.policies.policy import distributions, on_device
@@ -254,7 +254,7 @@ def test_the_manuals_examples_are_read():
     )
 
 
-@pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.parametrize("world", PAPER_ENVS)
 def test_the_shipped_demonstrations_move_as_their_worlds_do(world):
     assert differences(read_demos(shipped_demos(world))) == differences(CLEAN) == []
 
@@ -294,7 +294,7 @@ def test_cloning_needs_no_simulator_and_is_judged_on_episodes_it_never_saw():
     actions = {"chooser": obs[:, 0] > 0, "steerer": 10 * obs[:, 1:], "liar": obs[:, 0] > 0}
     actions["liar"] ^= np.arange(1000) // 100 % 5 == 0  # only in the held-out episodes
     path = mairl.make_demos(dict.fromkeys(actions, obs), actions, lengths=[100] * 10)
-    with pytest.raises(MairlError, match=r"fit no world.*--algo bc"):
+    with pytest.raises(MairlError, match=r"fit no env.*--algo bc"):
         mairl.imitate(path)
     run = mairl.imitate(path, algo="bc", bc_iters=400, bc_batch=200, hidden=16)
     found = dict(zip(run.held_out["agents"], run.held_out["accuracy"], strict=True))

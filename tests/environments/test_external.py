@@ -17,7 +17,7 @@ from tiny import ROWS, TINY, same, trained
 import mairl
 from mairl import MairlError, MairlWarning
 from mairl.algorithms import train_step
-from mairl.algorithms.transitions import rows_of_steps
+from mairl.algorithms.transitions import rollout_transitions
 from mairl.cli import main
 from mairl.config.methods import METHODS
 from mairl.config.options import OPTIONS
@@ -108,7 +108,7 @@ def test_an_absent_agents_actor_does_not_learn():
     state, _ = prepare(config, None, host)
     seed, still = prng.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
     steps = rollout(host, playing_back(tuple(still)), state.envs, seed, 1).steps
-    assert not rows_of_steps(steps, 4).action[2].numpy().any()
+    assert not rollout_transitions(steps, 4).action[2].numpy().any()
     after, _ = train_step.learn(config, state, steps, None, [seed] * 6)
     assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]
 
@@ -223,7 +223,7 @@ def test_aec_envs_convert_and_other_mpe2_worlds_fall_back_and_say_so():
     assert resolve_env("mpe2.simple_speaker_listener_v4:env", {}).spec == compiled.spec
     for name, args in (("mpe2/simple_line_v2", {}), ("mpe2/simple_spread_v4", {"radius": "0.5"})):
         with pytest.warns(MairlWarning, match="through the adapter"):
-            assert resolve_env(name, args).hosted
+            assert resolve_env(name, args).external
 
 
 def test_render_shows_the_envs_own_frames_of_the_episodes_that_evaluate_plays(relay_expert):

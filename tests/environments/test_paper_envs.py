@@ -5,7 +5,7 @@ from conftest import FIXTURES
 
 from mairl.environments.factory import make_env
 from mairl.environments.particles.physics import Particles
-from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.utils import graph, prng
 
 
@@ -13,8 +13,8 @@ def state_of(env, pos, vel, landmarks, goal, word):
     def copies_last(array):
         return tf.constant(np.moveaxis(array, 0, -1), tf.float32)
 
-    goals = np.arange(len(env.stage.landmarks) * env.stage.goals) == goal[:, None]
-    words = np.arange(env.stage.agents[0].words) == word[:, None]
+    goals = np.arange(len(env.particles.landmarks) * env.particles.goals) == goal[:, None]
+    words = np.arange(env.particles.agents[0].words) == word[:, None]
     return Particles(*map(copies_last, (pos, vel, landmarks, goals, words)))
 
 
@@ -40,12 +40,12 @@ def check_trace(name, trace, xla):
 
 
 @pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", PAPER_ENVS)
 def test_steps_match_the_original_simulator(name, xla):
     check_trace(name, np.load(FIXTURES / f"trace-{name}.npz"), xla)
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", PAPER_ENVS)
 def test_discs_on_one_point_stay_finite(name):
     env = make_env(resolve_env(name, {}))
     state = env.reset(prng.root_seed(0, 0), 2)
@@ -62,7 +62,7 @@ def test_the_goal_ends_an_episode_only_with_early_end(name, early_end):
     state = env.reset(prng.root_seed(0, 0), 1)
     places = tf.constant([[[0.0], [0.0]], [[0.5], [0.0]], [[0.0], [0.5]]])
     goal = tf.one_hot([1], state.goal.shape[0], axis=0)
-    state = state._replace(pos=places[: len(env.stage.agents)], landmarks=places, goal=goal)
+    state = state._replace(pos=places[: len(env.particles.agents)], landmarks=places, goal=goal)
     action = tuple(tf.one_hot([[0]] * g.size, g.action_size) for g in env.spec.groups)
     assert env.step(state, action)[2].numpy().tolist() == [early_end]
 

@@ -18,7 +18,7 @@ from mairl.data.scenes import scenes_of
 from mairl.environments.factory import make_env
 from mairl.environments.particles import mpe2_specs
 from mairl.environments.particles.physics import Particles
-from mairl.environments.registry import WORLDS, resolve_env
+from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.utils import prng
 
 DOCS = ROOT / "docs"
@@ -36,12 +36,12 @@ SIZES = [
 ]
 
 
-def state_of(world, stage):
+def state_of(world, particles):
     """mpe2's world as the fields of one copy of ours."""
     agents, marks = world.agents, world.landmarks
     goals = [getattr(a, "_goal_b", None) or getattr(a, "_goal_a", None) for a in agents]
-    drawn = [[mark is goal for mark in marks] for goal in goals[: stage.goals]]
-    if stage.goals and getattr(agents[-1], "_key", None) is not None:
+    drawn = [[mark is goal for mark in marks] for goal in goals[: particles.goals]]
+    if particles.goals and getattr(agents[-1], "_key", None) is not None:
         drawn[1] = agents[-1].key[:2]
     words = [a.state.c for a in agents if not a.silent]
     places = [
@@ -53,7 +53,7 @@ def state_of(world, stage):
 
 
 @pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize(("name", "args"), [*((name, {}) for name in mpe2_specs.CASTS), *SIZES])
+@pytest.mark.parametrize(("name", "args"), [*((name, {}) for name in mpe2_specs.SPECS), *SIZES])
 def test_each_step_matches_mpe2(name, args, continuous):
     args = args | {"continuous_actions": continuous}
     real = importlib.import_module(name.replace("/", ".")).parallel_env(**args)
@@ -68,7 +68,7 @@ def test_each_step_matches_mpe2(name, args, continuous):
         for index, agent in enumerate(real.agents):
             real.action_space(agent).seed(10 * seed + index)
         while real.agents:
-            before = state_of(world, env_id.stage)
+            before = state_of(world, env_id.particles)
             actions = {agent: real.action_space(agent).sample() for agent in real.agents}
             obs, rewards, *_ = real.step(actions)
             rows.append(
@@ -99,7 +99,7 @@ def test_each_step_matches_mpe2(name, args, continuous):
     )
 
 
-@pytest.mark.parametrize("name", mpe2_specs.CASTS)
+@pytest.mark.parametrize("name", mpe2_specs.SPECS)
 def test_each_compiles_is_drawn_and_is_recognised_from_a_pickle(name):
     args = {"continuous_actions": "reference" in name or "spread" in name}
     demos = read_demos(mairl.record("random", env=name, env_arg=args, episodes=4, out="a.npz"))
@@ -107,9 +107,9 @@ def test_each_compiles_is_drawn_and_is_recognised_from_a_pickle(name):
     write_demos(Path("a.pkl"), demos)
     pickled = read_demos(Path("a.pkl"))
     assert pickled.env == demos.env
-    if demos.env.stage.sight:
+    if demos.env.particles.obs_layout:
         for true, told in zip(scenes_of(demos), scenes_of(pickled), strict=True):
-            true = true if told.absolute else true.relative(demos.env.stage)
+            true = true if told.absolute else true.relative(demos.env.particles)
             np.testing.assert_allclose(told.positions, true.positions[:-1], atol=1e-5)
             assert told.goals == true.goals
 
@@ -117,7 +117,10 @@ def test_each_compiles_is_drawn_and_is_recognised_from_a_pickle(name):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     ("name", "args"),
-    [*((name, {}) for name in WORLDS), ("mpe2/simple_reference_v3", {"continuous_actions": True})],
+    [
+        *((name, {}) for name in PAPER_ENVS),
+        ("mpe2/simple_reference_v3", {"continuous_actions": True}),
+    ],
 )
 def test_our_worlds_pass_pettingzoos_tests(name, args):
     parallel_api_test(mairl.parallel_env(name, **args), num_cycles=60)

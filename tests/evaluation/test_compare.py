@@ -19,7 +19,7 @@ from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.shipped import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
-from mairl.evaluation.comparison.kl_reference import Yardstick
+from mairl.evaluation.comparison.kl_reference import KlReference
 from mairl.evaluation.comparison.plan import Options, make_plan
 from mairl.evaluation.comparison.results import Result, spread
 from mairl.evaluation.comparison.views import choose_view
@@ -252,7 +252,7 @@ def test_longer_episodes_do_not_lower_the_kl():
     demos = read_demos(shipped_demos("simple_spread"))
     view = choose_view(demos, None, fresh=False)
     yardstick, others = (
-        Yardstick(view, view.clouds(demos)[:40], 100, "normalized", 0),
+        KlReference(view, view.clouds(demos)[:40], 100, "normalized", 0),
         view.clouds(demos)[40:],
     )
     joined = [views.joined(others[start : start + 4]) for start in range(0, 160, 4)]
@@ -280,7 +280,7 @@ def test_relative_positions_are_the_same_from_a_pickle_and_from_play():
     told = view.clouds(pickled)
     np.testing.assert_allclose(view.clouds(demos), told, atol=1e-5)
     np.testing.assert_allclose(told[0][0][:49], -demos.obs[0][1:50, 4:6], atol=1e-5)
-    assert Yardstick(view, told[:1], 100, "normalized", 0).floor is None
+    assert KlReference(view, told[:1], 100, "normalized", 0).floor is None
 
 
 def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():

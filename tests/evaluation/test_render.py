@@ -13,7 +13,7 @@ from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.data.formats import write_demos
 from mairl.data.scenes import scenes_of
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 from mairl.environments.shipped import shipped_demos
 from mairl.evaluation import videos
 from mairl.evaluation.report import frames, video
@@ -29,16 +29,16 @@ def as_pickle(demos):
     return read_demos(Path("demos.pkl"))
 
 
-@pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.parametrize("world", PAPER_ENVS)
 def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(world):
-    demos, stage = shipped(world), WORLDS[world].stage
+    demos, particles = shipped(world), PAPER_ENVS[world].particles
     for episode, (true, told) in enumerate(
         zip(*map(scenes_of, (demos, as_pickle(demos))), strict=True)
     ):
         np.testing.assert_allclose(true.landmarks, demos.scene["landmarks"][episode], atol=1e-5)
-        assert told.goals == true.goals == (demos.scene["goal"][episode],) * stage.goals
+        assert told.goals == true.goals == (demos.scene["goal"][episode],) * particles.goals
         assert true.absolute and told.absolute == (world == "simple_tag")
-        expected = true if told.absolute else true.relative(stage)
+        expected = true if told.absolute else true.relative(particles)
         np.testing.assert_allclose(told.positions, expected.positions[:-1], atol=1e-5)
         np.testing.assert_allclose(told.landmarks, expected.landmarks, atol=1e-5)
         assert np.isnan(told.positions).any() == ("speaker" in world)
@@ -116,7 +116,7 @@ def test_agents_that_leave_the_square_stay_in_view():
     demos = shipped("simple_tag")
     scene = scenes_of(demos)[0]
     fleeing = scene._replace(positions=scene.positions + np.linspace(0, 9, 51)[:, None, None])
-    reach = frames.reaches(demos.env.stage, fleeing)[:51]
+    reach = frames.reaches(demos.env.particles, fleeing)[:51]
     assert (reach > np.abs(fleeing.positions).max(axis=(1, 2)) + 0.075).all()
     assert reach[0] < 2 and (np.diff(reach) >= 0).all()
     canvas = frames.Canvas(demos.env, ["stays", "flees"], 64)

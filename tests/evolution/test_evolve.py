@@ -60,7 +60,7 @@ def divergence_by_hand(layout, parent, child, played):
     ],
 )
 def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, options, monkeypatch):
-    told, tell = [], searches.Genetic.tell
+    told, tell = [], searches.GeneticSearch.tell
 
     def spy(self, generation, parents, scores, waves):
         before = list(self.chains)
@@ -68,7 +68,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
         told.append((before, waves[0].played, list(self.chains), self.members.copy()))
         return found
 
-    monkeypatch.setattr(searches.Genetic, "tell", spy)
+    monkeypatch.setattr(searches.GeneticSearch, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = checkpoints.newest(run.path)
@@ -112,8 +112,12 @@ def test_the_files_of_a_map(atlas):
             assert picture.format == "PNG" and picture.width == picture.height
     best = [f"bin_{flat // 10}_{flat % 10}.gif" for flat in np.argsort(-fitness)[:3]]
     assert sorted(path.name for path in atlas.path.glob("*.gif")) == sorted(best)
-    with Image.open(atlas.path / best[0]) as film:
-        assert (film.format, film.size, film.info["loop"]) == ("GIF", (320, 240), 0)
+    with Image.open(atlas.path / best[0]) as render_video:
+        assert (render_video.format, render_video.size, render_video.info["loop"]) == (
+            "GIF",
+            (320, 240),
+            0,
+        )
     assert mairl.inspect(atlas.path / runs.TOP_PATHS)["episodes"] == 3
 
     elite = read_policy(f"{atlas.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")

@@ -3,12 +3,12 @@ import pytest
 import tensorflow as tf
 
 from mairl.algorithms import episode_stats, gae
-from mairl.algorithms.transitions import rows_of_steps
+from mairl.algorithms.transitions import rollout_transitions
 from mairl.environments.base import Env
 from mairl.environments.spec import plain_spec
 from mairl.rollouts.rollout import Carry, playing_back, rollout
 from mairl.utils import prng
-from mairl.utils.groups import others, tie
+from mairl.utils.groups import average_shared, others
 
 
 class Counter(Env):
@@ -76,12 +76,12 @@ def test_every_cut_has_a_slot_of_its_own(length, age):
 
 
 def test_a_termination_is_followed_by_absorbing_steps_up_to_the_horizon():
-    absorbed = rows_of_steps(counted(3), horizon=10).absorbed
+    absorbed = rollout_transitions(counted(3), horizon=10).absorbed
     assert by_copy(tf.reshape(absorbed, [3, 2])) == [[0, 8, 0], [0, 0, 0]]
 
 
 def test_the_tally_counts_whole_episodes_only():
-    _, ended = episode_stats.count(episode_stats.init_tally(1, 2), counted(5, ages=(0, 1)))
+    _, ended = episode_stats.count(episode_stats.init_episode_stats(1, 2), counted(5, ages=(0, 1)))
     # Copy 0 ends twice with 1 + 2. Copy 1 ends once cut short, then once with 1 + 2 + 3.
     assert by_copy(ended["lengths"]) == [[0, 2, 0, 2, 0], [0, 0, 0, 0, 3]]
     assert ended["returns"][:, 0][ended["lengths"] > 0].numpy().tolist() == [3, 3, 6]
@@ -95,7 +95,11 @@ def test_each_agent_gets_the_others_in_agent_order():
 
 
 def test_tied_agents_get_their_mean():
-    assert tie(tf.constant([[1.0], [3.0], [8.0]]), (0, 0, 1)).numpy().tolist() == [[2], [2], [8]]
+    assert average_shared(tf.constant([[1.0], [3.0], [8.0]]), (0, 0, 1)).numpy().tolist() == [
+        [2],
+        [2],
+        [8],
+    ]
 
 
 def test_seeds_along_different_paths_differ_and_draw_independently():

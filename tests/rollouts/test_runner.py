@@ -3,7 +3,7 @@ import pytest
 
 import mairl
 from mairl.data.demo_files import read_demos
-from mairl.environments.registry import WORLDS
+from mairl.environments.registry import PAPER_ENVS
 from mairl.environments.shipped import FOLDER
 
 # Mean return per agent of uniformly random play in the original simulator.
@@ -15,7 +15,7 @@ RANDOM = {
 }
 
 
-@pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.parametrize("world", PAPER_ENVS)
 def test_random_play_earns_what_it_does_in_the_original(world):
     found = mairl.evaluate("random", env=world, episodes=2000)
     assert (np.abs(np.subtract(found.returns, RANDOM[world])) < 4 * np.array(found.stderr)).all()
@@ -37,7 +37,7 @@ def test_each_side_of_an_expert_beats_random_play_against_a_random_opponent(worl
     assert found.returns[side[0]] > RANDOM[world][side[0]] + 5 * found.stderr[side[0]]
 
 
-@pytest.mark.parametrize("world", WORLDS)
+@pytest.mark.parametrize("world", PAPER_ENVS)
 def test_the_shipped_demonstrations_are_the_shipped_experts(world):
     demos, fresh = mairl.inspect(world), mairl.evaluate("expert", env=world)
     assert (demos["env"], demos["episodes"]) == (world, 200)

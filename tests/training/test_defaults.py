@@ -26,8 +26,8 @@ def test_with_no_method_it_is_aided_gail_and_a_named_one_stays_as_published():
 
     assert chosen(None, None) == chosen("gail", "aided") != chosen("gail", None)
     assert chosen(None, "paper") == chosen("gail", "paper")
-    hosted = chosen(None, None, "gym/CartPole-v1").settings
-    assert (hosted.symmetries, hosted.distances, hosted.keep) == ("none", False, "blend")
+    external = chosen(None, None, "gym/CartPole-v1").settings
+    assert (external.symmetries, external.distances, external.keep) == ("none", False, "blend")
 
 
 def test_distances_are_of_each_vector_and_each_pair():

@@ -90,7 +90,7 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = initial_state.machinery
+    real = initial_state.compiled_steps
 
     def poisoned(config):
         phase = real(config).cloning
@@ -103,7 +103,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
 
         return real(config)._replace(cloning=dataclasses.replace(phase, advance=advance))
 
-    monkeypatch.setattr(initial_state, "machinery", poisoned)
+    monkeypatch.setattr(initial_state, "compiled_steps", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
     assert not mairl.inspect("run")["complete"]
@@ -130,7 +130,7 @@ def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch,
 
 def test_runs_started_together_never_share_a_folder():
     assert [runs.claim_folder("runs/a").name for _ in range(3)] == ["a", "a-2", "a-3"]
-    with locks.claimed(Path("runs/a")), pytest.raises(MairlError, match="another process"):
+    with locks.locked(Path("runs/a")), pytest.raises(MairlError, match="another process"):
         mairl.expert("simple_spread", out="runs/a")
 
 

@@ -12,7 +12,7 @@ from mairl.environments.base import Env
 from mairl.environments.external.vector import Copies, Seen
 from mairl.environments.external.workers import Workers
 from mairl.environments.spec import EnvId
-from mairl.errors import EnvError, blamed
+from mairl.errors import EnvError, reported_as
 from mairl.utils.groups import Grouped
 
 
@@ -25,7 +25,7 @@ class View(NamedTuple):
     truncated: tf.Tensor
 
 
-class HostEnv(Env):
+class ExternalEnv(Env):
     compiles = False
 
     def __init__(self, env: EnvId, **offered: Any) -> None:
@@ -45,7 +45,7 @@ class HostEnv(Env):
 
         def guarded(*arrays: np.ndarray) -> list[np.ndarray]:
             try:
-                with blamed(f"{self.name} failed", EnvError):
+                with reported_as(f"{self.name} failed", EnvError):
                     if self.failure is None:
                         work(*arrays)
             except EnvError as error:
@@ -145,7 +145,7 @@ class HostEnv(Env):
         return self.is_over(state) & state.truncated
 
     def picture(self, copy: int) -> Any:
-        with blamed(f"{self.name} failed to render", EnvError):
+        with reported_as(f"{self.name} failed to render", EnvError):
             return self.copies.render({copy: None})[copy]
 
     def check(self) -> None:

@@ -1,4 +1,4 @@
-"""A hosted env's spaces and time limit."""
+"""An external env's spaces and time limit."""
 
 import logging
 import math

@@ -125,7 +125,7 @@ class Listed(Host):
     def step(self, actions: dict[Any, Any]) -> Outcome:
         self.last |= actions  # one that has finished still has its place in the list
         listed = [self.last[agent] for agent in self.agents]
-        if not getattr(self.env, "discrete_action_input", True):  # the old particle worlds
+        if not getattr(self.env, "discrete_action_input", True):  # the old particle envs
             pairs = zip(listed, self.env.action_space, strict=True)
             listed = [np.eye(space.n)[a] if hasattr(space, "n") else a for a, space in pairs]
         obs, rewards, dones, info = self.env.step(listed)

@@ -1,4 +1,4 @@
-"""Copies of a hosted env in this process, speaking in arrays."""
+"""Copies of an external env in this process, speaking in arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

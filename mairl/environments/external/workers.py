@@ -1,4 +1,4 @@
-"""Copies of a hosted env spread over processes.
+"""Copies of an external env spread over processes.
 
 They are plain subprocesses: a fork would copy TensorFlow's threads, and multiprocessing's spawn
 would run the user's script again.
@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from mairl.environments.external.vector import Copies
 from mairl.environments.spec import Spec
-from mairl.errors import EnvError, MairlError, blamed
+from mairl.errors import EnvError, MairlError, reported_as
 
 CLOSING_SECONDS = 5
 START = (
@@ -39,7 +39,7 @@ def serve() -> None:
         while True:
             method, request = pickle.load(sys.stdin.buffer)
             try:
-                with blamed("in a worker", EnvError):
+                with reported_as("in a worker", EnvError):
                     copies = copies or Copies(*pickle.loads(recipe))
                     answer: Any = getattr(copies, method)(request)
             except MairlError as error:
@@ -55,7 +55,7 @@ class Workers:
     def __init__(self, build: Callable[[], Any], name: str, spec: Spec, count: int) -> None:
         import cloudpickle
 
-        with blamed(f"cannot send {name} to a worker", MairlError):
+        with reported_as(f"cannot send {name} to a worker", MairlError):
             self.recipe = cloudpickle.dumps((build, name, spec))
         self.count, self.processes = count, list[subprocess.Popen[bytes]]()
 

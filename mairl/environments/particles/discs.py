@@ -1,4 +1,4 @@
-"""The discs in a particle world: their physics, their looks, and where agents see them."""
+"""The discs in a particle env: their physics, their looks, and where agents see them."""
 
 import math
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def action_of(disc: Disc, continuous: bool) -> Action:
     return discrete((MOVES if disc.moves else 1) * max(disc.words, 1))
 
 
-class Sight(NamedTuple):
+class ObsLayout(NamedTuple):
     """Which columns of the observations tell of the scene."""
 
     landmarks: tuple[int | None, ...]  # per agent, where its offsets to the landmarks start
@@ -49,10 +49,10 @@ class Sight(NamedTuple):
     goal_as_offset: bool = False  # in place of those columns, it sees an offset to the goal
 
 
-class Stage(NamedTuple):
+class ParticleSpec(NamedTuple):
     agents: tuple[Disc, ...]
     landmarks: tuple[Disc, ...]
-    sight: Sight | None = None
+    obs_layout: ObsLayout | None = None
     goals: int = 0  # how many landmarks are drawn at random for each episode: up to two
     wearers: tuple[int | None, ...] = ()  # per goal that is shown, an agent that takes its colour
     landmark_range: float = 1.0
@@ -67,13 +67,13 @@ PREDATOR = Disc(radius=0.075, acceleration=3.0, top_speed=1.0, colour=RED)
 PREY = Disc(radius=0.05, acceleration=4.0, top_speed=1.3, colour=GREEN)
 COVERER, MARK, OBSTACLE = Disc(radius=0.15, colour=BLUE), Disc(collides=False), Disc(radius=0.2)
 PUSH_MARKS = tuple(MARK._replace(colour=each) for each in ((0.1, 0.9, 0.1), (0.1, 0.1, 0.9)))
-COMMUNICATION = Stage(
+COMMUNICATION = ParticleSpec(
     (Disc(0.075, collides=False, moves=False, words=3), Disc(0.075, collides=False)),
     tuple(
         Disc(0.04, collides=False, colour=colour)
         for colour in ((0.65, 0.15, 0.15), (0.15, 0.65, 0.15), (0.15, 0.15, 0.65))
     ),
-    Sight((None, 2), goals=((0, 0),)),
+    ObsLayout((None, 2), goals=((0, 0),)),
     goals=1,
     wearers=(1,),
 )

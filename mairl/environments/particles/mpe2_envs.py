@@ -1,4 +1,4 @@
-"""PettingZoo's nine classic particle worlds: what their agents see and what they earn."""
+"""PettingZoo's nine classic particle envs: what their agents see and what they earn."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ import tensorflow as tf
 from mairl.environments.particles import paper_envs
 from mairl.environments.particles.discs import Disc
 from mairl.environments.particles.physics import (
+    ParticleEnv,
     Particles,
-    ParticleWorld,
     features,
     goal_position,
     length,
@@ -29,7 +29,7 @@ def for_each(count: int, value: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(value, [count, *value.shape])
 
 
-class Simple(ParticleWorld):
+class Simple(ParticleEnv):
     def sights(self, state: Particles) -> Blocks:
         return [features(state.vel, offsets(state.pos, state.landmarks))]
 
@@ -37,7 +37,7 @@ class Simple(ParticleWorld):
         return -tf.reduce_sum(tf.square(state.pos - state.landmarks), axis=1)
 
 
-class Deception(ParticleWorld):
+class Deception(ParticleEnv):
     def sights(self, state: Particles) -> Blocks:
         parts = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
         to_goal = goal_position(state) - state.pos[1:]
@@ -50,7 +50,7 @@ class Deception(ParticleWorld):
         return tf.concat([-gaps[:1], for_each(gaps.shape[0] - 1, good)], axis=0)
 
 
-class Crypto(ParticleWorld):
+class Crypto(ParticleEnv):
     def secrets(self, state: Particles) -> Blocks:
         """The message and the key, each [1, words, copies]."""
         return [tf.pad(each, [(0, 2), (0, 0)])[None] for each in tf.split(state.goal, 2)]
@@ -72,7 +72,7 @@ class Push(paper_envs.KeepAway):
         return tf.concat([adversary[..., :2], adversary[..., 4:]], axis=-1), agent  # no goal
 
 
-class Reference(ParticleWorld):
+class Reference(ParticleEnv):
     def sights(self, state: Particles) -> Blocks:
         colours = 0.25 + 0.5 * tf.reshape(state.goal, [2, 3, -1])
         heard = tf.reshape(state.word, [2, 10, -1])[::-1]
@@ -98,19 +98,19 @@ class Spread(paper_envs.Navigation):
         return (features(state.vel, state.pos, to_landmarks, to_others, tf.zeros_like(to_others)),)
 
     def reward(self, state: Particles) -> tf.Tensor:
-        disc, local = self.stage.agents[0], self.args["local_ratio"]
+        disc, local = self.particles.agents[0], self.args["local_ratio"]
         collisions = tf.reduce_sum(touching(state.pos, state.pos, disc, disc), axis=1) - 1
         return -local * collisions - (1 - local) * tf.reduce_sum(self.gaps(state), axis=0)
 
 
-class Tag(ParticleWorld):
+class Tag(ParticleEnv):
     @property
     def hunters(self) -> int:
         return self.args["num_adversaries"]
 
     def catches(self, state: Particles) -> tf.Tensor:
         """[hunters, prey, copies]."""
-        discs, pos = self.stage.agents, state.pos
+        discs, pos = self.particles.agents, state.pos
         return touching(pos[: self.hunters], pos[self.hunters :], discs[0], discs[-1])
 
     def sights(self, state: Particles) -> Blocks:
@@ -129,10 +129,10 @@ class Tag(ParticleWorld):
 
 class WorldComm(Tag):
     def sights(self, state: Particles) -> Blocks:
-        pos, hunters, count = state.pos, self.hunters, len(self.stage.agents)
+        pos, hunters, count = state.pos, self.hunters, len(self.particles.agents)
         forests = state.landmarks[self.args["num_obstacles"] + self.args["num_food"] :]
         reach = tf.constant(
-            [[[d.radius + self.stage.landmarks[-1].radius]] for d in self.stage.agents]
+            [[[d.radius + self.particles.landmarks[-1].radius]] for d in self.particles.agents]
         )
         inside = length(offsets(pos, forests)) < reach
         in_the_open = ~tf.reduce_any(inside, axis=1)
@@ -160,7 +160,7 @@ class WorldComm(Tag):
         first = self.args["num_obstacles"]
         food = state.landmarks[first : first + self.args["num_food"]]
         caught = 5 * tf.reduce_sum(self.catches(state), axis=0)
-        eaten = touching(prey, food, self.stage.agents[-1], self.stage.landmarks[first])
+        eaten = touching(prey, food, self.particles.agents[-1], self.particles.landmarks[first])
         hunger = 0.05 * tf.reduce_min(length(offsets(prey, food)), axis=1)
         lag = 0.1 * tf.reduce_min(length(offsets(hunters, prey)), axis=1)
         hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - 2 * paper_envs.straying(prey) - hunger

@@ -1,4 +1,4 @@
-"""The nine classic worlds of PettingZoo's mpe2 package: who is in them, at any size."""
+"""The nine classic envs of PettingZoo's mpe2 package: who is in them, at any size."""
 
 import inspect
 import json
@@ -16,8 +16,8 @@ from mairl.environments.particles.discs import (
     PUSH_MARKS,
     RED,
     Disc,
-    Sight,
-    Stage,
+    ObsLayout,
+    ParticleSpec,
     action_of,
 )
 from mairl.environments.spec import EnvId, plain_spec
@@ -37,7 +37,7 @@ PARSERS = {
 class Cast(NamedTuple):
     agents: Sequence[str]
     obs_sizes: Sequence[int]
-    stage: Stage
+    particles: ParticleSpec
     attackers: int = 0  # the first agents, who oppose the rest
 
 
@@ -46,39 +46,43 @@ def numbered(role: str, count: int) -> list[str]:
 
 
 def simple() -> Cast:
-    return Cast(["agent_0"], [4], Stage((MARK,), (MARK._replace(colour=RED),), Sight((2,))))
+    return Cast(
+        ["agent_0"], [4], ParticleSpec((MARK,), (MARK._replace(colour=RED),), ObsLayout((2,)))
+    )
 
 
 def adversary(N: int = 2) -> Cast:
     good = COVERER._replace(collides=False)
-    sight = Sight((0, *[2] * N), velocity=None, goals=((1, 0),), goal_as_offset=True)
-    stage = Stage(
+    obs_layout = ObsLayout((0, *[2] * N), velocity=None, goals=((1, 0),), goal_as_offset=True)
+    particles = ParticleSpec(
         (good._replace(colour=RED), *[good] * N),
         (MARK._replace(radius=0.08),) * N,
-        sight,
+        obs_layout,
         1,
         (None,),
     )
-    return Cast(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], stage, 1)
+    return Cast(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], particles, 1)
 
 
 def crypto() -> Cast:
     talker = Disc(collides=False, moves=False, words=4)
     discs = (talker._replace(colour=RED), talker, talker._replace(colour=BLUE))
-    stage = Stage(discs, PUSH_MARKS, goals=2, wearers=(1,))  # the second goal is the key
-    return Cast(["eve_0", "bob_0", "alice_0"], [4, 8, 8], stage, 1)
+    particles = ParticleSpec(discs, PUSH_MARKS, goals=2, wearers=(1,))  # the second goal is the key
+    return Cast(["eve_0", "bob_0", "alice_0"], [4, 8, 8], particles, 1)
 
 
 def push() -> Cast:
-    stage = Stage((Disc(colour=RED), Disc()), PUSH_MARKS, Sight((2, 7), goals=((1, 5),)), 1, (1,))
-    return Cast(["adversary_0", "agent_0"], [8, 19], stage, 1)
+    particles = ParticleSpec(
+        (Disc(colour=RED), Disc()), PUSH_MARKS, ObsLayout((2, 7), goals=((1, 5),)), 1, (1,)
+    )
+    return Cast(["adversary_0", "agent_0"], [8, 19], particles, 1)
 
 
 def reference(local_ratio: float = 0.5) -> Cast:
     marks = tuple(disc._replace(radius=0.05) for disc in COMMUNICATION.landmarks)
-    sight = Sight((2, 2), goals=((0, 8), (1, 8)))
-    stage = Stage((Disc(collides=False, words=10),) * 2, marks, sight, 2, (1, 0))
-    return Cast(numbered("agent", 2), [21, 21], stage)
+    obs_layout = ObsLayout((2, 2), goals=((0, 8), (1, 8)))
+    particles = ParticleSpec((Disc(collides=False, words=10),) * 2, marks, obs_layout, 2, (1, 0))
+    return Cast(numbered("agent", 2), [21, 21], particles)
 
 
 def speaker_listener() -> Cast:
@@ -86,18 +90,18 @@ def speaker_listener() -> Cast:
 
 
 def spread(N: int = 3, local_ratio: float = 0.5) -> Cast:
-    stage = Stage((COVERER,) * N, (MARK,) * N, Sight((4,) * N, position=2))
-    return Cast(numbered("agent", N), [6 * N] * N, stage)
+    particles = ParticleSpec((COVERER,) * N, (MARK,) * N, ObsLayout((4,) * N, position=2))
+    return Cast(numbered("agent", N), [6 * N] * N, particles)
 
 
 def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Cast:
     discs = (PREDATOR,) * num_adversaries + (PREY,) * num_good
     size = 2 * (1 + num_obstacles + len(discs) + num_good)
-    sight = Sight((4,) * len(discs), position=2)
+    obs_layout = ObsLayout((4,) * len(discs), position=2)
     return Cast(
         numbered("adversary", num_adversaries) + numbered("agent", num_good),
         [size] * num_adversaries + [size - 2] * num_good,
-        Stage(discs, (OBSTACLE,) * num_obstacles, sight, landmark_range=0.9),
+        ParticleSpec(discs, (OBSTACLE,) * num_obstacles, obs_layout, landmark_range=0.9),
         num_adversaries,
     )
 
@@ -122,12 +126,14 @@ def world_comm(
             *numbered("agent", num_good),
         ],
         [size + leader.words] * num_adversaries + [size - 2] * num_good,
-        Stage(discs, landmarks, Sight((4,) * len(discs), position=2), landmark_range=0.9),
+        ParticleSpec(
+            discs, landmarks, ObsLayout((4,) * len(discs), position=2), landmark_range=0.9
+        ),
         num_adversaries,
     )
 
 
-CASTS: Mapping[str, Callable[..., Cast]] = {
+SPECS: Mapping[str, Callable[..., Cast]] = {
     "mpe2/simple_v3": simple,
     "mpe2/simple_adversary_v3": adversary,
     "mpe2/simple_crypto_v3": crypto,
@@ -141,21 +147,21 @@ CASTS: Mapping[str, Callable[..., Cast]] = {
 
 
 def compiled_options(name: str) -> dict[str, Any]:
-    own = {key: each.default for key, each in inspect.signature(CASTS[name]).parameters.items()}
+    own = {key: each.default for key, each in inspect.signature(SPECS[name]).parameters.items()}
     return own | {"max_cycles": 25, "continuous_actions": False}
 
 
 def compiled(name: str, args: Mapping[str, Any]) -> EnvId:
     values = compiled_options(name) | {key: PARSERS[key](key, value) for key, value in args.items()}
     *own, horizon, continuous = values.values()
-    agents, obs_sizes, stage, attackers = CASTS[name](*own)
-    actions = [action_of(disc, continuous) for disc in stage.agents]
+    agents, obs_sizes, particles, attackers = SPECS[name](*own)
+    actions = [action_of(disc, continuous) for disc in particles.agents]
     everyone = tuple(range(len(agents)))
     return EnvId(
         name,
         plain_spec(agents, obs_sizes, actions, horizon),
         args_json=json.dumps(values),
         sides=(everyone[:attackers], everyone[attackers:]) if attackers else (),
-        stage=stage._replace(pettingzoo=True),
+        particles=particles._replace(pettingzoo=True),
         title="PettingZoo's rules",
     )

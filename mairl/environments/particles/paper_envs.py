@@ -1,11 +1,11 @@
-"""The papers' four particle worlds: what their agents see and what they earn."""
+"""The papers' four particle envs: what their agents see and what they earn."""
 
 import tensorflow as tf
 
 from mairl.environments.particles.discs import PREDATOR, PREY
 from mairl.environments.particles.physics import (
+    ParticleEnv,
     Particles,
-    ParticleWorld,
     features,
     goal_position,
     length,
@@ -29,7 +29,7 @@ def push_colours(state: Particles) -> tuple[tf.Tensor, tf.Tensor]:
     return own, tf.broadcast_to(landmarks, [1, 6, state.pos.shape[-1]])
 
 
-class Navigation(ParticleWorld):
+class Navigation(ParticleEnv):
     def sights(self, state: Particles) -> Grouped:
         to_others = offsets_to_others(state.pos)
         silent_channels = tf.zeros_like(to_others)
@@ -41,7 +41,7 @@ class Navigation(ParticleWorld):
         return tf.reduce_min(length(offsets(state.pos, state.landmarks)), axis=0)
 
     def reward(self, state: Particles) -> tf.Tensor:
-        count = len(self.stage.agents)
+        count = len(self.particles.agents)
         # An agent's overlap with itself counts, as it does in the published returns.
         overlaps = tf.minimum(length(offsets(state.pos, state.pos)) - 0.3, 0.0)
         shared = tf.reduce_sum(overlaps, [0, 1]) - count * tf.reduce_sum(self.gaps(state), 0)
@@ -51,7 +51,7 @@ class Navigation(ParticleWorld):
         return tf.reduce_all(self.gaps(state) <= 0.1, axis=0)
 
 
-class Communication(ParticleWorld):
+class Communication(ParticleEnv):
     def sights(self, state: Particles) -> Grouped:
         goal_colour = 0.15 + 0.5 * state.goal
         to_landmarks = offsets(state.pos[1:], state.landmarks)
@@ -67,7 +67,7 @@ class Communication(ParticleWorld):
         return self.gap(state) <= 0.035
 
 
-class KeepAway(ParticleWorld):
+class KeepAway(ParticleEnv):
     def sights(self, state: Particles) -> Grouped:
         own = (state.vel, goal_position(state) - state.pos)
         to_landmarks, to_other = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
@@ -88,7 +88,7 @@ class KeepAway(ParticleWorld):
         return tf.stack([agent - adversary, -agent])
 
 
-class PredatorPrey(ParticleWorld):
+class PredatorPrey(ParticleEnv):
     def sights(self, state: Particles) -> Grouped:
         pos = state.pos
         parts = (state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos))

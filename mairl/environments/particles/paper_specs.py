@@ -1,4 +1,4 @@
-"""The four worlds of the papers."""
+"""The four envs of the papers."""
 
 import json
 from collections.abc import Mapping
@@ -16,10 +16,10 @@ from mairl.environments.particles.discs import (
     PUSH_MARKS,
     RED,
     Disc,
-    Sight,
-    Stage,
+    ObsLayout,
+    ParticleSpec,
 )
-from mairl.environments.particles.paper_symmetries import Layout, geometry_of
+from mairl.environments.particles.paper_symmetries import ObsColumns, geometry_of
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import parse_bool, whole
@@ -30,14 +30,14 @@ NAVIGATION, USUAL_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
 @cache
 def navigation(count: int) -> EnvId:
     """As many landmarks as agents."""
-    layout = Layout(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count)
+    layout = ObsColumns(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count)
     agents = [f"agent_{index}" for index in range(count)]
     return EnvId(
         NAVIGATION,
         plain_spec(agents, [6 * count - 2] * count, [5] * count, 50),
         title="cooperative navigation",
         early_end=True,
-        stage=Stage((COVERER,) * count, (MARK,) * count, Sight((2,) * count)),
+        particles=ParticleSpec((COVERER,) * count, (MARK,) * count, ObsLayout((2,) * count)),
         geometry=geometry_of([layout] * count, count, alike=count),
     )
 
@@ -49,23 +49,27 @@ DEFINED = (
         plain_spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
         title="cooperative communication",
         early_end=True,
-        stage=COMMUNICATION,
-        geometry=geometry_of([Layout(marks=0, speaks=True), Layout(range(0, 8, 2), 2, marks=8)], 3),
+        particles=COMMUNICATION,
+        geometry=geometry_of(
+            [ObsColumns(marks=0, speaks=True), ObsColumns(range(0, 8, 2), 2, marks=8)], 3
+        ),
     ),
     EnvId(
         "simple_push",
         plain_spec(("adversary_0", "agent_0"), (10, 19), (5, 5), 50),
         title="keep-away",
         sides=((0,), (1,)),
-        stage=Stage(
+        particles=ParticleSpec(
             (Disc(mass=5.0, top_speed=2.0, colour=RED), Disc(top_speed=2.0)),
             PUSH_MARKS,
-            Sight((4, 7), goals=((1, 5),)),
+            ObsLayout((4, 7), goals=((1, 5),)),
             goals=1,
             wearers=(1,),
             landmark_range=0.8,
         ),
-        geometry=geometry_of([Layout(range(0, 10, 2), 4), Layout((0, 2, 7, 9, 17), 7, marks=5)], 2),
+        geometry=geometry_of(
+            [ObsColumns(range(0, 10, 2), 4), ObsColumns((0, 2, 7, 9, 17), 7, marks=5)], 2
+        ),
     ),
     EnvId(
         "simple_tag",
@@ -74,41 +78,41 @@ DEFINED = (
         ),
         title="predator-prey",
         sides=((0, 1, 2), (3,)),
-        stage=Stage(
+        particles=ParticleSpec(
             (PREDATOR, PREDATOR, PREDATOR, PREY),
             (OBSTACLE,) * 2,
-            Sight((4, 4, 4, 4), position=2),
+            ObsLayout((4, 4, 4, 4), position=2),
             landmark_range=0.9,
         ),
         geometry=geometry_of(
-            [Layout(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3
+            [ObsColumns(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3
         ),
     ),
 )
 
 
-def with_options(world: EnvId, args: Mapping[str, Any]) -> EnvId:
+def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
     """`N` is among the stored options only where it is not the papers'."""
-    early_end, count = world.early_end, USUAL_AGENTS
-    known = ["early_end", *["N"] * (world.name == NAVIGATION)]
+    early_end, count = env_id.early_end, USUAL_AGENTS
+    known = ["early_end", *["N"] * (env_id.name == NAVIGATION)]
     for key, value in args.items():
         if (name := str(key).replace("-", "_")) not in known:
-            raise unknown(f"{world.name} option", key, known)
+            raise unknown(f"{env_id.name} option", key, known)
         if name == "N":
             count = whole(2, MOST_AGENTS)(name, value)
         else:
             early_end = parse_bool(name, value)
-    if early_end and not world.early_end:
-        raise MairlError(f"{world.name} has no goal that ends an episode. Leave early_end out.")
+    if early_end and not env_id.early_end:
+        raise MairlError(f"{env_id.name} has no goal that ends an episode. Leave early_end out.")
     stored: dict[str, Any] = {"early_end": early_end}
     if count != USUAL_AGENTS:
-        world, stored["N"] = navigation(count), count
-    return replace(world, early_end=early_end, args_json=json.dumps(stored))
+        env_id, stored["N"] = navigation(count), count
+    return replace(env_id, early_end=early_end, args_json=json.dumps(stored))
 
 
-WORLDS: Mapping[str, EnvId] = {world.name: with_options(world, {}) for world in DEFINED}
+PAPER_ENVS: Mapping[str, EnvId] = {env_id.name: with_options(env_id, {}) for env_id in DEFINED}
 
 
 def has_expert(env: EnvId) -> bool:
     """Whether a policy and its demonstrations ship for it."""
-    return env.name in WORLDS and env.spec.fits(WORLDS[env.name].spec)
+    return env.name in PAPER_ENVS and env.spec.fits(PAPER_ENVS[env.name].spec)

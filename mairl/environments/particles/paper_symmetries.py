@@ -1,14 +1,14 @@
-"""The papers' worlds' symmetries and vectors, from where their observations hold what."""
+"""The papers' envs' symmetries and vectors, from where their observations hold what."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mairl.environments.symmetries import Columns, Cycle, Flip, Geometry
+from mairl.environments.symmetries import Columns, Cycle, Geometry, Symmetry
 
 RIGHT, LEFT, UP, DOWN = 1, 2, 3, 4
 
 
-class Layout(NamedTuple):
+class ObsColumns(NamedTuple):
     """Columns of one agent's observation. An (x, y) pair is given by its first column."""
 
     vectors: Sequence[int] = ()  # every pair
@@ -27,7 +27,7 @@ def neighbours(start: int | None, index: int, width: int) -> tuple[Cycle, ...]:
     )
 
 
-def mirrors(layouts: Sequence[Layout]) -> Iterator[Flip]:
+def mirrors(layouts: Sequence[ObsColumns]) -> Iterator[Symmetry]:
     """Across the y axis and the diagonal. They make the square's eight turns and mirrors."""
 
     def moves(*swap: Cycle) -> tuple[Columns, ...]:
@@ -35,18 +35,18 @@ def mirrors(layouts: Sequence[Layout]) -> Iterator[Flip]:
 
     across = tuple(Columns(negate=tuple(each.vectors)) for each in layouts)
     diagonal = tuple(Columns(tuple((x, x + 1) for x in each.vectors)) for each in layouts)
-    yield Flip("mirrors", across, moves((RIGHT, LEFT)))
-    yield Flip("mirrors", diagonal, moves((RIGHT, UP), (LEFT, DOWN)))
+    yield Symmetry("mirrors", across, moves((RIGHT, LEFT)))
+    yield Symmetry("mirrors", diagonal, moves((RIGHT, UP), (LEFT, DOWN)))
 
 
-def landmark_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
+def landmark_orders(layouts: Sequence[ObsColumns], count: int) -> Iterator[Symmetry]:
     for index in range(count - 1):
         obs = (neighbours(x.landmarks, index, 2) + neighbours(x.marks, index, 1) for x in layouts)
         words = (neighbours(0 if each.speaks else None, index, 1) for each in layouts)
-        yield Flip("landmarks", tuple(map(Columns, obs)), tuple(map(Columns, words)))
+        yield Symmetry("landmarks", tuple(map(Columns, obs)), tuple(map(Columns, words)))
 
 
-def agent_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
+def agent_orders(layouts: Sequence[ObsColumns], count: int) -> Iterator[Symmetry]:
     """Of the first `count` agents. Each sees the others in order, and not itself."""
     for first in range(count - 1):
         pair = first, first + 1
@@ -54,9 +54,13 @@ def agent_orders(layouts: Sequence[Layout], count: int) -> Iterator[Flip]:
             () if agent in pair else neighbours(each.others, first - (agent < first), 2)
             for agent, each in enumerate(layouts)
         )
-        yield Flip("agents", tuple(map(Columns, obs)), (Columns(),) * len(layouts), (pair,))
+        yield Symmetry("agents", tuple(map(Columns, obs)), (Columns(),) * len(layouts), (pair,))
 
 
-def geometry_of(layouts: Sequence[Layout], landmarks: int, alike: int = 1) -> Geometry:
-    flips = *mirrors(layouts), *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike)
-    return Geometry(flips, tuple(tuple(each.vectors) for each in layouts))
+def geometry_of(layouts: Sequence[ObsColumns], landmarks: int, alike: int = 1) -> Geometry:
+    generators = (
+        *mirrors(layouts),
+        *landmark_orders(layouts, landmarks),
+        *agent_orders(layouts, alike),
+    )
+    return Geometry(generators, tuple(tuple(each.vectors) for each in layouts))

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc, Stage
+from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc, ParticleSpec
 from mairl.environments.spec import EnvId, Group
 from mairl.utils import prng
 from mairl.utils.groups import Grouped
@@ -71,20 +71,22 @@ def contact_forces(
     return -tf.stack([tf.reduce_sum(per_unit * towards[:, :, axis], 1) for axis in (0, 1)], 1)
 
 
-def advance(state: Particles, thrust: tf.Tensor, stage: Stage) -> Particles:
-    """One step. The position moves by the new velocity, or in PettingZoo's worlds by the old."""
-    agents, landmarks = stage.agents, stage.landmarks
+def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Particles:
+    """One step. The position moves by the new velocity, or in PettingZoo's envs by the old."""
+    agents, landmarks = particles.agents, particles.landmarks
 
     def per_agent(field: str) -> np.ndarray:
         return np.array([getattr(disc, field) for disc in agents], np.float32)[:, None, None]
 
-    force = per_agent("acceleration") * (-thrust if stage.pettingzoo else thrust)
+    force = per_agent("acceleration") * (-thrust if particles.pettingzoo else thrust)
     if any(disc.collides for disc in agents):
         force += per_agent("moves") * contact_forces(state, agents, landmarks)
     vel = VELOCITY_KEPT * state.vel + DT * force / per_agent("mass")
     if np.isfinite(per_agent("top_speed")).any():
         vel /= tf.maximum(length(vel)[:, None] / per_agent("top_speed"), 1.0)
-    return state._replace(pos=state.pos + DT * (state.vel if stage.pettingzoo else vel), vel=vel)
+    return state._replace(
+        pos=state.pos + DT * (state.vel if particles.pettingzoo else vel), vel=vel
+    )
 
 
 def features(*parts: tf.Tensor) -> tf.Tensor:
@@ -112,45 +114,47 @@ def moves_and_words(group: Group, disc: Disc, action: tf.Tensor) -> tuple[tf.Ten
     return move if disc.moves else tf.zeros([*action.shape[:2], MOVES]), word
 
 
-class ParticleWorld(Env):
+class ParticleEnv(Env):
     """A stage with its physics. Subclasses say what the agents see and earn."""
 
     def __init__(self, env: EnvId) -> None:
-        assert env.stage is not None
+        assert env.particles is not None
         self.spec = env.spec
-        self.stage = env.stage
+        self.particles = env.particles
         self.early_end = env.early_end
         self.args = env.args
 
     def reset(self, seed: tf.Tensor, copies: int) -> Particles:
-        stage = self.stage
-        agents, landmarks = len(stage.agents), len(stage.landmarks)
-        draws = prng.uniform(seed, [agents + landmarks + bool(stage.goals), 2, copies])
+        particles = self.particles
+        agents, landmarks = len(particles.agents), len(particles.landmarks)
+        draws = prng.uniform(seed, [agents + landmarks + bool(particles.goals), 2, copies])
         points = 2 * draws[: agents + landmarks] - 1
         goals = [
             tf.one_hot(tf.cast(draws[-1, which] * landmarks, tf.int32), landmarks, axis=0)
-            for which in range(stage.goals)
+            for which in range(particles.goals)
         ]
         return Particles(
             pos=points[:agents],
             vel=tf.zeros([agents, 2, copies]),
-            landmarks=stage.landmark_range * points[agents:],
+            landmarks=particles.landmark_range * points[agents:],
             goal=tf.concat(goals, axis=0) if goals else tf.zeros([0, copies]),
-            word=tf.zeros([sum(disc.words for disc in stage.agents), copies]),
+            word=tf.zeros([sum(disc.words for disc in particles.agents), copies]),
         )
 
     def step(self, state: Particles, action: Grouped) -> tuple[Particles, tf.Tensor, tf.Tensor]:
         moves, words = [], []
         for group, taken in zip(self.spec.groups, action, strict=True):
             done = 0
-            for _, alike in groupby(self.stage.agents[group.agents], lambda d: (d.moves, d.words)):
+            for _, alike in groupby(
+                self.particles.agents[group.agents], lambda d: (d.moves, d.words)
+            ):
                 discs = list(alike)
                 move, word = moves_and_words(group, discs[0], taken[done : done + len(discs)])
                 moves.append(move)
                 said = [len(discs) * discs[0].words, taken.shape[1]]
                 words.append(tf.reshape(tf.transpose(word, [0, 2, 1]), said))
                 done += len(discs)
-        state = advance(state, direction(tf.concat(moves, axis=0)), self.stage)
+        state = advance(state, direction(tf.concat(moves, axis=0)), self.particles)
         state = state._replace(word=tf.concat(words, axis=0))
         return state, self.reward(state), self.solved(state) & self.early_end
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mairl.environments.particles.discs import Disc, Stage, action_of
+from mairl.environments.particles.discs import Disc, ParticleSpec, action_of
 from mairl.environments.scenario import Scenario, State
 from mairl.environments.spec import EnvId, plain_spec
-from mairl.errors import MairlError, blamed
+from mairl.errors import MairlError, reported_as
 from mairl.utils.parsers import NON_NEGATIVE, POSITIVE, whole
 
 
@@ -48,7 +48,7 @@ def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
     # In a graph, as they will be run: NumPy and Python's if fail only there.
     with (
         tf.Graph().as_default(),
-        blamed(f"{name} must use TensorFlow's ops, and failed", MairlError),
+        reported_as(f"{name} must use TensorFlow's ops, and failed", MairlError),
     ):
         state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
         obs, rewards = (
@@ -70,5 +70,7 @@ def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
         plain_spec(list(map(str, agents)), [shape[1] for shape in obs], actions, steps),
         "scenario",
         early_end=done is not None,
-        stage=Stage(discs, tuple(scenario.landmarks), goals=goals, wearers=(None,) * goals),
+        particles=ParticleSpec(
+            discs, tuple(scenario.landmarks), goals=goals, wearers=(None,) * goals
+        ),
     )

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mairl.config.evolution import Recipe, default_settings, stored_recipe
+from mairl.config.evolution import EvolutionConfig, default_settings, stored_evolution_config
 from mairl.config.training import Config, stored_config
 from mairl.config.validation import configure
 from mairl.data.demos import Demos
@@ -36,7 +36,9 @@ class Entry:
     policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
-    config: Config | Recipe | None = None  # None unless it is one of mairl's runs or checkpoints
+    config: Config | EvolutionConfig | None = (
+        None  # None unless it is one of mairl's runs or checkpoints
+    )
     is_run: bool = False
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
     demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
@@ -85,7 +87,9 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
         )
     header = policy.archive.header
     with archives.fields_of(policy.archive.path):
-        config = (stored_recipe if "fitness" in header else stored_config)(header, policy.env)
+        config = (stored_evolution_config if "fitness" in header else stored_config)(
+            header, policy.env
+        )
         progress = int(header["updates"]), int(header["steps"])
     label = f"{config.algo} @{header['member']}" if "member" in header else config.algo
     return Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
@@ -117,7 +121,7 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
     return replace(entry, demos=demos, trained_on=trained_on)
 
 
-def check_one_world(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any]) -> None:
+def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any]) -> None:
     """Runs must have the env's options, but for those that the user sets for all."""
     settled = {key.replace("-", "_") for key in args}
     for entry in entries:
@@ -141,7 +145,7 @@ def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
     if config is None:
         return {}
     own: dict[str, tuple[Any, bool]]
-    if isinstance(config, Recipe):
+    if isinstance(config, EvolutionConfig):
         own = {"fitness": (config.fitness, config.fitness == "return")}
         usual = default_settings(config.search, config.preset, config.env)
     else:

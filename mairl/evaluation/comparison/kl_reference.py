@@ -22,7 +22,7 @@ def sizes(clouds: Sequence[Cloud]) -> np.ndarray:
     return np.array([sum(map(len, cloud)) for cloud in clouds])
 
 
-class Yardstick:
+class KlReference:
     """The demonstrator's side of the KL.
 
     Each draw splits two samples of `size` episodes off the demonstrations. The second is

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.entries import Entry
-from mairl.evaluation.comparison.kl_reference import MOST_EPISODES, Yardstick
+from mairl.evaluation.comparison.kl_reference import MOST_EPISODES, KlReference
 from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.results import Result, Results
 from mairl.evaluation.comparison.views import Cloud, joined
@@ -49,7 +49,7 @@ def measure(plan: Plan) -> Results:
     most = min(episodes, MOST_EPISODES // 2)
     reference = play(plan, plan.expert, 2 * most, prng.HELD_OUT) if plan.fresh else [plan.demos]
     own = [cloud for demos in reference for cloud in plan.view.clouds(demos)]
-    yardstick = Yardstick(plan.view, own, most, formula, seed)
+    yardstick = KlReference(plan.view, own, most, formula, seed)
 
     def returns_only(entry: Entry) -> Result:
         return Result(entry, summarize(plan.env, play(plan, entry, episodes, prng.EVALUATION)))

@@ -41,9 +41,9 @@ class Plan:
     demonstrator_name: str
     demos: Demos
     view: View
-    cautions: list[str]  # how the demonstrations differ from the env
+    warning_texts: list[str]  # how the demonstrations differ from the env
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
-    mismatch: str | None  # how the demonstrations' episodes end by other rules than the world's
+    mismatch: str | None  # how the demonstrations' episodes end by other rules than the env's
     use: Mapping[str, str]  # by name, what the episodes compared against were to its training
 
     @property
@@ -91,14 +91,14 @@ def make_plan(
     policies: Sequence[object],
     opened: DemoFiles,
     demonstrator: object,
-    world: Name | None,
+    env_id: Name | None,
     args: Mapping[str, Any],
     options: Options,
 ) -> Plan:
     if demonstrator is None and opened.shipped:
         demonstrator = EXPERT
     given = {p if is_built_in(p) else files.as_path(p, "POLICY").resolve(): p for p in policies}
-    env, found = find_policies(list(given.values()), world, args, opened.env, options.workers)
+    env, found = find_policies(list(given.values()), env_id, args, opened.env, options.workers)
     reference, name = opened.in_env(env), opened.name
     behind = None if demonstrator is None else policy_for(demonstrator, env)
     options = options._replace(episodes=options.episodes or env.usual_episodes)
@@ -107,14 +107,14 @@ def make_plan(
     stored = {files.as_path(p, "POLICY"): policy for p, policy in pairs if not is_built_in(p)}
     names = runs.short_names(list(stored))
     named = [entries.stored_entry(n, *pair) for n, pair in zip(names, stored.items(), strict=True)]
-    entries.check_one_world(named, env, args)
+    entries.check_one_env(named, env, args)
     named = entries.with_methods(named)
     if EXPERT in given and demonstrator != EXPERT:
         shipped = found[list(given).index(EXPERT)]
         named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))
 
     mismatch = mismatch_of_ends(reference)
-    lacks_positions = env.stage and options.features is None and not has_positions(reference)
+    lacks_positions = env.particles and options.features is None and not has_positions(reference)
     fresh = behind is not None and bool(options.held_out or mismatch or lacks_positions)
     if options.held_out and not fresh:
         reference = unseen(reference, name, named)
@@ -130,7 +130,7 @@ def make_plan(
         demonstrator_name=name_of(demonstrator),
         demos=reference,
         view=choose_view(reference, options.features, fresh),
-        cautions=[] if fresh else opened.cautions(reference),
+        warning_texts=[] if fresh else opened.warning_texts(reference),
         fresh=fresh,
         mismatch=mismatch,
         use={each.name: use_of(each, compared) for each in named if each.is_given},

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mairl.evaluation.comparison.entries import Entry
-from mairl.evaluation.comparison.kl_reference import Divergence, Yardstick
+from mairl.evaluation.comparison.kl_reference import Divergence, KlReference
 from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.views import Cloud
 from mairl.evaluation.report.returns import Evaluation, score
@@ -74,7 +74,7 @@ def spread(results: Sequence[Result], measure: Measure) -> Spread:
 @dataclass(frozen=True)
 class Results:
     plan: Plan
-    yardstick: Yardstick
+    yardstick: KlReference
     expert: Result  # its KL is the floor
     named: list[Result]
     random: Result

@@ -180,7 +180,7 @@ def kl_table(results: Results) -> Table:
     ]
     if plan.mismatch and not plan.fresh:
         notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
-    notes += [caution[0].upper() + caution[1:] for caution in plan.cautions]
+    notes += [warning_text[0].upper() + warning_text[1:] for warning_text in plan.warning_texts]
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
             "The floor is over half of random play's KL, so at this sample size the KL tells "

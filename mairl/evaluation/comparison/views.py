@@ -8,7 +8,7 @@ import numpy as np
 from mairl.data.demos import Demos
 from mairl.data.scenes import has_positions, has_scenes, scenes_of
 from mairl.environments.spec import Spec
-from mairl.errors import MairlError, blamed
+from mairl.errors import MairlError, reported_as
 from mairl.evaluation.report import kl
 from mairl.utils.parsers import whole
 
@@ -98,7 +98,7 @@ class Columns:
     def values(self, demos: Demos, agent: int) -> np.ndarray:
         obs = demos.obs[agent]
         if self.function is not None:
-            with blamed("the features function failed", MairlError):
+            with reported_as("the features function failed", MairlError):
                 found = np.asarray(self.function(obs.copy(), self.spec.agents[agent]), np.float32)
             if (
                 found.shape[:1] != obs.shape[:1]
@@ -161,13 +161,13 @@ View = Positions | Columns
 
 def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
     """`fresh` episodes of the demonstrator stand in for the demonstrations, and hold everything."""
-    stage = demos.env.stage
+    particles = demos.env.particles
     if (
         features is not None
-        or stage is None
-        or not stage.movable
+        or particles is None
+        or not particles.movable
         or not (fresh or has_scenes(demos))
     ):
         return Columns(demos, features)
     has_ends = fresh or bool(demos.final_obs) or "goal" in demos.scene
-    return Positions(stage.movable, fresh or has_positions(demos), has_ends)
+    return Positions(particles.movable, fresh or has_positions(demos), has_ends)

@@ -23,7 +23,7 @@ from mairl.evaluation.comparison.results import (
 from mairl.evaluation.report import markup, page, plots
 from mairl.evaluation.report.columns import table
 from mairl.evaluation.report.results import Comparison
-from mairl.evaluation.videos import Source, Take, film
+from mairl.evaluation.videos import Source, Take, render_video
 from mairl.storage import archives, runs
 
 MOST_CHARTS = 12
@@ -86,11 +86,11 @@ def write_video(out: Path, results: Results) -> str:
     lead = "The expert and the" if panels else "The"
     firsts = [group[0].entry for group in by_method(results.named or [results.random]).values()]
     panels += [(each.method, each.policy) for each in firsts if each.policy]
-    take = Take(1 if plan.env.hosted else episodes, plan.options.seed, VIDEO_SIZE)
+    take = Take(1 if plan.env.external else episodes, plan.options.seed, VIDEO_SIZE)
     try:
-        film(out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], take)
+        render_video(out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], take)
     except MairlError as error:
-        if not plan.env.hosted:
+        if not plan.env.external:
             raise
         warnings.warn(f"the report has no video: {error}", MairlWarning, stacklevel=4)
         return ""

@@ -1,4 +1,4 @@
-"""Frames with a panel for each policy: drawn for particle worlds, and otherwise the env's own."""
+"""Frames with a panel for each policy: drawn for particle envs, and otherwise the env's own."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from matplotlib.patches import Circle, Rectangle
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from mairl.data.scenes import Scene
-from mairl.environments.particles.discs import Stage
+from mairl.environments.particles.discs import ParticleSpec
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.report.markup import printable
@@ -32,9 +32,9 @@ LONGEST_LABEL = 32
 TEXT, SMALL_TEXT = 0.032, 0.025
 
 
-def reaches(stage: Stage, scene: Scene) -> np.ndarray:
+def reaches(particles: ParticleSpec, scene: Scene) -> np.ndarray:
     """Per state, a reach of the view that holds every disc. It never shrinks."""
-    radius = max(disc.radius for disc in (*stage.agents, *stage.landmarks))
+    radius = max(disc.radius for disc in (*particles.agents, *particles.landmarks))
     far = np.maximum(
         np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max(initial=0)
     )
@@ -144,15 +144,17 @@ def collage(
 
 class Panel:
     def __init__(self, axes: Axes, env: EnvId, label: str) -> None:
-        assert env.stage is not None
-        self.axes, self.env, self.stage = axes, env, env.stage
+        assert env.particles is not None
+        self.axes, self.env, self.particles = axes, env, env.particles
         axes.set_axis_off()
         self.square = Rectangle((-1, -1), 2, 2, fill=False, color="0.88", linewidth=0.6)
-        self.landmarks = [Circle((0, 0), d.radius, fc=d.colour) for d in self.stage.landmarks]
+        self.landmarks = [Circle((0, 0), d.radius, fc=d.colour) for d in self.particles.landmarks]
         self.rings = [
-            Circle((0, 0), RING, fill=False, lw=0.9, ls=(0, (3, 2))) for _ in self.stage.wearers
+            Circle((0, 0), RING, fill=False, lw=0.9, ls=(0, (3, 2))) for _ in self.particles.wearers
         ]
-        self.agents = [Circle((0, 0), d.radius, linewidth=0.6, zorder=3) for d in self.stage.agents]
+        self.agents = [
+            Circle((0, 0), d.radius, linewidth=0.6, zorder=3) for d in self.particles.agents
+        ]
         for patch in (self.square, *self.landmarks, *self.rings, *self.agents):
             axes.add_artist(patch)
         self.trails = [axes.plot([], [], linewidth=1.2, alpha=0.4)[0] for _ in self.agents]
@@ -163,8 +165,8 @@ class Panel:
 
     def show(self, scene: Scene, episode: int, moment: float) -> list[Caption]:
         """Put the shapes in place, and give the text to write over them."""
-        stage, steps = self.stage, min(math.ceil(moment), scene.steps)
-        reach = float(between(reaches(stage, scene), moment))
+        particles, steps = self.particles, min(math.ceil(moment), scene.steps)
+        reach = float(between(reaches(particles, scene), moment))
         self.axes.set_xlim(-reach, reach)
         self.axes.set_ylim(-reach, reach)
         self.square.set_visible(scene.absolute)
@@ -179,9 +181,9 @@ class Panel:
             x, y = (point / reach + 1) / 2
             return Caption(text, x, y, "m", height)
 
-        colours = [np.array(disc.colour) for disc in stage.agents]
-        for ring, goal, wearer in zip(self.rings, scene.goals, stage.wearers, strict=False):
-            place, colour = scene.landmarks[goal], stage.landmarks[goal].colour
+        colours = [np.array(disc.colour) for disc in particles.agents]
+        for ring, goal, wearer in zip(self.rings, scene.goals, particles.wearers, strict=False):
+            place, colour = scene.landmarks[goal], particles.landmarks[goal].colour
             ring.set(center=place, edgecolor=colour)
             captions.append(at("goal", place - (0, RING + 0.04 * reach), SMALL_TEXT))
             if wearer is not None:

@@ -39,7 +39,7 @@ class Run:
     # "accuracy" on a number of held-out "steps".
     held_out: dict[str, Any] | None = None
     evolution: dict[str, Any] | None = None  # what a search found
-    trained_share: float | None = None  # with --keep blend; the rest is the cloned start
+    trained_share: float | None = None  # with --keep blend; the rest is the BC initialisation
     preset: str | None = None
 
     @property
@@ -90,7 +90,7 @@ def closing_table(run: Run) -> str:
     tables = returns + correlation_table(run.evaluations["policy"])
     note = f"\nsymmetries used: {', '.join(run.symmetries)}" if run.symmetries else ""
     if (share := run.trained_share) is not None and "bc_start" in run.evaluations:
-        note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} cloned start"
+        note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} BC initialisation"
     note += evolution_lines(run.evolution) if run.evolution else ""
     return f"{tables}{note}"
 

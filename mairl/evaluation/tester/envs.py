@@ -25,7 +25,7 @@ def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
         return resolve_env(given, args)
     if not callable(given):
         raise MairlError(
-            f"{name} must be a function that builds an env, a world's name or gym/ID, not a "
+            f"{name} must be a function that builds an env, a built-in env's name or gym/ID, not a "
             f"{type(given).__name__}."
         )
     return partial(given, **args) if args else given
@@ -67,9 +67,9 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
     num = overrides.get("num")
     if isinstance(factory, EnvId):
         with load_tensorflow(None):
-            from mairl.evaluation.tester.named_envs import WorldCopies
+            from mairl.evaluation.tester.named_envs import NamedEnvCopies
 
-            with closing(WorldCopies(factory, seed, **overrides)) as copies:
+            with closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
                 yield copies
         return
 

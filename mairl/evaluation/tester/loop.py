@@ -9,7 +9,7 @@ import numpy as np
 
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.agent import Agent
-from mairl.rollouts.quota import Ledger
+from mairl.rollouts.quota import EpisodeQuota
 
 Choose = Callable[[Any, np.ndarray], Any]  # raw observations, and which open an episode, to actions
 
@@ -79,7 +79,7 @@ def checked_action(num: int, value: Any) -> np.ndarray:
 def steps(
     env: Any,
     choose: Choose,
-    ledger: Ledger,
+    quota: EpisodeQuota,
     most: int,
     before_step: Callable[[Any], None] = lambda obs: None,
 ) -> Iterator[Step]:
@@ -87,26 +87,26 @@ def steps(
     _, obs, _ = observed(env)  # what comes before any action says nothing of an episode
     first = np.ones(env.num, bool)
     for _ in range(most):
-        if not ledger.owing.any():
+        if not quota.owing.any():
             return
         action = on_arrays(partial(checked_action, env.num), choose(obs, first))
         before_step(obs)
         env.act(on_arrays(np.copy, action))
         reward, following, ended = observed(env)
-        ledger.add(reward, ended)
+        quota.add(reward, ended)
         yield Step(obs, first, action, reward)
         obs, first = following, ended
 
 
-def returns_of(ledger: Ledger) -> list[Any]:
-    return [episode.total.tolist() for episode in ledger.in_order]
+def returns_of(quota: EpisodeQuota) -> list[Any]:
+    return [episode.total.tolist() for episode in quota.in_order]
 
 
-def warn_if_cut(ledger: Ledger, most: int) -> None:
-    if ledger.owing.any():
+def warn_if_cut(quota: EpisodeQuota, most: int) -> None:
+    if quota.owing.any():
         warnings.warn(
-            f"stopped at the cap of {most:,} steps with {len(ledger.finished)} of "
-            f"{ledger.quota.sum()} episodes finished, and {ledger.cut} cut short and left out. "
+            f"stopped at the cap of {most:,} steps with {len(quota.finished)} of "
+            f"{quota.wanted.sum()} episodes finished, and {quota.cut} cut short and left out. "
             "Those that finished may be the shorter ones.",
             MairlWarning,
             stacklevel=4,

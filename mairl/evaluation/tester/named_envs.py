@@ -11,7 +11,7 @@ from mairl.evaluation.env_frames import RenderedStepper
 DEFAULT_NUM = 16
 
 
-class WorldCopies:
+class NamedEnvCopies:
     """Observations and actions are all agents' side by side. Rewards are [num, agents]."""
 
     def __init__(

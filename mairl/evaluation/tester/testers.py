@@ -12,7 +12,7 @@ from mairl.errors import MairlError
 from mairl.evaluation.tester.envs import Factory, factory_of, opened
 from mairl.evaluation.tester.loop import Choose, chooser, on_arrays, returns_of, steps, warn_if_cut
 from mairl.evaluation.tester.screen import picture, screen
-from mairl.rollouts.quota import Ledger
+from mairl.rollouts.quota import EpisodeQuota
 from mairl.utils.parsers import pairs, parse_bool, whole
 
 COUNT = whole(1, 10**15)
@@ -35,11 +35,11 @@ class Base:
         return chooser(agent, self._preprocessor, self._channels_first, keywords)
 
     def _returns(self, env: Any, choose: Choose, episodes: int) -> list[Any]:
-        ledger = Ledger(np.full(env.num, -(-episodes // env.num)))
-        for _ in steps(env, choose, ledger, self._most_steps):
+        quota = EpisodeQuota(np.full(env.num, -(-episodes // env.num)))
+        for _ in steps(env, choose, quota, self._most_steps):
             pass
-        warn_if_cut(ledger, self._most_steps)
-        return returns_of(ledger)
+        warn_if_cut(quota, self._most_steps)
+        return returns_of(quota)
 
 
 class Tester(Base):
@@ -147,7 +147,10 @@ class ModularTester(Base):
         shown: tuple[Any, bool] | None,
         keys: tuple[str, ...],
     ) -> dict[str, list[Any]]:
-        names, ledger = metric_names(metric), Ledger(np.array([COUNT("num_episodes", episodes)]))
+        names, quota = (
+            metric_names(metric),
+            EpisodeQuota(np.array([COUNT("num_episodes", episodes)])),
+        )
         found: dict[str, list[Any]] = {name: [] for name in (*keys, *names)}
         overrides = {"render_mode": "rgb_array"} if shown else {}
         with self._opened(test, num=1, **overrides) as env, ExitStack() as stack:
@@ -162,11 +165,11 @@ class ModularTester(Base):
                 if show:
                     show(picture(env, obs))
 
-            for step in steps(env, choose, ledger, self._most_steps, before_step):
+            for step in steps(env, choose, quota, self._most_steps, before_step):
                 for key, value in zip(keys, step, strict=False):
                     found[key].append(value)
-        warn_if_cut(ledger, self._most_steps)
-        return {"returns": returns_of(ledger), **found}
+        warn_if_cut(quota, self._most_steps)
+        return {"returns": returns_of(quota), **found}
 
     def collect_transitions(
         self,
@@ -179,15 +182,15 @@ class ModularTester(Base):
         """Transitions in rows, step * num_envs + env. Its returns favour short episodes."""
         rows, num = COUNT("num_transitions", num_transitions), COUNT("num_envs", num_envs)
         choose, length = self._chooser(agent, kwargs), -(-rows // num)
-        ledger = Ledger(np.full(num, length))
+        quota = EpisodeQuota(np.full(num, length))
         with self._opened(test, num=num) as env:
-            fields = zip(*steps(env, choose, ledger, length), strict=True)
+            fields = zip(*steps(env, choose, quota, length), strict=True)
         found = {
             key: on_arrays(lambda *parts: np.concatenate(parts)[:rows], *values)
             for key, values in zip(STEP_KEYS, fields, strict=True)
         }
         # An episode that ended in a row that was trimmed away is not among those returned.
-        whole_ones = [each for each in ledger.finished if each.step * num + each.copy < rows]
+        whole_ones = [each for each in quota.finished if each.step * num + each.copy < rows]
         return found | {"returns": [each.total.tolist() for each in whole_ones]}
 
 
