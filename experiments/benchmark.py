@@ -20,7 +20,7 @@ from tables import hardware, write_section
 from mairl.utils.device import load_tensorflow
 
 PARTS = ["peer", "training", "products", "waiting", "scale", "crowd"]
-PARTS += ["reports", "outside", "populations", "sweeps"]
+PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
 ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 

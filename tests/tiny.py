@@ -11,7 +11,7 @@ from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
 from mairl.environments.shipped import shipped_demos
 from mairl.storage.archives import to_arrays
-from mairl.training.initial_state import prepare
+from mairl.training.state import prepare
 
 TINY = {
     "steps": 80,

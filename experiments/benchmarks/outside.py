@@ -25,17 +25,13 @@ from mairl.utils.device import load_tensorflow
 
 
 def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
-    from mairl.environments.factory import make_env
-
     record_speaker_listener(50, folder / "demos.npz")
     env = resolve_env(SPEAKER_LISTENER, {})
     config = configure(True, "gail", None, None, env, {"steps": 10**8})
-    with closing(make_env(env)) as host:
-        ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env), host)
-        return [
-            "`--algo gail`",
-            *compared(ours.work, mpe2_steps("simple_speaker_listener_v4"), 4 * seconds, turns),
-        ]
+    ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env))
+    with closing(ours.env):
+        bare = mpe2_steps("simple_speaker_listener_v4")
+        return ["`--algo gail`", *compared(ours.work, bare, 4 * seconds, turns)]
 
 
 def write_csv(path: Path, demos: Demos) -> None:

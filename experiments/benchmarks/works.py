@@ -15,14 +15,15 @@ from mairl.config.training import Config
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos
+from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.environments.registry import PAPER_ENVS
 from mairl.environments.shipped import shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import SEGMENT_STEPS
-from mairl.training.initial_state import prepare
-from mairl.training.phases import rollout_phase
+from mairl.training import loop
+from mairl.training.state import prepare
 from mairl.utils import graph, prng
 
 NAVIGATION, COPIES = "simple_spread", 1024
@@ -32,6 +33,7 @@ class Trainer(NamedTuple):
     work: Work
     compiling: float  # CPU-seconds
     config: Config
+    env: Env
     first: TrainState
     program: Callable[[], str]  # as optimised HLO
 
@@ -87,12 +89,13 @@ def trainer(
     """An imitator has the demonstrations that ship."""
     demos = None if algo in algos(imitating=False) else read_demos(shipped_demos(world.name))
     config = configure(bool(demos), algo, disc_type, preset, world, {"steps": 10**9} | options)
-    return trainer_of(config, demos, make_env(world))
+    return trainer_of(config, demos)
 
 
-def trainer_of(config: Config, demos: Demos | None, env: Any) -> Trainer:
-    state, rows = prepare(config, demos, env)
-    phase, count = rollout_phase(config, env), config.settings.inverse_every
+def trainer_of(config: Config, demos: Demos | None) -> Trainer:
+    phase, count = loop.compiled_steps(config)[1], config.settings.inverse_every
+    assert phase and phase.env
+    state, rows = prepare(config, demos, env := phase.env)
     started = time.process_time()
     phase.advance(state, rows, tf.constant(0))
     phase.refresh.get_concrete_function(state)
@@ -100,14 +103,14 @@ def trainer_of(config: Config, demos: Demos | None, env: Any) -> Trainer:
     def call() -> int:
         nonlocal state
         state, _ = phase.advance(state, rows, tf.constant(count))
-        phase.check()
+        env.check()
         if not graph.all_finite(state):
             raise SystemExit(f"{config.algo} diverged")
         state = phase.refresh(state)
-        return count * phase.unit_size
+        return count * config.settings.timesteps_per_batch
 
     def program() -> str:
         lowering = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(count))
         return lowering(stage="optimized_hlo")
 
-    return Trainer(call, time.process_time() - started, config, state, program)
+    return Trainer(call, time.process_time() - started, config, env, state, program)

@@ -1,4 +1,13 @@
-"""Multi-agent ACKTR: an actor and a centralized critic per agent, stepped by K-FAC."""
+"""ACKTR (Wu et al., 2017), for several agents as in MA-GAIL's MACK (Song et al., 2018).
+
+Each agent has an actor pi_i(a_i | o_i) and a centralized critic V_i(o, a_-i). With A the
+generalised advantage estimate and R = A + V, they take K-FAC steps, inside a trust region, on
+
+    L_actor  = -E[A_i log pi_i(a_i | o_i) + ent_coef H(pi_i)] + bc_coef L_BC
+    L_critic = E[(V_i - R_i)^2] / 4
+
+It is the one learner: experts and every imitator differ only in the reward that they give it.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,21 +15,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.algorithms import gae, kfac
+from mairl.algorithms import bc, gae, kfac
+from mairl.algorithms.actors import ActorBatch, actor_batches, observe_actor
 from mairl.algorithms.kfac import Kfac, KfacNetwork
-from mairl.algorithms.transitions import (
-    ActorBatch,
-    Transitions,
-    by_group,
-    mean_where,
-    rollout_transitions,
-)
+from mairl.algorithms.transitions import Transitions, rollout_transitions, weighted_mean
 from mairl.config.training import Config
 from mairl.environments.base import Steps
 from mairl.policies import networks
-from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize, sampled
 from mairl.utils import graph, prng
+from mairl.utils.graph import Metrics
 from mairl.utils.groups import (
     Grouped,
     average_shared,
@@ -37,11 +41,9 @@ SCALE_DECAY = 0.9
 # Agents that flee the square would otherwise take the critic's values arbitrarily far.
 CRITIC_INPUT_LIMIT = 5.0
 
-Metrics = dict[str, tf.Tensor]
-
 
 class Acktr(NamedTuple):
-    """What trains a policy. Each field has one entry per group."""
+    """The critics, and the optimizers' state. Each field has one entry per group."""
 
     actor_kfac: tuple[Kfac, ...]
     critics: tuple[KfacNetwork, ...]
@@ -49,10 +51,10 @@ class Acktr(NamedTuple):
     return_scale: tuple[tf.Tensor, ...]
 
 
-class Batch(NamedTuple):
-    """One group's share of an update, [agents, rows, ...]."""
+class GroupBatch(NamedTuple):
+    """One group's share of an update, [agents, batch, ...]."""
 
-    taken: ActorBatch
+    own: ActorBatch
     advantage: tf.Tensor
     critic_input: tf.Tensor
     target: tf.Tensor
@@ -79,52 +81,38 @@ def critic_inputs(config: Config, policy: Policy, obs: Grouped, action: Grouped)
 
 
 def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
-    """[agents, rows] for all agents, in the reward's own units."""
+    """[agents, batch] for all agents, in the reward's own units."""
     parts = zip(acktr.critics, acktr.return_scale, inputs, strict=True)
     return tf.concat([scale * networks.forward(c.mlp, x)[..., 0] for c, scale, x in parts], axis=0)
 
 
-def values_at_cuts(
+def bootstrap_values(
     config: Config, policy: Policy, acktr: Acktr, steps: Steps, seed: tf.Tensor
 ) -> tf.Tensor:
-    """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return is cut."""
+    """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return bootstraps."""
     env = config.env
-    slots = gae.cut_slots(steps, 1 if env.external else env.spec.horizon)  # those cut at any time
+    # An external env may truncate an episode at any step.
+    slots = gae.bootstrap_slots(steps, 1 if env.external else env.spec.horizon)
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
-    rows = tf.reshape(time * envs + tf.range(envs), [-1])
-    obs = tuple(tf.gather(flatten_time(value), rows, axis=1) for value in steps.next_obs)
+    picks = tf.reshape(time * envs + tf.range(envs), [-1])
+    obs = tuple(tf.gather(flatten_time(value), picks, axis=1) for value in steps.next_obs)
     value = values(acktr, critic_inputs(config, policy, obs, sampled(env.spec, policy, obs, seed)))
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
-def actor_loss(actor: networks.Mlp, batch: Batch, ent_coef: float) -> tf.Tensor:
+def actor_loss(actor: networks.Mlp, batch: GroupBatch, ent_coef: float) -> tf.Tensor:
     """Summed over agents, whose weights are apart, so that each gets its own gradient."""
-    pi = batch.taken.distribution(actor)
-    gain = batch.advantage * pi.log_prob(batch.taken.action)
+    pi = batch.own.distribution(actor)
+    gain = batch.advantage * pi.log_prob(batch.own.action)
     if ent_coef:
         gain += ent_coef * pi.entropy()
-    return -tf.reduce_sum(batch.taken.mean(gain))
-
-
-def cloning_loss(actor: networks.Mlp, taken: ActorBatch) -> tf.Tensor:
-    """Each agent's mean -log pi(a | o)."""
-    return -taken.mean(taken.distribution(actor).log_prob(taken.action))
-
-
-def observe_actor(
-    actor: KfacNetwork, taken: ActorBatch, owners: Sequence[int], seed: tf.Tensor
-) -> KfacNetwork:
-    """Feed K-FAC the gradient of log pi at actions drawn from pi."""
-    traced = networks.trace(actor.mlp, taken.actor_input)
-    pi = distribution(taken.action_space, traced.preactivations[-1], taken.obs)
-    sampled = pi.sampled_score(seed)
-    return actor._replace(kfac=kfac.observe(actor.kfac, actor.mlp, traced, sampled, owners))
+    return -tf.reduce_sum(batch.own.mean(gain))
 
 
 def observe_critic(
     critic: KfacNetwork, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
 ) -> KfacNetwork:
-    """Feed K-FAC the gradient of 2 e V, with e ~ Normal(0, 1)."""
+    """Update K-FAC's statistics with the gradient of 2 e V, with e ~ Normal(0, 1)."""
     sampled = 2 * prng.normal(seed, [*x.shape[:2], 1])
     traced = networks.trace(critic.mlp, x)
     return critic._replace(kfac=kfac.observe(critic.kfac, critic.mlp, traced, sampled, owners))
@@ -133,22 +121,22 @@ def observe_critic(
 def step_group(
     config: Config,
     owners: Sequence[int],
-    learners: tuple[KfacNetwork, KfacNetwork],
-    batch: Batch,
-    anchor: ActorBatch | None,
+    pair: tuple[KfacNetwork, KfacNetwork],
+    batch: GroupBatch,
+    expert: ActorBatch | None,
     remaining: tf.Tensor,
-    actor_moves: tf.Tensor,
+    trains_actor: tf.Tensor,
 ) -> tuple[KfacNetwork, KfacNetwork]:
     """One K-FAC step of a group's actors and critics."""
-    settings, (actor, critic) = config.settings, learners
+    settings, (actor, critic) = config.settings, pair
     with tf.GradientTape() as tape:
         tape.watch((actor.mlp, critic.mlp))
         loss = actor_loss(actor.mlp, batch, settings.ent_coef)
-        if anchor is not None:
-            loss += settings.bc_coef * remaining * tf.reduce_sum(cloning_loss(actor.mlp, anchor))
+        if expert is not None:
+            loss += settings.bc_coef * remaining * tf.reduce_sum(bc.loss(actor.mlp, expert))
         error = networks.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
         value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
-        loss = actor_moves * loss + VALUE_WEIGHT * value_loss
+        loss = trains_actor * loss + VALUE_WEIGHT * value_loss
     gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
 
     limits = settings.lr * remaining, settings.kl_clip, settings.damping
@@ -157,9 +145,9 @@ def step_group(
         [actor] = kfac.descend([actor], gradients[:1], owners, *limits)
         [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
-        actor, critic = kfac.descend(learners, gradients, owners, *limits)
-    if config.env.external or not batch.taken.action_space.choices:
-        actor = limit_kl(settings.kl_clip * remaining, learners[0], actor, batch.taken, owners)
+        actor, critic = kfac.descend(pair, gradients, owners, *limits)
+    if config.env.external or not batch.own.action_space.choices:
+        actor = limit_kl(settings.kl_clip * remaining, pair[0], actor, batch.own, owners)
     return actor, critic
 
 
@@ -167,7 +155,7 @@ def limit_kl(
     kl_clip: tf.Tensor,
     before: KfacNetwork,
     after: KfacNetwork,
-    taken: ActorBatch,
+    own: ActorBatch,
     owners: Sequence[int],
 ) -> KfacNetwork:
     """The actor's step, shortened until its real KL is about `kl_clip`.
@@ -176,7 +164,7 @@ def limit_kl(
     env, choices can become so certain that the sampled curvature misses the few that are not.
     """
     kl = average_shared(
-        taken.mean(taken.distribution(before.mlp).kl(taken.distribution(after.mlp))), owners
+        own.mean(own.distribution(before.mlp).kl(own.distribution(after.mlp))), owners
     )
     share = tf.sqrt(kl_clip / tf.maximum(kl, kl_clip))[:, None, None]
     mlp = tuple(old + share * (new - old) for old, new in zip(before.mlp, after.mlp, strict=True))
@@ -186,8 +174,8 @@ def limit_kl(
 
 
 def standardized(advantage: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
-    mean = mean_where(alive, advantage)[:, None]
-    variance = mean_where(alive, tf.square(advantage - mean))[:, None]
+    mean = weighted_mean(alive, advantage)[:, None]
+    variance = weighted_mean(alive, tf.square(advantage - mean))[:, None]
     return (advantage - mean) * tf.math.rsqrt(variance + 1e-8)
 
 
@@ -212,32 +200,32 @@ def update(
     acktr: Acktr,
     steps: Steps,
     reward: tf.Tensor,
-    value_at_end: tf.Tensor,
-    anchor: Transitions | None,
+    absorbing_value: tf.Tensor,
+    expert: Transitions | None,
     remaining: tf.Tensor,
-    actor_moves: tf.Tensor,
+    trains_actor: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Policy, Acktr, Metrics]:
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
-    rows = rollout_transitions(steps, spec.horizon)
-    taken = by_group(spec, policy, rows)
-    critic_input = critic_inputs(config, policy, rows.obs, rows.action)
+    transitions = rollout_transitions(steps, spec.horizon)
+    own = actor_batches(spec, policy, transitions)
+    critic_input = critic_inputs(config, policy, transitions.obs, transitions.action)
     value = values(acktr, critic_input)
-    cut_seed, *group_seeds = prng.split(seed, 1 + len(spec.groups))
+    bootstrap_seed, *group_seeds = prng.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
         gae.advantages(
             steps,
             reward,
             unflatten_time(value, reward.shape[0]),
-            values_at_cuts(config, policy, acktr, steps, cut_seed),
-            value_at_end,
+            bootstrap_values(config, policy, acktr, steps, bootstrap_seed),
+            absorbing_value,
             settings.gamma,
             settings.gae_lambda,
         )
     )
     targets = advantages + value
-    anchors = by_group(spec, policy, anchor) if anchor else None
+    expert_batches = actor_batches(spec, policy, expert) if expert else None
 
     def update_group(
         index: int,
@@ -246,20 +234,22 @@ def update(
         advantage, target = advantages[agents], targets[agents]
         old_scale = scale = acktr.return_scale[index]
         if settings.normalize_returns:
-            advantage = standardized(advantage, taken[index].alive)
+            advantage = standardized(advantage, own[index].alive)
             spread = return_spread(target, flatten_time(reward)[agents], settings.gamma)
             scale += (1 - SCALE_DECAY) * (average_shared(spread, owners) - scale)
-        batch = Batch(taken[index], advantage, critic_input[index], target / old_scale)
-        cloned = anchors[index] if anchors else None
+        batch = GroupBatch(own[index], advantage, critic_input[index], target / old_scale)
+        expert_batch = expert_batches[index] if expert_batches else None
 
-        # The last rows are one step of many envs, so they are the least alike.
-        last = batch.taken.part(slice(-settings.fisher_rows, None))
+        # The last transitions are one step of many envs, so they are the least alike.
+        last = batch.own.part(slice(-settings.fisher_rows, None))
         critic_x = batch.critic_input[:, -settings.fisher_rows :]
         actor_seed, critic_seed = prng.split(group_seeds[index], 2)
         before = KfacNetwork(policy.actors[index], acktr.actor_kfac[index])
         actor, critic = graph.repeat(
             settings.g_iters,
-            lambda _, pair: step_group(config, owners, pair, batch, cloned, remaining, actor_moves),
+            lambda _, pair: step_group(
+                config, owners, pair, batch, expert_batch, remaining, trains_actor
+            ),
             (
                 observe_actor(before, last, owners, actor_seed),
                 observe_critic(acktr.critics[index], critic_x, owners, critic_seed),
@@ -280,10 +270,3 @@ def update(
     }
     policy = policy._replace(actors=tuple(actor.mlp for actor in actors))
     return policy, Acktr(tuple(actor.kfac for actor in actors), critics, scales), metrics
-
-
-def refresh(acktr: Acktr) -> Acktr:
-    return acktr._replace(
-        actor_kfac=tuple(map(kfac.refresh, acktr.actor_kfac)),
-        critics=tuple(KfacNetwork(mlp, kfac.refresh(state)) for mlp, state in acktr.critics),
-    )

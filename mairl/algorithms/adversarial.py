@@ -1,138 +1,176 @@
-"""Training a discriminator: the rows it sees, their labels, and its loss."""
+"""What all adversarial methods share: the class that each one extends, and the training step.
 
-from collections.abc import Callable, Sequence
+A discriminator gives each transition a logit z, which is high for the expert's. With the label y
+at 1 for the expert's transitions and 0 for the learner's, it minimises
+
+    L = mean over the labels of E[loss(z, y)] + grad_penalty E_expert |dz/dx|^2
+
+and the policy maximises reward(z). As in DAC (Kostrikov et al., 2019), an episode that terminates
+spends the steps left until the horizon in an absorbing state, whose logit is learned too.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms import discriminator
-from mairl.algorithms.acktr import Metrics
 from mairl.algorithms.adam import Adam, adam_step, init_adam
-from mairl.algorithms.discriminator import END_GAIN, Discriminator, logits, obs_view, outputs, view
+from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.transitions import Transitions, sample
 from mairl.config.training import Config
 from mairl.policies import networks
-from mairl.policies.policy import Policy, sampled
+from mairl.policies.policy import Policy
 from mairl.utils import graph, prng
+from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped
 
-Labelled = dict[float, Transitions]
+Labelled = dict[float, Transitions]  # batches by their label
+
+
+class AdversarialMethod(ABC):
+    """A method must define `reward`. Each other function has GAIL's form until it is overridden.
+
+    All are pure functions of tensors, which are compiled. Logits are [outputs, batch], with an
+    output for each agent or one for all.
+    """
+
+    expert_label = 1.0  # of the batch that is all the expert's
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.settings = config, config.settings
+
+    def init(self, rng: np.random.Generator) -> Discriminator:
+        """The first weights."""
+        stacks, hidden = self.config.stacks, self.settings.disc_hidden
+        mlps = tuple(
+            networks.init_mlp(rng, range(s.size), (s.inputs, *hidden, s.outputs)) for s in stacks
+        )
+        return Discriminator(mlps, tf.zeros([sum(s.size * s.outputs for s in stacks), 1]))
+
+    def labelled(
+        self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
+    ) -> Labelled:
+        """The batches of one training step. Each label has equal weight in the loss."""
+        return {1.0: expert, 0.0: learner}
+
+    def inputs(self, policy: Policy, batch: Transitions) -> Grouped:
+        return discriminator.inputs(self.config.method, policy, batch)
+
+    def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
+        return discriminator.outputs(weights.mlps, self.inputs(policy, batch))
+
+    def usable(self, batch: Transitions) -> tf.Tensor:
+        """[1, batch]: 1 for the transitions whose logit can be computed, and else 0."""
+        return tf.ones_like(batch.has_next[..., 0])
+
+    def loss(self, logit: tf.Tensor, label: float) -> tf.Tensor:
+        """Elementwise: the cross-entropy of D = sigmoid(z)."""
+        return tf.nn.softplus(logit) - label * logit
+
+    def penalty(self, weights: Discriminator, policy: Policy, batches: Labelled) -> tf.Tensor:
+        """The regularisers, as one number that is added to the loss."""
+        if not self.settings.grad_penalty:
+            return tf.constant(0.0)
+        expert = batches[self.expert_label]
+        slope = discriminator.gradient_penalty(weights.mlps, self.inputs(policy, expert))
+        # Weighted like the expert's transitions, so that short episodes are not smoothed more.
+        return self.settings.grad_penalty * live_share(self.config, expert) * slope
+
+    @abstractmethod
+    def reward(self, logit: tf.Tensor) -> tf.Tensor:
+        """Elementwise: the reward that the policy maximises."""
+
+    def reward_logit(
+        self, weights: Discriminator, policy: Policy, batch: Transitions, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        """What `reward` is given. There is a seed in training, and none when a user scores."""
+        return self.logit(weights, policy, batch)
+
+
+def method_of(config: Config) -> AdversarialMethod:
+    """An instance of the class that the table of methods names."""
+    return pkgutil.resolve_name(f"mairl.algorithms.{config.method.algorithm}")(config)
+
+
+def agent_rewards(method: AdversarialMethod, logit: tf.Tensor) -> tf.Tensor:
+    reward = method.reward(logit)
+    return tf.broadcast_to(reward, [len(method.config.env.spec.agents), reward.shape[1]])
+
+
+def rewards(
+    config: Config,
+    weights: Discriminator,
+    policy: Policy,
+    batch: Transitions,
+    seed: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """The learned reward of each transition, [agents, batch]."""
+    method = method_of(config)
+    reward = agent_rewards(method, method.reward_logit(weights, policy, batch, seed))
+    # With absorbing states, an absent agent's observation of zeros has a learned reward too.
+    return reward if config.absorbs else reward * batch.alive[..., 0]
+
+
+def absorbing_reward(config: Config, weights: Discriminator) -> tf.Tensor:
+    """The reward of a step after the episode has terminated, [agents, 1]."""
+    learned = agent_rewards(method_of(config), END_GAIN * weights.end)
+    return learned if config.absorbs else tf.zeros_like(learned)
+
+
+def live_share(config: Config, batch: Transitions) -> tf.Tensor:
+    """The share of steps that are not absorbing, once episodes are padded to the horizon."""
+    return 1 / (1 + tf.reduce_mean(batch.absorbed) * float(config.absorbs))
+
+
+def total_loss(
+    config: Config, weights: Discriminator, policy: Policy, batches: Labelled
+) -> tuple[tf.Tensor, Metrics]:
+    method = method_of(config)
+    live = {label: live_share(config, batch) for label, batch in batches.items()}
+    # Unequal shares shift every logit by this much, whatever the transition.
+    even_odds = tf.math.log(live[1] / live[0])
+    loss = accuracy = 0.0
+    for label, batch in batches.items():
+        weight = method.usable(batch) * (1 + batch.absorbed[..., 0] * float(config.holds_ends))
+        weight /= tf.maximum(tf.reduce_sum(weight), 1)
+        logit = method.logit(weights, policy, batch)
+        on_batch = tf.reduce_sum(weight * method.loss(logit, label), axis=1)
+        on_absorbing = method.loss(END_GAIN * weights.end, label)[:, 0]
+        loss += (live[label] * on_batch + (1 - live[label]) * on_absorbing) / len(batches)
+        if label in (0, 1):
+            correct = tf.cast((logit > even_odds) == bool(label), tf.float32)
+            accuracy += tf.reduce_sum(weight * correct, axis=1) / 2
+    total = tf.reduce_sum(loss) + method.penalty(weights, policy, batches)
+    return total, {"disc_loss": loss, "disc_accuracy": accuracy}
 
 
 class Adversary(NamedTuple):
+    """A discriminator in training."""
+
     weights: Discriminator
     adam: Adam
-    pool: Transitions  # the learner's rows that it trains on
+    pool: Transitions  # a replay buffer of the learner's transitions, as large as one batch
 
 
 def init_adversary(rng: np.random.Generator, config: Config, demos: Transitions) -> Adversary:
-    weights = discriminator.init_discriminator(rng, config)
+    weights = method_of(config).init(rng)
     pool = tf.nest.map_structure(
         lambda leaf: tf.zeros([leaf.shape[0], config.settings.disc_batch, leaf.shape[2]]), demos
     )
     return Adversary(weights, init_adam(weights), pool)
 
 
-def mixed_pairs(config: Config, expert: Transitions, played: Grouped) -> Labelled:
-    """The expert's rows, labelled by which of two opponents keeps the expert's action."""
-
-    def with_learner_as(agent: int) -> Transitions:
-        parts = zip(config.env.spec.groups, played, expert.action, strict=True)
-        chosen = (np.arange(2) == agent)[:, None, None]
-        swapped = chosen & (expert.alive > 0)
-        return expert._replace(action=tuple(tf.where(swapped[g.agents], a, b) for g, a, b in parts))
-
-    return {1.0: with_learner_as(1), 0.5: expert, 0.0: with_learner_as(0)}
-
-
-def cross_entropy(logit: tf.Tensor, label: float) -> tf.Tensor:
-    return tf.nn.softplus(logit) - label * logit
-
-
-def row_mean(config: Config, rows: Transitions, value: tf.Tensor) -> tf.Tensor:
-    """Each output's mean over the rows whose logit is known."""
-    holds = (
-        config.method.on_policy_discriminator and config.settings.hold_ends and config.env.early_end
-    )
-    if not (config.method.shaped or holds):
-        return tf.reduce_mean(value, axis=1)
-    known = rows.has_next[..., 0] if config.method.shaped else 1.0
-    known *= 1 + rows.absorbed[..., 0] * float(holds)
-    return tf.reduce_sum(known * value, axis=1) / tf.maximum(tf.reduce_sum(known), 1)
-
-
-def live_share(config: Config, rows: Transitions) -> tf.Tensor:
-    """The rows' share of all steps, once ended episodes are padded to the horizon."""
-    return 1 / (1 + tf.reduce_mean(rows.absorbed) * float(config.absorbs))
-
-
-def gradient_penalty(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
-    """Each output's mean squared slope in its inputs."""
-    penalties = []
-    for mlp, x in zip(mlps, inputs, strict=True):
-        traced = networks.trace(mlp, x)
-        output = traced.preactivations[-1]
-        each_output = tf.eye(output.shape[-1])[:, None] * tf.ones_like(output)
-        at_first = networks.backward(mlp, traced, each_output)[0]
-        slope = tf.matmul(at_first, mlp[0][:, :-1], transpose_b=True)
-        penalties.append(tf.reduce_sum(tf.square(slope), [1, 2]) / x.shape[1])
-    return tf.concat(penalties, axis=0)
-
-
-def zero_sum_prior(config: Config, g: tf.Tensor) -> tf.Tensor:
-    """Push g to opposite values on the two sides, and by `rew_scale` away from g = 0."""
-    first, second = (tf.gather(g, side) for side in config.env.sides)
-    imbalance = tf.reduce_sum(tf.square(first[:, None] + second), [0, 1])
-    margin = tf.reduce_sum(tf.nn.relu(1 - first[:, None]) + tf.nn.relu(1 + second), [0, 1])
-    return tf.reduce_mean(imbalance + config.settings.rew_scale * margin)
-
-
-def loss(
-    config: Config, weights: Discriminator, policy: Policy, labelled: Labelled
-) -> tuple[tf.Tensor, Metrics]:
-    """The cross-entropy, with equal weight on each label, plus the penalties."""
-    settings, method = config.settings, config.method
-    live = {label: live_share(config, rows) for label, rows in labelled.items()}
-    # Unequal shares shift every logit by this much before a row's content counts.
-    even_odds = tf.math.log(live[1] / live[0])
-    fit = accuracy = prior = 0.0
-    for label, rows in labelled.items():
-        output = outputs(weights.mlps, view(method, policy, rows))
-        logit = logits(config, weights, policy, rows, output)
-        on_rows = row_mean(config, rows, cross_entropy(logit, label))
-        on_end = cross_entropy(END_GAIN * weights.end[:, 0], label)
-        fit += (live[label] * on_rows + (1 - live[label]) * on_end) / len(labelled)
-        if label in (0, 1):
-            correct = (logit > even_odds) == bool(label)
-            accuracy += row_mean(config, rows, tf.cast(correct, tf.float32)) / 2
-        if settings.rew_scale:
-            prior += zero_sum_prior(config, output) / len(labelled)
-
-    total = tf.reduce_sum(fit) + prior
-    if settings.grad_penalty:
-        expert = labelled[1 if method.on_policy_discriminator else 0.5]
-        penalty = gradient_penalty(weights.mlps, view(method, policy, expert))
-        # Weighted like the expert's rows, so that short episodes are not smoothed more.
-        total += settings.grad_penalty * live[1] * tf.reduce_sum(penalty)
-    if method.shaped and settings.h_penalty:
-        penalty = gradient_penalty(weights.shaping, obs_view(method, policy, labelled[1].obs))
-        total += settings.h_penalty * live[1] * tf.reduce_sum(penalty)
-    if method.shaped and settings.l2:
-        layers = tf.nest.flatten((weights.mlps, weights.shaping))
-        total += settings.l2 * tf.add_n([tf.nn.l2_loss(layer) for layer in layers])
-    return total, {"disc_loss": fit, "disc_accuracy": accuracy}
-
-
-def refilled(
-    pool: Transitions, rows: Transitions, share: tf.Tensor, seed: tf.Tensor
-) -> Transitions:
-    """The pool with each row replaced, at chance `share`, by one from `rows`."""
+def refilled(pool: Transitions, new: Transitions, share: tf.Tensor, seed: tf.Tensor) -> Transitions:
+    """The pool with each transition replaced, with probability `share`, by one from `new`."""
     size = pool.absorbed.shape[1]
     pick_seed, place_seed = prng.split(seed, 2)
     replaced = prng.uniform(place_seed, [size, 1]) < share
     return tf.nest.map_structure(
-        lambda new, old: tf.where(replaced, new, old), sample(rows, pick_seed, size), pool
+        lambda new, old: tf.where(replaced, new, old), sample(new, pick_seed, size), pool
     )
 
 
@@ -140,29 +178,24 @@ def update(
     config: Config,
     adversary: Adversary,
     policy: Policy,
-    draw_demos: Callable[[tf.Tensor, int], Transitions],
-    rows: Transitions,
+    sample_expert: Callable[[tf.Tensor, int], Transitions],
+    learner: Transitions,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Adversary, Metrics]:
-    """`d_iters` Adam steps, each on new demonstration rows."""
-    settings = config.settings
-    pool_seed, demo_seed, action_seed = prng.split(seed, 3)
-    pool = adversary.pool
-    if config.method.on_policy_discriminator:
-        share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
-        pool = refilled(pool, rows, share, pool_seed)
+    """`d_iters` Adam steps, each on a new batch of the expert's transitions."""
+    settings, method = config.settings, method_of(config)
+    pool_seed, demo_seed, label_seed = prng.split(seed, 3)
+    share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
+    pool = refilled(adversary.pool, learner, share, pool_seed)
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
         weights, adam, _ = carry[0]
-        expert = draw_demos(prng.fold(demo_seed, index), settings.disc_batch)
-        labelled = {1.0: expert, 0.0: pool}
-        if not config.method.on_policy_discriminator:
-            played = sampled(config.env.spec, policy, expert.obs, prng.fold(action_seed, index))
-            labelled = mixed_pairs(config, expert, played)
+        expert = sample_expert(prng.fold(demo_seed, index), settings.disc_batch)
+        batches = method.labelled(policy, expert, pool, prng.fold(label_seed, index))
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            total, metrics = loss(config, weights, policy, labelled)
+            total, metrics = total_loss(config, weights, policy, batches)
         gradients = tape.gradient(total, weights)
         weights, adam = adam_step(adam, weights, gradients, settings.dis_lr * remaining)
         return Adversary(weights, adam, pool), metrics

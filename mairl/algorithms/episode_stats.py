@@ -17,18 +17,18 @@ def init_episode_stats(agents: int, envs: int) -> EpisodeStats:
     return EpisodeStats(tf.zeros([agents, envs]), tf.zeros(envs, tf.int32))
 
 
-def count(tally: EpisodeStats, steps: Steps) -> tuple[EpisodeStats, dict[str, tf.Tensor]]:
+def count(stats: EpisodeStats, steps: Steps) -> tuple[EpisodeStats, dict[str, tf.Tensor]]:
     """Per step and env, the length of any whole episode that ended, and the returns so far."""
     ended = steps.terminated | steps.truncated
 
-    def step(time: tf.Tensor, tally: EpisodeStats) -> tuple[EpisodeStats, EpisodeStats]:
-        tally = EpisodeStats(tally.running + tf.gather(steps.reward, time), tally.length + 1)
+    def step(time: tf.Tensor, stats: EpisodeStats) -> tuple[EpisodeStats, EpisodeStats]:
+        stats = EpisodeStats(stats.running + tf.gather(steps.reward, time), stats.length + 1)
         now = tf.gather(ended, time)
         return EpisodeStats(
-            tf.where(now, 0.0, tally.running), tf.where(now, 0, tally.length)
-        ), tally
+            tf.where(now, 0.0, stats.running), tf.where(now, 0, stats.length)
+        ), stats
 
-    tally, so_far = graph.scan(ended.shape[0], step, tally, tally)
-    # An env's first episode starts with its clock ahead, so it is not a whole one.
+    stats, so_far = graph.scan(ended.shape[0], step, stats, stats)
+    # An env's first episode starts part of the way to the horizon, so it is not a whole one.
     whole = ended & (so_far.length == steps.age)
-    return tally, {"lengths": tf.where(whole, steps.age, 0), "returns": so_far.running}
+    return stats, {"lengths": tf.where(whole, steps.age, 0), "returns": so_far.running}

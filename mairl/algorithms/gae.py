@@ -1,4 +1,4 @@
-"""Advantages, and the episode ends that shape them. Axes are [time, agents, envs]."""
+"""Generalised advantage estimation (Schulman et al., 2016). Axes are [time, agents, envs]."""
 
 import tensorflow as tf
 
@@ -6,7 +6,7 @@ from mairl.environments.base import Steps
 from mairl.utils import graph
 
 
-def cut_slots(steps: Steps, horizon: int) -> tf.Tensor:
+def bootstrap_slots(steps: Steps, horizon: int) -> tf.Tensor:
     """Where returns bootstrap from a next observation: time limits, and the batch's end.
 
     An env has few such steps in a batch, so only they need a second pass through the networks.
@@ -23,20 +23,22 @@ def advantages(
     steps: Steps,
     reward: tf.Tensor,
     value: tf.Tensor,
-    value_at_cut: tf.Tensor,
-    value_at_end: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    absorbing_value: tf.Tensor,
     gamma: float,
     gae_lambda: float,
 ) -> tf.Tensor:
     """A_t = r_t + gamma V' - V_t + gamma lambda A_t+1, never reaching across an episode's end.
 
-    V' is `value_at_end` after a termination, `value_at_cut` at the time limit and the batch's
+    V' is `absorbing_value` after a termination, `bootstrap_value` at the time limit and the batch's
     end, and otherwise the next step's value.
     """
     length = reward.shape[0]
     terminated, truncated = steps.terminated[:, None], steps.truncated[:, None]
-    following = tf.concat([value[1:], value_at_cut[-1:]], axis=0)
-    following = tf.where(terminated, value_at_end, tf.where(truncated, value_at_cut, following))
+    following = tf.concat([value[1:], bootstrap_value[-1:]], axis=0)
+    following = tf.where(
+        terminated, absorbing_value, tf.where(truncated, bootstrap_value, following)
+    )
     error = reward + gamma * following - value
     decay = tf.where(terminated | truncated, 0.0, gamma * gae_lambda)
 

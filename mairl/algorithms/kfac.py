@@ -1,4 +1,4 @@
-"""K-FAC: natural gradients from Kronecker factors, inside a trust region.
+"""K-FAC (Martens and Grosse, 2015): natural gradients from Kronecker factors, in a trust region.
 
 A dense layer's Fisher block is taken as A (x) S, where A is the second moment of its inputs (with
 a 1 appended) and S that of the sampled gradients at its pre-activation. Every tensor has a leading
@@ -6,7 +6,7 @@ axis of agents.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -87,6 +87,15 @@ def refresh(kfac: Kfac) -> Kfac:
     )
 
 
+def refresh_all(tree: Any) -> Any:
+    """`refresh` every optimizer among nested tuples."""
+    if isinstance(tree, Kfac):
+        return refresh(tree)
+    if not isinstance(tree, tuple):
+        return tree
+    return getattr(type(tree), "_make", tuple)(map(refresh_all, tree))
+
+
 def precondition(kfac: Kfac, gradients: networks.Mlp, damping: float) -> networks.Mlp:
     """Solve (A (x) S + damping I) v = g for each layer."""
 
@@ -106,7 +115,7 @@ class KfacNetwork(NamedTuple):
 
 
 def descend(
-    learners: Sequence[KfacNetwork],
+    optimized: Sequence[KfacNetwork],
     gradients: Sequence[networks.Mlp],
     owners: Sequence[int],
     rate: tf.Tensor,
@@ -120,8 +129,8 @@ def descend(
     """
     gradients = [tuple(average_shared(layer, owners) for layer in each) for each in gradients]
     directions = [
-        precondition(learner.kfac, gradient, damping)
-        for learner, gradient in zip(learners, gradients, strict=True)
+        precondition(network.kfac, gradient, damping)
+        for network, gradient in zip(optimized, gradients, strict=True)
     ]
     pairs = zip(tf.nest.flatten(directions), tf.nest.flatten(gradients), strict=True)
     squared_norm = sum(tf.reduce_sum(v * g, [1, 2], keepdims=True) for v, g in pairs)
@@ -129,7 +138,7 @@ def descend(
     shrink = tf.sqrt(kl_clip / tf.maximum(rate**2 * squared_norm, kl_clip))
 
     stepped = []
-    for (mlp, kfac), direction in zip(learners, directions, strict=True):
+    for (mlp, kfac), direction in zip(optimized, directions, strict=True):
         velocity = tuple(
             MOMENTUM * m + shrink * v for m, v in zip(kfac.velocity, direction, strict=True)
         )

@@ -1,4 +1,9 @@
-"""Opponent models: K-FAC steps on the likelihood of what the other agents did."""
+"""Opponent models, as in CoDAIL (Liu et al., 2020): each agent predicts the others' actions.
+
+    L_i = -E[sum over j != i of log sigma_ij(a_j | o_i)]
+
+They take K-FAC steps, and the actor reads their logits beside its observation.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from mairl.algorithms import kfac
-from mairl.algorithms.acktr import Metrics
 from mairl.algorithms.kfac import Kfac, KfacNetwork
-from mairl.algorithms.transitions import Transitions, mean_where
+from mairl.algorithms.transitions import Transitions, weighted_mean
 from mairl.config.training import Config
 from mairl.environments.spaces import Action
 from mairl.environments.spec import Spec
@@ -16,13 +20,14 @@ from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize
 from mairl.utils import prng
+from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, others
 
 Heads = list[tuple[Action, tf.Tensor]]
 
 
 def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], int]) -> Heads:
-    """A value laid out as `others` has it, as [agents, rows, others, width] for each group."""
+    """A value laid out as `others` has it, as [agents, batch, others, width] for each group."""
     counts = [(g.size - (index == group), g.action) for index, g in enumerate(spec.groups)]
     counts = [(count, action) for count, action in counts if count]
     parts = tf.split(value, [count * width(action) for count, action in counts], axis=-1)
@@ -32,7 +37,7 @@ def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], in
     ]
 
 
-def beliefs(spec: Spec, group: int, output: tf.Tensor) -> list[Any]:
+def predictions(spec: Spec, group: int, output: tf.Tensor) -> list[Any]:
     return [distribution(*head) for head in heads(spec, group, output, lambda a: a.outputs)]
 
 
@@ -41,55 +46,55 @@ def joined(parts: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(part, [*part.shape[:2], -1]) for part in parts], axis=-1)
 
 
-def guess(spec: Spec, policy: Policy, rows: Transitions, seed: tf.Tensor) -> Grouped:
+def sample_actions(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tensor) -> Grouped:
     """For each agent, the others' actions as its own model would draw them."""
-    guesses = []
-    for index, x in enumerate(normalize(policy, rows.obs)):
-        found = beliefs(spec, index, networks.forward(policy.opponents[index], x))
+    sampled = []
+    for index, x in enumerate(normalize(policy, batch.obs)):
+        found = predictions(spec, index, networks.forward(policy.opponents[index], x))
         seeds = prng.split(prng.fold(seed, index), len(found))
-        parts = zip(found, seeds, presence(spec, index, rows), strict=True)
-        guesses.append(joined([there * each.sample(own) for each, own, there in parts]))
-    return tuple(guesses)
+        parts = zip(found, seeds, presence(spec, index, batch), strict=True)
+        sampled.append(joined([there * each.sample(own) for each, own, there in parts]))
+    return tuple(sampled)
 
 
-def presence(spec: Spec, group: int, rows: Transitions) -> list[tf.Tensor]:
+def presence(spec: Spec, group: int, batch: Transitions) -> list[tf.Tensor]:
     """Whether each other agent acted, laid out as `heads` with a width of 1."""
-    alive = others(tuple(rows.alive[g.agents] for g in spec.groups))[group]
+    alive = others(tuple(batch.alive[g.agents] for g in spec.groups))[group]
     return [value for _, value in heads(spec, group, alive, lambda _: 1)]
 
 
 def loss(
-    spec: Spec, group: int, output: tf.Tensor, rows: Transitions
+    spec: Spec, group: int, output: tf.Tensor, batch: Transitions
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each agent's mean of -sum_j log sigma_ij(a_j | o_i), and its accuracy on each other agent."""
-    taken = heads(spec, group, others(rows.action)[group], lambda action: action.size)
-    pairs = [(pi, a) for pi, (_, a) in zip(beliefs(spec, group, output), taken, strict=True)]
-    both = joined(presence(spec, group, rows)) * rows.alive[spec.groups[group].agents]
+    taken = heads(spec, group, others(batch.action)[group], lambda action: action.size)
+    pairs = [(pi, a) for pi, (_, a) in zip(predictions(spec, group, output), taken, strict=True)]
+    both = joined(presence(spec, group, batch)) * batch.alive[spec.groups[group].agents]
     log_probs = both * tf.concat([pi.log_prob(a) for pi, a in pairs], axis=-1)
-    correct = tf.concat([pi.agreement(a) for pi, a in pairs], axis=-1)
-    return -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1), mean_where(both, correct)
+    correct = tf.concat([pi.accuracy(a) for pi, a in pairs], axis=-1)
+    return -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1), weighted_mean(both, correct)
 
 
 def update(
     config: Config,
     policy: Policy,
     optimizers: tuple[Kfac, ...],
-    rows: Transitions,
+    batch: Transitions,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, spec = config.settings, config.env.spec
-    inputs = normalize(policy, rows.obs)
+    inputs = normalize(policy, batch.obs)
     models, losses, accuracies = [], [], []
     for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
         traced = networks.trace(mlp, inputs[index][:, -settings.fisher_rows :])
-        found = beliefs(spec, index, traced.preactivations[-1])
+        found = predictions(spec, index, traced.preactivations[-1])
         seeds = prng.split(prng.fold(seed, index), len(found))
         sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
         model = KfacNetwork(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
         with tf.GradientTape() as tape:
             tape.watch(mlp)
-            total, accuracy = loss(spec, index, networks.forward(mlp, inputs[index]), rows)
+            total, accuracy = loss(spec, index, networks.forward(mlp, inputs[index]), batch)
         limits = settings.lr * remaining, settings.kl_clip, settings.damping
         models += kfac.descend([model], [tape.gradient(total, mlp)], owners, *limits)
         losses.append(total)

@@ -1,4 +1,4 @@
-"""The training state, and the two steps that advance it for every method."""
+"""The training state, and the two steps that advance it: one of cloning, and one update."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,38 +12,40 @@ from mairl.algorithms import (
     adversarial,
     augmentation,
     bc,
-    discriminator,
     episode_stats,
     kfac,
     opponent_model,
 )
-from mairl.algorithms.acktr import Metrics
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Policy, act, init_policy
 from mairl.rollouts.rollout import Carry, rollout, start
 from mairl.utils import graph, prng
+from mairl.utils.graph import Metrics
 from mairl.utils.groups import unflatten_time
 
-ANCHOR_ROWS = 256  # demonstration rows in the cloning term of a policy step
+BC_LOSS_BATCH = 256  # expert transitions in the BC term of a policy step
 
 
 class TrainState(NamedTuple):
-    """Everything that training changes. A part that the method lacks is ()."""
+    """Everything that training changes. A part that the method lacks is ().
+
+    Checkpoints store it under these names, and those of the tuples inside it.
+    """
 
     policy: Policy
     seed: tf.Tensor
-    cloned: tf.Tensor  # cloning steps taken
+    cloned: tf.Tensor  # BC steps taken
     updates: tf.Tensor
     bc_kfac: Any
     acktr: Any
     adversary: Any
     envs: Any
-    tally: Any
+    tally: Any  # `episode_stats.EpisodeStats`
     opponent_kfac: Any
-    symmetries: tf.Tensor  # for each of the config's, whether demonstrations go through it
-    bc_total: tf.Tensor  # cloning steps to take, which a trial may lower
+    symmetries: tf.Tensor  # for each of the config's, whether it augments the demonstrations
+    bc_total: tf.Tensor  # BC steps to take, which early stopping may lower
 
 
 def init_state(
@@ -74,7 +76,7 @@ def init_state(
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out and env:
         copies = settings.num_envs
-        # Staggered clocks, so that every batch holds early and late parts of episodes.
+        # Staggered, so that every batch holds early and late parts of episodes.
         ages = tf.constant(np.arange(copies) * spec.horizon // copies, tf.int32)
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
@@ -87,28 +89,17 @@ def init_state(
 
 
 def share_left(done: tf.Tensor, total: int | tf.Tensor) -> tf.Tensor:
+    """From 1 to 0 over a phase. The learning rates are multiplied by it."""
     return tf.cast(total - done, tf.float32) / tf.cast(total, tf.float32)
 
 
-def model_opponents(
-    config: Config, state: TrainState, rows: Transitions, remaining: tf.Tensor, seed: tf.Tensor
-) -> tuple[TrainState, Metrics]:
-    if not config.method.opponent_model:
-        return state, {}
-    policy, optimizers, metrics = opponent_model.update(
-        config, state.policy, state.opponent_kfac, rows, remaining, seed
-    )
-    return state._replace(policy=policy, opponent_kfac=optimizers), metrics
-
-
 def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[TrainState, Metrics]:
-    settings = config.settings
     seeds = prng.split(prng.fold(prng.fold(state.seed, 0), state.cloned), 3)
-    rows = augmentation.draw(config, demos, state.symmetries, seeds[0], settings.bc_batch)
+    expert = augmentation.draw(config, demos, state.symmetries, seeds[0], config.settings.bc_batch)
     remaining = share_left(state.cloned, state.bc_total)
-    state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[2])
-    policy, optimizers, metrics = bc.clone(
-        config, state.policy, state.bc_kfac, rows, remaining, seeds[1]
+    state, opponent_metrics = model_opponents(config, state, expert, remaining, seeds[2])
+    policy, optimizers, metrics = bc.update(
+        config, state.policy, state.bc_kfac, expert, remaining, seeds[1]
     )
     state = state._replace(policy=policy, bc_kfac=optimizers, cloned=state.cloned + 1)
     return state, metrics | opponent_metrics
@@ -117,17 +108,13 @@ def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[T
 def update_step(
     config: Config, env: Env, state: TrainState, demos: Transitions | None
 ) -> tuple[TrainState, Metrics]:
-    """Collect a batch and learn from it. Around an external env, only the learning is compiled."""
-    settings = config.settings
+    """Collect a batch and learn from it. With an external env, only the learning is compiled."""
     seeds = prng.split(prng.fold(prng.fold(state.seed, 1), state.updates), 6)
-    length = settings.timesteps_per_batch // settings.num_envs
-    envs, steps, _ = rollout(
-        env, partial(act, env.spec, state.policy), state.envs, seeds[0], length
-    )
-    learning = partial(learn, config)
-    state, metrics = (learning if env.compiles else graph.compiled(learning))(
-        state, steps, demos, seeds
-    )
+    length = config.settings.timesteps_per_batch // config.settings.num_envs
+    acting = partial(act, env.spec, state.policy)
+    envs, steps, _ = rollout(env, acting, state.envs, seeds[0], length)
+    learning = partial(learn, config) if env.compiles else graph.compiled(partial(learn, config))
+    state, metrics = learning(state, steps, demos, seeds)
     return state._replace(envs=envs), metrics
 
 
@@ -138,46 +125,60 @@ def learn(
     demos: Transitions | None,
     seeds: Sequence[tf.Tensor],
 ) -> tuple[TrainState, Metrics]:
-    """Reward a batch, then step the discriminators, opponent models and policy."""
-    settings, method, spec = config.settings, config.method, config.env.spec
-    remaining, length = share_left(state.updates, settings.updates), steps.age.shape[0]
-    counts, metrics = episode_stats.count(state.tally, steps)
-    rows = rollout_transitions(steps, spec.horizon)
+    """Reward a batch, then train the discriminators, the opponent models and the policy on it."""
+    settings, method = config.settings, config.method
+    _, bc_seed, disc_seed, policy_seed, reward_seed, opponent_seed = seeds
+    remaining = share_left(state.updates, settings.updates)
+    stats, metrics = episode_stats.count(state.tally, steps)
+    batch = rollout_transitions(steps, config.env.spec.horizon)
 
-    reward, reward_at_end = steps.reward, tf.constant(0.0)
-    anchor = None
-    if method.imitates and demos:
-        reward = -steps.alive
-        steps = steps._replace(reward=None)  # from here on an imitator cannot read the true one
-        draw = partial(augmentation.draw, config, demos, state.symmetries)
-        if settings.bc_coef:
-            anchor = draw(seeds[1], ANCHOR_ROWS)
-        if method.adversarial:
-            guessed = None
-            if method.opponent_model:
-                guessed = opponent_model.guess(spec, state.policy, rows, seeds[4])
-            weights = state.adversary.weights
-            reward = discriminator.rewards(config, weights, state.policy, rows, guessed)
-            reward_at_end = discriminator.reward_at_end(config, weights)
-            metrics["learned_reward"] = tf.reduce_mean(reward, axis=1)
-            reward = unflatten_time(reward, length)
-            trained, disc_metrics = adversarial.update(
-                config, state.adversary, state.policy, draw, rows, remaining, seeds[2]
-            )
-            state, metrics = state._replace(adversary=trained), metrics | disc_metrics
+    # An imitator's reward is the control's -1 a step, unless a discriminator gives one.
+    reward, absorbing_reward = -steps.alive if method.imitates else steps.reward, tf.constant(0.0)
+    steps = steps._replace(reward=None)  # so that nothing below can read the true reward
+    expert = None
+    if demos:
+        sample_expert = partial(augmentation.draw, config, demos, state.symmetries)
+        expert = sample_expert(bc_seed, BC_LOSS_BATCH) if settings.bc_coef else None
+    if method.adversarial:
+        weights = state.adversary.weights
+        learned = adversarial.rewards(config, weights, state.policy, batch, reward_seed)
+        reward = unflatten_time(learned, steps.age.shape[0])
+        absorbing_reward = adversarial.absorbing_reward(config, weights)
+        adversary, disc_metrics = adversarial.update(
+            config, state.adversary, state.policy, sample_expert, batch, remaining, disc_seed
+        )
+        state = state._replace(adversary=adversary)
+        metrics |= {"learned_reward": tf.reduce_mean(learned, axis=1)} | disc_metrics
 
-    state, opponent_metrics = model_opponents(config, state, rows, remaining, seeds[5])
-    policy, learners, policy_metrics = acktr.update(
+    state, opponent_metrics = model_opponents(config, state, batch, remaining, opponent_seed)
+    policy, learner, policy_metrics = acktr.update(
         config,
         state.policy,
         state.acktr,
         steps,
         reward,
-        reward_at_end / (1 - settings.gamma),
-        anchor,
+        absorbing_reward / (1 - settings.gamma),
+        expert,
         remaining,
         tf.cast(state.updates >= settings.warmup, tf.float32),
-        seeds[3],
+        policy_seed,
     )
-    state = state._replace(policy=policy, acktr=learners, tally=counts, updates=state.updates + 1)
+    state = state._replace(policy=policy, acktr=learner, tally=stats, updates=state.updates + 1)
     return state, metrics | opponent_metrics | policy_metrics
+
+
+def model_opponents(
+    config: Config, state: TrainState, batch: Transitions, remaining: tf.Tensor, seed: tf.Tensor
+) -> tuple[TrainState, Metrics]:
+    if not config.method.opponent_model:
+        return state, {}
+    policy, optimizers, metrics = opponent_model.update(
+        config, state.policy, state.opponent_kfac, batch, remaining, seed
+    )
+    return state._replace(policy=policy, opponent_kfac=optimizers), metrics
+
+
+def refresh_inverses(optimizer: str, state: TrainState) -> TrainState:
+    """New K-FAC inverses for one field of the state, and for the opponent models."""
+    names = optimizer, "opponent_kfac"
+    return state._replace(**{name: kfac.refresh_all(getattr(state, name)) for name in names})

@@ -87,7 +87,7 @@ class Start(NamedTuple):
 def execute(path: Path, task: RunPlan, checkpoint: archives.Archive | None) -> Run:
     """Take a run to its end, with its folder claimed and TensorFlow loaded."""
     from mairl.evolution import run
-    from mairl.training import initial_state
+    from mairl.training import loop
     from mairl.training.logs import run_log
 
     config = task.config
@@ -102,7 +102,7 @@ def execute(path: Path, task: RunPlan, checkpoint: archives.Archive | None) -> R
             logs.note(f"warning: {warning_text}")
         if isinstance(task.plan, SearchProblem):
             return run.evolve(logs, task.plan, task.expert, checkpoint)
-        return initial_state.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
+        return loop.train(logs, task.plan, task.demos, task.expert, task.first, checkpoint)
 
 
 def launch(start: Start) -> Run:

@@ -93,7 +93,7 @@ def transitions(
 ) -> Demos:
     """A user's transitions as episodes of one step each, so that their order cannot matter."""
     spec, method = config.env.spec, config.method
-    reads_logit = method.shaped and method.reward == "logit"
+    reads_logit = method.shaped and config.settings.reward_from == "logit"
     if actions is None and (method.actions != "none" or reads_logit):
         raise MairlError("this reward reads actions. Pass them after the observations.")
     if reads_logit and (next_obs is None or (terminated is None and config.env.early_end)):

@@ -1,4 +1,4 @@
-"""The tables of methods and searches. Code branches on their fields, never on their names."""
+"""The table of methods, with what must be known of each before TensorFlow is loaded."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -16,15 +16,19 @@ class Stack(NamedTuple):
 
 
 class Method(NamedTuple):
-    # "none" is cloning alone and "constant" is -1 a step. The rest come from a discriminator
-    # with logit z and D = sigmoid(z): log D, z, AIRL's g, and +-(2D - 1) for two opponents.
-    reward: Literal["env", "none", "constant", "log_d", "logit", "g", "zero_sum"]
-    # What an agent's discriminator reads.
+    """A line of the table. Checks of options and of stored files read its fields."""
+
+    # Where the policy's reward comes from. "none" is cloning alone, and "constant" is -1 a step.
+    reward: Literal["env", "none", "constant", "learned"]
+    algorithm: str = ""  # of a learned reward: "file:Class" in mairl/algorithms
+    # Whose observations and actions an agent's discriminator reads.
     obs: Literal["own", "all"] = "own"
     actions: Literal["none", "own", "all"] = "own"
     # A network for each agent, one network with an output for each, or one output for all.
     outputs: Literal["own_network", "own_output", "shared"] = "own_network"
-    shaped: bool = False  # z = g + gamma h' - h - log pi, in place of the network's output
+    can_skip_actions: bool = False  # it takes --state-only
+    shaped: bool = False  # it has AIRL's network h, and AIRL's options
+    zero_sum: bool = False  # it needs two opposed agents, and trains on no rollouts
     opponent_model: bool = False
 
     @property
@@ -37,22 +41,17 @@ class Method(NamedTuple):
 
     @property
     def adversarial(self) -> bool:
-        return self.reward not in ("env", "none", "constant")
+        return self.reward == "learned"
 
     @property
     def on_policy_discriminator(self) -> bool:
         """Whether a discriminator trains on the learner's own episodes."""
-        return self.adversarial and self.reward != "zero_sum"
+        return self.adversarial and not self.zero_sum
 
     def suits(self, spec: Spec) -> bool:
         """Opposite rewards need exactly two agents, and an opponent model at least two."""
         count = len(spec.agents)
-        return count == 2 if self.reward == "zero_sum" else count > self.opponent_model
-
-    @property
-    def can_skip_actions(self) -> bool:
-        """Whether its reward is the same method's when it reads observations alone."""
-        return self.shaped or self.reward == "log_d"
+        return count == 2 if self.zero_sum else count > self.opponent_model
 
     def stacks(self, spec: Spec, widths: Sequence[int]) -> list[Stack]:
         """`widths` are those of each group's observations, as networks read them."""
@@ -68,31 +67,32 @@ class Method(NamedTuple):
         return stacks
 
 
-# Keyed by algo, then by discriminator type; the first type is the default.
+GAIL = Method("learned", "gail:Gail", can_skip_actions=True)
+AIRL = Method("learned", "airl:Airl", can_skip_actions=True, shaped=True)
+NCDAIL = Method("learned", "codail:Ncdail", actions="all")
+CODAIL = Method("learned", "codail:Codail", actions="all", opponent_model=True)
+
+
+def decentralized(method: Method) -> dict[str | None, Method]:
+    """A network for each agent, on its own observation or on those and the actions of all."""
+    return {"decentralized": method, "decentralized-all": method._replace(obs="all", actions="all")}
+
+
+# By --algo, then by --disc-type. The first type is the default.
 METHODS: Mapping[str, Mapping[str | None, Method]] = {
     "mack": {None: Method("env")},
     "mack_om": {None: Method("env", opponent_model=True)},
     "bc": {None: Method("none")},
     "constant": {None: Method("constant")},
     "gail": {
-        "decentralized": Method("log_d", "own", "own"),
-        "decentralized-all": Method("log_d", "all", "all"),
-        "centralized": Method("log_d", "all", "all", "own_output"),
-        "single": Method("log_d", "all", "all", "shared"),
-        "zero-sum": Method("zero_sum", "all", "all", "shared"),
+        **decentralized(GAIL),
+        "centralized": GAIL._replace(obs="all", actions="all", outputs="own_output"),
+        "single": GAIL._replace(obs="all", actions="all", outputs="shared"),
+        "zero-sum": Method("learned", "gail:ZeroSumGail", "all", "all", "shared", zero_sum=True),
     },
-    "airl": {
-        "decentralized": Method("g", "own", "own", shaped=True),
-        "decentralized-all": Method("g", "all", "all", shaped=True),
-    },
-    "ncdail": {
-        "decentralized": Method("logit", "own", "all"),
-        "decentralized-all": Method("logit", "all", "all"),
-    },
-    "codail": {
-        "decentralized": Method("logit", "own", "all", opponent_model=True),
-        "decentralized-all": Method("logit", "all", "all", opponent_model=True),
-    },
+    "airl": decentralized(AIRL),
+    "ncdail": decentralized(NCDAIL),
+    "codail": decentralized(CODAIL),
 }
 
 

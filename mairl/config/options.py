@@ -38,11 +38,11 @@ class Scope(NamedTuple):
 ALL = Scope(lambda method: True, "")
 ROLLOUTS = Scope(lambda method: method.rolls_out, "it takes no environment steps")
 IMITATION = Scope(lambda method: method.imitates, "it reads no demonstrations")
-CLONED_START = Scope(
+BC_THEN_ROLLOUTS = Scope(
     lambda method: method.imitates and method.rolls_out, "it has no rollouts that follow cloning"
 )
 ADVERSARIAL = Scope(lambda method: method.adversarial, "it has no discriminator")
-POOLED = Scope(
+ON_POLICY = Scope(
     lambda method: method.on_policy_discriminator, "it has no discriminator that trains on rollouts"
 )
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
@@ -99,7 +99,7 @@ class Settings:
     kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")
     damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
     inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
-    fisher_rows: int = option(100, ROWS, ALL, "rows of each batch that feed K-FAC's statistics")
+    fisher_rows: int = option(100, ROWS, ALL, "transitions per batch for K-FAC's statistics")
     gamma: float = option(0.9, number(0, 0.9999), ROLLOUTS, "discount")
     gae_lambda: float = option(0.8, number(0, 1), ROLLOUTS, "GAE weight; 1 gives n-step returns")
     ent_coef: float = option(0.02, NON_NEGATIVE, ROLLOUTS, "entropy bonus")
@@ -119,22 +119,25 @@ class Settings:
         "auto:mirrors",
         symmetry_list,
         IMITATION,
-        "those that demonstrations go through: none, all, or names such as mirrors,landmarks,"
+        "to augment the demonstrations by: none, all, or names such as mirrors,landmarks,"
         "agents; auto chooses by held-out episodes, and auto:NAMES among those",
     )
     bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
     bc_stop: bool = option(
-        False, parse_bool, IMITATION, "clone for fewer steps if held-out episodes then fit better"
+        False, parse_bool, IMITATION, "stop cloning early, by the loss on held-out episodes"
     )
-    bc_batch: int = option(1000, ROWS, IMITATION, "demonstration rows per cloning step")
+    bc_batch: int = option(1000, ROWS, IMITATION, "expert transitions per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
     bc_coef: float = option(
-        0.2, NON_NEGATIVE, CLONED_START, "weight of a cloning loss in policy steps, falling to 0"
+        0.2,
+        NON_NEGATIVE,
+        BC_THEN_ROLLOUTS,
+        "weight of a cloning loss in policy steps, falling to 0",
     )
     keep: str = option(
         "last",
         one_of("last", "blend"),
-        CLONED_START,
+        BC_THEN_ROLLOUTS,
         "the last policy, or the blend with the BC initialisation closest to the demonstrations",
     )
 
@@ -143,16 +146,18 @@ class Settings:
     )
     dis_lr: float = option(5e-3, POSITIVE, ADVERSARIAL, "discriminator rate, falling linearly to 0")
     d_iters: int = option(1, whole(1, 1000), ADVERSARIAL, "discriminator steps per update")
-    disc_batch: int = option(256, ROWS, ADVERSARIAL, "rows of each kind per discriminator step")
+    disc_batch: int = option(256, ROWS, ADVERSARIAL, "expert and learner transitions per step")
     pool_refresh: float = option(
-        1.0, FRACTION, POOLED, "share of the pool of learner rows that each update replaces"
+        1.0, FRACTION, ON_POLICY, "share of the learner's replay buffer that an update replaces"
     )
-    grad_penalty: float = option(5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert rows")
+    grad_penalty: float = option(
+        5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert transitions"
+    )
     absorbing: bool = option(
-        True, parse_bool, POOLED, "learn what an ended episode is worth, instead of taking 0"
+        True, parse_bool, ON_POLICY, "learn the reward after termination, in place of 0"
     )
     hold_ends: bool = option(
-        False, parse_bool, POOLED, "an ended episode's last row counts until the horizon"
+        False, parse_bool, ON_POLICY, "count a terminal transition again until the horizon"
     )
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
@@ -209,10 +214,12 @@ def parse_options(
     return parsed
 
 
-def refuse_ineffective(idle: Mapping[str, tuple[bool, str]], given: Mapping[str, Any]) -> None:
-    """`idle` says of an option whether it cannot act here, and where that is."""
-    for name, (is_idle, where) in idle.items():
-        if name in given and is_idle:
+def refuse_ineffective(
+    ineffective: Mapping[str, tuple[bool, str]], given: Mapping[str, Any]
+) -> None:
+    """`ineffective` has for each option whether it would have no effect, and why."""
+    for name, (has_no_effect, where) in ineffective.items():
+        if name in given and has_no_effect:
             raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
 
 

@@ -21,7 +21,7 @@ EXTERNAL: dict[str, Any] = {
 }
 EXTERNAL_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
 NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
-# No cloning means none: only the reward teaches, and no trial chooses symmetries.
+# No cloning means none: only the reward teaches, and no validation chooses symmetries.
 NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
@@ -32,13 +32,12 @@ AIDED_SETTINGS: dict[str, Any] = {
     "bc_iters": 6000,
     "bc_stop": True,
     "keep": "blend",
-    "hold_ends": True,
     "gamma": 0.97,
     "ent_coef": 0.005,
 }
 
 GPU, AIDED_GPU = "gpu", "aided-gpu"
-# Ten times the rows in an update, and fewer updates.
+# Ten times the transitions in an update, and fewer updates.
 LARGE_BATCHES: dict[str, Any] = {
     "steps": 20_000_000,
     "timesteps_per_batch": 10_000,
@@ -106,7 +105,7 @@ def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> di
         (PAPER_CLONING, paper and not method.rolls_out),
         (AIDED_SETTINGS, preset in (AIDED, AIDED_GPU)),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
-        (ZERO_SUM, method.reward == "zero_sum" and not paper),
+        (ZERO_SUM, method.zero_sum and not paper),
         (LARGE_BATCHES, large),
         (MANY_AGENTS, env is not None and len(env.spec.agents) > FEW_AGENTS),
     ]

@@ -24,12 +24,10 @@ class Config:
 
     @property
     def method(self) -> Method:
-        """The table's row, with the variant that the settings choose."""
+        """The table's line, which reads no actions with --state-only."""
         row = METHODS[self.algo][self.disc_type]
         if row.can_skip_actions and self.settings.state_only:
             row = row._replace(actions="none")
-        if row.shaped and self.settings.reward_from == "logit":
-            row = row._replace(reward="logit")
         return row
 
     @property
@@ -38,9 +36,16 @@ class Config:
 
     @property
     def absorbs(self) -> bool:
-        """Whether an ended episode has a learned worth."""
+        """Whether a terminated episode goes on in an absorbing state, with a learned reward."""
         return (
             self.settings.absorbing and self.method.on_policy_discriminator and self.env.early_end
+        )
+
+    @property
+    def holds_ends(self) -> bool:
+        """Whether the discriminator counts a terminal transition again until the horizon."""
+        return (
+            self.settings.hold_ends and self.method.on_policy_discriminator and self.env.early_end
         )
 
     @property
@@ -72,7 +77,7 @@ class Config:
 
     @property
     def symmetries(self) -> list[str]:
-        """Those that are used, or that a trial chooses from."""
+        """Those that are used, or that validation chooses from."""
         named = self.settings.named_symmetries if self.imitates else []
         return [name for name in self.geometry.names if name in named or EVERY in named]
 

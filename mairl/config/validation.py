@@ -19,7 +19,7 @@ MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
 
 
 def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
-    if method.reward not in ("log_d", "constant"):
+    if method.reward != "constant" and (method.shaped or not method.can_skip_actions):
         raise MairlError(
             f"{algo} needs the demonstrator's actions, and the demonstrations have none. Use "
             "--algo gail, whose discriminator then reads observations alone."
@@ -94,23 +94,23 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     )
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
     draws_demos = settings.bc_iters or settings.bc_coef or method.adversarial
-    has_trial = settings.bc_iters and settings.traj_limitation > 1
-    idle = {
+    can_validate = settings.bc_iters and settings.traj_limitation > 1
+    ineffective = {
         "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
         "symmetries": (
             (not draws_demos, "when nothing is cloned or discriminated")
             if not settings.tries_symmetries
-            else (not has_trial, "as auto, which chooses by cloning on two episodes or more")
+            else (not can_validate, "as auto, which chooses by cloning on two episodes or more")
         ),
-        "bc_stop": (not has_trial, "without cloning on two episodes or more"),
+        "bc_stop": (not can_validate, "without cloning on two episodes or more"),
         "hold_ends": (not config.env.early_end, "where no episode ends early"),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "critic_obs": (len(config.env.spec.agents) == 1, "with one agent"),
         "gae_lambda": (one_step, "on returns of one step"),
-        "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} rows of a batch"),
+        "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} transitions of a batch"),
     }
-    refuse_ineffective(idle, given)
+    refuse_ineffective(ineffective, given)
     if "warmup" in given and settings.warmup >= settings.updates:
         raise MairlError(
             f"--warmup {settings.warmup} covers all {settings.updates} updates, so the policy "
@@ -172,7 +172,7 @@ def configure(
         values["identical"] = like_agents(env)
 
     if values["bc_iters"] == 0:
-        # With no trial, symmetries that the user has declared are taken on trust.
+        # With no validation, symmetries that the user has declared are taken on trust.
         values |= NO_CLONING | {"symmetries": ",".join(added) or NONE} | given
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
@@ -188,7 +188,7 @@ def termination_bias_warning(config: Config) -> str | None:
     if not config.method.on_policy_discriminator:
         remedy = "keep zero-sum for envs with opposing sides"
     return (
-        f"episodes of {config.env.name} end early and these settings value an ended episode "
-        "at 0, so the reward's sign can leak the task whatever the discriminator learns. "
+        f"termination bias: episodes of {config.env.name} end early and these settings value an "
+        "ended episode at 0, so the reward's sign can teach the task without the discriminator. "
         f"Compare with --algo constant, or {remedy}."
     )

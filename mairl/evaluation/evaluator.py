@@ -1,11 +1,11 @@
-"""A team's true returns, and a learned reward's view of the same episodes."""
+"""A team's true returns, and how a learned reward correlates with them."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mairl.algorithms import discriminator
+from mairl.algorithms import adversarial, discriminator
 from mairl.algorithms.transitions import demo_transitions, take
 from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
@@ -14,11 +14,11 @@ from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.policies.policy import on_device
 from mairl.policies.stored_rewards import StoredReward
 from mairl.rollouts.runner import Team, play
+from mairl.utils.graph import to_tensors
 from mairl.utils.prng import EVALUATION
-from mairl.utils.trees import to_tensors
 
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
-SCORED_ROWS = 10_000  # in one pass through a discriminator
+SCORED_AT_ONCE = 10_000  # in one pass through a discriminator
 
 
 class LearnedReward:
@@ -28,14 +28,14 @@ class LearnedReward:
         self.config = stored.config
         self.policy = on_device(stored.policy)
         self.weights = discriminator.Discriminator(**to_tensors(stored.fields))
-        self.at_end = np.ravel(discriminator.reward_at_end(self.config, self.weights))
+        self.at_end = np.ravel(adversarial.absorbing_reward(self.config, self.weights))
 
     def rewards(self, demos: Demos) -> np.ndarray:
         """[steps, agents]."""
-        rows = demo_transitions(demos, self.config.env.spec)
+        batch = demo_transitions(demos, self.config.env.spec)
         parts = [
-            discriminator.rewards(self.config, self.weights, self.policy, take(rows, picks))
-            for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_ROWS))
+            adversarial.rewards(self.config, self.weights, self.policy, take(batch, picks))
+            for picks in np.array_split(np.arange(demos.steps), -(-demos.steps // SCORED_AT_ONCE))
         ]
         return np.concatenate(parts, axis=1).T
 
@@ -52,13 +52,13 @@ def evaluate(
     rounds = play(env, team, episodes, seed, EVALUATION, det)
     if reward is None:
         return summarize(env, rounds)
-    scorer = LearnedReward(reward)
+    learned_reward = LearnedReward(reward)
     scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
 
     def score(played: Demos) -> Demos:
         if len(scored) < CORRELATED_ROUNDS:
             # Relative to having ended, so that an ended episode adds 0, as the true reward has it.
-            learned = scorer.rewards(played) - scorer.at_end
+            learned = learned_reward.rewards(played) - learned_reward.at_end
             scored.append((learned, played.rewards, played.lengths))
         return played
 

@@ -1,90 +1,88 @@
 """The distribution over action vectors that a network's output stands for.
 
-TensorFlow Probability has these, but takes as long to import as TensorFlow, and samples slowly.
+TensorFlow Probability gives the log-probabilities, entropies and KLs. The samplers are our own:
+under XLA, its own take several times as long (experiments/benchmark.py --only samplers), and a
+population's members must share their noise. It has no action masks or clipped normals.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow_probability import distributions as tfd
 
 from mairl.environments.spaces import Action
 from mairl.utils import prng
 
-FORBIDDEN_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
-# Of a deviation, in units of half an action's range. Cloning a script would shrink it to nothing,
+MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
+# In units of half an action's range. Cloning a script would shrink the standard deviation to 0,
 # and leave no exploration.
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
-LOG_STD_SHIFT = 1.0  # so that an output of 0 is a deviation of 0.64
+LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
 AT_BOUND = 1e-6
-LOG_ROOT_TAU = math.log(math.tau) / 2
-FAR_TAIL = -8.0  # in deviations; erfc underflows not far beyond
-TEAM_AXES = 3  # agents, rows and features. A population's members come before, and share noise
+TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
 
 
-def largest(scores: tf.Tensor) -> tf.Tensor:
-    """One-hot, and the first among equals. XLA's argmax is slower than these two reductions."""
+def one_hot_argmax(scores: tf.Tensor) -> tf.Tensor:
+    """The first among equals. XLA's argmax is slower than these two reductions."""
     places = np.arange(scores.shape[-1], dtype=np.float32)
     below = scores < tf.reduce_max(scores, -1, keepdims=True)
     first = tf.reduce_min(tf.where(below, np.inf, places), -1, keepdims=True)
     return tf.cast(tf.equal(places, first), tf.float32)
 
 
-def drawn(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+def gumbel_max(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     noise = prng.uniform(seed, logits.shape[-TEAM_AXES:])
-    return largest(logits - tf.math.log(-tf.math.log(noise)))
+    return one_hot_argmax(logits - tf.math.log(-tf.math.log(noise)))
 
 
-def normal_log_cdf(z: tf.Tensor) -> tf.Tensor:
-    """Each branch reads only values at which its gradient is finite."""
-    near, far = tf.maximum(z, FAR_TAIL), tf.minimum(z, FAR_TAIL)
-    series = -far * far / 2 - LOG_ROOT_TAU + tf.math.log((1 - far**-2 + 3 * far**-4) / -far)
-    return tf.where(z < FAR_TAIL, series, tf.math.log(tf.math.erfc(-near / math.sqrt(2)) / 2))
-
-
-class Choices:
+class MultiCategorical:
     """Independent categorical choices, as one-hot vectors side by side."""
 
     def __init__(self, action: Action, logits: tf.Tensor) -> None:
         self.sizes = action.choices
-        self.parts = tf.split(logits, self.sizes, axis=-1) if len(self.sizes) > 1 else [logits]
+        self.logits = self.split(logits)
+
+    def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
+        return tf.split(vector, self.sizes, axis=-1) if len(self.sizes) > 1 else [vector]
 
     @cached_property
-    def log_probs(self) -> tf.Tensor:
-        return tf.concat([tf.nn.log_softmax(part) for part in self.parts], -1)
+    def parts(self) -> list[Any]:
+        return [tfd.OneHotCategorical(logits, dtype=tf.float32) for logits in self.logits]
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        seeds = prng.split(seed, len(self.parts)) if len(self.parts) > 1 else [seed]
-        return tf.concat([drawn(p, s) for p, s in zip(self.parts, seeds, strict=True)], -1)
+        seeds = prng.split(seed, len(self.sizes)) if len(self.sizes) > 1 else [seed]
+        return tf.concat(list(map(gumbel_max, self.logits, seeds)), -1)
 
     def mode(self) -> tf.Tensor:
-        return tf.concat([largest(part) for part in self.parts], -1)
+        return tf.concat(list(map(one_hot_argmax, self.logits)), -1)
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(vector * self.log_probs, -1)
+        return tf.add_n(
+            [p.log_prob(x) for p, x in zip(self.parts, self.split(vector), strict=True)]
+        )
 
     def entropy(self) -> tf.Tensor:
-        return -self.log_prob(tf.exp(self.log_probs))
+        return tf.add_n([part.entropy() for part in self.parts])
 
-    def kl(self, other: "Choices") -> tf.Tensor:
-        return tf.reduce_sum(tf.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
+    def kl(self, other: "MultiCategorical") -> tf.Tensor:
+        return tf.add_n(list(map(tfd.kl_divergence, self.parts, other.parts)))
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
-        """The gradient of a sample's log-likelihood at the output, for K-FAC."""
-        return self.sample(seed) - tf.exp(self.log_probs)
+        """The gradient of a sample's log-probability at the network's output, for K-FAC."""
+        return self.sample(seed) - tf.concat([part.mean() for part in self.parts], -1)
 
-    def agreement(self, vector: tf.Tensor) -> tf.Tensor:
+    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
         """The share of choices in which the likeliest is the one taken."""
         return tf.reduce_sum(self.mode() * vector, axis=-1) / len(self.sizes)
 
 
-class Gaussian:
-    """Independent normal numbers, clipped to their bounds.
+class ClippedNormal:
+    """Independent normal numbers, clipped to their bounds (Fujita and Maeda, 2018).
 
-    A bound's likelihood is the whole tail beyond it, so that demonstrators who saturate are cloned
+    A bound's probability is the whole tail beyond it, so that demonstrators who saturate are cloned
     as such. Entropy and KL are those before clipping.
     """
 
@@ -92,8 +90,11 @@ class Gaussian:
         self.low, self.high = action.scaling[2]
         self.mean, spread = tf.split(output, 2, axis=-1)
         self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
-        self.log_std = LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share
-        self.std = tf.exp(self.log_std)
+        self.std = tf.exp(LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share)
+
+    @cached_property
+    def normal(self) -> Any:
+        return tfd.Normal(self.mean, self.std)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         noise = prng.normal(seed, self.mean.shape[-TEAM_AXES:])
@@ -104,29 +105,27 @@ class Gaussian:
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
         at_low, at_high = vector <= self.low + AT_BOUND, vector >= self.high - AT_BOUND
-        z = (vector - self.mean) / self.std
-        tail = normal_log_cdf(tf.where(at_low, z, -z))
-        density = -z * z / 2 - self.log_std - LOG_ROOT_TAU
-        return tf.reduce_sum(tf.where(at_low | at_high, tail, density), -1)
+        # The upper tail is the lower one of the action's mirror image about the mean.
+        tail = self.normal.log_cdf(tf.where(at_low, vector, 2 * self.mean - vector))
+        return tf.reduce_sum(tf.where(at_low | at_high, tail, self.normal.log_prob(vector)), -1)
 
     def entropy(self) -> tf.Tensor:
-        return tf.reduce_sum(self.log_std + LOG_ROOT_TAU + 0.5, axis=-1)
+        return tf.reduce_sum(self.normal.entropy(), axis=-1)
 
-    def kl(self, other: "Gaussian") -> tf.Tensor:
-        shift, growth = (self.mean - other.mean) / other.std, self.log_std - other.log_std
-        return tf.reduce_sum((shift * shift + tf.math.expm1(2 * growth)) / 2 - growth, axis=-1)
+    def kl(self, other: "ClippedNormal") -> tf.Tensor:
+        return tf.reduce_sum(self.normal.kl_divergence(other.normal), axis=-1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         noise = prng.normal(seed, self.mean.shape)
         slope = (MOST_LOG_STD - LEAST_LOG_STD) * self.share * (1 - self.share)
         return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
 
-    def agreement(self, vector: tf.Tensor) -> tf.Tensor:
+    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
         """The share of numbers that the mode has within a twentieth of their range."""
         return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
 
 
-class Point:
+class Deterministic:
     """A deterministic policy's continuous action: tanh between two bounds, and else clipped."""
 
     def __init__(self, action: Action, output: tf.Tensor) -> None:
@@ -136,8 +135,8 @@ class Point:
     def mode(self) -> tf.Tensor:
         return tf.clip_by_value(self.value, self.low, self.high)
 
-    def kl(self, other: "Point") -> tf.Tensor:
-        """Points have no KL, so the squared distance stands in."""
+    def kl(self, other: "Deterministic") -> tf.Tensor:
+        """Two points have no finite KL, so the squared distance stands in."""
         return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
 
 
@@ -159,9 +158,9 @@ class Uniform:
 
 
 def distribution(action: Action, output: tf.Tensor, obs: tf.Tensor | None = None) -> Any:
-    """`obs` holds the mask, where the action has one and the chooser knows it."""
+    """`obs` ends with the action mask, where the action has one."""
     if not action.choices:
-        return (Point if output.shape[-1] == action.size else Gaussian)(action, output)
+        return (Deterministic if output.shape[-1] == action.size else ClippedNormal)(action, output)
     if action.masked and obs is not None:
-        output = tf.where(obs[..., -action.size :] > 0, output, FORBIDDEN_LOGIT)
-    return Choices(action, output)
+        output = tf.where(obs[..., -action.size :] > 0, output, MASKED_LOGIT)
+    return MultiCategorical(action, output)

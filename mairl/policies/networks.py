@@ -50,11 +50,11 @@ def trace(mlp: Mlp, x: tf.Tensor, activation: Activation = tf.nn.relu) -> Trace:
 
 
 def forward(mlp: Mlp, x: tf.Tensor, activation: Activation = tf.nn.relu) -> tf.Tensor:
-    """[..., agents, rows, inputs] to [..., agents, rows, outputs]."""
+    """[..., agents, batch, inputs] to [..., agents, batch, outputs]."""
     return trace(mlp, x, activation).preactivations[-1]
 
 
-def remember(gru: Gru, memory: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+def gru_step(gru: Gru, memory: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """h' = z h + (1 - z) tanh(W x + r (U h)), with the gates r and z."""
     new, old = (tf.split(affine(*pair), 3, axis=-1) for pair in zip(gru, (x, memory), strict=True))
     reset, kept = (tf.sigmoid(new[gate] + old[gate]) for gate in (0, 1))
@@ -62,7 +62,7 @@ def remember(gru: Gru, memory: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def backward(mlp: Mlp, traced: Trace, output_gradient: tf.Tensor) -> list[tf.Tensor]:
-    """Each row's gradient at every ReLU layer's pre-activation, given the one at the output."""
+    """For K-FAC: each sample's gradient at every layer's pre-activation, from the output's."""
     gradients = [output_gradient]
     for layer, x in zip(mlp[:0:-1], traced.inputs[:0:-1], strict=True):
         at_input = tf.matmul(gradients[0], layer[..., :-1, :], transpose_b=True)

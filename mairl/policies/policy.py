@@ -12,12 +12,12 @@ from mairl.policies.distributions import Uniform, distribution
 from mairl.policies.fields import DETERMINISTIC, TANH, scaling_of
 from mairl.policies.stored import StoredPolicy
 from mairl.utils import prng
+from mairl.utils.graph import to_tensors
 from mairl.utils.groups import Grouped, side_by_side
-from mairl.utils.trees import to_tensors
 
 NEAR = 0.1  # keeps the logarithm of a length finite
 
-Memory = tuple[tf.Tensor, ...]  # [agents, rows, units] for each GRU; () if there is none
+Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
 
 
 class Policy(NamedTuple):
@@ -26,14 +26,14 @@ class Policy(NamedTuple):
     actors: tuple[networks.Mlp, ...]  # one with no layers plays continuous actions at random
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
-    # Opponent models, if the method has them: o_i to what every other agent's actor would put out.
+    # Opponent models, if the method has them: o_i to each other agent's distribution.
     opponents: tuple[networks.Mlp, ...] = ()
-    # If there are any, networks also read the lengths of the vectors that these make of o_i.
+    # With --distances: linear maps from o_i to vectors, whose lengths the networks read too.
     spans: tuple[tf.Tensor, ...] = ()
-    # Gradients train no policy that has any of the rest.
-    grus: tuple[networks.Gru, ...] = ()  # if there are any, the actors read their memory
-    traits: tuple[str, ...] = ()
-    # Other policies that play for some agents, each after a 1 or 0 for every agent.
+    # The rest are used by evolved policies and mixed teams only.
+    grus: tuple[networks.Gru, ...] = ()  # recurrent layers, before the actors
+    traits: tuple[str, ...] = ()  # "tanh" in place of ReLU, and "deterministic"
+    # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
 
@@ -47,16 +47,16 @@ def init_policy(
     models_opponents: bool = False,
     spans: Sequence[np.ndarray] = (),
 ) -> Policy:
-    """An untrained policy that standardises by `sample`: [agents, rows, features] per group."""
+    """An untrained policy that standardises by `sample`: [agents, batch, features] per group."""
     actors, means, stds, opponents = [], [], [], []
     for index, group in enumerate(spec.groups):
-        rows = np.zeros((1, 1, group.obs_size), np.float32) if sample is None else sample[index]
-        mean, std = scaling_of(with_lengths(rows, spans[index]).numpy() if spans else rows)
-        guesses = spec.others_outputs(group) * models_opponents
-        sizes = (len(mean) + guesses, *hidden, group.action.outputs)
+        obs = np.zeros((1, 1, group.obs_size), np.float32) if sample is None else sample[index]
+        mean, std = scaling_of(with_lengths(obs, spans[index]).numpy() if spans else obs)
+        predicted = spec.others_outputs(group) * models_opponents
+        sizes = (len(mean) + predicted, *hidden, group.action.outputs)
         actors.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
         if models_opponents:
-            sizes = (len(mean), *hidden, guesses)
+            sizes = (len(mean), *hidden, predicted)
             opponents.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
         means.append(tf.constant(mean))
         stds.append(tf.constant(std))
@@ -66,6 +66,7 @@ def init_policy(
 
 
 def on_device(policy: Policy | StoredPolicy) -> Policy:
+    """The policy as tensors."""
     return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
 
 
@@ -97,10 +98,10 @@ def actor_inputs(policy: Policy, obs: Grouped) -> Grouped:
 
 
 def own_outputs(policy: Policy, obs: Grouped, memory: Memory) -> tuple[Grouped, Memory]:
-    """What the actors put out, and their memory after that. Substitutes play no part."""
+    """The actors' outputs and their new memory, without the substitutes'."""
     inputs = actor_inputs(policy, obs)
     if policy.grus:
-        inputs = memory = tuple(map(networks.remember, policy.grus, memory, inputs))
+        inputs = memory = tuple(map(networks.gru_step, policy.grus, memory, inputs))
     activation = tf.tanh if TANH in policy.traits else tf.nn.relu
     pairs = zip(policy.actors, inputs, strict=True)
     return tuple(
@@ -121,7 +122,7 @@ def distributions(
 
 
 def log_probs(spec: Spec, policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
-    """log pi_i(a_i | o_i), [agents, rows]."""
+    """log pi_i(a_i | o_i), [agents, batch]."""
     pairs = zip(distributions(spec, policy, obs), action, strict=True)
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
@@ -158,7 +159,7 @@ def sampled(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor) -> Groupe
 def act_as_members(
     spec: Spec, members: int, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor
 ) -> tuple[Grouped, Memory]:
-    """`act` for a population, whose weights have a leading axis. Each member has a run of rows."""
+    """`act` for a population, whose weights have a leading axis. Each has a slice of the batch."""
 
     def apart(x: tf.Tensor) -> tf.Tensor:
         return tf.transpose(tf.reshape(x, [x.shape[0], members, -1, x.shape[2]]), [1, 0, 2, 3])

@@ -1,4 +1,4 @@
-"""Which episodes count, when many copies of an env play at once. All evaluation goes by this."""
+"""Which episodes count, when many copies of an env are evaluated at once."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Finished(NamedTuple):
 
 
 class EpisodeQuota:
-    """Each copy owes a quota of whole episodes, and its later ones are ignored.
+    """Each copy counts a fixed number of whole episodes, and its later ones are ignored.
 
     Keeping the first episodes to finish would favour short ones.
     """
@@ -41,7 +41,7 @@ class EpisodeQuota:
         return sorted(self.finished, key=lambda each: (each.number, each.copy))
 
     def add(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Enter one step of every copy, and say in which of them it counts."""
+        """Add one step of every copy. Returns the copies in which it counts."""
         counted = self.owing
         self.running = self.running + reward.astype(np.float64)
         self.ages += 1

@@ -38,8 +38,8 @@ class Segment(NamedTuple):
     counted: np.ndarray  # [time, copies]
 
 
-def as_one(team: Team) -> Policy:
-    """The policy in which agent i acts as team[i] would."""
+def team_policy(team: Team) -> Policy:
+    """One policy in which agent i acts as team[i] would."""
     lead, *others = {id(each): each for each in team}.values()
     policy = on_device(lead)
     substitutes = [
@@ -49,7 +49,7 @@ def as_one(team: Team) -> Policy:
 
 
 class Runner:
-    """An env with its graphs, played in short stretches until every episode has ended.
+    """Plays an env in short compiled segments, until every episode has ended.
 
     Given `members`, it plays a population, in which every member meets the same `copies` starts.
     """
@@ -188,16 +188,16 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    playing, policy = runner_for(env, det), as_one(team)
-    with closing(playing.env):
-        for index, done in enumerate(range(0, episodes, playing.copies)):
-            count = min(playing.copies, episodes - done)
+    runner, policy = runner_for(env, det), team_policy(team)
+    with closing(runner.env):
+        for index, done in enumerate(range(0, episodes, runner.copies)):
+            count = min(runner.copies, episodes - done)
             where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
-            yield checked(first_episodes(env, playing.segments(policy, *where), count))
+            yield checked(first_episodes(env, runner.segments(policy, *where), count))
 
 
 def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
-    """Per group, [agents, rows, features]: of the demonstrations, or else of random play."""
+    """Per group, [agents, steps, features]: of the demonstrations, or else of random play."""
     team = [random_policy(env)] * len(env.spec.agents)
     episodes = EXTERNAL_COPIES if env.external else COPIES
     [seen] = [demos] if demos else play(env, team, episodes, seed, prng.CALIBRATION)

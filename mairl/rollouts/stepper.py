@@ -1,4 +1,4 @@
-"""An env stepped from Python, with actions that come from outside, by the one rollout."""
+"""An env stepped from Python, one step of the rollout at a time, with the caller's actions."""
 
 from functools import lru_cache, partial, reduce
 from typing import Any
@@ -52,7 +52,7 @@ class Stepper:
         self.open_episode()
 
     def open_episode(self) -> None:
-        """Of the first copy, whose states, actions and rewards are kept for pictures."""
+        """Start a new record of the first copy's states, actions and rewards, for rendering."""
         self.episode += 1
         self.states = [self.carry.state]
         self.actions = list[np.ndarray]()

@@ -1,129 +1,138 @@
-"""Judging a cloned policy on held-out episodes, and so choosing how to clone."""
+"""Choosing the symmetries and the length of behaviour cloning on held-out episodes."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from mairl.algorithms.actors import actor_batches
 from mairl.algorithms.train_step import TrainState
-from mairl.algorithms.transitions import Transitions, by_group, padded, take
+from mairl.algorithms.transitions import Transitions, padded, take
 from mairl.config.training import Config
 from mairl.policies.policy import Policy
-from mairl.training.phases import Phase
 from mairl.utils import graph
 
 HELD_OUT_EVERY = 5  # episodes
-MOST_HELD_OUT_ROWS = 5000
-MOST_STEPS = 1000  # of a symmetry's trial
-# In nats. A policy goes on improving for a while after its few mistakes have begun to cost more.
-SLACK = 0.1
+MOST_VALIDATION_TRANSITIONS = 5000
+SYMMETRY_STEPS = 1000  # of cloning, to try one symmetry
+# In nats. A policy's returns go on rising for a while after its validation loss has begun to.
+TOLERANCE = 0.1
 PATIENCE = 100  # steps
-# In nats, for one held-out row. Dropping a true symmetry by chance costs most where rows are few.
-DOUBT = 0.5
+# In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
+LOSS_NOISE = 0.5
+
+Split = tuple[Transitions, Transitions]  # for training, and for validation
 
 
 def held_out(lengths: np.ndarray) -> np.ndarray:
-    """Per row: every fifth episode, or the last fifth of a single one."""
+    """A mask over transitions: every fifth episode, or the last fifth of a single one."""
     if len(lengths) == 1:
         return np.arange(lengths[0]) >= lengths[0] - max(lengths[0] // HELD_OUT_EVERY, 1)
     return np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
 
 
-def split(rows: Transitions, lengths: np.ndarray) -> tuple[Transitions, Transitions]:
-    """Rows to train on, repeated to the shape that cloning is compiled for, and held-out rows."""
+def train_test_split(
+    expert: Transitions, lengths: np.ndarray
+) -> tuple[Transitions, np.ndarray, Transitions]:
+    """The transitions to train on, their episodes' lengths, and the test set."""
+    held = held_out(lengths)
+    kept = np.add.reduceat(~held, np.cumsum(lengths) - lengths, dtype=int)
+    training = padded(take(expert, np.flatnonzero(~held)), expert.alive.shape[1])
+    return training, kept[kept > 0], take(expert, np.flatnonzero(held))
+
+
+def validation_split(expert: Transitions, lengths: np.ndarray) -> Split:
+    """The training part is repeated and padded to the shape that cloning is compiled for."""
     held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
-    tested = np.flatnonzero(held)[:MOST_HELD_OUT_ROWS]
-    return padded(take(rows, kept), rows.alive.shape[1]), take(rows, tested)
+    validating = np.flatnonzero(held)[:MOST_VALIDATION_TRANSITIONS]
+    return padded(take(expert, kept), expert.alive.shape[1]), take(expert, validating)
 
 
-def fit(config: Config, policy: Policy, rows: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each agent's mean log-likelihood of the rows' actions, and its accuracy on them."""
+def likelihood_and_accuracy(
+    config: Config, policy: Policy, expert: Transitions
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each agent's mean log-likelihood of the expert's actions, and its accuracy on them."""
     likelihoods, accuracies = [], []
-    for actor, taken in zip(policy.actors, by_group(config.env.spec, policy, rows), strict=True):
-        pi = taken.distribution(actor)
-        likelihoods.append(taken.mean(pi.log_prob(taken.action)))
-        accuracies.append(taken.mean(pi.agreement(taken.action)))
+    batches = actor_batches(config.env.spec, policy, expert)
+    for actor, batch in zip(policy.actors, batches, strict=True):
+        pi = batch.distribution(actor)
+        likelihoods.append(batch.mean(pi.log_prob(batch.action)))
+        accuracies.append(batch.mean(pi.accuracy(batch.action)))
     return tf.concat(likelihoods, 0), tf.concat(accuracies, 0)
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Cloning that is thrown away, once it has shown what suits the held-out episodes."""
+class Search:
+    """Short runs of cloning, of which only the validation loss is kept."""
 
     config: Config
-    cloning: Phase
-    kept: Transitions
-    held: Transitions
+    advance: Any  # these two are those of cloning's `loop.CompiledStep`
+    refresh: Any
+    say: Callable[[str], None]
 
-    def losses(self, state: TrainState, most: int) -> Iterator[tuple[int, float]]:
-        """Steps taken, and the held-out loss then."""
-        every, total = self.config.settings.inverse_every, min(self.cloning.total, most)
-        for done in range(0, total, every):
-            count = min(every, total - done)
-            state, _ = self.cloning.advance(state, self.kept, tf.constant(count))
-            if not graph.all_finite(state):
-                return
-            state = self.cloning.refresh(state)
-            yield done + count, -float(np.mean(fit(self.config, state.policy, self.held)[0]))
+    def select(self, state: TrainState, expert: Transitions, lengths: np.ndarray) -> TrainState:
+        """The untrained state, with the symmetries and the number of steps that validate best."""
+        config, settings = self.config, self.config.settings
+        if not (settings.tries_symmetries or settings.bc_stop):
+            return state
+        if len(lengths) < 2:
+            self.say(
+                "no episode can be held out, so cloning is not stopped, and no symmetry is tried"
+            )
+            built_in = config.env.geometry.names  # those that the user has declared are trusted
+            used = [not settings.tries_symmetries or n not in built_in for n in config.symmetries]
+            return state._replace(symmetries=tf.constant(used, tf.bool))
+        split = validation_split(expert, lengths)
+        if settings.tries_symmetries:
+            state = self.with_symmetries(state, split)
+        if settings.bc_stop:
+            _, steps = self.best(state, split, settings.bc_iters)
+            self.say(f"held-out episodes stop cloning at {steps:,} of {settings.bc_iters:,} steps")
+            state = state._replace(bc_total=tf.constant(steps))
+        return state
 
-    def best(self, state: TrainState, most: int) -> tuple[float, int]:
-        """The least held-out loss, and the last step whose loss is near it."""
-        least, last = math.inf, min(self.cloning.total, most)
-        for done, loss in self.losses(state, most):
+    def with_symmetries(self, state: TrainState, split: Split) -> TrainState:
+        """Add each in turn, and keep it unless the least loss rises by more than chance."""
+        names, steps = self.config.symmetries, min(self.config.settings.bc_iters, SYMMETRY_STEPS)
+
+        def using(chosen: list[str]) -> TrainState:
+            return state._replace(symmetries=tf.constant([name in chosen for name in names]))
+
+        self.say(f"symmetries: cloning with and without {', '.join(names)}")
+        margin = LOSS_NOISE / math.sqrt(split[1].alive.shape[1])
+        chosen, least = list[str](), self.best(using([]), split, steps)[0]
+        for name in names:
+            loss = self.best(using([*chosen, name]), split, steps)[0]
+            is_used = loss < least + margin
+            losses = f"held-out loss {loss:.3f} with, {least:.3f} without"
+            self.say(f"symmetries: {name} {'used' if is_used else 'not used'} ({losses})")
+            if is_used:
+                chosen, least = [*chosen, name], loss
+        return using(chosen)
+
+    def best(self, state: TrainState, split: Split, steps: int) -> tuple[float, int]:
+        """The least validation loss, and the last step whose loss is near it."""
+        least, last = math.inf, steps
+        for done, loss in self.losses(state, split, steps):
             least = min(least, loss)
-            if loss <= least + SLACK:
+            if loss <= least + TOLERANCE:
                 last = done
             elif done > 2 * last + PATIENCE:
                 break
         return least, last
 
-    def with_symmetries(self, state: TrainState, say: Callable[[str], None]) -> TrainState:
-        """Add each in turn, and keep it unless the least loss rises by more than chance."""
-        names = self.config.symmetries
-
-        def using(chosen: list[str]) -> TrainState:
-            return state._replace(symmetries=tf.constant([name in chosen for name in names]))
-
-        say(f"symmetries: cloning with and without {', '.join(names)}")
-        margin = DOUBT / math.sqrt(self.held.alive.shape[1])
-        chosen, least = list[str](), self.best(using([]), MOST_STEPS)[0]
-        for name in names:
-            loss = self.best(using([*chosen, name]), MOST_STEPS)[0]
-            is_used = loss < least + margin
-            verdict = "used" if is_used else "not used"
-            say(
-                f"symmetries: {name} {verdict} (held-out loss {loss:.3f} with, {least:.3f} without)"
-            )
-            if is_used:
-                chosen, least = [*chosen, name], loss
-        return using(chosen)
-
-
-def select_by_validation(
-    config: Config,
-    cloning: Phase,
-    state: TrainState,
-    rows: Transitions,
-    lengths: np.ndarray,
-    say: Callable[[str], None],
-) -> TrainState:
-    """The first state, with the symmetries and the length of cloning that trials choose."""
-    settings = config.settings
-    if not (settings.tries_symmetries or settings.bc_stop):
-        return state
-    if len(lengths) < 2:
-        say("no episode can be held out, so cloning is not stopped, and no symmetry is tried")
-        untried = config.env.geometry.names * settings.tries_symmetries  # a user's own are trusted
-        flags = [name not in untried for name in config.symmetries]
-        return state._replace(symmetries=tf.constant(flags, tf.bool))
-    trial = Trial(config, cloning, *split(rows, lengths))
-    if settings.tries_symmetries:
-        state = trial.with_symmetries(state, say)
-    if settings.bc_stop:
-        _, steps = trial.best(state, cloning.total)
-        say(f"held-out episodes stop cloning at {steps:,} of {cloning.total:,} steps")
-        state = state._replace(bc_total=tf.constant(steps))
-    return state
+    def losses(self, state: TrainState, split: Split, steps: int) -> Iterator[tuple[int, float]]:
+        """The steps taken so far, and the validation loss then."""
+        every = self.config.settings.inverse_every
+        for done in range(0, steps, every):
+            count = min(every, steps - done)
+            state, _ = self.advance(state, split[0], tf.constant(count))
+            if not graph.all_finite(state):
+                return
+            state = self.refresh(state)
+            likelihood, _ = likelihood_and_accuracy(self.config, state.policy, split[1])
+            yield done + count, -float(np.mean(likelihood))

@@ -1,12 +1,13 @@
 """Compilation and loops. The package's only tf.function call is here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 Tree = TypeVar("Tree")
+Metrics = dict[str, tf.Tensor]
 
 
 def compiled(function: Callable[..., Any], xla: bool = True) -> Any:
@@ -44,6 +45,32 @@ def scan(
         for tape, leaf in zip(tapes, tf.nest.flatten(like), strict=True)
     ]
     return carry, tf.nest.pack_sequence_as(like, stacked)
+
+
+def many_steps(step: Callable[[Any, Any], tuple[Any, Metrics]], most: int, xla: bool) -> Any:
+    """One computation for `count` steps: (state, data, count) -> (state, metrics).
+
+    Each metric has `most` rows, of which the steps fill the first `count`.
+    """
+    traced_step = compiled(step, xla=False)  # traced once, for its shapes and for the loop
+
+    def advance(state: Any, data: Any, count: tf.Tensor) -> tuple[Any, Metrics]:
+        def body(index: tf.Tensor, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+            state, metrics = traced_step(carry[0], data)
+            return state, {
+                name: tf.tensor_scatter_nd_update(rows, [[index]], metrics[name][None])
+                for name, rows in carry[1].items()
+            }
+
+        shapes = traced_step.get_concrete_function(state, data).structured_outputs[1]
+        zeros = {name: tf.zeros([most, *like.shape], like.dtype) for name, like in shapes.items()}
+        return repeat(count, body, (state, zeros))
+
+    return compiled(advance, xla)
+
+
+def to_tensors(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return tf.nest.map_structure(lambda array: tf.constant(array, tf.float32), dict(fields))
 
 
 def all_finite(tree: Any) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-# One tensor per group of like agents, with axes [..., agents, rows, features].
+# One tensor per group of like agents, with axes [..., agents, batch, features].
 Grouped = tuple[tf.Tensor, ...]
 
 
 def joint(values: Grouped) -> tf.Tensor:
-    """All agents' features side by side in agent order: [1, rows, features]."""
+    """All agents' features side by side in agent order: [1, batch, features]."""
     flat = [tf.reshape(tf.transpose(each, [1, 0, 2]), [1, each.shape[1], -1]) for each in values]
     return tf.concat(flat, axis=-1)
 
@@ -17,7 +17,7 @@ def joint(values: Grouped) -> tf.Tensor:
 def others(values: Grouped) -> Grouped:
     """For each agent, the other agents' features side by side in agent order.
 
-    Takes [agents, rows, features], and emits a fixed number of operations per group.
+    Takes [agents, batch, features], and emits a fixed number of operations per group.
     """
     flat = [joint((value,)) for value in values]
     result = []
@@ -33,10 +33,6 @@ def others(values: Grouped) -> Grouped:
 
 def side_by_side(*parts: Grouped) -> Grouped:
     return tuple(tf.concat(pieces, axis=-1) for pieces in zip(*parts, strict=True))
-
-
-def take_rows(values: Grouped, rows: tf.Tensor) -> Grouped:
-    return tuple(tf.gather(value, rows, axis=1) for value in values)
 
 
 def flatten_time(value: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,8 @@
-"""Stateless seeds and random numbers, which XLA can compile."""
+"""Stateless seeds and random numbers, from a hash of a counter.
+
+XLA fuses the hash into whatever reads it, as it cannot TensorFlow's Philox generator
+(experiments/benchmark.py --only samplers).
+"""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +40,7 @@ def scrambled(x: tf.Tensor) -> tf.Tensor:
 
 
 def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
-    """A keyed hash of 0, 1, 2 and so on. XLA fuses it into its reader, as it cannot Philox."""
+    """A keyed hash of 0, 1, 2 and so on."""
     keys = scrambled(tf.bitcast(seed, tf.uint32))
     return scrambled(scrambled(tf.cast(tf.range(count), tf.uint32) + keys[0]) ^ keys[1])
 

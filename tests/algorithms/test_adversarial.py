@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from tiny import ADVERSARIAL
 
-from mairl.algorithms import adversarial, discriminator
+from mairl.algorithms import adversarial, discriminator, gail, opponent_model
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.transitions import Transitions, column, demo_transitions
 from mairl.config.validation import configure
@@ -62,11 +62,11 @@ def cross_entropy(on_expert, on_learner):
 
 
 def loss(settings, weights, batch=BATCH):
-    return adversarial.loss(settings, weights, POLICY, batch)[0].numpy()
+    return adversarial.total_loss(settings, weights, POLICY, batch)[0].numpy()
 
 
-def rewards(settings, weights, scored=LEARNER, guessed=None):
-    return discriminator.rewards(settings, weights, POLICY, scored, guessed).numpy()
+def rewards(settings, weights, scored=LEARNER):
+    return adversarial.rewards(settings, weights, POLICY, scored).numpy()
 
 
 # z_i = 2 o_i + a_i - 1
@@ -106,16 +106,18 @@ def test_a_plain_logit(algo, disc_type, weights, worked, reward):
     np.testing.assert_allclose(rewards(settings, weights), reward(on_learner), atol=1e-5)
 
 
-def test_codail_scores_guessed_actions_in_place_of_the_others():
-    guessed = tf.one_hot([[1, 0]], 2), tf.one_hot([[0, 1]], 2)
-    found = rewards(config("codail"), OWN_OBS, guessed=guessed)
+def test_codail_trains_on_predicted_actions_in_place_of_the_others(monkeypatch):
+    predicted = tf.one_hot([[1, 0]], 2), tf.one_hot([[0, 1]], 2)
+    monkeypatch.setattr(opponent_model, "sample_actions", lambda *_: predicted)
+    found = adversarial.rewards(config("codail"), OWN_OBS, POLICY, LEARNER, prng.root_seed(0, 0))
     np.testing.assert_allclose(found, [[3, -2], [1, 2]])
 
 
-def test_zero_sum_labels_and_opposite_rewards():
+def test_zero_sum_labels_and_opposite_rewards(monkeypatch):
     settings = config("gail", "zero-sum", grad_penalty=0)
     played = tf.one_hot([[0, 1]], 2), tf.one_hot([[1, 1]], 2)
-    batch = adversarial.mixed_pairs(settings, EXPERT, played)
+    monkeypatch.setattr(gail, "sampled", lambda *_: played)
+    batch = adversarial.method_of(settings).labelled(POLICY, EXPERT, LEARNER, None)
     # With the learner as agent 1, with neither, and with the learner as agent 0.
     z = np.array([[3, 3], [0, 3], [-1, 4]])
     labels = np.array([[1], [0.5], [0]])
@@ -185,7 +187,9 @@ def test_airl_skips_a_row_with_no_next_observation_and_shapes_an_end_to_0():
 
 def test_the_zero_sum_prior_pairs_each_predator_with_the_prey():
     g = tf.constant([[1.0], [2.0], [-1.0], [-0.5]])
-    found = adversarial.zero_sum_prior(config("airl", world="simple_tag", rew_scale=0.1), g)
+    found = adversarial.method_of(config("airl", world="simple_tag", rew_scale=0.1)).zero_sum_prior(
+        g
+    )
     assert found.numpy() == pytest.approx(0.5**2 + 1.5**2 + 1.5**2 + 0.1 * (2 + 3 * 0.5))
 
 
@@ -198,15 +202,13 @@ def test_the_loss_counts_each_absorbing_step_as_a_row(absorbing, padding):
     padded = [z + [0.5] * padding for z in on_expert]
     expected = cross_entropy(padded, on_learner) + 0.1 * slopes * 2 / (2 + padding)
     assert found == pytest.approx(expected, rel=1e-5)
-    at_end = discriminator.reward_at_end(settings, weights)
+    at_end = adversarial.absorbing_reward(settings, weights)
     np.testing.assert_allclose(at_end, [[log_d(0.5) * absorbing]] * 2, rtol=1e-6)
 
 
-AT_EXTREMES = {
-    "log_d": [[-100, 0], [-100, 0]],
-    "logit": [[-100, 100], [-100, 100]],
-    "g": [[-100, 100], [-100, 100]],
-    "zero_sum": [[-1, 1], [1, -1]],
+AT_EXTREMES = dict.fromkeys(["airl:Airl", "codail:Ncdail", "codail:Codail"], ((-100, 100),) * 2) | {
+    "gail:Gail": [[-100, 0], [-100, 0]],
+    "gail:ZeroSumGail": [[-1, 1], [1, -1]],
 }
 
 
@@ -225,26 +227,28 @@ def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_
 
     outputs = 2 if method.outputs == "own_output" else 1
     weights = network(
-        *first_input(discriminator.view(method, POLICY, extreme), 100, outputs),
+        *first_input(discriminator.inputs(method, POLICY, extreme), 100, outputs),
         end=-100,
-        shaping=first_input(discriminator.obs_view(method, POLICY, extreme.obs), 0) * method.shaped,
+        shaping=first_input(discriminator.obs_inputs(method, POLICY, extreme.obs), 0)
+        * method.shaped,
     )
 
     @graph.compiled
     def step(weights, extreme):
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            total, _ = adversarial.loss(
+            total, _ = adversarial.total_loss(
                 settings, weights, POLICY, dict.fromkeys([1, 0.5, 0], extreme)
             )
-        at_end = discriminator.reward_at_end(settings, weights)
-        reward = discriminator.rewards(settings, weights, POLICY, extreme)
+        at_end = adversarial.absorbing_reward(settings, weights)
+        reward = adversarial.rewards(settings, weights, POLICY, extreme)
         return reward, (total, at_end, tape.gradient(total, weights))
 
     reward, rest = step(weights, extreme)
-    expected = np.array(AT_EXTREMES[method.reward]) - np.log(0.75) * bool(options)
-    np.testing.assert_allclose(reward, expected, atol=1e-4)
-    assert graph.all_finite(rest)
+    assert graph.all_finite((reward, rest))
+    if method.algorithm in AT_EXTREMES:
+        expected = np.array(AT_EXTREMES[method.algorithm]) - np.log(0.75) * bool(options)
+        np.testing.assert_allclose(reward, expected, atol=1e-4)
 
 
 def test_a_refill_replaces_its_share_of_the_pool():

@@ -30,9 +30,10 @@ from mairl.environments.symmetries import (
     swapped,
 )
 from mairl.policies.stored import read_policy
-from mairl.training import trainer, validation
-from mairl.training.initial_state import chosen_symmetries, prepare
-from mairl.training.phases import cloning_phase
+from mairl.training import validation
+from mairl.training.loop import compiled_steps
+from mairl.training.state import prepare, save
+from mairl.training.summary import used_symmetries
 from mairl.utils import prng
 
 COPIES = 200
@@ -124,14 +125,15 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
     assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
 
 
-def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noise():
+def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloning_noise():
     demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
     config = configure(True, "bc", None, "aided", demos.env, options)
-    cloning = cloning_phase(config)
+    cloning, _ = compiled_steps(config)
+    search = validation.Search(config, cloning.advance, cloning.refresh, print)
 
     def chosen(demos):
-        state = validation.tried(config, cloning, *prepare(config, demos), demos.lengths, print)
+        state = search.select(*prepare(config, demos), demos.lengths)
         return state.symmetries.numpy().tolist(), int(state.bc_total)
 
     def listening(moves):
@@ -150,9 +152,12 @@ def test_trials_keep_the_symmetries_that_a_demonstrator_has_and_stop_cloning_noi
 def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
     config, state, rows = setup()
     losses = iter([1.0, 1.05])
-    monkeypatch.setattr(validation.Trial, "best", lambda *_: (next(losses), 0))
-    evaluator = validation.Trial(config, None, rows, take(rows, np.zeros(held, int)))
-    assert evaluator.with_symmetries(state, print).symmetries.numpy().tolist() == [used]
+    monkeypatch.setattr(validation.Search, "best", lambda *_: (next(losses), 0))
+    search, split = (
+        validation.Search(config, None, None, print),
+        (rows, take(rows, np.zeros(held, int))),
+    )
+    assert search.with_symmetries(state, split).symmetries.numpy().tolist() == [used]
 
 
 def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
@@ -173,7 +178,7 @@ def test_symmetries_that_cannot_act_are_refused(options):
         mairl.imitate("simple_push", **options)
 
 
-def test_the_anchor_and_the_discriminator_both_see_mirrored_rows():
+def test_the_bc_loss_and_the_discriminator_both_see_mirrored_rows():
     config, state, rows = setup()
     plain, mirrored = (
         train_step.update_step(config, make_env(config.env), state._replace(symmetries=flag), rows)[
@@ -203,7 +208,7 @@ def test_a_declared_symmetry_is_used_and_stored():
     assert stored_config(json.loads(json.dumps(config.to_json())), env) == config
 
 
-def test_with_no_trial_only_the_users_own_symmetries_are_trusted():
+def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
     demos = choose_episodes(read_demos(shipped_demos("simple_push")), 1, None, 0)
     declared = read_geometry({"mine": {"negate_obs": [0]}}, demos.env)
 
@@ -212,8 +217,10 @@ def test_with_no_trial_only_the_users_own_symmetries_are_trusted():
 
     assert configured(bc_iters=0).symmetries == ["mine"]
     config = configured()
-    state = validation.tried(config, None, *prepare(config, demos), demos.lengths, print)
-    assert chosen_symmetries(config, state) == ["mine"]
+    state = validation.Search(config, None, None, print).select(
+        *prepare(config, demos), demos.lengths
+    )
+    assert used_symmetries(config, state) == ["mine"]
     with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):
         configured(symmetries="mirrors")
 
@@ -224,7 +231,7 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
     paths = []
     for name, own in (("plain", None), ("own", declared)):
         config = configure(True, "bc", None, "aided", demos.env, {}, declared=own)
-        paths.append(trainer.save(Path(name), config, prepare(config, demos)[0], snapshot=False))
+        paths.append(save(Path(name), config, prepare(config, demos)[0], snapshot=False))
     plain, own = map(read_policy, paths)
     assert declared_by(None, plain, demos.env) is None
     assert declared_by(None, own, demos.env) == declared

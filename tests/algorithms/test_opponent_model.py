@@ -11,7 +11,7 @@ from mairl.environments.factory import make_env
 from mairl.environments.spec import plain_spec
 from mairl.policies import networks
 from mairl.policies.policy import Policy, actor_inputs
-from mairl.training import phases
+from mairl.training.loop import compiled_steps
 from mairl.utils import prng
 
 # Two agents with two actions each, and one with three.
@@ -34,7 +34,7 @@ def test_guesses_are_drawn_for_each_other_agent_apart():
     rows = Transitions(
         (tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1])
     )
-    guessed = opponent_model.guess(SPEC, policy, rows, prng.root_seed(0, 0))[1].numpy()[0]
+    guessed = opponent_model.sample_actions(SPEC, policy, rows, prng.root_seed(0, 0))[1].numpy()[0]
     np.testing.assert_allclose(guessed.mean(axis=0), [0.25, 0.75, 0.9, 0.1], atol=0.025)
     assert (guessed[:, 0] * guessed[:, 2]).mean() == pytest.approx(0.25 * 0.9, abs=0.025)
 
@@ -57,8 +57,10 @@ def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monk
 def test_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actions(monkeypatch):
     config, state, rows = setup("codail", world="simple_push")
     plain, plain_metrics = train_step.update_step(config, make_env(config.env), state, rows)
-    guess = opponent_model.guess
-    monkeypatch.setattr(opponent_model, "guess", lambda *a: tuple(1 - x for x in guess(*a)))
+    sample_actions = opponent_model.sample_actions
+    monkeypatch.setattr(
+        opponent_model, "sample_actions", lambda *a: tuple(1 - x for x in sample_actions(*a))
+    )
     altered, metrics = train_step.update_step(config, make_env(config.env), state, rows)
     assert same(plain.adversary, altered.adversary)
     assert (metrics["learned_reward"] != plain_metrics["learned_reward"]).numpy().all()
@@ -68,8 +70,8 @@ def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
     config, state, rows = setup("codail", world="simple_speaker_listener")
     env = make_env(config.env)
     for phase, (after, metrics) in (
-        (phases.cloning_phase(config), train_step.clone_step(config, state, rows)),
-        (phases.rollout_phase(config, env), train_step.update_step(config, env, state, rows)),
+        (compiled_steps(config)[0], train_step.clone_step(config, state, rows)),
+        (compiled_steps(config)[1], train_step.update_step(config, env, state, rows)),
     ):
         assert np.shape(metrics["opponent_accuracy"]) == (2, 1)
         assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)

@@ -17,7 +17,7 @@ from mairl.policies.policy import blank_memory, on_device
 from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
 from mairl.rollouts.rollout import start
-from mairl.training.phases import cloning_phase, rollout_phase
+from mairl.training.loop import compiled_steps
 from mairl.utils import graph, prng
 
 SEED, ONE = prng.root_seed(0, 0), tf.constant(1)
@@ -49,16 +49,16 @@ def navigation(count):
 def test_training_lowers_whole_to_xla(algo, disc_type, preset):
     world = "simple_push" if disc_type == "zero-sum" else "simple_spread"
     config, state, rows = setup(algo, disc_type, world, preset)
-    lowered(rollout_phase(config, make_env(config.env)).advance, state, rows, ONE)
+    lowered(compiled_steps(config)[1].advance, state, rows, ONE)
     if algo in ("gail", "codail") and disc_type != "zero-sum":
-        lowered(cloning_phase(config).advance, state, rows, ONE)
+        lowered(compiled_steps(config)[0].advance, state, rows, ONE)
 
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
 def test_playing_lowers_whole_to_xla(env):
-    runner_for, policy = runner.runner_for(env, False), on_device(random_policy(env))
-    carry = start(runner_for.env, SEED, runner_for.copies)._replace(memory=blank_memory(policy, 1))
-    lowered(runner_for.advance, policy, carry, SEED, ONE)
+    team, policy = runner.runner_for(env, False), on_device(random_policy(env))
+    carry = start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
+    lowered(team.advance, policy, carry, SEED, ONE)
 
 
 def test_a_step_that_calls_the_host_does_not_lower():
@@ -76,7 +76,7 @@ def test_thirty_agents_make_the_program_of_ten():
         config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})
         env = make_env(config.env)
         state = init_state(config, env, None, None)
-        return lowered(rollout_phase(config, env).advance, state, None, ONE).count(" = stablehlo.")
+        return lowered(compiled_steps(config)[1].advance, state, None, ONE).count(" = stablehlo.")
 
     assert operations(30) == pytest.approx(operations(10), rel=0.02)
 

@@ -5,15 +5,20 @@ import pytest
 import tensorflow as tf
 from tiny import ROWS, same, setup, trained
 
-from mairl.algorithms import acktr
+from mairl.algorithms import acktr, adversarial, gae, kfac
 from mairl.config.methods import METHODS, algos
 from mairl.config.training import stored_config
 from mairl.data.demo_files import read_demos
 from mairl.environments.factory import make_env
 from mairl.policies.stored import read_policy
 from mairl.rollouts.rollout import playing_back, rollout
-from mairl.training.initial_state import compiled_steps, prepare
+from mairl.training.loop import compiled_steps
+from mairl.training.state import prepare
 from mairl.utils import graph, prng
+
+
+def each_moved(before, after):
+    return {not same(old, new) for old, new in zip(before, after, strict=True)}
 
 
 @pytest.mark.parametrize(
@@ -22,9 +27,17 @@ from mairl.utils import graph, prng
 )
 def test_every_method_trains_agents_of_unequal_sizes(algo, disc_type, preset):
     config, state, rows = setup(algo, disc_type, "simple_push", preset)
-    after = trained(config, state, rows, updates=1)
+    cloned = trained(config, state, rows, updates=0)
+    after = trained(config, cloned, rows, updates=1)
     assert graph.all_finite(after)
-    assert not any(map(same, state.policy.actors, after.policy.actors))
+    method = config.method
+    assert each_moved(state.policy.actors, cloned.policy.actors) == {method.imitates}
+    assert each_moved(cloned.policy.actors, after.policy.actors) == {method.rolls_out}
+    if method.rolls_out:
+        critics = ([critic.mlp for critic in each.acktr.critics] for each in (cloned, after))
+        assert each_moved(*critics) == {True}
+    if method.adversarial:
+        assert each_moved(cloned.adversary.weights.mlps, after.adversary.weights.mlps) == {True}
 
 
 @pytest.mark.parametrize(
@@ -54,7 +67,7 @@ def test_only_experts_depend_on_the_true_reward(algo, disc_type):
 def test_identical_agents_stay_identical_and_others_do_not():
     config, state, rows = setup("codail", world="simple_tag", identical="F,T,F,F")
     state = trained(config, state, rows)
-    state = trained(config, state._replace(acktr=acktr.refresh(state.acktr)), rows)
+    state = trained(config, state._replace(acktr=kfac.refresh_all(state.acktr)), rows)
     for layer in (*state.policy.actors[0], *state.policy.opponents[0], *state.acktr.critics[0].mlp):
         assert np.array_equal(layer[0], layer[1]) and not np.array_equal(layer[0], layer[2])
 
@@ -89,11 +102,31 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
     still = (tf.one_hot([[0] * 4], 5),) * 2
     carry = state.envs._replace(age=tf.constant([49, 48, 47, 0]))
     steps = rollout(make_env(config.env), playing_back(still), carry, seed, 3).steps
-    found = acktr.values_at_cuts(config, state.policy, learners, steps, seed)
+    found = acktr.bootstrap_values(config, state.policy, learners, steps, seed)
     for time, cut in enumerate([[1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]]):
         obs = tuple(each[time] for each in steps.next_obs)
         expected = acktr.values(learners, acktr.critic_inputs(config, state.policy, obs, still))
         np.testing.assert_allclose(found[time], expected * cut, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algo", "reward"), [("gail", -np.log1p(np.exp(2))), ("airl", -2), ("constant", 0)]
+)
+def test_an_ended_episode_is_worth_the_absorbing_reward_for_ever(algo, reward, monkeypatch):
+    config, state, rows = setup(algo, gamma=0.75, bc_iters=0, bc_batch=None)
+    if state.adversary:
+        weights = state.adversary.weights._replace(end=tf.fill([3, 1], -2 / adversarial.END_GAIN))
+        state = state._replace(adversary=state.adversary._replace(weights=weights))
+    found, advantages = [], gae.advantages
+
+    def all_terminal(steps, step_reward, value, *rest):
+        ended = steps._replace(terminated=tf.ones_like(steps.terminated))
+        found.append(advantages(ended, step_reward, value, *rest) + value - step_reward)
+        return found[0]
+
+    monkeypatch.setattr(gae, "advantages", all_terminal)
+    trained(config, state, rows, updates=1)
+    np.testing.assert_allclose(found[0], 0.75 * reward / (1 - 0.75), atol=1e-4)
 
 
 def test_a_critics_unit_cannot_outgrow_the_rewards():
@@ -105,7 +138,7 @@ def test_the_step_is_traced_once_for_any_count(gail_run):
     archive = read_policy(gail_run).archive
     config = stored_config(archive.header, archive.env)
     state, rows = prepare(config, read_demos(gail_run.path / "demos.npz"))
-    phase = compiled_steps(config).rollouts
+    phase = compiled_steps(config)[1]
     for count in (3, 1):
         state, metrics = phase.advance(state, rows, tf.constant(count))
         state = phase.refresh(state)

@@ -14,8 +14,9 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL, outcome, wait_for
 import mairl
 from mairl import Descriptor, MairlError, MairlWarning
 from mairl.config.training import stored_config
+from mairl.policies.stored import read_policy
 from mairl.storage import runs
-from mairl.training import initial_state
+from mairl.training.loop import compiled_steps
 
 WORLD = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
@@ -66,8 +67,8 @@ def test_another_seed_with_other_episodes_compiles_nothing(gail_run):
     options = {"algo": "bc", "bc_iters": 3, "traj_limitation": 3, "symmetries": "none", "hidden": 4}
     first, second = (mairl.imitate("simple_speaker_listener", seed=n, **options) for n in (1, 2))
     assert len({mairl.inspect(run.path / runs.DEMOS)["steps"] for run in (first, second)}) == 2
-    config = initial_state.read_policy(first).archive
-    phase = initial_state.compiled_steps(stored_config(config.header, config.env)).cloning
+    config = read_policy(first).archive
+    phase = compiled_steps(stored_config(config.header, config.env))[0]
     assert phase.advance.experimental_get_tracing_count() == 1
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
 

@@ -12,7 +12,7 @@ from tiny import ADVERSARIAL, setup
 
 import mairl
 from mairl import MairlError
-from mairl.algorithms import discriminator
+from mairl.algorithms import adversarial
 from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
@@ -22,7 +22,7 @@ from mairl.evaluation import evaluator
 from mairl.evaluation.report.correlation import discounted, reward_correlation
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
-from mairl.training import trainer
+from mairl.training.state import save
 from mairl.utils import prng
 
 WORLD = "simple_speaker_listener"
@@ -32,7 +32,7 @@ DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
 def checkpoint(algo, disc_type=None, **options):
     config, state, _ = setup(algo, disc_type, WORLD, **options)
     state = state._replace(updates=state.updates + 1)
-    return trainer.save(Path(algo), config, state, snapshot=True), config, state
+    return save(Path(algo), config, state, snapshot=True), config, state
 
 
 @pytest.mark.parametrize(
@@ -43,10 +43,10 @@ def checkpoint(algo, disc_type=None, **options):
     ],
 )
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
-    monkeypatch.setattr(evaluator, "SCORED_ROWS", 7)
+    monkeypatch.setattr(evaluator, "SCORED_AT_ONCE", 7)
     path, config, state = checkpoint(algo, disc_type, **options)
     rows = demo_transitions(DEMOS, config.env.spec)
-    expected = discriminator.rewards(config, state.adversary.weights, state.policy, rows)
+    expected = adversarial.rewards(config, state.adversary.weights, state.policy, rows)
     terminated = np.ravel(rows.terminated)
     found = mairl.load_reward(path)(DEMOS.obs, DEMOS.actions.T, DEMOS.next_obs, terminated)
     np.testing.assert_allclose(found, expected.numpy().T, atol=1e-5)
@@ -103,7 +103,7 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
 def test_what_has_no_reward_says_why(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
     config, state, _ = setup(world=WORLD)
-    untrained = trainer.save(Path("untrained"), config, state, snapshot=False)
+    untrained = save(Path("untrained"), config, state, snapshot=False)
     for source, message in (
         ("nowhere", "does not exist. Give a run of mairl imitate"),
         (untrained, "before the first update"),

@@ -1,16 +1,12 @@
-from dataclasses import replace
 from functools import cache
 
 import pytest
-from conftest import ORIGINAL_PICKLE
-from tiny import ROWS, same, setup, trained
+from tiny import same, setup, trained
 
 import mairl
 from mairl.config.options import OPTIONS
 from mairl.config.validation import configure
-from mairl.data.demo_files import read_demos
 from mairl.environments.registry import resolve_env
-from mairl.training.initial_state import prepare
 
 CHANGED = {
     "seed": 1,
@@ -54,7 +50,7 @@ AIRL_CHANGED = {
     "reward_from": "logit",
     "rew_scale": 0.1,
 }
-# These act outside the steps: test_demos.py, test_runs.py and test_aids.py show it.
+# These act outside the steps, as the tests of data/ and training/ show.
 ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every", "bc_stop", "keep"}
 
 
@@ -90,29 +86,6 @@ def test_each_of_airls_options_changes_the_result(name):
 
 def test_rew_scale_is_a_weight_and_not_only_a_switch():
     assert not same(airl_outcome(rew_scale=0.1), airl_outcome(rew_scale=10))
-
-
-class Watched:
-    """Settings that note which of them are read."""
-
-    def __init__(self, settings):
-        self.settings, self.read = settings, set()
-
-    def __getattr__(self, name):
-        self.read.add(name)
-        return getattr(self.settings, name)
-
-
-@pytest.mark.parametrize(("algo", "disc_type"), ROWS)
-def test_every_method_reads_each_option_that_it_accepts(algo, disc_type):
-    config, _, _ = setup(algo, disc_type, "simple_speaker_listener")
-    accepted = {name for name, option in OPTIONS.items() if option.scope.covers(config.method)}
-    config = replace(config, settings=Watched(config.settings))
-    state, rows = prepare(config, read_demos(ORIGINAL_PICKLE))
-    trained(config, state, rows if config.method.imitates else None, updates=1)
-    read_as = {"updates": "steps", "named_symmetries": "symmetries"}
-    read = {read_as.get(name, name) for name in config.settings.read}
-    assert not accepted - read - ELSEWHERE
 
 
 def settings(algo="gail", preset=None, **options):

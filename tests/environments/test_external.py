@@ -26,7 +26,7 @@ from mairl.data.demo_files import open_demos, read_demos
 from mairl.environments.factory import make_env
 from mairl.environments.registry import resolve_env
 from mairl.rollouts.rollout import playing_back, rollout
-from mairl.training.initial_state import prepare
+from mairl.training.state import prepare
 from mairl.utils import graph, prng
 
 RELAY = "envs:Relay"

@@ -69,7 +69,7 @@ def test_lambda_zero_gives_one_step_errors():
 @pytest.mark.parametrize("age", [0, 1, 2])
 def test_every_cut_has_a_slot_of_its_own(length, age):
     steps = counted(length, ages=(age, age))
-    slots = gae.cut_slots(steps, horizon=3).numpy()
+    slots = gae.bootstrap_slots(steps, horizon=3).numpy()
     cuts = steps.truncated.numpy() | (np.arange(length) == length - 1)[:, None]
     np.testing.assert_array_equal(slots.sum(axis=1), cuts)
     assert slots.sum(axis=0).max() == 1

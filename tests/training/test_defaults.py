@@ -79,7 +79,7 @@ def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
     np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1][0], layers[-1])
 
 
-def test_the_cloned_start_is_what_bc_trains(gail_run):
+def test_the_bc_initialisation_is_what_bc_trains(gail_run):
     options = {name: SMALL[name] for name in ("bc_iters", "hidden")}
     cloned = mairl.imitate(ORIGINAL_PICKLE, algo="bc", preset="aided", **options)
     assert cloned.evaluations["policy"].returns == gail_run.evaluations["bc_start"].returns

@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 import json
 import shutil
@@ -12,7 +11,7 @@ from conftest import ORIGINAL_PICKLE, SMALL
 import mairl
 from mairl import MairlError, MairlWarning
 from mairl.storage import runs
-from mairl.training import initial_state
+from mairl.training import loop
 from mairl.utils import files, locks
 from mairl.utils.device import load_tensorflow
 
@@ -90,20 +89,18 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = initial_state.compiled_steps
+    real = loop.compiled_steps
 
     def poisoned(config):
-        phase = real(config).cloning
+        step, _ = real(config)
 
         def advance(state, rows, count):
             scale = np.nan if state.cloned >= 40 else 1.0
-            return phase.advance(
-                state, rows._replace(obs=tuple(o * scale for o in rows.obs)), count
-            )
+            return step.advance(state, rows._replace(obs=tuple(o * scale for o in rows.obs)), count)
 
-        return real(config)._replace(cloning=dataclasses.replace(phase, advance=advance))
+        return step._replace(advance=advance), None
 
-    monkeypatch.setattr(initial_state, "compiled_steps", poisoned)
+    monkeypatch.setattr(loop, "compiled_steps", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
     assert not mairl.inspect("run")["complete"]
@@ -112,7 +109,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("demos", "options", "leaks"),
+    ("demos", "options", "warns"),
     [
         ("simple_spread", {"preset": "paper"}, True),
         ("simple_spread", {"preset": "paper", "absorbing": True}, False),
@@ -121,11 +118,11 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
         ("simple_push", {"preset": "paper"}, False),
     ],
 )
-def test_the_papers_rewards_warn_of_the_leak(demos, options, leaks, monkeypatch, recwarn):
-    monkeypatch.setattr(initial_state, "train", lambda *_: None)
+def test_the_papers_rewards_warn_of_termination_bias(demos, options, warns, monkeypatch, recwarn):
+    monkeypatch.setattr(loop, "train", lambda *_: None)
     mairl.imitate(demos, **options)
-    assert any("leak" in str(each.message) for each in recwarn) == leaks
-    assert ("leak" in next(Path("runs").glob("*/log.txt")).read_text()) == leaks
+    assert any("termination bias" in str(each.message) for each in recwarn) == warns
+    assert ("termination bias" in next(Path("runs").glob("*/log.txt")).read_text()) == warns
 
 
 def test_runs_started_together_never_share_a_folder():
