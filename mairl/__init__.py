@@ -1,23 +1,21 @@
-"""Multi-agent imitation learning. The names here are the whole public interface."""
+"""Multi-agent imitation learning. Only the names in `mairl.__all__` are public.
 
-from mairl.api import (
-    Population,
-    compare,
-    envs,
-    evaluate,
-    evolve,
-    expert,
-    imitate,
-    inspect,
-    load_policy,
-    load_reward,
-    make_demos,
-    parallel_env,
-    record,
-    render,
-    resume,
-)
+Each command of `mairl --help` is a function here, with its options as keywords. `expert`,
+`imitate`, `evolve`, `resume` and `sweep` train; `evaluate`, `render` and `compare` measure; and
+`record`, `make_demos` and `inspect` handle demonstrations. Bad input raises `MairlError`.
+
+Example:
+    run = mairl.imitate("simple_spread", algo="airl")
+    mairl.compare(run, "expert", demos="simple_spread", out="report")
+"""
+
+from mairl.api.evolution import Population, evolve
+from mairl.api.inspection import envs, inspect, make_demos
+from mairl.api.policies import evaluate, load_policy, load_reward, parallel_env, record
+from mairl.api.reports import compare, render
+from mairl.api.resumption import resume
 from mairl.api.reward import Reward
+from mairl.api.training import expert, imitate
 from mairl.environments.particles.discs import Disc
 from mairl.environments.scenario import Scenario
 from mairl.errors import MairlError, MairlWarning
@@ -27,7 +25,7 @@ from mairl.evaluation.tester import ModularTester, Tester
 from mairl.evolution.descriptors import Descriptor
 from mairl.evolution.map_elites import MapElites
 from mairl.policies.agent import Agent
-from mairl.sweeps import sweep
+from mairl.sweeps.command import sweep
 from mairl.version import __version__
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""What users are told when something is wrong."""
+"""The errors and warnings that users see."""
 
 import difflib
 import inspect
@@ -13,11 +13,18 @@ Result = TypeVar("Result")
 
 
 class MairlError(Exception):
-    """Bad input, or a run that cannot go on. The message names the cause and the fix."""
+    """Bad input, or a run that cannot continue. The message names the cause and the fix.
+
+    Example:
+        try:
+            mairl.expert("simple_sprad")
+        except mairl.MairlError as error:
+            print(error)  # ... Did you mean 'simple_spread'?
+    """
 
 
 class UnreadableError(MairlError):
-    """The system would not read a file, which may well be whole."""
+    """The operating system could not read a file, which need not be damaged."""
 
 
 class DivergedError(MairlError):
@@ -29,13 +36,17 @@ class EnvError(MairlError):
 
 
 class MairlWarning(UserWarning):
-    """The work goes on, but its result may mislead."""
+    """The work continues, but its result may mislead.
+
+    Example:
+        warnings.simplefilter("error", mairl.MairlWarning)  # stop instead
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -> MairlError:
-    """The error for a wrong name, with the nearest right one or else all of them.
+    """The error for a wrong name, which suggests the nearest known name or lists them all.
 
-    Do not `guess` among methods: a near name there is another experiment, not a spelling.
+    Do not `guess` among methods: a similar name there is a different experiment, not a typo.
     """
     choices = {choice.lstrip("-").lower(): choice for choice in known}
     nearest = difflib.get_close_matches(str(name).lstrip("-").lower(), choices, n=1, cutoff=0.7)
@@ -63,7 +74,7 @@ def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
 
 @contextmanager
 def reported_as(what: str, kind: type[MairlError]) -> Iterator[None]:
-    """Report an error in other people's code by its cause and place."""
+    """Re-raise an error in the user's code as `kind`, with its cause, file and line."""
     try:
         yield
     except MairlError as error:

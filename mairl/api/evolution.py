@@ -1,25 +1,24 @@
-"""Evolution: the verb, and a population for the user's own optimiser."""
+"""`mairl.evolve`, and `mairl.Population` for the user's own optimiser."""
 
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.api.plans import RunPlan
+from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
+from mairl.api.plans import RunPlan, demonstrator_of, launch
 from mairl.config.evolution import SCORING
 from mairl.config.methods import SEARCHES
 from mairl.data.demo_files import DemoFiles, open_demos
-from mairl.data.demos import Demos, mismatch_of_ends
+from mairl.data.demos import Demos
 from mairl.environments import custom
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
+from mairl.evaluation.report.results import Run
 from mairl.evaluation.videos import check_can_render
 from mairl.evolution.problem import Request, SearchProblem, make_problem
 from mairl.policies.stored import random_policy
@@ -28,42 +27,37 @@ from mairl.utils import files
 from mairl.utils.device import check_gpu_id, cores, load_tensorflow
 from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool
 
-DemoPaths = PathLike | Iterable[PathLike] | None
-
-
-def search_named(algo: object) -> str:
-    if (name := str(algo).replace("_", "-")) not in SEARCHES:
-        raise unknown("algo", name, SEARCHES, guess=False)
-    return name
-
 
 def on_every_core(env: EnvId) -> EnvId:
     return replace(env, workers=min(cores(), 32)) if env.external and cores() > 1 else env
 
 
-def spread_env(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
-    """An external env steps on every core, unless the user says otherwise."""
+def env_to_evolve_in(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
+    """An external env steps on every core, unless the user gives a number of workers."""
     if env_arg is not None and env_options is not None:
         raise MairlError("--env-options is another name for --env-arg. Keep one.")
     env = choose_env(None, name, pairs("--env-arg", env_arg or env_options), workers)
     return on_every_core(env) if workers is None else env
 
 
-def demos_for(
-    env: EnvId, paths: DemoPaths, length: int | None
-) -> tuple[Demos | None, DemoFiles | None]:
+def optional_demos(
+    env: EnvId, paths: object, episode_length: int | None
+) -> tuple[DemoFiles, Demos] | tuple[None, None]:
     if paths is None:
-        if length is not None:
+        if episode_length is not None:
             raise MairlError("--episode-length cannot act without --demos. Leave it out.")
         return None, None
-    opened = open_demos(all_given(paths, (), "files"), length)
-    demos = opened.in_env(env)
-    mismatch = mismatch_of_ends(demos)
-    warn([*opened.warning_texts(demos), mismatch and f"the demonstrations {mismatch}."])
-    return demos, opened
+    demo_files = open_demos(path_list(paths, (), "files"), episode_length)
+    demos = demo_files.in_env(env)
+    warn(*demo_warnings(demo_files, demos))
+    return demo_files, demos
 
 
-def from_weights(problem: SearchProblem, init_params: Any) -> SearchProblem:
+def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
+    return archives.finite(as_array(name, value, float, size), name)
+
+
+def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:
     """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
     if not problem.config.search.archives or problem.has_start:
         raise MairlError("--init-params is for map-elites without --init. Leave it out.")
@@ -71,18 +65,15 @@ def from_weights(problem: SearchProblem, init_params: Any) -> SearchProblem:
         with files.reading(path := files.as_path(init_params, "--init-params")):
             init_params = np.load(path, allow_pickle=False)
     layout = problem.layout
-    weights = archives.finite(
-        as_array("--init-params", init_params, float, layout.size), "--init-params"
-    )
+    weights = finite_vector("--init-params", init_params, layout.size)
     return replace(problem, layout=replace(layout, template=layout.fields(weights)))
 
 
-@launches
 def evolve(
     env: Name,
     *,
     algo: str = "ga",
-    demos: DemoPaths = None,
+    demos: Paths | None = None,
     reward: PathLike | None = None,
     descriptors: Any = None,
     agents: Any = None,
@@ -98,32 +89,110 @@ def evolve(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Start:
-    """Evolve a policy, or a map of different ones, by return or by likeness to demonstrations."""
-    algo = search_named(algo)
-    env_id = spread_env(env, env_arg, env_options, env_workers)
-    recorded, opened = demos_for(env_id, demos, episode_length)
-    request = Request(first_policy(init, env_id), recorded, reward, agents, opponent, descriptors)
+) -> Run:
+    """Evolve a policy, or a grid of different ones, for return or likeness to demonstrations.
+
+    Args:
+        env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
+        algo: The search: a genetic algorithm ("ga"), with safe mutations ("gasm"), or "map-elites".
+        demos: Make fitness the likeness to these demonstrations: files, or a built-in env's name.
+        reward: Make fitness the return under the reward that this imitation run learned.
+        descriptors: The axes of map-elites, each NAME[=LOW:HIGH[:BINS]]: feet, speed, spacing,
+            share, final_x, final_y, length, action, change, obs_K or module:function. In Python,
+            also a `Descriptor`.
+        agents: Who evolves, by name, number or role (default: all, or a competition's first side).
+        opponent: The other agents' policy (default: `init`, or else the shipped expert).
+        out: The run's folder (default: a new one under runs/).
+        init: A run, a checkpoint or "expert", whose weights to start from.
+        init_params: The weights that map-elites starts around, as a .npy file or an array.
+        episode_length: Steps per episode, for a file that does not mark its episodes.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_options: Another name for `env_arg`.
+        env_workers: Processes that step an env that is not compiled (default: one per core).
+        preset: "paper" for the original settings, or for map-elites "small", to try Ant.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+        **options: Search options, such as `max_iter` and `pop_size`. See `mairl evolve --help`.
+
+    Returns:
+        The finished `Run`, whose `evolution` says what the search found.
+
+    Raises:
+        MairlError: If an input is bad, the env fails, or no member has a finite fitness.
+
+    Example:
+        run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
+    """
+    options |= {"demos": demos, "reward": reward, "episode_length": episode_length}
+    options |= {"descriptors": descriptors, "agents": agents, "opponent": opponent}
+    options |= {"init": init, "init_params": init_params, "preset": preset, "gpu_id": gpu_id}
+    plan = plan_evolve(env, algo, env_arg, env_options, env_workers, **options)
+    return launch(plan, out, force, gpu_id)
+
+
+def plan_evolve(
+    env: Name,
+    algo: str,
+    env_arg: Pairs = None,
+    env_options: Pairs = None,
+    env_workers: int | None = None,
+    demos: object = None,
+    reward: PathLike | None = None,
+    episode_length: int | None = None,
+    descriptors: Any = None,
+    agents: Any = None,
+    opponent: PathLike | None = None,
+    init: PathLike | None = None,
+    init_params: Any = None,
+    preset: str | None = None,
+    gpu_id: int | None = None,
+    **options: Any,
+) -> RunPlan:
+    """Check the arguments of `evolve`, without training. `demos` is as for `plan_imitate`."""
+    if (algo := str(algo).replace("_", "-")) not in SEARCHES:
+        raise unknown("algo", algo, SEARCHES, guess=False)
+    env_id = env_to_evolve_in(env, env_arg, env_options, env_workers)
+    awaits_demos = isinstance(demos, EnvId)
+    demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, episode_length)
+    policy = initial_policy(init, env_id)
+    request = Request(policy, recorded, reward, agents, opponent, descriptors, awaits_demos)
     problem = make_problem(algo, preset, env_id, request, options)
     if init_params is not None:
-        problem = from_weights(problem, init_params)
+        problem = with_init_params(problem, init_params)
     if problem.config.settings.save_gif:
         check_can_render(env_id)
         with load_tensorflow(check_gpu_id(gpu_id)):
             from mairl.evolution.outputs import check_draws
 
             check_draws(env_id, random_policy(env_id))
-
-    inputs = Inputs({"init": init, "opponent": opponent, "reward": reward}, recorded, opened)
-    demonstrator = demonstrator_of(opened, recorded) if opened and recorded else None
-    return Start(RunPlan(problem, recorded, demonstrator), inputs, out, force, gpu_id)
+    demonstrator = demonstrator_of(demo_files, recorded) if demo_files and recorded else None
+    paths = {"init": init, "opponent": opponent, "reward": reward}
+    return RunPlan(problem, recorded, demonstrator, policy_paths=paths, demo_files=demo_files)
 
 
 class Population:
-    """Scores flat vectors of a policy's weights, for an optimiser of your own.
+    """Scores flat vectors of a policy's weights (members), for an optimiser of your own.
 
-    `size` is a member's length, and `start` is the member of `init`, or zeros. After `evaluate`,
-    `descriptors` has a row for each member. `steps` counts all that were played.
+    Args:
+        env_name: As `env` of `mairl.evolve`. A Gymnasium id needs no gym/ before it.
+        env_arg, env_options, env_workers, gpu_id: The env and the machine, as in `mairl.evolve`.
+        demos, episode_length, reward, descriptors: What is measured, as in `mairl.evolve`.
+        agents, opponent, init: Who plays, as in `mairl.evolve`.
+        **options: Search options for the policy and the episodes, such as `hidden` and `n_repeats`.
+
+    Attributes:
+        size: The length of a member.
+        pop_size: The option of that name.
+        start: The member that `init` gives, or zeros.
+        descriptors: [members, descriptors], from the last call of `evaluate`.
+        steps: Environment steps played so far.
+
+    Raises:
+        MairlError: If an input is bad.
+
+    Example:
+        with mairl.Population("simple_spread", pop_size=8) as population:
+            print(population.evaluate(np.random.randn(8, population.size)))
     """
 
     def __init__(
@@ -131,7 +200,7 @@ class Population:
         env_name: Name = "gym/CartPole-v1",
         *,
         env_options: Pairs = None,
-        demos: DemoPaths = None,
+        demos: Paths | None = None,
         reward: PathLike | None = None,
         descriptors: Any = None,
         agents: Any = None,
@@ -147,11 +216,10 @@ class Population:
             raise unknown("option", "env", ["env_name"])
         if isinstance(env_name, str) and re.fullmatch(custom.GYM_ID, env_name):
             env_name = custom.GYM + env_name
-        env_id = spread_env(env_name, env_arg, env_options, env_workers)
-        recorded, _ = demos_for(env_id, demos, episode_length)
-        request = Request(
-            first_policy(init, env_id), recorded, reward, agents, opponent, descriptors
-        )
+        env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
+        _, recorded = optional_demos(env_id, demos, episode_length)
+        policy = initial_policy(init, env_id)
+        request = Request(policy, recorded, reward, agents, opponent, descriptors)
         problem = make_problem(SCORING, None, env_id, request, options)
         self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
         with self._device:
@@ -165,21 +233,49 @@ class Population:
         self.steps = 0
 
     def evaluate(self, members: Any) -> np.ndarray:
-        """The fitness of each row of [members, size]. Each call has new starts, which all share."""
+        """Play each member's episodes. All members share their initial states, new in each call.
+
+        Args:
+            members: Weights, [members, size].
+
+        Returns:
+            Each member's fitness. Higher is better.
+
+        Raises:
+            MairlError: If the shape is wrong, or the env fails.
+
+        Example:
+            fitness = population.evaluate([population.start, population.start + 0.1])
+        """
         members = as_array("members", members, np.float32, None, self.size)
         with self._device:
             try:
                 scores = self._evaluator.score(members, self._generation)
             except BaseException:
-                self.close()  # so that the next call finds envs that have not failed
+                self.close()  # so that the next call does not reuse a failed env
                 raise
         self._generation, self.steps = self._generation + 1, self.steps + scores.steps
         self.descriptors = scores.descriptors
         return scores.fitness
 
     def save(self, member: Any, out: PathLike, force: bool = False) -> Path:
-        """Write a member to an .npz file that every command takes as a POLICY."""
-        weights = archives.finite(as_array("member", member, float, self.size), "member")
+        """Save a member as a policy that `evaluate`, `render` and the other commands can read.
+
+        Args:
+            member: Weights, [size].
+            out: An .npz file.
+            force: Replace an existing file.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            MairlError: If the shape is wrong, a weight is not finite, or `out` cannot be written.
+
+        Example:
+            mairl.evaluate(population.save(population.start, "best.npz"))
+        """
+        weights = finite_vector("member", member, self.size)
         path = files.file_output(out, "member", (".npz",), parse_bool("force", force))
         problem = self._evaluator.problem
         progress = {"updates": self._generation, "steps": self.steps, "complete": True}
@@ -188,7 +284,11 @@ class Population:
         return path
 
     def close(self) -> None:
-        """Close the envs and their workers. A later `evaluate` opens new ones."""
+        """Close the envs and their workers, as `with` does. A later `evaluate` opens new ones.
+
+        Example:
+            population.close()
+        """
         self._evaluator.close()
 
     def __enter__(self) -> Self:

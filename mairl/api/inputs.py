@@ -1,35 +1,54 @@
-"""Arguments that several verbs take."""
+"""Arguments that several public functions take."""
 
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
+from mairl.data.demo_files import DemoFiles
+from mairl.data.demos import Demos, mismatch_of_ends
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
+from mairl.policies.stored import StoredPolicy, policy_for
 from mairl.utils.parsers import whole
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 
 
 def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:
-    """0 if neither is given."""
+    """The number given under either name, or 0 if there is none."""
     counts = [count for count in (episodes, num_trajs) if count is not None]
     if len(counts) > 1:
         raise MairlError("--num-trajs is another name for --episodes. Keep one.")
     return whole(1, 10**8)("--episodes", counts[0]) if counts else 0
 
 
-def all_given(first: object, others: Sequence[object], what: str) -> list[object]:
+def path_list(first: object, others: Sequence[object], what: str) -> list[object]:
     """Paths that were given one by one, or as a list."""
-    listed = (
-        first if isinstance(first, Iterable) and not isinstance(first, str | Mapping) else [first]
-    )
-    if not (found := [*listed, *others]):
+    if isinstance(first, str | Mapping) or not isinstance(first, Iterable):
+        return [first, *others]
+    if not (paths := [*first, *others]):
         raise MairlError(f"the list of {what} is empty. Give at least one.")
-    return found
+    return paths
 
 
-def warn(warning_texts: Iterable[str | None]) -> list[str]:
-    said = [each for each in warning_texts if each]
-    for warning_text in said:
-        warnings.warn(warning_text, MairlWarning, stacklevel=4)
-    return said
+def initial_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
+    if init == "random":
+        raise MairlError("--init takes a run, a checkpoint or 'expert'. Omit it for new weights.")
+    return None if init is None else policy_for(init, env)
+
+
+def demo_warnings(demo_files: DemoFiles, demos: Demos, consequence: str = "") -> list[str]:
+    """How the demonstrations disagree with their env."""
+    texts = demo_files.warning_texts(demos)
+    if mismatch := mismatch_of_ends(demos):
+        return [*texts, f"the demonstrations {mismatch}.{consequence}"]
+    return texts
+
+
+def warn(*texts: str | None) -> list[str]:
+    """Warn with each text that is not None, and return those."""
+    issued = [text for text in texts if text]
+    for text in issued:
+        warnings.warn(text, MairlWarning, stacklevel=4)
+    return issued

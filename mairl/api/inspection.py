@@ -1,4 +1,4 @@
-"""Verbs that describe and convert files, and train nothing."""
+"""`mairl.envs`, `inspect` and `make_demos`, none of which loads TensorFlow."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, warn
+from mairl.api.inputs import PathLike, demo_warnings, warn
 from mairl.data.contents import content_of
 from mairl.data.demo_files import DemoFiles, find_demos, opened_contents
-from mairl.data.demos import Demos, describe, mismatch_of_ends
+from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers import layouts
 from mairl.data.recordings import Agent
@@ -22,7 +22,14 @@ from mairl.utils.parsers import Pairs, pairs, parse_bool
 
 
 def envs() -> list[dict[str, Any]]:
-    """List the compiled envs."""
+    """List the built-in envs.
+
+    Returns:
+        A dict per env, of name, title, agents, obs_sizes, action_sizes, horizon and env_args.
+
+    Example:
+        print([env["name"] for env in mairl.envs()])
+    """
     return [
         {
             "name": env_id.name,
@@ -37,7 +44,7 @@ def envs() -> list[dict[str, Any]]:
     ]
 
 
-def checked(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Demos:
+def fitted_demos(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Demos:
     return opened.in_env(opened.choose_env(env, args, None) if env or args else opened.env)
 
 
@@ -49,7 +56,23 @@ def inspect(
     env_arg: Pairs = None,
     episode_length: int | None = None,
 ) -> dict[str, Any]:
-    """Describe demonstrations, a run or a checkpoint."""
+    """Describe demonstrations, a run or a checkpoint.
+
+    Args:
+        path: A file, a run, or a built-in env's name for the demonstrations that ship.
+        env: An env to check the demonstrations against (default: the one they name or fit).
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        episode_length: Steps per episode, for a file that does not mark its episodes.
+
+    Returns:
+        A dict, whose "kind" is "demos", "run" or "checkpoint" and decides its other keys.
+
+    Raises:
+        MairlError: If `path` is none of these, is damaged, or does not fit `env`.
+
+    Example:
+        print(mairl.inspect("simple_spread")["episodes"])
+    """
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
     is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(PAPER_ENVS))
     is_member = "@" in source.name and not source.exists()
@@ -58,13 +81,8 @@ def inspect(
         content = read_checkpoint(path) if is_member else content_of(find_demos(path))
     if content and not content.is_policy:
         opened = opened_contents([content], episode_length)
-        demos = checked(opened, env, args)
-        mismatch = mismatch_of_ends(demos)
-        warning_texts = [
-            *opened.warning_texts(demos),
-            mismatch and f"the demonstrations {mismatch}.",
-        ]
-        return describe(demos) | {"warnings": warn(warning_texts)}
+        demos = fitted_demos(opened, env, args)
+        return describe(demos) | {"warnings": warn(*demo_warnings(opened, demos))}
     if env or args or episode_length is not None:
         raise MairlError(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
@@ -73,14 +91,14 @@ def inspect(
         return checkpoints.describe_run(source)
     if content.kind == "ours":
         return checkpoints.describe_checkpoint(content.value)
-    own, fields, _ = policy_of(content)
+    env_id, fields, _ = policy_of(content)  # a checkpoint of the original code
     return {
         "kind": "checkpoint",
-        "env": None if own.simulator == "none" else own.name,
+        "env": None if env_id.simulator == "none" else env_id.name,
         "algo": "original",
         "opponent_model": bool(fields["opponents"]),
-        "obs_sizes": list(own.spec.obs_sizes),
-        "action_sizes": list(own.spec.action_sizes),
+        "obs_sizes": list(env_id.spec.obs_sizes),
+        "action_sizes": list(env_id.spec.action_sizes),
     }
 
 
@@ -97,7 +115,28 @@ def make_demos(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Path:
-    """Save arrays, a row per step and episodes end to end, as a file of demonstrations."""
+    """Save arrays as a file of demonstrations. Each has a row per step, episode after episode.
+
+    Args:
+        obs: Observations: a dict or list with an array per agent, or one array for a single agent.
+        actions: Actions in the same form, if they are knenv_id.
+        rewards: Rewards in the same form, if they are knenv_id.
+        lengths: The number of steps in each episode.
+        terminated: For each episode, true if it terminated and false if it was truncated.
+        env: The env to check them against and to name in the file (default: one that they fit).
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        out: An .npz or .pkl file (default: a new .npz here).
+        force: Replace an existing output.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        MairlError: If the arrays do not fit each other or `env`, or `out` cannot be written.
+
+    Example:
+        mairl.make_demos(np.random.randn(30, 4), np.arange(30) % 2, lengths=[10, 20], out="a.npz")
+    """
     path = files.file_output(out, "demos", (".npz", ".pkl"), parse_bool("force", force))
     tables: dict[Agent, dict[str, Any]] = {}
     for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
@@ -116,7 +155,7 @@ def make_demos(
             )
         recording = recording._replace(terminated=list(map(bool, terminated)))
     opened = DemoFiles([path], [recording])
-    demos = checked(opened, env, pairs("env_arg", env_arg))
-    warn(opened.warning_texts(demos))
+    demos = fitted_demos(opened, env, pairs("env_arg", env_arg))
+    warn(*opened.warning_texts(demos))
     write_demos(path, demos)
     return path

@@ -1,4 +1,4 @@
-"""All that a run is to do, as its folder holds it: enough to go on from anywhere."""
+"""A run's checked settings and inputs: saved in its folder, read back, and run."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -6,95 +6,165 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from mairl.api.inputs import PathLike
 from mairl.config.evolution import EvolutionConfig, stored_evolution_config
 from mairl.config.training import Config, stored_config
-from mairl.data.demo_files import open_demos
-from mairl.data.demos import Demos
+from mairl.data.demo_files import DemoFiles, open_demos
+from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.formats import write_demos
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
 from mairl.policies.genomes import stored_layout
-from mairl.policies.stored import StoredPolicy, named_policy, policy_of_archive
+from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, policy_of_archive
 from mairl.policies.stored_rewards import read_reward
 from mairl.storage import archives, runs
-from mairl.utils import files
+from mairl.utils import files, locks, signals
+from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.parsers import parse_bool
 
-# Whose returns the closing table shows as the expert's.
+# Where the closing table gets the expert's returns: the shipped expert, or the demonstrations.
 Demonstrator = Literal["shipped", "recorded", None]
+
+
+def demonstrator_of(demo_files: DemoFiles, demos: Demos) -> Demonstrator:
+    if demo_files.shipped == demos.env.name:
+        return "shipped"
+    # Returns are not comparable if the episodes ended by other rules than the env's.
+    return "recorded" if demos.rewards is not None and not mismatch_of_ends(demos) else None
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    plan: Config | SearchProblem
+    setup: Config | SearchProblem
     demos: Demos | None = None
     demonstrator: Demonstrator = None
-    first: StoredPolicy | None = None  # what gradients start from; a Problem holds its own
+    init: StoredPolicy | None = None  # for gradient training; a SearchProblem holds its own
     warning_texts: Sequence[str] = ()
-    sources: Mapping[str, Any] = field(default_factory=dict)  # the names of its inputs
+    # Where a new run's inputs came from. The policies are keyed by the option that named each.
+    policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
+    demo_files: DemoFiles | None = None
 
     @property
     def config(self) -> Config | EvolutionConfig:
-        return self.plan.config if isinstance(self.plan, SearchProblem) else self.plan
+        return self.setup.config if isinstance(self.setup, SearchProblem) else self.setup
 
     @property
     def expert(self) -> StoredPolicy | Evaluation | None:
         if self.demonstrator == "shipped":
             return named_policy("expert", self.config.env)
-        return (
-            summarize(self.config.env, [self.demos]) if self.demonstrator and self.demos else None
-        )
+        if self.demonstrator and self.demos:
+            return summarize(self.config.env, [self.demos])
+        return None
+
+    def manifest(self) -> dict[str, Any]:
+        """The contents of run.json."""
+        inputs: dict[str, Any] = {
+            option: None if path is None else runs.short_names([files.as_path(path, option)])[0]
+            for option, path in self.policy_paths.items()
+        }
+        inputs |= {"demos": None, "warnings": self.warning_texts, "demonstrator": self.demonstrator}
+        if self.demos and self.demo_files:
+            source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
+            inputs["demos"] = source | {"episodes": self.demos.episodes, "steps": self.demos.steps}
+        return self.setup.to_json() | inputs
+
+    def check_inputs_survive(self, out: Path) -> None:
+        """Refuse an output folder in which the new run would replace one of its own inputs."""
+        for source in self.demo_files.paths if self.demo_files else ():
+            if source.resolve() in [(out / name).resolve() for name in runs.NAMED]:
+                raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
+        for option, given in self.policy_paths.items():
+            if given is None or is_built_in(given):
+                continue
+            path = files.as_path(given, option)
+            path = path if path.exists() else Path(str(path).rpartition("@")[0])
+            if path.resolve().is_relative_to(out.resolve()):
+                raise MairlError(
+                    f"replacing {out} would destroy --{option} {given}. Choose another --out."
+                )
 
     def write(self, path: Path) -> None:
-        """Make a claimed folder this run's. An earlier run stays until all has been written."""
-        header = self.plan.to_json() | {"updates": 0, "steps": 0, "complete": False}
-        start: dict[str, Any] = {"policy": self.first.fields} if self.first else {}
+        """Save all that `resume` needs. An earlier run is replaced only once all is written."""
+        header = self.setup.to_json() | {"updates": 0, "steps": 0, "complete": False}
+        start: dict[str, Any] = {"policy": self.init.fields} if self.init else {}
         with files.writing(path), files.scratch_in(path) as scratch:
-            if isinstance(problem := self.plan, SearchProblem):
+            if isinstance(problem := self.setup, SearchProblem):
                 start = {"policy": problem.layout.template, "owners": problem.layout.owners}
                 if problem.reward and (archive := problem.reward.policy.archive):
                     shutil.copyfile(archive.path, scratch / runs.REWARD)
             if start:
-                archives.write_archive(
-                    scratch / runs.START, "policy", header, archives.to_arrays(start)
-                )
+                arrays = archives.to_arrays(start)
+                archives.write_archive(scratch / runs.START, "policy", header, arrays)
             if self.demos:
                 write_demos(scratch / runs.DEMOS, self.demos)
-            manifest = self.plan.to_json() | dict(self.sources) | {"warnings": self.warning_texts}
-            runs.write_manifest(scratch, manifest | {"demonstrator": self.demonstrator})
+            runs.write_manifest(scratch, self.manifest())
             runs.replace_run(path, scratch)
 
 
 def stored_plan(
     path: Path, env: EnvId, checkpoint: archives.Archive | None, descriptors: Any = None
 ) -> RunPlan:
+    """The inverse of `RunPlan.write`."""
     manifest = runs.read_manifest(path)
 
-    def kept(name: str) -> Path:
+    def required(name: str) -> Path:
         if not (path / name).is_file():
             raise MairlError(f"{path} cannot go on without its {name}. Restore it, or start anew.")
         return path / name
 
     with archives.fields_of(path / runs.MANIFEST):
-        demos, demonstrator = None, manifest["demonstrator"]
-        if manifest["demos"]:
-            demos = open_demos([kept(runs.DEMOS)]).in_env(env)
-        if "fitness" not in manifest:
+        demos = open_demos([required(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
+        demonstrator = manifest["demonstrator"]
+        if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
             has_init = manifest["init"] and not checkpoint
-            start = archives.read_archive(kept(runs.START)) if has_init else checkpoint
-            first = start and policy_of_archive(start)
-            return RunPlan(
-                stored_config(manifest, env), demos, demonstrator, first, manifest["warnings"]
-            )
+            start = archives.read_archive(required(runs.START)) if has_init else checkpoint
+            init, training = start and policy_of_archive(start), stored_config(manifest, env)
+            return RunPlan(training, demos, demonstrator, init, manifest["warnings"])
         config = stored_evolution_config(manifest, env)
-        layout = replace(
-            stored_layout(archives.read_archive(kept(runs.START)), "policy"), spec=env.spec
-        )
-        reward = read_reward(kept(runs.REWARD)) if manifest["reward"] else None
+        start = archives.read_archive(required(runs.START))
+        layout = replace(stored_layout(start, "policy"), spec=env.spec)
+        reward = read_reward(required(runs.REWARD)) if manifest["reward"] else None
         measures = stored_measures(config, manifest["descriptors"], descriptors)
         problem = SearchProblem(config, layout, manifest["has_start"], demos, reward, measures)
         return RunPlan(problem, demos, demonstrator)
+
+
+def launch(plan: RunPlan, out: PathLike | None, force: object, gpu_id: object) -> Run:
+    """Save a new run in its folder, and run it."""
+    force, gpu, config = parse_bool("--force", force), check_gpu_id(gpu_id), plan.config
+    if out is None:
+        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
+    else:
+        plan.check_inputs_survive(path := files.as_path(out, "--out"))
+        runs.check_run_output(path, force)
+    with load_tensorflow(gpu), locks.locked(path):
+        runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
+        plan.write(path)
+        return execute(path, plan, None)
+
+
+def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> Run:
+    """Train to the end. The caller has locked the folder and loaded TensorFlow."""
+    from mairl.evolution import run
+    from mairl.training import initial_state
+    from mairl.training.logs import run_log
+
+    config = plan.config
+    with signals.handling(signals.raise_now), run_log(path, config.env.spec.agents) as logs:
+        logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
+        if checkpoint:
+            logs.say(f"resuming from {checkpoint.path.name}")
+            logs.forget_after(checkpoint.header["steps"])
+        elif plan.demos:
+            logs.say(f"{config.env.name}: {plan.demos.episodes} episodes of demonstrations")
+        for warning_text in () if checkpoint else plan.warning_texts:
+            logs.note(f"warning: {warning_text}")
+        if isinstance(plan.setup, SearchProblem):
+            return run.evolve(logs, plan.setup, plan.expert, checkpoint)
+        return initial_state.train(logs, plan.setup, plan.demos, plan.expert, plan.init, checkpoint)

@@ -1,4 +1,4 @@
-"""Verbs that use one policy, reward or env."""
+"""The public functions that use one policy, reward or env."""
 
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,14 @@ from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
 
 
+def recording_options(
+    episodes: object = 200, seed: object = 0, det: object = False, **_: object
+) -> tuple[int, int, bool]:
+    """The options of `record` that a sweep can check before the policy exists."""
+    count = whole(1, 10**6)("--episodes", episodes)
+    return count, whole(0)("--seed", seed), parse_bool("--det", det)
+
+
 @checks_keywords
 def record(
     policy: PathLike,
@@ -33,15 +41,34 @@ def record(
     gpu_id: int | None = None,
     force: bool = False,
 ) -> Path:
-    """Record a policy's episodes as demonstrations, in a .pkl or .npz file."""
+    """Record a policy's episodes as demonstrations.
+
+    Args:
+        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
+        episodes: How many to record.
+        out: An .npz file, or .pkl for the original code's layout (default: a new .npz here).
+        det: Take the likeliest actions instead of sampling.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        seed: Seed of every random draw.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        MairlError: If an input is bad, the env fails, or `out` cannot be written.
+
+    Example:
+        mairl.record("expert", env="simple_push", episodes=50, out="push.pkl")
+    """
     env_id, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {}, env_workers)
-    episodes = whole(1, 10**6)("--episodes", episodes)
-    force, det = parse_bool("--force", force), parse_bool("--det", det)
-    output = partial(
-        files.file_output, out, f"{env_id.slug}-{episodes}tra", (".npz", ".pkl"), force
-    )
+    episodes, seed, det = recording_options(episodes, seed, det)
+    name, force = f"{env_id.slug}-{episodes}tra", parse_bool("--force", force)
+    output = partial(files.file_output, out, name, (".npz", ".pkl"), force)
     output()
-    seed = whole(0)("--seed", seed)
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.rollouts import runner
         from mairl.utils import prng
@@ -49,10 +76,10 @@ def record(
         demos = concatenate(list(runner.play(env_id, team, episodes, seed, prng.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
-    is_usual = any((each.name, each.args) == (env_id.name, env_id.args) for each in built_in())
-    if path.suffix.lower() == ".pkl" and not is_usual:
+    is_default = any((each.name, each.args) == (env_id.name, env_id.args) for each in built_in())
+    if path.suffix.lower() == ".pkl" and not is_default:
         remedy = "Give --env and --env-arg again wherever you use it, or record to .npz"
-        warn([f"{path} is a pickle, which cannot store its env and options. {remedy}."])
+        warn(f"{path} is a pickle, which cannot store its env and options. {remedy}.")
     return path
 
 
@@ -70,7 +97,29 @@ def evaluate(
     seed: int = 0,
     gpu_id: int | None = None,
 ) -> Evaluation:
-    """Measure a policy's true returns, and how any reward that it learned matches the true one."""
+    """Measure a policy's true returns, and how well its learned reward matches the true one.
+
+    Args:
+        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
+        episodes: How many to play (default: 1000, or 100 in an env that is not compiled).
+        num_trajs: Another name for `episodes`.
+        agent: Other policies for agents, by name or number: AGENT=POLICY (or a dict, in Python).
+        det: Take the likeliest actions instead of sampling.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        seed: Seed of every random draw.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+
+    Returns:
+        An `Evaluation`, with each agent's mean return and its standard error.
+
+    Raises:
+        MairlError: If an input is bad, or the env fails.
+
+    Example:
+        print(mairl.evaluate("expert", env="simple_push", agent={0: "random"}).returns)
+    """
     env_id, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers
     )
@@ -92,7 +141,24 @@ def load_policy(
     seed: int = 0,
     gpu_id: int | None = None,
 ) -> Agent:
-    """Load a policy as an agent that acts on NumPy observations."""
+    """Load a policy, to act on NumPy observations in your own loop.
+
+    Args:
+        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        env: The env that it will act in. Only "expert" and "random" need one.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        seed: Seed of its sampled actions.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+
+    Returns:
+        An `Agent`.
+
+    Raises:
+        MairlError: If the policy cannot be read, or does not fit `env`.
+
+    Example:
+        agent = mairl.load_policy("expert", env="simple_spread")
+    """
     if env is None and not env_arg and not is_built_in(policy):
         stored = read_policy(policy)  # which needs no simulator
     else:
@@ -102,7 +168,22 @@ def load_policy(
 
 
 def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) -> Any:
-    """Build a compiled env as a PettingZoo ParallelEnv."""
+    """Build a compiled env with PettingZoo's interface.
+
+    Args:
+        env: A name from `mairl envs`, or module:factory for a `Scenario` of your own.
+        render_mode: None, or "rgb_array" for `render` to return pictures.
+        **env_args: The env's options, such as early_end=False.
+
+    Returns:
+        A PettingZoo `ParallelEnv`.
+
+    Raises:
+        MairlError: If the env or an option is unknown, or the env is not compiled.
+
+    Example:
+        obs, infos = mairl.parallel_env("simple_spread", early_end=False).reset(seed=0)
+    """
     if render_mode not in (None, "rgb_array"):
         raise MairlError(f"render_mode must be None or 'rgb_array', not {render_mode!r}.")
     if (env_id := resolve_env(env, env_args)).external:
@@ -115,5 +196,19 @@ def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) 
 
 @checks_keywords
 def load_reward(run: PathLike, *, gpu_id: int | None = None) -> Reward:
-    """Load the reward that a run or checkpoint has learned, to score transitions with."""
+    """Load the reward that adversarial imitation has learned.
+
+    Args:
+        run: A run, or one of its checkpoints.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+
+    Returns:
+        A `Reward`, to call on transitions.
+
+    Raises:
+        MairlError: If the run cannot be read, or has no learned reward.
+
+    Example:
+        reward = mairl.load_reward(mairl.imitate("simple_spread", algo="airl"))
+    """
     return Reward(read_reward(run), check_gpu_id(gpu_id))

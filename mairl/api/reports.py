@@ -1,10 +1,8 @@
-"""Verbs that make videos, tables and plots."""
+"""`mairl.render` and `mairl.compare`: videos, tables and plots."""
 
-from collections.abc import Iterable
 from contextlib import nullcontext
-from pathlib import Path
 
-from mairl.api.inputs import PathLike, all_given, evaluation_episodes, warn
+from mairl.api.inputs import PathLike, Paths, evaluation_episodes, path_list, warn
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import Name
 from mairl.errors import MairlError, checks_keywords
@@ -24,7 +22,7 @@ MOST_PIXELS = 8192 * 4320  # H.264's highest level
 
 @checks_keywords
 def render(
-    policy: PathLike | Iterable[PathLike],
+    policy: Paths,
     *others: PathLike,
     env: Name | None = None,
     episodes: int | None = None,
@@ -38,9 +36,34 @@ def render(
     gpu_id: int | None = None,
     force: bool = False,
 ) -> Video:
-    """Write an mp4 or GIF of policies or demonstrations, side by side from the same starts."""
+    """Write a video of policies or demonstrations, side by side from the same initial states.
+
+    Args:
+        policy: A run, a checkpoint, "expert", "random" or demonstrations, or several: a panel each.
+        *others: Further panels.
+        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
+        episodes: How many to show (default: 5).
+        out: An .mp4 or .gif file (default: a new .mp4 here).
+        size: Pixels on a panel's side.
+        frames_per_step: More is slower (default: 2, or 1 in an env that is not compiled).
+        det: Take the likeliest actions instead of sampling.
+        episode_length: Steps per episode, for a file that does not mark its episodes.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        seed: Seed of every random draw (default: 0).
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+
+    Returns:
+        A `Video`, with the file's path and the returns of the episodes shown.
+
+    Raises:
+        MairlError: If an input is bad, the env cannot be drawn, or `out` cannot be written.
+
+    Example:
+        mairl.render("expert", "random", env="simple_tag", out="tag.gif")
+    """
     args = pairs("--env-arg", env_arg)
-    env_id, panels = find_panels(all_given(policy, others, "policies"), env, args, episode_length)
+    env_id, panels = find_panels(path_list(policy, others, "policies"), env, args, episode_length)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -52,11 +75,7 @@ def render(
     if size**2 * len(panels) > MOST_PIXELS:
         raise MairlError(f"{len(panels)} panels of --size {size} are too large for a video.")
     plays = any(not isinstance(each, list) for _, each in panels)
-    given = {
-        "--det": det,
-        "--seed": seed is not None,
-        "--gpu-id": gpu_id is not None,
-    }
+    given = {"--det": det, "--seed": seed is not None, "--gpu-id": gpu_id is not None}
     for name, is_given in given.items():
         if is_given and not plays:
             raise MairlError(f"{name} cannot affect a replay. Leave it out.")
@@ -69,11 +88,28 @@ def render(
         return render_video(path, env_id, panels, Take(episodes, seed, size, frames_per_step, det))
 
 
+def comparison_options(
+    episodes: int | None = None,
+    num_trajs: int | None = None,
+    seed: object = 0,
+    kl_formula: object = "normalized",
+    held_out: object = False,
+    **_: object,
+) -> Options:
+    """The options of `compare` that a sweep can check before the policies exist."""
+    return Options(
+        evaluation_episodes(episodes, num_trajs),
+        whole(0)("--seed", seed),
+        one_of(*kl.FORMULAS)("--kl-formula", kl_formula),
+        parse_bool("--held-out", held_out),
+    )
+
+
 @checks_keywords
 def compare(
-    policy: PathLike | Iterable[PathLike],
+    policy: Paths,
     *others: PathLike,
-    demos: PathLike | Iterable[PathLike] | None = None,
+    demos: Paths | None = None,
     out: PathLike | None = None,
     episodes: int | None = None,
     num_trajs: int | None = None,
@@ -89,40 +125,51 @@ def compare(
     gpu_id: int | None = None,
     force: bool = False,
 ) -> Comparison:
-    """Write tables of returns and KL against demonstrations, with plots and an HTML report."""
+    """Write tables of returns and of KL from demonstrations, with plots and an HTML report.
+
+    Args:
+        policy: A run, a checkpoint (the original code's too), "expert" or "random", or several.
+        *others: Further policies.
+        demos: Required: .pkl, .npz or .csv files, or a built-in env's name for those that ship.
+        out: A folder (default: a new one under reports/).
+        episodes: How many each plays (default: 1000, or 100 in an env that is not compiled).
+        num_trajs: Another name for `episodes`.
+        held_out: Compare only with episodes that no run was trained on.
+        demonstrator: The policy that made `demos`, for absolute positions and held-out episodes.
+        kl_formula: "normalized", or "original" for the original code's sum.
+        features: The observation columns that the KL is over, such as 0,1 or listener_0:2.
+        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
+        episode_length: Steps per episode, for a file that does not mark its episodes.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        seed: Seed of every random draw.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+
+    Returns:
+        A `Comparison`, with the folder's path and the rows of its tables.
+
+    Raises:
+        MairlError: If an input is bad, the env fails, or `out` cannot be written.
+
+    Example:
+        print(mairl.compare("expert", "random", demos="simple_spread", out="report").kl)
+    """
     if demos is None:
-        raise MairlError(
-            "compare needs --demos: a .pkl, .npz or .csv file, or a built-in env's name."
-        )
-    chosen = Options(
-        evaluation_episodes(episodes, num_trajs),
-        whole(0)("--seed", seed),
-        one_of(*kl.FORMULAS)("--kl-formula", kl_formula),
-        parse_bool("--held-out", held_out),
-        features,
-        env_workers,
-    )
-    policies, args = all_given(policy, others, "policies"), pairs("--env-arg", env_arg)
-    plan = make_plan(
-        policies,
-        open_demos(all_given(demos, (), "files"), episode_length),
-        demonstrator,
-        env,
-        args,
-        chosen,
-    )
+        raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or an env's name.")
+    options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
+    options = options._replace(features=features, workers=env_workers)
+    policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
+    demo_files = open_demos(path_list(demos, (), "files"), episode_length)
+    plan = make_plan(policies, demo_files, demonstrator, env, args, options)
     names, force = Names(plan), parse_bool("--force", force)
     free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
-    path: Path = next(free) if out is None else files.as_path(out, "--out")
+    path = next(free) if out is None else files.as_path(out, "--out")
     check_folder(path, names, force)
     check_can_render(plan.env)
-    mismatch = None if plan.fresh else plan.mismatch
-    warn(
-        [
-            *plan.warning_texts,
-            mismatch and f"the demonstrations {mismatch}. Their returns are left out.",
-        ]
-    )
+    warn(*plan.warning_texts)
+    if plan.mismatch and not plan.fresh:
+        warn(f"the demonstrations {plan.mismatch}. Their returns are left out.")
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.evaluation.comparison import measurement, writer
 

@@ -1,4 +1,4 @@
-"""Going on with a run."""
+"""`mairl.resume`: continuing a run from its folder."""
 
 import logging
 from collections.abc import Mapping
@@ -8,8 +8,7 @@ from typing import Any, cast
 
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
-from mairl.api.launch import execute
-from mairl.api.plans import RunPlan, stored_plan
+from mairl.api.plans import RunPlan, execute, stored_plan
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.options import OPTIONS
 from mairl.environments.registry import Name, choose_env, name_of, stored_env
@@ -27,25 +26,25 @@ log = logging.getLogger("mairl")
 def new_length(
     manifest: Mapping[str, Any], checkpoint: archives.Archive | None, lengths: Mapping[str, Any]
 ) -> dict[str, int]:
-    """The setting that the user has changed, if any."""
+    """The run's new total under its setting's name, or nothing if the total is unchanged."""
     settings = manifest["settings"]
-    own = next(name for name in checkpoints.LENGTHS if name in settings)
+    unit = next(name for name in checkpoints.LENGTHS if name in settings)
     for name, value in lengths.items():
-        if value is not None and name != own:
+        if value is not None and name != unit:
             raise MairlError(
-                f"a run of {manifest['algo']} counts in {flag(own)}, not {flag(name)}."
+                f"a run of {manifest['algo']} counts in {flag(unit)}, not {flag(name)}."
             )
-    if lengths[own] is None:
+    if lengths[unit] is None:
         return {}
-    length = (OPTIONS | SEARCH_OPTIONS)[own].parse(flag(own), lengths[own])
-    if checkpoint and length != checkpoint.header["settings"][own]:
-        done = checkpoint.header["steps" if own == "steps" else "updates"]
+    length = (OPTIONS | SEARCH_OPTIONS)[unit].parse(flag(unit), lengths[unit])
+    if checkpoint and length != checkpoint.header["settings"][unit]:
+        done = checkpoint.header["steps" if unit == "steps" else "updates"]
         if length <= done:
-            raise MairlError(f"{flag(own)} is the whole run's, so give more than its {done:,}.")
-    return {own: length} if length != settings[own] else {}
+            raise MairlError(f"{flag(unit)} is the whole run's, so give more than its {done:,}.")
+    return {unit: length} if length != settings[unit] else {}
 
 
-def env_of(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
+def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
     stored = stored_env(manifest)
     if name is not None and name_of(name) != stored.name:
         raise MairlError(f"the run is in {stored.name}, and cannot go on in {name_of(name)}.")
@@ -57,10 +56,10 @@ def env_of(manifest: Mapping[str, Any], name: Name | None, workers: int | None) 
     return on_every_core(env) if "fitness" in manifest and workers is None else env
 
 
-def with_settings(task: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
-    plan, config = cast(tuple[Any, Any], (task.plan, task.config))
+def with_settings(plan: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
+    setup, config = cast(tuple[Any, Any], (plan.setup, plan.config))
     config = replace(config, settings=replace(config.settings, **changes))
-    return replace(task, plan=config if plan is task.config else replace(plan, config=config))
+    return replace(plan, setup=config if setup is plan.config else replace(setup, config=config))
 
 
 def finished(path: Path) -> Run:
@@ -80,7 +79,27 @@ def resume(
     env_workers: int | None = None,
     gpu_id: int | None = None,
 ) -> Run:
-    """Go on with a run from its newest checkpoint, to its planned end or past it."""
+    """Continue a run from its newest checkpoint, to its planned end or past it.
+
+    Args:
+        run: The folder that expert, imitate or evolve made.
+        steps: A new total of environment steps, for a run of expert or imitate.
+        max_iter: A new total of generations, for a run of evolve.
+        bc_iters: A new total of cloning steps, for a run of bc.
+        env: The run's env, if it is a module:factory. mairl imports only code that you name.
+        descriptors: The run's own descriptors, if they are your code.
+        env_workers: Processes that step an env that is not compiled (default: as in a new run).
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+
+    Returns:
+        The finished `Run`. One that had finished already is returned with no training.
+
+    Raises:
+        MairlError: If an input is bad, another process is writing the run, or training fails.
+
+    Example:
+        run = mairl.resume("runs/push", steps=8_000_000)
+    """
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
     with locks.locked(path):
@@ -89,11 +108,11 @@ def resume(
             checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
             lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
             changed = new_length(manifest, checkpoint, lengths)
-            is_whole = checkpoint is None or checkpoint.header["complete"]
-            if is_finished and is_whole and not changed:
+            is_complete = checkpoint is None or checkpoint.header["complete"]
+            if is_finished and is_complete and not changed:
                 log.info("%s is complete", path)
                 return finished(path)
-            env_id = env_of(manifest, env, env_workers)
+            env_id = env_to_resume_in(manifest, env, env_workers)
         if checkpoint is None and is_finished:
             raise MairlError(
                 f"{path} has no whole checkpoint to go on from. Start anew with --init."
@@ -101,7 +120,7 @@ def resume(
         with archives.fields_of(path / runs.MANIFEST):
             if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
-        task = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
+        plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)
@@ -109,4 +128,4 @@ def resume(
                 runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
             locks.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
             checkpoints.rewind(path, checkpoint)
-            return execute(path, task, checkpoint)
+            return execute(path, plan, checkpoint)

@@ -1,28 +1,27 @@
-"""Verbs that train."""
+"""`mairl.expert` and `mairl.imitate`: training with gradients."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from mairl.api.inputs import PathLike, all_given, warn
-from mairl.api.launch import Inputs, Start, demonstrator_of, first_policy, launches
-from mairl.api.plans import RunPlan
+from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
+from mairl.api.plans import RunPlan, demonstrator_of, launch
 from mairl.config.options import Settings
 from mairl.config.training import Config
 from mairl.config.validation import configure, termination_bias_warning
 from mairl.data.demo_files import DemoFiles, open_demos
-from mairl.data.demos import choose_episodes, mismatch_of_ends
+from mairl.data.demos import choose_episodes
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import Geometry, vectors_in
 from mairl.errors import MairlError
+from mairl.evaluation.report.results import Run
 from mairl.policies.fields import hidden_widths, is_scaled
 from mairl.policies.stored import StoredPolicy
 from mairl.utils.parsers import Pairs, pairs
 
 
-@launches
 def expert(
     env: Name,
     *,
@@ -35,19 +34,54 @@ def expert(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Start:
-    """Train an expert on an env's true reward."""
+) -> Run:
+    """Train an expert on an env's true reward, with multi-agent ACKTR.
+
+    Args:
+        env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
+        algo: "mack", or "mack_om" to learn opponent models too.
+        out: The run's folder (default: a new one under runs/).
+        init: A run, a checkpoint or "expert", whose weights to start from.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        preset: "paper" for the original settings, or "gpu" for large batches.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+        **options: Training options, such as `steps` and `seed`. See `mairl expert --help`.
+
+    Returns:
+        The finished `Run`.
+
+    Raises:
+        MairlError: If an input is bad, the env fails, or the weights stop being finite.
+
+    Example:
+        run = mairl.expert("simple_push", steps=1_000_000, out="runs/push")
+    """
+    plan = plan_expert(env, algo, init, env_arg, env_workers, preset, **options)
+    return launch(plan, out, force, gpu_id)
+
+
+def plan_expert(
+    env: Name,
+    algo: str,
+    init: PathLike | None = None,
+    env_arg: Pairs = None,
+    env_workers: int | None = None,
+    preset: str | None = None,
+    **options: Any,
+) -> RunPlan:
+    """Check the arguments of `expert`, without training."""
     env_id = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
-    first = first_policy(init, env_id)
-    fixed = settled_by(first), declared_by(None, first, env_id)
+    policy = initial_policy(init, env_id)
+    fixed = settings_fixed_by(policy), declared_by(None, policy, env_id)
     config = configure(False, algo, None, preset, env_id, options, True, *fixed)
-    check_models(config, init, first)
-    return Start(RunPlan(config, first=first), Inputs({"init": init}), out, force, gpu_id)
+    check_opponent_models(config, init, policy)
+    return RunPlan(config, init=policy, policy_paths={"init": init})
 
 
-@launches
 def imitate(
-    demos: PathLike | Iterable[PathLike],
+    demos: Paths,
     *more: PathLike,
     algo: str | None = None,
     disc_type: str | None = None,
@@ -62,65 +96,112 @@ def imitate(
     gpu_id: int | None = None,
     force: bool = False,
     **options: Any,
-) -> Start:
-    """Train an imitator from files of demonstrations, or from those that ship for an env."""
-    opened = open_demos(all_given(demos, more, "files"), episode_length)
-    env_id = env_to_imitate_in(opened, algo, env, pairs("--env-arg", env_arg), env_workers)
-    recorded, first = opened.in_env(env_id), first_policy(init, env_id)
-    config = configure(
-        True,
-        algo,
-        disc_type,
-        preset,
-        env_id,
-        options,
-        recorded.actions is not None,
-        settled_by(first),
-        declared_by(geometry, first, env_id),
-    )
-    check_models(config, init, first)
+) -> Run:
+    """Train a policy to imitate demonstrations.
+
+    Args:
+        demos: A .pkl, .npz or .csv file, several, or a built-in env's name for those that ship.
+        *more: Further files.
+        algo: The method, such as "gail", "airl" or "bc" (default: "gail" with the preset "aided").
+        disc_type: "decentralized" (default): a discriminator per agent, on its own observation
+            with its own action (gail), all actions (ncdail, codail) or none (airl).
+            "decentralized-all": the same on all observations, and for gail all actions. Only gail
+            has one network on everything: "centralized" has an output per agent, "single" one for
+            all (the MA-GAIL paper's centralized), and "zero-sum" opposite rewards for two agents.
+        geometry: A TOML file that declares your own symmetries and vectors.
+        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
+        out: The run's folder (default: a new one under runs/).
+        init: A run, a checkpoint or "expert", whose weights to start from.
+        episode_length: Steps per episode, for a file that does not mark its episodes.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        preset: "paper" for the original settings, "aided" for settings that help with few
+            demonstrations, "gpu" for large batches, or "aided-gpu" for both.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Replace an existing output.
+        **options: Training options, such as `steps` and `seed`. See `mairl imitate --help`.
+
+    Returns:
+        The finished `Run`.
+
+    Raises:
+        MairlError: If an input is bad, the env fails, or the weights stop being finite.
+
+    Example:
+        print(mairl.imitate("simple_spread", algo="airl", steps=500_000).score)
+    """
+    paths = path_list(demos, more, "files")
+    options |= {"algo": algo, "disc_type": disc_type, "geometry": geometry, "preset": preset}
+    plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
+    return launch(plan, out, force, gpu_id)
+
+
+def plan_imitate(
+    demos: object,
+    env: Name | None = None,
+    init: PathLike | None = None,
+    episode_length: int | None = None,
+    env_arg: Pairs = None,
+    env_workers: int | None = None,
+    algo: str | None = None,
+    disc_type: str | None = None,
+    geometry: object = None,
+    preset: str | None = None,
+    **options: Any,
+) -> RunPlan:
+    """Check the arguments of `imitate`, without training.
+
+    For demonstrations that a sweep has yet to record, `demos` is the `EnvId` that they will have.
+    """
+    args, demo_files, recorded = pairs("--env-arg", env_arg), None, None
+    if isinstance(demos, EnvId):
+        env_id = choose_env(demos, env, args, env_workers)
+    else:
+        demo_files = open_demos(path_list(demos, (), "files"), episode_length)
+        env_id = env_to_imitate_in(demo_files, algo, env, args, env_workers)
+        recorded = demo_files.in_env(env_id)
+    policy = initial_policy(init, env_id)
+    has_actions = recorded is None or recorded.actions is not None
+    fixed = settings_fixed_by(policy), declared_by(geometry, policy, env_id)
+    config = configure(True, algo, disc_type, preset, env_id, options, has_actions, *fixed)
+    check_opponent_models(config, init, policy)
+    if demo_files is None or recorded is None:
+        return RunPlan(config)
+
     settings = config.settings
     kept = choose_episodes(
         recorded, settings.traj_limitation, settings.ret_threshold, settings.seed
     )
     if env_id.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
-
-    mismatch, unlike = mismatch_of_ends(recorded), opened.warning_texts(recorded)
-    shipped = opened.shipped == env_id.name
-    unscored = "" if shipped else " Their returns are left out of the closing table."
-    warning_texts = warn(
-        [
-            *unlike,
-            mismatch and f"the demonstrations {mismatch}.{unscored}",
-            termination_bias_warning(config),
-        ]
-    )
-    task = RunPlan(config, kept, demonstrator_of(opened, recorded), first, warning_texts)
-    return Start(task, Inputs({"init": init}, kept, opened), out, force, gpu_id)
+    demonstrator = demonstrator_of(demo_files, recorded)
+    unscored = "" if demonstrator else " Their returns are left out of the closing table."
+    texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
+    return RunPlan(config, kept, demonstrator, policy, texts, {"init": init}, demo_files)
 
 
 def env_to_imitate_in(
-    opened: DemoFiles, algo: object, name: Name | None, args: Mapping[str, Any], workers: object
+    files: DemoFiles, algo: object, name: Name | None, args: Mapping[str, Any], workers: object
 ) -> EnvId:
-    """Cloning alone can do without a simulator."""
-    if name is None and must_be_named(own := opened.env):
+    """The env that the user or the files name. Only behaviour cloning needs no simulator."""
+    if name is None and must_be_named(own := files.env):
         if algo == "bc" and not args and workers is None:
             return replace(own, simulator="none")
         if own.simulator == "none":
             raise MairlError(
-                f"{opened.name} has {own.spec.sizes}, which fit no env. Name its env with "
+                f"{files.name} has {own.spec.sizes}, which fit no env. Name its env with "
                 "--env, or clone it without one: --algo bc."
             )
-    return opened.choose_env(name, args, workers)
+    return files.choose_env(name, args, workers)
 
 
-def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
-    if first is None:
+def settings_fixed_by(policy: StoredPolicy | None) -> dict[str, Any] | None:
+    """The settings that the policy of --init determines."""
+    if policy is None:
         return None
-    fields = first.fields
-    odd = {"recurrent": fields.get("grus"), "one side's": fields.get("substitutes")}
-    if kinds := [*fields.get("traits", ()), *(name for name, has in odd.items() if has)]:
+    fields = policy.fields
+    unsupported = {"recurrent": fields.get("grus"), "one side's": fields.get("substitutes")}
+    if kinds := [*fields.get("traits", ()), *(name for name, has in unsupported.items() if has)]:
         raise MairlError(
             f"--init gives a {', '.join(kinds)} policy, and gradients train only whole teams of "
             "stochastic ReLU networks. Record it and imitate that, or go on with mairl evolve."
@@ -134,13 +215,13 @@ def settled_by(first: StoredPolicy | None) -> dict[str, Any] | None:
     }
 
 
-def declared_by(geometry: object, first: StoredPolicy | None, env: EnvId) -> Geometry | None:
-    """The user's geometry, with the vectors that a policy to start from reads."""
+def declared_by(geometry: object, policy: StoredPolicy | None, env: EnvId) -> Geometry | None:
+    """The user's geometry, with the vectors whose distances the policy of --init reads."""
     declared = read_geometry(geometry, env)
-    if first is None or not (spans := first.fields.get("spans")):
+    if policy is None or not (spans := policy.fields.get("spans")):
         return declared
-    pairs = zip(spans, env.spec.groups, strict=True)
-    vectors = tuple(vectors_in(each) for each, group in pairs for _ in range(group.size))
+    by_group = zip(spans, env.spec.groups, strict=True)
+    vectors = tuple(vectors_in(each) for each, group in by_group for _ in range(group.size))
     given = declared or env.geometry
     if given.vectors == vectors:
         return declared
@@ -149,8 +230,10 @@ def declared_by(geometry: object, first: StoredPolicy | None, env: EnvId) -> Geo
     return given._replace(vectors=vectors)
 
 
-def check_models(config: Config, init: PathLike | None, first: StoredPolicy | None) -> None:
-    if first and config.method.opponent_model and not first.fields["opponents"]:
+def check_opponent_models(
+    config: Config, init: PathLike | None, policy: StoredPolicy | None
+) -> None:
+    if policy and config.method.opponent_model and not policy.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "
             "Choose another --algo."

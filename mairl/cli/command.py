@@ -1,4 +1,4 @@
-"""The mairl command: parse, call a verb, print."""
+"""The mairl command: parse the arguments, call a public function, and print its result."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from mairl import api, sweeps
+from mairl.api.inspection import inspect
 from mairl.cli import arguments
 from mairl.errors import DivergedError, EnvError, MairlError
 from mairl.evaluation.report.columns import table
@@ -26,7 +26,7 @@ def as_json(result: Any) -> dict[str, Any]:
     if isinstance(result, list):
         return {"envs": result}
     if isinstance(result, Path):
-        return {"path": str(result), **api.inspect(result)}
+        return {"path": str(result), **inspect(result)}
     return result if isinstance(result, dict) else result.to_json()
 
 
@@ -77,7 +77,7 @@ def messages_on_stderr() -> Iterator[None]:
 def show(text: str) -> None:
     try:
         print(text, flush=True)
-    except BrokenPipeError:  # the reader has all that it wants, as head does
+    except BrokenPipeError:  # the reader, such as head, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -85,10 +85,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = arguments.parse(sys.argv[1:] if argv is None else argv)
         name, wants_json = options.pop("command"), options.pop("json", False)
-        verb = getattr(sweeps if name == "sweep" else api, name)
-        # A user's env may print, and may import its neighbours at any step.
+        # A user's env may print, and may import modules from the current folder at any step.
         with messages_on_stderr(), redirect_stdout(sys.stderr), importing_from(Path.cwd()):
-            result = verb(**options)
+            result = arguments.COMMANDS[name](**options)
         show(json.dumps(as_json(result)) if wants_json else as_text(result))
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)

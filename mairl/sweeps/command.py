@@ -1,4 +1,4 @@
-"""The verb."""
+"""`mairl.sweep`: run a grid of jobs on Dask."""
 
 import importlib.util
 from contextlib import ExitStack
@@ -12,20 +12,20 @@ from mairl.storage import archives, runs
 from mairl.sweeps import cluster, comparisons, folder
 from mairl.sweeps.dispatch import Dispatcher
 from mairl.sweeps.grids import read_cases
-from mairl.sweeps.jobs import Job, located, make_jobs
+from mairl.sweeps.jobs import Job, make_jobs, with_paths
 from mairl.utils import files, locks, signals
 from mairl.utils.device import check_gpu_id
 from mairl.utils.parsers import parse_bool, whole
 
 
-def row_of(job: Job) -> dict[str, Any]:
-    row: dict[str, Any] = {"verb": job.verb, "path": str(job.path), "state": job.state}
+def summary_of(job: Job) -> dict[str, Any]:
+    summary: dict[str, Any] = {"verb": job.verb, "path": str(job.path), "state": job.state}
     if job.state == folder.DONE and job.verb != "record":
         with archives.fields_of(job.product):
             result = runs.read_json(job.product)
             returns = result["evaluations"].get("policy", {}).get("returns")
-            row |= {"score": result["score"], "returns": returns}
-    return row | {"error": job.error}
+            summary |= {"score": result["score"], "returns": returns}
+    return summary | {"error": job.error}
 
 
 def check_cluster(workers: object, scheduler: object, dashboard: bool) -> int | None:
@@ -49,41 +49,59 @@ def sweep(
     gpu_id: int | None = None,
     force: bool = False,
 ) -> Sweep:
-    """Run a TOML file's grid of runs on Dask, and compare them. Run again, it goes on."""
+    """Run a TOML file's grid of jobs on Dask, and compare the runs. Repeat it to continue.
+
+    Args:
+        file: TOML with tables such as [imitate], whose keys are options. A list is an axis.
+        out: A folder, which gets one folder per job (default: sweeps/ and the file's name).
+        workers: How many local processes (default: one per core).
+        scheduler: The address or .json file of your own Dask scheduler.
+        dashboard: Serve the local cluster's dashboard on 127.0.0.1.
+        dry_run: Only check the file, and list its jobs with their states.
+        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        force: Move runs whose settings have changed to replaced/, and run them anew.
+
+    Returns:
+        A `Sweep`. A job that fails raises nothing, and is listed in its `failed`.
+
+    Raises:
+        MairlError: If a job's options are bad, `out` holds other runs, or the scheduler is lost.
+
+    Example:
+        print(mairl.sweep("grid.toml", out="study", workers=2).failed)
+    """
     source, force = files.as_path(file, "FILE"), parse_bool("--force", force)
     dashboard = parse_bool("--dashboard", dashboard)
     count = check_cluster(workers, scheduler, dashboard)
     # A scheduler's workers may have GPUs that this machine lacks.
-    here = None if scheduler else check_gpu_id(gpu_id)
+    local_gpu = None if scheduler else check_gpu_id(gpu_id)
     gpu = None if gpu_id is None else whole(-1)("--gpu-id", gpu_id)
     path = Path("sweeps", source.stem) if out is None else files.as_path(out, "--out")
     files.require_writable(path)
     cases = read_cases(source)
     jobs = make_jobs(cases, source)
-    given = (
-        located("compare", cases["compare"][0].options, source.parent) if cases["compare"] else {}
-    )
+    compare_table = cases["compare"][0].options if cases["compare"] else {}
+    compare_options = with_paths("compare", compare_table, source.parent)
     try:
-        comparisons.check_options(given, jobs)
+        comparisons.check_options(compare_options, jobs)
     except MairlError as error:
         raise MairlError(f"{source}: [compare]: {error}") from None
     folder.place(jobs, path)
     if parse_bool("--dry-run", dry_run):
-        return Sweep(path, list(map(row_of, jobs)))
+        return Sweep(path, list(map(summary_of, jobs)))
 
     try:
         with signals.handling(signals.raise_now), ExitStack() as stack:
             client = scheduler and stack.enter_context(cluster.connected(str(scheduler)))
             stack.enter_context(locks.locked(path))
-            folder.place(jobs, path)  # again, since another sweep may have had it meanwhile
+            folder.place(jobs, path)  # again, since another sweep may have written there meanwhile
             folder.set_aside([job for job in jobs if job.state == folder.CHANGED], force)
             if left := sum(job.state != folder.DONE for job in jobs):
                 with ExitStack() as own:
                     size = min(count or cluster.usual_workers(left), left)
                     client = client or own.enter_context(cluster.local(size, path, dashboard))
                     Dispatcher(client, jobs, gpu).run()
-            return Sweep(
-                path, [*map(row_of, jobs), *comparisons.compare_all(jobs, given, path, here)]
-            )
+            compared = comparisons.compare_all(jobs, compare_options, path, local_gpu)
+            return Sweep(path, [*map(summary_of, jobs), *compared])
     except KeyboardInterrupt as stop:
         raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

@@ -1,4 +1,4 @@
-"""A sweep's folder: which job is where, and how far each has come."""
+"""A sweep's folder: where each job is stored, and its state."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mairl.errors import MairlError
 from mairl.storage import archives, runs
-from mairl.sweeps.grids import Options
-from mairl.sweeps.jobs import SETTINGS, Job, fingerprint, unusual
+from mairl.sweeps.grids import SETTINGS, Options
+from mairl.sweeps.jobs import Job, fingerprint, folder_name, non_default
 from mairl.utils import files, locks
 
 HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
@@ -33,52 +33,55 @@ def is_free(folder: Path) -> bool:
     )
 
 
-def changes(old: Options | None, new: Options) -> str:
+def differences(old: Options | None, new: Options) -> str:
     if old is None:
         return "no sweep made it"
     names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
 
-    def said(name: str) -> str:
+    def describe(name: str) -> str:
         if name == "source":
-            return f"in what it follows, {changes(old.get(name, {}), new.get(name, {}))}"
+            return f"in the job before it, {differences(old.get(name, {}), new.get(name, {}))}"
         before, now = (HASH.sub(r"\1", str(each.get(name, "the default"))) for each in (old, new))
         return f"{name} was {before}, and is {now}"
 
-    return "; ".join(map(said, names))
+    return "; ".join(map(describe, names))
 
 
-def held_in(folder: Path) -> Options | None:
-    """With its run's own settings, which `resume` or `--force` may have changed since."""
+def current_identity(folder: Path) -> Options | None:
+    """The stored identity with run.json's settings, which `resume` or `--force` may change."""
     identity = stored_identity(folder)
     if identity is None or not (folder / runs.MANIFEST).is_file():
         return identity
     with archives.fields_of(folder / runs.MANIFEST):
-        verb, manifest = identity["verb"], runs.read_manifest(folder)
-        inputs = {k: v for k, v in identity.items() if k not in SETTINGS[verb]}
-        return inputs | unusual(verb, manifest["settings"])
+        command, manifest = identity["verb"], runs.read_manifest(folder)
+        inputs = {k: v for k, v in identity.items() if k not in SETTINGS[command]}
+        return inputs | non_default(command, manifest["settings"])
 
 
 def place(jobs: Sequence[Job], out: Path) -> None:
-    """Find each job's folder by what it holds, since a new axis changes names. Write nothing."""
+    """Set each job's path and state. Folders are matched by identity: a new axis changes names."""
     if out.exists() and not out.is_dir():
         raise MairlError(f"{out} is a file, and --out must be a folder. Choose another.")
-    stored = {path.parent: held_in(path.parent) for path in sorted(out.glob(f"*/{runs.JOB}"))}
-    held = {fingerprint(identity): path for path, identity in stored.items()}
-    found = {job: held[key] for job in jobs if (key := fingerprint(job.identity)) in held}
+    stored = {
+        path.parent: current_identity(path.parent) for path in sorted(out.glob(f"*/{runs.JOB}"))
+    }
+    paths = {fingerprint(identity): path for path, identity in stored.items()}
+    found = {job: paths[key] for job in jobs if (key := fingerprint(job.identity)) in paths}
     taken = set(found.values())
     for job in jobs:
         if job in found:
             job.path = found[job]
             job.state = DONE if job.product.exists() else BEGUN
             continue
-        job.path = next(path for path in files.numbered(str(out / job.name)) if path not in taken)
+        name = folder_name(job.verb, *job.labels).lower()
+        job.path = next(path for path in files.numbered(str(out / name)) if path not in taken)
         taken.add(job.path)
         if not is_free(job.path):
-            job.state, job.error = CHANGED, changes(stored.get(job.path), job.identity)
+            job.state, job.error = CHANGED, differences(stored.get(job.path), job.identity)
 
 
 def set_aside(changed: Sequence[Job], force: bool) -> None:
-    """Make way for jobs whose settings have changed. What the folders hold is kept."""
+    """Move the folders of jobs whose settings have changed to replaced/, if `force` allows."""
     if changed and not force:
         more = f", as do {len(changed) - 1} more" * (len(changed) > 1)
         raise MairlError(
@@ -90,7 +93,7 @@ def set_aside(changed: Sequence[Job], force: bool) -> None:
         target = next(path for path in names if not path.exists())
         if job.path.is_dir():
             with locks.locked(job.path):
-                pass  # no other process is writing it
+                pass  # raises if another process is writing it
         with files.writing(target):
             target.parent.mkdir(exist_ok=True)
             job.path.rename(target)

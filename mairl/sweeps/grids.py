@@ -1,61 +1,65 @@
-"""A sweep file's tables, each spread into the cases that its axes and lists describe."""
+"""Reading a sweep file: each table becomes one case per combination of its axes."""
 
 import inspect
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mairl import api
+from mairl.api.evolution import evolve
+from mairl.api.policies import record
+from mairl.api.reports import compare
+from mairl.api.training import expert, imitate
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS
 from mairl.config.options import ALIASES, OPTIONS
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import pairs
 from mairl.utils.text import read_toml
 
-VERBS = {
-    "expert": [*OPTIONS, *ALIASES],
-    "record": [],
-    "imitate": [*OPTIONS, *ALIASES],
-    "evolve": [*SEARCH_OPTIONS, *SEARCH_ALIASES],
-    "compare": [],
+COMMANDS: dict[str, Callable[..., Any]] = {
+    each.__name__: each for each in (expert, record, imitate, evolve, compare)
 }
+SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 RENAMED = ALIASES | SEARCH_ALIASES | {"env_options": "env_arg"}
+# One value of these is itself a list, so only a list of lists is an axis.
 LISTS = {"hidden", "critic_hidden", "disc_hidden", "identical", "descriptors", "agents"}
-SWEEPS_OWN = {"out", "force", "gpu_id"}
+COMMAND_LINE_ONLY = {"out", "force", "gpu_id"}
 CASES, ENV_ARG, MOST_CASES = "cases", "env_arg", 10_000
 
 Options = dict[str, Any]
 
 
 class Case(NamedTuple):
-    options: Options  # as the verb takes them
-    chosen: Options  # those that an axis or a list of cases gave, with each env option apart
+    options: Options  # as the command's function takes them
+    varied: Options  # those that come from an axis or from `cases`, which name the job
 
 
-def keys_of(verb: str) -> list[str]:
-    parameters = inspect.signature(getattr(api, verb)).parameters.values()
-    named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    taken = SWEEPS_OWN | ({"policy"} if verb == "compare" else set())
-    return [name for name in (*named, *VERBS[verb]) if name not in taken]
+def keys_of(command: str) -> list[str]:
+    parameters = inspect.signature(COMMANDS[command]).parameters.values()
+    keys = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    settings = SETTINGS.get(command, {})
+    keys += [*settings, *(alias for alias, name in RENAMED.items() if name in settings)]
+    excluded = COMMAND_LINE_ONLY | ({"policy"} if command == "compare" else set())
+    return [key for key in keys if key not in excluded]
 
 
-def spelt_right(verb: str, table: Mapping[str, Any], more: tuple[str, ...] = ()) -> Options:
-    found, known = Options(), [*keys_of(verb), *more]
+def checked_keys(command: str, table: Mapping[str, Any], *also_allowed: str) -> Options:
+    """The table, with each key under the name that the command's function has for it."""
+    options, known = Options(), [*keys_of(command), *also_allowed]
     for key, value in table.items():
-        if (name := key.replace("-", "_")) in SWEEPS_OWN:
-            raise MairlError(f"{key} is the whole sweep's. Give it on the command line.")
+        if (name := key.replace("-", "_")) in COMMAND_LINE_ONLY:
+            raise MairlError(f"{key} applies to the whole sweep. Give it on the command line.")
         if name not in known:
             raise unknown("key", key, known)
-        if (name := RENAMED.get(name, name)) in found:
+        if (name := RENAMED.get(name, name)) in options:
             raise MairlError(f"{key} is given under two names. Keep one.")
-        found[name] = value
-    return found
+        options[name] = value
+    return options
 
 
 def axes_of(table: Options) -> dict[str, list[Any]]:
-    """Each key's values. The env's options count as keys, after a dot."""
+    """Each key's values. Each env option gets a key of its own, such as env_arg.early_end."""
     flat = dict(table)
     given = flat.get(ENV_ARG)
     if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
@@ -72,24 +76,25 @@ def axes_of(table: Options) -> dict[str, list[Any]]:
 
 
 def nested(flat: Options) -> Options:
+    """Gather the env_arg.NAME keys into one dict again."""
     options = {name: value for name, value in flat.items() if "." not in name}
     args = {name.partition(".")[2]: value for name, value in flat.items() if "." in name}
     return options | ({ENV_ARG: options.get(ENV_ARG, {}) | args} if args else {})
 
 
-def cases_of(verb: str, table: Any) -> Iterator[Case]:
+def cases_of(command: str, table: Any) -> Iterator[Case]:
     if not isinstance(table, dict):
-        raise MairlError(f"it must be a table. Start it with the line [{verb}].")
-    if verb == "compare":
-        options = spelt_right(verb, table)
+        raise MairlError(f"it must be a table. Start it with the line [{command}].")
+    if command == "compare":
+        options = checked_keys(command, table)
         yield Case({k: pairs(k, v) if k == ENV_ARG else v for k, v in options.items()}, {})
         return
-    common = spelt_right(verb, table, (CASES,))
+    common = checked_keys(command, table, CASES)
     listed = common.pop(CASES, [{}])
     if not (isinstance(listed, list) and listed and all(isinstance(c, dict) for c in listed)):
         raise MairlError(f'{CASES} must be a list of tables, such as [{{algo = "airl"}}].')
     for case in listed:
-        own = axes_of(spelt_right(verb, case))
+        own = axes_of(checked_keys(command, case))
         axes = axes_of(common) | own
         if (count := math.prod(map(len, axes.values()))) > MOST_CASES:
             raise MairlError(f"it makes {count:,} runs, and the most is {MOST_CASES:,}. Split it.")
@@ -99,23 +104,21 @@ def cases_of(verb: str, table: Any) -> Iterator[Case]:
 
 
 def read_cases(path: Path) -> dict[str, list[Case]]:
-    """By verb. A verb written [[verb]] may have several tables."""
-    found: dict[str, list[Case]] = {verb: [] for verb in VERBS}
+    """The cases of each command. One written [[imitate]] may have several tables."""
+    found: dict[str, list[Case]] = {command: [] for command in COMMANDS}
     for name, table in read_toml(path).items():
-        if (verb := name.lower()) not in VERBS:
+        if (command := name.lower()) not in COMMANDS:
             if isinstance(table, dict) or (isinstance(table, list) and dict in map(type, table)):
-                raise MairlError(f"{path}: {unknown('table', name, VERBS)}")
-            raise MairlError(
-                f"{path}: {name} stands before any table. Put it under one: [imitate]."
-            )
+                raise MairlError(f"{path}: {unknown('table', name, COMMANDS)}")
+            raise MairlError(f"{path}: {name} is before any table. Put it under one: [imitate].")
         try:
             for each in table if isinstance(table, list) else [table]:
-                found[verb] += cases_of(verb, each)
+                found[command] += cases_of(command, each)
         except MairlError as error:
             raise MairlError(f"{path}: [{name}]: {error}") from None
     if len(found["compare"]) > 1:
         raise MairlError(f"{path} has several [compare] tables. Keep one.")
-    if not any(cases for verb, cases in found.items() if verb != "compare"):
+    if not any(cases for command, cases in found.items() if command != "compare"):
         raise MairlError(
             f"{path} has nothing to run. Add [expert], [record], [imitate] or [evolve]."
         )

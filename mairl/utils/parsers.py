@@ -1,4 +1,4 @@
-"""Parsers of the values that users give, as text or from Python."""
+"""Parsers of option values, given as text or from Python. Each takes the name to use in errors."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +58,7 @@ def one_of(*choices: str) -> Parser:
 
 
 def listed(item: Parser) -> Parser:
-    """A parser of a sequence, or of its items written with commas."""
+    """A parser of a sequence, or of text with commas between the items."""
 
     def parse(name: str, value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
@@ -72,7 +72,7 @@ def listed(item: Parser) -> Parser:
 
 
 def pairs(name: str, value: Pairs) -> dict[str, Any]:
-    """A dict, from a dict or from words written KEY=VALUE."""
+    """A dict, from a dict or from strings of the form KEY=VALUE."""
     if value is None or isinstance(value, Mapping):
         return {str(key): item for key, item in (value or {}).items()}
     parsed: dict[str, Any] = {}
@@ -104,6 +104,7 @@ def parse_bool(name: str, value: object) -> bool:
 
 
 def as_array(name: str, value: Any, dtype: type, *shape: int | None) -> np.ndarray:
+    """An array of that shape, in which None allows any size."""
     try:
         array: np.ndarray = np.asarray(value, dtype)
     except (TypeError, ValueError) as error:

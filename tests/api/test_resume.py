@@ -1,4 +1,4 @@
-"""Runs that are stopped, killed, damaged and moved, and go on."""
+"""Resuming runs that were stopped, killed, damaged or moved."""
 
 import errno
 import resource
@@ -17,17 +17,17 @@ from mairl.config.training import stored_config
 from mairl.storage import runs
 from mairl.training import initial_state
 
-WORLD = "mpe2/simple_v3"
+ENV = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
 LONG = TINY | {"max_iter": 200, "hidden": 512, "test_interval": 50}
-COMMAND = ["evolve", WORLD, "--out=run", *(f"--{name}={value}" for name, value in LONG.items())]
+COMMAND = ["evolve", ENV, "--out=run", *(f"--{name}={value}" for name, value in LONG.items())]
 
 
 @pytest.fixture
 def stopped(monkeypatch):
-    """Calls a verb, and ends it with no last word in place of its nth checkpoint."""
+    """Calls a public function, and stops it abruptly in place of its nth checkpoint."""
 
-    def call(nth, verb, *given, **options):
+    def call(nth, function, *given, **options):
         count, save = iter(range(1, nth + 1)), runs.save
 
         def dying(*arguments):
@@ -37,12 +37,12 @@ def stopped(monkeypatch):
 
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setattr(runs, "save", dying)
-            verb(*given, **options)
+            function(*given, **options)
 
     return call
 
 
-def test_an_imitation_goes_on_bit_for_bit_after_it_and_its_demonstrations_are_moved(
+def test_an_imitation_resumes_bit_for_bit_after_it_and_its_demonstrations_are_moved(
     gail_run, stopped
 ):
     shutil.copy(ORIGINAL_PICKLE, "demos.pkl")
@@ -72,7 +72,7 @@ def test_another_seed_with_other_episodes_compiles_nothing(gail_run):
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
 
 
-def test_a_run_goes_on_past_its_end_and_a_finished_one_is_left_alone(gail_run):
+def test_a_run_resumes_past_its_end_and_a_finished_one_is_left_alone(gail_run):
     run = shutil.copytree(gail_run, "run")
     assert mairl.resume(run, steps=12_000).evaluations == gail_run.evaluations
     assert Path(run, runs.TEXT_LOG).read_bytes() == (gail_run.path / runs.TEXT_LOG).read_bytes()
@@ -90,12 +90,12 @@ def test_a_run_goes_on_past_its_end_and_a_finished_one_is_left_alone(gail_run):
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (WORLD, {"algo": "gasm", "top_paths": 2}),
+        (ENV, {"algo": "gasm", "top_paths": 2}),
         ("simple_push", {"algo": "map-elites", "demos": "simple_push", "agents": "agent"}),
         ("envs:Walk", {"env_workers": 0, "env_arg": {"max_episode_steps": 5}}),
     ],
 )
-def test_a_search_goes_on_bit_for_bit(env, options, stopped):
+def test_a_search_resumes_bit_for_bit(env, options, stopped):
     options = TINY | {"test_interval": 2} | options
     whole = mairl.evolve(env, **options)
     stopped(1, mairl.evolve, env, out="run", **options)
@@ -123,7 +123,7 @@ def test_the_users_code_must_be_named_again(stopped):
     ]
 
 
-def test_a_hosted_expert_goes_on_with_new_episodes(stopped):
+def test_an_expert_in_an_external_env_resumes_with_new_episodes(stopped):
     options = {"steps": 400, "timesteps_per_batch": 100, "hidden": 4, "critic_hidden": 4}
     stopped(3, mairl.expert, "gym/CartPole-v1", out="run", **options)
     assert mairl.inspect("run")["steps"] == 200
@@ -134,7 +134,7 @@ def test_a_hosted_expert_goes_on_with_new_episodes(stopped):
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return outcome(mairl.evolve(WORLD, out=tmp_path_factory.mktemp("whole") / "run", **LONG))
+    return outcome(mairl.evolve(ENV, out=tmp_path_factory.mktemp("whole") / "run", **LONG))
 
 
 def passes(update):
@@ -149,7 +149,7 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     assert not mairl.inspect("run")["complete"]
     for second_writer in (
         lambda: mairl.resume("run"),
-        lambda: mairl.evolve(WORLD, out="run", force=True),
+        lambda: mairl.evolve(ENV, out="run", force=True),
     ):
         with pytest.raises(MairlError, match="another process is writing"):
             second_writer()
@@ -171,18 +171,18 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     process.kill()
     process.wait()
 
-    def going_on():
+    def resumed():
         at, process = mairl.inspect("run")["updates"], started("resume", "run")
         wait_for(passes(at + 1), process)
         return process
 
     for delay in np.random.default_rng(0).uniform(0, 0.2, 2):
-        process = going_on()
+        process = resumed()
         time.sleep(delay)
         process.kill()
         process.wait()
 
-    process = going_on()
+    process = resumed()
     process.terminate()
     assert process.wait() == 143 and "Saved in" in process.output()
 
@@ -201,12 +201,12 @@ def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     "damage", [lambda b: b[: len(b) // 2], lambda b: b[:999] + bytes(99) + b[1098:], lambda b: b""]
 )
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(damage):
-    whole = outcome(mairl.evolve(WORLD, out="run", **TINY))
+    whole = outcome(mairl.evolve(ENV, out="run", **TINY))
     newest = Path(mairl.inspect("run")["checkpoint"])
     newest.write_bytes(damage(newest.read_bytes()))
-    for verb in (mairl.inspect, mairl.evaluate, mairl.resume):
+    for function in (mairl.inspect, mairl.evaluate, mairl.resume):
         with pytest.warns(MairlWarning, match="update-0000006.npz is damaged"):
-            verb("run")
+            function("run")
     np.testing.assert_equal(outcome("run"), whole)
 
 

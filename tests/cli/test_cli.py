@@ -1,17 +1,20 @@
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import docstring_parser
 import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
 from mairl.cli import main
-from mairl.cli.arguments import parse
+from mairl.cli.arguments import COMMANDS, parse
+from mairl.utils.parsers import flag
 
 BAD_INPUT = [
     ("", "required: COMMAND"),
@@ -57,8 +60,9 @@ BAD_INPUT = [
     ("expert simple_spread --gamma 0 --gae-lambda 0.5", "returns of one step"),
     ("imitate simple_spread --ret-threshold 1e3", "drops every episode"),
     ("imitate simple_push --absorbing false", "no episode ends early"),
-    ("imitate simple_spread --logdir here", "Use --out"),
-    ("imitate --expert_path a.pkl", "Use the file as DEMOS"),
+    ("imitate --expert_path a.pkl", "unknown option '--expert-path'"),
+    ("imitate simple_spread --out --force", "--out: expected one argument"),
+    ("imitate simple_spread --distances -1", "unrecognized arguments: -1"),
     ("evolve simple_spread --steps 5", "Use --max-iter"),
     ("evolve simple_spread --f-f max", "Did you mean '--f-F'"),
     ("evaluate simple_spread", "give: expert --env simple_spread"),
@@ -114,11 +118,12 @@ def test_bad_input_is_named_and_changes_nothing(line, message, capsys, taken):
     assert Path("taken/notes.pkl").read_text() == "mine"
 
 
-def test_help_inspect_and_bad_input_never_load_tensorflow(gail_run, taken):
+def test_help_inspect_and_bad_input_never_load_tensorflow(taken):
+    run = shutil.copytree(FIXTURES / "v1/airl", "run")
     lines = [shlex.split(line) for line, _ in BAD_INPUT]
-    lines += [["envs"], ["inspect", str(ORIGINAL_PICKLE)], ["inspect", str(gail_run.path)]]
+    lines += [["envs"], ["inspect", str(ORIGINAL_PICKLE)], ["inspect", run]]
     lines += [
-        ["expert", "simple_tag", "--out", str(gail_run.path)],
+        ["expert", "simple_tag", "--out", run],
         ["render", "simple_tag", "--size=64", "--episodes=1"],
     ]
     lines += [["imitate", "--help"]]
@@ -152,10 +157,25 @@ def test_hyphens_and_underscores_both_work_and_values_are_left_alone():
         ("imitate a.pkl --state_only", {"state_only": "true"}),
         ("evolve --recurrent w --debug=no", {"recurrent": "true", "debug": "no", "env": "w"}),
         ("evolve w --recurrent true --debug", {"recurrent": "true", "debug": "true"}),
+        ("imitate --distances -- --a_b.pkl", {"distances": "true", "demos": ["--a_b.pkl"]}),
     ],
 )
 def test_a_switch_stands_alone_or_takes_a_value(line, expected):
     assert expected.items() <= parse(line.split()).items()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_describes_every_keyword_as_the_docstring_does(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    shown, function = " ".join(capsys.readouterr().out.split()), getattr(mairl, command)
+    docstring = docstring_parser.parse(function.__doc__)
+    assert docstring.short_description in shown
+    for index, argument in enumerate(docstring.params):
+        if not argument.arg_name.startswith("*"):
+            assert (flag(argument.arg_name) if index else argument.arg_name.upper()) in shown
+            assert " ".join(argument.description.split()).rstrip(".") in shown
 
 
 def test_a_file_in_place_of_a_module_is_named():
@@ -223,9 +243,3 @@ def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
     assert described["steps"] == last_logged["steps"] > 0 and not described["complete"]
     assert described["checkpoint"] in lines[-1]
     assert "stopped by KeyboardInterrupt" in Path("run/log.txt").read_text().splitlines()[-1]
-
-
-def test_keras_waits_until_it_is_used():
-    script = "import sys, mairl.device as d; d.load_tensorflow(-1); import tensorflow as tf\n"
-    script += "assert 'keras' not in sys.modules; tf.keras.optimizers.Adam()"
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -62,7 +62,7 @@ def test_each_step_follows_all_of_the_one_before():
     text = '[expert]\nenv = "simple_push"\nseed = [1, 2]\n[imitate]\n'
     text += '[[evolve]]\n[[evolve]]\nenv = "simple_tag"'
     assert names(text) == [
-        *(f"{verb}-simple_push-mack-seed{n}" for verb in ("expert", "record") for n in (1, 2)),
+        *(f"{step}-simple_push-mack-seed{n}" for step in ("expert", "record") for n in (1, 2)),
         *(f"imitate-simple_push-mack-seed{n}-seed0" for n in (1, 2)),
         *(f"evolve-simple_push-mack-seed{n}-ga-seed0" for n in (1, 2)),
         "evolve-simple_tag-ga-seed0",
@@ -106,10 +106,11 @@ def test_paths_count_from_the_file_and_a_repeated_case_runs_once():
         (SMALLEST + "[compare]\nenv_arg = 'early=false'", "Did you mean 'early_end'"),
         ("[expert]\nenv = 'simple_push'\n[evolve]\nf_F = 'max'", "cannot act on likeness"),
         ("[expert]\nenv = 'simple_push'\n[imitate]\ninit = 'a.npz'", "a.npz does not exist"),
+        ("[expert]\nenv = 'simple_push'\n[evolve]\ninit_params = 'a.npy'", "is for map-elites"),
         ("", "nothing to run"),
     ],
 )
-def test_a_fault_is_named_before_anything_is_written(text, message):
+def test_an_error_is_reported_before_anything_is_written(text, message):
     Path("grid.toml").write_text(text)
     with pytest.raises(MairlError, match=message):
         mairl.sweep("grid.toml")
@@ -125,7 +126,7 @@ def test_an_unreachable_scheduler():
     assert not Path("sweeps").exists()
 
 
-def test_a_stored_sweep_of_version_1_is_known_for_done():
+def test_a_stored_sweep_of_version_1_counts_as_done():
     found = mairl.sweep(FIXTURES / "v1/sweep/sweep.toml", out=FIXTURES / "v1/sweep", dry_run=True)
     assert [job["state"] for job in found.jobs] == ["done", "done"]
 
