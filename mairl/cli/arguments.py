@@ -126,10 +126,11 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     parser = CommandParser(prog="mairl", description="Multi-agent imitation learning.")
     parser.add_argument("--version", action="version", version=f"mairl {mairl.__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    chosen = next((word for word in words if not word.startswith("-")), None)
     for command, function in COMMANDS.items():
         summary = (function.__doc__ or "").partition("\n")[0]
         subparser = subparsers.add_parser(command, help=summary, description=summary)
-        if words and words[0] == command:
+        if command == chosen:
             parameters, options = parameter_arguments(command), option_arguments(command)
             for name, argument in parameters.items():
                 subparser.add_argument(name, **argument)
