@@ -13,7 +13,7 @@ from mairl.data.contents import Content, content_of
 from mairl.data.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
 from mairl.data.dynamics import differences
 from mairl.data.formats import as_recording, demos_of_archive
-from mairl.data.readers import layouts, tables
+from mairl.data.readers import csv_table, layouts
 from mairl.data.recordings import Recording
 from mairl.environments.registry import PAPER_ENVS, Name, choose_env, compiled_twin
 from mairl.environments.shipped import shipped_demos
@@ -62,7 +62,7 @@ def part_of(content: Content, length: int | None) -> Demos | Recording:
     return (
         demos_of_archive(content.value)
         if content.kind == "ours"
-        else tables.from_sheet(source, content.value)
+        else csv_table.from_sheet(source, content.value)
     )
 
 
