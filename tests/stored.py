@@ -19,9 +19,9 @@ from mairl.policies.stored_rewards import reward_if_any
 from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
-WORLD = "simple_speaker_listener"
+ENV = "simple_speaker_listener"
 SWEEP = f"""[evolve]
-env = "{WORLD}"
+env = "{ENV}"
 max_iter = 2
 pop_size = 4
 n_repeats = 2
@@ -42,7 +42,7 @@ def meaning(path):
     stored, agent = read_policy(path), mairl.load_policy(path)
     sizes = stored.env.spec.obs_sizes
     steps = 3 * np.sin(np.arange(12 * sum(sizes)) ** 2).reshape(12, -1)
-    # In turn, to work a recurrent policy's memory.
+    # One at a time, so that a recurrent policy's memory counts.
     found = {"actions": np.array([agent.act(obs, det=True) for obs in steps])}
     if reward_if_any(stored):
         demos = read_demos(path / runs.DEMOS)
@@ -57,19 +57,19 @@ def weighted_sum(array):
 
 def write_runs(out):
     small = {"steps": 400, "timesteps_per_batch": 200, "hidden": 8, "critic_hidden": 2}
-    rivals = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
+    adversarial = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
     for algo in ("airl", "codail"):
-        mairl.imitate(PICKLE, algo=algo, out=out / algo, **rivals)
-    aids = {"geometry": {"still": {"negate_obs": {"listener_0": [0, 1]}}}, "bc_stop": False}
-    aids["symmetries"] = "mirrors,still"
-    mairl.imitate(WORLD, traj_limitation=3, out=out / "blend", **aids, **rivals)
+        mairl.imitate(PICKLE, algo=algo, out=out / algo, **adversarial)
+    augmentation = {"geometry": {"still": {"negate_obs": {"listener_0": [0, 1]}}}, "bc_stop": False}
+    augmentation["symmetries"] = "mirrors,still"
+    mairl.imitate(ENV, traj_limitation=3, out=out / "blend", **augmentation, **adversarial)
     for name, env in {"hosted": "envs:Relay", "scenario": "envs:Drift"}.items():
         expert = mairl.expert(env, out=out / name, **small)
         mairl.record(expert, env=env, episodes=3, out=out / f"{name}.npz")
     obs = np.sin(np.arange(60.0) ** 2).reshape(20, 3)
     mairl.make_demos(obs, obs[:, :2] / 2, lengths=[10, 10], out=out / "recordings.npz")
     mairl.imitate(out / "recordings.npz", algo="bc", bc_iters=20, hidden=4, out=out / "recordings")
-    with mairl.Population(WORLD, hidden=2, policy="deterministic", activation="tanh") as population:
+    with mairl.Population(ENV, hidden=2, policy="deterministic", activation="tanh") as population:
         population.save(np.sin(np.arange(population.size)), out / "member.npz")
     (out / "sweep").mkdir()
     (out / "sweep/sweep.toml").write_text(SWEEP)
@@ -78,7 +78,7 @@ def write_runs(out):
 
 
 def trim(out):
-    """Drop repeats, and what mairl never reads back."""
+    """Remove older checkpoints, and the files that mairl never reads back."""
     for folder in [*out.rglob(runs.EVENTS), *out.glob("sweep/comparison*")]:
         shutil.rmtree(folder)
     spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.saved(each)[:-1]]

@@ -10,10 +10,19 @@ from mairl.utils.device import load_tensorflow
 
 
 class Reward:
-    """What `mairl.load_reward` returns. Call it on transitions.
+    """A run's learned reward, to call on transitions of your own. `mairl.load_reward` makes one.
 
-    `at_end` is each agent's reward for a step after the episode has ended. Only the difference
-    from it says whether a step is better or worse than having finished.
+    Attributes:
+        env: The name of the run's env.
+        agents: The agents' names, in the env's order.
+        at_end: Each agent's reward for a step after the episode has ended. A step is better than
+            having finished only if its reward is above this.
+
+    Example:
+        >>> reward = mairl.load_reward("runs/airl")
+        >>> with open("demos.pkl", "rb") as file:
+        ...     episode = pickle.load(file)[0]
+        >>> reward(episode["ob"], episode["ac"]) - reward.at_end  # [steps, agents]
     """
 
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
@@ -29,10 +38,21 @@ class Reward:
     def __call__(
         self, obs: Any, actions: Any = None, next_obs: Any = None, terminated: Any = None
     ) -> np.ndarray:
-        """Rewards [steps, agents]. The first three have one entry per agent, as in a pickle.
+        """Score each step on its own. The first three arguments are lists or dicts by agent.
 
-        obs, next_obs: arrays [steps, size]. actions: numbers [steps], or one-hot [steps, choices].
-        terminated: [steps], true where the step reached the goal.
+        Args:
+            obs: Raw observations, [steps, size].
+            actions: Numbers [steps], one-hot vectors [steps, choices], or [steps, numbers] for
+                other action spaces. Not needed if the reward depends on the state only.
+            next_obs: Like `obs`. Needed for AIRL with `reward_from="logit"`.
+            terminated: [steps], true where the step reached the goal. Needed for AIRL's logit,
+                in an env whose episodes can end early.
+
+        Returns:
+            The rewards, [steps, agents].
+
+        Raises:
+            MairlError: A needed argument is missing, or an array does not fit the env.
         """
         given = transitions(self._config, obs, actions, next_obs, terminated)
         with load_tensorflow(self._gpu_id):

@@ -2,82 +2,54 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from mairl.config.training import Config
+from mairl.data import checks
 from mairl.data.demos import Demos
-from mairl.data.env_fit import among
 from mairl.data.readers.layouts import by_agent
-from mairl.data.recordings import as_numbers, sides
-from mairl.environments.spaces import Action
+from mairl.data.recordings import squeezed
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
 
 
-def checked_agents(name: str, entries: object, spec: Spec) -> list[np.ndarray]:
+def agent_arrays(name: str, entries: object, spec: Spec) -> dict[str, np.ndarray]:
+    """Each agent's array, in the env's order and under its name in messages."""
     found = by_agent(list(entries) if isinstance(entries, tuple) else entries, name)
-    listed = (
-        [found[agent] for agent in spec.agents]
-        if found.keys() == set(spec.agents)
-        else found.values()
-    )
-    if len(listed) != len(spec.agents) or (
-        isinstance(entries, Mapping) and not isinstance(listed, list)
-    ):
+    keys: Any = spec.agents if isinstance(entries, Mapping) else range(len(spec.agents))
+    if found.keys() != set(keys):
         raise MairlError(
-            f"{name} needs one entry for each of the {len(spec.agents)} agents, not {len(listed)}: "
+            f"{name} needs one entry for each of the {len(keys)} agents, not {len(found)}: "
             f"a list, or a dict with the keys {list(spec.agents)}."
         )
-    return [as_numbers(each, f"{name}, agent {agent}") for agent, each in enumerate(listed)]
+    named = {f"{name}, agent {index}": found[key] for index, key in enumerate(keys)}
+    return {who: checks.as_numbers(value, who) for who, value in named.items()}
 
 
-def checked_obs(
-    name: str, entries: object, spec: Spec, steps: int | None = None
-) -> tuple[np.ndarray, ...]:
-    found: list[np.ndarray] = []
-    for agent, (array, space) in enumerate(
-        zip(checked_agents(name, entries, spec), spec.observations, strict=True)
-    ):
-        rows = array.reshape(-1, 1) if space.columns == 1 == array.ndim else np.atleast_2d(array)
-        with suppress(ValueError):
-            rows = space.encode(rows) if rows.shape[1:] == (space.columns,) else rows
-        expected = [steps or len(found[0] if found else rows), space.size]
-        if list(rows.shape) != expected:
-            raise MairlError(f"{name}, agent {agent} has shape {list(rows.shape)}, not {expected}.")
-        found.append(rows)
+def team_obs(name: str, entries: object, spec: Spec, steps: int = 0) -> tuple[np.ndarray, ...]:
+    found, arrays = [], agent_arrays(name, entries, spec)
+    for (who, array), space in zip(arrays.items(), spec.observations, strict=True):
+        rows = array if space.columns == 1 else np.atleast_2d(array)
+        found.append(checks.checked_obs(rows, space, who).reshape(-1, space.size))
+        if len(found[-1]) != (steps := steps or len(found[0])):
+            raise MairlError(f"{who} has {len(found[-1])} steps, not {steps}.")
     return tuple(found)
 
 
-def action_rows(array: np.ndarray, action: Action, steps: int) -> np.ndarray | None:
-    rows = np.atleast_2d(array)
-    if action.choices and rows.shape == (steps, action.size):
-        columns = action.decode(rows)
-        return columns if np.array_equal(action.encode(columns), rows) else None
-    if sides(rows.shape) != sides((steps, action.columns)):
-        return None
-    rows = rows.reshape(steps, action.columns)
-    return (
-        rows
-        if not action.choices or among(rows, action.firsts or 0, action.choices).all()
-        else None
-    )
-
-
-def checked_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:
-    columns = []
-    for agent, (array, action) in enumerate(
-        zip(checked_agents("actions", entries, spec), spec.actions, strict=True)
-    ):
-        if (rows := action_rows(array, action, steps)) is None:
-            form = f"{action.columns} numbers"
-            if len(action.choices) == 1:
-                form = f"a whole number from 0 to {action.size - 1}, or a one-hot vector"
+def team_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:
+    found, arrays = [], agent_arrays("actions", entries, spec)
+    for (who, array), action in zip(arrays.items(), spec.actions, strict=True):
+        shapes = [squeezed([steps, width]) for width in (action.columns, action.size)]
+        if squeezed(array.shape) not in shapes:
             raise MairlError(
-                f"actions, agent {agent} must hold an action for each of the {steps} steps: {form}."
+                f"{who} must hold an action for each of the {steps} steps. Its shape is "
+                f"{list(array.shape)}, not {[steps, action.columns]}."
             )
-        columns.append(rows)
-    return np.hstack(columns)
+        row_name = f"{who}, step {{}}".format
+        found.append(checks.checked_actions(array.reshape(steps, -1), action, row_name))
+    return np.hstack(found)
 
 
 def checked_flags(terminated: object, steps: int) -> np.ndarray:
@@ -100,13 +72,13 @@ def transitions(
         needed = "next_obs and terminated" if config.env.early_end else "next_obs"
         raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
 
-    now = checked_obs("obs", obs, spec)
+    now = team_obs("obs", obs, spec)
     steps = len(now[0])
     return Demos(
         env=config.env,
         obs=now,
-        actions=None if actions is None else checked_actions(actions, spec, steps),
+        actions=None if actions is None else team_actions(actions, spec, steps),
         lengths=np.ones(steps, int),
         terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
-        final_obs=now if next_obs is None else checked_obs("next_obs", next_obs, spec, steps),
+        final_obs=now if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
     )

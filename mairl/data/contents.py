@@ -1,40 +1,62 @@
-"""What kind of file a path holds. Its content decides, not its name."""
+"""A file of demonstrations or weights. Its content decides how it is read, not its name."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from mairl.data.readers.headers import find_header
-from mairl.errors import MairlError
-from mairl.storage import archives, limits
-from mairl.storage.pickles import is_weights, load_data
-from mairl.utils import files, text
+import numpy as np
 
-SHEET_SUFFIXES = {".csv", ".tsv", ".txt"}
-HEAD_BYTES = 2**18
+from mairl.storage import archives, limits, pickles
+from mairl.utils import files
 
 
-class Content(NamedTuple):
-    path: Path
-    kind: Literal["ours", "arrays", "sheet", "pickle", "original"]
-    value: Any  # an Archive, arrays by name, text, or what was pickled
+class Content:
+    """Each view is parsed on first use and then kept, so that several readers can look at it."""
+
+    def __init__(self, path: Path, archive: archives.Archive | None = None) -> None:
+        self.path = path
+        if archive:  # already read
+            self.archive = archive
+
+    @cached_property
+    def raw(self) -> bytes:
+        """The file's bytes, decompressed if they were in gzip, zlib, bz2 or xz."""
+        with files.reading(self.path):
+            return limits.decompressed(self.path)
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray] | None:
+        """The members of a zip file, such as an .npz. None for other files."""
+        return archives.read_arrays(self.path) if archives.is_zip(self.path) else None
+
+    @cached_property
+    def archive(self) -> archives.Archive | None:
+        """None unless it is an .npz file that mairl wrote."""
+        if self.arrays and archives.HEADER in self.arrays:
+            return archives.archive_of(self.path, self.arrays)
+        return None
+
+    @property
+    def is_pickle(self) -> bool:
+        return self.arrays is None and pickles.is_pickle(self.raw)
+
+    @cached_property
+    def unpickled(self) -> Any:
+        return pickles.load_data(self.path, self.raw)
 
     @property
     def is_policy(self) -> bool:
-        return self.kind == "original" or (self.kind == "ours" and self.value.kind != "demos")
+        if self.archive:
+            return self.archive.kind != "demos"
+        return self.is_pickle and pickles.is_weights(self.unpickled)
+
+    @property
+    def kind(self) -> str:
+        return "ours" if self.archive else "other"
+
+    @property
+    def value(self) -> Any:
+        return self.archive
 
 
-def content_of(path: Path) -> Content:
-    if archives.is_archive(path):
-        arrays = archives.read_arrays(path)
-        if archives.HEADER in arrays:
-            return Content(path, "ours", archives.archive_of(path, arrays))
-        return Content(path, "arrays", arrays)
-    with files.reading(path):
-        raw = limits.unpacked(path)
-    if raw.startswith(b"\x93NUMPY"):
-        raise MairlError(f"{path} holds one bare array. Save obs and actions with numpy.savez.")
-    named_so = bool(SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]})
-    if not raw.startswith(b"\x80") and (named_so or find_header(text.decoded(raw[:HEAD_BYTES]))):
-        return Content(path, "sheet", text.decoded(raw))
-    data = load_data(path, raw)
-    return Content(path, "original" if is_weights(data) else "pickle", data)
+content_of = Content

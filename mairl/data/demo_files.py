@@ -1,19 +1,20 @@
-"""Finding demonstration files, and reading them for an env."""
+"""From the files that a user names to Demos: find them, pick their readers, and fit an env."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mairl.data import env_fit, env_inference
-from mairl.data.contents import Content, content_of
-from mairl.data.demos import Demos, concatenate, mismatch_of_bounds, rare_agent
-from mairl.data.dynamics import differences
-from mairl.data.formats import as_recording, demos_of_archive
-from mairl.data.readers import csv_table, layouts
+from mairl.data.contents import Content
+from mairl.data.demos import Demos, concatenate, out_of_bounds_warning, rare_agent_warning
+from mairl.data.env_fit import fit_to_env
+from mairl.data.env_inference import dynamics_differences, infer_env
+from mairl.data.formats import as_recording
+from mairl.data.readers import READERS
 from mairl.data.recordings import Recording
 from mairl.environments.registry import PAPER_ENVS, Name, choose_env, compiled_twin
 from mairl.environments.shipped import shipped_demos
@@ -25,7 +26,7 @@ from mairl.utils.parsers import whole
 
 
 def find_demos(demos: object) -> Path:
-    """A file, or a built-in env's name for the demonstrations that ship."""
+    """The path of a file, or of the demonstrations that ship with the built-in env of that name."""
     path = files.as_path(demos, "DEMOS")
     if isinstance(demos, str) and demos in PAPER_ENVS and not path.is_file():
         return shipped_demos(demos)
@@ -46,42 +47,35 @@ def holds_demos(name: object) -> bool:
     path = files.as_path(name, "POLICY")
     if not path.is_file():
         return isinstance(name, str) and name in PAPER_ENVS and not (path / MANIFEST).exists()
-    return not content_of(path).is_policy
+    return not Content(path).is_policy
 
 
-def part_of(content: Content, length: int | None) -> Demos | Recording:
-    source = str(content.path)
+def read_recording(content: Content, episode_length: int | None) -> Recording:
     if content.is_policy:
         raise MairlError(
-            f"{source} holds a policy, not demonstrations. Make some with mairl record."
+            f"{content.path} holds a policy, not demonstrations. Make some with mairl record."
         )
-    if content.kind == "pickle":
-        return layouts.from_data(source, content.value, length)
-    if content.kind == "arrays":
-        return layouts.from_arrays(source, content.value, length)
-    return (
-        demos_of_archive(content.value)
-        if content.kind == "ours"
-        else csv_table.from_sheet(source, content.value)
-    )
+    for name in READERS:
+        reader = import_module(f"mairl.data.readers.{name}")
+        if reader.recognises(content):
+            return reader.read(content, episode_length)
+    *others, last = READERS.values()
+    raise MairlError(f"{content.path} is not {', '.join(others)} or {last}, or it is damaged.")
 
 
 class DemoFiles:
-    """One or more files that have been read, and not yet fitted to an env."""
+    """One or more files that have been read, and not yet checked against an env."""
 
-    def __init__(self, paths: list[Path], parts: list[Demos | Recording]) -> None:
-        self.paths, self.parts = paths, parts
-
-    @cached_property
-    def recordings(self) -> list[Recording]:
-        pairs = zip(self.paths, self.parts, strict=True)
-        return [as_recording(p, str(path)) if isinstance(p, Demos) else p for path, p in pairs]
+    def __init__(self, paths: list[Path], parts: Iterable[Demos | Recording]) -> None:
+        self.paths = paths
+        self.recordings = [
+            as_recording(part, str(path)) if isinstance(part, Demos) else part
+            for path, part in zip(paths, parts, strict=True)
+        ]
 
     @property
     def stored_env(self) -> EnvId | None:
-        named = {
-            part.env.name: part.env for part in reversed(self.parts) if isinstance(part, Demos)
-        }
+        named = {each.env.name: each.env for each in reversed(self.recordings) if each.env}
         if len(named) > 1:
             raise MairlError(
                 f"the files are from different envs: {', '.join(named)}. Give those of one."
@@ -90,12 +84,8 @@ class DemoFiles:
 
     @cached_property
     def env(self) -> EnvId:
-        """The env that they name or fit, or else one with no simulator."""
-        if stored := self.stored_env:
-            return stored
-        longest = max(self.recordings, key=lambda each: each.lengths.sum())
-        found = env_inference.recognised(longest) or env_inference.by_obs_sizes(longest)
-        return found or env_inference.inferred(self.recordings)
+        """The env that the files name or fit, or else one with no simulator."""
+        return self.stored_env or infer_env(self.recordings)
 
     def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
         return choose_env(self.env if name is None else self.stored_env, name, args, workers)
@@ -107,13 +97,10 @@ class DemoFiles:
 
     @property
     def shipped(self) -> str | None:
-        """The env whose shipped demonstrations these are."""
+        """The env's name, if these are the demonstrations that ship with it."""
         name = self.stored_env.name if self.stored_env else ""
-        return (
-            name
-            if name in PAPER_ENVS and self.sha256 == files.sha256(shipped_demos(name))
-            else None
-        )
+        is_shipped = name in PAPER_ENVS and self.sha256 == files.sha256(shipped_demos(name))
+        return name if is_shipped else None
 
     @property
     def name(self) -> str:
@@ -121,29 +108,16 @@ class DemoFiles:
         return self.shipped or self.paths[0].name + more
 
     def in_env(self, env: EnvId) -> Demos:
-        found = []
-        for part, recording in zip(self.parts, self.recordings, strict=True):
-            try:
-                demos = env_fit.fitted(recording, env)
-            except MairlError as error:
-                raise MairlError(f"{error}{self.hint(env)}") from None
-            same_particles = isinstance(part, Demos) and (
-                part.env.name,
-                part.env.spec.obs_sizes,
-            ) == (
-                env.name,
-                env.spec.obs_sizes,
-            )
-            found.append(
-                replace(demos, scene=part.scene)
-                if isinstance(part, Demos) and same_particles
-                else demos
-            )
+        try:
+            found = [fit_to_env(recording, env) for recording in self.recordings]
+        except MairlError as error:
+            raise MairlError(f"{error}{self.hint(env)}") from None
         if len({each.actions is None for each in found}) > 1:
-            raise MairlError("only some of the files hold actions. All or none can.")
+            raise MairlError("only some of the files hold actions. Give them in all, or in none.")
         return concatenate(found)
 
     def hint(self, env: EnvId) -> str:
+        """A sentence that names the env that the files do fit, if it is not `env`."""
         own = self.env
         if own.simulator == "none" or (own.name, own.spec.sizes) == (env.name, env.spec.sizes):
             return ""
@@ -157,30 +131,31 @@ class DemoFiles:
         return f" They fit {own.name}{options}{without}."
 
     def warning_texts(self, demos: Demos) -> list[str]:
-        """How the demonstrations move or act otherwise than their env would have them."""
-        found = [each for each in (mismatch_of_bounds(demos), rare_agent(demos)) if each]
-        if unlike := differences(replace(demos, env=(twin := compiled_twin(demos.env)))):
+        """Signs that the demonstrations are not from their env: odd actions, agents or motion."""
+        found = [each for each in (out_of_bounds_warning(demos), rare_agent_warning(demos)) if each]
+        twin = compiled_twin(demos.env)
+        if differences := dynamics_differences(replace(demos, env=twin)):
             fits = self.hint(twin) or " The simulator may have been edited."
-            how = "; ".join(unlike)
+            how = "; ".join(differences)
             found.append(f"the demonstrations do not move as {demos.env.name} does: {how}.{fits}")
         return found
 
 
 def opened_contents(contents: Iterable[Content], episode_length: object) -> DemoFiles:
     length = None if episode_length is None else whole(1)("--episode-length", episode_length)
-    parts = {content.path: part_of(content, length) for content in contents}
-    if length and all(isinstance(part, Demos) or part.marks_episodes for part in parts.values()):
-        source = next(iter(parts))
+    found = {content.path: read_recording(content, length) for content in contents}
+    if length and all(recording.marks_episodes for recording in found.values()):
+        source = next(iter(found))
         raise MairlError(f"--episode-length cannot affect {source}, which marks its episodes.")
-    return DemoFiles(list(parts), list(parts.values()))
+    return DemoFiles(list(found), found.values())
 
 
 def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
     paths = {path.resolve(): path for path in map(find_demos, names)}
-    return opened_contents(map(content_of, paths.values()), episode_length)
+    return opened_contents(map(Content, paths.values()), episode_length)
 
 
 def read_demos(path: Path) -> Demos:
-    """In the env that the file names or fits."""
+    """A file's demonstrations, in the env that it names or fits."""
     opened = open_demos([path])
     return opened.in_env(opened.env)

@@ -12,7 +12,7 @@ from mairl.errors import MairlError
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Demos:
-    """Recorded episodes. Rows are joint steps, and `lengths` says where each episode ends."""
+    """Recorded episodes. A row is one step of all agents; `lengths` splits rows into episodes."""
 
     env: EnvId
     obs: tuple[np.ndarray, ...]  # per agent, float32 [steps, features], before each action
@@ -22,7 +22,7 @@ class Demos:
     rewards: np.ndarray | None = None  # [steps, agents]
     final_obs: tuple[np.ndarray, ...] | None = None  # per agent, [episodes, features]
     alive: np.ndarray | None = None  # [steps, agents], unless all act in every step
-    # For replay. "positions" has one more row per episode than it has steps;
+    # For videos of particle envs. "positions" has one more row per episode than it has steps;
     # "landmarks" and "goal" have one per episode.
     scene: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -80,7 +80,7 @@ class Demos:
 
 
 def concatenate(parts: Sequence[Demos]) -> Demos:
-    """Recordings of one env as one. What only some of them hold is left out."""
+    """Join demonstrations of one env. A field that only some of them have is left out."""
     if len(parts) == 1:
         return parts[0]
     if any(each.alive is not None for each in parts):
@@ -116,25 +116,25 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
     )
 
 
-def choose_episodes(demos: Demos, most: int, least_return: float | None, seed: int) -> Demos:
-    """Drop the episodes below `least_return`, then keep a random `most` of the rest."""
+def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: int) -> Demos:
+    """Drop the episodes below `min_return`, then keep a random `limit` of the rest."""
     candidates = np.arange(demos.episodes)
-    if least_return is not None:
+    if min_return is not None:
         if demos.returns is None:
             raise MairlError("--ret-threshold needs rewards, and the demonstrations have none.")
         mean_returns = demos.returns.mean(axis=1)
-        candidates = candidates[mean_returns >= least_return]
+        candidates = candidates[mean_returns >= min_return]
         if not len(candidates):
             raise MairlError(
-                f"--ret-threshold {least_return:g} drops every episode: the best has a return of "
+                f"--ret-threshold {min_return:g} drops every episode: the best has a return of "
                 f"{mean_returns.max():.4g} per agent. Lower it."
             )
-    chosen = np.random.default_rng(seed).permutation(candidates)[:most]
+    chosen = np.random.default_rng(seed).permutation(candidates)[:limit]
     return keep_episodes(demos, np.isin(np.arange(demos.episodes), chosen))
 
 
-def mismatch_of_bounds(demos: Demos) -> str | None:
-    """Envs clip the odd action. Many far out mean other units."""
+def out_of_bounds_warning(demos: Demos) -> str | None:
+    """A few actions out of bounds are normal. Many far outside suggest the wrong units."""
     spec = demos.env.spec
     for agent, action, columns in zip(spec.agents, spec.actions, spec.action_columns, strict=True):
         if demos.actions is not None and not action.choices:
@@ -147,7 +147,7 @@ def mismatch_of_bounds(demos: Demos) -> str | None:
     return None
 
 
-def rare_agent(demos: Demos) -> str | None:
+def rare_agent_warning(demos: Demos) -> str | None:
     """With no env to check names against, a misspelt one would pass for another agent."""
     counts = demos.present.sum(axis=0)
     if demos.env.simulator != "none" or counts.min() > 0.05 * demos.steps:
@@ -159,15 +159,12 @@ def rare_agent(demos: Demos) -> str | None:
 
 
 def mismatch_of_ends(demos: Demos) -> str | None:
-    """How the demonstrations' episodes end by other rules than their env's, if they do."""
+    """How the episodes end differently from their env's, to follow "the demonstrations ..."."""
     env, horizon = demos.env, demos.env.spec.horizon
-    if env.simulator in ("hosted", "none"):  # which may end an episode as it likes
-        longest = demos.lengths.max()
-        return (
-            f"last up to {longest} steps, and {env.name} at most {horizon}"
-            if longest > horizon
-            else None
-        )
+    if env.simulator in ("hosted", "none"):  # these may end an episode at any step
+        if (longest := demos.lengths.max()) > horizon:
+            return f"last up to {longest} steps, and {env.name} at most {horizon}"
+        return None
     if (demos.lengths[~demos.terminated] != horizon).any() or demos.lengths.max() > horizon:
         return (
             f"are not cut at the {horizon} steps of {env.name}, so they may come from another "

@@ -1,157 +1,137 @@
-"""Making a recording into the episodes of an env."""
+"""From a Recording to Demos: match its agents to an env's, and check it against their spaces."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from mairl.data import checks
 from mairl.data.demos import Demos
 from mairl.data.recordings import Agent, Recording
 from mairl.environments.registry import PAPER_ENVS
-from mairl.environments.spaces import Action
+from mairl.environments.spaces import Action, Observation
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 
 
-def matched(recording: Recording, env: EnvId) -> list[Agent]:
-    """The recording's agents in the env's order: by name, or by number if that is all they have."""
-    names = [str(agent).strip().casefold() for agent in recording.tracks]
-    for unsaid in ("$", "_0$"):  # "speaker" serves for "speaker_0"
+def agents_in_env_order(recording: Recording, env: EnvId) -> list[Agent]:
+    """Agents are matched by name, or by number if they have no names."""
+    names = [str(agent).strip().casefold() for agent in recording.by_agent]
+    for suffix in ("$", "_0$"):  # "speaker" matches "speaker_0"
         own = {
-            re.sub(unsaid, "", n): agent for n, agent in zip(names, recording.tracks, strict=True)
+            re.sub(suffix, "", n): agent for n, agent in zip(names, recording.by_agent, strict=True)
         }
-        wanted = [re.sub(unsaid, "", name.casefold()) for name in env.spec.agents]
+        wanted = [re.sub(suffix, "", name.casefold()) for name in env.spec.agents]
         if len(own) == len(names) and own.keys() == set(wanted):
             return [own[name] for name in wanted]
     numbered = all(re.fullmatch(r"(agent[ _-]?)?\d+", name) for name in names)
-    if numbered or recording.ordered or len(names) == 1:
+    if numbered or recording.is_ordered or len(names) == 1:
         return recording.agents
     raise MairlError(
-        f"{recording.source} has the agents {list(recording.tracks)}, but {env.mention} has "
+        f"{recording.source} has the agents {list(recording.by_agent)}, but {env.mention} has "
         f"{list(env.spec.agents)}. Use those names, or number the agents in that order."
     )
 
 
-def sizes_of(recording: Recording, agents: Sequence[Agent]) -> str:
-    tracks = [recording.tracks[agent] for agent in agents]
-    widths = [track.actions.shape[1] for track in tracks if track.actions is not None]
+def describe_sizes(recording: Recording, agents: Sequence[Agent]) -> str:
+    arrays = [recording.by_agent[agent] for agent in agents]
+    widths = [each.actions.shape[1] for each in arrays if each.actions is not None]
     actions = f" and action widths {widths}" if widths else ""
-    return f"observation sizes {[track.obs.shape[1] for track in tracks]}{actions}"
+    return f"observation sizes {[each.obs.shape[1] for each in arrays]}{actions}"
 
 
 def has_sizes(recording: Recording, agents: Sequence[Agent], env: EnvId) -> bool:
-    spec, tracks = env.spec, [recording.tracks[agent] for agent in agents]
-    return len(tracks) == len(spec.agents) and all(
-        track.obs.shape[1] in (seen.size, seen.columns)
-        and (track.actions is None or track.actions.shape[1] in (action.size, action.columns))
-        for track, seen, action in zip(tracks, spec.observations, spec.actions, strict=True)
+    spec, arrays = env.spec, [recording.by_agent[agent] for agent in agents]
+    return len(arrays) == len(spec.agents) and all(
+        each.obs.shape[1] in (seen.size, seen.columns)
+        and (each.actions is None or each.actions.shape[1] in (action.size, action.columns))
+        for each, seen, action in zip(arrays, spec.observations, spec.actions, strict=True)
     )
 
 
-def refuse_rows(recording: Recording, agent: Agent, bad: np.ndarray, message: str) -> None:
-    if bad.any():
-        raise MairlError(f"{recording.place(int(bad.argmax()), agent)}: {message}.")
+def step_names(recording: Recording, agent: Agent, field: str) -> checks.RowName:
+    """For errors about the steps in which the agent is present."""
+    steps = np.flatnonzero(recording.by_agent[agent].alive)
+    return lambda row: f"{recording.place(steps[row], agent)}: {field!r}"
 
 
-def among(values: np.ndarray, firsts: object, counts: object) -> np.ndarray:
-    offsets = values - np.array(firsts)
-    return ((offsets >= 0) & (offsets < np.array(counts)) & (offsets % 1 == 0)).all(axis=1)
-
-
-def action_columns(
-    recording: Recording, agent: Agent, action: Action, obs: np.ndarray
-) -> np.ndarray:
-    track, key = recording.tracks[agent], recording.keys.actions
-    assert track.actions is not None
-    if not action.choices:
-        return track.actions
-    if track.actions.shape[1] == action.columns:
-        good = among(track.actions, action.firsts or 0, action.choices)
-        first = (action.firsts or [0])[0]
-        allowed = (
-            f"from {first} to {first + action.choices[0] - 1}"
-            if action.columns == 1
-            else f"among {action} choices"
-        )
-        refuse_rows(
-            recording, agent, track.alive & ~good, f"{key!r} must be a whole number {allowed}"
-        )
-        columns = np.where(track.alive[:, None], track.actions, action.firsts or 0)
-    else:
-        columns = action.decode(track.actions)
-        bad = track.alive & (action.encode(columns) != track.actions).any(axis=1)
-        refuse_rows(
-            recording, agent, bad, f"{key!r} must hold a one-hot vector, or a choice's number"
-        )
-    if action.masked:
-        bad = track.alive & (action.encode(columns) > (obs[:, -action.size :] > 0)).any(axis=1)
-        refuse_rows(recording, agent, bad, f"{key!r} is one that the observation's mask forbids")
-    return columns.astype(np.int32)
-
-
-def observed(
-    recording: Recording, agent: Agent, env: EnvId, index: int
+def agent_obs(
+    recording: Recording, agent: Agent, space: Observation
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Its observations and final ones, with any categories one-hot."""
-    track, space = recording.tracks[agent], env.spec.observations[index]
-    if track.obs.shape[1] == space.size:
-        return track.obs, track.final_obs
-    columns, firsts, counts = zip(*space.categories, strict=True)
-    bad = track.alive & ~among(track.obs[:, columns], firsts, counts)
-    refuse_rows(recording, agent, bad, f"{recording.keys.obs!r} is not in the env's space")
+    """An agent's observations and final observations, with their discrete parts one-hot."""
+    own, names = recording.by_agent[agent], step_names(recording, agent, recording.keys.obs)
+    if own.obs.shape[1] == space.size:
+        return own.obs, own.final_obs
 
-    def encoded(rows: np.ndarray, there: np.ndarray) -> np.ndarray:
-        there = there & among(rows[:, columns], firsts, counts)
+    def encoded(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
         found = np.zeros([len(rows), space.size], np.float32)
-        found[there] = space.encode(rows[there])
+        found[kept] = checks.encoded_obs(rows[kept], space, names)
         return found
 
-    at_end = track.alive[np.cumsum(recording.lengths) - 1]
-    final = None if track.final_obs is None else encoded(track.final_obs, at_end)
-    return encoded(track.obs, track.alive), final
+    obs, final = encoded(own.obs, own.alive), own.final_obs
+    if final is None:
+        return obs, None
+    at_end = own.alive[np.cumsum(recording.lengths) - 1]
+    return obs, encoded(final, at_end & ~checks.bad_categories(final, space).any(axis=1))
 
 
-def reached_goal(lengths: np.ndarray, env: EnvId) -> np.ndarray:
-    """For a file that stores no ends. A short episode terminated, unless many are as short."""
+def agent_actions(
+    recording: Recording, agent: Agent, action: Action, obs: np.ndarray
+) -> np.ndarray:
+    own, names = recording.by_agent[agent], step_names(recording, agent, recording.keys.actions)
+    assert own.actions is not None
+    if not action.choices:
+        return own.actions
+    taken = checks.checked_actions(own.actions[own.alive], action, names)
+    if action.masked:
+        bad = (action.encode(taken) > (obs[own.alive, -action.size :] > 0)).any(axis=1)
+        checks.refuse_rows(bad, names, "is one that the observation's mask forbids")
+    columns = np.full([len(obs), action.columns], action.firsts or 0, taken.dtype)
+    columns[own.alive] = taken
+    return columns
+
+
+def guess_terminated(lengths: np.ndarray, env: EnvId) -> np.ndarray:
+    """For a file with no flags: short episodes terminated, unless all were cut to one length."""
     clipped = len(lengths) >= 5 and lengths.min() == lengths.max()
     can_end = PAPER_ENVS.get(env.name, env).early_end and not clipped
     return lengths < (env.spec.horizon if can_end else 0)
 
 
-def fitted(recording: Recording, env: EnvId) -> Demos:
+def fit_to_env(recording: Recording, env: EnvId) -> Demos:
     agents = recording.agents
     if len(agents) == len(env.spec.agents):
-        agents = matched(recording, env)
+        agents = agents_in_env_order(recording, env)
     if not has_sizes(recording, agents, env):
         masks = " An action mask counts as the observation's last numbers." * any(
             a.masked for a in env.spec.actions
         )
         raise MairlError(
-            f"{recording.source} has {sizes_of(recording, agents)}, but {env.mention} has "
+            f"{recording.source} has {describe_sizes(recording, agents)}, but {env.mention} has "
             f"{env.spec.sizes}.{masks}"
         )
-    tracks = [recording.tracks[agent] for agent in agents]
+    arrays = [recording.by_agent[agent] for agent in agents]
     if env.simulator not in ("hosted", "none"):
-        for agent, track in zip(agents, tracks, strict=True):
-            refuse_rows(
-                recording,
-                agent,
-                ~track.alive,
-                f"it has no such step, and in {env.name} all agents act in every one",
-            )
-    obs, finals = zip(*(observed(recording, a, env, i) for i, a in enumerate(agents)), strict=True)
+        for agent, each in zip(agents, arrays, strict=True):
+            if not each.alive.all():
+                raise MairlError(
+                    f"{recording.place(int(each.alive.argmin()), agent)}: it has no such step, "
+                    f"and in {env.name} every agent acts in every step."
+                )
+    spaces = zip(agents, env.spec.observations, strict=True)
+    obs, finals = zip(*(agent_obs(recording, *each) for each in spaces), strict=True)
     actions = rewards = None
-    if tracks[0].actions is not None:
-        columns = [
-            action_columns(recording, *each)
-            for each in zip(agents, env.spec.actions, obs, strict=True)
-        ]
-        is_choice = all(action.choices for action in env.spec.actions)
-        actions = np.hstack(columns).astype(np.int32 if is_choice else np.float32)
-    if tracks[0].rewards is not None:
-        rewards = np.stack([np.asarray(track.rewards) for track in tracks], axis=1)
-    alive = np.stack([track.alive for track in tracks], axis=1)
-    ends = zip(recording.terminated, reached_goal(recording.lengths, env), strict=True)
+    if arrays[0].actions is not None:
+        parts = zip(agents, env.spec.actions, obs, strict=True)
+        columns = [agent_actions(recording, *each) for each in parts]
+        is_discrete = all(action.choices for action in env.spec.actions)
+        actions = np.hstack(columns).astype(np.int32 if is_discrete else np.float32)
+    if arrays[0].rewards is not None:
+        rewards = np.stack([np.asarray(each.rewards) for each in arrays], axis=1)
+    alive = np.stack([each.alive for each in arrays], axis=1)
+    ends = zip(recording.terminated, guess_terminated(recording.lengths, env), strict=True)
+    stored = recording.env
+    same_env = stored and (stored.name, stored.spec.obs_sizes) == (env.name, env.spec.obs_sizes)
     return Demos(
         env=env,
         obs=obs,
@@ -161,4 +141,5 @@ def fitted(recording: Recording, env: EnvId) -> Demos:
         rewards=rewards,
         final_obs=None if finals[0] is None else finals,
         alive=None if alive.all() else alive,
+        scene=dict(recording.scene or {}) if same_env else {},
     )

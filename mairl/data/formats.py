@@ -1,4 +1,4 @@
-"""The two formats that mairl writes demonstrations in: its own .npz, and the original's pickle."""
+"""The formats that mairl writes demonstrations in: its own .npz, and the original code's pickle."""
 
 import pickle
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from mairl.data.demos import Demos
-from mairl.data.recordings import Agent, Keys, Recording, Track
+from mairl.data.recordings import Agent, AgentSteps, FieldNames, Recording
 from mairl.data.scenes import STORED
 from mairl.errors import MairlError
 from mairl.storage import archives
 from mairl.utils import files
 
 
-def scene_of(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
+def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
     particles, arrays = archive.env.particles, archive.arrays
     scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
     if not scene:
@@ -34,7 +34,7 @@ def scene_of(archive: archives.Archive, episodes: int, steps: int) -> dict[str, 
 
 
 def demos_of_archive(archive: archives.Archive) -> Demos:
-    """With the shapes checked. Fitting it to an env checks the values."""
+    """Checks the shapes. The values are checked later, by `env_fit.fit_to_env`."""
     arrays, spec = archive.arrays, archive.env.spec
 
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
@@ -56,17 +56,15 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
             terminated=archive.checked("terminated", episodes).astype(bool),
             rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
             final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
-            alive=archive.checked("alive", steps, agents).astype(bool)
-            if "alive" in arrays
-            else None,
-            scene=scene_of(archive, episodes, steps),
+            alive=archive.checked("alive", steps, agents) != 0 if "alive" in arrays else None,
+            scene=stored_scene(archive, episodes, steps),
         )
 
 
 def as_recording(demos: Demos, source: str) -> Recording:
-    spec, present, simulated = demos.env.spec, demos.present, demos.env.simulator != "none"
-    tracks: dict[Agent, Track] = {
-        name: Track(
+    spec, present = demos.env.spec, demos.present
+    by_agent: dict[Agent, AgentSteps] = {
+        name: AgentSteps(
             demos.obs[index],
             None if demos.actions is None else demos.actions[:, spec.action_columns[index]],
             None if demos.rewards is None else demos.rewards[:, index],
@@ -76,10 +74,11 @@ def as_recording(demos: Demos, source: str) -> Recording:
         for index, name in enumerate(spec.agents)
     }
     labels = [f"episode {i}" for i in range(demos.episodes)]
-    keys = Keys("obs", "actions", "rewards")
-    known = simulated or demos.terminated.any()
+    keys = FieldNames("obs", "actions", "rewards")
+    known = demos.env.simulator != "none" or demos.terminated.any()
     ends = [bool(each) if known else None for each in demos.terminated]
-    return Recording(source, keys, tracks, labels, demos.lengths, ends, ordered=simulated)
+    recording = Recording(source, keys, by_agent, labels, demos.lengths, ends)
+    return recording._replace(env=demos.env, scene=demos.scene)
 
 
 def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
@@ -110,7 +109,7 @@ class PortableArray:
 
 
 def write_pickle(path: Path, demos: Demos) -> None:
-    """Write a file that NumPy 1 under Python 3.6, which the original needs, can read too."""
+    """Write a file that the original code can read, with its Python 3.6 and NumPy 1."""
     spec, present, episodes = demos.env.spec, demos.present, []
     pairs = zip(spec.actions, spec.action_columns, demos.action_vectors, strict=True)
     taken = [
@@ -142,8 +141,5 @@ def write_pickle(path: Path, demos: Demos) -> None:
         pickle.dump(episodes, file, protocol=3)
 
 
-WRITERS = {".npz": write_npz, ".pkl": write_pickle}
-
-
 def write_demos(path: Path, demos: Demos) -> None:
-    WRITERS[path.suffix.lower()](path, demos)
+    {".npz": write_npz, ".pkl": write_pickle}[path.suffix.lower()](path, demos)

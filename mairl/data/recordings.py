@@ -1,4 +1,4 @@
-"""Episodes as users save them, brought into one shape before any env is consulted."""
+"""A Recording: the episodes of any file in one layout, before they are checked against an env."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.environments.spaces import leaves
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.storage.archives import finite
-from mairl.storage.pickles import NUMERIC_KINDS
 
 Agent = str | int
 
 
-class Part(NamedTuple):
-    """One agent's share of an episode, in whatever shape it was saved."""
+class AgentEpisode(NamedTuple):
+    """One agent's arrays for one episode, in whatever shape they were saved."""
 
     obs: np.ndarray
     actions: np.ndarray | None
@@ -24,22 +22,22 @@ class Part(NamedTuple):
     has_final: bool = False  # whether `obs` is known to end with one after the last step
 
 
-class Episode(NamedTuple):
-    label: str
-    parts: Mapping[Agent, Part]
+class SavedEpisode(NamedTuple):
+    label: str  # for messages, such as "episode 3"
+    parts: Mapping[Agent, AgentEpisode]
     terminated: bool | None = None
 
 
-class Keys(NamedTuple):
-    """What the file calls the fields, for errors."""
+class FieldNames(NamedTuple):
+    """What the file calls its fields, for messages."""
 
     obs: str
     actions: str
     rewards: str
 
 
-# What files call each field. Where one has several of the names, the first counts.
-NAMES = Keys(
+# The names that files may give each field. If a file has several, the first in the list is read.
+NAMES = FieldNames(
     "ob obs observation observations state states",
     "ac act acts action actions",
     "rew rews reward rewards",
@@ -51,8 +49,8 @@ FLAGS = {
 }
 
 
-class Track(NamedTuple):
-    """One agent's rows over all episodes, with zeros where it is absent."""
+class AgentSteps(NamedTuple):
+    """One agent's steps in all episodes, end to end, with zeros where it is absent."""
 
     obs: np.ndarray  # [steps, numbers]
     actions: np.ndarray | None  # [steps, numbers]
@@ -62,19 +60,25 @@ class Track(NamedTuple):
 
 
 class Recording(NamedTuple):
-    source: str
-    keys: Keys
-    tracks: Mapping[Agent, Track]  # by name, or else by position
+    source: str  # the file's name, for messages
+    keys: FieldNames
+    by_agent: Mapping[Agent, AgentSteps]  # by name, or else by position
     labels: Sequence[str]
     lengths: np.ndarray
     terminated: Sequence[bool | None]  # None where the file does not say
-    ordered: bool = False  # whether a simulator gave the agents their order
-    marks_episodes: bool = True
+    marks_episodes: bool = True  # false if --episode-length cut them
+    env: EnvId | None = None  # if the file names it
+    scene: Mapping[str, np.ndarray] | None = None  # as in Demos
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the agents are in the order of a simulator."""
+        return self.env is not None and self.env.simulator != "none"
 
     @property
     def agents(self) -> list[Agent]:
-        own = list(self.tracks)
-        return own if self.ordered else sorted(own, key=lambda agent: natural(str(agent)))
+        own = list(self.by_agent)
+        return own if self.is_ordered else sorted(own, key=natural_order)
 
     def place(self, row: int, agent: Agent) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))
@@ -82,42 +86,25 @@ class Recording(NamedTuple):
         return f"{self.source}: {self.labels[episode]}, step {step}, agent {agent}"
 
 
-def as_numbers(value: Any, name: str) -> np.ndarray:
-    """An array. Dict observations, one per step or one of arrays, are laid side by side."""
-    try:
-        if isinstance(value, Mapping):
-            value = np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(value)])
-        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
-            value = [np.hstack([np.ravel(leaf) for leaf in leaves(step)]) for step in value]
-        array = np.asarray(value)
-    except (TypeError, ValueError):
-        raise MairlError(f"{name} has steps of unequal sizes.") from None
-    if array.dtype.kind not in NUMERIC_KINDS:
-        raise MairlError(f"{name} holds something other than numbers.")
-    if not array.size:
-        raise MairlError(f"{name} is empty. It needs at least one step.")
-    return finite(array, name)
-
-
-def natural(text: str) -> list[Any]:
-    """A key by which obs_10 follows obs_2."""
-    parts = re.split(r"(\d{1,18})", text)
+def natural_order(name: object) -> list[Any]:
+    """A sort key by which obs_10 follows obs_2."""
+    parts = re.split(r"(\d{1,18})", str(name))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def has_terminated(terminated: Any, truncated: Any, done: Any) -> bool | None:
-    """By the flags of an episode's last step, each of which is None if the file lacks it."""
+    """From the flags of an episode's last step. None stands for a missing flag or no answer."""
     if terminated is not None:
         return bool(terminated)
     return None if truncated is None or not (truncated or done) else not truncated
 
 
-def sides(shape: Sequence[int]) -> tuple[int, ...]:
-    """Axes of 1 say nothing: np.squeeze drops them, and batches of one env leave them."""
-    return tuple(side for side in shape if side != 1)
+def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    """Without its axes of 1, which some users' code drops and some leaves in."""
+    return tuple(size for size in shape if size != 1)
 
 
-def step_shapes(part: Part) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def step_shapes(part: AgentEpisode) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape of one observation and one action, judged from a long episode."""
     obs = part.obs.shape
     while len(obs) > 2 and obs[0] == 1:
@@ -125,27 +112,30 @@ def step_shapes(part: Part) -> tuple[tuple[int, ...], tuple[int, ...]]:
     counted = part.rewards if part.rewards is not None else part.actions
     if len(obs) < 2 and counted is not None and len(np.atleast_1d(counted)) == 1:
         obs = (1, *obs)
-    rows, actions = obs[0] if obs else 1, sides(() if part.actions is None else part.actions.shape)
+    rows, actions = (
+        obs[0] if obs else 1,
+        squeezed(() if part.actions is None else part.actions.shape),
+    )
     has_time = rows > 2 or (rows == 2 and actions[:1] == (2,))
-    return sides(obs[1:]), actions[has_time:]
+    return squeezed(obs[1:]), actions[has_time:]
 
 
-def as_rows(array: np.ndarray, step: tuple[int, ...], name: str, model: str) -> np.ndarray:
-    if step not in (sides(array.shape), sides(array.shape)[1:]):
+def as_rows(array: np.ndarray, step: tuple[int, ...], name: str, example: str) -> np.ndarray:
+    if step not in (squeezed(array.shape), squeezed(array.shape)[1:]):
         expected = ", ".join(["steps", *map(str, step)])
         raise MairlError(
-            f"{name} has shape {list(array.shape)}, but {model} calls for [{expected}]."
+            f"{name} has shape {list(array.shape)}, but {example} calls for [{expected}]."
         )
     return array.reshape(-1, int(np.prod(step)))
 
 
-def agent_parts(
-    source: str, keys: Keys, episodes: Sequence[Episode], agent: Agent
-) -> list[Part | None]:
-    """An agent's part in each episode, as rows. `has_final` is then settled."""
+def agent_episodes(
+    source: str, keys: FieldNames, episodes: Sequence[SavedEpisode], agent: Agent
+) -> list[AgentEpisode | None]:
+    """An agent's arrays for each episode, with a row per step and with `has_final` worked out."""
     present = [each for each in episodes if agent in each.parts]
     longest = max(present, key=lambda each: each.parts[agent].obs.size)
-    shapes, found = (*step_shapes(longest.parts[agent]), ()), dict[int, Part]()
+    shapes, found = (*step_shapes(longest.parts[agent]), ()), dict[int, AgentEpisode]()
     for episode in present:
         part, where = episode.parts[agent], f"{source}: {episode.label}, agent {agent}"
         rows = [
@@ -159,29 +149,30 @@ def agent_parts(
         if seen not in (steps, steps + 1) or set(counts.values()) - {steps}:
             listed = ", ".join(f"{key!r} {count}" for key, count in counts.items())
             raise MairlError(
-                f"{where}: {keys.obs!r} has {seen} steps, {listed}. They must agree, but for one "
-                "final observation."
+                f"{where}: {keys.obs!r} has {seen} steps, {listed}. They must agree, except for "
+                "one final observation."
             )
-        found[id(episode)] = Part(rows[0], rows[1], rows[2], part.start, seen > steps)
+        found[id(episode)] = AgentEpisode(rows[0], rows[1], rows[2], part.start, seen > steps)
     return [found.get(id(episode)) for episode in episodes]
 
 
-def steps_of(part: Part) -> int:
+def step_count(part: AgentEpisode) -> int:
     return len(part.obs) - part.has_final
 
 
-def track_of(parts: Sequence[Part | None], lengths: np.ndarray, has_finals: bool) -> Track:
-    model = next(part for part in parts if part)
-    total = int(lengths.sum())
+def agent_steps(
+    parts: Sequence[AgentEpisode | None], lengths: np.ndarray, has_finals: bool
+) -> AgentSteps:
+    total, arrays = int(lengths.sum()), next(part for part in parts if part)[:3]
     obs, actions, rewards = (
-        None if each is None else np.zeros([total, each.shape[1]], np.float32) for each in model[:3]
+        None if each is None else np.zeros([total, each.shape[1]], np.float32) for each in arrays
     )
     assert obs is not None
     final, alive = np.zeros([len(parts), obs.shape[1]], np.float32), np.zeros(total, bool)
     for episode, (part, first) in enumerate(zip(parts, np.cumsum(lengths) - lengths, strict=True)):
         if part is None:
             continue
-        steps = steps_of(part)
+        steps = step_count(part)
         rows = slice(first + part.start, first + part.start + steps)
         alive[rows] = True
         for whole, own in zip((obs, actions, rewards), part[:3], strict=True):
@@ -189,16 +180,12 @@ def track_of(parts: Sequence[Part | None], lengths: np.ndarray, has_finals: bool
                 whole[rows] = own[:steps]
         if part.has_final and part.start + steps == lengths[episode]:
             final[episode] = part.obs[-1]
-    return Track(
-        obs,
-        actions,
-        None if rewards is None else rewards[:, 0],
-        final if has_finals else None,
-        alive,
-    )
+    rewards = None if rewards is None else rewards[:, 0]
+    return AgentSteps(obs, actions, rewards, final if has_finals else None, alive)
 
 
-def assemble(source: str, keys: Keys, episodes: Sequence[Episode]) -> Recording:
+def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) -> Recording:
+    """Check that the episodes agree in their fields and shapes, and lay them end to end."""
     if not episodes:
         raise MairlError(f"{source} holds no episodes.")
     first_agent, first = next(iter(episodes[0].parts.items()))
@@ -208,25 +195,19 @@ def assemble(source: str, keys: Keys, episodes: Sequence[Episode]) -> Recording:
                 if (own is None) != (other is None):
                     raise MairlError(
                         f"{source}: only one of {episodes[0].label}, agent {first_agent} and "
-                        f"{episode.label}, agent {agent} has {key!r}. All or none can."
+                        f"{episode.label}, agent {agent} has {key!r}. Give it for all, or for none."
                     )
-    agents = list(dict.fromkeys(agent for episode in episodes for agent in episode.parts))
-    by_agent = [agent_parts(source, keys, episodes, agent) for agent in agents]
-    by_episode = [[part for part in parts if part] for parts in zip(*by_agent, strict=True)]
-    lengths = np.array([max(p.start + steps_of(p) for p in parts) for parts in by_episode])
+    agents = dict.fromkeys(agent for episode in episodes for agent in episode.parts)
+    by_agent = {agent: agent_episodes(source, keys, episodes, agent) for agent in agents}
+    by_episode = [
+        [part for part in parts if part] for parts in zip(*by_agent.values(), strict=True)
+    ]
+    lengths = np.array([max(p.start + step_count(p) for p in parts) for parts in by_episode])
     has_finals = all(
-        part.has_final or part.start + steps_of(part) < length
+        part.has_final or part.start + step_count(part) < length
         for parts, length in zip(by_episode, lengths, strict=True)
         for part in parts
     )
-    return Recording(
-        source,
-        keys,
-        {
-            a: track_of(parts, lengths, has_finals)
-            for a, parts in zip(agents, by_agent, strict=True)
-        },
-        [episode.label for episode in episodes],
-        lengths,
-        [episode.terminated for episode in episodes],
-    )
+    steps = {agent: agent_steps(parts, lengths, has_finals) for agent, parts in by_agent.items()}
+    labels, terminated = [e.label for e in episodes], [e.terminated for e in episodes]
+    return Recording(source, keys, steps, labels, lengths, terminated)

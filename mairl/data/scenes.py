@@ -1,4 +1,4 @@
-"""Where everything stood in recorded episodes, as far as the recording tells."""
+"""The positions of agents and landmarks in recorded episodes, for videos and plots."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,12 @@ STORED = {"positions", "landmarks", "goal"}
 class Scene(NamedTuple):
     """One episode of a particle env."""
 
-    # [states, agents, 2]: the start, then after each step, but for a last one that was not
-    # recorded. NaN for an agent whose place is unknown.
+    # [states, agents, 2]: at the start and after each step (the last only if it was recorded).
+    # NaN for an agent whose position is unknown.
     positions: np.ndarray
     landmarks: np.ndarray  # [landmarks, 2]
     goals: tuple[int, ...]
-    words: np.ndarray  # [steps, agents]: the word said most strongly, or -1
+    words: np.ndarray  # [steps, agents]: the message that each agent sent, or -1
     rewards: np.ndarray | None  # [steps, agents]
     absolute: bool  # otherwise the origin is the landmarks' centre
 
@@ -28,7 +28,7 @@ class Scene(NamedTuple):
         return len(self.words)
 
     def relative(self, particles: ParticleSpec) -> "Scene":
-        """The scene as one would know it from observations of offsets alone."""
+        """The scene as it can be rebuilt from observations that hold only relative positions."""
         assert particles.obs_layout is not None
         centre = self.landmarks.mean(axis=0)
         blind = np.array([column is None for column in particles.obs_layout.landmarks])[:, None]
@@ -36,7 +36,7 @@ class Scene(NamedTuple):
         return self._replace(positions=positions, landmarks=self.landmarks - centre, absolute=False)
 
 
-def observed(
+def from_observations(
     particles: ParticleSpec, obs_layout: ObsLayout, obs: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     """Positions, landmarks and goals, from an episode's observations per agent."""
@@ -56,8 +56,8 @@ def observed(
         else obs[agent][0, start : start + count].argmax()
         for agent, start in obs_layout.goals
     ]
-    seer = particles.movable[0]
-    return positions, positions[0, seer] + offsets[seer][0], tuple(map(int, goals))
+    observer = particles.movable[0]
+    return positions, positions[0, observer] + offsets[observer][0], tuple(map(int, goals))
 
 
 def words_of(env: EnvId, actions: np.ndarray | None, steps: int) -> np.ndarray:
@@ -81,11 +81,9 @@ def has_scenes(demos: Demos) -> bool:
 
 
 def has_positions(demos: Demos) -> bool:
-    """Whether a recording tells where the origin is."""
-    obs_layout = demos.env.particles.obs_layout if demos.env.particles else None
-    return demos.scene.keys() == STORED or (
-        obs_layout is not None and obs_layout.position is not None
-    )
+    """Whether absolute positions are known, and not only those relative to the landmarks."""
+    layout = demos.env.particles.obs_layout if demos.env.particles else None
+    return demos.scene.keys() == STORED or (layout is not None and layout.position is not None)
 
 
 def scenes_of(demos: Demos) -> list[Scene]:
@@ -103,7 +101,7 @@ def scenes_of(demos: Demos) -> list[Scene]:
             if demos.final_obs:
                 finals = zip(obs, demos.final_obs, strict=True)
                 obs = [np.concatenate([seen, final[episode, None]]) for seen, final in finals]
-            positions, landmarks, goals = observed(particles, particles.obs_layout, obs)
+            positions, landmarks, goals = from_observations(particles, particles.obs_layout, obs)
         rewards = None if demos.rewards is None else demos.rewards[rows]
         scenes.append(Scene(positions, landmarks, goals, words[rows], rewards, absolute))
     return scenes

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mairl.environments.spaces import Observation, flat, leaves
+from mairl.data.checks import checked_obs
+from mairl.environments.spaces import flat
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies.stored import StoredPolicy
-from mairl.storage.archives import finite
 from mairl.utils.device import load_tensorflow
 from mairl.utils.parsers import parse_bool
 
@@ -26,31 +26,17 @@ def compiled_act(spec: Spec) -> Any:
     return graph.compiled(act)
 
 
-def features(value: Any, space: Observation, name: str) -> np.ndarray:
-    """[size] or [num, size], from an observation in the env's form or one that is flat already."""
-    try:
-        parts = [
-            np.asarray(np.hstack(x) if isinstance(x, tuple) else x, float) for x in leaves(value)
-        ]
-        first = parts[0].shape
-        is_flat = not isinstance(value, Mapping) and first[-1:] == (space.size,) and len(first) <= 2
-        is_own = space.shape in (first, first[1:]) or not is_flat
-        batch = first[:-1] if not is_own else first[:1] * (first != space.shape)
-        rows = np.hstack([part.reshape(*batch or [1], -1) for part in parts])
-        if is_own and rows.shape[1] != space.columns:
-            shown = f"[{space.size}] or [num, {space.size}]"
-            raise MairlError(
-                f"{name} has shape {list(first)}, not {shown}, nor the env's own form."
-            )
-        return finite(space.encode(rows) if is_own else rows, name).reshape(*batch, space.size)
-    except (IndexError, TypeError, ValueError) as error:
-        raise MairlError(
-            f"{name} must be an observation of the env, or a batch of them: {error}."
-        ) from None
-
-
 class Agent:
-    """What `mairl.load_policy` returns: one policy for a whole team."""
+    """A policy that acts for a whole team on NumPy observations. `mairl.load_policy` makes one.
+
+    Attributes:
+        env: The name of the policy's env.
+        agents: The agents' names, in the env's order.
+
+    Example:
+        >>> mairl.load_policy("expert", env="simple_push").agents
+        ['adversary_0', 'agent_0']
+    """
 
     def __init__(self, stored: StoredPolicy, seed: int, gpu_id: int | None) -> None:
         self._spec, self._calls = stored.env.spec, 0
@@ -66,17 +52,34 @@ class Agent:
 
     @checks_keywords
     def act(self, obs: Any, det: bool = False) -> Any:
-        """Actions as the env takes them, sampled or with `det` the likeliest.
+        """Choose actions for one step.
 
-        A dict by agent gives a dict, for the agents in it. All agents' observations side by side
-        give their actions side by side. Each may have a leading axis, for a batch.
+        Args:
+            obs: A dict of observations by agent name, in the env's own form; or the observation
+                of an env's only agent; or all agents' flat observations, concatenated. Each may
+                have a leading axis for a batch.
+            det: Take the most likely action instead of sampling one.
+
+        Returns:
+            Actions as the env takes them, laid out like `obs`: a dict for the same agents, one
+            agent's action, or all actions concatenated. A batch keeps its leading axis.
+
+        Raises:
+            MairlError: An observation has the wrong shape or is not finite, an agent is unknown,
+                or a recurrent policy gets a batch of a new size without `reset`.
+
+        Example:
+            >>> agent = mairl.load_policy("expert", env="simple_push")
+            >>> env = mairl.parallel_env("simple_push")
+            >>> obs, _ = env.reset(seed=0)
+            >>> obs, rewards, terminated, truncated, _ = env.step(agent.act(obs))
         """
         spec, det = self._spec, parse_bool("det", det)
         by_name = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
         if isinstance(obs, Mapping) and by_name.keys() <= set(self.agents):
             spaces = dict(zip(self.agents, spec.observations, strict=True))
             seen = {
-                name: features(obs[key], spaces[name], f"obs[{name!r}]")
+                name: checked_obs(obs[key], spaces[name], f"obs[{name!r}]")
                 for name, key in by_name.items()
             }
             chosen = zip(self.agents, spec.actions, self._choose(seen, det), strict=True)
@@ -84,18 +87,29 @@ class Agent:
                 by_name[name]: space.native(own)[()] for name, space, own in chosen if name in seen
             }
         if len(self.agents) == 1:
-            seen = {self.agents[0]: features(obs, spec.observations[0], "obs")}
+            seen = {self.agents[0]: checked_obs(obs, spec.observations[0], "obs")}
             return spec.actions[0].native(self._choose(seen, det)[0])[()]
         if by_name:
             raise MairlError(f"obs needs keys among {self.agents}, and has {list(by_name)}.")
-        whole = features(obs, flat(sum(spec.obs_sizes)), "obs")
+        whole = checked_obs(obs, flat(sum(spec.obs_sizes)), "obs")
         parts = np.split(whole, np.cumsum(spec.obs_sizes)[:-1], axis=-1)
         return np.concatenate(
             self._choose(dict(zip(self.agents, parts, strict=True)), det), axis=-1
         )
 
     def reset(self, first: Any = None) -> None:
-        """Clear a recurrent policy's memory, or only the batch's rows where `first` is true."""
+        """Clear a recurrent policy's memory when an episode starts. Other policies have none.
+
+        Args:
+            first: For a batch, true for each row whose episode starts. By default, all rows.
+
+        Raises:
+            MairlError: `first` does not have one entry for each row of the last batch.
+
+        Example:
+            >>> agent.reset()
+            >>> agent.reset([True, False])  # the second env's episode goes on
+        """
         if first is None or np.all(first) or not self._memory:
             self._memory = ()
         elif np.shape(first) != (rows := self._memory[0].shape[1],):
@@ -104,7 +118,7 @@ class Agent:
             self._memory = tuple(each * ~np.array(first, bool)[:, None] for each in self._memory)
 
     def _choose(self, seen: Mapping[str, np.ndarray], det: bool) -> list[np.ndarray]:
-        """Each agent's action columns."""
+        """Each agent's action. Agents missing from `seen` observe zeros."""
         import tensorflow as tf
 
         from mairl.policies.policy import blank_memory

@@ -1,4 +1,7 @@
-"""A member of a population: a flat vector of weights, the policy it stands for, and its chain."""
+"""The members of an evolving population, each a flat vector of policy weights.
+
+GA stores a member as its chain: the seed and size of each mutation that led to it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,11 +21,11 @@ EVOLVED = ("grus", "actors")
 
 @dataclass(frozen=True, eq=False)
 class GenomeLayout:
-    """A member lists each group's GRU and then its actor, layer by layer, as they are stored."""
+    """Where each weight lies in a member: per group of agents, the GRU and then the actor."""
 
     spec: Spec
     template: Fields  # the weights that chains start from, and all that does not evolve
-    # Per agent, its set of weights within its group, or -1 if it does not evolve.
+    # Per agent, which of its group's sets of weights it uses, or -1 if it does not evolve.
     owners: np.ndarray
 
     def blocks(self) -> Iterator[tuple[str, int, int, np.ndarray]]:
@@ -77,7 +80,7 @@ def noise(seed: int, size: int) -> np.ndarray:
 
 
 def moved(member: np.ndarray, magnitude: float, direction: np.ndarray) -> np.ndarray:
-    """Every mutation is this one sum, so that a chain rebuilds its member exactly."""
+    """Apply a mutation. All go through here, so that a chain rebuilds its member bit for bit."""
     return member + np.float32(magnitude) * direction
 
 
@@ -89,7 +92,7 @@ def rebuilt(base: np.ndarray, chain: Chain) -> np.ndarray:
 
 
 def all_rebuilt(base: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
-    """Like `rebuilt`, but taking each step of a common ancestor once."""
+    """`rebuilt` for many chains, computing each shared ancestor once."""
     members = [base] * len(chains)
     for depth in range(max(map(len, chains))):
         parents, made = list(members), dict[tuple[int, Link], np.ndarray]()
@@ -146,7 +149,7 @@ def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[i
 
 
 def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:
-    """As a snapshot: the elite in a cell, or the member in a slot of the next generation."""
+    """A snapshot of one member: a MAP-Elites cell's elite, or GA's member of that index."""
     if "owners" not in archive.arrays:
         raise MairlError(
             f"{archive.path} holds one policy. Only the checkpoints of mairl evolve have members."

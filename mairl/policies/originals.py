@@ -20,12 +20,14 @@ HORIZON = 50
 Layers = list[np.ndarray]
 
 
-def is_chain(layers: Layers, inputs: int) -> bool:
+def layers_connect(layers: Layers, inputs: int) -> bool:
     widths = [inputs, *(layer.shape[1] for layer in layers)]
     return all(len(layer) == width + 1 for layer, width in zip(layers, widths, strict=False))
 
 
-def split(layers: Layers, count: int, has_models: bool) -> tuple[list[Layers], list[Layers]] | None:
+def split_by_agent(
+    layers: Layers, count: int, has_models: bool
+) -> tuple[list[Layers], list[Layers]] | None:
     """Each agent's actor and opponent model, if the layers are those of that many agents."""
     each = ACTOR + CRITIC + (TRUNK + count - 1) * has_models
     if count * each != len(layers) or (has_models and count < 2):
@@ -40,27 +42,27 @@ def split(layers: Layers, count: int, has_models: bool) -> tuple[list[Layers], l
             if [head.shape for head in heads] != [(trunk[-1].shape[1] + 1, n) for n in others]:
                 return None
             models.append([*trunk, np.hstack(heads)])
-            if not is_chain(models[-1], inputs - sum(others)):
+            if not layers_connect(models[-1], inputs - sum(others)):
                 return None
-        if not is_chain(actor, inputs) or critic[-1].shape[1] != 1:
+        if not layers_connect(actor, inputs) or critic[-1].shape[1] != 1:
             return None
         actors.append(actor)
     return actors, models
 
 
 def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[str, Any]]:
-    """The env that its sizes fit, or one with no simulator, and the policy's fields."""
+    """The env that the weights' sizes fit (or one with no simulator), and the policy's fields."""
     pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
     dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
     layers = [
         finite(np.vstack(pair), f"{path}: layer {i}") for i, pair in enumerate(pairs) if dense
     ]
-    tries = (
-        split(layers, n, has_models)
+    candidates = (
+        split_by_agent(layers, n, has_models)
         for n in range(1, len(layers) // ACTOR + 1)
         for has_models in (False, True)
     )
-    if (found := next(filter(None, tries), None)) is None:
+    if (found := next(filter(None, candidates), None)) is None:
         raise MairlError(
             f"{path} holds {len(arrays)} arrays, which are not a policy of the original code. Give "
             "its m_ or checkpoint file, not a discriminator's d_ file."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.contents import Content, content_of
+from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, Name, choose_env, has_expert
 from mairl.environments.shipped import shipped_policy
 from mairl.environments.spec import EnvId
@@ -30,7 +30,7 @@ class StoredPolicy(NamedTuple):
 
 
 def random_policy(env: EnvId) -> StoredPolicy:
-    """Uniformly random play: one layer of zeros among choices, and none for continuous actions."""
+    """Uniformly random actions: one layer of zeros if they are discrete, and none otherwise."""
     groups = env.spec.groups
     return StoredPolicy(
         env,
@@ -52,21 +52,21 @@ def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
 
 
 def as_trained(archive: archives.Archive) -> archives.Archive:
-    """A checkpoint with the policy that training left, in place of any blend."""
+    """The checkpoint with the policy that training ended on, in place of any weight average."""
     own = (name for name in archive.arrays if name.startswith(f"{UNBLENDED}/"))
     arrays = {name.replace(UNBLENDED, "policy", 1): archive.arrays[name] for name in own}
     return archive._replace(arrays=archive.arrays | arrays)
 
 
 def read_checkpoint(policy: object) -> Content:
-    """A checkpoint or snapshot, or a run's newest."""
+    """A checkpoint or snapshot, a run's newest one, or the member of a population at RUN@CELL."""
     path = files.as_path(policy, "POLICY")
     if not path.exists() and (member := re.fullmatch(r"(.+)@(\d+(?:[,_]\d+)*)", str(path))):
         whole = read_checkpoint(member[1])
-        if whole.kind != "ours":
+        if whole.archive is None:
             raise MairlError(f"{whole.path} holds one policy. Leave the @ out.")
         place = [int(each) for each in re.split("[,_]", member[2])]
-        return whole._replace(value=stored_member(whole.value, place))
+        return Content(whole.path, stored_member(whole.archive, place))
     if not path.exists() and str(path) in PAPER_ENVS:
         raise MairlError(f"{path} is an env. For its expert, give: expert --env {path}.")
     if not path.exists():
@@ -77,20 +77,21 @@ def read_checkpoint(policy: object) -> Content:
         runs.read_manifest(path)
         if (newest := checkpoints.newest(path)) is None:
             raise MairlError(f"{path} has no checkpoint yet.")
-        return Content(newest.path, "ours", newest)
-    content = content_of(path)
-    if content.kind not in ("ours", "original"):
+        return Content(newest.path, newest)
+    content = Content(path)
+    if not content.archive and not content.is_policy:
         raise MairlError(
-            f"{path} is not a checkpoint of mairl or the original code. Give one, or a run."
+            f"{path} is not a checkpoint: it is not a pickle of the original code's weights, nor "
+            "an .npz file of mairl's. Give one of those, or a run."
         )
     return content
 
 
 def policy_of(content: Content) -> StoredPolicy:
-    if content.kind == "ours":
-        return policy_of_archive(content.value)
+    if content.archive:
+        return policy_of_archive(content.archive)
     with archives.fields_of(content.path):
-        return StoredPolicy(*original_policy(content.path, content.value))
+        return StoredPolicy(*original_policy(content.path, content.unpickled))
 
 
 def read_policy(policy: object) -> StoredPolicy:
@@ -102,12 +103,14 @@ def is_built_in(policy: object) -> bool:
 
 
 def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
-    """A policy goes to an env of another name only if the user says so, and never between two of
-    our envs: those of equal sizes differ in their rules."""
-    ours = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
+    """Refuse a policy from another env, unless the user `named` this one and the spaces fit.
+
+    Two particle envs never share a policy: those of equal sizes differ in their rules.
+    """
+    is_particle_env = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
     stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
     foreign = own.name != env.name and own.simulator != "none"
-    if foreign and (not named or (all(ours) and len(stems) > 1)):
+    if foreign and (not named or (all(is_particle_env) and len(stems) > 1)):
         why = "The two differ in their rules." if named else "Give policies of one env."
         raise MairlError(f"{source} is a policy for {own.name}, not for {env.name}. {why}")
     if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
@@ -138,7 +141,7 @@ def find_policies(
     stored: EnvId | None = None,
     workers: object = None,
 ) -> tuple[EnvId, list[StoredPolicy]]:
-    """The one env to play in, and the policies. `stored` is the env if no policy has one."""
+    """The policies, and the env that they all act in. `stored` is used if no policy names one."""
     named = [each if is_built_in(each) else files.as_path(each, "POLICY") for each in policies]
     found = {each: read_policy(each) for each in named if not is_built_in(each)}
     known = [env for env in (*(each.env for each in found.values()), stored) if env]
@@ -152,7 +155,7 @@ def find_policies(
 
 
 def policy_for(policy: object, env: EnvId) -> StoredPolicy:
-    """A policy for an env that is settled."""
+    """Read a policy, and check that it can act in `env`."""
     found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
     check_plays_in(policy, found.env, env, named=True)
     return found
@@ -171,7 +174,7 @@ def find_team(
     substitutes: Mapping[Any, object],
     workers: object,
 ) -> Team:
-    """All agents act by `policy`, but for those that `substitutes` maps to others."""
+    """Every agent follows `policy`, except those that `substitutes` gives another policy."""
     env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None, workers)
     indices = [env.spec.agent_index(agent) for agent in substitutes]
     if len(set(indices)) < len(indices):

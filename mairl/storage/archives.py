@@ -1,4 +1,4 @@
-"""Our own formats: their versions, and .npz files with a header. Loading one runs no code."""
+"""mairl's file formats: their versions, and .npz files with a header. Loading runs no code."""
 
 import errno
 import json
@@ -42,7 +42,7 @@ def stamped_kind(header: object, path: Path) -> str:
 
 @contextmanager
 def fields_of(path: Path) -> Iterator[None]:
-    """Report a missing or malformed field of one of our own files as damage."""
+    """Report a missing or malformed field in a file of mairl's as damage."""
     try:
         yield
     except KeyError as error:
@@ -52,17 +52,17 @@ def fields_of(path: Path) -> Iterator[None]:
 
 
 def finite(array: np.ndarray, name: str) -> np.ndarray:
-    """The array as float32, in which training holds it."""
+    """The array as float32, the type that training uses. NaN and infinity are refused."""
     with np.errstate(over="ignore"):
         converted = array.astype(np.float32)
     if not np.isfinite(converted).all():
         step = np.argwhere(~np.isfinite(np.atleast_1d(converted)))[0, 0]
-        raise MairlError(f"{name} holds NaN or infinity in row {step}. Mend or remove it.")
+        raise MairlError(f"{name} holds NaN or infinity in row {step}. Fix or remove it.")
     return converted
 
 
 class Archive(NamedTuple):
-    """One of our .npz files: a JSON header and named arrays."""
+    """An .npz file of mairl's: a JSON header and named arrays."""
 
     path: Path
     kind: str
@@ -82,7 +82,7 @@ class Archive(NamedTuple):
 
 
 def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    """Nested tuples and dicts, flat and keyed by their paths."""
+    """Flatten nested tuples and dicts into arrays with keys such as policy/actors/0."""
     if isinstance(tree, tuple):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if not isinstance(tree, dict):
@@ -91,12 +91,12 @@ def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
     return {path: array for part in parts for path, array in part.items()}
 
 
-def is_archive(path: Path) -> bool:
+def is_zip(path: Path) -> bool:
     with reading(path), path.open("rb") as file:
-        start = file.read(2)
+        start = file.read(4)
     if not start:
         raise MairlError(f"{path} is empty. Copy or record it again.")
-    return start == b"PK" and path.suffix.lower() != ".csv"
+    return start in (b"PK\x03\x04", b"PK\x05\x06")  # with members, or with none
 
 
 def write_archive(
@@ -108,8 +108,8 @@ def write_archive(
     with atomic(path) as file:
         save(file, **contents)
         size = sum(each.nbytes for each in arrays.values())
-        if kind == "demos" and size > limits.unpacked_limit(file.tell()) // 2:
-            file.seek(0)  # so regular that a reader would take it for a bomb
+        if kind == "demos" and size > limits.size_limit(file.tell()) // 2:
+            file.seek(0)  # it compressed so well that the size limit would refuse it on reading
             file.truncate()
             np.savez(file, **contents)
 
@@ -124,9 +124,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                 )
             limits.check_size(path, sum(each.file_size for each in zipped.infolist()))
         if any(name.endswith("data.pkl") for name in names):
-            raise is_pytorch(path)
-        if "[Content_Types].xml" in names or "content.xml" in names:
-            raise MairlError(f"{path} is a spreadsheet. Save it as CSV.")
+            raise pytorch_error(path)
         with np.load(path, allow_pickle=False) as file:
             return {name: np.asarray(file[name]) for name in file.files}
     except MairlError:
@@ -145,10 +143,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from None
 
 
-def is_pytorch(path: Path) -> MairlError:
+def pytorch_error(path: Path) -> MairlError:
     return MairlError(
         f"{path} is a PyTorch file, which mairl does not read. Save demonstrations as NumPy "
-        "arrays; of other code's policies, only the TensorFlow 1 original's load."
+        "arrays. Policies must come from mairl, or from the original TensorFlow 1 code."
     )
 
 

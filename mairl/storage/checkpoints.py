@@ -1,4 +1,4 @@
-"""Reading a run's newest state, while it may be written or damaged, and going back to it."""
+"""Finding a run's newest readable checkpoint, rewinding the run to it, and describing it."""
 
 import json
 import warnings
@@ -15,14 +15,14 @@ LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may ra
 
 
 def newest_in(folder: Path) -> archives.Archive | None:
-    """The newest that is whole."""
+    """The newest file in the folder that is not damaged."""
     for path in reversed(runs.saved(folder)):
         try:
             arrays = archives.read_arrays(path)
             if archives.HEADER not in arrays:
                 raise MairlError(f"{path} has no header.")
         except MairlError as error:
-            if not path.exists():  # the run has gone on, and removed it
+            if not path.exists():  # the run is still training, and has removed it
                 return newest_in(folder)
             if isinstance(error, UnreadableError):
                 raise
@@ -34,12 +34,12 @@ def newest_in(folder: Path) -> archives.Archive | None:
 
 
 def newest(run: Path) -> archives.Archive | None:
-    """The run's newest policy. A snapshot serves if there is no checkpoint."""
+    """The run's newest policy. A snapshot is used if there is no checkpoint."""
     return newest_in(run / runs.CHECKPOINTS) or newest_in(run / runs.SNAPSHOTS)
 
 
 def cut_log(path: Path, is_kept: Callable[[bytes], bool]) -> None:
-    """Cut a log at its first line that is not whole, or not to be kept."""
+    """Cut a log at its first line that is incomplete, or that `is_kept` rejects."""
     if not path.exists():
         return
     with files.writing(path), path.open("r+b") as file:
@@ -55,7 +55,7 @@ def cut_log(path: Path, is_kept: Callable[[bytes], bool]) -> None:
 
 
 def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
-    """Forget what was logged after the checkpoint, which will be done again."""
+    """Drop what was saved and logged after the checkpoint, since resuming repeats that work."""
     for later in runs.saved(run / runs.CHECKPOINTS)[::-1]:
         if checkpoint and later == checkpoint.path:
             break
@@ -76,7 +76,7 @@ def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
 
 
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether two headers agree, but for lengths and for settings that one is too old for."""
+    """Whether two headers agree, apart from the run's length and settings that only one has."""
     names = (first["settings"].keys() & second["settings"].keys()) - set(LENGTHS)
 
     def fixed(header: Mapping[str, Any]) -> list[Any]:
@@ -87,7 +87,7 @@ def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
 
 
 def describe_grid(archive: archives.Archive | None) -> dict[str, Any]:
-    """Of MAP-Elites: its axes, and the best cells as RUN@CELL takes them."""
+    """The axes of a MAP-Elites archive, and its best cells, written as in RUN@CELL."""
     if archive is None or "search/cells" not in archive.arrays:
         return {}
     with archives.fields_of(archive.path):

@@ -1,4 +1,4 @@
-"""How large and how deep a file may be. Real recordings stay far below these."""
+"""Limits on a file's size and nesting, and decompression that stays within them."""
 
 import bz2
 import gzip
@@ -12,60 +12,56 @@ from typing import Any
 
 from mairl.errors import MairlError
 
-MOST_BYTES = 4 * 2**30
-MOST_DEPTH = 32
+MAX_BYTES = 4 * 2**30
+MAX_DEPTH = 32
 # A small file may unpack to this much, and a larger one to this many times its size.
-ALWAYS_ALLOWED, MOST_GROWTH = 64 * 2**20, 200
+ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 
 
-def unpacked_limit(packed: int) -> int:
-    return min(MOST_BYTES, max(ALWAYS_ALLOWED, MOST_GROWTH * packed))
-
-
-def allowed_bytes(path: Path) -> int:
-    return unpacked_limit(path.stat().st_size)
+def size_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(ALWAYS_ALLOWED, MAX_GROWTH * packed))
 
 
 def check_size(path: Path, size: int) -> None:
-    if size > allowed_bytes(path):
+    if size > (limit := size_limit(path.stat().st_size)):
         raise MairlError(
-            f"{path} holds or claims over {allowed_bytes(path) / 2**20:,.0f} MiB, the limit for a "
+            f"{path} holds or claims over {limit / 2**20:,.0f} MiB, the limit for a "
             "file of its size. If that is real, save it uncompressed, in files under 4 GiB."
         )
 
 
-def inflate(packed: bytes, most: int) -> bytes:
+def inflate(packed: bytes, limit: int) -> bytes:
     unpacker = zlib.decompressobj()
-    content = unpacker.decompress(packed, most)
-    if len(content) < most and not unpacker.eof:
+    content = unpacker.decompress(packed, limit)
+    if len(content) < limit and not unpacker.eof:
         raise EOFError("it ends early")
     return content
 
 
-def head(opener: Callable[[io.BytesIO], Any], packed: bytes, most: int) -> bytes:
+def read_up_to(opener: Callable[[io.BytesIO], Any], packed: bytes, limit: int) -> bytes:
     with opener(io.BytesIO(packed)) as file:
         content = bytearray()
-        while len(content) < most and (part := file.read(2**24)):  # read(most) would reserve it all
+        while len(content) < limit and (part := file.read(2**24)):  # read(limit) allocates it all
             content += part
         return bytes(content)
 
 
-UNPACKERS: dict[tuple[bytes, ...], Callable[[bytes, int], bytes]] = {
-    (b"\x1f\x8b",): partial(head, gzip.open),
-    (b"BZh",): partial(head, bz2.open),
-    (b"\xfd7zXZ",): partial(head, lzma.open),
+DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[bytes, int], bytes]] = {
+    (b"\x1f\x8b",): partial(read_up_to, gzip.open),
+    (b"BZh",): partial(read_up_to, bz2.open),
+    (b"\xfd7zXZ",): partial(read_up_to, lzma.open),
     (b"x\x01", b"x^", b"x\x9c", b"x\xda"): inflate,  # joblib's usual compression
 }
 
 
-def unpacked(path: Path) -> bytes:
+def decompressed(path: Path) -> bytes:
     """A file's content, whatever it was compressed with."""
     check_size(path, path.stat().st_size)
     content = path.read_bytes()
-    for marks, unpack in UNPACKERS.items():
-        if content.startswith(marks):
+    for signatures, unpack in DECOMPRESSORS.items():
+        if content.startswith(signatures):
             try:
-                content = unpack(content, allowed_bytes(path) + 1)
+                content = unpack(content, size_limit(len(content)) + 1)
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 raise MairlError(
                     f"{path} is cut short or damaged ({error}). Copy it again."

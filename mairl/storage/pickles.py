@@ -1,9 +1,10 @@
-"""Unpickling that admits only arrays and plain containers, so a file cannot run code."""
+"""Unpickling that allows only arrays and plain containers, so a file cannot run code."""
 
 import collections
 import io
 import math
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,20 @@ import numpy as np
 
 from mairl.errors import MairlError
 from mairl.storage import limits
-from mairl.storage.archives import is_pytorch
+from mairl.storage.archives import pytorch_error
 from mairl.utils.files import reason
 
 NUMERIC_KINDS = "biuf"
 JOBLIB = b"joblib.numpy_pickle"
-PYTORCH_MARK = 0x1950A86A20F9469CFC6C  # the first pickle in a file of its older format
-CAREFUL_BYTES = 2**20  # a larger file goes to the faster unpickler
+PYTORCH_MARK = 0x1950A86A20F9469CFC6C  # the first pickle in a file of PyTorch's older format
+FAST_FROM_BYTES = 2**20  # a larger file goes to the faster unpickler
 
 
 class ForbiddenError(pickle.UnpicklingError):
     """The pickle asks for something other than data."""
 
 
-class Dtype:
+class DtypeStandIn:
     """Stands in for numpy.dtype, whose own __setstate__ would trust the file's flags."""
 
     def __init__(self, code: str, *_: Any) -> None:
@@ -36,17 +37,17 @@ class Dtype:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-def from_buffer(data: Any, dtype: Dtype, shape: Any, order: Any = "C") -> np.ndarray:
+def from_buffer(data: Any, dtype: DtypeStandIn, shape: Any, order: Any = "C") -> np.ndarray:
     # Python 2 wrote bytes as str. frombuffer refuses object arrays, whose bytes are pointers.
     data = data.encode("latin1") if isinstance(data, str) else data
     return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
-def scalar(dtype: Dtype, data: Any) -> Any:
+def scalar(dtype: DtypeStandIn, data: Any) -> Any:
     return from_buffer(data, dtype, ()).item() if len(data) else ""
 
 
-class Array:
+class ArrayStandIn:
     """Stands in for numpy.ndarray, so that an array is only ever as large as its data."""
 
     value: Any = ()
@@ -74,9 +75,9 @@ def latin1_bytes(text: str = "", encoding: str = "latin1") -> bytes:
     return text.encode("latin1")
 
 
-ADMITTED: dict[tuple[str, str], Any] = {
-    ("numpy", "ndarray"): Array,
-    ("numpy", "dtype"): Dtype,
+ALLOWED: dict[tuple[str, str], Any] = {
+    ("numpy", "ndarray"): ArrayStandIn,
+    ("numpy", "dtype"): DtypeStandIn,
     ("numpy", "array"): as_written,
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("collections", "defaultdict"): lambda *_: {},
@@ -88,25 +89,25 @@ ADMITTED: dict[tuple[str, str], Any] = {
     ("__builtin__", "bytes"): latin1_bytes,
 }
 for core in ("numpy.core", "numpy._core"):  # NumPy 1 and 2
-    ADMITTED[f"{core}.multiarray", "_reconstruct"] = Array
-    ADMITTED[f"{core}.multiarray", "scalar"] = scalar
-    ADMITTED[f"{core}.numeric", "_frombuffer"] = from_buffer
+    ALLOWED[f"{core}.multiarray", "_reconstruct"] = ArrayStandIn
+    ALLOWED[f"{core}.multiarray", "scalar"] = scalar
+    ALLOWED[f"{core}.numeric", "_frombuffer"] = from_buffer
 
 
-def admitted(module: str, name: str) -> Any:
-    if (module, name) not in ADMITTED:
+def allowed_class(module: str, name: str) -> Any:
+    if (module, name) not in ALLOWED:
         raise ForbiddenError(f"{module}.{name}")
-    return ADMITTED[module, name]
+    return ALLOWED[module, name]
 
 
 class FastUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return admitted(module, name)
+        return allowed_class(module, name)
 
 
-class CarefulUnpickler(pickle._Unpickler):
-    """The one written in Python. It reads no further than it must, as joblib's files need, and
-    sets no memory aside on a file's word."""
+class PythonUnpickler(pickle._Unpickler):
+    """Slower, but it does not read ahead, which joblib's files rule out, and it allocates no
+    memory for sizes that a file only claims."""
 
     def __init__(self, file: io.BytesIO, depth: int = 0) -> None:
         super().__init__(file, encoding="latin1")
@@ -114,20 +115,20 @@ class CarefulUnpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if not (module.endswith(JOBLIB.decode()) and name == "NumpyArrayWrapper"):
-            return admitted(module, name)
-        follows = self.joblib_array
+            return allowed_class(module, name)
+        read_array = self.joblib_array
 
-        class Wrapper(Array):
+        class Wrapper(ArrayStandIn):
             def __setstate__(self, state: Any) -> None:
-                self.value = follows(state)
+                self.value = read_array(state)
 
         return Wrapper
 
     def joblib_array(self, state: dict[str, Any]) -> Any:
         """joblib writes an array's bytes after the pickle's description of it."""
         dtype, shape = state["dtype"], state["shape"]
-        if dtype.dtype.kind == "O" and self.depth < limits.MOST_DEPTH:
-            return CarefulUnpickler(self.file, self.depth + 1).load()
+        if dtype.dtype.kind == "O" and self.depth < limits.MAX_DEPTH:
+            return PythonUnpickler(self.file, self.depth + 1).load()
         if state.get("numpy_array_alignment_bytes") is not None:
             self.file.read(self.file.read(1)[0])
         size = math.prod(map(int, shape)) * dtype.dtype.itemsize
@@ -144,64 +145,61 @@ class CarefulUnpickler(pickle._Unpickler):
     dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: load_bytearray}
 
 
-def with_arrays(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
-    """Replace the stand-ins, and count the numbers that reading it all would give.
+def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
+    """Replace the stand-ins, and count the numbers that the data expands to.
 
     A container that is reached many times is converted once, and counted each time.
     """
-    if isinstance(value, Array) and isinstance(value.value, np.ndarray):
+    if isinstance(value, ArrayStandIn) and isinstance(value.value, np.ndarray):
         return value.value, value.value.size + 1
-    if not isinstance(value, Array | dict | list | tuple):
+    if not isinstance(value, ArrayStandIn | dict | list | tuple):
         return value, getattr(value, "size", 1) if isinstance(value, np.ndarray) else 1
-    if depth > limits.MOST_DEPTH:
+    if depth > limits.MAX_DEPTH:
         raise RecursionError
     if id(value) not in done:
-        items = (
-            [value.value]
-            if isinstance(value, Array)
-            else value.values()
-            if isinstance(value, dict)
-            else value
-        )
-        found = [with_arrays(item, done, depth + 1) for item in items]
+        items: Any = [value.value] if isinstance(value, ArrayStandIn) else value
+        items = items.values() if isinstance(items, dict) else items
+        found = [resolved(item, done, depth + 1) for item in items]
         plain: Any = [item for item, _ in found]
-        if isinstance(value, Array | dict):
-            plain = plain[0] if isinstance(value, Array) else dict(zip(value, plain, strict=True))
+        if isinstance(value, dict):
+            plain = dict(zip(value, plain, strict=True))
+        elif isinstance(value, ArrayStandIn):
+            [plain] = plain
         done[id(value)] = plain, 1 + sum(count for _, count in found)
     return done[id(value)]
 
 
+def is_pickle(content: bytes) -> bool:
+    """Protocols from 2 have a signature. Older ones start with a list, a dict or a class."""
+    start = rb"\x80|\(*([ld]p\d+\r?\n|[\]}]q|c(collections|copy_reg|numpy[\w.]*)\r?\n)"
+    return re.match(start, content) is not None
+
+
 def load_data(path: Path, content: bytes) -> Any:
     file = io.BytesIO(content)
-    careful = len(content) < CAREFUL_BYTES or JOBLIB in content
+    in_python = len(content) < FAST_FROM_BYTES or JOBLIB in content
     try:
-        unpickler = CarefulUnpickler(file) if careful else FastUnpickler(file, encoding="latin1")
-        data, numbers = with_arrays(unpickler.load(), {})
+        unpickler = PythonUnpickler(file) if in_python else FastUnpickler(file, encoding="latin1")
+        data, numbers = resolved(unpickler.load(), {})
     except RecursionError:
         raise MairlError(
-            f"{path} is nested over {limits.MOST_DEPTH} deep, which is the limit."
+            f"{path} is nested over {limits.MAX_DEPTH} deep, which is the limit."
         ) from None
     except ForbiddenError as error:
         if str(error).startswith("torch"):
-            raise is_pytorch(path) from None
+            raise pytorch_error(path) from None
         raise MairlError(
             f"{path} holds {error}, and mairl loads only arrays and plain containers, since "
             "anything else can run code. Save the episodes as lists, dicts and NumPy arrays."
         ) from None
-    except Exception as error:  # bytes that are not a pickle can raise nearly anything
-        if content.startswith(b"\x80") and (
-            isinstance(error, EOFError) or file.tell() == len(content) or "truncated" in str(error)
-        ):
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        if isinstance(error, EOFError) or file.tell() == len(content) or "truncated" in str(error):
             raise MairlError(
                 f"{path} is cut short: the pickle has no end. Copy it again."
             ) from None
-        if content.startswith(b"\x80"):
-            raise MairlError(f"{path} is a damaged pickle ({reason(error)}).") from None
-        raise MairlError(
-            f"{path} is not a pickle, an .npz file or a CSV with a header, or it is damaged."
-        ) from None
+        raise MairlError(f"{path} is a damaged pickle ({reason(error)}).") from None
     if isinstance(data, int) and data == PYTORCH_MARK:
-        raise is_pytorch(path)
+        raise pytorch_error(path)
     if file.read(64).strip():
         raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
     limits.check_size(path, 4 * numbers)

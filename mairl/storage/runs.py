@@ -27,7 +27,7 @@ KEPT_CHECKPOINTS = 3
 
 
 def claim_folder(stem: str) -> Path:
-    """A new folder, made at once so that runs started together get different ones."""
+    """Create a folder with a free name, atomically, so that runs started together differ."""
     names = files.numbered(stem)
     with files.writing(Path(stem)):
         Path(stem).parent.mkdir(exist_ok=True)
@@ -49,12 +49,8 @@ def check_run_output(path: Path, force: bool) -> None:
             "Choose another --out."
         ) from None
     if not force:
-        error = files.already_exists(path)
-        raise (
-            error
-            if (path / EVALUATION).exists()
-            else MairlError(f"{error} Or go on: mairl resume.")
-        )
+        hint = "" if (path / EVALUATION).exists() else " Or go on: mairl resume."
+        raise MairlError(f"{files.already_exists(path)}{hint}")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -67,13 +63,13 @@ def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def write_evaluation(path: Path, table: Mapping[str, Any]) -> None:
-    """Without the run's path, since runs are moved, and a sweep's are made elsewhere."""
+    """Leaves out the run's path, since a run may be moved, as a sweep's always are."""
     kept = {name: value for name, value in table.items() if name != "path"}
     write_json(path / EVALUATION, archives.stamp("evaluation") | kept)
 
 
 def own_files(path: Path) -> list[Path]:
-    """What mairl has written in a run, but for its manifest. The sign of having ended is last."""
+    """The files that mairl wrote, except run.json. Last is the one that marks a finished run."""
     named = [path / name for name in NAMED[:-1]] + list(path.glob(GIFS))
     named += [*(path / EVENTS).glob(f"{EVENTS_PREFIX}*"), *saved(path / SNAPSHOTS)]
     return [
@@ -82,7 +78,7 @@ def own_files(path: Path) -> list[Path]:
 
 
 def replace_run(path: Path, new: Path) -> None:
-    """Move a new run's files in. Of an earlier run, only the files that mairl wrote go."""
+    """Move a new run's files in. An earlier run's files are removed, and the user's are kept."""
     for old in reversed(own_files(path)):
         old.unlink()
     for file in (new / MANIFEST, *own_files(new)):
@@ -140,15 +136,13 @@ def drop_old_checkpoints(path: Path) -> None:
 
 
 def save(path: Path, header: Mapping[str, Any], state: Any, snapshot: Any = None) -> Path:
-    """Write the whole training state and, if given, a policy alone."""
-    name = file_name(header)
+    """Write a checkpoint of the whole training state and, if given, a snapshot of the policy."""
+    checkpoint = path / CHECKPOINTS / file_name(header)
     if snapshot is not None:
         save_snapshot(path, header, snapshot)
-    archives.write_archive(
-        path / CHECKPOINTS / name, "checkpoint", header, archives.to_arrays(state)
-    )
+    archives.write_archive(checkpoint, "checkpoint", header, archives.to_arrays(state))
     drop_old_checkpoints(path)
-    return path / CHECKPOINTS / name
+    return checkpoint
 
 
 def run_folder(checkpoint: Path) -> Path | None:
@@ -158,7 +152,7 @@ def run_folder(checkpoint: Path) -> Path | None:
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
-    """As little of each path's end as tells them apart, so that no table shows a home folder."""
+    """The shortest endings that tell the paths apart, so that no table shows a home folder."""
     whole = [Path(os.path.normpath(path.absolute())) for path in paths]
     for depth in count(1):
         ends = [path.parts[-depth - (2 if run_folder(path) else 0) :] for path in whole]

@@ -58,7 +58,7 @@ def already_exists(path: Path) -> MairlError:
 
 
 def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) -> Path:
-    """The file to write: `out`, or else a new one with the first suffix."""
+    """The checked path to write to: `out`, or else a free name from `stem` and the first suffix."""
     free = (path for path in numbered(stem, suffixes[0]) if not path.exists())
     path = next(free) if out is None else as_path(out, "--out")
     if path.suffix.lower() not in suffixes:
@@ -72,7 +72,7 @@ def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) ->
 
 
 def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
-    """Names for a default output, of which the first free one is taken."""
+    """Candidate names for a default output: stem, stem-2, stem-3, ..."""
     yield Path(stem + suffix)
     yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
 

@@ -1,4 +1,4 @@
-"""One writer to a folder at a time."""
+"""Locks that let only one process at a time write to a folder."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ LOCK = ".lock"
 
 
 def is_leftover(path: Path) -> bool:
-    """Whether it is only what a writer that died may leave."""
+    """Whether it is a lock or a half-written file, as a killed process leaves behind."""
     return path.name == LOCK or (path.name.startswith(".") and path.suffix == files.PARTIAL)
 
 
@@ -37,7 +37,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def clear_leftovers(*folders: Path) -> None:
-    """Remove half-written files, from folders that are claimed."""
+    """Remove half-written files from folders that this process has locked."""
     for folder in folders:
         for scratch in folder.glob(f".*{files.PARTIAL}"):
             shutil.rmtree(scratch, ignore_errors=True)

@@ -25,12 +25,12 @@ from mairl.rollouts import runner
 from mairl.training import trainer
 from mairl.utils import prng
 
-WORLD = "simple_speaker_listener"
-DEMOS = choose_episodes(read_demos(shipped_demos(WORLD)), 2, None, 0)
+ENV = "simple_speaker_listener"
+DEMOS = choose_episodes(read_demos(shipped_demos(ENV)), 2, None, 0)
 
 
 def checkpoint(algo, disc_type=None, **options):
-    config, state, _ = setup(algo, disc_type, WORLD, **options)
+    config, state, _ = setup(algo, disc_type, ENV, **options)
     state = state._replace(updates=state.updates + 1)
     return trainer.save(Path(algo), config, state, snapshot=True), config, state
 
@@ -63,7 +63,7 @@ def test_a_pickled_episode_and_a_single_step_are_scored_as_they_are(gail_run):
     first_obs = [each[0] for each in episode["ob"]]
     for actions in (DEMOS.actions[0], [each[0] for each in episode["ac"]]):
         np.testing.assert_allclose(reward(first_obs, actions), expected[:1], atol=1e-5)
-    assert (reward.env, reward.agents) == (WORLD, ["speaker_0", "listener_0"])
+    assert (reward.env, reward.agents) == (ENV, ["speaker_0", "listener_0"])
 
 
 def test_a_reward_asks_only_for_what_it_reads():
@@ -83,13 +83,13 @@ OBS, ACTIONS = [np.zeros([2, 3]), np.zeros([2, 11])], [[0, 2], [4, 1]]
         ((OBS,), "reads actions"),
         (("demos.pkl", ACTIONS), "one entry per agent"),
         ((OBS[:1], ACTIONS), "each of the 2 agents, not 1"),
-        ((OBS[::-1], ACTIONS), r"agent 0 has shape \[2, 11\], not \[2, 3\]"),
+        ((OBS[::-1], ACTIONS), r"agent 0 has shape \[2, 11\], not \[3\] or \[num, 3\]"),
         (([OBS[0], OBS[1] + np.nan], ACTIONS), "agent 1 holds NaN"),
-        ((OBS, [[0, 3], [0, 0]]), "agent 0 must hold .* 0 to 2"),
-        ((OBS, [[0, 0], [0.5, 0]]), "agent 1 must hold"),
+        ((OBS, [[0, 3], [0, 0]]), "agent 0, step 1 must be a whole number from 0 to 2"),
+        ((OBS, [[0, 0], [0.5, 0]]), "agent 1, step 0 must be a whole number"),
         ((OBS, [[0], [0]]), "each of the 2 steps"),
         ((OBS, [np.full([2, 3], 1 / 3), [0, 0]]), "one-hot"),
-        ((OBS, ACTIONS, [each[:1] for each in OBS]), "next_obs, agent 0"),
+        ((OBS, ACTIONS, [each[:1] for each in OBS]), "next_obs, agent 0 has 1 steps, not 2"),
         ((OBS, ACTIONS, OBS, [True]), "terminated must"),
         ((OBS, ACTIONS, OBS, ["no", "yes"]), "terminated must"),
         ((OBS, ACTIONS, OBS, OBS), "terminated must"),
@@ -100,9 +100,9 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
         mairl.load_reward(gail_run)(*arguments)
 
 
-def test_what_has_no_reward_says_why(gail_run):
+def test_a_source_without_a_reward_is_refused_with_the_reason(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
-    config, state, _ = setup(world=WORLD)
+    config, state, _ = setup(world=ENV)
     untrained = trainer.save(Path("untrained"), config, state, snapshot=False)
     for source, message in (
         ("nowhere", "does not exist. Give a run of mairl imitate"),

@@ -8,7 +8,7 @@ import pytest
 from conftest import ORIGINAL_PICKLE
 from envs import Relay
 from test_demos import assert_same_episodes
-from test_own_files import CLEAN, WORLD, read, tables
+from test_own_files import CLEAN, ENV, read, tables
 
 import mairl
 from mairl import MairlError, MairlWarning
@@ -22,7 +22,7 @@ def saved(**arrays):
     return "a.npz"
 
 
-def sheet(header, *rows):
+def read_csv(header, *rows):
     lines = [f"episode,step,{header}", *(f"0,{step},{row}" for step, row in enumerate(rows))]
     Path("a.csv").write_text("\n".join(lines))
     return read("a.csv")
@@ -49,7 +49,7 @@ def test_a_shared_state_and_statistics_beside_agents_are_not_agents():
         ({"obs": OBS[:5], "actions": ACTIONS}, "'obs', agent 0 has 5 steps"),
     ],
 )
-def test_arrays_that_cannot_be_told_are_refused(arrays, message):
+def test_ambiguous_arrays_are_refused(arrays, message):
     with pytest.raises(MairlError, match=message):
         read(saved(**arrays))
 
@@ -67,15 +67,54 @@ def test_one_agent_may_see_a_grid_or_a_dict(obs, pickled):
 
 
 def test_columns_of_several_stems_keep_their_order():
-    assert sheet("obs_x1,obs_y1,obs_x2,obs_y2", "1,2,3,4").obs[0].tolist() == [[1, 2, 3, 4]]
+    assert read_csv("obs_x1,obs_y1,obs_x2,obs_y2", "1,2,3,4").obs[0].tolist() == [[1, 2, 3, 4]]
 
 
 def test_columns_about_actions_and_rewards_are_not_taken_for_others(caplog):
     with caplog.at_level(logging.INFO, "mairl"):
-        demos = sheet("x,state,action_prob,action,action_name,Reward (pts)", "7,8,0.3,1,left,5")
+        demos = read_csv("x,state,action_prob,action,action_name,Reward (pts)", "7,8,0.3,1,left,5")
     assert (demos.obs[0].tolist(), demos.actions.tolist()) == ([[7, 8]], [[1]])
     assert demos.rewards.tolist() == [[5]]
     assert "observations: x, state; actions: action; not read: action_prob" in caplog.text
+
+
+@pytest.mark.parametrize("blank", ["", "NaN", "NA", "n/a", "None", "null"])
+def test_words_for_a_missing_value_are_blanks_but_may_name_an_agent(blank):
+    demos = read_csv("agent,x,action", "NA,1,1", f"NA,2,{blank}")
+    assert demos.env.spec.agents == ("na",) and demos.final_obs[0].tolist() == [[2]]
+    with pytest.raises(MairlError, match="'x' is blank on line 3"):
+        read_csv("x,y", "1,1", f"{blank},2", "3,3")
+
+
+def test_rows_may_end_in_separators_and_the_header_may_repeat():
+    Path("a.csv").write_text("episode;t;x\n0;0;1,5;;\nepisode;t;x\n0;1;\N{MINUS SIGN}2;\n", "utf-8")
+    assert read("a.csv").obs[0].tolist() == [[1.5], [-2]]
+
+
+def test_line_numbers_count_titles_blank_lines_and_cells_of_several_lines():
+    Path("a.csv").write_text('Title\n\nepisode,step,obs,note\n0,0,1,"two\nlines"\n\n0,1,x,\n')
+    with pytest.raises(MairlError, match="line 7, column 'obs'"):
+        read("a.csv")
+
+
+def test_two_encodings_of_an_accent_name_one_agent():
+    rows = "0,0,Ren\u00e9,1\n0,1,Rene\u0301,2"
+    Path("a.csv").write_text(f"episode,step,agent,x\n{rows}", "utf-8")
+    assert read("a.csv").env.spec.agents == ("ren\u00e9",)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.dat"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_text_in_another_encoding_is_refused_with_the_fix(name, encoding):
+    Path(name).write_bytes("episode,step,agent,x\n0,0,René,1\n".encode(encoding))
+    with pytest.raises(MairlError, match=r"not UTF-8 text: line 2 .* 0xe9\. Save it as UTF-8"):
+        read(name)
+
+
+@pytest.mark.parametrize("protocol", [0, 1, 4])
+def test_a_pickle_is_not_taken_for_text_whatever_its_name(pickled, protocol):
+    path = pickled([{"obs": OBS, "actions": ACTIONS, "by": "René"}], "a.txt", protocol)
+    assert np.array_equal(read(path).obs[0], OBS)
 
 
 def test_flags_overrule_the_guess_that_a_short_episode_terminated(pickled):
@@ -92,15 +131,15 @@ def test_flags_overrule_the_guess_that_a_short_episode_terminated(pickled):
     assert ends("a.csv") == [False, True]
 
 
-def test_an_episode_length_serves_the_files_that_need_it(pickled):
+def test_an_episode_length_applies_to_the_files_that_need_it(pickled):
     loose = pickled({"obs": OBS, "actions": ACTIONS})
     assert read(saved(obs=OBS, actions=ACTIONS), loose, length=3).lengths.tolist() == [2, 4, 3, 3]
 
 
-def test_a_role_serves_for_its_only_agent(pickled):
+def test_a_role_names_its_only_agent(pickled):
     by_role = {name.removesuffix("_0"): each for name, each in tables(CLEAN).items()}
     found = read(pickled(by_role | {"lengths": CLEAN.lengths}))
-    assert found.env.name == WORLD
+    assert found.env.name == ENV
     assert_same_episodes(found, CLEAN)
 
 

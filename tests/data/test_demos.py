@@ -1,7 +1,6 @@
 import json
 import pickle
 import pickletools
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +55,7 @@ def test_demonstrations_without_rewards_have_no_returns(episodes, pickled):
         mairl.imitate(path, ret_threshold=-5)
 
 
-def test_sizes_of_no_world_can_be_inspected_but_not_imitated(episodes, pickled):
+def test_sizes_of_no_env_can_be_inspected_but_not_imitated(episodes, pickled):
     path = pickled([{"ob": each["ob"][1:], "ac": each["ac"][1:]} for each in episodes])
     assert mairl.inspect(path)["env"] is None
     with pytest.raises(MairlError, match=r"\[11\].*fit no env"):
@@ -64,9 +63,9 @@ def test_sizes_of_no_world_can_be_inspected_but_not_imitated(episodes, pickled):
 
 
 @pytest.mark.parametrize("name", ["out.pkl", "out.npz", "OUT.PKL"])
-@pytest.mark.parametrize("world", ["simple_speaker_listener", "simple_tag"])
-def test_files_read_back_as_written(world, name):
-    demos = choose_episodes(read_demos(shipped_demos(world)), 4, None, 0)
+@pytest.mark.parametrize("env", ["simple_speaker_listener", "simple_tag"])
+def test_files_read_back_as_written(env, name):
+    demos = choose_episodes(read_demos(shipped_demos(env)), 4, None, 0)
     write_demos(Path(name), demos)
     assert_same_episodes(read_demos(Path(name)), demos)
 
@@ -93,9 +92,9 @@ def test_episodes_clipped_to_one_length_did_not_reach_the_goal(episodes, pickled
 
 
 def test_episodes_in_place_of_a_path_get_a_short_error(episodes):
-    for verb, value in ((mairl.imitate, episodes), (mairl.evaluate, np.zeros(3))):
+    for function, value in ((mairl.imitate, episodes), (mairl.evaluate, np.zeros(3))):
         with pytest.raises(MairlError, match=r"^\w+ must be a path, not .{1,70}$"):
-            verb(value)
+            function(value)
 
 
 def test_a_pickle_cannot_run_code(pickled):
@@ -200,8 +199,29 @@ def test_a_file_cut_anywhere_is_refused(share, suffix):
         read_demos(path)
 
 
-nests = st.recursive(
-    st.none() | st.integers() | st.floats() | st.text(max_size=2),
+@in_one_folder
+@given(st.sampled_from(["ob", "rew"]), st.data())
+def test_a_field_of_finite_numbers_is_read_whole_or_refused_for_its_length(pickled, key, data):
+    """The one-step episode has one reward, and an observation of 11 numbers (or two of them)."""
+    episodes, fits = pickle.loads(ORIGINAL_PICKLE.read_bytes()), {"ob": [11, 22], "rew": [1]}[key]
+    count = data.draw(st.sampled_from(fits) | st.integers(0, 23))
+    finite = st.floats(allow_nan=False, allow_infinity=False, width=32)
+    numbers = data.draw(st.lists(finite, min_size=count, max_size=count))
+    rows = [numbers[:11], numbers[11:]] if count == 22 else numbers
+    episodes[2][key][1] = data.draw(st.sampled_from([rows, [rows], np.array(rows)]))
+    path = Path(pickled(episodes))
+    if count not in fits:
+        with pytest.raises(MairlError, match=f"episode 2.*'{key}'"):
+            read_demos(path)
+        return
+    demos = read_demos(path)
+    found = demos.obs[1] if key == "ob" else demos.rewards[:, 1:]
+    assert found[demos.first_rows[2]].tolist() == numbers[:11]
+    assert demos.lengths.tolist() == read_demos(ORIGINAL_PICKLE).lengths.tolist()
+
+
+JUNK = st.recursive(
+    st.none() | st.text(max_size=2) | st.sampled_from([np.nan, np.inf, 1e300]),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
     ),
@@ -209,9 +229,9 @@ nests = st.recursive(
 
 
 @in_one_folder
-@given(st.sampled_from(["ob", "ac", "rew"]), nests)
-def test_any_field_is_read_whole_or_refused(pickled, key, value):
+@given(st.sampled_from(["ob", "ac", "rew"]), JUNK)
+def test_a_field_of_anything_else_is_refused(pickled, key, value):
     episodes = pickle.loads(ORIGINAL_PICKLE.read_bytes())
     episodes[2][key][1] = value
-    with suppress(MairlError):
-        assert read_demos(Path(pickled(episodes))).obs_sizes == (3, 11)
+    with pytest.raises(MairlError, match=f"episode 2: '{key}', agent 1"):
+        read_demos(Path(pickled(episodes)))

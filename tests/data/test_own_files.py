@@ -9,9 +9,10 @@ import lzma
 import pickle
 import re
 import shutil
+import sys
 import zipfile
-from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -25,8 +26,9 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
-from mairl.data.dynamics import differences
+from mairl.data.env_inference import dynamics_differences
 from mairl.data.formats import write_demos
+from mairl.data.readers import READERS, layouts
 from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.environments.shipped import shipped_demos
 from mairl.evaluation.comparison import writer
@@ -34,7 +36,7 @@ from mairl.policies.policy import distributions, on_device
 from mairl.policies.stored import read_policy
 from mairl.storage import limits
 
-WORLD, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")
+ENV, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")
 CLEAN = read_demos(ORIGINAL_PICKLE)
 CHECKPOINT = FIXTURES / "original-checkpoint00012.gz"
 
@@ -112,7 +114,7 @@ def test_several_files_in_different_forms(episodes, pickled):
 
 
 def tables(demos):
-    """By agent, in an order that is neither the world's nor the alphabet's."""
+    """By agent, in an order that is neither the env's nor the alphabet's."""
     fields = zip(demos.env.spec.agents, demos.obs, demos.actions.T, demos.rewards.T, strict=True)
     found = {name: {"states": o, "actions": a, "rewards": r} for name, o, a, r in fields}
     return {name: found[name] for name in sorted(found, key=lambda name: name[::-1], reverse=True)}
@@ -165,7 +167,7 @@ def test_one_agent_needs_no_list_and_categories_may_be_numbers(pickled):
         read(pickled([{"obs": [0, 4, 8], "actions": [1, 7, 2]}]), env="gym/FrozenLake-v1")
 
 
-def sheet_rows():
+def csv_rows():
     rows = []
     for episode, (last, length) in enumerate(zip(CLEAN.last_rows, CLEAN.lengths, strict=True)):
         for step, row in enumerate(range(last + 1 - length, last + 1)):
@@ -187,7 +189,7 @@ def sheet_rows():
     st.integers(0, 99),
 )
 def test_a_csv_in_any_form(separator, encoding, newline, case, title, commas, seed):
-    (header, rows), rng = sheet_rows(), np.random.default_rng(seed)
+    (header, rows), rng = csv_rows(), np.random.default_rng(seed)
     if commas:
         rows = [[f'"{cell.replace(".", ",")}"' for cell in row] for row in rows]
     table = np.array([list(map(case, header)), *rng.permutation([*rows, [""] * 16])])
@@ -215,19 +217,23 @@ def test_a_csv_in_any_form(separator, encoding, newline, case, title, commas, se
         ),
         (lambda rows: rows[3].__setitem__(4, '"1,234"'), "comma in one on line 5"),
         (lambda rows: rows[3].append("1"), "line 5 has more cells"),
+        (lambda rows: rows[0].extend(["", "1"]), "line 2 has more cells"),
+        (lambda rows: rows[3].__delitem__(slice(6, None)), "'obs_3' is blank on line 5"),
+        (lambda rows: rows[3].__setitem__(15, '"1'), "quote on line 5 is never closed"),
+        (lambda rows: rows[3].__setitem__(4, "1\x005"), "NUL characters"),
         (lambda rows: rows.clear(), "no episodes"),
     ],
 )
 def test_a_faulty_csv_is_named(change, message):
-    header, rows = sheet_rows()
+    header, rows = csv_rows()
     change(rows)
     Path("a.csv").write_text("\n".join(map(",".join, [header, *rows])))
     with pytest.raises(MairlError, match=message):
-        read("a.csv", env=WORLD)
+        read("a.csv", env=ENV)
 
 
 def test_a_misspelt_agent_warns_where_no_env_is_there_to_refuse_it():
-    header, rows = sheet_rows()
+    header, rows = csv_rows()
     rows[0][2] = "speakr_0"
     Path("a.csv").write_text("\n".join(map(",".join, [header, *rows])))
     with pytest.warns(MairlWarning, match="'speakr_0' acts in only 1 of 36 steps"):
@@ -254,19 +260,20 @@ def test_the_manuals_examples_are_read():
     )
 
 
-@pytest.mark.parametrize("world", PAPER_ENVS)
-def test_the_shipped_demonstrations_move_as_their_worlds_do(world):
-    assert differences(read_demos(shipped_demos(world))) == differences(CLEAN) == []
+@pytest.mark.parametrize("env", PAPER_ENVS)
+def test_the_shipped_demonstrations_move_as_their_envs_do(env):
+    assert dynamics_differences(read_demos(shipped_demos(env))) == []
+    assert dynamics_differences(CLEAN) == []
 
 
 def test_an_edited_simulator_warns(episodes, pickled):
     for episode in episodes:
         episode["ob"][1][..., 2:8] *= 2
     with pytest.warns(MairlWarning, match="agents move 2 times as far per step. The simulator may"):
-        assert mairl.inspect(pickled(episodes))["env"] == WORLD
+        assert mairl.inspect(pickled(episodes))["env"] == ENV
 
 
-def test_a_recording_from_mpe2_is_recognised_and_warns_in_the_papers_world():
+def test_a_recording_from_mpe2_is_recognised_and_warns_in_the_papers_env():
     path = mairl.record(
         "random", env="mpe2.simple_speaker_listener_v4:parallel_env", episodes=3, out="a.pkl"
     )
@@ -274,12 +281,12 @@ def test_a_recording_from_mpe2_is_recognised_and_warns_in_the_papers_world():
     with pytest.warns(
         MairlWarning, match="velocity before the step.*mirrored. They fit mpe2/simple_speaker"
     ):
-        mairl.inspect(path, env=WORLD)
-    with pytest.warns(MairlWarning, match=f"velocity after the step.*mirrored. They fit {WORLD}"):
+        mairl.inspect(path, env=ENV)
+    with pytest.warns(MairlWarning, match=f"velocity after the step.*mirrored. They fit {ENV}"):
         mairl.inspect(ORIGINAL_PICKLE, env="mpe2/simple_speaker_listener_v4")
 
 
-def test_another_env_of_a_worlds_sizes_is_not_taken_for_it_and_wrong_units_warn():
+def test_another_env_of_a_built_in_envs_sizes_is_not_taken_for_it_and_wrong_units_warn():
     path = mairl.record("random", env="gym/CartPole-v1", episodes=5, out="a.pkl")
     states = [{"ob": each["ob"]} for each in pickle.loads(path.read_bytes())]
     path.write_bytes(pickle.dumps(states))
@@ -320,7 +327,7 @@ def test_an_original_checkpoint_with_opponent_models_gives_its_logits():
     ):
         np.testing.assert_allclose(logits, stored[f"logits{agent}"], atol=1e-4)
     assert (mairl.inspect(CHECKPOINT)["env"], mairl.inspect(CHECKPOINT)["opponent_model"]) == (
-        WORLD,
+        ENV,
         True,
     )
 
@@ -343,14 +350,14 @@ def test_an_original_checkpoint_without_them():
 
 
 @pytest.mark.filterwarnings("ignore:the demonstrations never end early")
-def test_an_original_checkpoint_serves_as_any_policy(monkeypatch):
+def test_an_original_checkpoint_works_as_any_policy(monkeypatch):
     monkeypatch.setattr(writer, "write_densities", lambda *_: "")
     monkeypatch.setattr(writer, "VIDEO_EPISODES", 1)
     path = shutil.copy(CHECKPOINT, "m_00012")
     found = mairl.compare(path, demos=mairl.record(path, episodes=4), episodes=50)
     assert (found.returns[1]["algo"], found.returns[1]["epoch"]) == ("original", 12)
     assert found.returns[1]["agent0"] == mairl.evaluate(path, episodes=50).returns[0]
-    run = mairl.imitate(WORLD, algo="bc", init=path, bc_iters=1, lr=1e-9, symmetries="none")
+    run = mairl.imitate(ENV, algo="bc", init=path, bc_iters=1, lr=1e-9, symmetries="none")
     assert run.evaluations["policy"].returns == pytest.approx(
         mairl.evaluate(path).returns, rel=0.01
     )
@@ -360,7 +367,7 @@ def test_an_original_checkpoint_serves_as_any_policy(monkeypatch):
         ({"env": "mpe2/simple_speaker_listener_v4"}, "policy for"),
     ]:
         with pytest.raises(MairlError, match=message):
-            mairl.imitate(WORLD, init=path, **options)
+            mairl.imitate(ENV, init=path, **options)
 
 
 def zipped(**members):
@@ -401,7 +408,6 @@ def multiplied(depth, width):
             "is a PyTorch file",
         ),
         (lambda: b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n.", "is a PyTorch file"),
-        (lambda: zipped(**{"[Content_Types].xml": ""}), "Save it as CSV"),
         (lambda: zipped(**{"obs.npy": npy_claiming((10**6, 10**6))}), "cut short or damaged"),
         (lambda: zipped(**{"obs.npy": bytes(2**21)}), "the limit for a file of its size"),
         (lambda: gzip.compress(bytes(2**21)), "the limit for a file of its size"),
@@ -417,9 +423,17 @@ def multiplied(depth, width):
 def test_what_is_not_data_or_is_past_the_limits_is_refused(content, message, monkeypatch):
     monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 2**20)
     Path("m_00012").write_bytes(content())
-    for verb in (mairl.inspect, mairl.evaluate) if "episodes" not in message else [mairl.inspect]:
+    for function in (
+        (mairl.inspect, mairl.evaluate) if "episodes" not in message else [mairl.inspect]
+    ):
         with pytest.raises(MairlError, match=f"m_00012.*{message}"):
-            verb("m_00012")
+            function("m_00012")
+
+
+def test_a_spreadsheet_is_refused_with_the_fix():
+    Path("a.csv").write_bytes(zipped(**{"[Content_Types].xml": ""}))
+    with pytest.raises(MairlError, match=r"is a spreadsheet\. Save it as CSV"):
+        mairl.inspect("a.csv")
 
 
 def test_a_joblib_file_cannot_run_code_from_an_array_of_objects():
@@ -439,16 +453,32 @@ def test_our_own_files_stay_within_the_limits(monkeypatch):
     assert read("a.npz").episodes == 3000
 
 
-@in_one_folder
-@given(st.sampled_from(["csv", "pkl"]), st.floats(0, 1), st.binary(max_size=3))
-def test_a_file_spoilt_anywhere_is_read_or_refused(suffix, share, noise):
-    header, rows = sheet_rows()
-    data = (
-        "\n".join(map(",".join, [header, *rows])).encode()
-        if suffix == "csv"
-        else ORIGINAL_PICKLE.read_bytes()
-    )
-    at = int(share * len(data))
-    Path(f"a.{suffix}").write_bytes(data[:at] + noise + data[at + 1 :])
-    with suppress(MairlError):
-        assert np.isfinite(np.hstack(read(f"a.{suffix}").obs)).all()
+@pytest.mark.parametrize("name", ["a.csv", "a.pkl"])
+def test_a_flipped_bit_is_refused_or_changes_at_most_one_step(name):
+    header, rows = csv_rows()
+    text = "\n".join(map(",".join, [header, *rows]))
+    data = text.encode() if name == "a.csv" else ORIGINAL_PICKLE.read_bytes()
+    outcomes = set()
+    for at in range(0, len(data), len(data) // 60):
+        Path(name).write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        try:
+            found = read(name, env=ENV)
+        except MairlError as error:
+            assert name in str(error)
+            outcomes.add("refused")
+            continue
+        assert found.lengths.tolist() == CLEAN.lengths.tolist()
+        new, old = (np.hstack([*each.obs, each.actions, each.rewards]) for each in (found, CLEAN))
+        outcomes.add(int((new != old).any(axis=1).sum()))
+    assert outcomes == {"refused", 0, 1}
+
+
+def test_a_new_reader_is_one_module_and_one_line(monkeypatch):
+    def read_json(content, episode_length):
+        return layouts.from_arrays(str(content.path), json.loads(content.raw), episode_length)
+
+    reader = SimpleNamespace(recognises=lambda content: content.raw[:1] == b"{", read=read_json)
+    monkeypatch.setitem(sys.modules, "mairl.data.readers.json_arrays", reader)
+    monkeypatch.setitem(READERS, "json_arrays", "a JSON object")
+    Path("a.json").write_text(json.dumps({"obs": [[1, 2], [3, 4]], "actions": [0, 1]}))
+    assert mairl.inspect("a.json", episode_length=1)["episodes"] == 2

@@ -1,4 +1,4 @@
-"""What any release has stored opens whole, and means what it did."""
+"""Files stored by any release still open, and give the same episodes, actions and rewards."""
 
 import json
 import shutil
@@ -53,7 +53,7 @@ def test_a_finished_run_opens_with_its_closing_table(name):
     "name",
     [name if "blend" in name else pytest.param(name, marks=pytest.mark.slow) for name in RUNS],
 )
-def test_a_stored_run_goes_on(name):
+def test_a_stored_run_resumes(name):
     run = shutil.copytree(FIXTURES / name, Path("run"))
     before, table = mairl.inspect(run), mairl.resume(run)
     length = next(each for each in ("steps", "max_iter", "bc_iters") if each in before["settings"])

@@ -1,1 +1,16 @@
-"""A reader for each kind of file that holds demonstrations."""
+"""The readers of demonstration files: one module for each kind of file, with two functions.
+
+recognises(content: Content) -> bool
+    Whether the file is of this kind. It must not raise for a file of another kind.
+read(content: Content, episode_length: int | None) -> Recording
+    The file's episodes, usually built by `recordings.assemble`. `episode_length` is the user's
+    --episode-length, for files that do not say where their episodes end.
+"""
+
+# Each reader's module, and its name in messages. The first to recognise a file reads it.
+READERS = {
+    "pickled": "a pickle",
+    "mairl_npz": "an .npz file of mairl's",
+    "plain_npz": "an .npz file of arrays",
+    "csv_table": "a CSV with a header",
+}

@@ -1,0 +1,99 @@
+"""Checks of the observations and actions that users give: in files, to an Agent or to a Reward."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mairl.environments.spaces import Action, Observation, leaves
+from mairl.errors import MairlError
+from mairl.storage.archives import finite
+from mairl.storage.pickles import NUMERIC_KINDS
+
+RowName = Callable[[int], str]  # what an error calls the row of that index
+
+
+def as_numbers(value: Any, name: str) -> np.ndarray:
+    """A finite float32 array. Dict observations, one per step or one of arrays, are flattened."""
+    try:
+        if isinstance(value, Mapping):
+            value = np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(value)])
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            value = [np.hstack([np.ravel(leaf) for leaf in leaves(step)]) for step in value]
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        raise MairlError(f"{name} has steps of unequal sizes.") from None
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise MairlError(f"{name} holds something other than numbers.")
+    if not array.size:
+        raise MairlError(f"{name} is empty. It needs at least one step.")
+    return finite(array, name)
+
+
+def refuse_rows(bad: Any, row_name: RowName, problem: str) -> None:
+    if bad.any():
+        raise MairlError(f"{row_name(int(bad.argmax()))} {problem}.")
+
+
+def is_choice(values: np.ndarray, firsts: object, counts: object) -> np.ndarray:
+    """Whether each value is one of the `counts` whole numbers that start at `firsts`."""
+    offsets = values - np.array(firsts)
+    return (offsets >= 0) & (offsets < np.array(counts)) & (offsets % 1 == 0)
+
+
+def bad_categories(rows: np.ndarray, space: Observation) -> np.ndarray:
+    """[rows, categories]: true where a discrete part of an observation is out of its range."""
+    columns, firsts, counts = zip(*space.categories, strict=True)
+    return ~is_choice(rows[:, columns], firsts, counts)
+
+
+def encoded_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.ndarray:
+    """[rows, columns] to [rows, size], with the discrete parts one-hot."""
+    try:
+        return space.encode(rows)
+    except ValueError as error:  # which is about the first bad value of the first bad column
+        row = np.argwhere(bad_categories(rows, space).T)[0, 1]
+        raise MairlError(f"{row_name(row)} is not in the env's space: {error}.") from None
+
+
+def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
+    """[size] or [num, size], from one observation or a batch, in the env's form or flattened."""
+    try:
+        parts = [
+            np.asarray(np.hstack(x) if isinstance(x, tuple) else x, float) for x in leaves(value)
+        ]
+        shape = parts[0].shape
+        has_size = not isinstance(value, Mapping) and shape[-1:] == (space.size,)
+        is_flat = has_size and len(shape) <= 2 and space.shape not in (shape, shape[1:])
+        batch = shape[:-1] if is_flat else () if shape == space.shape else shape[:1]
+        rows = finite(np.hstack([part.reshape(*batch or [1], -1) for part in parts]), name)
+    except (IndexError, TypeError, ValueError) as error:
+        raise MairlError(
+            f"{name} must be an observation of the env, or a batch of them: {error}."
+        ) from None
+    if not is_flat:
+        if rows.shape[1] != space.columns:
+            raise MairlError(
+                f"{name} has shape {list(shape)}, not [{space.size}] or [num, {space.size}], nor "
+                "the env's own form."
+            )
+        rows = encoded_obs(rows, space, lambda row: f"{name}, row {row}")
+    return rows.reshape(*batch, space.size)
+
+
+def checked_actions(rows: np.ndarray, action: Action, row_name: RowName) -> np.ndarray:
+    """[rows, columns], as the env takes them. Discrete actions may be numbers or one-hot."""
+    if not action.choices:
+        return rows
+    if rows.shape[1] != action.columns:
+        chosen = action.decode(rows)
+        bad = (action.encode(chosen) != rows).any(axis=1)
+        refuse_rows(bad, row_name, "must hold a one-hot vector, or the action's number")
+        return chosen
+    first = (action.firsts or [0])[0]
+    allowed = f"from {first} to {first + action.choices[0] - 1}"
+    if action.columns > 1:
+        allowed = f"among {action} choices"
+    bad = ~is_choice(rows, action.firsts or 0, action.choices).all(axis=1)
+    refuse_rows(bad, row_name, f"must be a whole number {allowed}")
+    return rows
