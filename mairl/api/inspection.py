@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mairl.api.inputs import PathLike, demo_warnings, warn
-from mairl.data.contents import content_of
+from mairl.data.contents import Content
 from mairl.data.demo_files import DemoFiles, find_demos, opened_contents
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
@@ -78,7 +78,7 @@ def inspect(
     is_member = "@" in source.name and not source.exists()
     content = None
     if not is_run:
-        content = read_checkpoint(path) if is_member else content_of(find_demos(path))
+        content = read_checkpoint(path) if is_member else Content(find_demos(path))
     if content and not content.is_policy:
         opened = opened_contents([content], episode_length)
         demos = fitted_demos(opened, env, args)
@@ -89,8 +89,8 @@ def inspect(
         )
     if content is None:
         return checkpoints.describe_run(source)
-    if content.kind == "ours":
-        return checkpoints.describe_checkpoint(content.value)
+    if content.archive:
+        return checkpoints.describe_checkpoint(content.archive)
     env_id, fields, _ = policy_of(content)  # a checkpoint of the original code
     return {
         "kind": "checkpoint",
