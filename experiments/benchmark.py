@@ -20,8 +20,8 @@ from tables import hardware, write_section
 from mairl.utils.device import load_tensorflow
 
 PARTS = ["peer", "training", "products", "waiting", "scale", "crowd"]
-PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
-ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "ribs")
+PARTS += ["samplers", "ant", "reports", "outside", "populations", "sweeps"]
+ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "mujoco", "ribs")
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.

@@ -49,14 +49,3 @@ class Content:
         if self.archive:
             return self.archive.kind != "demos"
         return self.is_pickle and pickles.is_weights(self.unpickled)
-
-    @property
-    def kind(self) -> str:
-        return "ours" if self.archive else "other"
-
-    @property
-    def value(self) -> Any:
-        return self.archive
-
-
-content_of = Content
