@@ -1,4 +1,4 @@
-"""A compiled env as a PettingZoo ParallelEnv."""
+"""A built-in env or a Scenario as a PettingZoo ParallelEnv."""
 
 import secrets
 from collections.abc import Mapping
@@ -60,8 +60,8 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
             raise MairlError("no episode is under way. Call reset first.")
         try:
             pairs = zip(agents, self._spec.actions, strict=True)
-            row = np.hstack([np.reshape(actions[agent], space.columns) for agent, space in pairs])
-            steps = self._stepper.step(row[None].astype(float))
+            joint = np.hstack([np.reshape(actions[agent], space.columns) for agent, space in pairs])
+            steps = self._stepper.step(joint[None].astype(float))
         except (KeyError, TypeError, ValueError) as error:
             raise MairlError(
                 f"step needs an action of its space for each of {agents}: {error}."

@@ -1,4 +1,4 @@
-"""What the rollout needs of an environment, and what it gives back."""
+"""The interface through which the rollout steps an env, and the steps that it collects."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -10,16 +10,16 @@ from mairl.utils.groups import Grouped
 
 
 class Env(ABC):
-    """Many copies of an env. The rollout owns the time limit, and says when to restart."""
+    """Many copies of an env. The rollout applies the time limit and restarts episodes."""
 
     spec: Spec
-    compiles = True  # whether XLA can take it
+    compiles = True  # whether XLA can compile its methods
 
     @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any: ...
 
     def reset_alike(self, seed: tf.Tensor, distinct: int, times: int) -> Any:
-        """The same `distinct` starts, `times` over."""
+        """Draw `distinct` initial states, and repeat them `times` times."""
         starts = self.reset(seed, distinct)
         return tf.nest.map_structure(
             lambda x: tf.tile(x, [1] * (x.shape.rank - 1) + [times]), starts
@@ -33,7 +33,7 @@ class Env(ABC):
         """The next state, rewards [agents, copies] and whether each episode terminated."""
 
     def restart(self, state: Any, ended: tf.Tensor, seed: tf.Tensor) -> Any:
-        """The state to go on from. Here the last axis of every state tensor is the copy."""
+        """Reset the copies that have ended. Each state tensor's last axis is the copy."""
         fresh = self.reset(seed, ended.shape[0])
         return tf.nest.map_structure(lambda new, old: tf.where(ended, new, old), fresh, state)
 
@@ -42,18 +42,18 @@ class Env(ABC):
         return tf.constant(1.0)
 
     def cut(self, state: Any) -> tf.Tensor:
-        """Where the env has truncated the episode itself."""
+        """True for the copies whose episode the env itself has truncated."""
         return tf.constant(False)
 
     def check(self) -> None:  # noqa: B027
-        """Raise any error that a graph could not."""
+        """Raise any error that occurred inside a graph."""
 
     def close(self) -> None:  # noqa: B027
-        """Free what it holds."""
+        """Release its processes and other resources."""
 
 
 class Steps(NamedTuple):
-    """Experience with leading axes [time, agents, copies], or [time, copies] where joint."""
+    """Experience with leading axes [time, agents, copies], or [time, copies] if shared by all."""
 
     obs: Grouped  # zeros for an agent that is absent
     action: Grouped  # as vectors; zeros for an agent that is absent
@@ -61,5 +61,5 @@ class Steps(NamedTuple):
     next_obs: Grouped  # before any reset, so never from another episode
     terminated: tf.Tensor
     truncated: tf.Tensor
-    age: tf.Tensor  # steps that the episode has taken, this one included
+    age: tf.Tensor  # the episode's length so far, this step included
     alive: tf.Tensor  # 1 for the agents that acted

@@ -1,4 +1,4 @@
-"""Envs that other people's code builds: finding their factory, and looking at one."""
+"""A user's env: importing its factory, and describing what that builds."""
 
 import ast
 import importlib
@@ -12,8 +12,8 @@ from typing import Any
 
 from mairl.environments.external.builder import Builder, make_registered
 from mairl.environments.external.probe import is_mujoco, spec_of, step_seconds
-from mairl.environments.external.protocols import adapted
-from mairl.environments.particles.scenario_specs import scenario_env
+from mairl.environments.external.protocols import wrap
+from mairl.environments.particles.scenario_specs import describe_scenario
 from mairl.environments.scenario import Scenario
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, reported_as
@@ -27,7 +27,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def literal(value: Any) -> Any:
-    """What a word from the command line stands for."""
+    """Parse a value from the command line as a Python literal, or else keep it as text."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, SyntaxError):
@@ -42,13 +42,13 @@ def imported(name: str) -> Any:
             f"{name} names a file. Name its module, from the folder that holds it: "
             f"{Path(module).stem}:{attribute}."
         )
-    quiet_tensorflow()  # which the module may import
+    quiet_tensorflow()  # the module may import TensorFlow
     importlib.invalidate_caches()
     with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
 
 
-@cache
+@cache  # one object per id, so that the builders compare equal
 def registered(gymnasium_id: str) -> Callable[..., Any]:
     return partial(make_registered, gymnasium_id)
 
@@ -61,8 +61,8 @@ def factory_of(name: str) -> Callable[..., Any]:
     return found
 
 
-def custom_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) -> EnvId:
-    """Build one, to learn its spaces and time limit."""
+def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) -> EnvId:
+    """Build the env once, to learn its spaces and time limit."""
     values = {key: literal(value) for key, value in args.items()}
     try:
         args_json = json.dumps(values, sort_keys=True)
@@ -71,11 +71,13 @@ def custom_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) 
     limit = values.pop(TIME_LIMIT, None)
     limit = None if limit is None else whole(1, 10**7)(TIME_LIMIT, limit)
     builder = Builder(factory, values, {} if limit is None else {TIME_LIMIT: limit})
-    with reported_as(f"cannot build {name}", MairlError):
-        built = builder()
-    if isinstance(built, Scenario):
-        return replace(scenario_env(name, built, limit), args_json=args_json, factory=builder)
-    with reported_as(f"{name} failed", MairlError), closing(adapted(built, name)) as host:
-        spec = spec_of(host, name, limit)
-    found = EnvId(name, spec, "hosted", args_json, early_end=True, factory=builder)
-    return replace(found, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))
+    with importing_from(folder := Path.cwd()):
+        with reported_as(f"cannot build {name}", MairlError):
+            built = builder()
+        if isinstance(built, Scenario):
+            env = describe_scenario(name, built, limit)
+        else:
+            with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
+                env = EnvId(name, spec_of(wrapper, name, limit), "hosted", early_end=True)
+            env = replace(env, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))
+    return replace(env, args_json=args_json, factory=builder, folder=folder)

@@ -1,6 +1,7 @@
-"""From an env's name to the class that steps it."""
+"""Building the `Env` that steps a built-in env, a user's scenario or an external env."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,6 +11,7 @@ from mairl.environments.particles import mpe2_envs, paper_envs
 from mairl.environments.particles.physics import ParticleEnv, Particles
 from mairl.environments.scenario import Scenario, State
 from mairl.environments.spec import EnvId
+from mairl.utils.imports import importing_from
 
 BUILT_IN: Mapping[str, type[ParticleEnv]] = {
     "simple_spread": paper_envs.Navigation,
@@ -17,42 +19,43 @@ BUILT_IN: Mapping[str, type[ParticleEnv]] = {
     "simple_push": paper_envs.KeepAway,
     "simple_tag": paper_envs.PredatorPrey,
     "mpe2/simple_v3": mpe2_envs.Simple,
-    "mpe2/simple_adversary_v3": mpe2_envs.Deception,
-    "mpe2/simple_crypto_v3": mpe2_envs.Crypto,
-    "mpe2/simple_push_v3": mpe2_envs.Push,
-    "mpe2/simple_reference_v3": mpe2_envs.Reference,
-    "mpe2/simple_speaker_listener_v4": mpe2_envs.SpeakerListener,
-    "mpe2/simple_spread_v4": mpe2_envs.Spread,
-    "mpe2/simple_tag_v4": mpe2_envs.Tag,
-    "mpe2/simple_world_comm_v3": mpe2_envs.WorldComm,
+    "mpe2/simple_adversary_v3": mpe2_envs.SimpleAdversary,
+    "mpe2/simple_crypto_v3": mpe2_envs.SimpleCrypto,
+    "mpe2/simple_push_v3": mpe2_envs.SimplePush,
+    "mpe2/simple_reference_v3": mpe2_envs.SimpleReference,
+    "mpe2/simple_speaker_listener_v4": mpe2_envs.SimpleSpeakerListener,
+    "mpe2/simple_spread_v4": mpe2_envs.SimpleSpread,
+    "mpe2/simple_tag_v4": mpe2_envs.SimpleTag,
+    "mpe2/simple_world_comm_v3": mpe2_envs.SimpleWorldComm,
 }
-
-
-def copies_first(state: Particles) -> State:
-    return State(*(tf.experimental.numpy.moveaxis(each, -1, 0) for each in state))
 
 
 class ScenarioEnv(ParticleEnv):
     def __init__(self, env: EnvId) -> None:
         super().__init__(env)
         assert env.factory is not None
-        self.scenario: Scenario = env.factory()
+        self.folder = env.folder
+        with importing_from(self.folder):
+            self.scenario: Scenario = env.factory()
 
-    def sights(self, state: Particles) -> Sequence[tf.Tensor]:
-        return [
-            tf.cast(obs, tf.float32)[None] for obs in self.scenario.observe(copies_first(state))
-        ]
+    def call(self, method: Callable[[State], Any], state: Particles) -> Any:
+        copies_first = State(*(tf.experimental.numpy.moveaxis(each, -1, 0) for each in state))
+        with importing_from(self.folder):
+            return method(copies_first)
+
+    def observations(self, state: Particles) -> Sequence[tf.Tensor]:
+        return [tf.cast(obs, tf.float32)[None] for obs in self.call(self.scenario.observe, state)]
 
     def reward(self, state: Particles) -> tf.Tensor:
-        return tf.stack([tf.cast(r, tf.float32) for r in self.scenario.reward(copies_first(state))])
+        return tf.stack([tf.cast(r, tf.float32) for r in self.call(self.scenario.reward, state)])
 
     def solved(self, state: Particles) -> tf.Tensor:
-        done = self.scenario.done(copies_first(state))
+        done = self.call(self.scenario.done, state)
         return super().solved(state) if done is None else tf.cast(done, tf.bool)
 
 
 def make_env(env: EnvId) -> Env:
-    """An external one must be closed."""
+    """The caller must close an external env."""
     if env.external:
         return ExternalEnv(env)
     return ScenarioEnv(env) if env.simulator == "scenario" else BUILT_IN[env.name](env)

@@ -1,4 +1,4 @@
-"""A user's file of symmetries and vectors, checked against the env."""
+"""Reading and checking --geometry, a user's file of an env's symmetries and vectors."""
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
@@ -10,9 +10,9 @@ from mairl.environments.spaces import Action
 from mairl.environments.spec import EnvId, Spec
 from mairl.environments.symmetries import (
     RESERVED,
-    Columns,
-    Cycle,
+    ColumnChange,
     Geometry,
+    Pair,
     Symmetry,
     sources,
     swapped,
@@ -35,7 +35,7 @@ def columns(key: str, given: Any, size: int) -> tuple[int, ...]:
     return tuple(whole(0, size - 1)(f"a column of {key}", each) for each in as_list(key, given))
 
 
-def cycles(key: str, given: Any, parse: Callable[[Any], Any]) -> tuple[Cycle, ...]:
+def parse_pairs(key: str, given: Any, parse: Callable[[Any], Any]) -> tuple[Pair, ...]:
     listed = as_list(key, given)
     if not all(isinstance(each, list | tuple) and len(each) == 2 for each in listed):
         raise MairlError(f"{key} must list pairs, such as [[0, 1]], not {given!r:.40}.")
@@ -43,19 +43,19 @@ def cycles(key: str, given: Any, parse: Callable[[Any], Any]) -> tuple[Cycle, ..
 
 
 def by_agent(given: Any, spec: Spec) -> list[Any]:
-    """A list serves every agent, and a table those that it names."""
+    """One value per agent. A list applies to all, and a table to the agents that it names."""
     if not isinstance(given, Mapping):
         return [given] * len(spec.agents)
     named = {spec.agent_index(agent): each for agent, each in given.items()}
     return [named.get(index, ()) for index in range(len(spec.agents))]
 
 
-def changes(table: Mapping[str, Any], part: str, spec: Spec) -> tuple[Columns, ...]:
+def column_changes(table: Mapping[str, Any], part: str, spec: Spec) -> tuple[ColumnChange, ...]:
     swap, negate = f"swap_{part}", f"negate_{part}"
 
-    def change(size: int, pairs: Any, signs: Any) -> Columns:
-        found = cycles(swap, pairs, lambda pair: columns(swap, pair, size))
-        return Columns(found, columns(negate, signs, size))
+    def change(size: int, pairs: Any, signs: Any) -> ColumnChange:
+        found = parse_pairs(swap, pairs, lambda pair: columns(swap, pair, size))
+        return ColumnChange(found, columns(negate, signs, size))
 
     sizes = spec.obs_sizes if part == "obs" else spec.action_sizes
     return tuple(
@@ -63,7 +63,7 @@ def changes(table: Mapping[str, Any], part: str, spec: Spec) -> tuple[Columns, .
     )
 
 
-def check_action(change: Columns, action: Action) -> None:
+def check_action(change: ColumnChange, action: Action) -> None:
     if action.choices and change.negate:
         raise MairlError("negate_actions is for continuous actions. Use swap_actions for choices.")
     parts = [range(*ends) for ends in pairwise(accumulate(action.choices, initial=0))]
@@ -82,16 +82,17 @@ def symmetry_of(name: str, table: Any, spec: Spec) -> Symmetry:
         raise MairlError("vectors must come before the first table.")
     for key in keyed.keys() - KEYS:
         raise unknown("key", key, KEYS)
-    agents = cycles(KEYS[0], keyed.get(KEYS[0], ()), lambda pair: map(spec.agent_index, pair))
+    agents = parse_pairs(KEYS[0], keyed.get(KEYS[0], ()), lambda pair: map(spec.agent_index, pair))
     for pair in agents:
         if len({(spec.obs_sizes[agent], spec.actions[agent]) for agent in pair}) > 1:
             raise MairlError("swap_agents needs agents with equal observations and actions.")
-    flip = Symmetry(name, changes(keyed, "obs", spec), changes(keyed, "actions", spec), agents)
-    if (np.diff(sources(flip, spec.obs_sizes, spec.action_sizes), prepend=0) == 1).all():
+    obs, actions = (column_changes(keyed, part, spec) for part in ("obs", "actions"))
+    symmetry = Symmetry(name, obs, actions, agents)
+    if (np.diff(sources(symmetry, spec.obs_sizes, spec.action_sizes), prepend=0) == 1).all():
         raise MairlError("it changes nothing.")
-    for change, action in zip(flip.actions, spec.actions, strict=True):
+    for change, action in zip(symmetry.actions, spec.actions, strict=True):
         check_action(change, action)
-    return flip
+    return symmetry
 
 
 def vectors_of(given: Any, spec: Spec) -> tuple[tuple[int, ...], ...]:
@@ -103,7 +104,7 @@ def vectors_of(given: Any, spec: Spec) -> tuple[tuple[int, ...], ...]:
 
 
 def read_geometry(given: object, env: EnvId) -> Geometry | None:
-    """From a TOML file, or a dict of the same form."""
+    """Read a TOML file, or a dict of the same form."""
     if given is None:
         return None
     if isinstance(given, Mapping):

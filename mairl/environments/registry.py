@@ -1,4 +1,4 @@
-"""From the name of an env, given by a user or found in a file, to all that is known of it."""
+"""Resolving an env's name, given by a user or stored in a file, to an EnvId."""
 
 import importlib.util
 import json
@@ -15,7 +15,7 @@ from mairl.environments.spec import EnvId, Spec, stored_spec
 from mairl.errors import MairlError, MairlWarning, unknown
 from mairl.utils.parsers import whole
 
-__all__ = ["NO_ENV", "PAPER_ENVS", "has_expert"]
+__all__ = ["PAPER_ENVS", "has_expert"]
 
 NO_ENV = "recordings"  # the name of the env of demonstrations that have no simulator
 
@@ -36,14 +36,14 @@ def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
 
 
 def compiled_twin(env: EnvId) -> EnvId:
-    """For one of mpe2's envs through the adapter, the compiled env with the same rules."""
+    """The built-in env with the same rules as an external mpe2 env, or else the env itself."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
     return (
         mpe2_specs.compiled(name, env.args) if env.external and is_compiled(name, env.args) else env
     )
 
 
-def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
+def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
     module = name.replace("/", ".", 1)
     if importlib.util.find_spec("mpe2") is None:
         raise MairlError(
@@ -52,7 +52,7 @@ def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
         )
     if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
         raise unknown("env", name, mpe2_specs.SPECS)
-    env = custom.custom_env(name, custom.imported(f"{module}:parallel_env"), args)
+    env = custom.describe_env(name, custom.imported(f"{module}:parallel_env"), args)
     others = (
         args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.SPECS else ()
     )
@@ -63,9 +63,9 @@ def through_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
 
 
 def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
-    """An env that the user has named, which may mean importing and building it."""
+    """Resolve an env that the user has named. This may import and build it."""
     if callable(name):
-        return custom.custom_env(name_of(name), name, args)
+        return custom.describe_env(name_of(name), name, args)
     if not isinstance(name, str):
         raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
     if name in PAPER_ENVS:
@@ -73,9 +73,9 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     if is_compiled(name, args):
         return mpe2_specs.compiled(name, args)
     if name.startswith(mpe2_specs.PREFIX):
-        return through_mpe2(name, args)
+        return external_mpe2(name, args)
     if name.startswith(custom.GYM) or ":" in name:
-        return custom.custom_env(name, custom.factory_of(name), args)
+        return custom.describe_env(name, custom.factory_of(name), args)
     if re.fullmatch(custom.GYM_ID, name):
         raise MairlError(f"unknown env {name!r}. Did you mean {custom.GYM + name!r}?")
     error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS])
@@ -89,7 +89,7 @@ def without_simulator(spec: Spec) -> EnvId:
 
 
 def stored_env(header: Mapping[str, Any]) -> EnvId:
-    """The env of one of our files. Nothing is imported or built."""
+    """The env in a stored file's header. Nothing is imported or built."""
     name = str(header["env"])
     args = header["env_args"]
     simulator = header.get("simulator", "built-in")
@@ -102,14 +102,14 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
 
 
 def must_be_named(stored: EnvId) -> bool:
-    """Whether only the user can say which code steps it."""
+    """Whether it needs --env, since mairl never imports code that only a file names."""
     return stored.simulator == "none" or ":" in stored.name
 
 
 def choose_env(
     stored: EnvId | None, name: Name | None, args: Mapping[str, Any], workers: object = None
 ) -> EnvId:
-    """The env that the user names, or else the stored one, whose options the user's override."""
+    """The env that the user names, or else the stored one. `args` override stored options."""
     if stored is not None and name is None and must_be_named(stored):
         if stored.simulator == "none":
             raise MairlError(f"no known env has {stored.spec.sizes}. Add --env.")
@@ -128,9 +128,9 @@ def choose_env(
 
 
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
-    """The compiled envs as they are by default, or their likely forms with that many agents."""
+    """Every built-in env with its defaults, or the variants that may have that many agents."""
     yield from PAPER_ENVS.values()
-    if agents and agents != paper_specs.USUAL_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
+    if agents and agents != paper_specs.PAPER_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
         yield resolve_env(paper_specs.NAVIGATION, {"N": agents})
     for name in mpe2_specs.SPECS:
         if agents is None:

@@ -1,4 +1,4 @@
-"""What users subclass to write a particle env of their own."""
+"""The base class for a particle env that a user writes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,17 +8,49 @@ from mairl.environments.particles.discs import Disc
 
 
 class State(NamedTuple):
-    """Tensors whose first axis is the copy of the env."""
+    """What a `Scenario`'s methods receive: float32 tensors, for many copies of the env at once.
 
-    pos: Any  # [copies, agents, 2]
-    vel: Any  # [copies, agents, 2]
-    landmarks: Any  # [copies, landmarks, 2]
-    goal: Any  # one-hot [copies, landmarks], or [copies, 0] without has_goal
-    words: Any  # [copies, all agents' words side by side], as said in the last step
+    Attributes:
+        pos: The agents' positions, [copies, agents, 2].
+        vel: The agents' velocities, [copies, agents, 2].
+        landmarks: The landmarks' positions, [copies, landmarks, 2].
+        goal: The goal landmark, one-hot [copies, landmarks], or [copies, 0] without `has_goal`.
+        words: What each agent said in the last step, side by side, [copies, all agents' words].
+    """
+
+    pos: Any
+    vel: Any
+    landmarks: Any
+    goal: Any
+    words: Any
 
 
 class Scenario(ABC):
-    """An env on mairl's physics. Its methods are compiled, so they must use TensorFlow's ops."""
+    """A particle env of your own: subclass it, and pass the class or "module:Class" as `env`.
+
+    Its methods are compiled, so they must use TensorFlow's ops and no `if` on a tensor. Each gets
+    a `State`, with `pos`, `vel`, `landmarks`, `goal` and `words`. `env_arg` goes to `__init__`.
+
+    Attributes:
+        agents: A `Disc` for each agent's name. Every disc starts uniformly in [-1, 1]^2.
+        landmarks: A `Disc` for each landmark.
+        horizon: The time limit, in steps.
+        has_goal: Whether each episode draws one landmark as its goal.
+        continuous_actions: Whether an action is a strength in [0, 1] for each move and word.
+
+    Raises:
+        MairlError: On first use, if an attribute is invalid, or a method fails or gives a
+            wrong shape.
+
+    Example:
+        >>> class Home(mairl.Scenario):
+        ...     agents = {"walker": mairl.Disc()}
+        ...     def observe(self, state):
+        ...         return [state.pos[:, 0]]
+        ...     def reward(self, state):
+        ...         return [-tf.norm(state.pos[:, 0], axis=-1)]
+        >>> run = mairl.expert(Home, steps=100_000)
+    """
 
     agents: Mapping[str, Disc]
     landmarks: Sequence[Disc] = ()
@@ -28,12 +60,12 @@ class Scenario(ABC):
 
     @abstractmethod
     def observe(self, state: State) -> Sequence[Any]:
-        """For each agent, [copies, size]."""
+        """Return each agent's observation, a tensor [copies, size]."""
 
     @abstractmethod
     def reward(self, state: State) -> Sequence[Any]:
-        """For each agent, [copies], in the state after a step."""
+        """Return each agent's reward, a tensor [copies], for the state after a step."""
 
     def done(self, state: State) -> Any:
-        """[copies], true where the episode has ended. None if only the time limit ends it."""
+        """Return [copies], true where the episode terminates, or None for only a time limit."""
         return None

@@ -1,4 +1,4 @@
-"""The experts that ship with the package."""
+"""The expert policies and demonstrations that ship with the package."""
 
 from importlib.resources import files
 from pathlib import Path

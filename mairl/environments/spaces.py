@@ -1,4 +1,4 @@
-"""Observations and actions in an env's own form, and as the vectors that networks read."""
+"""Converting observations and actions between an env's own form and the networks' vectors."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ MASK = "action_mask"
 
 
 def leaves(value: Any) -> list[Any]:
-    """The parts of an observation or its space: a dict's in order of their keys, a mask last."""
+    """Flatten a dict observation, or its space, in order of the keys, with the mask last."""
     if isinstance(value, Mapping):
         keys = sorted(value, key=lambda key: (key == MASK, str(key)))
         return [leaf for key in keys for leaf in leaves(value[key])]
@@ -21,10 +21,10 @@ def leaves(value: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Observation:
-    """An observation's numbers, laid side by side. Those that are categories become one-hot."""
+    """A flattened observation space. Its categorical columns are encoded one-hot."""
 
     columns: int
-    shape: tuple[int, ...]  # of its first part, which tells one observation from a batch of one
+    shape: tuple[int, ...]  # of the first part, to tell one observation from a batch of one
     categories: tuple[tuple[int, int, int], ...] = ()  # each one's column, first value and count
 
     @property
@@ -50,7 +50,7 @@ def one_hot(values: np.ndarray, first: int, count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Action:
-    """Choices, or else numbers between bounds.
+    """An action space: discrete choices, or continuous numbers between bounds.
 
     Files hold an action's `columns`: its numbers as the env takes them. Networks hold a vector:
     each choice one-hot, or each number scaled so that two finite bounds are -1 and 1.
@@ -73,16 +73,16 @@ class Action:
 
     @property
     def outputs(self) -> int:
-        """Of a network that chooses it: logits, or means and deviations."""
+        """The size of a policy's output: logits, or means and standard deviations."""
         return sum(self.choices) or 2 * len(self.low)
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The centre and unit of each number, and its vector's bounds, [2, size]."""
+        """Each number's centre and scale, and the bounds after scaling, [2, size]."""
         bounds = np.array([self.low, self.high], float)
-        spanned = np.isfinite(bounds).all(axis=0) & (bounds[1] > bounds[0])
-        centre = np.where(spanned, bounds.mean(axis=0), 0)
-        unit = np.where(spanned, (bounds[1] - bounds[0]) / 2, 1)
+        bounded = np.isfinite(bounds).all(axis=0) & (bounds[1] > bounds[0])
+        centre = np.where(bounded, bounds.mean(axis=0), 0)
+        unit = np.where(bounded, (bounds[1] - bounds[0]) / 2, 1)
         scaled = np.where(np.isnan(bounds), [[-math.inf], [math.inf]], (bounds - centre) / unit)
         return centre, unit, scaled.astype(np.float32)
 

@@ -1,4 +1,4 @@
-"""What an env looks like from outside, known without loading TensorFlow."""
+"""Descriptions of an env, which need no TensorFlow: its agents, spaces and options."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from mairl.environments.particles.discs import DT, ParticleSpec
@@ -29,7 +30,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Spec:
-    """The agents of an environment, and the most steps that an episode takes."""
+    """An env's agents, their spaces, and its time limit."""
 
     agents: tuple[str, ...]
     observations: tuple[Observation, ...]
@@ -46,7 +47,7 @@ class Spec:
 
     @property
     def action_columns(self) -> list[slice]:
-        """Where each agent's action lies, among all agents' side by side."""
+        """Each agent's columns in the joint action."""
         ends = accumulate((each.columns for each in self.actions), initial=0)
         return [slice(*pair) for pair in pairwise(ends)]
 
@@ -65,14 +66,14 @@ class Spec:
         return f"observation sizes {list(self.obs_sizes)} and actions [{actions}]"
 
     def fits(self, other: "Spec") -> bool:
-        """Whether a policy for one can act in the other."""
+        """Whether a policy for one env can act in the other."""
         return (self.obs_sizes, self.actions) == (other.obs_sizes, other.actions)
 
     def joint_width(self, widths: Sequence[int]) -> int:
         return sum(group.size * width for group, width in zip(self.groups, widths, strict=True))
 
     def others_actions(self, group: Group) -> int:
-        """The width of a_-i for an agent of the group."""
+        """The size of the other agents' joint action, for an agent of the group."""
         return sum(self.action_sizes) - group.action_size
 
     def others_outputs(self, group: Group) -> int:
@@ -95,7 +96,7 @@ class Spec:
 def plain_spec(
     agents: Sequence[str], obs_sizes: Sequence[int], actions: Sequence[int | Action], horizon: int
 ) -> Spec:
-    """With flat observations. A number among `actions` is that many choices."""
+    """A Spec with flat observations. An int in `actions` is a number of discrete choices."""
     spaces = tuple(discrete(each) if isinstance(each, int) else each for each in actions)
     return Spec(tuple(agents), tuple(map(flat, obs_sizes)), spaces, horizon)
 
@@ -117,24 +118,25 @@ def stored_spec(stored: Mapping[str, Any]) -> Spec:
 
 @dataclass(frozen=True)
 class EnvId:
-    """An env's name with every option filled in: all that is needed to build it."""
+    """An env's name, options and spaces: everything needed to build it."""
 
     name: str
     spec: Spec
-    # What steps it: our physics with our rules or a user's, the env's own Python, or nothing.
+    # "scenario" is a mairl.Scenario, "hosted" an external env, and "none" only demonstrations.
     simulator: Literal["built-in", "scenario", "hosted", "none"] = "built-in"
     args_json: str = "{}"  # as text, so that it can be hashed
     early_end: bool = False  # whether an episode can end before its time limit
-    sides: tuple[tuple[int, ...], ...] = ()  # the attackers and the attacked, if there are any
+    sides: tuple[tuple[int, ...], ...] = ()  # the two opposing teams' agents, attackers first
     particles: ParticleSpec | None = None  # for particle envs
     geometry: Geometry = field(default_factory=Geometry)
     title: str = ""
-    # Of a user's env. One that was read from a file has none, until the user names it.
+    # Builds a user's env. It is None in an EnvId from a file, until the user names the env.
     factory: Callable[..., Any] | None = field(default=None, repr=False)
+    folder: Path = field(default=Path(), compare=False)  # where the factory's imports are sought
     workers: int = 0  # processes that an external env steps in
     step_seconds: float = DT
     draws_with_gl: bool = False
-    # Whether a number that is not finite only ends its episode, with a return of NaN.
+    # If true, NaN or infinity is no error: it ends the episode, with a return of NaN.
     forgiving: bool = False
 
     @property
@@ -147,7 +149,7 @@ class EnvId:
 
     @property
     def usual_episodes(self) -> int:
-        """For an evaluation."""
+        """The default number of episodes in an evaluation."""
         return 100 if self.external else 1000
 
     @property
@@ -162,7 +164,7 @@ class EnvId:
 
     @property
     def teams(self) -> dict[str, tuple[int, ...]]:
-        """The agents whose returns are shown as one, by their role. All together have no name."""
+        """Agents whose returns are reported together, by role. A team of all has the name ''."""
         agents = self.spec.agents
         if self.simulator != "built-in" and len(agents) > 1:
             return {name: (index,) for index, name in enumerate(agents)}

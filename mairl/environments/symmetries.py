@@ -1,4 +1,4 @@
-"""Symmetries of an env: changes to a step that leave it a step of the same env."""
+"""Symmetries of an env: changes that map each valid transition to another valid one."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,28 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MOST_ELEMENTS = 1024  # of a larger group, this many are drawn
-MIXING_TURNS = 30  # for each member of the pool in `drawn`, before any is used
+MOST_ELEMENTS = 1024  # a larger group is represented by this many random elements
+MIXING_TURNS = 30  # burn-in of `random_elements`, per member of its pool
 AUTO, EVERY, NONE = RESERVED = "auto", "all", "none"
 
 Sizes = tuple[int, ...]  # per agent
-Cycle = tuple[int, int]
+Pair = tuple[int, int]
 
 
-class Columns(NamedTuple):
+class ColumnChange(NamedTuple):
     """A change to one agent's observation or action vector: swaps, and then changes of sign."""
 
-    swap: tuple[Cycle, ...] = ()
+    swap: tuple[Pair, ...] = ()
     negate: tuple[int, ...] = ()
 
 
 class Symmetry(NamedTuple):
-    """Agents change places, and then each one's columns change. Flips of one name form a group."""
+    """Swaps agents, then changes each one's columns. Those of one name generate a group."""
 
     name: str
-    obs: tuple[Columns, ...]  # per agent
-    actions: tuple[Columns, ...]
-    agents: tuple[Cycle, ...] = ()
+    obs: tuple[ColumnChange, ...]  # per agent
+    actions: tuple[ColumnChange, ...]
+    agents: tuple[Pair, ...] = ()
 
 
 class Geometry(NamedTuple):
@@ -37,42 +37,40 @@ class Geometry(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(flip.name for flip in self.generators))
+        return list(dict.fromkeys(symmetry.name for symmetry in self.generators))
 
 
 def stored_geometry(stored: Sequence[Any]) -> Geometry:
+    def changes(per_agent: Any) -> tuple[ColumnChange, ...]:
+        return tuple(starmap(ColumnChange, per_agent))
+
     generators, vectors = frozen(stored)
-    return Geometry(
-        tuple(
-            Symmetry(name, tuple(starmap(Columns, obs)), tuple(starmap(Columns, actions)), agents)
-            for name, obs, actions, agents in generators
-        ),
-        vectors,
-    )
+    found = (Symmetry(name, changes(o), changes(a), agents) for name, o, a, agents in generators)
+    return Geometry(tuple(found), vectors)
 
 
 def frozen(value: Any) -> Any:
-    """JSON's lists as tuples."""
+    """Turn nested lists from JSON into tuples."""
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def swapped(values: Sequence[int], pairs: Sequence[Cycle]) -> list[int]:
+def swapped(values: Sequence[int], pairs: Sequence[Pair]) -> list[int]:
     found = list(values)
     for first, second in pairs:
         found[first], found[second] = found[second], found[first]
     return found
 
 
-def sources(flip: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
-    """Where each column of a joint row comes from, counted from 1, and negative if negated.
+def sources(symmetry: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
+    """The symmetry as a signed permutation: each column's source from 1, negative if negated.
 
-    A joint row is all observations, then all actions, then a column for each agent.
+    The columns are all observations, then all actions, then one for each agent.
     """
     count = len(obs_sizes)
     sizes = [*obs_sizes, *action_sizes, *[1] * count]
-    changes = [*flip.obs, *flip.actions, *[Columns()] * count]
+    changes = [*symmetry.obs, *symmetry.actions, *[ColumnChange()] * count]
     starts = list(accumulate(sizes, initial=1))
-    agents = swapped(range(count), flip.agents)
+    agents = swapped(range(count), symmetry.agents)
     found = []
     for place, change in enumerate(changes):
         part, agent = divmod(place, count)
@@ -83,7 +81,7 @@ def sources(flip: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray
     return np.concatenate(found)
 
 
-def after(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def compose(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sign(second) * first[np.abs(second) - 1]
 
 
@@ -91,28 +89,28 @@ def after(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def elements(
     generators: tuple[Symmetry, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes
 ) -> np.ndarray:
-    """`sources` of every product of the flips of that name, with no change first."""
-    steps = [sources(flip, obs_sizes, action_sizes) for flip in generators if flip.name == name]
+    """The `sources` of each element of the named group, starting with the identity."""
+    steps = [sources(each, obs_sizes, action_sizes) for each in generators if each.name == name]
     group = [np.arange(1, len(steps[0]) + 1)]
     known = {group[0].tobytes()}
     for element in group:
-        for product in (after(element, step) for step in steps):
+        for product in (compose(element, step) for step in steps):
             if product.tobytes() not in known:
                 known.add(product.tobytes())
                 group.append(product)
         if len(group) > MOST_ELEMENTS:
-            return drawn(group[0], steps)
+            return random_elements(group[0], steps)
     return np.array(group)
 
 
-def drawn(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
-    """By product replacement: in a pool of generators, one at a time is multiplied by another."""
+def random_elements(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
+    """Product replacement: in a pool of generators, multiply one by another, many times."""
     rng, pool, group = np.random.default_rng(0), [identity, *steps, *steps], [identity]
     for turn in range(-MIXING_TURNS * len(pool), MOST_ELEMENTS - 1):
         first, second = rng.choice(len(pool), 2, replace=False)
-        pool[first] = after(pool[first], pool[second])
+        pool[first] = compose(pool[first], pool[second])
         if turn >= 0:
-            group.append(after(group[-1], pool[first]))
+            group.append(compose(group[-1], pool[first]))
     return np.array(group)
 
 
@@ -123,7 +121,7 @@ def vectors_in(spans: np.ndarray) -> tuple[int, ...]:
 
 
 def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
-    """[size, 2 spans]: each vector and each difference of two, first all x and then all y."""
+    """A matrix that maps an observation to its vectors and their differences: all x, then y."""
     own = [np.eye(size)[:, start : start + 2] for start in vectors]
     spans = [*own, *(first - second for first, second in combinations(own, 2))]
     return (

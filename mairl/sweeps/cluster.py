@@ -1,4 +1,4 @@
-"""A Dask client, of the user's scheduler or of local worker processes."""
+"""Connecting to the user's Dask scheduler, or starting a local cluster."""
 
 import logging
 import shutil
@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mairl.errors import MairlError
@@ -43,31 +42,28 @@ def connected(address: str) -> Iterator[Any]:
 
 
 @contextmanager
-def without_main() -> Iterator[None]:
-    """Keep multiprocessing from running the user's script again in each worker."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
-@contextmanager
 def local(workers: int, out: Path, dashboard: bool) -> Iterator[Any]:
+    """The workers are threads that only watch over the jobs' processes.
+
+    To start worker processes, Dask would run a script that has no main guard again.
+    """
     import dask
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
-        shutil.rmtree(scratch := out.absolute() / SCRATCH, ignore_errors=True)  # of a killed sweep
+        scratch = out.absolute() / SCRATCH
+        shutil.rmtree(scratch, ignore_errors=True)  # a killed sweep leaves it behind
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        stack.enter_context(without_main())
-        routes: dict[str, list[str]] = {
-            "distributed.scheduler.http.routes": [],
-            "distributed.worker.http.routes": [],
-        }
-        stack.enter_context(dask.config.set({} if dashboard else routes))
+        # Nothing would replace a worker that was dropped as silent while the machine slept.
+        settings: dict[str, Any] = {"distributed.scheduler.worker-ttl": None}
+        if not dashboard:
+            settings |= {f"distributed.{each}.http.routes": [] for each in ("scheduler", "worker")}
+        stack.enter_context(dask.config.set(settings))
+        path = sys.path.copy()
         cluster = LocalCluster(
             n_workers=workers,
+            processes=False,
+            protocol="tcp",
             threads_per_worker=1,
             host=LOOPBACK,
             memory_limit=0,
@@ -77,6 +73,7 @@ def local(workers: int, out: Path, dashboard: bool) -> Iterator[Any]:
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,
         )
+        sys.path[:] = path  # Dask puts its scratch folders first, and would leave some there
         stack.enter_context(cluster)
         if dashboard:
             log.info("dashboard: %s", cluster.dashboard_link)

@@ -1,146 +1,163 @@
 """What runs on a Dask worker: start a job, and report on it until it ends.
 
-Jobs run in a process of the worker's own. TensorFlow never frees a compiled graph, so that process
-is replaced when a job needs other graphs. Its crash is then also no crash of the worker.
+Jobs run in a child process of the worker. TensorFlow never frees a compiled graph, so the child is
+replaced when a job needs other graphs. If the child crashes, the worker lives on.
 """
 
-import json
 import os
 import queue
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 import time
+import traceback
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mairl import api
+from mairl.errors import MairlError, MairlWarning
 from mairl.storage import runs
-from mairl.sweeps.transfer import Parcel, Stamps, packed, unpack
+from mairl.sweeps.transfer import Files, Stamps, changed_files, write_files
+from mairl.utils.processes import Channel, Child, channel_to_parent
 from mairl.version import __version__
 
-START = "import sys; sys.path[:] = sys.argv[1:]; from mairl.sweeps.runner import serve; serve()"
 ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
-LOOK_SECONDS, REPORT_SECONDS = 1, 10
-LEASE_SECONDS = 300  # with no call for so long, the sweep has been killed
-HERE = "<here>"  # at a path's start, stands for the job's folder on the worker
+POLL_SECONDS, REPORT_SECONDS = 1, 10
+ABANDONED_SECONDS = 300  # a sweep that has not called for this long is taken to be dead
+JOB_FOLDER = "<here>"  # at the start of a path, stands for the job's folder on the worker
 
 
-class Order(NamedTuple):
-    verb: str
+class JobRequest(NamedTuple):
+    function: str  # its name in mairl.api
     keywords: dict[str, Any]
-    parcel: Parcel
-    graphs: str
+    files: Files
+    graphs: str  # equal for jobs that share their compiled graphs
     version: str = __version__
 
 
 class Report(NamedTuple):
-    parcel: Parcel
+    files: Files  # those that have changed since the last report
     ended: bool = False
     error: str | None = None
     crashed: bool = False  # whether trying again may help
     warning_texts: tuple[str, ...] = ()
 
 
-class Runner:
+def run_jobs() -> None:
+    """The child's main function. It answers each job with its error, if any, and its warnings."""
+    parent, requests = channel_to_parent(), queue.SimpleQueue[Any]()
+    threading.Thread(target=listen_or_exit, args=[parent, requests], daemon=True).start()
+    while True:
+        (function, keywords), error = requests.get(), None
+        with warnings.catch_warnings(record=True) as caught:
+            try:
+                getattr(api, function)(**keywords)
+            except MairlError as known:
+                error = str(known)
+            except Exception as other:
+                traceback.print_exc()
+                error = f"{type(other).__name__}: {' '.join(str(other).split())[:400]}"
+        parent.send((error, [str(w.message) for w in caught if w.category is MairlWarning]))
+
+
+def listen_or_exit(parent: Channel, requests: queue.SimpleQueue[Any]) -> None:
+    """In a thread, so that the child ends with its worker even in the middle of a job."""
+    for request in parent:
+        requests.put(request)
+    os._exit(0)
+
+
+class JobProcess:
+    """A worker's child process, and the folder in which it runs one job after another."""
+
     def __init__(self, graphs: str, scratch: str) -> None:
         self.graphs, self.root = graphs, Path(tempfile.mkdtemp(prefix="mairl-", dir=scratch))
         self.folder = self.root.absolute() / "run"
         self.sent = Stamps()
-        self.called = time.monotonic()
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=ONE_THREAD | dict(os.environ),
-            start_new_session=True,  # Ctrl-C is for the sweep
-        )
-        self.answers = queue.SimpleQueue[str]()
-        for work in (self.listen, self.watch):
-            threading.Thread(target=work, daemon=True).start()
+        self.last_call = time.monotonic()
+        self.child = Child(run_jobs, ONE_THREAD | dict(os.environ))
+        self.answers = queue.SimpleQueue[Any]()
+        for target in (self.listen, self.close_when_abandoned):
+            threading.Thread(target=target, daemon=True).start()
 
     def listen(self) -> None:
-        for line in self.process.stdout or ():
-            self.answers.put(line)
-        self.answers.put("")
+        with self.child.incoming:
+            for answer in self.child:
+                self.answers.put(answer)
+        self.answers.put(None)
 
-    def watch(self) -> None:
-        while self.root.exists():
+    def close_when_abandoned(self) -> None:
+        while self.root.exists() and time.monotonic() - self.last_call < ABANDONED_SECONDS:
             time.sleep(REPORT_SECONDS)
-            if time.monotonic() - self.called > LEASE_SECONDS:
-                self.close()
+        self.close()
 
-    def begin(self, order: Order) -> None:
-        self.called = time.monotonic()
+    def begin(self, request: JobRequest) -> None:
+        self.last_call = time.monotonic()
         shutil.rmtree(self.folder, ignore_errors=True)
-        unpack(order.parcel, self.folder)
-        packed(self.folder, sent := Stamps())
-        self.sent = sent
+        write_files(request.files, self.folder)
+        self.sent = Stamps()
+        changed_files(self.folder, self.sent)  # the sweep has these already
         keywords = {
-            name: value.replace(HERE, str(self.folder)) if isinstance(value, str) else value
-            for name, value in order.keywords.items()
+            name: value.replace(JOB_FOLDER, str(self.folder)) if isinstance(value, str) else value
+            for name, value in request.keywords.items()
         }
-        with suppress(OSError):  # its death is noticed when it does not answer
-            print(json.dumps([order.verb, keywords]), file=self.process.stdin, flush=True)
+        self.child.send((request.function, keywords))
 
     def has_new_checkpoint(self) -> bool:
         return any(path not in self.sent for path in runs.saved(self.folder / runs.CHECKPOINTS))
 
     def report(self) -> Report:
-        """Wait for the job's end or its next checkpoint, but not for long."""
-        self.called = time.monotonic()
-        while time.monotonic() - self.called < REPORT_SECONDS:
+        """Wait for the job's end or its next checkpoint, for REPORT_SECONDS at most."""
+        self.last_call = time.monotonic()
+        while time.monotonic() - self.last_call < REPORT_SECONDS:
             with suppress(queue.Empty):
-                return self.last_report(self.answers.get(timeout=LOOK_SECONDS))
+                return self.final_report(self.answers.get(timeout=POLL_SECONDS))
             if self.has_new_checkpoint():
                 break
-        # A run has ended only when its process says so.
-        parcel = packed(self.folder, self.sent)
+        # The evaluation marks a run as done, so it is kept for the final report.
+        files = changed_files(self.folder, self.sent)
+        files.pop(runs.EVALUATION, None)
         self.sent.pop(self.folder / runs.EVALUATION, None)
-        return Report({name: each for name, each in parcel.items() if name != runs.EVALUATION})
+        return Report(files)
 
-    def last_report(self, answer: str) -> Report:
-        parcel = packed(self.folder, self.sent)
-        if not answer:
-            status = self.process.wait()
-            how = f"by signal {-status}" if status < 0 else f"with exit status {status}"
-            return Report(parcel, True, f"its process died, {how}.", crashed=True)
-        error, warning_texts = json.loads(answer.replace(json.dumps(str(self.folder))[1:-1], HERE))
-        return Report(parcel, True, error, warning_texts=tuple(warning_texts))
+    def final_report(self, answer: tuple[str | None, list[str]] | None) -> Report:
+        files = changed_files(self.folder, self.sent)
+        if answer is None:
+            error = f"its process died, {self.child.cause_of_death()}."
+            return Report(files, ended=True, error=error, crashed=True)
+        error, *texts = (
+            text.replace(str(self.folder), JOB_FOLDER) for text in (answer[0] or "", *answer[1])
+        )
+        return Report(files, ended=True, error=error or None, warning_texts=tuple(texts))
 
     def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        with suppress(OSError):
-            assert self.process.stdin is not None
-            self.process.stdin.close()
+        self.child.close()
         shutil.rmtree(self.root, ignore_errors=True)
 
 
-RUNNERS: dict[tuple[str, str], Runner] = {}  # by sweep and worker
+PROCESSES: dict[tuple[str, str], JobProcess] = {}  # by sweep and worker
 
 
-def work(sweep: str, order: Order | None) -> Report:
-    """The task: begin the order, or else go on with the last one."""
+def work(sweep: str, request: JobRequest | None) -> Report:
+    """The Dask task: begin the requested job, or with None, report on the one that is running."""
     from distributed import get_worker
 
     worker = get_worker()
-    runner = RUNNERS.get(slot := (sweep, worker.address))
-    if order is None:
-        return runner.report() if runner else Report({}, True, "its worker forgot it.", True)
-    if order.version != __version__:
-        return Report({}, True, f"its worker has mairl {__version__}, not {order.version}.")
-    if runner is None or runner.graphs != order.graphs or runner.process.poll() is not None:
-        if runner:
-            runner.close()
-        runner = RUNNERS[slot] = Runner(order.graphs, worker.local_directory)
-    runner.begin(order)
-    return runner.report()
+    process = PROCESSES.get(key := (sweep, worker.address))
+    if request is None:
+        return process.report() if process else Report({}, True, "its worker lost it.", True)
+    if request.version != __version__:
+        return Report({}, True, f"its worker has mairl {__version__}, not {request.version}.")
+    if not process or process.graphs != request.graphs or process.child.process.poll() is not None:
+        close_process(sweep, worker)
+        process = PROCESSES[key] = JobProcess(request.graphs, worker.local_directory)
+    process.begin(request)
+    return process.report()
 
 
-def leave(sweep: str) -> None:
-    for slot in [slot for slot in RUNNERS if slot[0] == sweep]:
-        RUNNERS.pop(slot).close()
+def close_process(sweep: str, dask_worker: Any) -> None:
+    """`Client.run` passes the worker to an argument of this name."""
+    if process := PROCESSES.pop((sweep, dask_worker.address), None):
+        process.close()

@@ -1,13 +1,9 @@
-"""What the machine has, and loading TensorFlow quietly on the device that the user chose."""
+"""The machine's cores, memory and GPUs, and loading TensorFlow on the chosen device."""
 
 import ctypes
 import logging
-import math
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError
@@ -15,31 +11,29 @@ from mairl.utils.parsers import whole
 
 # XLA's newer CPU code generator needs far more memory to compile a step, which then runs no faster.
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
-KERAS = "keras.src.optimizers"
+ALWAYS_FITS = 2**28  # less than TensorFlow itself takes, so not worth importing Dask to check
 
 log = logging.getLogger("mairl")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    from dask.system import cpu_count
+
+    return cpu_count()
 
 
-def memory_bytes() -> float:
-    """The machine's, or a container's share of it."""
-    found = [math.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            found.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(found)
+def memory_bytes() -> int:
+    """The machine's memory, or a container's share of it."""
+    from distributed.system import memory_limit
+
+    return memory_limit()
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
-    if needed > (there := memory_bytes()):
+    if needed > ALWAYS_FITS and needed > (available := memory_bytes()):
         raise MairlError(
             f"{what} would take {needed / 2**30:,.1f} GiB of memory, and there are "
-            f"{there / 2**30:,.1f}. {remedy}"
+            f"{available / 2**30:,.1f}. {remedy}"
         )
 
 
@@ -61,7 +55,7 @@ def check_gpu_id(gpu_id: object) -> int | None:
 
 
 def quiet_tensorflow() -> None:
-    """Settings that TensorFlow reads when it is imported."""
+    """Set the variables that TensorFlow reads on import, unless the user has set them."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # oneDNN announces itself whatever the log level, and compiled graphs do not use it.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -70,25 +64,11 @@ def quiet_tensorflow() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {LEAN_COMPILER}".strip()
 
 
-@contextmanager
-def without_keras() -> Iterator[None]:
-    """TensorFlow loads Keras if it can, which takes seconds. `tf.keras` still loads it on use."""
-    hides = KERAS not in sys.modules
-    if hides:
-        sys.modules[KERAS] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        if hides:
-            del sys.modules[KERAS]
-
-
 def load_tensorflow(gpu_id: int | None) -> Any:
-    """A scope that runs on that GPU: by default the first if there is one, and at -1 the CPU."""
+    """Import TensorFlow and return a device scope. None is the first GPU if any; -1 is the CPU."""
     quiet_tensorflow()
     fresh = "tensorflow" not in sys.modules
-    with without_keras():
-        import tensorflow as tf
+    import tensorflow as tf
 
     gpus = tf.config.list_physical_devices("GPU")
     if fresh:  # otherwise the caller's program owns these settings
@@ -97,7 +77,7 @@ def load_tensorflow(gpu_id: int | None) -> Any:
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
     except RuntimeError:
-        log.debug("TensorFlow has started already, so its memory settings stand")
+        log.debug("TensorFlow has started already, so its memory settings cannot change")
 
     if gpu_id is None:
         gpu_id = 0 if gpus else -1

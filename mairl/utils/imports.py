@@ -8,7 +8,10 @@ from pathlib import Path
 
 @contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
-    """Have a folder last on `sys.path`, for the length of the block only."""
+    """Put a folder last on `sys.path` while the block runs.
+
+    Every call of a user's code needs it, since that code may import its neighbours at any time.
+    """
     added = str(folder) not in sys.path
     if added:
         sys.path.append(str(folder))

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, which both save a run and end it."""
+"""Handling Ctrl-C and SIGTERM. Either one saves a run and ends it."""
 
 import signal
 import threading
@@ -10,15 +10,15 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM arrived."""
 
 
-RAISED = {signal.SIGINT: KeyboardInterrupt, signal.SIGTERM: Terminated}
+EXCEPTIONS = {signal.SIGINT: KeyboardInterrupt, signal.SIGTERM: Terminated}
 
 
 @contextmanager
 def handling(on_signal: Callable[[type[KeyboardInterrupt]], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
     previous = {
-        number: signal.signal(number, lambda number, _: on_signal(RAISED[signal.Signals(number)]))
-        for number in (RAISED if is_main else ())
+        number: signal.signal(number, lambda got, _: on_signal(EXCEPTIONS[signal.Signals(got)]))
+        for number in (EXCEPTIONS if is_main else ())
     }
     try:
         yield
@@ -33,7 +33,7 @@ def raise_now(kind: type[KeyboardInterrupt]) -> None:
 
 @contextmanager
 def deferred() -> Iterator[Callable[[], None]]:
-    """Hold both back until the function is called, so that the state is saved whole."""
+    """Delay both signals until the yielded function is called, so that no save is cut short."""
     arrived: list[type[KeyboardInterrupt]] = []
 
     def check_stop() -> None:

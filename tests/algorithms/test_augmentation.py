@@ -23,7 +23,7 @@ from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.environments.shipped import shipped_demos
 from mairl.environments.symmetries import (
     MOST_ELEMENTS,
-    Columns,
+    ColumnChange,
     Symmetry,
     elements,
     sources,
@@ -90,7 +90,9 @@ def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
         name: len(elements(env.geometry.generators, name, *sizes)) for name in env.geometry.names
     }
     assert found == {"mirrors": 8, "landmarks": 6, "agents": 6}
-    orders = tuple(Symmetry("a", (Columns(((n, n + 1),)),), (Columns(),)) for n in range(11))
+    orders = tuple(
+        Symmetry("a", (ColumnChange(((n, n + 1),)),), (ColumnChange(),)) for n in range(11)
+    )
     drawn = elements(orders, "a", (12,), (1,))
     assert len(np.unique(drawn, axis=0)) == MOST_ELEMENTS and (np.sort(drawn) == drawn[0]).all()
     np.testing.assert_allclose(drawn[:, :12].mean(axis=0), 6.5, atol=0.5)

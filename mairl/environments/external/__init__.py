@@ -1,1 +1,1 @@
-"""Envs that step in Python: one protocol for them, and many copies at once."""
+"""External envs: those that step in Python, such as Gymnasium's and PettingZoo's."""

@@ -1,6 +1,7 @@
-"""Gymnasium's Ant-v5, stepped with little Python around MuJoCo.
+"""Gymnasium's Ant-v5, with a faster step.
 
-`mujoco.rollout` is no faster than this, returns no contact forces, and drifts from `env.step`.
+It takes about 1.4 times as many steps per CPU-second as Gymnasium's own (experiments/benchmark.py
+--only ant). `mujoco.rollout` is no faster, gives no contact forces, and drifts from `env.step`.
 """
 
 from collections.abc import Iterable
@@ -8,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-HARMLESS = {"render_mode", "width", "height", "max_episode_steps"}
+SUPPORTED_KEYWORDS = {"render_mode", "width", "height", "max_episode_steps"}
 HEALTHY_HEIGHTS = 0.2, 1.0
 CONTROL_COST, CONTACT_COST = 0.5, 5e-4
 
 
-def is_stock_ant(gymnasium_id: str, keywords: Iterable[str]) -> bool:
-    return gymnasium_id == "Ant-v5" and set(keywords) <= HARMLESS
+def is_default_ant(gymnasium_id: str, keywords: Iterable[str]) -> bool:
+    return gymnasium_id == "Ant-v5" and set(keywords) <= SUPPORTED_KEYWORDS
 
 
 class LeanAnt:
-    """The same observations, rewards and ends, and no infos. All else is the env's own."""
+    """Gives the same observations, rewards and episode ends as the wrapped env, but no infos."""
 
     def __init__(self, env: Any) -> None:
         import mujoco

@@ -1,4 +1,4 @@
-"""Calling a user's factory with those of our keywords that it takes."""
+"""Calling a user's factory with optional keywords, such as render_mode, if it accepts them."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from mairl.environments.external.ant import LeanAnt, is_stock_ant
+from mairl.environments.external.ant import LeanAnt, is_default_ant
 from mairl.errors import MairlError
 
 
@@ -17,20 +17,20 @@ def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
         env = gymnasium.make(gymnasium_id, **keywords)
     except gymnasium.error.Error as error:
         raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
-    return LeanAnt(env) if is_stock_ant(gymnasium_id, keywords) else env
+    return LeanAnt(env) if is_default_ant(gymnasium_id, keywords) else env
 
 
 def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The env, and those of the offered keywords that its factory took."""
+    """Return the env, and the offered keywords that the factory accepted."""
     try:
         parameters = dict(inspect.signature(factory).parameters)
-    except ValueError:  # written in C, so there is only trying
+    except ValueError:  # a factory written in C has no signature, so try every keyword
         parameters = {"": inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     taken = {name: value for name, value in offered.items() if takes_any or name in parameters}
     try:
         return factory(**taken), taken
-    except TypeError as error:  # as from gymnasium.make, which hands its keywords on
+    except TypeError as error:  # as from gymnasium.make, which passes its keywords on
         refused = [name for name in taken if f"keyword argument '{name}'" in str(error)]
         if not refused:
             raise
@@ -39,7 +39,7 @@ def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any,
 
 @dataclass(frozen=True)
 class Builder:
-    """Equal ones share their compiled graphs."""
+    """A factory with its arguments. Envs with equal builders share their compiled graphs."""
 
     factory: Callable[..., Any] = field(hash=False)
     args: Mapping[str, Any] = field(hash=False)

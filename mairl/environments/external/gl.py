@@ -1,4 +1,4 @@
-"""Finding a way for MuJoCo to draw without a display."""
+"""Finding a GL backend with which MuJoCo can render without a display."""
 
 import os
 import subprocess
@@ -6,24 +6,24 @@ import sys
 
 from mairl.errors import MairlError
 
-TRIAL = (
+TEST_SCRIPT = (
     "import mujoco; model = mujoco.MjModel.from_xml_string('<mujoco/>'); "
     "renderer = mujoco.Renderer(model, 8, 8); renderer.render(); renderer.close()"
 )
 HEADLESS = ("egl", "osmesa") if sys.platform == "linux" else ("glfw",)
 
 
-def draws(backend: str) -> bool:
+def can_render(backend: str) -> bool:
     """Tried in another process, since a broken GL may crash it."""
     environment = os.environ | {"MUJOCO_GL": backend}
-    done = subprocess.run([sys.executable, "-c", TRIAL], env=environment, capture_output=True)
+    done = subprocess.run([sys.executable, "-c", TEST_SCRIPT], env=environment, capture_output=True)
     return done.returncode == 0
 
 
 def require_gl() -> None:
-    """Set MUJOCO_GL, for the worker that will draw."""
+    """Set MUJOCO_GL, which the worker process that renders will inherit."""
     chosen = os.environ.get("MUJOCO_GL")
-    backend = next(filter(draws, [chosen] if chosen else HEADLESS), None)
+    backend = next(filter(can_render, [chosen] if chosen else HEADLESS), None)
     if backend is None:
         tried = (
             f"MUJOCO_GL={chosen} does not work. Unset it, or" if chosen else "none works. Please"

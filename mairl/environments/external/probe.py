@@ -1,29 +1,28 @@
-"""An external env's spaces and time limit."""
+"""Finding an external env's spaces and time limit."""
 
 import logging
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mairl.environments.external.protocols import Host
-from mairl.environments.external.vector import Copy
+from mairl.environments.external.protocols import Wrapper, has_mask_key
+from mairl.environments.external.vector import EnvCopy
 from mairl.environments.spaces import MASK, Action, Observation, box, leaves
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
 
-USUAL_HORIZON = 1000
-USUAL_FRAME_RATE = 25
-TRIAL_EPISODES = 3
-MOST_FEATURES = 4096  # K-FAC decomposes a matrix of this side
+DEFAULT_HORIZON = 1000
+DEFAULT_FRAME_RATE = 25
+TEST_EPISODES = 3
+MOST_FEATURES = 4096  # K-FAC decomposes a square matrix of this size
 
 log = logging.getLogger("mairl")
 
 
 def kind_of(space: Any) -> str:
-    """By name, so that the old gym's spaces serve too."""
+    """The space's class, matched by name so that the old gym's spaces work too."""
     names = [base.__name__ for base in type(space).__mro__]
     known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict")
     return next((name for name in names if name in known), names[0])
@@ -94,24 +93,24 @@ def step_seconds(env: Any) -> float:
     inner = getattr(env, "unwrapped", env)
     dt = getattr(inner, "dt", None)
     rate = (getattr(inner, "metadata", None) or {}).get("render_fps")
-    return float(dt if isinstance(dt, float) and dt > 0 else 1 / (rate or USUAL_FRAME_RATE))
+    return float(dt if isinstance(dt, float) and dt > 0 else 1 / (rate or DEFAULT_FRAME_RATE))
 
 
 def is_mujoco(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
 
 
-def observed_horizon(host: Host, spec: Spec) -> int | None:
-    """The length at which random play is always cut, if there is one."""
-    copy, rng, lengths = Copy(host, spec), np.random.default_rng(0), set()
-    for episode in range(TRIAL_EPISODES):
-        seen, length = copy.reset(episode), 0
-        while any(seen.alive) and length < spec.horizon:
+def observed_horizon(wrapper: Wrapper, spec: Spec) -> int | None:
+    """The length at which every random episode is truncated, if there is one."""
+    copy, rng, lengths = EnvCopy(wrapper, spec), np.random.default_rng(0), set()
+    for episode in range(TEST_EPISODES):
+        result, length = copy.reset(episode), 0
+        while any(result.alive) and length < spec.horizon:
             actions = [
-                random_action(rng, *pair) for pair in zip(spec.actions, seen.obs, strict=True)
+                random_action(rng, *pair) for pair in zip(spec.actions, result.obs, strict=True)
             ]
-            seen, length = copy.step(actions), length + 1
-        if any(seen.alive) or (host.tells_truncation and not seen.truncated):
+            result, length = copy.step(actions), length + 1
+        if any(result.alive) or (wrapper.reports_truncation and not result.truncated):
             return None
         lengths.add(length)
     return lengths.pop() if len(lengths) == 1 else None
@@ -124,30 +123,26 @@ def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> 
     return action.decode(vector + 2 * obs[-action.size :] if action.masked else vector)
 
 
-def spec_of(host: Host, name: str, horizon: int | None) -> Spec:
-    if not host.agents:
+def spec_of(wrapper: Wrapper, name: str, horizon: int | None) -> Spec:
+    if not wrapper.agents:
         raise MairlError(f"{name} has no agents.")
-    spaces = [(f"{name}: {agent}", *host.spaces(agent)) for agent in host.agents]
-    actions = [action_of(space, who) for who, _, space in spaces]
-    first, observations = host.reset(0).obs, []
-    for index, (agent, (who, space, _)) in enumerate(zip(host.agents, spaces, strict=True)):
-        has_mask = holds_mask(first.get(agent, as_dicts(space)))
+    actions = [action_of(space, f"{name}: {agent}") for agent, (_, space) in wrapper.spaces.items()]
+    first, observations = wrapper.reset(0).obs, []
+    for index, (agent, (space, _)) in enumerate(wrapper.spaces.items()):
+        who, has_mask = f"{name}: {agent}", has_mask_key(first.get(agent, as_dicts(space)))
         if has_mask and not actions[index].choices:
             raise MairlError(f"{who} has a mask on continuous actions, which is not supported.")
         actions[index] = replace(actions[index], masked=has_mask)
         observations.append(observation_of(space, actions[index].size * has_mask, who))
-    spec = Spec(tuple(map(str, host.agents)), tuple(observations), tuple(actions), USUAL_HORIZON)
-    Copy(host, spec).reset(0)  # so that observations unlike their space are named now
-    horizon = horizon or declared_horizon(host.env) or observed_horizon(host, spec)
+    names = tuple(map(str, wrapper.agents))
+    spec = Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
+    EnvCopy(wrapper, spec).reset(0)  # raises now if an observation does not fit its space
+    horizon = horizon or declared_horizon(wrapper.env) or observed_horizon(wrapper, spec)
     if horizon is None:
         log.info(
             "%s shows no time limit, so episodes are cut at %d steps. "
             "--env-arg max_episode_steps=N sets another.",
             name,
-            USUAL_HORIZON,
+            DEFAULT_HORIZON,
         )
-    return replace(spec, horizon=horizon or USUAL_HORIZON)
-
-
-def holds_mask(obs: Any) -> bool:
-    return isinstance(obs, Mapping) and MASK in obs
+    return replace(spec, horizon=horizon or DEFAULT_HORIZON)

@@ -1,4 +1,4 @@
-"""PettingZoo's, Gymnasium's and the old list-style protocol, each as the same few methods."""
+"""Wrappers that give PettingZoo, Gymnasium and old list-style envs one interface."""
 
 import inspect
 import random
@@ -12,8 +12,8 @@ from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
 
 
-class Outcome(NamedTuple):
-    """By agent. Observations are of those that go on, and of those that have just finished."""
+class StepResult(NamedTuple):
+    """Keyed by agent. `obs` covers the active agents and those that have just finished."""
 
     obs: Mapping[Any, Any]
     rewards: Mapping[Any, Any]
@@ -21,36 +21,29 @@ class Outcome(NamedTuple):
     truncated: bool  # whether any agent has just run out of time
 
 
+def has_mask_key(value: Any) -> bool:
+    return isinstance(value, Mapping) and MASK in value
+
+
 def with_mask(obs: Any, info: Any) -> Any:
-    """An action mask that comes in `info` joins the observation."""
-    if (
-        isinstance(info, Mapping)
-        and MASK in info
-        and not (isinstance(obs, Mapping) and MASK in obs)
-    ):
+    """Move an action mask from `info` into the observation."""
+    if has_mask_key(info) and not has_mask_key(obs):
         return {"observation": obs, MASK: info[MASK]}
     return obs
 
 
-class Host(ABC):
-    tells_truncation = True
+class Wrapper(ABC):
+    reports_truncation = True
 
-    def __init__(self, env: Any) -> None:
-        self.env = env
-
-    @property
-    @abstractmethod
-    def agents(self) -> list[Any]: ...
+    def __init__(self, env: Any, spaces: Mapping[Any, tuple[Any, Any]]) -> None:
+        """`spaces` has each agent's observation space and action space."""
+        self.env, self.spaces, self.agents = env, spaces, list(spaces)
 
     @abstractmethod
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        """Of its observations and actions."""
+    def reset(self, seed: int) -> StepResult: ...
 
     @abstractmethod
-    def reset(self, seed: int) -> Outcome: ...
-
-    @abstractmethod
-    def step(self, actions: dict[Any, Any]) -> Outcome: ...
+    def step(self, actions: dict[Any, Any]) -> StepResult: ...
 
     def render(self) -> Any:
         return self.env.render()
@@ -59,60 +52,39 @@ class Host(ABC):
         getattr(self.env, "close", lambda: None)()
 
 
-class Parallel(Host):
-    @property
-    def agents(self) -> list[Any]:
-        return list(self.env.possible_agents)
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self.env.observation_space(agent), self.env.action_space(agent)
-
-    def reset(self, seed: int) -> Outcome:
+class ParallelWrapper(Wrapper):
+    def reset(self, seed: int) -> StepResult:
         obs, infos = self.env.reset(seed=seed)
-        seen = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
-        return Outcome(seen, {}, list(self.env.agents), False)
+        obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
+        return StepResult(obs, {}, list(self.env.agents), False)
 
-    def step(self, actions: dict[Any, Any]) -> Outcome:
+    def step(self, actions: dict[Any, Any]) -> StepResult:
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
-        seen = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
+        obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
         active = [a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))]
         cut = any(flag and not terminated.get(agent) for agent, flag in truncated.items())
-        return Outcome(seen, rewards, active, cut)
+        return StepResult(obs, rewards, active, cut)
 
 
-class Single(Host):
-    @property
-    def agents(self) -> list[Any]:
-        return ["agent_0"]
+class GymnasiumWrapper(Wrapper):
+    def reset(self, seed: int) -> StepResult:
+        obs = with_mask(*self.env.reset(seed=seed))
+        return StepResult({"agent_0": obs}, {}, self.agents, False)
 
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self.env.observation_space, self.env.action_space
-
-    def reset(self, seed: int) -> Outcome:
-        return Outcome({"agent_0": with_mask(*self.env.reset(seed=seed))}, {}, self.agents, False)
-
-    def step(self, actions: dict[Any, Any]) -> Outcome:
+    def step(self, actions: dict[Any, Any]) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(actions["agent_0"])
         active = [] if terminated or truncated else self.agents
-        seen = {"agent_0": with_mask(obs, info)}
-        return Outcome(seen, {"agent_0": reward}, active, truncated and not terminated)
+        obs = {"agent_0": with_mask(obs, info)}
+        return StepResult(obs, {"agent_0": reward}, active, truncated and not terminated)
 
 
-class Listed(Host):
+class ListWrapper(Wrapper):
     """reset() gives a list, and step() four: observations, rewards, dones and infos."""
 
-    tells_truncation = False
+    reports_truncation = False
 
-    @property
-    def agents(self) -> list[Any]:
-        return [f"agent_{index}" for index in range(len(self.env.action_space))]
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        index = self.agents.index(agent)
-        return self.env.observation_space[index], self.env.action_space[index]
-
-    def reset(self, seed: int) -> Outcome:
-        # Envs of this age mostly draw from the global generators.
+    def reset(self, seed: int) -> StepResult:
+        # Such old envs mostly draw from the global generators.
         np.random.seed(seed)
         random.seed(seed)
         if callable(getattr(self.env, "seed", None)):
@@ -120,10 +92,10 @@ class Listed(Host):
         takes_seed = "seed" in inspect.signature(self.env.reset).parameters
         obs = self.env.reset(seed=seed) if takes_seed else self.env.reset()
         self.last: dict[Any, Any] = {}
-        return Outcome(dict(zip(self.agents, obs, strict=True)), {}, self.agents, False)
+        return StepResult(dict(zip(self.agents, obs, strict=True)), {}, self.agents, False)
 
-    def step(self, actions: dict[Any, Any]) -> Outcome:
-        self.last |= actions  # one that has finished still has its place in the list
+    def step(self, actions: dict[Any, Any]) -> StepResult:
+        self.last |= actions  # a finished agent keeps its place in the list
         listed = [self.last[agent] for agent in self.agents]
         if not getattr(self.env, "discrete_action_input", True):  # the old particle envs
             pairs = zip(listed, self.env.action_space, strict=True)
@@ -131,16 +103,16 @@ class Listed(Host):
         obs, rewards, dones, info = self.env.step(listed)
         rewards, dones = (np.broadcast_to(np.ravel(x), len(listed)) for x in (rewards, dones))
         by_agent = (zip(self.agents, each, strict=True) for each in (obs, rewards, dones))
-        seen, paid, ended = ({a: x for a, x in pairs if a in actions} for pairs in by_agent)
+        obs, rewards, ended = ({a: x for a, x in pairs if a in actions} for pairs in by_agent)
         cut = isinstance(info, Mapping) and bool(info.get("TimeLimit.truncated"))
-        return Outcome(seen, paid, [agent for agent in actions if not ended[agent]], cut)
+        return StepResult(obs, rewards, [agent for agent in actions if not ended[agent]], cut)
 
     def render(self) -> Any:
         frames = self.env.render(mode="rgb_array")
         return frames[0] if isinstance(frames, list) else frames
 
 
-def adapted(env: Any, name: str) -> Host:
+def wrap(env: Any, name: str) -> Wrapper:
     if hasattr(env, "agent_iter"):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise MairlError(
@@ -151,7 +123,8 @@ def adapted(env: Any, name: str) -> Host:
 
         env = aec_to_parallel(env)
     if hasattr(env, "possible_agents"):
-        return Parallel(env)
+        spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+        return ParallelWrapper(env, spaces)
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
         raise MairlError(f"{name} is a vector env. Build a single one: mairl makes the copies.")
     if not all(
@@ -165,10 +138,12 @@ def adapted(env: Any, name: str) -> Host:
     modern = any(base.__module__.startswith("gymnasium") for base in type(env).__mro__)
     old_tuple = type(env.action_space).__name__ == "Tuple" and not modern
     if old_tuple or isinstance(env.action_space, list | tuple):
-        return Listed(env)
+        indices = range(len(env.action_space))
+        spaces = {f"agent_{i}": (env.observation_space[i], env.action_space[i]) for i in indices}
+        return ListWrapper(env, spaces)
     if not inspect.signature(env.reset).parameters:
         raise MairlError(
             f"{name} has the old gym's protocol for one agent, with no seed in reset. Port it to "
             "Gymnasium, or wrap it in shimmy's GymV21CompatibilityV0."
         )
-    return Single(env)
+    return GymnasiumWrapper(env, {"agent_0": (env.observation_space, env.action_space)})

@@ -1,24 +1,24 @@
-"""Copies of an external env in this process, speaking in arrays."""
+"""Copies of an external env in this process, with observations and actions as arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.environments.external.protocols import Host, Outcome, adapted
+from mairl.environments.external.protocols import StepResult, Wrapper, wrap
 from mairl.environments.spaces import leaves
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
 
 
-class Seen(NamedTuple):
+class StepArrays(NamedTuple):
     obs: list[np.ndarray]  # per agent; zeros for one that is absent
     alive: list[bool]  # who acts next
     reward: list[float]
     truncated: bool
 
 
-def numbers_of(obs: Any) -> np.ndarray:
+def flattened(obs: Any) -> np.ndarray:
     if isinstance(obs, np.ndarray) or not isinstance(obs, Mapping):
         return np.array(obs, np.float32).ravel()
     # The mask of a MultiDiscrete action is a tuple of arrays.
@@ -26,15 +26,15 @@ def numbers_of(obs: Any) -> np.ndarray:
     return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
 
 
-class Copy:
-    def __init__(self, host: Host, spec: Spec) -> None:
-        self.host, self.spec, self.agents = host, spec, host.agents
+class EnvCopy:
+    def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
+        self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
-        self.action_spaces = [host.spaces(agent)[1] for agent in self.agents]
+        self.action_spaces = [actions for _, actions in wrapper.spaces.values()]
         self.absent = [np.zeros(size, np.float32) for size in spec.obs_sizes]
 
-    def observed(self, index: int, obs: Any) -> np.ndarray:
-        agent, space, numbers = self.agents[index], self.spec.observations[index], numbers_of(obs)
+    def encoded(self, index: int, obs: Any) -> np.ndarray:
+        agent, space, numbers = self.agents[index], self.spec.observations[index], flattened(obs)
         if len(numbers) != space.columns:
             unmasked = space.columns - self.spec.actions[index].size
             if agent in self.active or len(numbers) != unmasked:
@@ -45,53 +45,53 @@ class Copy:
             numbers = np.resize(numbers, space.columns)  # it needs no mask once it has finished
         return space.encode(numbers[None])[0] if space.categories else numbers
 
-    def seen(self, outcome: Outcome) -> Seen:
-        self.active, obs, alive, reward = outcome.active, [], [], []
+    def as_arrays(self, result: StepResult) -> StepArrays:
+        self.active, obs, alive, reward = result.active, [], [], []
         for index, agent in enumerate(self.agents):
             alive.append(agent in self.active)
-            is_there = alive[-1] or agent in outcome.obs
-            obs.append(self.observed(index, outcome.obs[agent]) if is_there else self.absent[index])
-            paid = outcome.rewards.get(agent, 0.0)
-            reward.append(paid if isinstance(paid, float) else float(np.asarray(paid).item()))
-        return Seen(obs, alive, reward, bool(outcome.truncated))
+            is_present = alive[-1] or agent in result.obs
+            obs.append(self.encoded(index, result.obs[agent]) if is_present else self.absent[index])
+            given = result.rewards.get(agent, 0.0)
+            reward.append(given if isinstance(given, float) else float(np.asarray(given).item()))
+        return StepArrays(obs, alive, reward, bool(result.truncated))
 
-    def reset(self, seed: int) -> Seen:
-        seen = self.seen(self.host.reset(seed))
+    def reset(self, seed: int) -> StepArrays:
+        arrays = self.as_arrays(self.wrapper.reset(seed))
         if not self.active:
-            raise MairlError("no agent is there after a reset")
-        return seen
+            raise MairlError("no agent is present after a reset")
+        return arrays
 
     def native(self, index: int, columns: Sequence[float] | np.ndarray) -> Any:
         action, space = self.spec.actions[index], self.action_spaces[index]
         if action.choices:
             return np.reshape(columns, action.shape) if action.shape else int(columns[0])
-        # Rounding must not leave the space.
+        # Clipped, since rounding may take a number just outside the bounds.
         return np.array(columns, space.dtype).reshape(action.shape).clip(space.low, space.high)
 
-    def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> Seen:
+    def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> StepArrays:
         pairs = enumerate(self.agents)
         actions = {a: self.native(i, columns[i]) for i, a in pairs if a in self.active}
-        return self.seen(self.host.step(actions))
+        return self.as_arrays(self.wrapper.step(actions))
 
 
-class Copies:
-    """Each is built when it is first reset. Requests and answers are by the copy's number."""
+class LocalCopies:
+    """Each copy is built at its first reset. Arguments and results are keyed by copy number."""
 
     def __init__(self, build: Callable[[], Any], name: str, spec: Spec) -> None:
         self.build, self.name, self.spec = build, name, spec
-        self.built: dict[int, Copy] = {}
+        self.built: dict[int, EnvCopy] = {}
 
-    def reset(self, seeds: Mapping[int, int]) -> dict[int, Seen]:
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, StepArrays]:
         for number in sorted(seeds.keys() - self.built.keys()):
-            self.built[number] = Copy(adapted(self.build(), self.name), self.spec)
+            self.built[number] = EnvCopy(wrap(self.build(), self.name), self.spec)
         return {number: self.built[number].reset(seed) for number, seed in seeds.items()}
 
-    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, Seen]:
+    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, StepArrays]:
         return {number: self.built[number].step(each) for number, each in actions.items()}
 
     def render(self, numbers: Mapping[int, None]) -> dict[int, Any]:
-        return {number: self.built[number].host.render() for number in numbers}
+        return {number: self.built[number].wrapper.render() for number in numbers}
 
     def close(self) -> None:
         while self.built:
-            self.built.popitem()[1].host.close()
+            self.built.popitem()[1].wrapper.close()

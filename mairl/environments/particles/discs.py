@@ -1,4 +1,4 @@
-"""The discs in a particle env: their physics, their looks, and where agents see them."""
+"""The discs in a particle env: their physics, colours and place in the observations."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,21 @@ GREY = (0.25, 0.25, 0.25)
 
 
 class Disc(NamedTuple):
-    """An agent or a landmark. Landmarks have only a radius, a colour and whether they collide."""
+    """An agent or a landmark of a `Scenario`. A landmark uses only radius, collides and colour.
+
+    Attributes:
+        radius: In the units of positions, which start within [-1, 1].
+        collides: Whether it pushes, and is pushed by, other discs that collide.
+        mass: Divides every force on it.
+        acceleration: The force of a move at full strength.
+        top_speed: The limit on its speed.
+        colour: Red, green and blue, each from 0 to 1.
+        moves: If false, it stays where it starts and has no moves among its actions.
+        words: How many words it chooses from. It says one in each step.
+
+    Example:
+        >>> prey = mairl.Disc(radius=0.04, top_speed=1.3, colour=(0.35, 0.85, 0.35))
+    """
 
     radius: float = 0.05
     collides: bool = True
@@ -27,11 +41,11 @@ class Disc(NamedTuple):
     top_speed: float = math.inf
     colour: Colour = GREY
     moves: bool = True
-    words: int = 0  # how many it can choose from, to say one in each step
+    words: int = 0
 
 
 def action_of(disc: Disc, continuous: bool) -> Action:
-    """A strength for each move and then each word, or else one choice: word * moves + move."""
+    """Continuous: a strength for each move, then each word. Discrete: word * moves + move."""
     if continuous:
         size = MOVES * disc.moves + disc.words
         return box(np.zeros(size), np.ones(size))
@@ -39,7 +53,7 @@ def action_of(disc: Disc, continuous: bool) -> Action:
 
 
 class ObsLayout(NamedTuple):
-    """Which columns of the observations tell of the scene."""
+    """Where the observations hold positions and goals, so that a scene can be rebuilt."""
 
     landmarks: tuple[int | None, ...]  # per agent, where its offsets to the landmarks start
     position: int | None = None  # where every agent sees its own position
@@ -54,7 +68,7 @@ class ParticleSpec(NamedTuple):
     landmarks: tuple[Disc, ...]
     obs_layout: ObsLayout | None = None
     goals: int = 0  # how many landmarks are drawn at random for each episode: up to two
-    wearers: tuple[int | None, ...] = ()  # per goal that is shown, an agent that takes its colour
+    wearers: tuple[int | None, ...] = ()  # per goal that is shown, the agent drawn in its colour
     landmark_range: float = 1.0
     pettingzoo: bool = False  # whether moves and the order of integration are PettingZoo's
 
@@ -65,8 +79,14 @@ class ParticleSpec(NamedTuple):
 
 PREDATOR = Disc(radius=0.075, acceleration=3.0, top_speed=1.0, colour=RED)
 PREY = Disc(radius=0.05, acceleration=4.0, top_speed=1.3, colour=GREEN)
-COVERER, MARK, OBSTACLE = Disc(radius=0.15, colour=BLUE), Disc(collides=False), Disc(radius=0.2)
-PUSH_MARKS = tuple(MARK._replace(colour=each) for each in ((0.1, 0.9, 0.1), (0.1, 0.1, 0.9)))
+NAVIGATOR, LANDMARK, OBSTACLE = (
+    Disc(radius=0.15, colour=BLUE),
+    Disc(collides=False),
+    Disc(radius=0.2),
+)
+PUSH_LANDMARKS = tuple(
+    LANDMARK._replace(colour=each) for each in ((0.1, 0.9, 0.1), (0.1, 0.1, 0.9))
+)
 COMMUNICATION = ParticleSpec(
     (Disc(0.075, collides=False, moves=False, words=3), Disc(0.075, collides=False)),
     tuple(

@@ -1,4 +1,4 @@
-"""PettingZoo's nine classic particle envs: what their agents see and what they earn."""
+"""Observations and rewards of PettingZoo's nine classic particle envs."""
 
 from collections.abc import Sequence
 
@@ -25,20 +25,20 @@ def touching(first: tf.Tensor, second: tf.Tensor, one: Disc, other: Disc) -> tf.
     return tf.cast(length(offsets(first, second)) < one.radius + other.radius, tf.float32)
 
 
-def for_each(count: int, value: tf.Tensor) -> tf.Tensor:
+def repeated(count: int, value: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(value, [count, *value.shape])
 
 
 class Simple(ParticleEnv):
-    def sights(self, state: Particles) -> Blocks:
+    def observations(self, state: Particles) -> Blocks:
         return [features(state.vel, offsets(state.pos, state.landmarks))]
 
     def reward(self, state: Particles) -> tf.Tensor:
         return -tf.reduce_sum(tf.square(state.pos - state.landmarks), axis=1)
 
 
-class Deception(ParticleEnv):
-    def sights(self, state: Particles) -> Blocks:
+class SimpleAdversary(ParticleEnv):
+    def observations(self, state: Particles) -> Blocks:
         parts = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
         to_goal = goal_position(state) - state.pos[1:]
         adversary = features(*(part[:1] for part in parts))
@@ -47,15 +47,15 @@ class Deception(ParticleEnv):
     def reward(self, state: Particles) -> tf.Tensor:
         gaps = length(goal_position(state) - state.pos)
         good = gaps[0] - tf.reduce_min(gaps[1:], axis=0)
-        return tf.concat([-gaps[:1], for_each(gaps.shape[0] - 1, good)], axis=0)
+        return tf.concat([-gaps[:1], repeated(gaps.shape[0] - 1, good)], axis=0)
 
 
-class Crypto(ParticleEnv):
+class SimpleCrypto(ParticleEnv):
     def secrets(self, state: Particles) -> Blocks:
         """The message and the key, each [1, words, copies]."""
         return [tf.pad(each, [(0, 2), (0, 0)])[None] for each in tf.split(state.goal, 2)]
 
-    def sights(self, state: Particles) -> Blocks:
+    def observations(self, state: Particles) -> Blocks:
         (message, key), heard = self.secrets(state), state.word[None, 8:]
         return features(heard), features(key, heard), features(message, key)
 
@@ -66,20 +66,20 @@ class Crypto(ParticleEnv):
         return tf.stack([-eve, eve - bob, eve - bob])
 
 
-class Push(paper_envs.KeepAway):
-    def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
-        adversary, agent = super().sights(state)
+class SimplePush(paper_envs.KeepAway):
+    def observations(self, state: Particles) -> tuple[tf.Tensor, ...]:
+        adversary, agent = super().observations(state)
         return tf.concat([adversary[..., :2], adversary[..., 4:]], axis=-1), agent  # no goal
 
 
-class Reference(ParticleEnv):
-    def sights(self, state: Particles) -> Blocks:
+class SimpleReference(ParticleEnv):
+    def observations(self, state: Particles) -> Blocks:
         colours = 0.25 + 0.5 * tf.reshape(state.goal, [2, 3, -1])
         heard = tf.reshape(state.word, [2, 10, -1])[::-1]
         return [features(state.vel, offsets(state.pos, state.landmarks), colours, heard)]
 
     def reward(self, state: Particles) -> tf.Tensor:
-        """Each wants the other at the goal that it sees."""
+        """Each agent sees a goal, and is rewarded when the other is near it."""
         own = -length(
             tf.stack([goal_position(state, 0), goal_position(state, 1)]) - state.pos[::-1]
         )
@@ -87,13 +87,13 @@ class Reference(ParticleEnv):
         return local * own + (1 - local) * tf.reduce_mean(own, axis=0)
 
 
-class SpeakerListener(paper_envs.Communication):
+class SimpleSpeakerListener(paper_envs.Communication):
     def reward(self, state: Particles) -> tf.Tensor:
-        return for_each(2, -tf.square(self.gap(state)))
+        return repeated(2, -tf.square(self.gap(state)))
 
 
-class Spread(paper_envs.Navigation):
-    def sights(self, state: Particles) -> tuple[tf.Tensor, ...]:
+class SimpleSpread(paper_envs.Navigation):
+    def observations(self, state: Particles) -> tuple[tf.Tensor, ...]:
         to_others, to_landmarks = offsets_to_others(state.pos), offsets(state.pos, state.landmarks)
         return (features(state.vel, state.pos, to_landmarks, to_others, tf.zeros_like(to_others)),)
 
@@ -103,7 +103,7 @@ class Spread(paper_envs.Navigation):
         return -local * collisions - (1 - local) * tf.reduce_sum(self.gaps(state), axis=0)
 
 
-class Tag(ParticleEnv):
+class SimpleTag(ParticleEnv):
     @property
     def hunters(self) -> int:
         return self.args["num_adversaries"]
@@ -113,22 +113,22 @@ class Tag(ParticleEnv):
         discs, pos = self.particles.agents, state.pos
         return touching(pos[: self.hunters], pos[self.hunters :], discs[0], discs[-1])
 
-    def sights(self, state: Particles) -> Blocks:
+    def observations(self, state: Particles) -> Blocks:
         pos, hunters, prey_vel = state.pos, self.hunters, state.vel[self.hunters :]
         parts = state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos)
         return (
-            features(*(part[:hunters] for part in parts), for_each(hunters, prey_vel)),
+            features(*(part[:hunters] for part in parts), repeated(hunters, prey_vel)),
             features(*(part[hunters:] for part in parts), without_self(prey_vel[None])),
         )
 
     def reward(self, state: Particles) -> tf.Tensor:
         caught = 10 * tf.reduce_sum(self.catches(state), axis=0)
-        prey = -caught - paper_envs.straying(state.pos[self.hunters :])
-        return tf.concat([for_each(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)
+        prey = -caught - paper_envs.boundary_penalty(state.pos[self.hunters :])
+        return tf.concat([repeated(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)
 
 
-class WorldComm(Tag):
-    def sights(self, state: Particles) -> Blocks:
+class SimpleWorldComm(SimpleTag):
+    def observations(self, state: Particles) -> Blocks:
         pos, hunters, count = state.pos, self.hunters, len(self.particles.agents)
         forests = state.landmarks[self.args["num_obstacles"] + self.args["num_food"] :]
         reach = tf.constant(
@@ -149,7 +149,7 @@ class WorldComm(Tag):
         )
         prey_vel, flags = (sees * state.vel)[:, hunters:], tf.where(inside, 1.0, -1.0)
         hunting = features(
-            *(part[:hunters] for part in (*parts, prey_vel, flags)), for_each(hunters, state.word)
+            *(part[:hunters] for part in (*parts, prey_vel, flags)), repeated(hunters, state.word)
         )
         hunted = features(*(p[hunters:] for p in (*parts, flags)), without_self(prey_vel[hunters:]))
         return hunting[:1], hunting[1:], hunted
@@ -163,5 +163,10 @@ class WorldComm(Tag):
         eaten = touching(prey, food, self.particles.agents[-1], self.particles.landmarks[first])
         hunger = 0.05 * tf.reduce_min(length(offsets(prey, food)), axis=1)
         lag = 0.1 * tf.reduce_min(length(offsets(hunters, prey)), axis=1)
-        hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - 2 * paper_envs.straying(prey) - hunger
+        hunted = (
+            2 * tf.reduce_sum(eaten, axis=1)
+            - caught
+            - 2 * paper_envs.boundary_penalty(prey)
+            - hunger
+        )
         return tf.concat([tf.reduce_sum(caught, axis=0) - lag, hunted], axis=0)

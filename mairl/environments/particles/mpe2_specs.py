@@ -1,4 +1,4 @@
-"""The nine classic envs of PettingZoo's mpe2 package: who is in them, at any size."""
+"""Agents, landmarks and options of the nine classic envs of PettingZoo's mpe2 package."""
 
 import inspect
 import json
@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from mairl.environments.particles.discs import (
     BLUE,
     COMMUNICATION,
-    COVERER,
-    MARK,
+    LANDMARK,
+    NAVIGATOR,
     OBSTACLE,
     PREDATOR,
     PREY,
-    PUSH_MARKS,
+    PUSH_LANDMARKS,
     RED,
     Disc,
     ObsLayout,
@@ -24,17 +24,17 @@ from mairl.environments.spec import EnvId, plain_spec
 from mairl.utils.parsers import number, parse_bool, whole
 
 PREFIX = "mpe2/"
-SOME, ANY = whole(1, 1000), whole(0, 1000)
+AT_LEAST_ONE, ZERO_OR_MORE = whole(1, 1000), whole(0, 1000)
 PARSERS = {
-    **dict.fromkeys(("N", "num_good", "num_adversaries", "num_food"), SOME),
-    **dict.fromkeys(("num_obstacles", "num_forests"), ANY),
+    **dict.fromkeys(("N", "num_good", "num_adversaries", "num_food"), AT_LEAST_ONE),
+    **dict.fromkeys(("num_obstacles", "num_forests"), ZERO_OR_MORE),
     "local_ratio": number(0, 1),
     "max_cycles": whole(1, 10_000),
     "continuous_actions": parse_bool,
 }
 
 
-class Cast(NamedTuple):
+class Mpe2Spec(NamedTuple):
     agents: Sequence[str]
     obs_sizes: Sequence[int]
     particles: ParticleSpec
@@ -45,60 +45,64 @@ def numbered(role: str, count: int) -> list[str]:
     return [f"{role}_{index}" for index in range(count)]
 
 
-def simple() -> Cast:
-    return Cast(
-        ["agent_0"], [4], ParticleSpec((MARK,), (MARK._replace(colour=RED),), ObsLayout((2,)))
+def simple() -> Mpe2Spec:
+    return Mpe2Spec(
+        ["agent_0"],
+        [4],
+        ParticleSpec((LANDMARK,), (LANDMARK._replace(colour=RED),), ObsLayout((2,))),
     )
 
 
-def adversary(N: int = 2) -> Cast:
-    good = COVERER._replace(collides=False)
+def adversary(N: int = 2) -> Mpe2Spec:
+    good = NAVIGATOR._replace(collides=False)
     obs_layout = ObsLayout((0, *[2] * N), velocity=None, goals=((1, 0),), goal_as_offset=True)
     particles = ParticleSpec(
         (good._replace(colour=RED), *[good] * N),
-        (MARK._replace(radius=0.08),) * N,
+        (LANDMARK._replace(radius=0.08),) * N,
         obs_layout,
         1,
         (None,),
     )
-    return Cast(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], particles, 1)
+    return Mpe2Spec(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], particles, 1)
 
 
-def crypto() -> Cast:
+def crypto() -> Mpe2Spec:
     talker = Disc(collides=False, moves=False, words=4)
     discs = (talker._replace(colour=RED), talker, talker._replace(colour=BLUE))
-    particles = ParticleSpec(discs, PUSH_MARKS, goals=2, wearers=(1,))  # the second goal is the key
-    return Cast(["eve_0", "bob_0", "alice_0"], [4, 8, 8], particles, 1)
-
-
-def push() -> Cast:
     particles = ParticleSpec(
-        (Disc(colour=RED), Disc()), PUSH_MARKS, ObsLayout((2, 7), goals=((1, 5),)), 1, (1,)
+        discs, PUSH_LANDMARKS, goals=2, wearers=(1,)
+    )  # the second goal is the key
+    return Mpe2Spec(["eve_0", "bob_0", "alice_0"], [4, 8, 8], particles, 1)
+
+
+def push() -> Mpe2Spec:
+    particles = ParticleSpec(
+        (Disc(colour=RED), Disc()), PUSH_LANDMARKS, ObsLayout((2, 7), goals=((1, 5),)), 1, (1,)
     )
-    return Cast(["adversary_0", "agent_0"], [8, 19], particles, 1)
+    return Mpe2Spec(["adversary_0", "agent_0"], [8, 19], particles, 1)
 
 
-def reference(local_ratio: float = 0.5) -> Cast:
+def reference(local_ratio: float = 0.5) -> Mpe2Spec:
     marks = tuple(disc._replace(radius=0.05) for disc in COMMUNICATION.landmarks)
     obs_layout = ObsLayout((2, 2), goals=((0, 8), (1, 8)))
     particles = ParticleSpec((Disc(collides=False, words=10),) * 2, marks, obs_layout, 2, (1, 0))
-    return Cast(numbered("agent", 2), [21, 21], particles)
+    return Mpe2Spec(numbered("agent", 2), [21, 21], particles)
 
 
-def speaker_listener() -> Cast:
-    return Cast(["speaker_0", "listener_0"], [3, 11], COMMUNICATION)
+def speaker_listener() -> Mpe2Spec:
+    return Mpe2Spec(["speaker_0", "listener_0"], [3, 11], COMMUNICATION)
 
 
-def spread(N: int = 3, local_ratio: float = 0.5) -> Cast:
-    particles = ParticleSpec((COVERER,) * N, (MARK,) * N, ObsLayout((4,) * N, position=2))
-    return Cast(numbered("agent", N), [6 * N] * N, particles)
+def spread(N: int = 3, local_ratio: float = 0.5) -> Mpe2Spec:
+    particles = ParticleSpec((NAVIGATOR,) * N, (LANDMARK,) * N, ObsLayout((4,) * N, position=2))
+    return Mpe2Spec(numbered("agent", N), [6 * N] * N, particles)
 
 
-def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Cast:
+def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Mpe2Spec:
     discs = (PREDATOR,) * num_adversaries + (PREY,) * num_good
     size = 2 * (1 + num_obstacles + len(discs) + num_good)
     obs_layout = ObsLayout((4,) * len(discs), position=2)
-    return Cast(
+    return Mpe2Spec(
         numbered("adversary", num_adversaries) + numbered("agent", num_good),
         [size] * num_adversaries + [size - 2] * num_good,
         ParticleSpec(discs, (OBSTACLE,) * num_obstacles, obs_layout, landmark_range=0.9),
@@ -112,14 +116,14 @@ def world_comm(
     num_obstacles: int = 1,
     num_food: int = 2,
     num_forests: int = 2,
-) -> Cast:
+) -> Mpe2Spec:
     leader = PREDATOR._replace(words=4, colour=(0.65, 0.15, 0.15))
     discs = (leader, *[PREDATOR] * (num_adversaries - 1), *[PREY._replace(radius=0.045)] * num_good)
     food = Disc(0.03, False, colour=(0.15, 0.15, 0.65))
     forest = Disc(0.3, False, colour=(0.6, 0.9, 0.6))
     landmarks = (OBSTACLE,) * num_obstacles + (food,) * num_food + (forest,) * num_forests
     size = 2 * (1 + len(landmarks) + len(discs) + num_good) + num_forests
-    return Cast(
+    return Mpe2Spec(
         [
             "leadadversary_0",
             *numbered("adversary", num_adversaries - 1),
@@ -133,7 +137,7 @@ def world_comm(
     )
 
 
-SPECS: Mapping[str, Callable[..., Cast]] = {
+SPECS: Mapping[str, Callable[..., Mpe2Spec]] = {
     "mpe2/simple_v3": simple,
     "mpe2/simple_adversary_v3": adversary,
     "mpe2/simple_crypto_v3": crypto,

@@ -1,4 +1,4 @@
-"""The papers' four particle envs: what their agents see and what they earn."""
+"""Observations and rewards of the papers' four particle envs."""
 
 import tensorflow as tf
 
@@ -15,22 +15,15 @@ from mairl.environments.particles.physics import (
 from mairl.utils.groups import Grouped
 
 
-def straying(pos: tf.Tensor) -> tf.Tensor:
+def boundary_penalty(pos: tf.Tensor) -> tf.Tensor:
     """A prey's penalty for leaving the square: [..., 2, copies] to [..., copies]."""
     out = tf.abs(pos)
     near, far = 10 * tf.maximum(out - 0.9, 0.0), tf.minimum(tf.exp(2 * out - 2), 10.0)
     return tf.reduce_sum(tf.where(out < 1, near, far), axis=-2)
 
 
-def push_colours(state: Particles) -> tuple[tf.Tensor, tf.Tensor]:
-    """What keep-away's agent sees of its own colour, and of the landmarks'."""
-    landmarks = tf.constant([0.1, 0.9, 0.1, 0.1, 0.1, 0.9])[:, None]
-    own = 0.25 + 0.5 * tf.pad(state.goal, [(1, 0), (0, 0)])
-    return own, tf.broadcast_to(landmarks, [1, 6, state.pos.shape[-1]])
-
-
 class Navigation(ParticleEnv):
-    def sights(self, state: Particles) -> Grouped:
+    def observations(self, state: Particles) -> Grouped:
         to_others = offsets_to_others(state.pos)
         silent_channels = tf.zeros_like(to_others)
         to_landmarks = offsets(state.pos, state.landmarks)
@@ -52,7 +45,7 @@ class Navigation(ParticleEnv):
 
 
 class Communication(ParticleEnv):
-    def sights(self, state: Particles) -> Grouped:
+    def observations(self, state: Particles) -> Grouped:
         goal_colour = 0.15 + 0.5 * state.goal
         to_landmarks = offsets(state.pos[1:], state.landmarks)
         return features(goal_colour[None]), features(state.vel[1:], to_landmarks, state.word[None])
@@ -68,19 +61,15 @@ class Communication(ParticleEnv):
 
 
 class KeepAway(ParticleEnv):
-    def sights(self, state: Particles) -> Grouped:
+    def observations(self, state: Particles) -> Grouped:
         own = (state.vel, goal_position(state) - state.pos)
         to_landmarks, to_other = offsets(state.pos, state.landmarks), offsets_to_others(state.pos)
-        colour, landmark_colours = push_colours(state)
+        colour = 0.25 + 0.5 * tf.pad(state.goal, [(1, 0), (0, 0)])  # the agent's shows the goal
+        landmark_colours = tf.constant([0.1, 0.9, 0.1, 0.1, 0.1, 0.9])[:, None]
+        landmarks = to_landmarks[1:], tf.broadcast_to(landmark_colours, [1, 6, colour.shape[-1]])
         return (
             features(*(part[:1] for part in (*own, to_landmarks, to_other))),
-            features(
-                *(part[1:] for part in own),
-                colour[None],
-                to_landmarks[1:],
-                landmark_colours,
-                to_other[1:],
-            ),
+            features(*(part[1:] for part in own), colour[None], *landmarks, to_other[1:]),
         )
 
     def reward(self, state: Particles) -> tf.Tensor:
@@ -89,7 +78,7 @@ class KeepAway(ParticleEnv):
 
 
 class PredatorPrey(ParticleEnv):
-    def sights(self, state: Particles) -> Grouped:
+    def observations(self, state: Particles) -> Grouped:
         pos = state.pos
         parts = (state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos))
         prey_vel = tf.tile(state.vel[3:], [3, 1, 1])
@@ -101,4 +90,4 @@ class PredatorPrey(ParticleEnv):
     def reward(self, state: Particles) -> tf.Tensor:
         touching = length(state.pos[:3] - state.pos[3]) < PREDATOR.radius + PREY.radius
         caught = 10 * tf.reduce_sum(tf.cast(touching, tf.float32), axis=0)
-        return tf.stack([caught, caught, caught, -caught - straying(state.pos[3])])
+        return tf.stack([caught, caught, caught, -caught - boundary_penalty(state.pos[3])])

@@ -1,4 +1,4 @@
-"""The four envs of the papers."""
+"""Agents, landmarks and options of the papers' four envs."""
 
 import json
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from typing import Any
 
 from mairl.environments.particles.discs import (
     COMMUNICATION,
-    COVERER,
-    MARK,
+    LANDMARK,
+    NAVIGATOR,
     OBSTACLE,
     PREDATOR,
     PREY,
-    PUSH_MARKS,
+    PUSH_LANDMARKS,
     RED,
     Disc,
     ObsLayout,
@@ -24,12 +24,12 @@ from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import parse_bool, whole
 
-NAVIGATION, USUAL_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
+NAVIGATION, PAPER_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
 
 
 @cache
 def navigation(count: int) -> EnvId:
-    """As many landmarks as agents."""
+    """Cooperative navigation with `count` agents and as many landmarks."""
     layout = ObsColumns(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count)
     agents = [f"agent_{index}" for index in range(count)]
     return EnvId(
@@ -37,13 +37,13 @@ def navigation(count: int) -> EnvId:
         plain_spec(agents, [6 * count - 2] * count, [5] * count, 50),
         title="cooperative navigation",
         early_end=True,
-        particles=ParticleSpec((COVERER,) * count, (MARK,) * count, ObsLayout((2,) * count)),
+        particles=ParticleSpec((NAVIGATOR,) * count, (LANDMARK,) * count, ObsLayout((2,) * count)),
         geometry=geometry_of([layout] * count, count, alike=count),
     )
 
 
-DEFINED = (
-    navigation(USUAL_AGENTS),
+WITHOUT_OPTIONS = (
+    navigation(PAPER_AGENTS),
     EnvId(
         "simple_speaker_listener",
         plain_spec(("speaker_0", "listener_0"), (3, 11), (3, 5), 50),
@@ -61,7 +61,7 @@ DEFINED = (
         sides=((0,), (1,)),
         particles=ParticleSpec(
             (Disc(mass=5.0, top_speed=2.0, colour=RED), Disc(top_speed=2.0)),
-            PUSH_MARKS,
+            PUSH_LANDMARKS,
             ObsLayout((4, 7), goals=((1, 5),)),
             goals=1,
             wearers=(1,),
@@ -92,8 +92,8 @@ DEFINED = (
 
 
 def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
-    """`N` is among the stored options only where it is not the papers'."""
-    early_end, count = env_id.early_end, USUAL_AGENTS
+    """Apply --env-arg. `N` is stored only if it differs from the papers' value."""
+    early_end, count = env_id.early_end, PAPER_AGENTS
     known = ["early_end", *["N"] * (env_id.name == NAVIGATION)]
     for key, value in args.items():
         if (name := str(key).replace("-", "_")) not in known:
@@ -105,14 +105,16 @@ def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
     if early_end and not env_id.early_end:
         raise MairlError(f"{env_id.name} has no goal that ends an episode. Leave early_end out.")
     stored: dict[str, Any] = {"early_end": early_end}
-    if count != USUAL_AGENTS:
+    if count != PAPER_AGENTS:
         env_id, stored["N"] = navigation(count), count
     return replace(env_id, early_end=early_end, args_json=json.dumps(stored))
 
 
-PAPER_ENVS: Mapping[str, EnvId] = {env_id.name: with_options(env_id, {}) for env_id in DEFINED}
+PAPER_ENVS: Mapping[str, EnvId] = {
+    env_id.name: with_options(env_id, {}) for env_id in WITHOUT_OPTIONS
+}
 
 
 def has_expert(env: EnvId) -> bool:
-    """Whether a policy and its demonstrations ship for it."""
+    """Whether the package ships an expert policy and demonstrations for it."""
     return env.name in PAPER_ENVS and env.spec.fits(PAPER_ENVS[env.name].spec)

@@ -65,14 +65,14 @@ def contact_forces(
     towards = offsets(state.pos, centres)
     distance = length(towards)
     push = CONTACT_FORCE * CONTACT_MARGIN * tf.nn.softplus((reach - distance) / CONTACT_MARGIN)
-    # Discs on one point, a disc and itself among them, have no line to push along.
+    # At distance 0, as from a disc to itself, the force has no direction and is 0.
     per_unit = tf.math.divide_no_nan(touches * push, distance)
-    # One sum over both axes of the plane would take XLA many times as long.
+    # Summing x and y in one op would take XLA many times as long.
     return -tf.stack([tf.reduce_sum(per_unit * towards[:, :, axis], 1) for axis in (0, 1)], 1)
 
 
 def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Particles:
-    """One step. The position moves by the new velocity, or in PettingZoo's envs by the old."""
+    """One step of physics. Positions move by the new velocity, or in mpe2 by the old one."""
     agents, landmarks = particles.agents, particles.landmarks
 
     def per_agent(field: str) -> np.ndarray:
@@ -115,7 +115,7 @@ def moves_and_words(group: Group, disc: Disc, action: tf.Tensor) -> tuple[tf.Ten
 
 
 class ParticleEnv(Env):
-    """A stage with its physics. Subclasses say what the agents see and earn."""
+    """A particle env's physics. Subclasses give the observations and rewards."""
 
     def __init__(self, env: EnvId) -> None:
         assert env.particles is not None
@@ -159,7 +159,7 @@ class ParticleEnv(Env):
         return state, self.reward(state), self.solved(state) & self.early_end
 
     def observe(self, state: Particles) -> Grouped:
-        blocks, grouped = list(self.sights(state)), []
+        blocks, grouped = list(self.observations(state)), []
         for group in self.spec.groups:
             members: list[tf.Tensor] = []
             while sum(block.shape[0] for block in members) < group.size:
@@ -168,12 +168,13 @@ class ParticleEnv(Env):
         return tuple(grouped)
 
     def solved(self, state: Particles) -> tf.Tensor:
+        """[copies], true where the task is done. With `early_end`, that ends the episode."""
         return tf.zeros(state.pos.shape[-1], tf.bool)
 
     @abstractmethod
-    def sights(self, state: Particles) -> Sequence[tf.Tensor]:
-        """Observations in agent order, in blocks [agents, copies, features] within groups."""
+    def observations(self, state: Particles) -> Sequence[tf.Tensor]:
+        """Blocks [agents, copies, features] in agent order. No block may span two groups."""
 
     @abstractmethod
     def reward(self, state: Particles) -> tf.Tensor:
-        """[agents, copies]."""
+        """Rewards [agents, copies], in the state after a step."""

@@ -1,6 +1,7 @@
-"""Checking a user's compiled scenario, and learning its sizes."""
+"""Checking a user's Scenario, and finding its observation sizes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +21,10 @@ def check_disc(name: str, disc: Disc) -> None:
         check(f"{name}: a Disc's {field}", getattr(disc, field))
 
 
-def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
-    agents = getattr(scenario, "agents", None)
+def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
+    agents: Any = getattr(scenario, "agents", None)
     discs = tuple(agents.values()) if isinstance(agents, Mapping) else ()
-    if (
-        not agents
-        or not discs
-        or not all(isinstance(d, Disc) for d in (*discs, *scenario.landmarks))
-    ):
+    if not discs or not all(isinstance(d, Disc) for d in (*discs, *scenario.landmarks)):
         raise MairlError(
             f"{name} needs agents, a dict of mairl.Disc, and landmarks, a list of them."
         )
@@ -45,7 +42,7 @@ def scenario_env(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
     )
     import tensorflow as tf
 
-    # In a graph, as they will be run: NumPy and Python's if fail only there.
+    # Call the methods in a graph, as training will: NumPy and `if` on a tensor fail only there.
     with (
         tf.Graph().as_default(),
         reported_as(f"{name} must use TensorFlow's ops, and failed", MairlError),

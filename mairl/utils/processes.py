@@ -1,0 +1,69 @@
+"""Child processes that exchange pickled messages with their parent.
+
+They are plain subprocesses: a fork would copy TensorFlow's threads, and multiprocessing's spawn
+would run a script that has no main guard again.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+START = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from {0} import {1}; {1}()"
+
+
+class Channel:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self.incoming, self.outgoing = incoming, outgoing
+
+    def send(self, message: Any) -> None:
+        with suppress(OSError):  # the other side has died, which `receive` reports
+            pickle.dump(message, self.outgoing, pickle.HIGHEST_PROTOCOL)
+            self.outgoing.flush()
+
+    def receive(self) -> Any:
+        """The next message, or None if the other side has ended."""
+        with suppress(EOFError, pickle.UnpicklingError):
+            return pickle.load(self.incoming)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.receive, None)
+
+
+def channel_to_parent() -> Channel:
+    outgoing = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what an env prints must not get among the messages
+    return Channel(sys.stdin.buffer, outgoing)
+
+
+class Child(Channel):
+    """A process that runs `main`, a module's function that calls `channel_to_parent`."""
+
+    def __init__(self, main: Callable[[], None], environ: Mapping[str, str] | None = None) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", START.format(main.__module__, main.__name__), *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environ,
+            start_new_session=True,  # so that Ctrl-C reaches only the parent, which saves the run
+        )
+        assert self.process.stdout and self.process.stdin
+        super().__init__(self.process.stdout, self.process.stdin)
+
+    def cause_of_death(self) -> str:
+        status = self.process.wait()
+        return f"by signal {-status}" if status < 0 else f"with exit status {status}"
+
+    def ask_to_exit(self) -> None:
+        with suppress(OSError):
+            self.outgoing.close()
+
+    def close(self, grace_seconds: float = 0) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_seconds)
+        self.process.kill()
+        self.process.wait()
+        self.ask_to_exit()
