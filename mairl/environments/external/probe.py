@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.external.copies import EnvCopy
 from mairl.environments.external.protocols import Wrapper, has_mask_key
-from mairl.environments.external.vector import EnvCopy
 from mairl.environments.spaces import MASK, Action, Observation, box, leaves
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partialmethod
 from typing import Any
 
-from mairl.environments.external.vector import LocalCopies
+from mairl.environments.external.copies import LocalCopies
 from mairl.environments.spec import Spec
 from mairl.errors import EnvError, MairlError, reported_as
 from mairl.utils.processes import Child, channel_to_parent
