@@ -14,7 +14,7 @@ import mairl
 
 class Relay(ParallelEnv):
     """Every kind of space. The chooser has a mask and leaves after two steps, and the pusher joins
-    at the second. Each is paid for matching the light. An action outside its space raises."""
+    at the second. Each is rewarded for matching the light. An action outside its space raises."""
 
     metadata: ClassVar = {"name": "relay"}
     possible_agents = ("chooser", "setter", "pusher")
@@ -100,7 +100,7 @@ class Walk(gymnasium.Env):
 
 
 class Drift(mairl.Scenario):
-    """A compiled world with continuous actions, which pays for moving right."""
+    """A compiled env with continuous actions, which rewards moving right."""
 
     continuous_actions, horizon = True, 5
 

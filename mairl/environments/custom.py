@@ -13,8 +13,7 @@ from typing import Any
 from mairl.environments.external.builder import Builder, make_registered
 from mairl.environments.external.probe import is_mujoco, spec_of, step_seconds
 from mairl.environments.external.protocols import wrap
-from mairl.environments.particles.scenario_specs import describe_scenario
-from mairl.environments.scenario import Scenario
+from mairl.environments.scenario import Scenario, describe_scenario
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, reported_as
 from mairl.utils.device import quiet_tensorflow

@@ -1,10 +1,15 @@
-"""The base class for a particle env that a user writes."""
+"""The base class for a particle env that a user writes, and the checks of one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mairl.environments.particles.discs import Disc
+import numpy as np
+
+from mairl.environments.particles.discs import Disc, ParticleSpec, action_of
+from mairl.environments.spec import EnvId, plain_spec
+from mairl.errors import MairlError, reported_as
+from mairl.utils.parsers import NON_NEGATIVE, POSITIVE, whole
 
 
 class State(NamedTuple):
@@ -69,3 +74,53 @@ class Scenario(ABC):
     def done(self, state: State) -> Any:
         """Return [copies], true where the episode terminates, or None for only a time limit."""
         return None
+
+
+def check_disc(name: str, disc: Disc) -> None:
+    checks = {"radius": NON_NEGATIVE, "mass": POSITIVE, "acceleration": NON_NEGATIVE}
+    checks["words"] = whole(0, 1000)
+    if disc.top_speed != np.inf:
+        checks["top_speed"] = POSITIVE
+    for field, check in checks.items():
+        check(f"{name}: a Disc's {field}", getattr(disc, field))
+
+
+def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
+    agents: Any = getattr(scenario, "agents", None)
+    discs = tuple(agents.values()) if isinstance(agents, Mapping) else ()
+    if not discs or not all(isinstance(d, Disc) for d in (*discs, *scenario.landmarks)):
+        raise MairlError(
+            f"{name} needs agents, a dict of mairl.Disc, and landmarks, a list of them."
+        )
+    for disc in (*discs, *scenario.landmarks):
+        check_disc(name, disc)
+    if scenario.has_goal and not scenario.landmarks:
+        raise MairlError(f"{name} has a goal, and no landmark to be it.")
+    count, landmarks, copies = len(discs), len(scenario.landmarks), 7
+    goal, words = landmarks * scenario.has_goal, sum(disc.words for disc in discs)
+    shapes = [count, 2], [count, 2], [landmarks, 2], [goal], [words]
+    import tensorflow as tf
+
+    # Call the methods in a graph, as training will: NumPy and `if` on a tensor fail only there.
+    with (
+        tf.Graph().as_default(),
+        reported_as(f"{name} must use TensorFlow's ops, and failed", MairlError),
+    ):
+        state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
+        obs, rewards = (
+            [tuple(np.shape(x)) for x in (tf.unstack(given) if tf.is_tensor(given) else given)]
+            for given in (scenario.observe(state), scenario.reward(state))
+        )
+        done = scenario.done(state)
+    if [(len(shape), *shape[:1]) for shape in obs] != [(2, copies)] * count:
+        raise MairlError(f"{name}: observe must give {count} tensors [{copies}, size], not {obs}.")
+    if rewards != [(copies,)] * count:
+        raise MairlError(f"{name}: reward must give {count} tensors [{copies}], not {rewards}.")
+    if done is not None and tuple(np.shape(done)) != (copies,):
+        raise MairlError(f"{name}: done must give a tensor [{copies}], not {np.shape(done)}.")
+    actions = [action_of(disc, scenario.continuous_actions) for disc in discs]
+    steps = horizon or whole(1, 10_000)(f"{name}: horizon", scenario.horizon)
+    goals = int(scenario.has_goal)
+    spec = plain_spec(list(map(str, agents)), [shape[1] for shape in obs], actions, steps)
+    particles = ParticleSpec(discs, tuple(scenario.landmarks), goals=goals, wearers=(None,) * goals)
+    return EnvId(name, spec, "scenario", early_end=done is not None, particles=particles)

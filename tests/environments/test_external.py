@@ -1,4 +1,4 @@
-"""Envs that step in Python, under the adapter."""
+"""External envs, which step in Python."""
 
 import json
 import sys
@@ -54,11 +54,8 @@ def test_spaces_time_limit_and_agents_that_come_and_go(relay_demos):
     assert 0 < light.mean() < 1 and demos.obs[1][:4, 2].tolist() == [0, 1, 2, 3]
     assert (demos.final_obs[1][:, 2] == 4).all() and not demos.obs[0][2:4].any()
     chosen, there = demos.actions[:, 0], demos.alive[:, 0]
-    assert set(chosen[there & (light == 0)]) == {5, 6} and set(chosen[there & (light == 1)]) == {
-        5,
-        6,
-        7,
-    }
+    assert set(chosen[there & (light == 0)]) == {5, 6}
+    assert set(chosen[there & (light == 1)]) == {5, 6, 7}
     pushes = demos.actions[demos.alive[:, 2], 3:]
     np.testing.assert_allclose([pushes.min(0), pushes.max(0)], [[0, -3], [4, 3]], atol=0.5)
     np.testing.assert_array_equal(demos.rewards[:, 0], there * (chosen == 5 + 2 * light))
@@ -79,35 +76,34 @@ def test_an_expert_learns_every_kind_of_action_and_acts_in_the_users_own_loop(re
 def test_a_stored_factory_is_never_imported_unless_named(relay_expert, relay_demos, monkeypatch):
     monkeypatch.setitem(sys.modules, "envs", None)
     assert mairl.inspect(relay_expert)["env"] == mairl.inspect(relay_demos)["env"] == RELAY
-    for verb, path in ((mairl.evaluate, relay_expert), (mairl.imitate, relay_demos)):
+    for function, path in ((mairl.evaluate, relay_expert), (mairl.imitate, relay_demos)):
         with pytest.raises(MairlError, match=f"add --env {RELAY}"):
-            verb(path)
+            function(path)
 
 
 @pytest.mark.parametrize(("algo", "disc_type"), [r for r in ROWS if r[1] != "zero-sum"])
-def test_every_method_takes_a_step_there(relay_demos, algo, disc_type):
+def test_every_method_takes_a_step_in_an_external_env(relay_demos, algo, disc_type):
     method, env = METHODS[algo][disc_type], resolve_env(RELAY, {})
     options = {k: v for k, v in (TINY | {"bc_iters": 1}).items() if OPTIONS[k].scope.covers(method)}
-    config, host = configure(method.imitates, algo, disc_type, None, env, options), make_env(env)
-    state, rows = prepare(config, open_demos([relay_demos]).in_env(env), host)
+    config = configure(method.imitates, algo, disc_type, None, env, options)
+    external = make_env(env)
+    state, rows = prepare(config, open_demos([relay_demos]).in_env(env), external)
     tf.config.run_functions_eagerly(True)
     try:
-        after = trained(config, state, rows if method.imitates else None, host, updates=1)
+        after = trained(config, state, rows if method.imitates else None, external, updates=1)
     finally:
         tf.config.run_functions_eagerly(False)
-    host.check()
+    external.check()
     assert graph.all_finite(after) and not any(map(same, state.policy.actors, after.policy.actors))
 
 
 def test_an_absent_agents_actor_does_not_learn():
     env = resolve_env(RELAY, {})
-    config, host = (
-        configure(False, "mack", None, None, env, {"warmup": 0, "normalize_obs": False}),
-        make_env(env),
-    )
-    state, _ = prepare(config, None, host)
+    config = configure(False, "mack", None, None, env, {"warmup": 0, "normalize_obs": False})
+    external = make_env(env)
+    state, _ = prepare(config, None, external)
     seed, still = prng.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
-    steps = rollout(host, playing_back(tuple(still)), state.envs, seed, 1).steps
+    steps = rollout(external, playing_back(tuple(still)), state.envs, seed, 1).steps
     assert not rollout_transitions(steps, 4).action[2].numpy().any()
     after, _ = train_step.learn(config, state, steps, None, [seed] * 6)
     assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]
@@ -218,7 +214,7 @@ def test_options_that_cannot_act_are_refused():
             mairl.expert("gym/CartPole-v1", **options)
 
 
-def test_aec_envs_convert_and_other_mpe2_worlds_fall_back_and_say_so():
+def test_aec_envs_convert_and_other_mpe2_envs_fall_back_and_say_so():
     compiled = resolve_env("mpe2/simple_speaker_listener_v4", {})
     assert resolve_env("mpe2.simple_speaker_listener_v4:env", {}).spec == compiled.spec
     for name, args in (("mpe2/simple_line_v2", {}), ("mpe2/simple_spread_v4", {"radius": "0.5"})):

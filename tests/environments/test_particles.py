@@ -1,4 +1,4 @@
-"""PettingZoo's worlds against the real ones, ours as PettingZoo envs, and a user's own."""
+"""The built-in mpe2 envs against mpe2 itself, mairl.parallel_env, and a user's Scenario."""
 
 import importlib
 import re
@@ -37,7 +37,7 @@ SIZES = [
 
 
 def state_of(world, particles):
-    """mpe2's world as the fields of one copy of ours."""
+    """mpe2's World object as the fields of one copy of our state."""
     agents, marks = world.agents, world.landmarks
     goals = [getattr(a, "_goal_b", None) or getattr(a, "_goal_a", None) for a in agents]
     drawn = [[mark is goal for mark in marks] for goal in goals[: particles.goals]]
@@ -122,16 +122,16 @@ def test_each_compiles_is_drawn_and_is_recognised_from_a_pickle(name):
         ("mpe2/simple_reference_v3", {"continuous_actions": True}),
     ],
 )
-def test_our_worlds_pass_pettingzoos_tests(name, args):
+def test_built_in_envs_pass_pettingzoos_tests(name, args):
     parallel_api_test(mairl.parallel_env(name, **args), num_cycles=60)
     parallel_seed_test(lambda: mairl.parallel_env(name, **args))
 
 
 def test_a_parallel_env_ends_with_the_final_observation_and_draws_new_episodes():
-    world = "simple_speaker_listener"
+    name = "simple_speaker_listener"
     env, policy = (
-        mairl.parallel_env(world, render_mode="rgb_array"),
-        mairl.load_policy("expert", env=world),
+        mairl.parallel_env(name, render_mode="rgb_array"),
+        mairl.load_policy("expert", env=name),
     )
     obs, _ = env.reset(seed=1)
     first, goal = obs["listener_0"], obs["speaker_0"].argmax()
@@ -150,10 +150,9 @@ def test_a_parallel_env_ends_with_the_final_observation_and_draws_new_episodes()
 
 
 @pytest.mark.slow
-def test_the_manuals_scenario_learns(monkeypatch):
+def test_the_manuals_scenario_learns():
     scenario = re.search(r"```python\n(.*?)```", (DOCS / "own-env.md").read_text(), re.DOTALL)[1]
     Path("escort.py").write_text(scenario)
-    monkeypatch.syspath_prepend(".")
     run = mairl.expert("escort:Escort", env_arg="reach=0.25", steps=300_000)
     policy, random = run.evaluations["policy"], run.evaluations["random"]
     assert policy.returns[0] > random.returns[0] / 2 and policy.mean_length < 25

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -43,10 +45,12 @@ def stamps(folder):
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    return mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=2)
+    done = mairl.sweep(written(CHAIN, folder / "grid.toml"), out=folder / "out", workers=2)
+    assert not [each for each in sys.path if str(folder) in each]  # Dask's workers add theirs
+    return done
 
 
-def test_a_scheduler_of_ones_own_with_no_shared_folder_gives_the_same_tables(local, started):
+def test_a_remote_cluster_that_loses_a_worker_gives_the_same_tables(local, started, caplog):
     address = Path("scheduler.json").absolute()
     common = [
         "--host=127.0.0.1",
@@ -56,18 +60,28 @@ def test_a_scheduler_of_ones_own_with_no_shared_folder_gives_the_same_tables(loc
     ]
     scheduler = started("scheduler", "--port=0", *common, module="dask")
     wait_for(address.exists, scheduler)
-    for name in "ab":
-        Path(name).mkdir()
+
+    def start_worker(folder):
+        Path(folder).mkdir()
         words = ["--nthreads=1", "--no-nanny", "--local-directory=.", *common]
-        worker = started("worker", *words, module="dask", cwd=name)
-        wait_for(lambda w=worker: "Registered to" in w.output(), worker)
-    remote = mairl.sweep(written(CHAIN), out="out", scheduler=str(address))
+        return started("worker", *words, module="dask", cwd=folder)
+
+    def kill_and_replace(worker):
+        wait_for(lambda: list(Path("first").glob("**/mairl-*")), worker)
+        worker.kill()
+        start_worker("second")
+
+    with ThreadPoolExecutor() as pool, caplog.at_level("INFO", "mairl"):
+        killed = pool.submit(kill_and_replace, start_worker("first"))
+        remote = mairl.sweep(written(CHAIN), out="out", scheduler=str(address))
+        killed.result()
+    assert "It goes on from its last checkpoint" in caplog.text
     assert [job["state"] for job in remote.jobs] == ["done"] * 4
     tables = sorted(path.name for path in (local.path / "comparison").glob("*.csv"))
     assert len(tables) >= 2 and (remote.path / "comparison/report.html").exists()
     for name in tables:
         assert len({(each.path / "comparison" / name).read_text() for each in (local, remote)}) == 1
-    assert not list(Path().glob("[ab]/**/mairl-*"))
+    assert not list(Path("second").glob("**/mairl-*"))
 
 
 def test_run_again_it_skips_what_is_done_and_notices_changes(local):
@@ -110,7 +124,7 @@ def test_a_failed_run_is_listed_and_stops_no_other(capsys):
     assert (failed["state"], done["state"]) == ("failed", "done")
 
 
-def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
+def test_a_killed_job_and_a_killed_sweep_lose_nothing(started):
     options = {"max_iter": 800, "pop_size": 8, "n_repeats": 2, "hidden": 4, "test_interval": 200}
     lines = [f"{name} = {value}" for name, value in options.items()]
     grid = written("\n".join(["[evolve]", "env = 'mpe2/simple_v3'", *lines]))
@@ -122,14 +136,13 @@ def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
     sweep = started("sweep", grid, "--out=out")
     first = wait_for(reached, sweep)
     family = psutil.Process(sweep.pid).children(recursive=True)
-    [runner] = [each for each in family if "sweeps.runner" in " ".join(each.cmdline())]
+    [job] = [each for each in family if "mairl.sweeps" in " ".join(each.cmdline())]
     listening = [c for p in (psutil.Process(sweep.pid), *family) for c in p.net_connections()]
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
     with pytest.raises(MairlError, match="another process"):
         mairl.sweep(grid, out="out")
-    [worker] = [each for each in family if each.pid == runner.ppid()]
-    worker.kill()
-    wait_for(lambda: "its worker died" in sweep.output(), sweep)
+    job.kill()
+    wait_for(lambda: "its process died, by signal 9" in sweep.output(), sweep)
     second = reached()
     wait_for(lambda: reached() > second, sweep)
     family += psutil.Process(sweep.pid).children(recursive=True)
@@ -138,8 +151,7 @@ def test_a_killed_worker_and_a_killed_sweep_lose_nothing(started):
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), seconds=60)
 
     assert first < mairl.inspect(run)["updates"] < 800
-    assert states(grid, out="out", dry_run=True) == ["begun"] and states(grid, out="out") == [
-        "done"
-    ]
+    assert states(grid, out="out", dry_run=True) == ["begun"]
+    assert states(grid, out="out") == ["done"]
     assert (run / "log.txt").read_text().count("resuming from") == 2
     np.testing.assert_equal(outcome(run), outcome(mairl.evolve("mpe2/simple_v3", **options)))

@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.external.copies import LocalCopies, StepArrays
-from mairl.environments.external.workers import WorkerCopies
+from mairl.environments.external.copies import LocalCopies, StepArrays, WorkerCopies
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError, reported_as
 from mairl.utils.groups import Grouped

@@ -46,11 +46,8 @@ def numbered(role: str, count: int) -> list[str]:
 
 
 def simple() -> Mpe2Spec:
-    return Mpe2Spec(
-        ["agent_0"],
-        [4],
-        ParticleSpec((LANDMARK,), (LANDMARK._replace(colour=RED),), ObsLayout((2,))),
-    )
+    agent, landmark = Disc(collides=False), LANDMARK._replace(colour=RED)
+    return Mpe2Spec(["agent_0"], [4], ParticleSpec((agent,), (landmark,), ObsLayout((2,))))
 
 
 def adversary(N: int = 2) -> Mpe2Spec:
