@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
@@ -39,7 +40,7 @@ class ScenarioEnv(ParticleEnv):
             self.scenario: Scenario = env.factory()
 
     def call(self, method: Callable[[State], Any], state: Particles) -> Any:
-        copies_first = State(*(tf.experimental.numpy.moveaxis(each, -1, 0) for each in state))
+        copies_first = State(*(tf.transpose(x, np.roll(range(x.shape.rank), 1)) for x in state))
         with importing_from(self.folder):
             return method(copies_first)
 
