@@ -1,0 +1,157 @@
+"""Copies of an external env, in this process or in workers, with arrays in and out."""
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from functools import partialmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.environments.external.protocols import StepResult, Wrapper, wrap
+from mairl.environments.spaces import leaves
+from mairl.environments.spec import Spec
+from mairl.errors import EnvError, MairlError, reported_as
+from mairl.utils.processes import Child, channel_to_parent
+
+CLOSING_SECONDS = 5
+
+
+class StepArrays(NamedTuple):
+    obs: list[np.ndarray]  # per agent; zeros for one that is absent
+    alive: list[bool]  # who acts next
+    reward: list[float]
+    truncated: bool
+
+
+def flattened(obs: Any) -> np.ndarray:
+    if isinstance(obs, np.ndarray) or not isinstance(obs, Mapping):
+        return np.array(obs, np.float32).ravel()
+    # The mask of a MultiDiscrete action is a tuple of arrays.
+    parts = [part for leaf in leaves(obs) for part in (leaf if isinstance(leaf, tuple) else [leaf])]
+    return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
+
+
+class EnvCopy:
+    def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
+        self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
+        self.active: list[Any] = []
+        self.action_spaces = [actions for _, actions in wrapper.spaces.values()]
+        self.absent = [np.zeros(size, np.float32) for size in spec.obs_sizes]
+
+    def encoded(self, index: int, obs: Any) -> np.ndarray:
+        agent, space, numbers = self.agents[index], self.spec.observations[index], flattened(obs)
+        if len(numbers) != space.columns:
+            unmasked = space.columns - self.spec.actions[index].size
+            if agent in self.active or len(numbers) != unmasked:
+                raise MairlError(
+                    f"{agent} observed {len(numbers)} numbers, where its space and any action "
+                    f"mask have {space.columns}"
+                )
+            numbers = np.resize(numbers, space.columns)  # it needs no mask once it has finished
+        return space.encode(numbers[None])[0] if space.categories else numbers
+
+    def as_arrays(self, result: StepResult) -> StepArrays:
+        self.active, obs, alive, reward = result.active, [], [], []
+        for index, agent in enumerate(self.agents):
+            alive.append(agent in self.active)
+            is_present = alive[-1] or agent in result.obs
+            obs.append(self.encoded(index, result.obs[agent]) if is_present else self.absent[index])
+            given = result.rewards.get(agent, 0.0)
+            reward.append(given if isinstance(given, float) else float(np.asarray(given).item()))
+        return StepArrays(obs, alive, reward, bool(result.truncated))
+
+    def reset(self, seed: int) -> StepArrays:
+        arrays = self.as_arrays(self.wrapper.reset(seed))
+        if not self.active:
+            raise MairlError("no agent is present after a reset")
+        return arrays
+
+    def native(self, index: int, columns: Sequence[float] | np.ndarray) -> Any:
+        action, space = self.spec.actions[index], self.action_spaces[index]
+        if action.choices:
+            return np.reshape(columns, action.shape) if action.shape else int(columns[0])
+        # Clipped, since rounding may take a number just outside the bounds.
+        return np.array(columns, space.dtype).reshape(action.shape).clip(space.low, space.high)
+
+    def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> StepArrays:
+        pairs = enumerate(self.agents)
+        actions = {a: self.native(i, columns[i]) for i, a in pairs if a in self.active}
+        return self.as_arrays(self.wrapper.step(actions))
+
+
+class LocalCopies:
+    """Each copy is built at its first reset. Arguments and results are keyed by copy number."""
+
+    def __init__(self, build: Callable[[], Any], name: str, spec: Spec) -> None:
+        self.build, self.name, self.spec = build, name, spec
+        self.built: dict[int, EnvCopy] = {}
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, StepArrays]:
+        for number in sorted(seeds.keys() - self.built.keys()):
+            self.built[number] = EnvCopy(wrap(self.build(), self.name), self.spec)
+        return {number: self.built[number].reset(seed) for number, seed in seeds.items()}
+
+    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, StepArrays]:
+        return {number: self.built[number].step(each) for number, each in actions.items()}
+
+    def render(self, numbers: Mapping[int, None]) -> dict[int, Any]:
+        return {number: self.built[number].wrapper.render() for number in numbers}
+
+    def close(self) -> None:
+        while self.built:
+            self.built.popitem()[1].wrapper.close()
+
+
+def serve() -> None:
+    """The worker's main function. It answers each request with a result, or an error's text."""
+    parent = channel_to_parent()
+    pickled_arguments, copies = parent.receive(), None
+    for method, request in parent:
+        try:
+            with reported_as("in a worker", EnvError):
+                copies = copies or LocalCopies(*pickle.loads(pickled_arguments))
+                answer = getattr(copies, method)(request)
+        except MairlError as error:
+            answer = str(error)
+        parent.send(answer)
+    if copies:
+        copies.close()
+
+
+class WorkerCopies:
+    """Has the methods of `LocalCopies`. Copy k lives in worker k modulo their count."""
+
+    def __init__(self, build: Callable[[], Any], name: str, spec: Spec, count: int) -> None:
+        import cloudpickle
+
+        with reported_as(f"cannot send {name} to a worker", MairlError):
+            self.pickled_arguments = cloudpickle.dumps((build, name, spec))
+        self.count, self.workers = count, list[Child]()
+
+    def ask(self, method: str, request: Mapping[int, Any]) -> dict[int, Any]:
+        if not self.workers:
+            self.workers = [Child(serve) for _ in range(self.count)]
+            for worker in self.workers:
+                worker.send(self.pickled_arguments)
+        for index, worker in enumerate(self.workers):
+            worker.send((method, {k: v for k, v in request.items() if k % self.count == index}))
+        answers: dict[int, Any] = {}
+        for worker in self.workers:
+            answer = worker.receive()
+            if answer is None:
+                answer = f"its worker process {worker.process.pid} died, {worker.cause_of_death()}"
+            if isinstance(answer, str):
+                raise EnvError(answer)
+            answers |= answer
+        return answers
+
+    reset = partialmethod(ask, "reset")
+    step = partialmethod(ask, "step")
+    render = partialmethod(ask, "render")
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.ask_to_exit()
+            worker.incoming.close()  # or it may wait to send an answer that nobody reads
+        while self.workers:
+            self.workers.pop().close(CLOSING_SECONDS)
