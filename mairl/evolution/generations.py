@@ -13,8 +13,8 @@ from mairl.data.demos import Demos, concatenate, keep_episodes
 from mairl.data.formats import arrays_of, demos_of_archive, write_demos
 from mairl.errors import DivergedError
 from mairl.evolution import outputs
+from mairl.evolution.ga import GeneticSearch, MapElitesSearch, Searcher, spread
 from mairl.evolution.scores import PopulationEvaluator, Scores, Wave
-from mairl.evolution.searches import GeneticSearch, MapElitesSearch, Searcher, spread
 from mairl.storage import archives, runs
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.loop import SNAPSHOTS, TrainingJob

@@ -12,10 +12,10 @@ from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution import outputs
+from mairl.evolution.ga import MapElitesSearch
 from mairl.evolution.generations import Generations
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator, calibrated
-from mairl.evolution.searches import MapElitesSearch
 from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy

@@ -13,7 +13,7 @@ import mairl
 from mairl import MairlError
 from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.evolution import safe_mutation, searches
+from mairl.evolution import ga, gasm
 from mairl.policies import genomes
 from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
 from mairl.policies.stored import read_policy
@@ -60,7 +60,7 @@ def divergence_by_hand(layout, parent, child, played):
     ],
 )
 def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, options, monkeypatch):
-    told, tell = [], searches.GeneticSearch.tell
+    told, tell = [], ga.GeneticSearch.tell
 
     def spy(self, generation, parents, scores, waves):
         before = list(self.chains)
@@ -68,7 +68,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
         told.append((before, waves[0].played, list(self.chains), self.members.copy()))
         return found
 
-    monkeypatch.setattr(searches.GeneticSearch, "tell", spy)
+    monkeypatch.setattr(ga.GeneticSearch, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = checkpoints.newest(run.path)
@@ -80,15 +80,13 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
         for chain, kept in zip(chains[1:], weights[1:], strict=True):
             parent, child = (genomes.rebuilt(layout.base, c) for c in (chain[:-1], chain))
             np.testing.assert_array_equal(child, kept)
-            own = searches.keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
+            own = ga.keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
             found.append(divergence_by_hand(layout, parent, child, own))
     assert np.median(found) > 0.025 and max(found) <= 0.05 * (1 + 1e-4)
 
 
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
-    monkeypatch.setattr(
-        safe_mutation.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan)
-    )
+    monkeypatch.setattr(gasm.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan))
     run = mairl.evolve(WORLD, algo="gasm", **TINY)
     assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
 

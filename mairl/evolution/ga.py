@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mairl.data.demos import keep_episodes
+from mairl.evolution.gasm import SafeMutation, Seen
 from mairl.evolution.map_elites import MapElites
 from mairl.evolution.problem import SearchProblem
-from mairl.evolution.safe_mutation import SafeMutation, Seen
 from mairl.evolution.scores import Scores, Wave
 from mairl.policies.genomes import (
     Chain,
