@@ -1,47 +1,28 @@
-"""From what the user typed to evolution's checked settings, before any work."""
+"""An evolution run's settings: the defaults, and the checks on what the user gave."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
-from mairl.config.methods import SEARCHES, Search
 from mairl.config.options import parse_options, refuse_fixed_by_init, refuse_ineffective
+from mairl.config.searches import ANT_POLICY, NO_SEARCH, SEARCHES, Search
 from mairl.config.shared_weights import check_identical, like_agents
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import flag
 
 Fitness = Literal["return", "likeness", "learned reward"]
-Values = dict[str, Any]
 
-SCORING = "population"  # stands for the algo where the search is the user's own
+SCORING = "population"  # the algo's name for mairl.Population
 ANT = "gym/Ant-v5"
 PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 
-SAFE: Values = {"step_size": 0.1}
-ARCHIVE: Values = {"max_iter": 100}
-EXTERNAL: Values = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6}
-EXTERNAL |= {"step_size": 0.1, "num_tests": 50, "test_interval": 5}
-# A policy that is worth starting from is undone by steps as large as those from nothing.
-FROM_POLICY: Values = {"step_size": 0.01, "iso_sigma": 0.005}
-# Such members differ so little that it takes more episodes to tell them apart.
-ARCHIVE_FROM_POLICY: Values = {"pop_size": 64, "n_repeats": 32}
-ANT_POLICY: Values = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
-ANT_POLICY |= {"normalize_obs": False, "max_steps": 500, "test_steps": 1000, "iso_sigma": 0.05}
-
-PAPER_GA: Values = {
-    "max_iter": 2,
-    "pop_size": 5,
-    "n_repeats": 1,
-    "batch_size": 500,
-    "truncation_size": 2,
-}
-PAPER_GA |= {"init_step": 1.0, "step_size": 0.01, "normalize_obs": False}
-PAPER_ARCHIVE = ANT_POLICY | {"max_iter": 300, "pop_size": 1024, "n_repeats": 8, "seed": 42}
-PAPER_ARCHIVE |= {"num_tests": 128, "test_interval": 50, "log_interval": 10}
-SMALL_ARCHIVE = ANT_POLICY | {"max_iter": 150, "pop_size": 128, "n_repeats": 1, "max_steps": 200}
-SMALL_ARCHIVE |= {"num_tests": 8, "test_interval": 15}
+# Envs that step in Python are slow, so they get smaller searches.
+EXTERNAL = {"max_iter": 50, "pop_size": 48, "n_repeats": 2, "truncation_size": 6, "step_size": 0.1}
+EXTERNAL |= {"num_tests": 50, "test_interval": 5}
+# Steps as large as those from zero weights would undo the policy given as --init.
+WITH_INIT = {"step_size": 0.01, "iso_sigma": 0.005}
 
 
 @dataclass(frozen=True)
@@ -55,14 +36,14 @@ class EvolutionConfig:
 
     @property
     def search(self) -> Search:
-        return SEARCHES.get(self.algo, Search())
+        return SEARCHES.get(self.algo, NO_SEARCH)
 
     @property
     def imitates(self) -> bool:
         return self.fitness != "return"
 
     def env_for(self, steps: int | None = None) -> EnvId:
-        """The env as evolution plays it, with episodes cut after `steps`."""
+        """The env with episodes cut after `steps`, and in which a NaN is not an error."""
         spec = replace(self.env.spec, horizon=steps or self.env.spec.horizon)
         return replace(self.env, spec=spec, forgiving=True)
 
@@ -83,7 +64,9 @@ class EvolutionConfig:
 def stored_evolution_config(header: Mapping[str, Any], env: EnvId) -> EvolutionConfig:
     """The inverse of `EvolutionConfig.to_json`."""
     algo = header["algo"]
-    settings = parse_options(algo, SEARCHES.get(algo, Search()), header["settings"], SEARCH_OPTIONS)
+    settings = parse_options(
+        algo, SEARCHES.get(algo, NO_SEARCH), header["settings"], SEARCH_OPTIONS
+    )
     agents = tuple(map(env.spec.agent_index, header["agents"]))
     return EvolutionConfig(
         algo, header["preset"], env, SearchSettings(**settings), header["fitness"], agents
@@ -91,20 +74,12 @@ def stored_evolution_config(header: Mapping[str, Any], env: EnvId) -> EvolutionC
 
 
 def default_settings(search: Search, preset: str | None, env: EnvId) -> dict[str, Any]:
-    presets = {"paper": PAPER_ARCHIVE, "small": SMALL_ARCHIVE}
-    presets = presets if search.archives else {"paper": PAPER_GA}
-    if preset not in (None, *presets):
-        raise unknown("preset", preset, presets)
-    values = asdict(SearchSettings())
-    layers: list[tuple[Values, bool]] = [
-        (SAFE, search.safe),
-        (ARCHIVE, search.archives),
-        (EXTERNAL, env.external),
-        (ANT_POLICY, env.name == ANT),
-        (presets[preset] if preset else {"identical": like_agents(env)}, True),
-    ]
-    for layer, applies in layers:
-        values |= layer if applies else {}
+    if preset not in (None, *search.presets):
+        raise unknown("preset", preset, search.presets)
+    values = asdict(SearchSettings(**search.defaults))
+    values |= EXTERNAL if env.external else {}
+    values |= ANT_POLICY if env.name == ANT else {}
+    values |= search.presets[preset] if preset else {"identical": like_agents(env)}
     for name in ("max_steps", "test_steps"):
         values[name] = values[name] and min(values[name], env.spec.horizon)
     return values
@@ -113,7 +88,7 @@ def default_settings(search: Search, preset: str | None, env: EnvId) -> dict[str
 def check_sizes(config: EvolutionConfig, given: Mapping[str, Any]) -> None:
     settings, env = config.settings, config.env
     sizes = settings.keep_best, settings.truncation_size, settings.pop_size
-    if config.search.selects and sorted(sizes) != list(sizes):
+    if sorted(sizes) != list(sizes):
         raise MairlError(
             "the sizes must be in the order --keep-best <= --truncation-size <= --pop-size, and "
             "are {}, {} and {}.".format(*sizes)
@@ -125,8 +100,8 @@ def check_sizes(config: EvolutionConfig, given: Mapping[str, Any]) -> None:
                 f"{flag(name)} {given[name]} is past the {env.spec.horizon} steps that {env.name} "
                 f"allows. Lower it{remedy}."
             )
-    if config.search.archives and not settings.iso_sigma:
-        raise MairlError("with --iso-sigma 0 every member would be the first. Give more than 0.")
+    if not settings.iso_sigma:
+        raise MairlError("with --iso-sigma 0 all members would be the same. Give more than 0.")
     if settings.identical is not None:
         check_identical(settings.identical, env.spec)
 
@@ -140,15 +115,14 @@ def configure_evolution(
     agents: tuple[int, ...],
     first: Mapping[str, Any] | None,
 ) -> EvolutionConfig:
-    """`first` holds the settings that the policy to start from has fixed."""
-    search = SEARCHES.get(algo, Search())
+    """`first` holds the settings that the policy given as --init determines."""
+    search = SEARCHES.get(algo, NO_SEARCH)
     given = parse_options(algo, search, options, SEARCH_OPTIONS, SEARCH_ALIASES)
     refuse_fixed_by_init(first or (), given)
     values = default_settings(search, preset, env)
     if first and not preset:
-        values |= FROM_POLICY | (
-            ARCHIVE_FROM_POLICY if search.archives and not env.external else {}
-        )
+        values |= WITH_INIT
+        values |= {} if env.external else search.defaults_with_init
     values |= given | dict(first or {})
     if "truncation_size" not in given:
         most = values["pop_size"] // (1 if preset else PARENTS_SHARE)
@@ -159,7 +133,7 @@ def configure_evolution(
     check_sizes(config, given)
     settings = config.settings
     one_episode = settings.n_repeats == 1 and not settings.batch_size
-    idle = {
+    ineffective = {
         "f_F": (
             (True, "on likeness, which pools the episodes")
             if fitness == "likeness"
@@ -168,5 +142,5 @@ def configure_evolution(
         "activation": (settings.recurrent and len(settings.hidden) == 1, "on a GRU alone"),
         "batch_size": ((settings.batch_size or 0) <= settings.n_repeats, "within one round"),
     }
-    refuse_ineffective(idle, given)
+    refuse_ineffective(ineffective, given)
     return config

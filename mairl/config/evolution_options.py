@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 from mairl.config.options import ALL, Option, Scope, option
+from mairl.config.searches import NO_SEARCH, SEARCHES
 from mairl.utils.parsers import (
     FRACTION,
     NON_NEGATIVE,
@@ -15,23 +16,22 @@ from mairl.utils.parsers import (
     whole,
 )
 
-SEARCHING = Scope(any, "it only scores the members that it is given")
-SELECTING = Scope(lambda search: search.selects, "it has no generations of parents, as ga has")
-ARCHIVING = Scope(lambda search: search.archives, "it has no grid, as map-elites has")
+SEARCHING = Scope(lambda search: search != NO_SEARCH, "it only scores the members that it is given")
+LISTED = Scope(lambda search: False, "")  # a placeholder: see `search_option`
 STEPS = whole(1, 10**7)
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """The values here are the defaults of ga in a compiled env."""
+    """Every option of evolution. The values here are the defaults of ga in a compiled env."""
 
     seed: int = option(0, whole(0), ALL, "seed of every random draw")
     max_iter: int = option(200, whole(1), SEARCHING, "generations")
     pop_size: int = option(256, ROWS, ALL, "members of a generation")
-    n_repeats: int = option(16, ROWS, ALL, "episodes per member, from starts that all share")
-    max_steps: int | None = option(None, STEPS, ALL, "cut those episodes before the time limit")
+    n_repeats: int = option(16, ROWS, ALL, "episodes per member, from the same starts for all")
+    max_steps: int | None = option(None, STEPS, ALL, "end those episodes after this many steps")
     batch_size: int | None = option(
-        None, STEPS, SELECTING, "play more rounds of episodes, until a member has this many steps"
+        None, STEPS, LISTED, "play more rounds of episodes, until a member has this many steps"
     )
     f_F: str = option("mean", one_of("mean", "max"), ALL, "fitness over episodes: mean or max")
 
@@ -46,32 +46,44 @@ class SearchSettings:
     )
     normalize_obs: bool = option(True, parse_bool, ALL, "standardise observations")
 
-    truncation_size: int = option(16, ROWS, SELECTING, "how many of the fittest become parents")
-    keep_best: int = option(1, whole(0), SELECTING, "how many of the fittest go on unchanged")
-    init_step: float = option(0.3, POSITIVE, SELECTING, "size of the first generation's weights")
+    truncation_size: int = option(16, ROWS, LISTED, "how many of the fittest become parents")
+    keep_best: int = option(1, whole(0), LISTED, "how many of the fittest survive unchanged")
+    init_step: float = option(0.3, POSITIVE, LISTED, "size of the first generation's weights")
     step_size: float = option(
-        0.05, POSITIVE, SELECTING, "size of a mutation; for gasm, the bound on its divergence"
+        0.05, POSITIVE, LISTED, "size of a mutation; for gasm, the bound on its divergence"
     )
     step_size_anneal: float = option(
-        1.0, FRACTION, SELECTING, "what each generation multiplies the step size by"
+        1.0, FRACTION, LISTED, "factor by which the step size shrinks each generation"
     )
 
-    iso_sigma: float = option(0.1, NON_NEGATIVE, ARCHIVING, "size of a child's own noise")
-    line_sigma: float = option(
-        0.3, NON_NEGATIVE, ARCHIVING, "size of a child's step along the line between two elites"
+    iso_sigma: float = option(
+        0.1, NON_NEGATIVE, LISTED, "size of the Gaussian noise added to a child"
     )
-    bins: int = option(10, ROWS, ARCHIVING, "of each descriptor that does not give its own")
-    save_gif: bool = option(False, parse_bool, ARCHIVING, "film the three fittest elites")
+    line_sigma: float = option(
+        0.3, NON_NEGATIVE, LISTED, "size of a child's step along the line between two elites"
+    )
+    bins: int = option(10, ROWS, LISTED, "bins of each descriptor that does not set its own")
+    save_gif: bool = option(False, parse_bool, LISTED, "write GIFs of the three fittest elites")
 
     num_tests: int = option(250, ROWS, SEARCHING, "episodes in a test of the fittest member")
-    test_steps: int | None = option(None, STEPS, SEARCHING, "cut those before the time limit")
+    test_steps: int | None = option(
+        None, STEPS, SEARCHING, "end a test's episodes after this many steps"
+    )
     test_interval: int = option(10, whole(1), SEARCHING, "generations between tests")
     log_interval: int = option(1, whole(1), SEARCHING, "generations between rows of metrics")
     top_paths: int = option(0, whole(0, 10**4), SEARCHING, "keep this many of the best episodes")
     debug: bool = option(False, parse_bool, SEARCHING, "write every member's fitness to log.txt")
 
 
-SEARCH_OPTIONS: dict[str, Option] = {
-    each.name: each.metadata["option"] for each in fields(SearchSettings)
+def search_option(name: str, declared: Option) -> Option:
+    """An option marked LISTED acts on the searches whose rows of the table name it."""
+    if declared.scope is not LISTED:
+        return declared
+    owners = " and ".join(algo for algo, search in SEARCHES.items() if name in search.options)
+    return declared._replace(scope=Scope(lambda row: name in row.options, f"it is for {owners}"))
+
+
+SEARCH_OPTIONS = {
+    each.name: search_option(each.name, each.metadata["option"]) for each in fields(SearchSettings)
 }
 SEARCH_ALIASES = {"n_itr": "max_iter"}

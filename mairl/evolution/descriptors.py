@@ -1,4 +1,4 @@
-"""From the descriptors that a user names or writes to the checked axes of MAP-Elites' grid."""
+"""Descriptors, the axes of MAP-Elites' grid: the built-in ones, and those that the user writes."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution import EvolutionConfig
+from mairl.config.evolution import ANT, EvolutionConfig
 from mairl.data.demos import Demos
 from mairl.data.scenes import has_positions, scenes_of
 from mairl.environments import custom
+from mairl.environments.particles.discs import DT
 from mairl.environments.registry import name_of
 from mairl.errors import EnvError, MairlError, reported_as, unknown
-from mairl.evolution.measures import Measure, built_in, episode_means
 from mairl.policies.stored import random_policy
 from mairl.utils.device import load_tensorflow
 from mairl.utils.parsers import ROWS, number
 
-MOST_DIMENSIONS = 4
+ANT_BODIES = 13
+ANT_FEET = (4, 7, 10, 13)  # rows of MuJoCo's cfrc_ext, whose row 0 the observation leaves out
+
+MAX_DIMENSIONS = 4
 
 
 class Episode(NamedTuple):
-    """What a user's descriptor reads. The lists are per agent, with a row per step."""
+    """What a descriptor function receives. Each list has an array [steps, size] per agent."""
 
     obs: list[np.ndarray]
     actions: list[np.ndarray]
@@ -34,12 +37,121 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True)
 class Descriptor:
-    """An axis of MAP-Elites' grid: a function from an episode to a number, and its range."""
+    """An axis of MAP-Elites' grid: a function from an episode to a number, and its range.
+
+    `evolve` and `Population` check it before any work, and raise MairlError if it is wrong.
+
+    Attributes:
+        function: Receives an episode with `obs`, `actions` and `next_obs`, each a list with an
+            array per agent, and in particle envs `positions` [steps + 1, agents, 2] and
+            `landmarks`. A member's value is the mean over its episodes.
+        low, high: The axis' range. Values beyond it fall in the outer bins.
+        bins: The number of bins, or None for the run's `bins` option.
+
+    Example:
+        >>> height = mairl.Descriptor(lambda episode: episode.positions[-1, 1, 1], -1, 1, bins=8)
+        >>> run = mairl.evolve("simple_spread", algo="map-elites", descriptors=["speed", height])
+    """
 
     function: Callable[[Episode], float]
     low: float
     high: float
     bins: int | None = None
+
+
+class Measure(NamedTuple):
+    """A descriptor, built in or the user's, as the search computes it."""
+
+    name: str
+    values: Callable[[Demos], np.ndarray]  # one for each episode
+    low: Any
+    high: Any
+    bins: Any = None
+    fits_demos: bool = False  # whether demonstrations with positions set its range
+    has_own_range: bool = False  # whether the user has set its range
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "low": self.low, "high": self.high, "bins": self.bins}
+
+
+def episode_means(demos: Demos, by_step: Any) -> np.ndarray:
+    return np.add.reduceat(by_step, demos.first_rows, dtype=float) / demos.lengths
+
+
+def step_positions(agents: Sequence[int], demos: Demos) -> tuple[np.ndarray, np.ndarray]:
+    """Positions before and after each step."""
+    rows = np.arange(demos.steps) + np.repeat(np.arange(demos.episodes), demos.lengths)
+    positions = demos.scene["positions"][:, agents]
+    return positions[rows], positions[rows + 1]
+
+
+def speed(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    before, after = step_positions(agents, demos)
+    return episode_means(demos, np.linalg.norm(after - before, axis=-1).mean(axis=1) / DT)
+
+
+def share(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    whole = len(agents) * speed(agents, demos)
+    return np.where(whole > 0, speed(agents[:1], demos) / np.maximum(whole, 1e-30), 1 / len(agents))
+
+
+def spacing(agents: Sequence[int], demos: Demos) -> np.ndarray:
+    _, at = step_positions(agents, demos)
+    gaps = (np.linalg.norm(at[:, i, None] - at[:, :i], axis=-1).sum(1) for i in range(len(agents)))
+    return episode_means(demos, 2 * sum(gaps) / (len(agents) * (len(agents) - 1)))
+
+
+def final(agents: Sequence[int], axis: int, demos: Demos) -> np.ndarray:
+    return step_positions(agents, demos)[1][demos.last_rows, :, axis].mean(axis=1)
+
+
+def contact(foot: int, demos: Demos) -> np.ndarray:
+    forces = demos.next_obs[0][:, -6 * ANT_BODIES :].reshape(-1, ANT_BODIES, 6)
+    return episode_means(demos, forces[:, foot - 1].any(axis=1))
+
+
+def first_action(agent: int, demos: Demos) -> np.ndarray:
+    """The first component of each step's action, scaled to [0, 1]."""
+    space, vectors = demos.env.spec.actions[agent], demos.action_vectors[agent]
+    if space.choices:
+        return vectors[:, : space.choices[0]].argmax(axis=1) / max(space.choices[0] - 1, 1)
+    return (vectors[:, 0].clip(-1, 1) + 1) / 2
+
+
+def change(agent: int, demos: Demos) -> np.ndarray:
+    steps = np.abs(np.diff(first_action(agent, demos), prepend=0))
+    steps[demos.first_rows] = 0
+    return episode_means(demos, steps)
+
+
+def built_in(config: EvolutionConfig) -> Mapping[str, list[Measure] | str]:
+    """By name, a descriptor's measures, or else a phrase that says what this env lacks for it."""
+    env, lead = config.env, config.agents[0]
+    movable = env.particles.movable if env.particles else []
+    own = [agent for agent in movable if agent in config.agents]
+    has_forces = env.name == ANT and env.spec.obs_sizes[0] > 6 * ANT_BODIES
+    table: list[tuple[str, Any, float, float, object, str]] = [
+        ("speed", partial(speed, own), 0, 2, own, "an evolving agent that moves"),
+        ("spacing", partial(spacing, movable), 0, 3, movable[1:], "two agents that move"),
+        ("share", partial(share, own), 0, 1, own[1:], "two evolving agents that move"),
+        ("final_x", partial(final, own, 0), -2, 2, own, "an evolving agent that moves"),
+        ("final_y", partial(final, own, 1), -2, 2, own, "an evolving agent that moves"),
+    ]
+    found: dict[str, list[Measure] | str] = {
+        name: [Measure(name, values, low, high, fits_demos=True)]
+        if fits
+        else f"a particle env with {needs}"
+        for name, values, low, high, fits, needs in table
+    }
+    feet = [Measure(f"foot {i}", partial(contact, f), 0, 1) for i, f in enumerate(ANT_FEET, 1)]
+    horizon = config.settings.max_steps or env.spec.horizon
+    length = Measure("length", lambda demos: demos.lengths, 0, horizon)
+    return found | {
+        "feet": feet if has_forces else f"{ANT}, with its contact forces in the observation",
+        "length": [length] if env.early_end else "episodes that can end early",
+        "action": [Measure("action", lambda d: episode_means(d, first_action(lead, d)), 0, 1)],
+        "change": [Measure("change", partial(change, lead), 0, 1)],
+    }
 
 
 def episodes_of(demos: Demos) -> Iterator[Episode]:
@@ -56,7 +168,7 @@ def episodes_of(demos: Demos) -> Iterator[Episode]:
         )
 
 
-def described(name: str, function: Any, kind: type[MairlError], demos: Demos) -> np.ndarray:
+def call_descriptor(name: str, function: Any, kind: type[MairlError], demos: Demos) -> np.ndarray:
     with reported_as(f"the descriptor {name} failed", kind):
         values = [np.asarray(function(episode)) for episode in episodes_of(demos)]
     for value in values:
@@ -65,8 +177,8 @@ def described(name: str, function: Any, kind: type[MairlError], demos: Demos) ->
     return np.array([value.item() for value in values], float)
 
 
-def made_up_episode(config: EvolutionConfig) -> Demos:
-    """Of the env's sizes, to try a user's function on before any work."""
+def synthetic_episode(config: EvolutionConfig) -> Demos:
+    """Random numbers in the env's shapes, to try a user's function on before any work."""
     env, rng = config.env, np.random.default_rng(0)
     steps = min(config.settings.max_steps or env.spec.horizon, 10_000)
     actions = [a.decode(rng.uniform(-1, 1, [steps, a.size])) for a in env.spec.actions]
@@ -88,22 +200,22 @@ def random_episode(config: EvolutionConfig) -> Demos:
     return played
 
 
-def users_measure(config: EvolutionConfig, given: Any, name: str | None = None) -> Measure:
+def custom_measure(config: EvolutionConfig, given: Any, name: str | None = None) -> Measure:
     function, *axis = vars(given).values() if isinstance(given, Descriptor) else (given, None, None)
     if not callable(function):
         raise MairlError(f"a descriptor is a name or a mairl.Descriptor, not {given!r:.60}.")
     name = name or name_of(function)
     try:
-        described(name, function, MairlError, made_up_episode(config))
-    except MairlError:  # it may count on what real episodes hold, and those take longer to get
-        described(name, function, MairlError, random_episode(config))
-    measure = Measure(name, partial(described, name, function, EnvError), *axis)
-    return measure._replace(is_ranged=isinstance(given, Descriptor))
+        call_descriptor(name, function, MairlError, synthetic_episode(config))
+    except MairlError:  # it may need a real episode, which takes longer to get
+        call_descriptor(name, function, MairlError, random_episode(config))
+    measure = Measure(name, partial(call_descriptor, name, function, EnvError), *axis)
+    return measure._replace(has_own_range=isinstance(given, Descriptor))
 
 
 def named_measures(config: EvolutionConfig, name: str) -> list[Measure]:
     if ":" in name:
-        return [users_measure(config, custom.imported(name), name)]
+        return [custom_measure(config, custom.imported(name), name)]
     if found := re.fullmatch(r"obs_?(\d+)", name):
         agent, column = config.agents[0], int(found[1])
         if column >= (size := config.env.spec.obs_sizes[agent]):
@@ -123,7 +235,7 @@ def named_measures(config: EvolutionConfig, name: str) -> list[Measure]:
 
 def measures_of(config: EvolutionConfig, given: Any) -> list[Measure]:
     if not isinstance(given, str):
-        return [users_measure(config, given)]
+        return [custom_measure(config, given)]
     name, equals, axis = given.partition("=")
     if equals and axis.count(":") not in (1, 2):
         raise MairlError(
@@ -131,13 +243,15 @@ def measures_of(config: EvolutionConfig, given: Any) -> list[Measure]:
         )
     changes: dict[str, Any] = {}
     if equals:
-        changes = dict(zip(("low", "high", "bins"), axis.split(":"), strict=False), is_ranged=True)
+        changes = dict(
+            zip(("low", "high", "bins"), axis.split(":"), strict=False), has_own_range=True
+        )
     return [each._replace(**changes) for each in named_measures(config, name.strip())]
 
 
-def fitted(measure: Measure, demos: Demos | None) -> Measure:
-    """Over the middle half of the demonstrations' episodes, since good imitators lie close."""
-    if measure.is_ranged or not (measure.fits_demos and demos and has_positions(demos)):
+def fit_range(measure: Measure, demos: Demos | None) -> Measure:
+    """Narrow the range to the demonstrations' quartiles, since good imitators differ little."""
+    if measure.has_own_range or not (measure.fits_demos and demos and has_positions(demos)):
         return measure
     tracks = [
         np.concatenate([scene.positions, scene.positions[-1:]])[: length + 1]
@@ -148,7 +262,7 @@ def fitted(measure: Measure, demos: Demos | None) -> Measure:
     return measure._replace(low=low, high=high) if low < high else measure
 
 
-def checked(measure: Measure, bins: int) -> Measure:
+def check_axis(measure: Measure, bins: int) -> Measure:
     name = measure.name
     if measure.low is None:
         raise MairlError(
@@ -161,7 +275,7 @@ def checked(measure: Measure, bins: int) -> Measure:
     return measure._replace(low=low, high=high, bins=count)
 
 
-def usual_names(config: EvolutionConfig) -> list[str]:
+def default_names(config: EvolutionConfig) -> list[str]:
     table = built_in(config)
     choices = (["feet"], ["speed", "spacing"], ["final_x", "final_y"], ["action", "change"])
     return next(each for each in choices if all(isinstance(table[name], list) for name in each))
@@ -178,10 +292,10 @@ def given_measures(config: EvolutionConfig, given: Any) -> list[Measure]:
 def stored_measures(
     config: EvolutionConfig, axes: Sequence[Mapping[str, Any]], given: Any
 ) -> list[Measure]:
-    """A run's own axes. The user's functions among them must be given again."""
+    """The axes of a stored run. The user must give any functions of their own again."""
     offered = [] if given is None else given_measures(config, given)
-    if strangers := {each.name for each in offered} - {axis["name"] for axis in axes}:
-        raise MairlError(f"the run has no descriptor {strangers.pop()}. Give those that it has.")
+    if extra := {each.name for each in offered} - {axis["name"] for axis in axes}:
+        raise MairlError(f"the run has no descriptor {extra.pop()}. Give those that it has.")
     known = [
         each for found in built_in(config).values() if isinstance(found, list) for each in found
     ]
@@ -200,8 +314,8 @@ def stored_measures(
                 f"If you trust it, add --descriptors {name}."
             )
         measure = (found or named_measures(config, name))[0]
-        is_given = any(each is measure for each in offered) and measure.is_ranged
-        if is_given and checked(measure, axis["bins"]).to_json() != axis:
+        is_given = any(each is measure for each in offered) and measure.has_own_range
+        if is_given and check_axis(measure, axis["bins"]).to_json() != axis:
             raise MairlError(
                 "the grid cannot change, and has {name}={low:g}:{high:g}:{bins}.".format(**axis)
             )
@@ -213,9 +327,9 @@ def stored_measures(
 def choose_measures(
     config: EvolutionConfig, given: Any, sets_bins: bool, demos: Demos | None
 ) -> list[Measure]:
-    measures = given_measures(config, usual_names(config) if given is None else given)
-    if not 1 <= len(measures) <= MOST_DIMENSIONS:
-        raise MairlError(f"a grid has 1 to {MOST_DIMENSIONS} descriptors, not {len(measures)}.")
+    measures = given_measures(config, default_names(config) if given is None else given)
+    if not 1 <= len(measures) <= MAX_DIMENSIONS:
+        raise MairlError(f"a grid has 1 to {MAX_DIMENSIONS} descriptors, not {len(measures)}.")
     if sets_bins and all(each.bins is not None for each in measures):
         raise MairlError("--bins cannot act where every descriptor has its own. Leave it out.")
-    return [checked(fitted(each, demos), config.settings.bins) for each in measures]
+    return [check_axis(fit_range(each, demos), config.settings.bins) for each in measures]

@@ -1,16 +1,20 @@
-"""The searches as a run sees them: ask for a generation, tell its scores, and save the state."""
+"""The genetic algorithm of Such et al. (2017), "Deep Neuroevolution".
 
-from abc import ABC, abstractmethod
+The `truncation_size` fittest members become parents, and the first `keep_best` of them survive
+unchanged. Every other member of the next generation is
+
+    child = parent + step_size * N(0, I)
+
+A member is stored as its chain of (seed, magnitude) pairs, which rebuilds its weights exactly.
+"""
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mairl.data.demos import keep_episodes
-from mairl.evolution.gasm import SafeMutation, Seen
-from mairl.evolution.map_elites import MapElites
 from mairl.evolution.problem import SearchProblem
-from mairl.evolution.scores import Scores, Wave
+from mairl.evolution.search import Scores, Searcher, max_mean_min
 from mairl.policies.genomes import (
     Chain,
     Link,
@@ -23,50 +27,50 @@ from mairl.policies.genomes import (
 from mairl.storage import archives
 
 
-def spread(name: str, values: np.ndarray) -> dict[str, float]:
-    summaries: dict[str, Any] = {"max": np.max, "mean": np.mean, "min": np.min}
-    return {
-        f"{name}_{key}": float(f(values)) if len(values) else np.nan for key, f in summaries.items()
-    }
-
-
-class Searcher(ABC):
-    @abstractmethod
-    def ask(self, generation: int) -> np.ndarray: ...
-
-    @abstractmethod
-    def tell(
-        self, generation: int, members: np.ndarray, scores: Scores, waves: Sequence[Wave]
-    ) -> dict[str, Any]:
-        """Go on to the next generation, and give metrics. Only a safe search is given `waves`."""
-
-    @property
-    @abstractmethod
-    def fittest(self) -> np.ndarray | None: ...
-
-    @abstractmethod
-    def state(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def restore(self, checkpoint: archives.Archive) -> None: ...
-
-
 class GeneticSearch(Searcher):
-    """Each member's weights are kept beside its chain, so that no chain is ever replayed."""
+    """Keeps each member's weights beside its chain, so that chains are replayed only to resume."""
 
     def __init__(self, problem: SearchProblem) -> None:
-        self.settings, self.base = problem.config.settings, problem.layout.base
-        self.safe = SafeMutation(problem) if problem.config.search.safe else None
-        self.leader: np.ndarray | None = None
+        super().__init__(problem)
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
         count, size = self.settings.pop_size, self.settings.init_step
         self.chains: list[Chain] = [()] * count
-        self.members = np.tile(self.base, [count, 1])
+        self.members = np.tile(problem.layout.base, [count, 1])
         if not problem.has_start:
-            seeds = self.draws(0).integers(2**63, size=count).tolist()
+            seeds = self.rng(0).integers(2**63, size=count).tolist()
             self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
 
-    def draws(self, generation: int) -> np.random.Generator:
+    def ask(self, generation: int) -> np.ndarray:
+        return self.members
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        settings, rng = self.settings, self.rng(generation + 1)
+        count, top = settings.pop_size, settings.truncation_size
+        fitness = np.where(np.isfinite(scores.fitness), scores.fitness, -np.inf)
+        ranked = np.argsort(-fitness, kind="stable")
+        parents = ranked[[*range(top), *rng.integers(top, size=count - top)]]
+        children = range(settings.keep_best, count)
+        seeds = rng.integers(2**63, size=len(children)).tolist()
+        step_size = settings.step_size * settings.step_size_anneal**generation
+        directions = self.directions(seeds)
+        sizes, metrics = self.magnitudes(parents[children], directions, step_size)
+
+        if fitness[best := ranked[0]] > -np.inf:
+            self.fittest = members[best].copy()
+        if fitness[best] > self.record[0]:
+            self.record = np.array([fitness[best], scores.variance[best]])
+        self.members, self.chains = members[parents], [self.chains[slot] for slot in parents]
+        self.mutate(children, seeds, sizes, directions)
+        record = dict(zip(("best_fitness", "best_variance"), self.record.tolist(), strict=True))
+        return record | {"step_size": step_size} | max_mean_min("magnitude", sizes) | metrics
+
+    def magnitudes(
+        self, parents: np.ndarray, directions: np.ndarray, step_size: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The size of each child's mutation, and metrics. `parents` are indices into `members`."""
+        return np.full(len(parents), step_size), {}
+
+    def rng(self, generation: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, generation])
 
     def directions(self, seeds: Sequence[int]) -> np.ndarray:
@@ -80,97 +84,11 @@ class GeneticSearch(Searcher):
             self.members[slot] = moved(self.members[slot], size, direction)
             self.chains[slot] += (Link(seed, float(np.float32(size))),)
 
-    def latest_episodes(self, slot: int, waves: Sequence[Wave]) -> Seen:
-        assert self.safe is not None
-        wave = next((each for each in reversed(waves) if slot in each.members), waves[0])
-        own = np.arange(len(wave.members)) == np.argmax(wave.members == slot)
-        return self.safe.padded(keep_episodes(wave.played, np.repeat(own, self.settings.n_repeats)))
-
-    def ask(self, generation: int) -> np.ndarray:
-        return self.members
-
-    def tell(
-        self, generation: int, members: np.ndarray, scores: Scores, waves: Sequence[Wave]
-    ) -> dict[str, Any]:
-        settings, rng = self.settings, self.draws(generation + 1)
-        count, top = settings.pop_size, settings.truncation_size
-        fitness = np.where(np.isfinite(scores.fitness), scores.fitness, -np.inf)
-        ranked = np.argsort(-fitness, kind="stable")
-        parents = ranked[[*range(top), *rng.integers(top, size=count - top)]]
-        slots = range(settings.keep_best, count)
-        seeds = rng.integers(2**63, size=len(slots)).tolist()
-        step_size = settings.step_size * settings.step_size_anneal**generation
-        directions, sizes, metrics = self.directions(seeds), np.full(len(slots), step_size), {}
-        if self.safe and slots:
-            seen = {slot: self.latest_episodes(slot, waves) for slot in ranked[:top]}
-            own = parents[slots]
-            sizes, found = self.safe.steps(
-                members[own], directions, [seen[p] for p in own], step_size
-            )
-            metrics = spread("divergence", found) | {"rejections": int((sizes == 0).sum())}
-
-        if fitness[best := ranked[0]] > -np.inf:
-            self.leader = members[best].copy()
-        if fitness[best] > self.record[0]:
-            self.record = np.array([fitness[best], scores.variance[best]])
-        self.members, self.chains = members[parents], [self.chains[slot] for slot in parents]
-        self.mutate(slots, seeds, sizes, directions)
-        record = dict(zip(("best_fitness", "best_variance"), self.record.tolist(), strict=True))
-        return record | {"step_size": step_size} | spread("magnitude", sizes) | metrics
-
-    @property
-    def fittest(self) -> np.ndarray | None:
-        return self.leader
-
     def state(self) -> dict[str, Any]:
-        leader = () if self.leader is None else self.leader
+        leader = () if self.fittest is None else self.fittest
         return {"chains": chain_arrays(self.chains), "record": self.record, "leader": leader}
 
     def restore(self, checkpoint: archives.Archive) -> None:
         self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
-        self.members = all_rebuilt(self.base, self.chains)
-        self.record, self.leader = arrays["search/record"], arrays.get("search/leader")
-
-
-class MapElitesSearch(Searcher):
-    def __init__(self, problem: SearchProblem) -> None:
-        settings, measures = problem.config.settings, problem.measures
-        self.grid = MapElites(
-            problem.layout.size,
-            [(each.low, each.high) for each in measures],
-            [each.bins for each in measures],
-            pop_size=settings.pop_size,
-            iso_sigma=settings.iso_sigma,
-            line_sigma=settings.line_sigma,
-            init_params=problem.layout.base,
-            seed=settings.seed,
-        )
-
-    def ask(self, generation: int) -> np.ndarray:
-        self.grid.generation = generation
-        return self.grid.ask()
-
-    def tell(
-        self, generation: int, members: np.ndarray, scores: Scores, waves: Sequence[Wave]
-    ) -> dict[str, Any]:
-        entered = self.grid.tell(members, scores.fitness, scores.descriptors)
-        return {"entered": entered} | self.summary()
-
-    def summary(self) -> dict[str, Any]:
-        grid = self.grid
-        sizes = {"cells": int(np.isfinite(grid.fitness).sum()), "coverage": grid.coverage}
-        return sizes | {"best_fitness": float(grid.fitness.max()), "qd_score": grid.qd_score()}
-
-    @property
-    def fittest(self) -> np.ndarray | None:
-        return next((self.grid.members[cell].copy() for cell in self.grid.cells), None)
-
-    def state(self) -> dict[str, Any]:
-        grid, occupied = self.grid, np.isfinite(self.grid.fitness)
-        places = {"bins": np.array(grid.bins), "cells": np.argwhere(occupied)}
-        return places | {"fitness": grid.fitness[occupied], "members": grid.members[occupied]}
-
-    def restore(self, checkpoint: archives.Archive) -> None:
-        cells = tuple(checkpoint.arrays["search/cells"].T)
-        self.grid.fitness[cells] = checkpoint.arrays["search/fitness"]
-        self.grid.members[cells] = checkpoint.arrays["search/members"]
+        self.members = all_rebuilt(self.problem.layout.base, self.chains)
+        self.record, self.fittest = arrays["search/record"], arrays.get("search/leader")

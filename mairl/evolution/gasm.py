@@ -1,4 +1,13 @@
-"""Safe mutation: the largest step along a direction that keeps a child close to its parent."""
+"""GASM: the genetic algorithm with the safe mutations of Lehman et al. (2018), "Safe Mutations for
+Deep and Recurrent Neural Networks through Output Gradients".
+
+Selection is as in ga.py, but each child's magnitude m is searched for:
+
+    child = parent + m * d,  d ~ N(0, I),  such that  D(m) <= step_size
+
+D is the divergence between the parent's and the child's outputs on the parent's latest episodes.
+The search starts at m = sqrt(2 * step_size / D''(0)), and shrinks m until the bound holds.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -7,9 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.data.demos import Demos
+from mairl.data.demos import keep_episodes
 from mairl.environments.spec import Spec
+from mairl.evolution.ga import GeneticSearch
 from mairl.evolution.problem import SearchProblem
+from mairl.evolution.search import Wave, max_mean_min
 from mairl.policies.genomes import moved
 from mairl.policies.policy import (
     Memory,
@@ -24,62 +35,59 @@ from mairl.utils.groups import Grouped
 
 DAMPING, TINY = 1e-5, 1e-8
 SHRINK, TRIES = 0.8, 15
-CHUNK, CHUNK_BYTES = 16, 2**26  # children in one call
+CHUNK, CHUNK_BYTES = 16, 2**26  # the most children, and bytes of episodes, in one call
 
 
-class Seen(NamedTuple):
-    """Padded episodes, [time, children, agents, rows, ...]. With no memory, time is among rows."""
+class PaddedEpisodes(NamedTuple):
+    """[time, children, agents, batch, ...]. Without a GRU, time is folded into the batch."""
 
     obs: Any
-    weight: Any  # 0 on padding and for agents that do not evolve, and else 1 / real steps
+    weight: Any  # 0 on padding and for agents that do not evolve, otherwise 1 / real steps
 
 
-class Step(NamedTuple):
-    magnitude: np.ndarray  # per child; 0 if every try failed
-    divergence: np.ndarray
-
-
-def apart(spec: Spec, policy: Policy, seen: Seen, old: Grouped, new: Grouped) -> tf.Tensor:
-    """Per child, one time's part of the divergence between two outputs."""
-    before, after = (distributions(spec, policy, seen.obs, each) for each in (old, new))
+def step_divergence(
+    spec: Spec, policy: Policy, episodes: PaddedEpisodes, old: Grouped, new: Grouped
+) -> tf.Tensor:
+    """Per child, what one time step adds to the divergence between two outputs."""
+    before, after = (distributions(spec, policy, episodes.obs, each) for each in (old, new))
     by_agent = tf.concat([p.kl(q) for p, q in zip(before, after, strict=True)], axis=1)
-    return tf.reduce_sum(tf.where(seen.weight > 0, seen.weight * by_agent, 0.0), [1, 2])
+    return tf.reduce_sum(tf.where(episodes.weight > 0, episodes.weight * by_agent, 0.0), [1, 2])
 
 
-def summed_over_time(policy: Policy, seen: Seen, step: Any) -> tf.Tensor:
-    """Of step(one time's rows, two memories) -> (value per child, two memories)."""
-    length, children, _, rows = seen.weight.shape
+def summed_over_time(policy: Policy, episodes: PaddedEpisodes, step: Any) -> tf.Tensor:
+    """Sum the values of step(one time step, two GRU states) -> (value per child, two states)."""
+    length, children, _, rows = episodes.weight.shape
 
     def body(time: tf.Tensor, carry: Any) -> Any:
-        value, *memories = step(tf.nest.map_structure(lambda x: x[time], seen), *carry[1:])
+        value, *memories = step(tf.nest.map_structure(lambda x: x[time], episodes), *carry[1:])
         return carry[0] + value, *memories
 
     blank = tuple(tf.stack([each] * children) for each in blank_memory(policy, rows))
     return graph.repeat(length, body, (tf.zeros(children), blank, blank))[0]
 
 
-def divergence(spec: Spec, parent: Policy, child: Policy, seen: Seen) -> tf.Tensor:
-    def step(now: Seen, *memories: Memory) -> Any:
-        old, kept = own_outputs(parent, now.obs, memories[0])
-        new, childs = own_outputs(child, now.obs, memories[1])
-        return apart(spec, parent, now, old, new), kept, childs
+def divergence(spec: Spec, parent: Policy, child: Policy, episodes: PaddedEpisodes) -> tf.Tensor:
+    def step(now: PaddedEpisodes, *memories: Memory) -> Any:
+        old, next_memory = own_outputs(parent, now.obs, memories[0])
+        new, child_memory = own_outputs(child, now.obs, memories[1])
+        return step_divergence(spec, parent, now, old, new), next_memory, child_memory
 
-    return summed_over_time(parent, seen, step)
+    return summed_over_time(parent, episodes, step)
 
 
-def curvature(spec: Spec, parent: Policy, direction: Policy, seen: Seen) -> tf.Tensor:
+def curvature(spec: Spec, parent: Policy, direction: Policy, episodes: PaddedEpisodes) -> tf.Tensor:
     """D''(0). D and its slope are 0 there, so only the outputs' first-order change counts."""
 
-    def step(now: Seen, memory: Memory, drift: Memory) -> Any:
-        # At the start both are one tensor, and a primal needs to be its own.
+    def step(now: PaddedEpisodes, memory: Memory, tangent: Memory) -> Any:
+        # At first the state and its tangent are one tensor, and autodiff must tell them apart.
         memory = tuple(map(tf.identity, memory))
         primals, tangents = (
             tf.nest.flatten((policy.grus, policy.actors, state))
-            for policy, state in ((parent, memory), (direction, drift))
+            for policy, state in ((parent, memory), (direction, tangent))
         )
         with tf.autodiff.ForwardAccumulator(primals, tangents) as forward:
-            outputs, kept = own_outputs(parent, now.obs, memory)
-        slopes, drift = forward.jvp((outputs, kept))
+            outputs, next_memory = own_outputs(parent, now.obs, memory)
+        slopes, tangent = forward.jvp((outputs, next_memory))
         size = tf.zeros(now.weight.shape[0])
         with tf.GradientTape() as second:
             second.watch(size)
@@ -89,11 +97,11 @@ def curvature(spec: Spec, parent: Policy, direction: Policy, seen: Seen) -> tf.T
                     y + size[:, None, None, None] * dy
                     for y, dy in zip(outputs, slopes, strict=True)
                 ]
-                value = apart(spec, parent, now, outputs, tuple(along))
+                value = step_divergence(spec, parent, now, outputs, tuple(along))
             slope = first.gradient(value, size)
-        return second.gradient(slope, size), kept, drift
+        return second.gradient(slope, size), next_memory, tangent
 
-    return summed_over_time(parent, seen, step)
+    return summed_over_time(parent, episodes, step)
 
 
 @lru_cache(maxsize=4)
@@ -101,14 +109,53 @@ def compiled_for(spec: Spec) -> tuple[Any, Any]:
     return graph.compiled(partial(divergence, spec)), graph.compiled(partial(curvature, spec))
 
 
-class SafeMutation:
+class SafeGeneticSearch(GeneticSearch):
     def __init__(self, problem: SearchProblem) -> None:
-        self.layout, self.config = problem.layout, problem.config
+        super().__init__(problem)
+        self.layout = problem.layout
         self.chunk = int(np.clip(CHUNK_BYTES // problem.episode_bytes, 1, CHUNK))
         self.divergence, self.curvature = compiled_for(self.layout.spec)
+        self.waves: list[Wave] = []  # this generation's
 
-    def padded(self, played: Demos) -> Seen:
-        """One parent's episodes, without the axis of children."""
+    def ask(self, generation: int) -> np.ndarray:
+        self.waves = []
+        return super().ask(generation)
+
+    def observe(self, wave: Wave) -> None:
+        self.waves.append(wave)
+
+    def magnitudes(
+        self, parents: np.ndarray, directions: np.ndarray, step_size: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """A child for which every try fails gets magnitude 0, and so equals its parent."""
+        if not len(parents):
+            return super().magnitudes(parents, directions, step_size)
+        by_parent = {slot: self.latest_episodes(slot) for slot in set(parents)}
+        weights, episodes = self.members[parents], [by_parent[slot] for slot in parents]
+        second = self.measure(self.curvature, weights, directions, episodes)
+        with np.errstate(invalid="ignore"):
+            damped = second + DAMPING * np.square(directions).sum(axis=1) + TINY
+            tried = np.sqrt(2 * step_size / damped)
+        tried = np.where(np.isnan(tried), 1.0, tried)
+        (sizes, divergences), pending = np.zeros([2, len(parents)]), np.arange(len(parents))
+        for _ in range(TRIES):
+            children = np.stack([moved(weights[i], tried[i], directions[i]) for i in pending])
+            found = self.measure(
+                self.divergence, weights[pending], children, [episodes[i] for i in pending.tolist()]
+            )
+            safe = found <= step_size
+            sizes[pending[safe]], divergences[pending[safe]] = tried[pending[safe]], found[safe]
+            if not len(pending := pending[~safe]):
+                break
+            tried *= SHRINK
+        rejections = {"rejections": int((sizes == 0).sum())}
+        return sizes, max_mean_min("divergence", divergences) | rejections
+
+    def latest_episodes(self, slot: int) -> PaddedEpisodes:
+        """One member's last round of episodes, without the axis of children."""
+        wave = next((each for each in reversed(self.waves) if slot in each.members), self.waves[0])
+        own = np.arange(len(wave.members)) == np.argmax(wave.members == slot)
+        played = keep_episodes(wave.played, np.repeat(own, self.settings.n_repeats))
         spec = played.env.spec
         episode, time = np.nonzero(np.arange(spec.horizon) < played.lengths[:, None])
 
@@ -117,47 +164,31 @@ class SafeMutation:
                 [spec.horizon, played.episodes, len(by_agent), *by_agent.shape[2:]], np.float32
             )
             full[time, episode] = by_agent.swapaxes(0, 1)
-            if not self.config.settings.recurrent:
+            if not self.settings.recurrent:
                 full = full.reshape(1, -1, *full.shape[2:])
             return full.swapaxes(1, 2)
 
         counted = played.present * (self.layout.owners >= 0)
         obs = tuple(pad(np.stack(played.obs[group.agents])) for group in spec.groups)
-        return Seen(obs, pad((counted / np.maximum(counted.sum(axis=0), 1)).T))
+        return PaddedEpisodes(obs, pad((counted / np.maximum(counted.sum(axis=0), 1)).T))
 
     def measure(
-        self, function: Any, first: np.ndarray, second: np.ndarray, seen: Sequence[Seen]
+        self,
+        function: Any,
+        first: np.ndarray,
+        second: np.ndarray,
+        episodes: Sequence[PaddedEpisodes],
     ) -> np.ndarray:
-        """A compiled function of two members and episodes, for each row."""
+        """function(first[i], second[i], episodes[i]) for each i, in chunks of one compiled size."""
         found = []
-        for start in range(0, len(seen), self.chunk):
-            rows = np.minimum(np.arange(start, start + self.chunk), len(seen) - 1)
+        for start in range(0, len(episodes), self.chunk):
+            rows = np.minimum(np.arange(start, start + self.chunk), len(episodes) - 1)
             fields = (
                 self.layout.fields(each[rows]) | {"substitutes": ()} for each in (first, second)
             )
             batch = tf.nest.map_structure(
-                lambda *parts: tf.constant(np.stack(parts, axis=1)), *(seen[row] for row in rows)
+                lambda *parts: tf.constant(np.stack(parts, axis=1)),
+                *(episodes[row] for row in rows),
             )
             found.append(function(*map(policy_of_fields, fields), batch).numpy())
-        return np.concatenate(found)[: len(seen)].astype(float)
-
-    def steps(
-        self, parents: np.ndarray, directions: np.ndarray, seen: Sequence[Seen], bound: float
-    ) -> Step:
-        bent = self.measure(self.curvature, parents, directions, seen)
-        with np.errstate(invalid="ignore"):
-            tried = np.sqrt(2 * bound / (bent + DAMPING * np.square(directions).sum(axis=1) + TINY))
-        tried = np.where(np.isnan(tried), 1.0, tried)
-        step, open_ = Step(*np.zeros([2, len(parents)])), np.arange(len(parents))
-        for _ in range(TRIES):
-            children = np.stack([moved(parents[i], tried[i], directions[i]) for i in open_])
-            found = self.measure(
-                self.divergence, parents[open_], children, [seen[i] for i in open_.tolist()]
-            )
-            safe = found <= bound
-            step.magnitude[open_[safe]] = tried[open_[safe]]
-            step.divergence[open_[safe]] = found[safe]
-            if not len(open_ := open_[~safe]):
-                break
-            tried *= SHRINK
-        return step
+        return np.concatenate(found)[: len(episodes)].astype(float)

@@ -1,27 +1,52 @@
-"""MAP-Elites on plain vectors: a grid with the fittest member of each kind, and its children."""
+"""MAP-Elites (Mouret and Clune, 2015, "Illuminating search spaces by mapping elites").
 
-import math
-from collections.abc import Sequence
+Descriptors of a member's behaviour place it in a cell of a grid, and each cell keeps the fittest
+member that it has seen, its elite. Children come from two random elites a and b, by the Iso+LineDD
+operator of Vassiliades and Mouret (2018):
+
+    child = a + iso_sigma * N(0, I) + line_sigma * N(0, 1) * (b - a)
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mairl.errors import MairlError, checks_keywords
-from mairl.utils.device import require_memory
+from mairl.evolution.problem import SearchProblem, check_grid
+from mairl.evolution.search import Scores, Searcher
+from mairl.storage import archives
 from mairl.utils.parsers import NON_NEGATIVE, ROWS, as_array, listed, number, whole
 
 
-def check_grid(bins: Sequence[int], size: int) -> None:
-    cells = math.prod(bins)
-    # A checkpoint copies the elites.
-    what = f"a grid of {cells:,} cells with {size:,} weights each"
-    require_memory(8 * cells * (size + 2), what, "Use fewer bins, or a smaller network.")
-
-
 class MapElites:
-    """Ask it for members, score them, and tell it their fitness and descriptors.
+    """MAP-Elites on plain vectors: ask for members, score them, and tell it the results.
 
-    `ranges` has a (low, high) for each descriptor, and `bins` a number for each, or one for all.
+    Args:
+        size: The length of a member.
+        ranges: A (low, high) for each descriptor. Values beyond it fall in the outer bins.
+        bins: The number of bins of each descriptor, or one number for all.
+        pop_size: How many members `ask` returns.
+        iso_sigma: The size of the Gaussian noise added to a child.
+        line_sigma: The size of a child's step along the line between two elites.
+        init_params: The vector that children are drawn around while the grid is empty, or zeros.
+        seed: The seed of every random draw.
+
+    Attributes:
+        members: Each cell's elite, [*bins, size].
+        fitness: Each elite's fitness, [*bins], and -inf in empty cells.
+        generation: The number of calls of `ask` so far.
+        non_finite: How many members were turned away for a NaN or an infinity.
+
+    Raises:
+        MairlError: An argument is out of range, or the grid would not fit in memory.
+
+    Example:
+        >>> grid = mairl.MapElites(size=20, ranges=[(-5, 5), (-5, 5)], bins=50, pop_size=100)
+        >>> members = grid.ask()
+        >>> entered = grid.tell(members, -(members**2).sum(axis=1), members[:, :2])
+        >>> best = grid.members[grid.cells[0]]
     """
 
     @checks_keywords
@@ -55,11 +80,10 @@ class MapElites:
         self._start = as_array("init_params", start, np.float32, size)
         self.members = np.zeros([*self.bins, size], np.float32)
         self.fitness = np.full(self.bins, -np.inf)
-        self.generation = 0  # which batch `ask` gives next
-        self.non_finite = 0  # members turned away so far
+        self.generation, self.non_finite = 0, 0
 
     def ask(self) -> np.ndarray:
-        """Children [pop_size, size]: a + iso_sigma N(0, I) + line_sigma N(0, 1) (b - a)."""
+        """Return new members to score, [pop_size, size]: the children of random elites."""
         rng, count = np.random.default_rng([self._seed, self.generation]), self._pop_size
         self.generation += 1
         children = self._iso * rng.standard_normal([count, len(self._start)], np.float32)
@@ -70,7 +94,19 @@ class MapElites:
         return a + children + self._line * rng.standard_normal([count, 1], np.float32) * (b - a)
 
     def tell(self, members: Any, fitness: Any, descriptors: Any) -> int:
-        """Offer members to the grid, and say how many entered."""
+        """Offer members to the grid. Each cell takes the fittest, if it beats the cell's elite.
+
+        Args:
+            members: [count, size].
+            fitness: [count]. Higher is better.
+            descriptors: [count, len(ranges)].
+
+        Returns:
+            How many members entered the grid.
+
+        Raises:
+            MairlError: An array has the wrong shape.
+        """
         members = as_array("members", members, np.float32, None, len(self._start))
         fitness = as_array("fitness", fitness, float, len(members))
         descriptors = as_array("descriptors", descriptors, float, len(members), len(self.bins))
@@ -87,7 +123,7 @@ class MapElites:
         return len(cells)
 
     def cell_of(self, descriptors: Any) -> np.ndarray:
-        """The bins that descriptors [..., dimensions] fall in. The outer bins have no end."""
+        """Return the bin indices of descriptors [..., len(ranges)], in the same shape."""
         inside = np.clip(descriptors, self._low, self._high)
         bins = np.multiply(self.bins, inside - self._low) / (self._high - self._low)
         return np.minimum(bins.astype(int), np.subtract(self.bins, 1))
@@ -101,8 +137,69 @@ class MapElites:
 
     @property
     def coverage(self) -> float:
+        """The share of cells that are occupied."""
         return float((self.fitness > -np.inf).mean())
 
     def qd_score(self, offset: float = 0.0) -> float:
-        """The sum of fitness - offset over the occupied cells."""
+        """Return the quality-diversity score: the sum of fitness - offset over the elites."""
         return float((self.fitness[self.fitness > -np.inf] - number()("offset", offset)).sum())
+
+
+class MapElitesSearch(Searcher):
+    """The grid as a search of `mairl evolve`."""
+
+    def __init__(self, problem: SearchProblem) -> None:
+        super().__init__(problem)
+        self.grid = MapElites(
+            problem.layout.size,
+            [(each.low, each.high) for each in problem.measures],
+            [each.bins for each in problem.measures],
+            pop_size=self.settings.pop_size,
+            iso_sigma=self.settings.iso_sigma,
+            line_sigma=self.settings.line_sigma,
+            init_params=problem.layout.base,
+            seed=self.settings.seed,
+        )
+
+    def ask(self, generation: int) -> np.ndarray:
+        self.grid.generation = generation
+        return self.grid.ask()
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        entered = self.grid.tell(members, scores.fitness, scores.descriptors)
+        self.find_fittest()
+        return {"entered": entered} | self.summary()
+
+    def find_fittest(self) -> None:
+        self.fittest = next((self.grid.members[cell].copy() for cell in self.grid.cells), None)
+
+    def summary(self) -> dict[str, Any]:
+        grid = self.grid
+        sizes = {"cells": int(np.isfinite(grid.fitness).sum()), "coverage": grid.coverage}
+        return sizes | {"best_fitness": float(grid.fitness.max()), "qd_score": grid.qd_score()}
+
+    def state(self) -> dict[str, Any]:
+        grid, occupied = self.grid, np.isfinite(self.grid.fitness)
+        places = {"bins": np.array(grid.bins), "cells": np.argwhere(occupied)}
+        return places | {"fitness": grid.fitness[occupied], "members": grid.members[occupied]}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        cells = tuple(checkpoint.arrays["search/cells"].T)
+        self.grid.fitness[cells] = checkpoint.arrays["search/fitness"]
+        self.grid.members[cells] = checkpoint.arrays["search/members"]
+        self.find_fittest()
+
+    def write_files(self, folder: Path, header: Mapping[str, Any]) -> None:
+        from mairl.evolution import outputs  # it loads TensorFlow, and `import mairl` must not
+
+        outputs.write_grid(folder, header, self.grid, self.problem)
+
+    def finish(self, folder: Path, say: Callable[[str], None]) -> dict[str, Any]:
+        from mairl.evolution import outputs
+
+        gifs = (
+            outputs.write_gifs(folder, self.grid, self.problem, say)
+            if self.settings.save_gif
+            else []
+        )
+        return self.summary() | {"best_cell": list(self.grid.cells[0]), "gifs": gifs}

@@ -1,6 +1,6 @@
-"""What MAP-Elites leaves to look at: its lattices, their pictures, and films of the best elites."""
+"""MAP-Elites' files: its grid as arrays and pictures, and GIFs of the best elites."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,10 @@ from mairl.evolution.problem import SearchProblem
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
+from mairl.training.logs import brief
 from mairl.utils import files, prng
 
-FILMED, WIDTH, HEIGHT = 3, 320, 240
+GIF_COUNT, WIDTH, HEIGHT = 3, 320, 240
 
 
 def write_grid(
@@ -51,10 +52,10 @@ def frames_of(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One episode's pictures, each with the agents' returns so far."""
     if env.external:
-        # To other envs, these names may mean the size of the env.
+        # Only MuJoCo takes these as the picture's size: elsewhere they may size the env itself.
         size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
-        with closing(watch(env, policy, 1, seed, False, **size)) as films:
-            yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(films))
+        with closing(watch(env, policy, 1, seed, False, **size)) as episodes:
+            yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(episodes))
         return
     [played] = runner.play(env, [policy] * len(env.spec.agents), 1, seed, prng.EVALUATION)
     [scene], canvas = scenes_of(played), frames.Canvas(env, [label], HEIGHT)
@@ -73,17 +74,20 @@ def check_draws(env: EnvId, policy: StoredPolicy) -> None:
         raise MairlError(f"--save-gif: {error}") from None
 
 
-def write_gifs(path: Path, grid: MapElites, problem: SearchProblem) -> list[dict[str, Any]]:
-    config, filmed = problem.config, []
+def write_gifs(
+    path: Path, grid: MapElites, problem: SearchProblem, say: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    config, written = problem.config, []
     env = config.env_for(config.settings.test_steps)
     for old in path.glob(runs.GIFS):
         old.unlink()
-    for cell in grid.cells[:FILMED]:
+    for cell in grid.cells[:GIF_COUNT]:
         policy = StoredPolicy(env, problem.layout.fields(grid.members[cell]))
         name, label = f"bin_{'_'.join(map(str, cell))}.gif", f"cell {','.join(map(str, cell))}"
         with video_writer(path / name, 1 / env.step_seconds) as add:
             for picture, returns in frames_of(env, policy, label, config.settings.seed):  # noqa: B007
                 fitted = ImageOps.pad(Image.fromarray(picture), (WIDTH, HEIGHT), color="white")
                 add(np.asarray(fitted))
-        filmed.append({"file": name, "cell": list(cell), "returns": returns.tolist()})
-    return filmed
+        written.append({"file": name, "cell": list(cell), "returns": returns.tolist()})
+        say(f"{name}: returns {brief(returns.tolist())}")
+    return written

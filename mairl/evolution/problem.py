@@ -1,4 +1,4 @@
-"""What is to be evolved and how it is judged, read and checked before any work."""
+"""The inputs of a search, checked before any work: the agents, the network and the fitness."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,7 @@ from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
 from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
-from mairl.evolution.descriptors import choose_measures
-from mairl.evolution.map_elites import check_grid
-from mairl.evolution.measures import Measure
+from mairl.evolution.descriptors import Measure, choose_measures
 from mairl.policies.fields import (
     DETERMINISTIC,
     TANH,
@@ -37,22 +35,22 @@ COPIES_OF_STEPS = 3
 
 
 class Request(NamedTuple):
-    """As the user gave them."""
+    """The user's inputs that are not settings."""
 
-    first: StoredPolicy | None
+    first: StoredPolicy | None  # --init
     demos: Demos | None
     reward: object
     agents: object
     opponent: object
     descriptors: object
-    awaits_demos: bool = False  # which an earlier job of a sweep will record
+    awaits_demos: bool = False  # whether an earlier job of a sweep will record them
 
 
 @dataclass(frozen=True)
 class SearchProblem:
     config: EvolutionConfig
     layout: GenomeLayout
-    has_start: bool  # whether the layout's template is a policy that was given
+    has_start: bool  # whether the search starts from --init
     demos: Demos | None = None
     reward: StoredReward | None = None
     measures: Sequence[Measure] = field(default_factory=list)
@@ -63,14 +61,14 @@ class SearchProblem:
 
     @property
     def episode_bytes(self) -> int:
-        """Of one member's round of episodes."""
+        """The memory of one member's `n_repeats` episodes."""
         settings, spec = self.config.settings, self.config.env.spec
         row = 2 * sum(spec.obs_sizes) + sum(spec.action_sizes) + 4 * len(spec.agents)
         return 4 * row * settings.n_repeats * (settings.max_steps or spec.horizon)
 
     @property
     def member_bytes(self) -> int:
-        """At the peak, while it plays. Agents that share weights each hold a copy then."""
+        """A member's peak memory in play, when agents that share weights each hold a copy."""
         nets = (net for name in ("grus", "actors") for net in self.layout.template.get(name, ()))
         weights = sum(layer.size for net in nets for layer in net)
         return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.episode_bytes
@@ -91,6 +89,7 @@ def choose_agents(env: EnvId, given: object, imitating: bool) -> tuple[int, ...]
 
 
 def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tuple[Any, ...]:
+    """The fixed policy of the agents that do not evolve, as a policy's "substitutes" field."""
     others = np.array([index not in agents for index in range(len(env.spec.agents))], np.float32)
     if not others.any():
         if request.opponent is not None:
@@ -108,8 +107,8 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
     return ((others, playing_for(fixed.fields, np.flatnonzero(others).tolist())),)
 
 
-def shared_in(start: Fields) -> Identical | None:
-    """Neighbours whose weights are equal go on sharing them."""
+def shared_weights_of(start: Fields) -> Identical | None:
+    """Neighbouring agents whose weights are equal in --init keep sharing them."""
     found: list[bool] = []
     for actor, gru in zip_longest(start["actors"], start.get("grus", ()), fillvalue=()):
         same = [(layer[1:] == layer[:-1]).all(axis=(1, 2)) for layer in (*actor, *gru)]
@@ -117,7 +116,7 @@ def shared_in(start: Fields) -> Identical | None:
     return tuple(found) if any(found) else None
 
 
-def settled_by(start: Fields) -> dict[str, Any]:
+def settings_from_init(start: Fields) -> dict[str, Any]:
     if start["substitutes"]:
         raise MairlError(
             "--init has two policies among the agents that would evolve. Give --agents one side."
@@ -129,7 +128,7 @@ def settled_by(start: Fields) -> dict[str, Any]:
         "policy": "deterministic" if DETERMINISTIC in traits else "stochastic",
         "activation": "tanh" if TANH in traits else "relu",
         "recurrent": bool(start.get("grus")),
-        "identical": shared_in(start),
+        "identical": shared_weights_of(start),
         "init_step": 1.0,
     }
 
@@ -150,6 +149,7 @@ def zero_policy(config: EvolutionConfig) -> Fields:
 
 
 def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
+    """Per agent, which set of weights it uses within its group, or -1 if it does not evolve."""
     found = np.full(len(spec.agents), -1)
     for group, owners in zip(spec.groups, owners_of(spec, config.settings.identical), strict=True):
         evolves = np.isin(range(len(found))[group.agents], config.agents)
@@ -157,11 +157,18 @@ def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
     return found
 
 
+def check_grid(bins: Sequence[int], size: int) -> None:
+    cells = math.prod(bins)
+    # Twice the grid's size, since a checkpoint copies the elites.
+    what = f"a grid of {cells:,} cells with {size:,} weights each"
+    require_memory(8 * cells * (size + 2), what, "Use fewer bins, or a smaller network.")
+
+
 def check_memory(problem: SearchProblem) -> None:
     settings, size = problem.config.settings, problem.layout.size
-    if problem.config.search.archives:
+    if problem.config.search.has_grid:
         check_grid([each.bins for each in problem.measures], size)
-    kept = problem.episode_bytes * problem.config.search.safe
+    kept = problem.episode_bytes * problem.config.search.keeps_episodes
     require_memory(
         settings.pop_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
         f"{settings.pop_size:,} members of {size:,} weights, "
@@ -182,12 +189,12 @@ def make_problem(
     substitutes = substitutes_for(env, agents, request)
     start = request.first and playing_for(request.first.fields, agents)
     config = configure_evolution(
-        algo, preset, env, options, fitness, agents, settled_by(start) if start else None
+        algo, preset, env, options, fitness, agents, settings_from_init(start) if start else None
     )
     measures = []
-    if config.search.selects and request.descriptors is not None:
+    if request.descriptors is not None and "descriptors" not in config.search.options:
         raise MairlError(f"--descriptors cannot affect {algo}: it has no grid. Leave it out.")
-    if config.search.archives or request.descriptors is not None:
+    if config.search.has_grid or request.descriptors is not None:
         sets_bins = options.get("bins") is not None
         measures = choose_measures(config, request.descriptors, sets_bins, request.demos)
     hidden = config.settings.hidden

@@ -1,48 +1,174 @@
-"""A search from start to finish: set up, go through the generations, and evaluate."""
+"""An evolution run: generations of ask, score and tell, then the closing evaluation."""
 
-from collections.abc import Iterator
+import math
+import pkgutil
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.demos import Demos, keep_episodes
+from mairl.data.demo_files import DemoFiles
+from mairl.data.demos import Demos, concatenate, keep_episodes
+from mairl.data.formats import arrays_of, demos_of_archive, write_demos
 from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
-from mairl.evolution import outputs
-from mairl.evolution.ga import MapElitesSearch
-from mairl.evolution.generations import Generations
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator, calibrated
+from mairl.evolution.search import Scores, Searcher, Wave, max_mean_min
 from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
-from mairl.storage import archives
-from mairl.training.logs import RunLog, brief
-from mairl.training.loop import run_loop
+from mairl.storage import archives, runs
+from mairl.training.logs import RunLog, brief, json_mean
+from mairl.training.loop import SNAPSHOTS, TrainingJob, run_loop
 from mairl.utils import prng
 
 
-def against_the_same(problem: SearchProblem, policy: StoredPolicy) -> StoredPolicy:
+class Champion(NamedTuple):
+    """The member that did best in a test. The field names are checkpoint keys."""
+
+    member: np.ndarray
+    test_fitness: float
+    generation: int
+
+
+class Generations(TrainingJob):
+    """Any search as a job for the training loop, one generation a step."""
+
+    unit, unit_size, snapshots = "generations", 1, SNAPSHOTS
+
+    def __init__(self, logs: RunLog, evaluator: PopulationEvaluator) -> None:
+        self.logs, self.evaluator, self.problem = logs, evaluator, evaluator.problem
+        self.config, self.settings = evaluator.problem.config, evaluator.settings
+        self.name, self.done, self.total = self.config.algo, 0, self.settings.max_iter
+        self.searcher: Searcher = pkgutil.resolve_name(self.config.search.implementation)(
+            self.problem
+        )
+        self.steps, self.non_finite = 0, 0
+        self.champion: Champion | None = None
+        self.paths: Demos | None = None  # the best episodes so far
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        header, arrays = checkpoint.header, checkpoint.arrays
+        with archives.fields_of(checkpoint.path):
+            self.searcher.restore(checkpoint)
+            self.done, self.steps = header["updates"], header["steps"]
+            self.non_finite = int(arrays["non_finite"])
+            if "champion/member" in arrays:
+                member, fitness, at = (arrays[f"champion/{name}"] for name in Champion._fields)
+                self.champion = Champion(member, float(fitness), int(at))
+            paths = {k.removeprefix("paths/"): v for k, v in arrays.items() if "paths/" in k}
+            if paths:
+                stored = demos_of_archive(checkpoint._replace(arrays=paths))
+                self.paths = DemoFiles([checkpoint.path], [stored]).in_env(self.config.env)
+
+    def best_paths(self, so_far: Demos | None, played: Demos) -> Demos:
+        joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.config.env)])
+        assert joined.returns is not None
+        returns = joined.returns[:, self.config.agents].mean(axis=1)
+        best = np.argsort(-returns, kind="stable")[: self.settings.top_paths]
+        return keep_episodes(joined, np.isin(range(len(returns)), best) & np.isfinite(returns))
+
+    def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
+        settings, paths = self.settings, self.paths
+        ended: list[Any] = []
+
+        def on_wave(wave: Wave) -> None:
+            nonlocal paths
+            ended.append((wave.played.lengths, wave.played.returns))
+            self.searcher.observe(wave)
+            paths = self.best_paths(paths, wave.played) if settings.top_paths else None
+
+        members = self.searcher.ask(self.done)
+        scores = self.evaluator.score(members, self.done, on_wave, check_stop)
+        if not ended:
+            raise DivergedError("no member's weights are finite. Try smaller steps.")
+        found = self.searcher.tell(self.done, members, scores)
+        self.done, self.steps, self.paths = self.done + 1, self.steps + scores.steps, paths
+
+        lengths, returns = map(np.concatenate, zip(*ended, strict=True))
+        self.logs.episodes(self.steps - scores.steps + lengths.cumsum(), lengths, returns)
+        row: dict[str, Any] = {"updates": self.done, "steps": self.steps, "episodes": len(lengths)}
+        row |= {"returns": json_mean(returns), "mean_length": json_mean(lengths)}
+        row |= self.summary(scores) | found
+        if self.done % settings.test_interval == 0 or self.done == self.total:
+            row["test_fitness"] = self.test()
+        row = {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+        }
+        if self.done % settings.log_interval == 0 or "test_fitness" in row:
+            self.logs.metrics(row | {"seconds": round(seconds(), 2)}, cloning=False)
+        shown = ("fitness_max", "cells", "test_fitness")
+        return ", ".join(f"{name} {brief(row[name])}" for name in shown if name in row)
+
+    def summary(self, scores: Scores) -> dict[str, Any]:
+        finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
+        self.non_finite += int((~finite).sum())
+        if self.settings.debug:
+            rows = np.column_stack([scores.fitness, scores.descriptors]).tolist()
+            self.logs.note(f"generation {self.done}: {'; '.join(map(brief, rows))}")
+        std = float(scores.fitness[finite].std()) if finite.any() else np.nan
+        counts = {"fitness_std": std, "non_finite": self.non_finite}
+        return max_mean_min("fitness", scores.fitness[finite]) | counts
+
+    def test(self) -> float:
+        """Play the fittest member on the test episodes, and keep it if it is the best so far."""
+        if (member := self.searcher.fittest) is None:
+            return np.nan
+        fitness = self.evaluator.test(self.evaluator.policy_of(member), self.settings.test_steps)
+        known = fitness if math.isfinite(fitness) else -math.inf
+        if self.champion is None or known >= self.champion.test_fitness:
+            self.champion = Champion(member, known, self.done)
+        runs.save_snapshot(self.logs.path, self.header(), self.problem.layout.fields(member))
+        self.searcher.write_files(self.logs.path, self.header())
+        if self.paths and self.paths.episodes:
+            write_demos(self.logs.path / runs.TOP_PATHS, self.paths)
+        return fitness
+
+    def header(self) -> dict[str, Any]:
+        progress = {"updates": self.done, "steps": self.steps, "complete": self.done >= self.total}
+        return self.problem.to_json() | progress
+
+    def save(self, snapshot: bool) -> Path:
+        """The checkpoint's policy is the champion, and a snapshot's the fittest member."""
+        layout, fittest = self.problem.layout, self.searcher.fittest
+        latest = layout.base if fittest is None else fittest
+        state = {
+            "policy": layout.fields(self.champion.member if self.champion else latest),
+            "template": layout.template,
+            "owners": layout.owners,
+            "search": self.searcher.state(),
+            "champion": self.champion or (),
+            "non_finite": self.non_finite,
+            "paths": arrays_of(self.paths) if self.paths and self.paths.episodes else (),
+        }
+        return runs.save(
+            self.logs.path, self.header(), state, layout.fields(latest) if snapshot else None
+        )
+
+
+def with_same_opponents(problem: SearchProblem, policy: StoredPolicy) -> StoredPolicy:
     substitutes = problem.layout.template["substitutes"]
     return policy._replace(fields=policy.fields | {"substitutes": substitutes})
 
 
 def standing_still(problem: SearchProblem) -> StoredPolicy | None:
-    """Zero actions, where an env might pay for merely staying alive."""
+    """A baseline of zero actions, for envs that might reward merely staying alive."""
     env, groups = problem.config.env, problem.config.env.spec.groups
     if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
     actors = tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups)
     fields = random_policy(env).fields | {"actors": actors, "traits": (DETERMINISTIC,)}
-    return against_the_same(problem, StoredPolicy(env, fields))
+    return with_same_opponents(problem, StoredPolicy(env, fields))
 
 
 def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
-    """Over the fresh episodes whose returns are finite, if there are any."""
+    """Evaluate on new episodes, leaving out those whose returns are not finite."""
     env = problem.config.env_for()
 
     def finite_rounds() -> Iterator[Demos]:
@@ -55,7 +181,7 @@ def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None
     return summarize(env, rounds) if (rounds := list(finite_rounds())) else None
 
 
-def introduce(logs: RunLog, evaluator: PopulationEvaluator) -> None:
+def log_setup(logs: RunLog, evaluator: PopulationEvaluator) -> None:
     problem, settings = evaluator.problem, evaluator.settings
     config, still = problem.config, standing_still(problem)
     names = ", ".join(config.env.spec.agents[agent] for agent in config.agents)
@@ -68,25 +194,6 @@ def introduce(logs: RunLog, evaluator: PopulationEvaluator) -> None:
         logs.say(f"standing still has a fitness of {brief(fitness)} over {length} steps")
 
 
-def findings(work: Generations) -> dict[str, Any]:
-    assert work.champion is not None
-    found: dict[str, Any] = {
-        "fitness": work.config.fitness,
-        "generations": work.done,
-        "best_generation": work.champion.generation,
-        "test_fitness": work.champion.test_fitness,
-        "non_finite": work.non_finite,
-    }
-    if isinstance(work.searcher, MapElitesSearch):
-        grid = work.searcher.grid
-        found |= work.searcher.summary() | {"best_cell": list(grid.cells[0]), "gifs": []}
-        if work.settings.save_gif:
-            found["gifs"] = filmed = outputs.write_gifs(work.logs.path, grid, work.problem)
-            for each in filmed:
-                work.logs.say(f"{each['file']}: returns {brief(each['returns'])}")
-    return found
-
-
 def evolve(
     logs: RunLog,
     problem: SearchProblem,
@@ -97,27 +204,27 @@ def evolve(
         replace(problem, layout=stored_layout(checkpoint)) if checkpoint else calibrated(problem)
     )
     with closing(PopulationEvaluator(problem)) as evaluator:
-        introduce(logs, evaluator)
-        work = Generations(logs, evaluator)
+        log_setup(logs, evaluator)
+        job = Generations(logs, evaluator)
         if checkpoint:
-            work.restore(checkpoint)
-        run_loop(logs, work)
-        if checkpoint and work.champion is None:  # it was stopped in its only test
-            work.test()
-            work.save(snapshot=True)
-    if work.champion is None or not np.isfinite(work.champion.test_fitness):
+            job.restore(checkpoint)
+        run_loop(logs, job)
+        if checkpoint and job.champion is None:  # it was stopped in its only test
+            job.test()
+            job.save(snapshot=True)
+    if job.champion is None or not np.isfinite(job.champion.test_fitness):
         raise DivergedError(
             f"no member had a finite fitness in a test. The search is saved in {logs.path}. "
             "Check the env's rewards and the descriptors."
         )
-    logs.say(f"evolved and saved in {logs.path}; evaluating")
+    logs.say("evolved and saved; evaluating")
     config = problem.config
     table = {
-        "policy": evaluator.policy_of(work.champion.member),
+        "policy": evaluator.policy_of(job.champion.member),
         "init": evaluator.policy_of(problem.layout.base) if problem.has_start else None,
         "expert": demonstrator,
         "still": standing_still(problem),
-        "random": against_the_same(problem, random_policy(config.env)),
+        "random": with_same_opponents(problem, random_policy(config.env)),
     }
     rows = {
         n: evaluated(problem, e) if isinstance(e, StoredPolicy) else e for n, e in table.items()
@@ -125,5 +232,13 @@ def evolve(
     if rows["policy"] is None:
         raise DivergedError(f"the policy in {logs.path} has no finite return on fresh episodes.")
     evaluations = {name: each for name, each in rows.items() if each}
-    where = logs.path, config.env.name, config.algo, work.steps
-    return logs.finish(Run(*where, evaluations, [], evolution=findings(work), preset=config.preset))
+    found = {
+        "fitness": config.fitness,
+        "generations": job.done,
+        "best_generation": job.champion.generation,
+        "test_fitness": job.champion.test_fitness,
+        "non_finite": job.non_finite,
+        **job.searcher.finish(logs.path, logs.say),
+    }
+    where = logs.path, config.env.name, config.algo, job.steps
+    return logs.finish(Run(*where, evaluations, [], evolution=found, preset=config.preset))

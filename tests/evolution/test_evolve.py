@@ -1,4 +1,4 @@
-"""Whole searches, and what they leave."""
+"""Whole searches, and the files that they write."""
 
 import json
 import re
@@ -13,14 +13,36 @@ import mairl
 from mairl import MairlError
 from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.evolution import ga, gasm
+from mairl.config.searches import SEARCHES, Search
+from mairl.data.demos import keep_episodes
+from mairl.evolution import gasm
+from mairl.evolution.search import Searcher
 from mairl.policies import genomes
 from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
 from mairl.policies.stored import read_policy
 from mairl.storage import checkpoints, runs
 
-WORLD, CONTINUOUS = "simple_speaker_listener", "mpe2/simple_v3"
+ENV, SIMPLE = "simple_speaker_listener", "mpe2/simple_v3"
 TINY = {"max_iter": 3, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
+
+
+class HillClimbing(Searcher):
+    def ask(self, generation):
+        rng, layout = np.random.default_rng([self.settings.seed, generation]), self.problem.layout
+        noise = rng.standard_normal([self.settings.pop_size, layout.size], np.float32)
+        return (
+            layout.base if self.fittest is None else self.fittest
+        ) + self.settings.step_size * noise
+
+    def tell(self, generation, members, scores):
+        self.fittest = members[scores.fitness.argmax()]
+        return {"norm": float(np.linalg.norm(self.fittest))}
+
+    def state(self):
+        return {"fittest": self.fittest}
+
+    def restore(self, checkpoint):
+        self.fittest = checkpoint.arrays["search/fittest"]
 
 
 def metrics(run):
@@ -53,22 +75,22 @@ def divergence_by_hand(layout, parent, child, played):
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (WORLD, {}),
-        (WORLD, {"recurrent": True}),
-        (CONTINUOUS, {"env_arg": {"continuous_actions": True}}),
-        (CONTINUOUS, {"env_arg": {"continuous_actions": True}, "policy": "deterministic"}),
+        (ENV, {}),
+        (ENV, {"recurrent": True}),
+        (SIMPLE, {"env_arg": {"continuous_actions": True}}),
+        (SIMPLE, {"env_arg": {"continuous_actions": True}, "policy": "deterministic"}),
     ],
 )
 def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, options, monkeypatch):
-    told, tell = [], ga.GeneticSearch.tell
+    told, tell = [], gasm.SafeGeneticSearch.tell
 
-    def spy(self, generation, parents, scores, waves):
+    def spy(self, generation, parents, scores):
         before = list(self.chains)
-        found = tell(self, generation, parents, scores, waves)
-        told.append((before, waves[0].played, list(self.chains), self.members.copy()))
+        found = tell(self, generation, parents, scores)
+        told.append((before, self.waves[0].played, list(self.chains), self.members.copy()))
         return found
 
-    monkeypatch.setattr(ga.GeneticSearch, "tell", spy)
+    monkeypatch.setattr(gasm.SafeGeneticSearch, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = checkpoints.newest(run.path)
@@ -80,58 +102,80 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
         for chain, kept in zip(chains[1:], weights[1:], strict=True):
             parent, child = (genomes.rebuilt(layout.base, c) for c in (chain[:-1], chain))
             np.testing.assert_array_equal(child, kept)
-            own = ga.keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
+            own = keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
             found.append(divergence_by_hand(layout, parent, child, own))
     assert np.median(found) > 0.025 and max(found) <= 0.05 * (1 + 1e-4)
 
 
+def test_ga_improves():
+    sizes = {"max_iter": 20, "pop_size": 64, "n_repeats": 8, "hidden": 8, "step_size": 0.2}
+    # With one test, the policy is the last generation's best, and not a lucky early member.
+    run = mairl.evolve(SIMPLE, algo="ga", test_interval=20, num_tests=5, **sizes)
+    assert run.evaluations["policy"].returns[0] > -20  # random play gets -40
+
+
+def test_a_search_is_one_class_and_one_row_of_the_table(monkeypatch):
+    row = Search(f"{__name__}:HillClimbing", ("step_size",))
+    monkeypatch.setitem(SEARCHES, "climb", row)
+    options = TINY | {"algo": "climb", "step_size": 0.5, "env_arg": {"max_cycles": 5}}
+    whole = mairl.evolve(SIMPLE, **options)
+    mairl.evolve(SIMPLE, out="parts", **options | {"max_iter": 2})
+    resumed = mairl.resume("parts", max_iter=3)
+    assert metrics(resumed)[-1]["norm"] == metrics(whole)[-1]["norm"] > 0
+    with pytest.raises(MairlError, match="--keep-best cannot affect climb"):
+        mairl.evolve(ENV, algo="climb", keep_best=2)
+
+
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
-    monkeypatch.setattr(gasm.SafeMutation, "measure", lambda *a: np.full(len(a[-1]), np.nan))
-    run = mairl.evolve(WORLD, algo="gasm", **TINY)
+    monkeypatch.setattr(gasm.SafeGeneticSearch, "measure", lambda *a: np.full(len(a[-1]), np.nan))
+    run = mairl.evolve(ENV, algo="gasm", **TINY)
     assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
 
 
 @pytest.fixture(scope="module")
-def atlas(tmp_path_factory):
-    out = tmp_path_factory.mktemp("atlas") / "run"
+def grid_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("grid") / "run"
     options = TINY | {"iso_sigma": 1, "pop_size": 16, "save_gif": True, "top_paths": 3}
     return mairl.evolve("simple_spread", algo="map-elites", out=out, **options)
 
 
-def test_the_files_of_a_map(atlas):
-    with np.load(atlas.path / runs.LATTICES) as saved:
+def test_the_files_of_a_map(grid_run):
+    with np.load(grid_run.path / runs.LATTICES) as saved:
         names = ("params", "fitness", "occupancy")
         weights, fitness, occupied = (saved[f"{name}_lattice"] for name in names)
     assert (weights.dtype, fitness.dtype, occupied.dtype) == (np.float32, np.float32, np.int32)
-    assert 3 <= occupied.sum() == atlas.evolution["cells"] < len(occupied) == 100
+    assert 3 <= occupied.sum() == grid_run.evolution["cells"] < len(occupied) == 100
     assert (np.isfinite(fitness) == occupied).all() and (weights.any(axis=1) == occupied).all()
     for name in (runs.OCCUPANCY, runs.SCORE):
-        with Image.open(atlas.path / name) as picture:
+        with Image.open(grid_run.path / name) as picture:
             assert picture.format == "PNG" and picture.width == picture.height
     best = [f"bin_{flat // 10}_{flat % 10}.gif" for flat in np.argsort(-fitness)[:3]]
-    assert sorted(path.name for path in atlas.path.glob("*.gif")) == sorted(best)
-    with Image.open(atlas.path / best[0]) as render_video:
-        assert (render_video.format, render_video.size, render_video.info["loop"]) == (
-            "GIF",
-            (320, 240),
-            0,
-        )
-    assert mairl.inspect(atlas.path / runs.TOP_PATHS)["episodes"] == 3
+    assert sorted(path.name for path in grid_run.path.glob("*.gif")) == sorted(best)
+    with Image.open(grid_run.path / best[0]) as gif:
+        assert (gif.format, gif.size, gif.info["loop"]) == ("GIF", (320, 240), 0)
+    assert mairl.inspect(grid_run.path / runs.TOP_PATHS)["episodes"] == 3
 
-    elite = read_policy(f"{atlas.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
+    elite = read_policy(f"{grid_run.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
     layers = [layer[0].ravel() for layer in elite.fields["actors"][0]]
     np.testing.assert_array_equal(np.concatenate(layers), weights[fitness.argmax()])
     with pytest.raises(MairlError, match="The nearest elite is @"):
-        read_policy(f"{atlas.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
+        read_policy(f"{grid_run.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
+
+
+def test_the_text_log_does_not_name_the_runs_folder(grid_run):
+    text = (grid_run.path / runs.TEXT_LOG).read_text()
+    assert "evolved and saved" in text and str(grid_run.path) not in text  # runs get moved
 
 
 @pytest.mark.filterwarnings("ignore:the demonstrations never end early")
-def test_an_evolved_policy_serves_as_any_other(atlas):
-    assert mairl.evaluate(atlas).returns == atlas.evaluations["policy"].returns
-    recorded = mairl.record(atlas, episodes=5, out="a.npz")
-    assert mairl.render(atlas, episodes=1, size=64).frames > 1
-    assert "map-elites" in str(mairl.compare(atlas, demos=recorded, episodes=5))
-    assert mairl.imitate(recorded, algo="bc", init=atlas, bc_iters=2, symmetries="none").steps == 0
+def test_an_evolved_policy_serves_as_any_other(grid_run):
+    assert mairl.evaluate(grid_run).returns == grid_run.evaluations["policy"].returns
+    recorded = mairl.record(grid_run, episodes=5, out="a.npz")
+    assert mairl.render(grid_run, episodes=1, size=64).frames > 1
+    assert "map-elites" in str(mairl.compare(grid_run, demos=recorded, episodes=5))
+    assert (
+        mairl.imitate(recorded, algo="bc", init=grid_run, bc_iters=2, symmetries="none").steps == 0
+    )
 
 
 def test_likeness_needs_no_true_reward():
@@ -179,7 +223,7 @@ GRID_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2, "bins": 3}
 def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
     def result(**options):
         options = TINY | {"env_arg": {"max_cycles": 5}} | options
-        rows = metrics(mairl.evolve(CONTINUOUS, algo=algo, **options))
+        rows = metrics(mairl.evolve(SIMPLE, algo=algo, **options))
         return [row | {"seconds": 0} for row in rows]
 
     usual = result()
@@ -187,9 +231,9 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
     assert [name for name, value in changes.items() if result(**{name: value}) == usual] == []
 
 
-def test_the_other_options_act(atlas):
+def test_the_other_options_act(grid_run):
     others = SEARCH_OPTIONS.keys() - CHANGES.keys() - GRID_CHANGES.keys()
-    assert others == {"identical", "debug", "save_gif", "top_paths"}  # the last two are the atlas's
+    assert others == {"identical", "debug", "save_gif", "top_paths"}  # grid_run has the last two
     start = np.arange(3 * (17 * 4 + 5 * 5)) / 1000
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
     run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
@@ -227,12 +271,12 @@ def test_the_manuals_examples_run():
     page = (ROOT / "docs/evolution.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(re.sub(r"range\(\d+\)", "range(2)", example.replace("max_iter=50", "max_iter=2")), {})
-    assert mairl.inspect("best.npz")["env"] == WORLD
+    assert mairl.inspect("best.npz")["env"] == ENV
 
 
 @pytest.mark.slow
 def test_gasm_learns():
-    run = mairl.evolve(WORLD, algo="gasm", max_iter=15, pop_size=64, seed=1)
+    run = mairl.evolve(ENV, algo="gasm", max_iter=15, pop_size=64, seed=1)
     assert run.evaluations["policy"].returns[0] > run.evaluations["random"].returns[0] + 25
 
 
@@ -251,5 +295,5 @@ def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
 def test_a_descriptor_may_count_on_real_episodes_and_a_start_keeps_its_sharing():
     heard = mairl.Descriptor(lambda e: np.flatnonzero(e.obs[1][:, -3:].max(1) == 1)[0], 0, 5)
     plan = mairl.evolve.__wrapped__
-    assert len(plan(WORLD, algo="map-elites", descriptors=heard).task.plan.measures) == 1
+    assert len(plan(ENV, algo="map-elites", descriptors=heard).task.plan.measures) == 1
     assert plan("simple_spread", init="expert").task.config.settings.identical == (0, 1, 1)

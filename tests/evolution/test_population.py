@@ -1,4 +1,4 @@
-"""Scoring a population, in compiled worlds and in hosted envs."""
+"""Scoring a population, in built-in and in external envs."""
 
 import gymnasium
 import numpy as np
@@ -9,7 +9,7 @@ import mairl
 from mairl import Descriptor, MairlError, Population
 from mairl.environments.external.ant import LeanAnt
 
-WORLD = "simple_speaker_listener"
+ENV = "simple_speaker_listener"
 
 
 def drawn(population, count, scale=0.3):
@@ -19,7 +19,7 @@ def drawn(population, count, scale=0.3):
 @pytest.mark.parametrize("options", [{}, {"recurrent": True, "policy": "deterministic"}])
 def test_members_share_starts_and_noise_and_score_as_they_would_alone(options):
     options = options | {"n_repeats": 3, "hidden": 4, "normalize_obs": False}
-    many, one = (Population(WORLD, pop_size=size, **options) for size in (4, 1))
+    many, one = (Population(ENV, pop_size=size, **options) for size in (4, 1))
     members = drawn(many, 3)[[0, 1, 2, 0]]
     fitness = many.evaluate(members)
     assert fitness[0] == fitness[3] and len(set(fitness)) == 3
@@ -28,11 +28,11 @@ def test_members_share_starts_and_noise_and_score_as_they_would_alone(options):
 
 
 def test_an_expert_is_a_member_and_a_member_is_a_policy():
-    population = Population(WORLD, init="expert", pop_size=3, n_repeats=200)
+    population = Population(ENV, init="expert", pop_size=3, n_repeats=200)
     fitness = population.evaluate(np.multiply.outer([1, 0, np.nan], population.start))
     assert fitness[0] > -16 and fitness[1] < -90 and np.isnan(fitness[2])
     saved = population.save(population.start, "member.npz")
-    assert mairl.evaluate(saved).returns == mairl.evaluate("expert", env=WORLD).returns
+    assert mairl.evaluate(saved).returns == mairl.evaluate("expert", env=ENV).returns
 
 
 def test_one_side_evolves_against_a_fixed_other():
@@ -56,13 +56,13 @@ def test_likeness_ranks_the_demonstrator_first():
 
 def test_a_learned_reward_is_fitness(gail_run):
     options = {"init": "expert", "pop_size": 1}
-    learned, true = Population(WORLD, reward=gail_run, **options), Population(WORLD, **options)
+    learned, true = Population(ENV, reward=gail_run, **options), Population(ENV, **options)
     found = learned.evaluate([true.start])
     assert np.isfinite(found) and found != true.evaluate([true.start])
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_hosted_episode_counts_to_its_last_step_and_no_further(workers):
+def test_an_external_episode_counts_to_its_last_step_and_no_further(workers):
     options = {"hidden": 1, "policy": "deterministic", "normalize_obs": False, "max_steps": 7}
     steps = Descriptor(lambda episode: len(episode.obs[0]), 0, 10)
     with Population(
@@ -107,4 +107,4 @@ def test_the_lean_ant_steps_as_gymnasiums_does():
 
 def test_members_of_the_wrong_size_are_refused():
     with pytest.raises(MairlError, match="members"):
-        Population(WORLD, pop_size=1, normalize_obs=False).evaluate(np.zeros([1, 3]))
+        Population(ENV, pop_size=1, normalize_obs=False).evaluate(np.zeros([1, 3]))
