@@ -18,11 +18,11 @@ class Search(NamedTuple):
         return "bins" in self.options
 
 
-GA_OPTIONS = ("truncation_size", "keep_best", "batch_size")
-GA_OPTIONS += ("init_step", "step_size", "step_size_anneal")
+SELECTION = ("truncation_size", "keep_best", "batch_size")
+GA_OPTIONS = (*SELECTION, "init_step", "step_size", "step_size_anneal")
 GRID_OPTIONS = ("descriptors", "bins", "iso_sigma", "line_sigma", "init_params", "save_gif")
 
-ANT_POLICY = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
+ANT_POLICY: dict[str, Any] = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
 ANT_POLICY |= {"normalize_obs": False, "max_steps": 500, "test_steps": 1000, "iso_sigma": 0.05}
 
 PAPER_GA = {"max_iter": 2, "pop_size": 5, "n_repeats": 1, "batch_size": 500, "step_size": 0.01}

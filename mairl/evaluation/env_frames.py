@@ -24,19 +24,19 @@ def watch(
     env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
     """The episodes that evaluation plays in an external env, each as the env's own frames."""
-    host = ExternalEnv(env, render_mode="rgb_array", **offered)
-    watching, team = Runner(host, det, 1, EXTERNAL_COPIES), on_device(policy)
+    external = ExternalEnv(env, render_mode="rgb_array", **offered)
+    runner, team = Runner(external, det, 1, EXTERNAL_COPIES), on_device(policy)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
-        for quota, *_ in watching.segments(team, round_seed(seed, prng.EVALUATION, index), [copy]):
+        for quota, *_ in runner.segments(team, round_seed(seed, prng.EVALUATION, index), [copy]):
             sums = quota.running[copy] if quota.steps else np.zeros(len(env.spec.agents))
             if quota.finished:
                 sums = quota.finished[0].total
-            yield Shot(host.picture(copy), quota.steps, sums.copy())
-        host.close()
+            yield Shot(external.picture(copy), quota.steps, sums.copy())
+        external.close()
 
-    with closing(host):
-        yield from (shots(*divmod(episode, watching.copies)) for episode in range(episodes))
+    with closing(external):
+        yield from (shots(*divmod(episode, runner.copies)) for episode in range(episodes))
 
 
 class RenderedStepper(Stepper):

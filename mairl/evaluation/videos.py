@@ -1,4 +1,4 @@
-"""From policies and recordings to a video of them side by side."""
+"""A video of policies and demonstrations, side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -23,7 +23,7 @@ from mairl.utils import files
 
 Source = StoredPolicy | list[Scene]
 Panels = Sequence[tuple[str, Source]]
-Returns = list[list[list[float] | None]]
+PanelReturns = list[list[list[float] | None]]
 
 
 class Take(NamedTuple):
@@ -43,7 +43,7 @@ def check_can_render(env: EnvId) -> None:
 def find_panels(
     names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], episode_length: object
 ) -> tuple[EnvId, Panels]:
-    """The env, and a label and source for each policy or recording."""
+    """The env, and a label and source for each policy or file of demonstrations."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if not is_built_in(n)}
     recorded = {i: open_demos([names[i]], episode_length) for i in paths if holds_demos(names[i])}
     if episode_length is not None and not recorded:
@@ -79,12 +79,14 @@ def played_scenes(
         yield scene.relative(env.particles) if starts and not starts[0].absolute else scene
 
 
-def counted(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
+def with_progress(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
     return iter(tqdm(episodes, "video", take.episodes, unit=" episodes", disable=None))
 
 
-def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
-    """Policies start as the first recording among the panels does, or else as the seed has it."""
+def particle_frames(
+    env: EnvId, panels: Panels, take: Take, returns: PanelReturns
+) -> Iterator[np.ndarray]:
+    """Policies start where the first panel of demonstrations does, or else from the seed."""
     from mairl.evaluation.report.frames import frames  # Matplotlib is slow to import
 
     starts = next((each[: take.episodes] for _, each in panels if isinstance(each, list)), [])
@@ -96,7 +98,7 @@ def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[
     ]
 
     def side_by_side() -> Iterator[Sequence[Scene]]:
-        for scenes in counted(zip(*streams, strict=True), take):
+        for scenes in with_progress(zip(*streams, strict=True), take):
             for sums, scene in zip(returns, scenes, strict=True):
                 sums.append(None if scene.rewards is None else scene.rewards.sum(0).tolist())
             yield scenes
@@ -106,8 +108,10 @@ def drawn(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[
     )
 
 
-def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterator[np.ndarray]:
-    """An external env's own frames. One that ends early holds its last."""
+def external_frames(
+    env: EnvId, panels: Panels, take: Take, returns: PanelReturns
+) -> Iterator[np.ndarray]:
+    """An external env's own frames. A panel whose episode ends early keeps its last frame."""
     from mairl.evaluation.env_frames import watch
     from mairl.evaluation.report.frames import HELD_FRAMES, collage
 
@@ -118,7 +122,9 @@ def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterato
             stack.enter_context(closing(watch(env, p, take.episodes, take.seed, take.det)))
             for p in policies
         ]
-        for episode, together in enumerate(counted(zip(*streams, strict=True), take), start=1):
+        for episode, together in enumerate(
+            with_progress(zip(*streams, strict=True), take), start=1
+        ):
             shots: Sequence[Any] = [None] * len(panels)
             for moment in zip_longest(*together):
                 shots = [new or old for new, old in zip(moment, shots, strict=True)]
@@ -131,9 +137,11 @@ def watched(env: EnvId, panels: Panels, take: Take, returns: Returns) -> Iterato
 
 def render_video(path: Path, env: EnvId, panels: Panels, take: Take) -> Video:
     count, labels = 0, [label for label, _ in panels]
-    returns: Returns = [[] for _ in panels]
+    returns: PanelReturns = [[] for _ in panels]
     with video_writer(path) as add:
-        for frame in (watched if env.external else drawn)(env, panels, take, returns):
+        for frame in (external_frames if env.external else particle_frames)(
+            env, panels, take, returns
+        ):
             add(frame)
             count += 1
     return Video(path, env.name, labels, take.episodes, count, count / FRAMES_PER_SECOND, returns)

@@ -28,7 +28,7 @@ GIF_COUNT, WIDTH, HEIGHT = 3, 320, 240
 def write_grid(
     path: Path, header: Mapping[str, Any], grid: MapElites, problem: SearchProblem
 ) -> None:
-    from mairl.evaluation.report.grids import grid_picture  # seaborn is slow to import
+    from mairl.evaluation.report.plots import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
     lattices = {

@@ -46,9 +46,8 @@ class Generations(TrainingJob):
         self.logs, self.evaluator, self.problem = logs, evaluator, evaluator.problem
         self.config, self.settings = evaluator.problem.config, evaluator.settings
         self.name, self.done, self.total = self.config.algo, 0, self.settings.max_iter
-        self.searcher: Searcher = pkgutil.resolve_name(self.config.search.implementation)(
-            self.problem
-        )
+        search_class = pkgutil.resolve_name(self.config.search.implementation)
+        self.searcher: Searcher = search_class(self.problem)
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
         self.paths: Demos | None = None  # the best episodes so far

@@ -21,12 +21,12 @@ from mairl.environments.shipped import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
 from mairl.evaluation.comparison.kl_reference import KlReference
 from mairl.evaluation.comparison.plan import Options, make_plan
-from mairl.evaluation.comparison.results import Result, spread
+from mairl.evaluation.comparison.results import Result, estimate
 from mairl.evaluation.comparison.views import choose_view
 from mairl.evaluation.report import markup, plots
 from mairl.storage import archives
 
-WORLD = "simple_speaker_listener"
+ENV = "simple_speaker_listener"
 
 
 def variant(run, name, env_args=None, **settings):
@@ -74,22 +74,22 @@ def read_csv(comparison, name):
     ("name", "leading", "algos"),
     [
         (
-            f"all_result_{WORLD}_200_60.csv",
+            f"all_result_{ENV}_200_60.csv",
             "env_name,algo,seed,epoch,traj_limitation,mean_sum_reward,agent0,agent1,",
             ["expert", "gail", "gail", "gail", "shipped_expert", "random"],
         ),
         (
-            f"kl_{WORLD}_200_60.csv",
+            f"kl_{ENV}_200_60.csv",
             "env_name,algo,seed,epoch,num_trajs,traj_limitation,total_kl,kl_agent1,floor,",
             ["gail", "gail", "gail", "shipped_expert", "random"],
         ),
         (
-            f"curve_data_{WORLD}_200.csv",
+            f"curve_data_{ENV}_200.csv",
             "algo,seed,epoch,episodes,num_trajs,traj_limitation,mean_sum_reward,agent0,agent1,",
             ["gail"] * 9,
         ),
         (
-            f"hyper_result_{WORLD}_200_60_2-1-0.0.csv",
+            f"hyper_result_{ENV}_200_60_2-1-0.0.csv",
             "env_name,algo,seed,epoch,traj_limitation,d,g,ent_coef,mean_sum_reward,agent0,agent1,",
             ["gail"],
         ),
@@ -120,13 +120,13 @@ def test_the_figures_are_those_of_evaluate(compared, gail_run):
     assert compared.curves[0]["agent0"] == start.returns[0]
 
 
-def test_the_kl_of_a_small_pickle_is_relative_and_says_that_it_tells_little(compared):
+def test_the_kl_of_a_small_pickle_is_relative_and_says_that_it_is_mostly_noise(compared):
     *_, expert, random = compared.kl
-    assert random["total_kl"] > expert["total_kl"] and "tells little" in str(compared)
+    assert random["total_kl"] > expert["total_kl"] and "mostly noise" in str(compared)
     assert expert["total_kl"] == pytest.approx(expert["floor"], rel=0.25)
     assert random["outside"] > expert["outside"]
     assert (expert["over"], expert["num_trajs"]) == ("positions relative to the landmarks", 2)
-    assert "relative to the landmarks" in (compared.path / f"kl_{WORLD}_200_60.md").read_text()
+    assert "relative to the landmarks" in (compared.path / f"kl_{ENV}_200_60.md").read_text()
 
 
 def test_every_table_stands_alone(compared):
@@ -140,10 +140,10 @@ def test_every_table_stands_alone(compared):
 def test_plots_and_the_report(compared):
     assert sorted(path.name for path in compared.path.iterdir()) == compared.files
     methods = ["expert", "gail", "gail-ent_coef=0.0-d_iters=2", "shipped_expert", "random"]
-    pdfs = [f"interactions_{m}_{WORLD}_200_60{end}.pdf" for m in methods for end in ("", "_agent1")]
+    pdfs = [f"interactions_{m}_{ENV}_200_60{end}.pdf" for m in methods for end in ("", "_agent1")]
     assert {name for name in compared.files if name.endswith(".pdf")} == {
         *pdfs,
-        f"curves_{WORLD}_200.pdf",
+        f"curves_{ENV}_200.pdf",
     }
     assert all((compared.path / name).read_bytes().startswith(b"%PDF") for name in pdfs)
     page = (compared.path / "report.html").read_text()
@@ -153,7 +153,7 @@ def test_plots_and_the_report(compared):
 
 
 def test_a_runs_name_stays_text(compared):
-    stem = f"all_result_{WORLD}_200_60"
+    stem = f"all_result_{ENV}_200_60"
     assert [row["run"] for row in read_csv(compared, f"{stem}.csv")[1:3]] == ["'=1+1", "<b>_x"]
     assert r"\textless{}b\textgreater{}\_x" in (compared.path / f"{stem}.tex").read_text()
     assert r"&lt;b&gt;\_x" in (compared.path / f"{stem}.md").read_text()
@@ -190,11 +190,11 @@ def test_seeds_are_grouped_with_an_interval_and_a_repeated_seed_counts_once():
     def by_seed(result):
         return float(result.entry.seed)
 
-    mean, low, high = spread(results(*range(100)), by_seed)
+    mean, low, high = estimate(results(*range(100)), by_seed)
     assert mean == 49.5 and high - low == pytest.approx(2 * 1.96 * np.std(range(100)) / 10, rel=0.1)
-    assert spread(results(1, 1, 1, 3), by_seed) == (2, 1, 3)
-    assert spread(results(5, 5), by_seed) == (5, None, None)
-    (block,) = tables.seed_blocks(results(1, 3), [tables.Column("x", by_seed, ".0f")])
+    assert estimate(results(1, 1, 1, 3), by_seed) == (2, 1, 3)
+    assert estimate(results(5, 5), by_seed) == (5, None, None)
+    (block,) = tables.seed_blocks(results(1, 3), [tables.TableColumn("x", by_seed, ".0f")])
     assert [row[3] for row in block] == ["1", "3", "2", "[1, 3]"]
 
 
@@ -208,7 +208,7 @@ def test_methods_are_told_apart_by_settings_and_epoch_and_named_briefly(gail_run
         ("gail epoch=30", "a/s/snapshots/update-0000030.npz"),
         ("gail lr=0.1", "c/s"),
     ]
-    assert plan.epoch == 60 and set(plan.use.values()) == {"trained on"}
+    assert plan.epoch == 60 and set(plan.overlap.values()) == {"trained on"}
     assert list(entries.slugs(["a/B", "a b"]).values()) == ["a-b", "a-b-2"]
 
 
@@ -217,29 +217,29 @@ def test_held_out_episodes(gail_run):
         planned(gail_run, held_out=True)
     old, new = (
         read_demos(ORIGINAL_PICKLE),
-        choose_episodes(read_demos(shipped_demos(WORLD)), 5, None, 0),
+        choose_episodes(read_demos(shipped_demos(ENV)), 5, None, 0),
     )
     write_demos(Path("both.pkl"), concatenate([old, replace(new, scene={}, final_obs=None)]))
-    assert planned(gail_run, demos="both.pkl").use == {"run": "partly trained on"}
+    assert planned(gail_run, demos="both.pkl").overlap == {"run": "partly trained on"}
     plan = planned(gail_run, demos="both.pkl", held_out=True)
-    assert plan.use == {"run": "held out"} and plan.demos.lengths.tolist() == new.lengths.tolist()
+    assert (
+        plan.overlap == {"run": "held out"} and plan.demos.lengths.tolist() == new.lengths.tolist()
+    )
 
     copied = shutil.copy(mairl.inspect(gail_run)["checkpoint"], "copy.npz")
-    assert planned(copied).use == {"copy.npz": "unknown"}
+    assert planned(copied).overlap == {"copy.npz": "unknown"}
     with pytest.raises(MairlError, match="is unknown"):
         planned(copied, held_out=True)
 
 
-@pytest.mark.parametrize(
-    "options", [{"demonstrator": "expert"}, {"demos": WORLD, "held_out": True}]
-)
+@pytest.mark.parametrize("options", [{"demonstrator": "expert"}, {"demos": ENV, "held_out": True}])
 def test_a_demonstrator_gives_absolute_positions_and_new_episodes(gail_run, options):
     results = measurement.measure(
         planned(gail_run.path / "snapshots/update-0000060.npz", **options)
     )
-    assert results.plan.view.absolute and results.yardstick.size == 100
-    assert "new episodes" in tables.use_note(results) and not results.curves
-    assert results.expert.evaluation == mairl.evaluate("expert", env=WORLD, episodes=100)
+    assert results.plan.view.absolute and results.reference.size == 100
+    assert "new episodes" in tables.overlap_note(results) and not results.curves
+    assert results.expert.evaluation == mairl.evaluate("expert", env=ENV, episodes=100)
     assert 0 < results.expert.kl.values[0] < results.random.kl.values[0]
 
 
@@ -251,12 +251,10 @@ def test_a_demonstrator_that_did_not_make_the_file_is_refused():
 def test_longer_episodes_do_not_lower_the_kl():
     demos = read_demos(shipped_demos("simple_spread"))
     view = choose_view(demos, None, fresh=False)
-    yardstick, others = (
-        KlReference(view, view.clouds(demos)[:40], 100, "normalized", 0),
-        view.clouds(demos)[40:],
-    )
+    clouds = view.clouds(demos)
+    reference, others = KlReference(view, clouds[:40], 100, "normalized", 0), clouds[40:]
     joined = [views.joined(others[start : start + 4]) for start in range(0, 160, 4)]
-    plain, long = (yardstick.measure(each).values[0] for each in (others, joined))
+    plain, long = (reference.measure(each).values[0] for each in (others, joined))
     assert long == pytest.approx(plain, rel=0.15)
 
 
@@ -284,7 +282,7 @@ def test_relative_positions_are_the_same_from_a_pickle_and_from_play():
 
 
 def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():
-    demos = read_demos(shipped_demos(WORLD))
+    demos = read_demos(shipped_demos(ENV))
     by_name = choose_view(demos, "listener_0:2, 1:3", fresh=False)
     assert by_name.agents == [1] and by_name.is_joint
     np.testing.assert_array_equal(views.joined(by_name.clouds(demos))[0], demos.obs[1][:, 2:4])
@@ -302,7 +300,7 @@ def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():
 def test_a_function_gives_features_and_their_plots(monkeypatch):
     monkeypatch.setattr(writer, "write_video", lambda *_: "")
     found = mairl.compare(
-        "expert", demos=WORLD, episodes=100, features=lambda obs, agent: 50 * obs[:, :2]
+        "expert", demos=ENV, episodes=100, features=lambda obs, agent: 50 * obs[:, :2]
     )
     expert, random = found.kl
     assert (
@@ -316,8 +314,8 @@ def test_demonstrations_without_rewards_give_unavailable(episodes, pickled, with
     chosen = episodes[kept] if kept != "one step" else [e for e in episodes if len(e["ac"][0]) == 1]
     name = pickled([{"ob": each["ob"], "ac": each["ac"]} for each in chosen])
     found = mairl.compare("random", demos=name, episodes=10)
-    assert found.path == Path("reports", WORLD)
-    expert, random = read_csv(found, f"all_result_{WORLD}_{len(chosen)}_0.csv")
+    assert found.path == Path("reports", ENV)
+    expert, random = read_csv(found, f"all_result_{ENV}_{len(chosen)}_0.csv")
     assert {expert["mean_sum_reward"], expert["agent0"], random["score"]} == {"unavailable"}
     assert float(random["agent0"]) < 0 and "hold no rewards" in str(found)
     assert (found.kl[0]["total_kl"] is None) == (kept == "one step")
@@ -351,7 +349,7 @@ def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):
         ([], "empty"),
     ]:
         with pytest.raises(MairlError, match=message):
-            mairl.compare(policies, demos=WORLD, out="out")
+            mairl.compare(policies, demos=ENV, out="out")
     assert not Path("out").exists()
     assert len(planned(gail_run, endless, args={"early_end": True}).entries) == 2
 

@@ -20,8 +20,8 @@ from mairl.evaluation.report import frames, video
 from mairl.policies.stored import random_policy
 
 
-def shipped(world, episodes=4):
-    return choose_episodes(read_demos(shipped_demos(world)), episodes, None, 0)
+def shipped(env, episodes=4):
+    return choose_episodes(read_demos(shipped_demos(env)), episodes, None, 0)
 
 
 def as_pickle(demos):
@@ -29,24 +29,24 @@ def as_pickle(demos):
     return read_demos(Path("demos.pkl"))
 
 
-@pytest.mark.parametrize("world", PAPER_ENVS)
-def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(world):
-    demos, particles = shipped(world), PAPER_ENVS[world].particles
+@pytest.mark.parametrize("env", PAPER_ENVS)
+def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(env):
+    demos, particles = shipped(env), PAPER_ENVS[env].particles
     for episode, (true, told) in enumerate(
         zip(*map(scenes_of, (demos, as_pickle(demos))), strict=True)
     ):
         np.testing.assert_allclose(true.landmarks, demos.scene["landmarks"][episode], atol=1e-5)
         assert told.goals == true.goals == (demos.scene["goal"][episode],) * particles.goals
-        assert true.absolute and told.absolute == (world == "simple_tag")
+        assert true.absolute and told.absolute == (env == "simple_tag")
         expected = true if told.absolute else true.relative(particles)
         np.testing.assert_allclose(told.positions, expected.positions[:-1], atol=1e-5)
         np.testing.assert_allclose(told.landmarks, expected.landmarks, atol=1e-5)
-        assert np.isnan(told.positions).any() == ("speaker" in world)
+        assert np.isnan(told.positions).any() == ("speaker" in env)
 
 
-@pytest.mark.parametrize("world", ["simple_speaker_listener", "simple_tag"])
-def test_a_policy_starts_where_a_recording_does(world):
-    demos = as_pickle(shipped(world))
+@pytest.mark.parametrize("env", ["simple_speaker_listener", "simple_tag"])
+def test_a_policy_starts_where_a_recording_does(env):
+    demos = as_pickle(shipped(env))
     starts = scenes_of(demos)
     played = videos.played_scenes(demos.env, random_policy(demos.env), starts, 4, 0, False)
     for recorded, scene in zip(starts, played, strict=True):
@@ -86,7 +86,7 @@ def test_discs_are_smooth_and_half_transparent_in_their_colours(monkeypatch):
     scene = scenes_of(demos)[0]
     apart = np.array([[[-0.5, 0.5], [0.5, 0.5], [0.0, -0.6]]])
     scene = scene._replace(positions=apart, landmarks=np.array([[0.9, -0.9]] * 3))
-    monkeypatch.setattr(frames, "LEAST_REACH", 2)
+    monkeypatch.setattr(frames, "MIN_VIEW_RADIUS", 2)
     frame = frames.Canvas(demos.env, ["a"], 400).draw([scene], 1, 0)
     assert frame.shape == (400, 400, 3) and frame[200, 20].tolist() == [255] * 3
     np.testing.assert_allclose(frame[150, 150], [172, 172, 236], atol=2)
@@ -116,7 +116,7 @@ def test_agents_that_leave_the_square_stay_in_view():
     demos = shipped("simple_tag")
     scene = scenes_of(demos)[0]
     fleeing = scene._replace(positions=scene.positions + np.linspace(0, 9, 51)[:, None, None])
-    reach = frames.reaches(demos.env.particles, fleeing)[:51]
+    reach = frames.view_radii(demos.env.particles, fleeing)[:51]
     assert (reach > np.abs(fleeing.positions).max(axis=(1, 2)) + 0.075).all()
     assert reach[0] < 2 and (np.diff(reach) >= 0).all()
     canvas = frames.Canvas(demos.env, ["stays", "flees"], 64)

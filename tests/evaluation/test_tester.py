@@ -10,7 +10,7 @@ from PIL import Image
 
 import mairl
 from mairl import MairlError, MairlWarning, ModularTester, Tester
-from mairl.evaluation.tester import screen
+from mairl.evaluation.tester import testers
 
 
 class Corridors:
@@ -133,7 +133,7 @@ def test_collect_transitions_trims_to_the_number_asked_for():
 
 
 def test_visualize_writes_a_gif_where_no_window_opens(monkeypatch):
-    monkeypatch.setattr(screen, "can_open_window", lambda: False)
+    monkeypatch.setattr(testers, "can_open_window", lambda: False)
     with pytest.warns(MairlWarning, match=r"episodes\.gif"):
         assert ModularTester(Corridors).visualize(Steady(), 3) == [3] * 3
     with Image.open("episodes.gif") as gif:
@@ -149,10 +149,10 @@ def test_a_backend_with_windows_is_recognised(monkeypatch):
 
     pyplot.switch_backend("agg")
     monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", "headless")
-    assert screen.can_open_window()
+    assert testers.can_open_window()
 
 
-def test_dicts_of_observations_and_actions_and_a_worlds_options():
+def test_dicts_of_observations_and_actions_and_an_envs_options():
     class Keyed(Corridors):
         def observe(self):
             return self.reward, {"a": self.age}, self.first
@@ -175,9 +175,9 @@ def test_visualize_shows_each_frame_in_a_window(monkeypatch):
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")
-    assert not screen.can_open_window()
+    assert not testers.can_open_window()
     shown = []
-    monkeypatch.setattr(screen, "can_open_window", lambda: True)
+    monkeypatch.setattr(testers, "can_open_window", lambda: True)
     monkeypatch.setattr(
         pyplot, "pause", lambda _: shown.append(pyplot.gca().images[0].get_array().max())
     )
@@ -211,13 +211,28 @@ def test_gymnasium_envs_are_copied_and_never_replay_an_episode(factory):
     assert (found["rewards"] == 1).all()
 
 
-def test_our_agents_play_our_worlds():
-    world = "simple_speaker_listener"
+def test_gymnasium_tuples_have_a_row_per_copy_and_dict_actions_reach_their_copy():
+    class Sticking:
+        def act(self, obs):
+            return {"hit": np.arange(len(obs)) == 0}
+
+    def build():
+        env = gymnasium.make("Blackjack-v1")
+        return gymnasium.wrappers.TransformAction(env, lambda action: int(action["hit"]), None)
+
+    found = ModularTester(build).collect_transitions(Sticking(), 80, 4)
+    assert found["observations"].shape == (80, 3)
+    firsts = found["firsts"].reshape(20, 4)  # sticking ends an episode, and a hit need not
+    assert firsts.all(axis=0).tolist() == [False, True, True, True]
+
+
+def test_our_agents_play_built_in_envs():
+    env = "simple_speaker_listener"
     agent, tester = (
-        mairl.load_policy("expert", env=world),
-        ModularTester(world, min_eval_episodes=320),
+        mairl.load_policy("expert", env=env),
+        ModularTester(env, min_eval_episodes=320),
     )
-    returns, expected = np.array(tester.evaluate(agent)), mairl.evaluate("expert", env=world)
+    returns, expected = np.array(tester.evaluate(agent)), mairl.evaluate("expert", env=env)
     assert returns.shape == (320, 2)
     assert returns.mean() == pytest.approx(expected.returns[0], abs=4 * returns.std() / 320**0.5)
     assert len(tester.visualize(agent, 2, out="a.mp4")) == 2 and Path("a.mp4").stat().st_size

@@ -15,6 +15,7 @@ from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.searches import SEARCHES, Search
 from mairl.data.demos import keep_episodes
+from mairl.evaluation.comparison import writer
 from mairl.evolution import gasm
 from mairl.evolution.search import Searcher
 from mairl.policies import genomes
@@ -128,7 +129,7 @@ def test_a_search_is_one_class_and_one_row_of_the_table(monkeypatch):
 
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
     monkeypatch.setattr(gasm.SafeGeneticSearch, "measure", lambda *a: np.full(len(a[-1]), np.nan))
-    run = mairl.evolve(ENV, algo="gasm", **TINY)
+    run = mairl.evolve(ENV, algo="gasm", max_steps=6, **TINY)
     assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
 
 
@@ -139,6 +140,7 @@ def grid_run(tmp_path_factory):
     return mairl.evolve("simple_spread", algo="map-elites", out=out, **options)
 
 
+@pytest.mark.filterwarnings("ignore:the demonstrations never end early")
 def test_the_files_of_a_map(grid_run):
     with np.load(grid_run.path / runs.LATTICES) as saved:
         names = ("params", "fitness", "occupancy")
@@ -168,7 +170,9 @@ def test_the_text_log_does_not_name_the_runs_folder(grid_run):
 
 
 @pytest.mark.filterwarnings("ignore:the demonstrations never end early")
-def test_an_evolved_policy_serves_as_any_other(grid_run):
+def test_an_evolved_policy_serves_as_any_other(grid_run, monkeypatch):
+    for slow in ("write_video", "write_densities"):
+        monkeypatch.setattr(writer, slow, lambda *_: "")
     assert mairl.evaluate(grid_run).returns == grid_run.evaluations["policy"].returns
     recorded = mairl.record(grid_run, episodes=5, out="a.npz")
     assert mairl.render(grid_run, episodes=1, size=64).frames > 1

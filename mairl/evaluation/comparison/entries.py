@@ -22,31 +22,31 @@ from mairl.utils import files
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
 ORIGINAL = "original"
-LONGEST_SLUG = 80
+MAX_SLUG_LENGTH = 80
 
 Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    name: str  # the user's own text
+    """One policy in a comparison."""
+
+    name: str  # as the user wrote it
     algo: str
     method: str  # the label that it shares with its other seeds
     seed: int
     policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
-    config: Config | EvolutionConfig | None = (
-        None  # None unless it is one of mairl's runs or checkpoints
-    )
+    config: Config | EvolutionConfig | None = None  # only mairl's runs and checkpoints have one
     is_run: bool = False
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
     demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
-    trained_on: frozenset[bytes] | None = frozenset()  # None if that is unknown
+    trained_on: frozenset[bytes] | None = frozenset()  # episodes' fingerprints, or None if unknown
 
     @property
     def is_given(self) -> bool:
-        """Whether it is a file of the user's."""
+        """Whether it is one of the user's files, and not the expert or random play."""
         return self.algo not in (EXPERT, SHIPPED, RANDOM)
 
     @property
@@ -55,7 +55,7 @@ class Entry:
 
     @property
     def hyper(self) -> Hyper | None:
-        """What CoDAIL's study varies, for a method that has it."""
+        """The settings that the CoDAIL paper varies, if the method is adversarial."""
         if not isinstance(self.config, Config) or not self.config.method.adversarial:
             return None
         settings = self.config.settings
@@ -66,7 +66,7 @@ class Entry:
 
 
 def fingerprints(demos: Demos) -> list[bytes]:
-    """One for each episode, the same in whichever file it lies."""
+    """A hash of each episode, which does not depend on the file that holds it."""
     return [
         hashlib.sha256(b"".join(each[end - length : end].tobytes() for each in demos.obs)).digest()
         for end, length in zip(demos.last_rows + 1, demos.lengths, strict=True)
@@ -96,7 +96,7 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
 
 
 def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
-    """A run or a checkpoint, with all that its folder tells."""
+    """A run or a checkpoint, with the snapshots and demonstrations in its run's folder."""
     entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
     if path.is_dir():
         saved = [checkpoint_entry(name, read_policy(p)) for p in runs.saved(path / runs.SNAPSHOTS)]
@@ -135,31 +135,31 @@ def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any])
                 first, second = (f"{key}={json.dumps(each.get(key))}" for each in (own, env.args))
                 raise MairlError(
                     f"{entry.name} was trained with {first}, and another run with {second}. "
-                    f"Compare them apart, or play all under one rule with --env-arg {second}."
+                    f"Compare them separately, or set it for all with --env-arg {second}."
                 )
 
 
-def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
-    """All that tells two trainings of one algo apart, and whether each value is a default."""
+def distinguishing_settings(entry: Entry) -> dict[str, tuple[Any, bool]]:
+    """Whatever can differ between two runs of one algo, as (value, whether it is the default)."""
     config = entry.config
     if config is None:
         return {}
     own: dict[str, tuple[Any, bool]]
     if isinstance(config, EvolutionConfig):
         own = {"fitness": (config.fitness, config.fitness == "return")}
-        usual = default_settings(config.search, config.preset, config.env)
+        defaults = default_settings(config.search, config.preset, config.env)
     else:
         plain = configure(config.imitates, config.algo, None, None, config.env, {})
         own = {"disc_type": (config.disc_type, config.disc_type == plain.disc_type)}
         digest = hashlib.sha256(repr(config.declared).encode()).hexdigest()[:8]
         own["geometry"] = digest, config.declared is None
         where = config.algo, config.disc_type, config.preset, config.env
-        usual = asdict(configure(config.imitates, *where, {}).settings)
+        defaults = asdict(configure(config.imitates, *where, {}).settings)
     return {
         **own,
         "preset": (config.preset, config.preset is None),
         **{
-            name: (value, value == usual[name])
+            name: (value, value == defaults[name])
             for name, value in entry.settings.items()
             if name != "seed"
         },
@@ -170,25 +170,30 @@ def facets(entry: Entry) -> dict[str, tuple[Any, bool]]:
 def with_methods(entries: Sequence[Entry]) -> list[Entry]:
     """Label each entry by its algo, and by what sets it apart from others of that algo."""
 
-    def told_apart(entries: Sequence[Entry], found: Sequence[Mapping[str, Any]]) -> list[Entry]:
+    def add_differences(
+        entries: Sequence[Entry], found: Sequence[Mapping[str, Any]]
+    ) -> list[Entry]:
         labelled = []
         for entry, own in zip(entries, found, strict=True):
-            kin = [f for e, f in zip(entries, found, strict=True) if e.method == entry.method]
+            same_method = [
+                f for e, f in zip(entries, found, strict=True) if e.method == entry.method
+            ]
             words = [
                 f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
                 for name, (value, is_default) in own.items()
-                if not is_default and any(each.get(name, [value])[0] != value for each in kin)
+                if not is_default
+                and any(each.get(name, [value])[0] != value for each in same_method)
             ]
             labelled.append(entry.renamed(" ".join([entry.method, *words])))
         return labelled
 
-    entries = told_apart(entries, [facets(each) for each in entries])
+    entries = add_differences(entries, [distinguishing_settings(each) for each in entries])
     names = {each.demos.get("sha256", ""): each.demos.get("name", "unknown") for each in entries}
     if len(set(names.values())) < len(names):
         names = {sha256: f"{name}:{sha256[:8]}" for sha256, name in names.items()}
     sources = [{"demos": (names[each.demos.get("sha256", "")], False)} for each in entries]
-    entries = told_apart(entries, sources)
-    entries = told_apart(entries, [{"epoch": (each.epoch, False)} for each in entries])
+    entries = add_differences(entries, sources)
+    entries = add_differences(entries, [{"epoch": (each.epoch, False)} for each in entries])
     order = list(dict.fromkeys(each.method for each in entries))
     return sorted(entries, key=lambda each: (order.index(each.method), each.seed))
 
@@ -197,6 +202,6 @@ def slugs(methods: Iterable[str]) -> dict[str, str]:
     """Each method as a part of a file's name."""
     found: dict[str, str] = {}
     for method in dict.fromkeys(methods):
-        plain = re.sub(r"[^a-z0-9_.=]+", "-", method.lower())[:LONGEST_SLUG]
+        plain = re.sub(r"[^a-z0-9_.=]+", "-", method.lower())[:MAX_SLUG_LENGTH]
         found[method] = next(str(p) for p in files.numbered(plain) if str(p) not in found.values())
     return found

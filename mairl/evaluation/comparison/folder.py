@@ -14,7 +14,7 @@ MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 
 
 class Names:
-    """The original code's file names, and ours in their manner."""
+    """The original code's file names, and ours in the same pattern."""
 
     def __init__(self, plan: Plan) -> None:
         short = f"{plan.env.slug}_{plan.traj_limitation}"

@@ -1,4 +1,4 @@
-"""How far what a policy visits is from what the demonstrator does."""
+"""The KL between the states that a policy visits and those that the expert visits."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from mairl.evaluation.comparison.views import Cloud, Masses, View, joined
 from mairl.evaluation.report import kl
 
 DRAWS = 10  # of samples, over which a KL is averaged
-MOST_EPISODES = 10_000  # that are kept to draw from
+MAX_EPISODES = 10_000  # that are kept to draw from
 
 
 class Divergence(NamedTuple):
     values: list[float]  # overall, then for each of the view's agents
     outside: list[float]  # the share of the policy's mass that lies beyond the grid, likewise
-    parts: list[float]  # those of which the overall value is the mean
+    parts: list[float]  # the KLs whose mean is the overall value
 
 
 def sizes(clouds: Sequence[Cloud]) -> np.ndarray:
@@ -23,22 +23,22 @@ def sizes(clouds: Sequence[Cloud]) -> np.ndarray:
 
 
 class KlReference:
-    """The demonstrator's side of the KL.
+    """Samples of the expert's episodes, to measure policies against.
 
-    Each draw splits two samples of `size` episodes off the demonstrations. The second is
-    measured against the first, which gives the floor, and so is a sample of the policy with as many
-    points. With as many episodes, a policy that lingers would have the smoother sample, and win.
+    Each draw takes two disjoint samples of `size` episodes. The KL between them is the floor: what
+    sampling noise alone gives. A policy's sample is matched to the second in points, not episodes,
+    since otherwise a policy with longer episodes would have a smoother density and a lower KL.
     """
 
-    def __init__(self, view: View, own: list[Cloud], most: int, formula: str, seed: int) -> None:
-        self.view, self.own, self.formula, self.seed = view, own, formula, seed
-        self.size = min(most, max(len(own) // 2, 1))
+    def __init__(self, view: View, expert: list[Cloud], most: int, formula: str, seed: int) -> None:
+        self.view, self.expert, self.formula, self.seed = view, expert, formula, seed
+        self.size = min(most, max(len(expert) // 2, 1))
         rng = np.random.default_rng([seed, 0])
-        orders = [rng.permutation(len(own)) for _ in range(DRAWS if own else 0)]
-        self.targets = [self.masses(own, order[: self.size]) for order in orders]
-        seconds = [order[-self.size :] for order in orders]
-        self.points = [sizes(own)[picks].sum() for picks in seconds]
-        self.floor = self.averaged(own, seconds) if len(own) > 1 else None
+        orders = [rng.permutation(len(expert)) for _ in range(DRAWS if expert else 0)]
+        self.targets = [self.masses(expert, order[: self.size]) for order in orders]
+        second_samples = [order[-self.size :] for order in orders]
+        self.points = [sizes(expert)[picks].sum() for picks in second_samples]
+        self.floor = self.averaged(expert, second_samples) if len(expert) > 1 else None
 
     def masses(self, clouds: Sequence[Cloud], picks: Iterable[int]) -> Masses:
         return self.view.masses(joined([clouds[pick] for pick in picks]))

@@ -8,16 +8,16 @@ from tqdm import tqdm
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.entries import Entry
-from mairl.evaluation.comparison.kl_reference import MOST_EPISODES, KlReference
+from mairl.evaluation.comparison.kl_reference import MAX_EPISODES, KlReference
 from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.results import Result, Results
 from mairl.evaluation.comparison.views import Cloud, joined
-from mairl.evaluation.report.plots import thinned
+from mairl.evaluation.report.plots import subsample
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.rollouts import runner
 from mairl.utils import prng
 
-MOST_STANDARD_ERRORS, LEAST_EPISODES = 6, 20  # with fewer, a standard error is itself unsure
+MAX_STANDARD_ERRORS, MIN_EPISODES = 6, 20  # with fewer, a standard error is unreliable
 
 
 def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demos]:
@@ -27,15 +27,15 @@ def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demo
 
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:
-    return tuple(map(thinned, joined(clouds))) if clouds else None
+    return tuple(map(subsample, joined(clouds))) if clouds else None
 
 
 def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> None:
-    """Every score rests on the demonstrator's returns, so they must be the recording's."""
+    """Every score depends on the demonstrator's returns, so they must match the file's."""
     errors = np.hypot(*(np.array(each.stderr, float) for each in (played, recorded)))
-    apart = np.abs(np.subtract(played.returns, recorded.returns)) > MOST_STANDARD_ERRORS * errors
-    if apart.any() and min(played.episodes, recorded.episodes) >= LEAST_EPISODES:
-        agent = int(apart.argmax())
+    differs = np.abs(np.subtract(played.returns, recorded.returns)) > MAX_STANDARD_ERRORS * errors
+    if differs.any() and min(played.episodes, recorded.episodes) >= MIN_EPISODES:
+        agent = int(differs.argmax())
         raise MairlError(
             f"{plan.demonstrator_name} cannot have made {plan.demos_name}: the return of "
             f"{played.agents[agent]} is {played.returns[agent]:.1f} with it, and "
@@ -46,25 +46,25 @@ def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> 
 
 def measure(plan: Plan) -> Results:
     episodes, seed, formula, *_ = plan.options
-    most = min(episodes, MOST_EPISODES // 2)
-    reference = play(plan, plan.expert, 2 * most, prng.HELD_OUT) if plan.fresh else [plan.demos]
-    own = [cloud for demos in reference for cloud in plan.view.clouds(demos)]
-    yardstick = KlReference(plan.view, own, most, formula, seed)
+    most = min(episodes, MAX_EPISODES // 2)
+    shown = play(plan, plan.expert, 2 * most, prng.HELD_OUT) if plan.fresh else [plan.demos]
+    expert_clouds = [cloud for demos in shown for cloud in plan.view.clouds(demos)]
+    reference = KlReference(plan.view, expert_clouds, most, formula, seed)
 
     def returns_only(entry: Entry) -> Result:
         return Result(entry, summarize(plan.env, play(plan, entry, episodes, prng.EVALUATION)))
 
-    def in_full(entry: Entry) -> Result:
+    def returns_and_kl(entry: Entry) -> Result:
         clouds: list[Cloud] = []
 
         def keep(played: Demos) -> Demos:
-            if len(clouds) < MOST_EPISODES:
+            if len(clouds) < MAX_EPISODES:
                 clouds.extend(plan.view.clouds(played))
             return played
 
         evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, prng.EVALUATION)))
         earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
-        return Result(entry, evaluation, yardstick.measure(clouds), sample_of(clouds), earlier)
+        return Result(entry, evaluation, reference.measure(clouds), sample_of(clouds), earlier)
 
     recorded = None
     if plan.demos.rewards is not None and not plan.mismatch:
@@ -73,7 +73,7 @@ def measure(plan: Plan) -> Results:
     if played and recorded:
         check_demonstrator(plan, played, recorded)
     demonstrated = played or recorded
-    expert = Result(plan.expert, demonstrated, yardstick.floor, sample_of(yardstick.own))
+    expert = Result(plan.expert, demonstrated, reference.floor, sample_of(reference.expert))
     to_play = tqdm([*plan.entries, plan.random], "playing", unit=" policies", disable=None)
-    *named, random = map(in_full, to_play)
-    return Results(plan, yardstick, expert, named, random)
+    *named, random = map(returns_and_kl, to_play)
+    return Results(plan, reference, expert, named, random)

@@ -1,4 +1,4 @@
-"""A comparison with all of its input read and checked, before any work."""
+"""The inputs of a comparison, read and checked before any work."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Options(NamedTuple):
 class Plan:
     env: EnvId
     options: Options
-    entries: list[Entry]  # what the user named, but for the demonstrator and random play
+    entries: list[Entry]  # the user's policies, without the demonstrator and random play
     expert: Entry
     random: Entry
     names_expert: bool  # whether the user gave the demonstrator as a POLICY too
@@ -43,8 +43,8 @@ class Plan:
     view: View
     warning_texts: list[str]  # how the demonstrations differ from the env
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
-    mismatch: str | None  # how the demonstrations' episodes end by other rules than the env's
-    use: Mapping[str, str]  # by name, what the episodes compared against were to its training
+    mismatch: str | None  # set if the demonstrations' episodes end by other rules than the env's
+    overlap: Mapping[str, str]  # by run, whether it was trained on the episodes compared against
 
     @property
     def traj_limitation(self) -> int:
@@ -56,7 +56,7 @@ class Plan:
         return max((each.epoch for each in self.entries), default=0)
 
 
-def use_of(entry: Entry, compared: Sequence[bytes]) -> str:
+def training_overlap(entry: Entry, compared: Sequence[bytes]) -> str:
     if entry.trained_on is None:
         return "unknown" if compared else "held out"
     count = sum(each in entry.trained_on for each in compared)
@@ -65,9 +65,9 @@ def use_of(entry: Entry, compared: Sequence[bytes]) -> str:
     )
 
 
-def unseen(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
+def held_out_episodes(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
     seen: set[bytes] = set()
-    remedy = "Give other recordings as --demos, or the policy that made them as --demonstrator."
+    remedy = "Give other demonstrations as --demos, or the policy that made them as --demonstrator."
     for entry in named:
         if entry.trained_on is None:
             raise MairlError(
@@ -100,7 +100,7 @@ def make_plan(
     given = {p if is_built_in(p) else files.as_path(p, "POLICY").resolve(): p for p in policies}
     env, found = find_policies(list(given.values()), env_id, args, opened.env, options.workers)
     reference, name = opened.in_env(env), opened.name
-    behind = None if demonstrator is None else policy_for(demonstrator, env)
+    expert_policy = None if demonstrator is None else policy_for(demonstrator, env)
     options = options._replace(episodes=options.episodes or env.usual_episodes)
 
     pairs = zip(given.values(), found, strict=True)
@@ -115,15 +115,15 @@ def make_plan(
 
     mismatch = mismatch_of_ends(reference)
     lacks_positions = env.particles and options.features is None and not has_positions(reference)
-    fresh = behind is not None and bool(options.held_out or mismatch or lacks_positions)
+    fresh = expert_policy is not None and bool(options.held_out or mismatch or lacks_positions)
     if options.held_out and not fresh:
-        reference = unseen(reference, name, named)
+        reference = held_out_episodes(reference, name, named)
     compared = [] if fresh else entries.fingerprints(reference)
     return Plan(
         env=env,
         options=options,
         entries=named,
-        expert=Entry(name, EXPERT, EXPERT, options.seed, behind),
+        expert=Entry(name, EXPERT, EXPERT, options.seed, expert_policy),
         random=Entry(RANDOM, RANDOM, RANDOM, options.seed, random_policy(env)),
         names_expert=EXPERT in given and demonstrator == EXPERT,
         demos_name=name,
@@ -133,5 +133,5 @@ def make_plan(
         warning_texts=[] if fresh else opened.warning_texts(reference),
         fresh=fresh,
         mismatch=mismatch,
-        use={each.name: use_of(each, compared) for each in named if each.is_given},
+        overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},
     )

@@ -1,16 +1,26 @@
-"""What was measured, and its statistics over the seeds of a method."""
+"""A comparison's measurements, their statistics over seeds, and the rows of its CSV files."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mairl.evaluation.comparison.entries import Entry
 from mairl.evaluation.comparison.kl_reference import Divergence, KlReference
 from mairl.evaluation.comparison.plan import Plan
-from mairl.evaluation.comparison.views import Cloud
+from mairl.evaluation.comparison.views import Cloud, PositionView
 from mairl.evaluation.report.returns import Evaluation, score
+
+Row = dict[str, Any]
+
+ORIGINAL_COLUMNS = {
+    "all_result": "env_name algo seed epoch traj_limitation",
+    "hyper_result": "env_name algo seed epoch traj_limitation d g ent_coef",
+    "curve_data": "algo seed epoch episodes num_trajs traj_limitation",
+    "kl": "env_name algo seed epoch num_trajs traj_limitation",
+}
+UNITS = "agentK is one agent's return; mean_sum_reward is summed over agents"
 
 RESAMPLES = 2000
 
@@ -33,10 +43,10 @@ class Result(NamedTuple):
         return sum(self.evaluation.returns) if self.evaluation else None
 
 
-Measure = Callable[[Result], float | None]
+Metric = Callable[[Result], float | None]
 
 
-class Spread(NamedTuple):
+class Estimate(NamedTuple):
     mean: float | None
     low: float | None = None  # with `high`, a 95% interval, if there are several seeds
     high: float | None = None
@@ -57,25 +67,25 @@ def by_epoch(results: Iterable[Result]) -> dict[int, list[Result]]:
     return dict(sorted(grouped(results, lambda entry: entry.epoch).items()))
 
 
-def spread(results: Sequence[Result], measure: Measure) -> Spread:
+def estimate(results: Sequence[Result], measure: Metric) -> Estimate:
     """A percentile bootstrap over seeds. Runs that repeat a seed count as one."""
     from scipy.stats import bootstrap  # slow to import
 
     if any(measure(each) is None for each in results):
-        return Spread(None)
+        return Estimate(None)
     by_seed = grouped(results, lambda entry: entry.seed).values()
     values = np.array([np.mean(np.array([measure(each) for each in same])) for same in by_seed])
     if len(values) < 2:
-        return Spread(float(values[0]))
+        return Estimate(float(values[0]))
     found = bootstrap((values,), np.mean, n_resamples=RESAMPLES, method="percentile", rng=0)
-    return Spread(float(values.mean()), *map(float, found.confidence_interval))
+    return Estimate(float(values.mean()), *map(float, found.confidence_interval))
 
 
 @dataclass(frozen=True)
 class Results:
     plan: Plan
-    yardstick: KlReference
-    expert: Result  # its KL is the floor
+    reference: KlReference
+    expert: Result  # its KL is the floor, that of one sample of the expert against another
     named: list[Result]
     random: Result
 
@@ -98,3 +108,106 @@ class Results:
     def gap(self, result: Result, agents: Sequence[int]) -> float | None:
         own, expert = result.mean_return(agents), self.expert.mean_return(agents)
         return None if own is None or expert is None else own - expert
+
+
+def per_agent(prefix: str, agents: Iterable[int], values: Sequence[Any] | None) -> Row:
+    return {f"{prefix}agent{k}": values[i] if values else None for i, k in enumerate(agents)}
+
+
+def original_columns(kind: str, results: Results, result: Result) -> Row:
+    """The original code's columns, which come first in a CSV file."""
+    plan, entry = results.plan, result.entry
+    known = {
+        "env_name": plan.env.name,
+        "algo": entry.algo,
+        "seed": entry.seed,
+        "epoch": entry.epoch,
+        "traj_limitation": entry.settings.get("traj_limitation", plan.traj_limitation),
+        "episodes": plan.options.episodes,
+        "num_trajs": results.reference.size if kind == "kl" else plan.options.episodes,
+        **dict(zip(("d", "g", "ent_coef"), entry.hyper or (), strict=False)),
+    }
+    return {name: known[name] for name in ORIGINAL_COLUMNS[kind].split()}
+
+
+def common_columns(results: Results, result: Result) -> Row:
+    """The columns that every file has, so that each can be read alone."""
+    return {
+        "method": result.entry.method,
+        "run": result.entry.name,
+        "steps": result.entry.steps,
+        "score": results.score(result),
+        "expert_mean_sum_reward": results.expert.summed,
+        "random_mean_sum_reward": results.random.summed,
+        "units": UNITS,
+        "demos": results.plan.overlap[result.entry.name] if result.entry.is_given else "",
+    }
+
+
+def seed_statistics(
+    chosen: Sequence[Result], name: str, measure: Metric
+) -> Callable[[Result], Row]:
+    groups = grouped(chosen, lambda entry: (entry.method, entry.epoch))
+    estimates = {key: estimate(group, measure) for key, group in groups.items()}
+    columns = [f"method_{name}", *(f"method_{end}" for end in Estimate._fields[1:])]
+    return lambda each: dict(
+        zip(columns, estimates[each.entry.method, each.entry.epoch], strict=True)
+    )
+
+
+def return_rows(kind: str, results: Results, chosen: Sequence[Result]) -> list[Row]:
+    agents = range(len(results.plan.env.spec.agents))
+    statistics = seed_statistics(chosen, "mean_sum_reward", lambda each: each.summed)
+    return [
+        {
+            **original_columns(kind, results, each),
+            "mean_sum_reward": each.summed,
+            **per_agent("", agents, each.evaluation.returns if each.evaluation else None),
+            **common_columns(results, each),
+            **statistics(each),
+            **per_agent("stderr_", agents, each.evaluation.stderr if each.evaluation else None),
+            **per_agent("gap_", agents, [results.gap(each, [agent]) for agent in agents]),
+            "mean_length": each.evaluation and each.evaluation.mean_length,
+        }
+        for each in chosen
+    ]
+
+
+def kl_rows(results: Results) -> list[Row]:
+    plan, floor = results.plan, results.expert.kl
+    chosen, movable = results.all[0 if plan.names_expert else 1 :], plan.view.agents
+    statistics = seed_statistics(chosen, "total_kl", lambda each: each.kl and each.kl.values[0])
+
+    def columns(total: str, prefix: str, values: list[float] | None) -> Row:
+        return {total: values and values[0], **per_agent(prefix, movable, values and values[1:])}
+
+    return [
+        {
+            **original_columns("kl", results, each),
+            **columns("total_kl", "kl_", each.kl and each.kl.values),
+            **columns("floor", "floor_", floor and floor.values),
+            **columns("outside", "outside_", each.kl and each.kl.outside),
+            "expert_outside": floor and floor.outside[0],
+            "over": plan.view.label,
+            "formula": plan.options.kl_formula,
+            **statistics(each),
+            "mean_sum_reward": each.summed,
+            **common_columns(results, each),
+        }
+        for each in chosen
+    ]
+
+
+def column_rows(results: Results) -> list[Row]:
+    """The KL of each feature, where the overall KL is their mean."""
+    view, floor = results.plan.view, results.expert.kl
+    if isinstance(view, PositionView) or view.is_joint:
+        return []
+    agents = [results.plan.env.spec.agents[agent] for agent in view.agents]
+    named = [(agent, c.name) for agent, own in zip(agents, view.columns, strict=True) for c in own]
+    return [
+        {"method": each.entry.method, "run": each.entry.name, "agent": agent, "column": column}
+        | {"kl": each.kl and each.kl.parts[index], "floor": floor and floor.parts[index]}
+        for each in results.all[1:]
+        for index, (agent, column) in enumerate(named)
+    ]

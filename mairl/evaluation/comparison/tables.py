@@ -1,4 +1,4 @@
-"""The tables that people read, each with the notes that it needs to stand alone."""
+"""A comparison's tables, each with the notes that it needs to be read alone."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from mairl.evaluation.comparison.kl_reference import DRAWS
 from mairl.evaluation.comparison.results import (
-    Measure,
+    Metric,
     Result,
     Results,
     by_epoch,
     by_method,
-    spread,
+    estimate,
 )
-from mairl.evaluation.comparison.views import Positions
+from mairl.evaluation.comparison.views import PositionView
 from mairl.evaluation.report.markup import UNAVAILABLE, Table
 
 INTERVAL = (
@@ -21,11 +21,11 @@ INTERVAL = (
 )
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     title: str
-    measure: Measure
+    measure: Metric
     form: str
-    agent: int | None = None  # whose standard error goes with a single run's value
+    agent: int | None = None  # the agent whose standard error is shown beside a single run's value
 
     def text(self, value: float | None) -> str:
         return UNAVAILABLE if value is None else format(value, self.form)
@@ -37,24 +37,26 @@ class Column(NamedTuple):
         return self.text(self.measure(result)) + ("" if error is None else f" ± {error:.1f}")
 
     def summary(self, group: Sequence[Result]) -> tuple[str, str]:
-        mean, low, high = spread(group, self.measure)
+        mean, low, high = estimate(group, self.measure)
         return self.text(mean), "" if low is None else f"[{self.text(low)}, {self.text(high)}]"
 
 
-def return_columns(results: Results) -> list[Column]:
+def return_columns(results: Results) -> list[TableColumn]:
     """Returns, then the score or, between opponents, the gaps."""
     teams = results.plan.env.teams.items()
     returns = [
-        Column(name or "return", partial(Result.mean_return, agents=team), "z.1f", team[0])
+        TableColumn(name or "return", partial(Result.mean_return, agents=team), "z.1f", team[0])
         for name, team in teams
     ]
     if not results.plan.env.sides:
-        return [*returns, Column("score", results.score, "z.3f")]
-    gaps = [Column(f"{n} gap", partial(results.gap, agents=team), "+z.1f") for n, team in teams]
+        return [*returns, TableColumn("score", results.score, "z.3f")]
+    gaps = [
+        TableColumn(f"{n} gap", partial(results.gap, agents=team), "+z.1f") for n, team in teams
+    ]
     return returns + gaps
 
 
-def seed_blocks(chosen: Sequence[Result], columns: Sequence[Column]) -> list[list[list[str]]]:
+def seed_blocks(chosen: Sequence[Result], columns: Sequence[TableColumn]) -> list[list[list[str]]]:
     """Per method: a row for each seed, and then their mean and its interval."""
     blocks = []
     for method, group in by_method(chosen).items():
@@ -77,7 +79,7 @@ def seed_blocks(chosen: Sequence[Result], columns: Sequence[Column]) -> list[lis
 
 
 def seed_table(
-    title: str, chosen: Sequence[Result], columns: Sequence[Column], notes: list[str]
+    title: str, chosen: Sequence[Result], columns: Sequence[TableColumn], notes: list[str]
 ) -> Table:
     groups = by_method(chosen).values()
     seeds = [len({each.entry.seed for each in group}) for group in groups]
@@ -88,22 +90,25 @@ def seed_table(
     return Table(title, header, seed_blocks(chosen, columns), 3, notes)
 
 
-def use_note(results: Results) -> str:
+def overlap_note(results: Results) -> str:
     plan = results.plan
     if plan.fresh:
         return f"Compared against new episodes of {plan.demonstrator_name}, held out from all runs."
     count = plan.demos.episodes
     against = f"Compared against {count} episode{'s' * (count > 1)} of {plan.demos_name}"
-    users = {use: [name for name in plan.use if plan.use[name] == use] for use in plan.use.values()}
+    users: dict[str, list[str]] = {}
+    for name, use in plan.overlap.items():
+        users.setdefault(use, []).append(name)
     if set(users) <= {"held out"}:
         return f"{against}, held out from all runs."
     claims = {
         "trained on": "Trained on them",
         "partly trained on": "Trained on some of them",
-        "unknown": "Perhaps trained on them",
+        "unknown": "Possibly trained on them",
     }
+    runs = len(plan.overlap)
     said = " ".join(
-        f"{claims[use]}: {'every run' if len(names) == len(plan.use) > 1 else ', '.join(names)}."
+        f"{claims[use]}: {'every run' if len(names) == runs > 1 else ', '.join(names)}."
         for use, names in users.items()
         if use in claims
     )
@@ -122,14 +127,14 @@ def return_notes(results: Results) -> list[str]:
         measure = "There is no score, since the expert does not beat random play for every agent."
     if plan.env.sides:
         measure = (
-            "Gap = return - expert's. There is no score between opponents, since a higher return "
-            "may only mean a weaker opponent."
+            "Gap = return - expert's return. There is no score between opponents, since a higher "
+            "return may only mean a weaker opponent."
         )
     return [
         f"Returns are per agent, not summed: means over {plan.options.episodes:,} episodes with "
         f"sampled actions, and any ± is a standard error. The expert's is {expert}.",
         measure,
-        use_note(results),
+        overlap_note(results),
     ]
 
 
@@ -152,16 +157,16 @@ def hyper_table(results: Results) -> Table:
 
 
 def kl_table(results: Results) -> Table:
-    plan, yardstick = results.plan, results.yardstick
+    plan, reference = results.plan, results.reference
     movable = [plan.env.spec.agents[agent] for agent in plan.view.agents]
 
     def value(result: Result, index: int) -> float | None:
         return result.kl and result.kl.values[index]
 
-    overall = "pooled KL" if isinstance(plan.view, Positions) else "mean KL"
+    overall = "pooled KL" if isinstance(plan.view, PositionView) else "mean KL"
     names = [overall] * (len(movable) > 1) + [f"{agent} KL" for agent in movable]
-    columns = [Column(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
-    columns.append(Column("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
+    columns = [TableColumn(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
+    columns.append(TableColumn("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
     columns += return_columns(results)[len(plan.env.teams) :]
     floor = results.expert._replace(entry=plan.expert.renamed("expert (floor)"))
     formula = "normalised, with the mass outside the grid as one more cell"
@@ -170,21 +175,21 @@ def kl_table(results: Results) -> Table:
     frame = plan.view.label
     notes = [
         f"KL(policy || expert) of {frame}, {formula}: the mean over {DRAWS} draws of "
-        f"{yardstick.size:,} episodes of the expert, and as many steps of the policy. "
-        "Outside is the share of mass beyond the grid.",
-        "The floor is one sample of the expert against another of that size. A KL near it cannot "
-        "be told from the expert's own.",
+        f"{reference.size:,} episodes of the expert, and as many steps of the policy. "
+        "Outside is the share of the policy's points beyond the grid.",
+        "The floor is the KL between two samples of the expert, which is sampling noise. A policy "
+        "near it cannot be told from the expert.",
         return_notes(results)[1],
-        "Scores and gaps rest on returns per agent, not summed.",
-        use_note(results),
+        "Scores and gaps use returns per agent, not summed.",
+        overlap_note(results),
     ]
     if plan.mismatch and not plan.fresh:
         notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
-    notes += [warning_text[0].upper() + warning_text[1:] for warning_text in plan.warning_texts]
+    notes += [text[0].upper() + text[1:] for text in plan.warning_texts]
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
-            "The floor is over half of random play's KL, so at this sample size the KL tells "
-            "little. Use more episodes, or see --demonstrator."
+            "The floor is over half of random play's KL, so at this sample size the KL is mostly "
+            "noise. Use more episodes, or see --demonstrator."
         )
     chosen = [floor, *results.named, results.random]
     return seed_table(f"KL of {frame} in {plan.env.name}", chosen, columns, notes)
@@ -213,7 +218,7 @@ def curve_tables(results: Results) -> list[Table]:
         ]
         title = f"Return per agent of {method} in {results.plan.env.name}, over its checkpoints"
         notes = [
-            f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update, or for bc a cloning step."
+            f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update; for bc, a gradient step."
         ]
         tables.append(
             Table(title, header, blocks, 1, notes + return_notes(results) + [INTERVAL] * many)

@@ -1,4 +1,4 @@
-"""What the KL is taken over: positions, or else columns of the observations and the actions."""
+"""The points that the KL is computed on: positions, or columns of observations and actions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ from mairl.errors import MairlError, reported_as
 from mairl.evaluation.report import kl
 from mairl.utils.parsers import whole
 
-Cloud = tuple[np.ndarray, ...]  # for each of a view's agents, [points, columns]
-Masses = list[list[kl.Mass]]  # overall and then for each agent, those whose KLs are averaged
+Cloud = tuple[np.ndarray, ...]  # a set of points: for each of a view's agents, [points, columns]
+Masses = list[list[kl.Mass]]  # overall, then per agent: the densities whose KLs are averaged
 Features = Callable[[np.ndarray, str], Any] | Sequence[int | str] | str | None
 
 
@@ -21,7 +21,7 @@ def joined(clouds: Sequence[Cloud]) -> Cloud:
     return tuple(map(np.concatenate, zip(*clouds, strict=True)))
 
 
-class Positions(NamedTuple):
+class PositionView(NamedTuple):
     agents: list[int]
     absolute: bool
     has_ends: bool  # whether the demonstrations hold each episode's last position
@@ -31,7 +31,7 @@ class Positions(NamedTuple):
         return "positions" if self.absolute else "positions relative to the landmarks"
 
     def clouds(self, demos: Demos) -> list[Cloud]:
-        """Per episode, those positions after each step that the demonstrations would show."""
+        """Per episode, the positions after each step, but the last if demonstrations lack it."""
         found = []
         for scene in scenes_of(demos):
             points = scene.positions[1 : scene.steps + self.has_ends, self.agents]
@@ -48,15 +48,15 @@ class Positions(NamedTuple):
         ]
 
 
-class Column(NamedTuple):
+class FeatureColumn(NamedTuple):
     name: str
-    centre: float  # with `unit`, what takes the demonstrations' range to [-1, 1]
+    centre: float  # (value - centre) / unit maps the demonstrations' range to [-1, 1]
     unit: float
     categories: range | None = None
 
 
 def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
-    """From items such as 3, for every agent that has such a column, or listener_0:3."""
+    """Parse --features: "3" is column 3 of every agent that has one, "listener_0:3" of one."""
     items = features.replace(",", " ").split() if isinstance(features, str) else np.ravel(features)
     chosen: dict[int, list[int]] = {}
     for item in items:
@@ -73,7 +73,7 @@ def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
     return dict(sorted(chosen.items()))
 
 
-class Columns:
+class FeatureView:
     def __init__(self, demos: Demos, features: Features) -> None:
         self.spec, self.function = demos.env.spec, features if callable(features) else None
         self.chosen = (
@@ -84,7 +84,7 @@ class Columns:
             a for a in self.chosen or range(len(self.spec.agents)) if demos.present[:, a].any()
         ]
         self.columns = [
-            self.described(agent, self.values(demos, agent)[demos.present[:, agent]])
+            self.describe_columns(agent, self.values(demos, agent)[demos.present[:, agent]])
             for agent in self.agents
         ]
         self.is_joint = features is not None and all(len(each) == 2 for each in self.columns)
@@ -115,20 +115,20 @@ class Columns:
             return np.hstack([obs, demos.actions[:, self.spec.action_columns[agent]]])
         return obs[:, self.chosen[agent]] if self.chosen else obs
 
-    def described(self, agent: int, values: np.ndarray) -> list[Column]:
+    def describe_columns(self, agent: int, values: np.ndarray) -> list[FeatureColumn]:
         action, count = self.spec.actions[agent], values.shape[1]
-        acted = action.columns * self.has_actions
-        numbers = self.chosen[agent] if self.chosen else range(count - acted)
+        action_count = action.columns * self.has_actions
+        numbers = self.chosen[agent] if self.chosen else range(count - action_count)
         names = [f"{'feature' if self.function else 'obs'} {number}" for number in numbers]
-        names += [f"action {number}" for number in range(acted)]
+        names += [f"action {number}" for number in range(action_count)]
         ranges = [
             range(first, first + n)
-            for n, first in zip(action.choices, action.firsts or [0] * acted, strict=False)
+            for n, first in zip(action.choices, action.firsts or [0] * action_count, strict=False)
         ]
         kinds = [*[None] * (count - len(ranges)), *ranges]
         low, high = values.min(axis=0).tolist(), values.max(axis=0).tolist()
         return [
-            Column(name, (a + b) / 2, (b - a) / 2 or 1.0, kind)
+            FeatureColumn(name, (a + b) / 2, (b - a) / 2 or 1.0, kind)
             for name, a, b, kind in zip(names, low, high, kinds, strict=True)
         ]
 
@@ -156,11 +156,11 @@ class Columns:
         return [[mass for own in found for mass in own], *found]
 
 
-View = Positions | Columns
+View = PositionView | FeatureView
 
 
 def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
-    """`fresh` episodes of the demonstrator stand in for the demonstrations, and hold everything."""
+    """With `fresh`, new episodes with full positions replace the demonstrations."""
     particles = demos.env.particles
     if (
         features is not None
@@ -168,6 +168,6 @@ def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
         or not particles.movable
         or not (fresh or has_scenes(demos))
     ):
-        return Columns(demos, features)
+        return FeatureView(demos, features)
     has_ends = fresh or bool(demos.final_obs) or "goal" in demos.scene
-    return Positions(particles.movable, fresh or has_positions(demos), has_ends)
+    return PositionView(particles.movable, fresh or has_positions(demos), has_ends)

@@ -6,27 +6,31 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from mairl.data.scenes import has_scenes, scenes_of
 from mairl.errors import MairlError, MairlWarning
-from mairl.evaluation.comparison import folder, rows, tables
-from mairl.evaluation.comparison.densities import write_densities
+from mairl.evaluation.comparison import folder, tables
 from mairl.evaluation.comparison.folder import Names
 from mairl.evaluation.comparison.results import (
     Result,
     Results,
     by_epoch,
     by_method,
+    column_rows,
+    estimate,
     grouped,
-    spread,
+    kl_rows,
+    return_rows,
 )
-from mairl.evaluation.report import markup, page, plots
+from mairl.evaluation.comparison.views import Cloud, PositionView, joined
+from mairl.evaluation.report import markup, plots
 from mairl.evaluation.report.columns import table
 from mairl.evaluation.report.results import Comparison
 from mairl.evaluation.videos import Source, Take, render_video
 from mairl.storage import archives, runs
 
-MOST_CHARTS = 12
+MAX_CHARTS = 12
 VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9
 
 
@@ -35,7 +39,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_tables(stem: Path, found: Sequence[markup.Table]) -> list[str]:
-    """Write Markdown and LaTeX, and give each table's HTML."""
+    """Write Markdown and LaTeX, and return each table's HTML."""
     for suffix, form in ((".md", markup.markdown), (".tex", markup.latex)) if found else ():
         write_text(stem.with_name(stem.name + suffix), "\n".join(map(form, found)))
     return [markup.html_table(each) for each in found]
@@ -47,8 +51,8 @@ def curve_of(points: Sequence[Result], agents: Sequence[int]) -> plots.Curve:
         ([each.entry.epoch for each in run], [measure(each) for each in run])
         for run in grouped(points, lambda entry: entry.name).values()
     ]
-    spreads = np.array([spread(group, measure) for group in epochs.values()], float)
-    return plots.Curve(list(epochs), spreads, seeds)
+    estimates = np.array([estimate(group, measure) for group in epochs.values()], float)
+    return plots.Curve(list(epochs), estimates, seeds)
 
 
 def write_curves(out: Path, names: Names, results: Results) -> str:
@@ -63,7 +67,7 @@ def write_curves(out: Path, names: Names, results: Results) -> str:
             results.random.mean_return(team) or 0.0,
             scored=results.score(results.expert) is not None,
         )
-        for name, team in list(env.teams.items())[:MOST_CHARTS]
+        for name, team in list(env.teams.items())[:MAX_CHARTS]
     ]
     title = f"{env.name}: the mean over seeds, its 95% interval, and each seed"
     picture = plots.curves_plot(title, charts)
@@ -73,7 +77,56 @@ def write_curves(out: Path, names: Names, results: Results) -> str:
         f"<details><summary>{markup.html_text(method)}, by checkpoint</summary>{html}</details>"
         for method, html in zip(methods, write_tables(out / names.curve, found), strict=True)
     )
-    return page.image(picture.png, title) + "".join(folded)
+    return markup.html_image(picture.png, title) + "".join(folded)
+
+
+def density_plot(
+    results: Results, cloud: Cloud, agent: int | None, method: str
+) -> tuple[plots.Picture, str]:
+    """The picture of the points that the KL is computed on, for one agent or all, and its title."""
+    view, agents = results.plan.view, results.plan.env.spec.agents
+    shown = range(len(view.agents)) if agent is None else [view.agents.index(agent)]
+    colour, who = ("tab:blue", "pooled") if agent is None else ("tab:green", agents[agent])
+    title = f"{method}: {who}"
+    if isinstance(view, PositionView):
+        frame = "" if view.absolute else ", relative to the landmarks"
+        axes = plots.Axis(f"x{frame}"), plots.Axis(f"y{frame}")
+        points = np.concatenate([cloud[i] for i in shown])
+        return plots.joint_plot(points, colour, title, axes), title
+    if view.is_joint and len(shown) == 1:
+        x, y = (plots.Axis(*column[:3]) for column in view.columns[shown[0]])
+        return plots.joint_plot(cloud[shown[0]], colour, title, (x, y)), title
+    expert = results.expert.cloud or cloud
+    marginals = [
+        plots.Marginal(
+            plots.Axis(
+                f"{agents[view.agents[i]]}: " * (len(shown) > 1) + column.name, *column[1:3]
+            ),
+            cloud[i][:, index],
+            expert[i][:, index],
+            column.categories is not None,
+        )
+        for i in shown
+        for index, column in enumerate(view.columns[i])
+    ]
+    return plots.marginals_plot(marginals, colour, title), title
+
+
+def write_densities(out: Path, names: Names, results: Results) -> str:
+    html, methods = "", by_method(results.all)
+    for method, group in tqdm(methods.items(), "plots", unit=" methods", disable=None):
+        if not (clouds := [each.cloud for each in group if each.cloud is not None]):
+            continue
+        images = []
+        for agent, name in names.densities[method].items():
+            picture, title = density_plot(results, joined(clouds), agent, method)
+            (out / name).write_bytes(picture.pdf)
+            images.append(markup.html_image(picture.png, title))
+        if isinstance(results.plan.view, PositionView):
+            html += f'<div class="row">{"".join(images)}</div>\n'
+        else:
+            html += f"<div>{''.join(images[1:])}</div>\n"
+    return html
 
 
 def write_video(out: Path, results: Results) -> str:
@@ -96,7 +149,7 @@ def write_video(out: Path, results: Results) -> str:
         return ""
     shown = "each method" if len(panels) <= VIDEO_PANELS else "the first methods"
     caption = f"<p>{lead} lowest seed of {shown}, from the same starts.</p>"
-    return caption + page.video((out / folder.VIDEO).read_bytes())
+    return caption + markup.html_video((out / folder.VIDEO).read_bytes())
 
 
 def as_text(found: markup.Table) -> str:
@@ -104,18 +157,18 @@ def as_text(found: markup.Table) -> str:
 
 
 def write(path: Path, names: Names, results: Results, force: bool) -> Comparison:
-    returns_rows = rows.return_rows("all_result", results, results.all)
-    kl_rows = rows.kl_rows(results)
-    curve_rows = rows.return_rows("curve_data", results, results.curves)
+    returns_rows = return_rows("all_result", results, results.all)
+    kls = kl_rows(results)
+    curve_rows = return_rows("curve_data", results, results.curves)
     csvs = {
         f"{names.returns}.csv": returns_rows,
-        f"{names.kl}.csv": kl_rows,
+        f"{names.kl}.csv": kls,
         f"{names.curve}.csv": curve_rows,
-        names.columns: rows.column_rows(results),
+        names.columns: column_rows(results),
     }
     for hyper, name in names.hyper_csvs.items():
         chosen = [each for each in results.named if each.entry.hyper == hyper]
-        csvs[name] = rows.return_rows("hyper_result", results, chosen)
+        csvs[name] = return_rows("hyper_result", results, chosen)
     returns, kl = tables.returns_table(results), tables.kl_table(results)
     hypers = [tables.hyper_table(results)] if results.adversarial else []
     notes = list(dict.fromkeys(returns.notes + kl.notes))
@@ -129,17 +182,17 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
             "KL": "".join(write_tables(out / names.kl, [kl])),
             "Video": write_video(out, results),
             "Learning curves": write_curves(out, names, results),
-            "What the agents visit": write_densities(out, names, results),
+            "Visited states": write_densities(out, names, results),
             "Update ratio and entropy": "".join(write_tables(out / names.hyper, hypers)),
         }
         env = results.plan.env.name
-        write_text(out / folder.REPORT, page.document(f"Comparison in {env}", sections.items()))
+        write_text(out / folder.REPORT, markup.html_page(f"Comparison in {env}", sections.items()))
         written = sorted([folder.MANIFEST, *(each.name for each in out.iterdir())])
         text = "\n".join(
             [as_text(returns), as_text(kl), *notes, f"saved in {path / folder.REPORT}"]
         )
         comparison = Comparison(
-            path, env, returns_rows, kl_rows, curve_rows, notes, written, text.replace("±", "+-")
+            path, env, returns_rows, kls, curve_rows, notes, written, text.replace("±", "+-")
         )
         stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
         runs.write_json(out / folder.MANIFEST, archives.stamp("comparison") | stored)

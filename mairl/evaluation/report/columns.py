@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-MOST_COLUMNS = 8  # of agents
+MAX_AGENT_COLUMNS = 8
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
@@ -19,12 +19,12 @@ def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
 
 
 def agent_columns(agents: Sequence[str]) -> list[str]:
-    return [*agents] if len(agents) <= MOST_COLUMNS else [f"mean of {len(agents)} agents"]
+    return [*agents] if len(agents) <= MAX_AGENT_COLUMNS else [f"mean of {len(agents)} agents"]
 
 
 def by_column(per_agent: Sequence[float | None]) -> list[float | None]:
-    """A crowd's mean, where a column for each agent would not fit on a screen."""
-    if len(per_agent) <= MOST_COLUMNS:
+    """Each agent's value, or their mean if a column for each would not fit on a screen."""
+    if len(per_agent) <= MAX_AGENT_COLUMNS:
         return [*per_agent]
     known = [value for value in per_agent if value is not None]
     return [float(np.mean(known)) if known else None]

@@ -9,7 +9,7 @@ import numpy as np
 ROWS = {
     "per_step": "per step",
     "returns": "returns",
-    "constant_returns": "a constant's returns",
+    "constant_returns": "returns, constant reward",
 }
 
 

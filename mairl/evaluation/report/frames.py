@@ -1,4 +1,4 @@
-"""Frames with a panel for each policy: drawn for particle envs, and otherwise the env's own."""
+"""Video frames with a panel per policy. We draw particle envs, and other envs draw themselves."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,28 +22,28 @@ from mairl.evaluation.report.markup import printable
 from mairl.evaluation.report.video import Shot, as_rgb
 
 INCHES = 4  # of a panel, whatever its pixels, so that lines scale with it
-LEAST_REACH = 1.3  # from the centre to the edge of the view
-CAPTION_ROOM = 1.13  # the view's reach over the discs', which keeps them clear of the captions
+MIN_VIEW_RADIUS = 1.3  # from the centre to the edge of the view
+CAPTION_ROOM = 1.13  # widens the view, to keep the discs clear of the captions
 ZOOM_STEPS = 6  # how far the view looks ahead, so that it widens smoothly
 TRAIL_STEPS = 6
-HELD_FRAMES = 12  # at each episode's end
+HELD_FRAMES = 12  # the pause at each episode's end
 RING = 0.11
-LONGEST_LABEL = 32
+MAX_LABEL_LENGTH = 32
 TEXT, SMALL_TEXT = 0.032, 0.025
 
 
-def reaches(particles: ParticleSpec, scene: Scene) -> np.ndarray:
-    """Per state, a reach of the view that holds every disc. It never shrinks."""
+def view_radii(particles: ParticleSpec, scene: Scene) -> np.ndarray:
+    """Per state, a radius of the view that shows every disc. It never shrinks."""
     radius = max(disc.radius for disc in (*particles.agents, *particles.landmarks))
     far = np.maximum(
         np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max(initial=0)
     )
     needed = np.pad(far, (0, ZOOM_STEPS))
-    so_far = np.maximum.accumulate(np.maximum((needed + radius) * CAPTION_ROOM, LEAST_REACH))
+    so_far = np.maximum.accumulate(np.maximum((needed + radius) * CAPTION_ROOM, MIN_VIEW_RADIUS))
     return np.convolve(so_far, np.ones(ZOOM_STEPS) / ZOOM_STEPS, "valid")
 
 
-def between(values: np.ndarray, moment: float) -> np.ndarray:
+def interpolate(values: np.ndarray, moment: float) -> np.ndarray:
     """`values` at a fractional index, held at its last."""
     before, last = math.floor(moment), len(values) - 1
     share = moment - before
@@ -62,32 +62,32 @@ def returns_text(env: EnvId, sums: np.ndarray | None) -> str:
 
 class Caption(NamedTuple):
     text: str
-    x: float  # this and the next two are shares of the panel's side
+    x: float  # x, y and height are fractions of the panel's side
     y: float
-    align: str  # l, m or r
+    align: str  # l, m or r: left, middle or right
     height: float = TEXT
     font: str = "DejaVuSans"
 
 
 @cache
-def typeface(name: str, pixels: float) -> ImageFont.FreeTypeFont:
+def load_font(name: str, pixels: float) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", f"{name}.ttf"), pixels)
 
 
 @lru_cache(maxsize=256)
-def lettering(text: str, font: str, pixels: float, align: str) -> tuple[Image.Image, float, float]:
+def text_mask(text: str, font: str, pixels: float, align: str) -> tuple[Image.Image, float, float]:
     """A mask of the text, and its offset. Matplotlib's text would take most of a frame's time."""
-    face, anchor = typeface(font, pixels), f"{align}m"
+    face, anchor = load_font(font, pixels), f"{align}m"
     left, top, right, bottom = face.getbbox(text, anchor=anchor)
     mask = Image.new("L", (math.ceil(right - left), math.ceil(bottom - top)))
     ImageDraw.Draw(mask).text((-left, -top), text, 255, face, anchor)
     return mask, left, top
 
 
-def corners(
+def corner_captions(
     env: EnvId, label: str, episode: int, step: int, sums: np.ndarray | None
 ) -> list[Caption]:
-    shown = label if len(label) <= LONGEST_LABEL else "..." + label[3 - LONGEST_LABEL :]
+    shown = label if len(label) <= MAX_LABEL_LENGTH else "..." + label[3 - MAX_LABEL_LENGTH :]
     return [
         Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
         Caption(f"episode {episode}  step {step}", 0.02, 0.03, "l"),
@@ -101,17 +101,18 @@ def layout(panels: int) -> tuple[int, int]:
     return math.ceil(panels / columns), columns
 
 
-def corner_of(index: int, panels: int, size: int) -> tuple[int, int]:
+def panel_origin(index: int, panels: int, size: int) -> tuple[int, int]:
     row, column = divmod(index, layout(panels)[1])
     return column * size, row * size
 
 
-def lettered(image: Image.Image, captions: Sequence[Sequence[Caption]], size: int) -> np.ndarray:
-    """The image with each panel's captions."""
+def with_captions(
+    image: Image.Image, captions: Sequence[Sequence[Caption]], size: int
+) -> np.ndarray:
     for index, written in enumerate(captions):
-        x, y = corner_of(index, len(captions), size)
+        x, y = panel_origin(index, len(captions), size)
         for each in written:
-            mask, left, top = lettering(each.text, each.font, each.height * size, each.align)
+            mask, left, top = text_mask(each.text, each.font, each.height * size, each.align)
             image.paste(
                 0, (round(x + each.x * size + left), round(y + (1 - each.y) * size + top)), mask
             )
@@ -136,10 +137,10 @@ def collage(
     for index, (label, shot) in enumerate(zip(labels, shots, strict=True)):
         frame = picture_of(env, shot)
         fitted = ImageOps.contain(Image.fromarray(frame), (size, round(0.88 * size)))
-        x, y = corner_of(index, len(labels), size)
+        x, y = panel_origin(index, len(labels), size)
         image.paste(fitted, (x + (size - fitted.width) // 2, y + (size - fitted.height) // 2))
-        captions.append(corners(env, label, episode, shot.step, shot.returns))
-    return lettered(image, captions, size)
+        captions.append(corner_captions(env, label, episode, shot.step, shot.returns))
+    return with_captions(image, captions, size)
 
 
 class Panel:
@@ -160,36 +161,35 @@ class Panel:
         self.trails = [axes.plot([], [], linewidth=1.2, alpha=0.4)[0] for _ in self.agents]
         edge = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, color="0.75")
         axes.add_artist(edge)
-
         self.label = label
 
     def show(self, scene: Scene, episode: int, moment: float) -> list[Caption]:
         """Put the shapes in place, and give the text to write over them."""
         particles, steps = self.particles, min(math.ceil(moment), scene.steps)
-        reach = float(between(reaches(particles, scene), moment))
-        self.axes.set_xlim(-reach, reach)
-        self.axes.set_ylim(-reach, reach)
+        view_radius = float(interpolate(view_radii(particles, scene), moment))
+        self.axes.set_xlim(-view_radius, view_radius)
+        self.axes.set_ylim(-view_radius, view_radius)
         self.square.set_visible(scene.absolute)
         for circle, centre in zip(self.landmarks, scene.landmarks, strict=True):
             circle.set_center(centre)
         sums = None if scene.rewards is None else scene.rewards[:steps].sum(axis=0)
-        captions = corners(self.env, self.label, episode, steps, sums)
+        captions = corner_captions(self.env, self.label, episode, steps, sums)
         if not scene.absolute:
             captions.append(Caption("relative to the landmarks", 0.02, 0.925, "l", SMALL_TEXT))
 
         def at(text: str, point: np.ndarray, height: float) -> Caption:
-            x, y = (point / reach + 1) / 2
+            x, y = (point / view_radius + 1) / 2
             return Caption(text, x, y, "m", height)
 
         colours = [np.array(disc.colour) for disc in particles.agents]
         for ring, goal, wearer in zip(self.rings, scene.goals, particles.wearers, strict=False):
             place, colour = scene.landmarks[goal], particles.landmarks[goal].colour
             ring.set(center=place, edgecolor=colour)
-            captions.append(at("goal", place - (0, RING + 0.04 * reach), SMALL_TEXT))
+            captions.append(at("goal", place - (0, RING + 0.04 * view_radius), SMALL_TEXT))
             if wearer is not None:
                 colours[wearer] = np.array(colour) / max(colour) * 0.8 + 0.15
 
-        now, ahead = between(scene.positions, moment), math.ceil(moment)
+        now, ahead = interpolate(scene.positions, moment), math.ceil(moment)
         known = np.isfinite(now).all(axis=1)
         trail = np.array([*scene.positions[max(ahead - TRAIL_STEPS, 0) : ahead], now])
         for agent, (circle, line) in enumerate(zip(self.agents, self.trails, strict=True)):
@@ -218,12 +218,12 @@ class Canvas:
         self.canvas, self.size = FigureCanvasAgg(figure), size
 
     def draw(self, scenes: Sequence[Scene], episode: int, moment: float) -> np.ndarray:
-        """RGB, after `moment` steps."""
+        """The RGB frame after `moment` steps, which may be fractional."""
         shown = zip(self.panels, scenes, strict=True)
         captions = [panel.show(scene, episode, moment) for panel, scene in shown]
         self.canvas.draw()  # type: ignore[no-untyped-call]
         image = Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
-        return lettered(image, captions, self.size)
+        return with_captions(image, captions, self.size)
 
 
 def frames(

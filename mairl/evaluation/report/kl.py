@@ -1,11 +1,11 @@
-"""The KL divergence between two clouds of points, in the plane or on a line."""
+"""The KL divergence between two sets of points, in one or two dimensions."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 REACH, SPACING, BANDWIDTH = 2.0, 0.01, 0.04  # the grid is [-REACH, REACH) on both axes
-LEAST_DENSITY = 1e-4
+MIN_DENSITY = 1e-4
 CELLS = round(2 * REACH / SPACING)
 MARGIN = round(5 * BANDWIDTH / SPACING)  # cells beyond the grid whose kernels reach into it
 FORMULAS = ("normalized", "original")
@@ -19,7 +19,7 @@ class Mass(NamedTuple):
 
 
 def mass_of(points: np.ndarray) -> Mass:
-    """A histogram of points [count, 1 or 2], blurred: the time is linear in their number."""
+    """The KDE of points [count, 1 or 2], as a blurred histogram, which takes linear time."""
     from scipy.ndimage import gaussian_filter  # slow to import
 
     side, axes = CELLS + 2 * MARGIN, points.shape[1]
@@ -39,7 +39,7 @@ def shares_of(values: np.ndarray, categories: range) -> Mass:
 
 def divergence(learner: Mass, expert: Mass, formula: str = "normalized") -> float:
     """sum p ln(p / q). The original formula has no cell for the outside, and does not normalise."""
-    least = LEAST_DENSITY * SPACING**learner.cells.ndim
+    least = MIN_DENSITY * SPACING**learner.cells.ndim
     p, q = (np.append(each.cells, each.outside) + least for each in (learner, expert))
     p, q = (p[:-1], q[:-1]) if formula == "original" else (p / p.sum(), q / q.sum())
     return float(np.sum(p * np.log(p / q)))

@@ -1,11 +1,28 @@
-"""Tables as CSV, Markdown, LaTeX and HTML. In each, a user's text stays text."""
+"""Tables as CSV, Markdown, LaTeX and HTML, and the HTML page. Each escapes the user's text."""
 
+import base64
 import csv
 import html
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white;
+       max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd }
+.wide { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 0.15rem 0.7rem; white-space: nowrap }
+thead, tbody { border-bottom: 1px solid #bbb }
+.text { text-align: left }
+.figure { text-align: right }
+ul { color: #555; font-size: 13px; padding-left: 1.2rem }
+img, video { max-width: 100% }
+.row img { width: 14rem }
+summary { cursor: pointer }
+"""
 
 UNAVAILABLE = "unavailable"
 
@@ -28,7 +45,7 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     blocks: list[list[list[str]]]  # groups of rows, with a rule between them
-    text_columns: int  # those that come first and hold no figures
+    text_columns: int  # how many leading columns hold text, not numbers
     notes: list[str]
 
     @property
@@ -71,7 +88,7 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A float that needs no package."""
+    """A table environment that needs no LaTeX package."""
 
     def escaped(text: str) -> str:
         return "".join(LATEX.get(character, character) for character in printable(text))
@@ -112,4 +129,27 @@ def html_table(table: Table) -> str:
     return (
         f'<h3>{html_text(table.title)}</h3>\n<div class="wide"><table>'
         f"<thead>{line(table.header, 'th')}</thead>{bodies}</table></div>\n<ul>{notes}</ul>\n"
+    )
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def html_image(png: bytes, description: str) -> str:
+    return f'<img src="{data_url("image/png", png)}" alt="{html_text(description)}">'
+
+
+def html_video(mp4: bytes) -> str:
+    return f'<video controls loop muted playsinline src="{data_url("video/mp4", mp4)}"></video>'
+
+
+def html_page(title: str, sections: Iterable[tuple[str, str]]) -> str:
+    """A page that loads no other file. Sections are (heading, HTML); empty ones are left out."""
+    body = "".join(f"<h2>{html_text(name)}</h2>\n{html}\n" for name, html in sections if html)
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<link rel="icon" href="data:,">\n<title>{html_text(title)}</title>\n'
+        f"<style>{STYLE}</style>\n<h1>{html_text(title)}</h1>\n{body}</html>\n"
     )

@@ -1,4 +1,4 @@
-"""What the commands return, and how each reads as text."""
+"""The results that the commands return, and how each prints."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -11,39 +11,71 @@ from mairl.evaluation.report.returns import Evaluation, correlation_table, retur
 
 def evolution_lines(found: dict[str, Any]) -> str:
     lines = [
-        f"the policy is generation {found['best_generation']}'s best, of {found['generations']}, "
-        f"with a fitness of {found['test_fitness']:.4g} in tests ({found['fitness']})"
+        f"the policy is the fittest member of generation {found['best_generation']} of "
+        f"{found['generations']}, with a test fitness of {found['test_fitness']:.4g} "
+        f"({found['fitness']})"
     ]
     if "cells" in found:
         lines.append(
             f"{found['cells']:,} cells ({found['coverage']:.1%}), best fitness "
             f"{found['best_fitness']:.4g} in cell {','.join(map(str, found['best_cell']))}, "
-            f"QD score {found['qd_score']:.6g} with no offset"
+            f"QD score {found['qd_score']:.6g} (offset 0)"
         )
     return "".join(f"\n{line}" for line in lines)
 
 
 @dataclass(frozen=True)
-class Run:
-    """A finished run. It serves wherever a policy or a path is asked for."""
+class SavedResult:
+    """A result that can be passed wherever a path is expected."""
 
     path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the dict that `--json` prints."""
+        public = {name: value for name, value in asdict(self).items() if name[0] != "_"}
+        return public | {"path": str(self.path)}
+
+
+@dataclass(frozen=True)
+class Run(SavedResult):
+    """A finished run of `imitate`, `expert` or `evolve`. It can be passed as a policy or a path.
+
+    Attributes:
+        path: The run's folder.
+        env, algo, preset: The names of its env, its method and its preset, if any.
+        steps: The env steps taken in training.
+        evaluations: An `Evaluation` for each row of the printed table: "policy" and "random",
+            "bc_start" after BC initialisation, and "expert" if its return is known. Empty if the
+            env has no simulator.
+        symmetries: Those that were used to augment the demonstrations.
+        held_out: With no simulator, the "log_likelihood" and "accuracy" of each of the "agents"
+            on a number of held-out "steps". Otherwise None.
+        evolution: After `evolve`, what the search found, such as "test_fitness". Otherwise None.
+        trained_share: With keep="blend", the policy is an average of the trained weights, with
+            this share, and the BC initialisation's. Otherwise None.
+
+    Example:
+        >>> run = mairl.imitate("simple_spread", algo="bc")
+        >>> print(run.score, run.evaluations["policy"].returns)
+        >>> mairl.render(run)
+    """
+
     env: str
     algo: str
     steps: int
-    # The rows of the closing table: "policy" and "random" always, "bc_start" after cloning,
-    # and "expert" where the demonstrator's return is known.
     evaluations: dict[str, Evaluation]
-    symmetries: list[str]  # those applied to the demonstrations
-    # With no simulator there are no evaluations, but per agent the "log_likelihood" and
-    # "accuracy" on a number of held-out "steps".
+    symmetries: list[str]
     held_out: dict[str, Any] | None = None
-    evolution: dict[str, Any] | None = None  # what a search found
-    trained_share: float | None = None  # with --keep blend; the rest is the BC initialisation
+    evolution: dict[str, Any] | None = None
+    trained_share: float | None = None
     preset: str | None = None
 
     @property
     def scores(self) -> dict[str, float]:
+        """(return - random) / (expert - random) for each of `evaluations`, where it is defined."""
         rows = self.evaluations
         if "expert" not in rows:
             return {}
@@ -52,45 +84,30 @@ class Run:
 
     @property
     def score(self) -> float | None:
+        """The policy's score: 0 at random play, 1 at the expert's return, or None if undefined."""
         return self.scores.get("policy")
 
-    def __fspath__(self) -> str:
-        return str(self.path)
-
     def to_json(self) -> dict[str, Any]:
-        return {
-            "path": str(self.path),
-            "env": self.env,
-            "algo": self.algo,
-            "preset": self.preset,
-            "steps": self.steps,
-            "symmetries": self.symmetries,
-            "trained_share": self.trained_share,
-            "held_out": self.held_out,
-            "evolution": self.evolution,
-            "score": self.score,
-            "scores": self.scores,
-            "evaluations": {name: each.to_json() for name, each in self.evaluations.items()},
-        }
+        return super().to_json() | {"score": self.score, "scores": self.scores}
 
     def __str__(self) -> str:
         return f"{closing_table(self)}\nsaved in {self.path}"
 
 
 def closing_table(run: Run) -> str:
-    """A run's figures as text, without its path."""
+    """A run's results as text, without its path."""
     if (found := run.held_out) is not None:
         rows = [
             [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
             for name in ("log_likelihood", "accuracy")
         ]
         shown = table([["", *agent_columns(found["agents"])], *rows])
-        return f"the actions of {found['steps']} held-out steps\n{shown}"
+        return f"prediction of the actions in {found['steps']} held-out steps\n{shown}"
     returns = returns_table(run.evaluations, run.scores)
     tables = returns + correlation_table(run.evaluations["policy"])
     note = f"\nsymmetries used: {', '.join(run.symmetries)}" if run.symmetries else ""
     if (share := run.trained_share) is not None and "bc_start" in run.evaluations:
-        note += f"\nthe policy is a blend: {share:.0%} trained, {1 - share:.0%} BC initialisation"
+        note += f"\nthe weights are a blend: {share:.0%} trained, {1 - share:.0%} BC initialisation"
     note += evolution_lines(run.evolution) if run.evolution else ""
     return f"{tables}{note}"
 
@@ -103,22 +120,27 @@ def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
 
 
 @dataclass(frozen=True)
-class Video:
-    """A written video. It serves wherever a path is asked for."""
+class Video(SavedResult):
+    """A video that `mairl.render` wrote. It can be passed as a path.
 
-    path: Path
+    Attributes:
+        path, env: The file, and the env's name.
+        panels: The label of each panel.
+        episodes, frames, seconds: The video's length.
+        returns: Per panel and episode, each agent's return, or None for demonstrations that have
+            no rewards.
+
+    Example:
+        >>> video = mairl.render("expert", "random", env="simple_spread", out="both.gif")
+        >>> print(video.panels, video.seconds)
+    """
+
     env: str
     panels: list[str]
     episodes: int
     frames: int
     seconds: float
-    returns: list[list[list[float] | None]]  # per panel and episode, each agent's
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"path": str(self.path)}
+    returns: list[list[list[float] | None]]
 
     def __str__(self) -> str:
         return (
@@ -129,10 +151,21 @@ class Video:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """What `compare` wrote. The rows are those of the CSV files, with None for "unavailable"."""
+class Comparison(SavedResult):
+    """The tables that `mairl.compare` wrote. It can be passed as a path.
 
-    path: Path
+    Attributes:
+        path, env: The folder, which holds report.html, and the env's name.
+        returns, kl, curves: The rows of the CSV files of returns, KL divergences and learning
+            curves, each a dict by column, with None for "unavailable".
+        notes: The notes under the tables.
+        files: The names of the files written.
+
+    Example:
+        >>> report = mairl.compare("expert", demos="simple_spread", episodes=100)
+        >>> scores = {row["method"]: row["score"] for row in report.returns}
+    """
+
     env: str
     returns: list[dict[str, Any]]
     kl: list[dict[str, Any]]
@@ -141,34 +174,33 @@ class Comparison:
     files: list[str]
     _text: str = field(repr=False)
 
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def to_json(self) -> dict[str, Any]:
-        public = {name: value for name, value in asdict(self).items() if name != "_text"}
-        return public | {"path": str(self.path)}
-
     def __str__(self) -> str:
         return self._text
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """What a sweep did, or in a dry run what it found. It serves wherever a path is asked for."""
+class Sweep(SavedResult):
+    """The jobs of `mairl.sweep`, and the state of each. It can be passed as a path.
 
-    path: Path
-    # Each has a "verb", "path", "state" and "error", and a finished run its "score" and "returns".
+    Attributes:
+        path: The sweep's folder.
+        jobs: A dict per job, with "verb" (its command), "path", "state" and "error". A finished
+            run also has "score" and "returns".
+
+    Example:
+        >>> done = mairl.sweep("grid.toml")
+        >>> errors = [job["error"] for job in done.failed]
+    """
+
     jobs: list[dict[str, Any]]
 
     @property
     def failed(self) -> list[dict[str, Any]]:
+        """The jobs whose state is "failed"."""
         return [job for job in self.jobs if job["state"] == "failed"]
 
-    def __fspath__(self) -> str:
-        return str(self.path)
-
     def to_json(self) -> dict[str, Any]:
-        return {"path": str(self.path), "jobs": self.jobs, "failed": self.failed}
+        return super().to_json() | {"failed": self.failed}
 
     def __str__(self) -> str:
         rows = [[f"in {self.path}", "state", "returns", "score"]]

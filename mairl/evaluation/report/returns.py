@@ -14,19 +14,35 @@ from mairl.evaluation.report.columns import agent_columns, by_column, table
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Mean undiscounted true returns over whole episodes. The lists are per agent."""
+    """A policy's mean undiscounted returns under the env's own reward, from `mairl.evaluate`.
+
+    Attributes:
+        env, env_args: The env's name and options.
+        agents: The agents' names, in the order of the lists below.
+        episodes: How many whole episodes were played.
+        returns: Each agent's mean return.
+        stderr: Each mean's standard error, or None after a single episode.
+        mean_length: The mean number of steps in an episode.
+        reward_correlation: How the policy's learned reward correlates with the env's, or None.
+        opposed: Whether the agents are known to form opposing sides.
+
+    Example:
+        >>> result = mairl.evaluate("expert", env="simple_spread", episodes=100)
+        >>> print(result.returns, result.stderr)
+    """
 
     env: str
     env_args: dict[str, Any]
     agents: list[str]
     episodes: int
     returns: list[float]
-    stderr: list[float | None]  # None from a single episode
+    stderr: list[float | None]
     mean_length: float
-    reward_correlation: dict[str, Any] | None = None  # where a learned reward came with the policy
-    opposed: bool = False  # whether the agents are known to form opposing sides
+    reward_correlation: dict[str, Any] | None = None
+    opposed: bool = False
 
     def to_json(self) -> dict[str, Any]:
+        """Return the dict that `--json` prints."""
         return asdict(self)
 
     def __str__(self) -> str:
@@ -86,6 +102,6 @@ def correlation_table(evaluation: Evaluation) -> str:
         pairs = zip(*(by_column(found[key][x]) for x in ("pearson", "spearman")), strict=True)
         rows.append([label, *("-" if p is None else f"{p:.2f} / {s:.2f}" for p, s in pairs)])
     return (
-        "\n\nlearned against true reward: Pearson / Spearman, "
+        "\n\ncorrelation of the learned with the true reward: Pearson / Spearman, "
         f"with returns discounted by {found['gamma']:g}\n{table(rows)}"
     )

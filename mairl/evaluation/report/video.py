@@ -14,7 +14,7 @@ from mairl.utils import files
 SUFFIXES = (".mp4", ".gif")
 FRAMES_PER_SECOND = 25
 
-# The tag tells players which colours the numbers stand for, and faststart lets a browser begin.
+# bt709 makes players show the right colours, and faststart lets a browser play while it loads.
 H264 = (
     "-crf 20 -preset veryfast -movflags +faststart -vf scale=out_color_matrix=bt709 "
     "-colorspace bt709"
@@ -62,7 +62,7 @@ def ffmpeg(folder: Path, words: str) -> str:
 def video_writer(
     path: Path, rate: float = FRAMES_PER_SECOND
 ) -> Iterator[Callable[[np.ndarray], None]]:
-    """A function that adds an RGB frame. The file appears whole or not at all."""
+    """Yield a function that adds an RGB frame. The file is written completely or not at all."""
     import imageio.v2 as imageio
 
     is_gif, count = path.suffix.lower() == ".gif", 0
@@ -90,7 +90,7 @@ def video_writer(
 
         with writer:
             yield add
-        # imageio does not look at how ffmpeg ended.
+        # imageio does not check ffmpeg's exit status.
         packets = ffmpeg(scratch, "-i video.mp4 -c copy -f framecrc -").splitlines()
         if sum(not line.startswith("#") for line in packets) != count:
             raise OSError("ffmpeg lost frames, perhaps because the disk is full")

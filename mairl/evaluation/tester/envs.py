@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from mairl.environments.registry import resolve_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.utils.device import load_tensorflow
+
+DEFAULT_NUM = 16  # copies of a mairl env
 
 Factory = Callable[..., Any] | EnvId
 GYM3 = ("num", "observe", "act")
@@ -31,14 +34,18 @@ def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
     return partial(given, **args) if args else given
 
 
-def stacked(values: list[Any]) -> Any:
+def on_arrays(function: Callable[..., Any], *values: Any) -> Any:
+    """Apply a function to arrays, or key by key to dicts of them."""
     if isinstance(values[0], Mapping):
-        return {key: stacked([each[key] for each in values]) for key in values[0]}
-    return np.stack(values)
+        return {key: on_arrays(function, *(each[key] for each in values)) for key in values[0]}
+    return function(*values)
 
 
 class GymnasiumCopies:
-    """Gymnasium envs as one gym3 env. Each resets in the step that ends its episode."""
+    """Gymnasium envs as one gym3 env. Each resets in the step that ends its episode.
+
+    gymnasium.vector would batch a Tuple space as [parts, num], and agents expect [num, parts].
+    """
 
     def __init__(self, envs: list[Any], seed: list[int]) -> None:
         self.envs, self.num = envs, len(envs)
@@ -47,10 +54,11 @@ class GymnasiumCopies:
         self.reward, self.first = np.zeros(self.num), np.ones(self.num, bool)
 
     def observe(self) -> tuple[np.ndarray, Any, np.ndarray]:
-        return self.reward, stacked(self.obs), self.first
+        return self.reward, on_arrays(lambda *parts: np.stack(parts), *self.obs), self.first
 
-    def act(self, actions: np.ndarray) -> None:
-        for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+    def act(self, actions: Any) -> None:
+        for index, env in enumerate(self.envs):
+            action = on_arrays(itemgetter(index), actions)
             obs, self.reward[index], terminated, truncated, _ = env.step(action)
             self.first[index] = terminated or truncated
             self.obs[index] = env.reset()[0] if self.first[index] else obs
@@ -61,16 +69,49 @@ class GymnasiumCopies:
         ]
 
 
+class NamedEnvCopies:
+    """A mairl env as a gym3 env. Agents' observations, actions and rewards are side by side."""
+
+    def __init__(
+        self, env_id: EnvId, seed: list[int], num: int = DEFAULT_NUM, **offered: Any
+    ) -> None:
+        from mairl.evaluation.env_frames import RenderedStepper  # it imports TensorFlow
+
+        self.stepper, self.num = RenderedStepper(env_id, num, **offered), num
+        self.stepper.reset(seed)
+        self.reward = np.zeros([num, len(env_id.spec.agents)], np.float32)
+
+    def observe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.reward, np.hstack(self.stepper.obs), self.stepper.carry.age.numpy() == 0
+
+    def act(self, actions: Any) -> None:
+        env = self.stepper.env_id
+        shape = [self.num, env.spec.action_columns[-1].stop]
+        try:
+            steps = self.stepper.step(np.asarray(actions, float).reshape(shape))
+        except (TypeError, ValueError) as error:
+            raise MairlError(
+                f"{env.name} takes actions {shape} of its agents' spaces: {error}."
+            ) from None
+        self.reward = steps.reward.numpy().T
+        if steps.terminated[0] or steps.truncated[0]:
+            self.stepper.open_episode()
+
+    def get_info(self) -> list[dict[str, Any]]:
+        """A picture of the first copy only, since only that is ever shown."""
+        return [{"rgb": self.stepper.picture()}]
+
+    def close(self) -> None:
+        self.stepper.env.close()
+
+
 @contextmanager
 def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]:
-    """A new gym3 env, which is closed afterwards. `seed` is for those that are built here."""
+    """A new gym3 env, which is closed afterwards. A user's own gym3 env ignores `seed`."""
     num = overrides.get("num")
     if isinstance(factory, EnvId):
-        with load_tensorflow(None):
-            from mairl.evaluation.tester.named_envs import NamedEnvCopies
-
-            with closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
-                yield copies
+        with load_tensorflow(None), closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
+            yield copies
         return
 
     with ExitStack() as stack:
