@@ -1,0 +1,94 @@
+"""The genetic algorithm of Such et al. (2017), "Deep Neuroevolution".
+
+The `truncation_size` fittest members become parents, and the first `keep_best` of them survive
+unchanged. Every other member of the next generation is
+
+    child = parent + step_size * N(0, I)
+
+A member is stored as its chain of (seed, magnitude) pairs, which rebuilds its weights exactly.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mairl.evolution.problem import SearchProblem
+from mairl.evolution.search import Scores, Searcher, max_mean_min
+from mairl.policies.genomes import (
+    Chain,
+    Link,
+    all_rebuilt,
+    chain_arrays,
+    moved,
+    noise,
+    stored_chains,
+)
+from mairl.storage import archives
+
+
+class GeneticSearch(Searcher):
+    """Keeps each member's weights beside its chain, so that chains are replayed only to resume."""
+
+    def __init__(self, problem: SearchProblem) -> None:
+        super().__init__(problem)
+        self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
+        count, size = self.settings.pop_size, self.settings.init_step
+        self.chains: list[Chain] = [()] * count
+        self.members = np.tile(problem.layout.base, [count, 1])
+        if not problem.has_start:
+            seeds = self.rng(0).integers(2**63, size=count).tolist()
+            self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
+
+    def ask(self, generation: int) -> np.ndarray:
+        return self.members
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        settings, rng = self.settings, self.rng(generation + 1)
+        count, top = settings.pop_size, settings.truncation_size
+        fitness = np.where(np.isfinite(scores.fitness), scores.fitness, -np.inf)
+        ranked = np.argsort(-fitness, kind="stable")
+        parents = ranked[[*range(top), *rng.integers(top, size=count - top)]]
+        children = range(settings.keep_best, count)
+        seeds = rng.integers(2**63, size=len(children)).tolist()
+        step_size = settings.step_size * settings.step_size_anneal**generation
+        directions = self.directions(seeds)
+        sizes, metrics = self.magnitudes(parents[children], directions, step_size)
+
+        if fitness[best := ranked[0]] > -np.inf:
+            self.fittest = members[best].copy()
+        if fitness[best] > self.record[0]:
+            self.record = np.array([fitness[best], scores.variance[best]])
+        self.members, self.chains = members[parents], [self.chains[slot] for slot in parents]
+        self.mutate(children, seeds, sizes, directions)
+        record = dict(zip(("best_fitness", "best_variance"), self.record.tolist(), strict=True))
+        return record | {"step_size": step_size} | max_mean_min("magnitude", sizes) | metrics
+
+    def magnitudes(
+        self, parents: np.ndarray, directions: np.ndarray, step_size: float
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The size of each child's mutation, and metrics. `parents` are indices into `members`."""
+        return np.full(len(parents), step_size), {}
+
+    def rng(self, generation: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, generation])
+
+    def directions(self, seeds: Sequence[int]) -> np.ndarray:
+        size = self.members.shape[1]
+        return np.array([noise(seed, size) for seed in seeds], np.float32).reshape(-1, size)
+
+    def mutate(
+        self, slots: range, seeds: Sequence[int], sizes: Any, directions: np.ndarray
+    ) -> None:
+        for slot, seed, size, direction in zip(slots, seeds, sizes, directions, strict=True):
+            self.members[slot] = moved(self.members[slot], size, direction)
+            self.chains[slot] += (Link(seed, float(np.float32(size))),)
+
+    def state(self) -> dict[str, Any]:
+        leader = () if self.fittest is None else self.fittest
+        return {"chains": chain_arrays(self.chains), "record": self.record, "leader": leader}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
+        self.members = all_rebuilt(self.problem.layout.base, self.chains)
+        self.record, self.fittest = arrays["search/record"], arrays.get("search/leader")
