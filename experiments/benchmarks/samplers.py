@@ -45,7 +45,10 @@ def measure(seconds: float, turns: int) -> str:
             lambda _, seed: tf.random.stateless_uniform(SHAPE, seed),
         ),
     }
-    lines = [[name, *compared(*map(looped, pair), seconds, turns)] for name, pair in cases.items()]
+    lines = [
+        [name, *compared(looped(ours), looped(theirs), seconds, turns)]
+        for name, (ours, theirs) in cases.items()
+    ]
     header = ["sampler", "calls per CPU-second", "the library's", "ratio", "range"]
     return f"""
 ### Sampling under XLA, {" x ".join(map(str, SHAPE))} numbers a call

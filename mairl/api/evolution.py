@@ -11,7 +11,7 @@ import numpy as np
 from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
 from mairl.api.plans import RunPlan, demonstrator_of, launch
 from mairl.config.evolution import SCORING
-from mairl.config.methods import SEARCHES
+from mairl.config.searches import SEARCHES
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos
 from mairl.environments import custom
@@ -59,7 +59,7 @@ def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
 
 def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:
     """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
-    if not problem.config.search.archives or problem.has_start:
+    if "init_params" not in problem.config.search.options or problem.has_start:
         raise MairlError("--init-params is for map-elites without --init. Leave it out.")
     if isinstance(init_params, str | os.PathLike):
         with files.reading(path := files.as_path(init_params, "--init-params")):

@@ -14,9 +14,10 @@ import docstring_parser.google
 
 import mairl
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
-from mairl.config.methods import METHODS, SEARCHES, algos
+from mairl.config.methods import METHODS, algos
 from mairl.config.options import ALIASES, OPTIONS, Settings
 from mairl.config.presets import defaults
+from mairl.config.searches import SEARCHES
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 

@@ -96,21 +96,6 @@ METHODS: Mapping[str, Mapping[str | None, Method]] = {
 }
 
 
-class Search(NamedTuple):
-    """How evolution goes from one generation to the next."""
-
-    selects: bool = False  # the fittest become parents, and a genome is a chain of seeds
-    safe: bool = False  # each mutation's size is searched, to stay within a divergence
-    archives: bool = False  # a grid keeps the fittest of each kind
-
-
-SEARCHES: Mapping[str, Search] = {
-    "ga": Search(selects=True),
-    "gasm": Search(selects=True, safe=True),
-    "map-elites": Search(archives=True),
-}
-
-
 def algos(imitating: bool) -> list[str]:
     return [
         algo

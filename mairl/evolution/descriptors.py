@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from mairl.environments.registry import name_of
 from mairl.errors import EnvError, MairlError, reported_as, unknown
 from mairl.policies.stored import random_policy
 from mairl.utils.device import load_tensorflow
+from mairl.utils.imports import importing_from
 from mairl.utils.parsers import ROWS, number
 
 ANT_BODIES = 13
@@ -169,7 +171,7 @@ def episodes_of(demos: Demos) -> Iterator[Episode]:
 
 
 def call_descriptor(name: str, function: Any, kind: type[MairlError], demos: Demos) -> np.ndarray:
-    with reported_as(f"the descriptor {name} failed", kind):
+    with reported_as(f"the descriptor {name} failed", kind), importing_from(Path.cwd()):
         values = [np.asarray(function(episode)) for episode in episodes_of(demos)]
     for value in values:
         if value.size != 1 or value.dtype.kind not in "biuf":

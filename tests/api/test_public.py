@@ -13,9 +13,10 @@ from conftest import FIXTURES, ROOT
 import mairl
 from mairl.cli.arguments import parse
 from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.config.methods import METHODS, SEARCHES
+from mairl.config.methods import METHODS
 from mairl.config.options import OPTIONS
 from mairl.config.presets import defaults
+from mairl.config.searches import SEARCHES
 from mairl.environments.scenario import State
 from mairl.evolution.descriptors import Episode
 from mairl.utils.parsers import flag

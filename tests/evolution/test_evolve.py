@@ -11,6 +11,7 @@ from PIL import Image
 
 import mairl
 from mairl import MairlError
+from mairl.api.evolution import plan_evolve
 from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.searches import SEARCHES, Search
@@ -286,10 +287,8 @@ def test_gasm_learns():
 
 def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
     def axes(descriptors, **given):
-        start = mairl.evolve.__wrapped__(
-            "simple_spread", algo="map-elites", descriptors=descriptors, **given
-        )
-        return [(each.low, each.high) for each in start.task.plan.measures]
+        start = plan_evolve("simple_spread", algo="map-elites", descriptors=descriptors, **given)
+        return [(each.low, each.high) for each in start.setup.measures]
 
     (slow, fast), own = axes("speed,spacing=0:9", demos="simple_spread")
     assert 0.5 < slow < fast < 1.2 and own == (0, 9)
@@ -298,6 +297,5 @@ def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
 
 def test_a_descriptor_may_count_on_real_episodes_and_a_start_keeps_its_sharing():
     heard = mairl.Descriptor(lambda e: np.flatnonzero(e.obs[1][:, -3:].max(1) == 1)[0], 0, 5)
-    plan = mairl.evolve.__wrapped__
-    assert len(plan(ENV, algo="map-elites", descriptors=heard).task.plan.measures) == 1
-    assert plan("simple_spread", init="expert").task.config.settings.identical == (0, 1, 1)
+    assert len(plan_evolve(ENV, algo="map-elites", descriptors=heard).setup.measures) == 1
+    assert plan_evolve("simple_spread", "ga", init="expert").config.settings.identical == (0, 1, 1)
