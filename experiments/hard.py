@@ -18,11 +18,10 @@ from tables import RESULTS, EpisodeQuota, hardware, markdown
 
 import mairl
 from mairl.data.demo_files import read_demos
-from mairl.evaluation.comparison.kl_reference import KlReference
-from mairl.evaluation.comparison.views import choose_view
+from mairl.evaluation.comparison.views import KlReference, choose_view
 from mairl.evaluation.report.returns import score, summarize
 from mairl.policies.stored import read_policy
-from mairl.storage.runs import cloned_start
+from mairl.storage.runs import bc_snapshot
 
 SEEDS, EPISODES = (1, 2, 3), 1000
 COLUMNS = ["case", "variant", "seed", "policy", "bc", "floor", "symmetries", "share"]
@@ -79,7 +78,7 @@ def measure(case: str, variant: str, seed: int, file: Path, runs: Path) -> Row:
     env, view = demos.env, choose_view(demos, None, False)
     expert = summarize(env, [demos])
     yardstick = KlReference(view, view.clouds(demos), EPISODES, "normalized", seed)
-    policies = {"policy": ("policy", out), "bc": ("bc_start", cloned_start(out))}
+    policies = {"policy": ("policy", out), "bc": ("bc_start", bc_snapshot(out))}
     for column, (name, path) in policies.items():
         found = run.evaluations[name]
         if not env.sides:

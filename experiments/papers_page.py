@@ -9,7 +9,7 @@ from score_page import CORRELATIONS, Row
 from tables import RESULTS, EpisodeQuota, markdown
 
 from mairl.environments.registry import PAPER_ENVS
-from mairl.evaluation.comparison.folder import VIDEO
+from mairl.evaluation.comparison.plan import VIDEO
 
 PAPERS = RESULTS / "papers"
 RUNS = "runs.csv"

@@ -19,9 +19,9 @@ from tables import RESULTS, EpisodeQuota, hardware
 
 import mairl
 from mairl.api.resumption import finished
-from mairl.evaluation.comparison.folder import VIDEO
+from mairl.evaluation.comparison.plan import VIDEO
 from mairl.storage import runs
-from mairl.utils.text import read_toml
+from mairl.utils.files import read_toml
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("papers").glob("*.toml"))}
 MAIN_STUDY, SHOWN_WORLD = "comparison", "simple_spread"

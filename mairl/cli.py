@@ -1,32 +1,167 @@
-"""The mairl command: parse the arguments, call a public function, and print its result."""
+"""The mairl command: parse the arguments, call the public function, and print its result.
 
+The arguments are built from the functions' signatures and docstrings. Values stay text here, since
+the functions parse and check them.
+"""
+
+import argparse
+import inspect
 import json
 import logging
 import os
+import re
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from mairl.api.inspection import inspect
-from mairl.cli import arguments
-from mairl.errors import DivergedError, EnvError, MairlError
-from mairl.evaluation.report.columns import table
+import docstring_parser.google
+
+import mairl
+from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
+from mairl.config.methods import METHODS, algos
+from mairl.config.options import ALIASES, OPTIONS, Settings
+from mairl.config.presets import defaults
+from mairl.config.searches import SEARCHES
+from mairl.errors import DivergedError, EnvError, MairlError, unknown
 from mairl.evaluation.report.results import Sweep
+from mairl.evaluation.report.returns import table
 from mairl.utils.imports import importing_from
+from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.utils.signals import Terminated
 
+NAMES = "envs expert record imitate evolve resume sweep evaluate render compare inspect"
+COMMANDS: dict[str, Callable[..., Any]] = {name: getattr(mairl, name) for name in NAMES.split()}
+REPEATABLE = ("agent", "demos", "env_arg", "env_options")
+SHARED_BY_ROLE = {"identical": "agents of one role share"}
+OPTIONS_NOTE = "Defaults are for the default --algo in a compiled env."
+
+# The keywords of argparse's add_argument, by flag or by a positional argument's name.
+Arguments = dict[str, dict[str, Any]]
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+
+
+class CommandParser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **keywords)
+
+    def error(self, message: str) -> NoReturn:
+        raise MairlError(f"{message}. See {self.prog} --help.")
+
+
+def shown(value: object) -> str:
+    return (",".join(map(str, value)) if isinstance(value, tuple) else str(value)).lower()
+
+
+def parameter_arguments(command: str) -> Arguments:
+    """An argument for each named parameter of a command's function."""
+    docstring = docstring_parser.google.parse(COMMANDS[command].__doc__)
+    described = {each.arg_name: each.description or "" for each in docstring.params}
+    parameters = inspect.signature(COMMANDS[command]).parameters.values()
+    takes_several = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+    arguments: Arguments = {}
+    for parameter in parameters:
+        name, default = parameter.name, parameter.default
+        help = described.get(name, "").replace("%", "%%")
+        if parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
+            nargs = "+" if takes_several else None
+            arguments[name] = {"help": help, "metavar": name.upper(), "nargs": nargs}
+        elif default is False:
+            arguments[flag(name)] = {"help": help, "action": "store_true"}
+        elif name in REPEATABLE:
+            arguments[flag(name)] = {"help": f"{help} May be repeated.", "action": "append"}
+        elif parameter.kind == parameter.KEYWORD_ONLY:
+            help = help if default is None else f"{help.rstrip('.')} (default: {default})."
+            arguments[flag(name)] = {"help": help}
+    if "--algo" in arguments:
+        choices = SEARCHES if command == "evolve" else algos(command == "imitate")
+        arguments["--algo"]["metavar"] = "|".join(choices)
+    return arguments | {"--json": {"help": "Print one JSON object.", "action": "store_true"}}
+
+
+def training_defaults(imitating: bool) -> dict[str, str]:
+    """As text, for each option that can affect one of the command's methods."""
+    methods = [method for algo in algos(imitating) for method in METHODS[algo].values()]
+    usual = next(iter(METHODS["gail" if imitating else "mack"].values()))
+    values = asdict(Settings()) | defaults(usual, None) | ({} if imitating else SHARED_BY_ROLE)
+    texts = {name: shown(value) for name, value in values.items()}
+    for name, value in defaults(usual, "aided").items() if imitating else ():
+        texts[name] += f"; aided {shown(value)}" if value != values[name] else ""
+    return {name: texts[name] for name in OPTIONS if any(map(OPTIONS[name].scope.covers, methods))}
+
+
+def option_arguments(command: str) -> Arguments:
+    """An argument for each training or search option that a command takes as **options."""
+    if command == "evolve":
+        options, aliases = SEARCH_OPTIONS, SEARCH_ALIASES
+        texts = {name: shown(value) for name, value in asdict(SearchSettings()).items()}
+        texts |= SHARED_BY_ROLE
+    elif command in ("expert", "imitate"):
+        options, aliases, texts = OPTIONS, ALIASES, training_defaults(command == "imitate")
+    else:
+        return {}
+    arguments: Arguments = {}
+    for name, option in options.items():
+        # An option that cannot act is hidden but still parsed, so that its refusal can say why.
+        help = f"{option.help} (default: {texts[name]})" if name in texts else argparse.SUPPRESS
+        switch = {"metavar": "true|false", "nargs": "?"} if option.parse is parse_bool else {}
+        arguments[flag(name)] = {"metavar": "X", "help": help} | switch
+    for alias, name in aliases.items():
+        arguments[flag(alias)] = {"metavar": "X", "help": f"another name for {flag(name)}"}
+    return arguments
+
+
+def normalized(words: Sequence[str], arguments: Arguments) -> list[str]:
+    """A command's words, with its flags checked and spelt so that argparse reads them right."""
+    flags = ["--help", *(name for name in arguments if name.startswith("--"))]
+    result, rest = [], list(words)
+    while rest and rest[0] != "--":
+        name, equals, value = rest.pop(0).partition("=")
+        if name.startswith("--"):
+            name, following = name.replace("_", "-"), rest[0] if rest else ""
+            if name == "--steps" and "--max-steps" in flags:  # the nearest name would mislead
+                raise MairlError("evolve counts generations, and has no --steps. Use --max-iter.")
+            if name not in flags:  # argparse would complain of its value, as a stray positional
+                raise unknown("option", name, flags)
+            is_switch = arguments.get(name, {}).get("nargs") == "?"
+            if not equals and is_switch and following.lower() not in BOOLEANS:
+                equals, value = "=", "true"  # so that it does not take a file for its value
+            elif not equals and re.match(r"-\.?\d", following):
+                equals, value = "=", rest.pop(0)  # argparse would take -1e3 for a flag
+        result.append(name + equals + value)
+    return result + rest
+
+
+def parse(words: Sequence[str]) -> dict[str, Any]:
+    """The command, and only the options that were given."""
+    parser = CommandParser(prog="mairl", description="Multi-agent imitation learning.")
+    parser.add_argument("--version", action="version", version=f"mairl {mairl.__version__}")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    chosen = next((word for word in words if not word.startswith("-")), None)
+    for command, function in COMMANDS.items():
+        summary = (function.__doc__ or "").partition("\n")[0]
+        subparser = subparsers.add_parser(command, help=summary, description=summary)
+        if command == chosen:
+            parameters, options = parameter_arguments(command), option_arguments(command)
+            for name, argument in parameters.items():
+                subparser.add_argument(name, **argument)
+            if options:
+                group = subparser.add_argument_group("the method's options", OPTIONS_NOTE)
+                for name, argument in options.items():
+                    group.add_argument(name, **argument)
+            words = normalized(words, parameters | options)
+    return vars(parser.parse_args(words))
 
 
 def as_json(result: Any) -> dict[str, Any]:
     if isinstance(result, list):
         return {"envs": result}
     if isinstance(result, Path):
-        return {"path": str(result), **inspect(result)}
+        return {"path": str(result), **mairl.inspect(result)}
     return result if isinstance(result, dict) else result.to_json()
 
 
@@ -83,11 +218,11 @@ def show(text: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        options = arguments.parse(sys.argv[1:] if argv is None else argv)
+        options = parse(sys.argv[1:] if argv is None else argv)
         name, wants_json = options.pop("command"), options.pop("json", False)
         # A user's env may print, and may import modules from the current folder at any step.
         with messages_on_stderr(), redirect_stdout(sys.stderr), importing_from(Path.cwd()):
-            result = arguments.COMMANDS[name](**options)
+            result = COMMANDS[name](**options)
         show(json.dumps(as_json(result)) if wants_json else as_text(result))
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)

@@ -14,8 +14,7 @@ import numpy as np
 
 import mairl
 from mairl.data.demo_files import read_demos
-from mairl.policies.stored import read_policy
-from mairl.policies.stored_rewards import reward_if_any
+from mairl.policies.stored import read_policy, reward_if_any
 from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"

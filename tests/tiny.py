@@ -9,7 +9,7 @@ from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import shipped_demos
 from mairl.storage.archives import to_arrays
 from mairl.training.state import prepare
 

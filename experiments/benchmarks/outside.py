@@ -19,8 +19,7 @@ from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import Demos, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.particles import mpe2_specs
-from mairl.environments.registry import resolve_env
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import resolve_env, shipped_demos
 from mairl.utils.device import load_tensorflow
 
 

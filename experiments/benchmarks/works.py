@@ -17,8 +17,7 @@ from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
-from mairl.environments.registry import PAPER_ENVS
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import PAPER_ENVS, shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import SEGMENT_STEPS

@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.algorithms import (
-    acktr,
-    adversarial,
-    augmentation,
-    bc,
-    episode_stats,
-    kfac,
-    opponent_model,
-)
+from mairl.algorithms import acktr, adversarial, bc, kfac, opponent_model, transitions
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
@@ -42,7 +34,7 @@ class TrainState(NamedTuple):
     acktr: Any
     adversary: Any
     envs: Any
-    tally: Any  # `episode_stats.EpisodeStats`
+    tally: Any  # `EpisodeStats`
     opponent_kfac: Any
     symmetries: tf.Tensor  # for each of the config's, whether it augments the demonstrations
     bc_total: tf.Tensor  # BC steps to take, which early stopping may lower
@@ -81,7 +73,7 @@ def init_state(
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
             envs=Carry(start(env, env_seed, copies).state, ages),
-            tally=episode_stats.init_episode_stats(len(spec.agents), copies),
+            tally=init_episode_stats(len(spec.agents), copies),
         )
     if method.adversarial and demos:
         state = state._replace(adversary=adversarial.init_adversary(rng, config, demos))
@@ -95,7 +87,7 @@ def share_left(done: tf.Tensor, total: int | tf.Tensor) -> tf.Tensor:
 
 def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[TrainState, Metrics]:
     seeds = prng.split(prng.fold(prng.fold(state.seed, 0), state.cloned), 3)
-    expert = augmentation.draw(config, demos, state.symmetries, seeds[0], config.settings.bc_batch)
+    expert = transitions.draw(config, demos, state.symmetries, seeds[0], config.settings.bc_batch)
     remaining = share_left(state.cloned, state.bc_total)
     state, opponent_metrics = model_opponents(config, state, expert, remaining, seeds[2])
     policy, optimizers, metrics = bc.update(
@@ -129,7 +121,7 @@ def learn(
     settings, method = config.settings, config.method
     _, bc_seed, disc_seed, policy_seed, reward_seed, opponent_seed = seeds
     remaining = share_left(state.updates, settings.updates)
-    stats, metrics = episode_stats.count(state.tally, steps)
+    stats, metrics = count(state.tally, steps)
     batch = rollout_transitions(steps, config.env.spec.horizon)
 
     # An imitator's reward is the control's -1 a step, unless a discriminator gives one.
@@ -137,7 +129,7 @@ def learn(
     steps = steps._replace(reward=None)  # so that nothing below can read the true reward
     expert = None
     if demos:
-        sample_expert = partial(augmentation.draw, config, demos, state.symmetries)
+        sample_expert = partial(transitions.draw, config, demos, state.symmetries)
         expert = sample_expert(bc_seed, BC_LOSS_BATCH) if settings.bc_coef else None
     if method.adversarial:
         weights = state.adversary.weights
@@ -182,3 +174,29 @@ def refresh_inverses(optimizer: str, state: TrainState) -> TrainState:
     """New K-FAC inverses for one field of the state, and for the opponent models."""
     names = optimizer, "opponent_kfac"
     return state._replace(**{name: kfac.refresh_all(getattr(state, name)) for name in names})
+
+
+class EpisodeStats(NamedTuple):
+    running: tf.Tensor  # [agents, envs]: the return so far of each env's episode
+    length: tf.Tensor  # [envs]: the steps counted of it
+
+
+def init_episode_stats(agents: int, envs: int) -> EpisodeStats:
+    return EpisodeStats(tf.zeros([agents, envs]), tf.zeros(envs, tf.int32))
+
+
+def count(stats: EpisodeStats, steps: Steps) -> tuple[EpisodeStats, dict[str, tf.Tensor]]:
+    """Per step and env, the length of any whole episode that ended, and the returns so far."""
+    ended = steps.terminated | steps.truncated
+
+    def step(time: tf.Tensor, stats: EpisodeStats) -> tuple[EpisodeStats, EpisodeStats]:
+        stats = EpisodeStats(stats.running + tf.gather(steps.reward, time), stats.length + 1)
+        now = tf.gather(ended, time)
+        return EpisodeStats(
+            tf.where(now, 0.0, stats.running), tf.where(now, 0, stats.length)
+        ), stats
+
+    stats, so_far = graph.scan(ended.shape[0], step, stats, stats)
+    # An env's first episode starts part of the way to the horizon, so it is not a whole one.
+    whole = ended & (so_far.length == steps.age)
+    return stats, {"lengths": tf.where(whole, steps.age, 0), "returns": so_far.running}

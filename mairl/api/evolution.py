@@ -14,7 +14,7 @@ from mairl.config.evolution import SCORING
 from mairl.config.searches import SEARCHES
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos
-from mairl.environments import custom
+from mairl.environments import registry
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
@@ -214,8 +214,8 @@ class Population:
     ) -> None:
         if "env" in options:
             raise unknown("option", "env", ["env_name"])
-        if isinstance(env_name, str) and re.fullmatch(custom.GYM_ID, env_name):
-            env_name = custom.GYM + env_name
+        if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
+            env_name = registry.GYM + env_name
         env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
         _, recorded = optional_demos(env_id, demos, episode_length)
         policy = initial_policy(init, env_id)

@@ -8,15 +8,15 @@ import numpy as np
 
 from mairl.api.inputs import PathLike, demo_warnings, warn
 from mairl.data.contents import Content
-from mairl.data.demo_files import DemoFiles, find_demos, opened_contents
+from mairl.data.demo_files import DemoFiles, find_demos, read_contents
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers import layouts
-from mairl.data.recordings import Agent
+from mairl.data.recordings import AgentKey
 from mairl.environments.registry import PAPER_ENVS, Name, built_in
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies.stored import policy_of, read_checkpoint
-from mairl.storage import checkpoints, runs
+from mairl.storage import runs
 from mairl.utils import files
 from mairl.utils.parsers import Pairs, pairs, parse_bool
 
@@ -80,7 +80,7 @@ def inspect(
     if not is_run:
         content = read_checkpoint(path) if is_member else Content(find_demos(path))
     if content and not content.is_policy:
-        opened = opened_contents([content], episode_length)
+        opened = read_contents([content], episode_length)
         demos = fitted_demos(opened, env, args)
         return describe(demos) | {"warnings": warn(*demo_warnings(opened, demos))}
     if env or args or episode_length is not None:
@@ -88,9 +88,9 @@ def inspect(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
         )
     if content is None:
-        return checkpoints.describe_run(source)
+        return runs.describe_run(source)
     if content.archive:
-        return checkpoints.describe_checkpoint(content.archive)
+        return runs.describe_checkpoint(content.archive)
     env_id, fields, _ = policy_of(content)  # a checkpoint of the original code
     return {
         "kind": "checkpoint",
@@ -119,8 +119,8 @@ def make_demos(
 
     Args:
         obs: Observations: a dict or list with an array per agent, or one array for a single agent.
-        actions: Actions in the same form, if they are knenv_id.
-        rewards: Rewards in the same form, if they are knenv_id.
+        actions: Actions in the same form, if they are known.
+        rewards: Rewards in the same form, if they are known.
         lengths: The number of steps in each episode.
         terminated: For each episode, true if it terminated and false if it was truncated.
         env: The env to check them against and to name in the file (default: one that they fit).
@@ -138,7 +138,7 @@ def make_demos(
         mairl.make_demos(np.random.randn(30, 4), np.arange(30) % 2, lengths=[10, 20], out="a.npz")
     """
     path = files.file_output(out, "demos", (".npz", ".pkl"), parse_bool("force", force))
-    tables: dict[Agent, dict[str, Any]] = {}
+    tables: dict[AgentKey, dict[str, Any]] = {}
     for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
         if value is None and name != "obs":
             continue

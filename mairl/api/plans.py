@@ -18,11 +18,16 @@ from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
-from mairl.policies.genomes import stored_layout
-from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, policy_of_archive
-from mairl.policies.stored_rewards import read_reward
+from mairl.policies.fields import stored_layout
+from mairl.policies.stored import (
+    StoredPolicy,
+    is_built_in,
+    named_policy,
+    policy_of_archive,
+    read_reward,
+)
 from mairl.storage import archives, runs
-from mairl.utils import files, locks, signals
+from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import parse_bool
 
@@ -143,7 +148,7 @@ def launch(plan: RunPlan, out: PathLike | None, force: object, gpu_id: object) -
     else:
         plan.check_inputs_survive(path := files.as_path(out, "--out"))
         runs.check_run_output(path, force)
-    with load_tensorflow(gpu), locks.locked(path):
+    with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         plan.write(path)
         return execute(path, plan, None)

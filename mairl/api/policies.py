@@ -12,8 +12,7 @@ from mairl.environments.registry import Name, built_in, resolve_env
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.agent import Agent
-from mairl.policies.stored import find_team, is_built_in, read_policy
-from mairl.policies.stored_rewards import read_reward, reward_if_any
+from mairl.policies.stored import find_team, is_built_in, read_policy, read_reward, reward_if_any
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
@@ -123,7 +122,7 @@ def evaluate(
     env_id, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers
     )
-    episodes = evaluation_episodes(episodes, num_trajs) or env_id.usual_episodes
+    episodes = evaluation_episodes(episodes, num_trajs) or env_id.default_episodes
     det = parse_bool("--det", det)
     seed, reward = whole(0)("--seed", seed), reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):

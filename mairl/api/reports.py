@@ -6,12 +6,11 @@ from mairl.api.inputs import PathLike, Paths, evaluation_episodes, path_list, wa
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import Name
 from mairl.errors import MairlError, checks_keywords
-from mairl.evaluation.comparison.folder import Names, check_folder
-from mairl.evaluation.comparison.plan import Options, make_plan
+from mairl.evaluation.comparison.plan import CompareOptions, FileNames, check_folder, make_plan
 from mairl.evaluation.comparison.views import Features
 from mairl.evaluation.report import kl, video
 from mairl.evaluation.report.results import Comparison, Video
-from mairl.evaluation.videos import Take, check_can_render, find_panels, render_video
+from mairl.evaluation.videos import VideoOptions, check_can_render, find_panels, render_video
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, whole
@@ -85,7 +84,9 @@ def render(
     path = files.file_output(out, env_id.slug, video.SUFFIXES, parse_bool("--force", force))
     check_can_render(env_id)
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
-        return render_video(path, env_id, panels, Take(episodes, seed, size, frames_per_step, det))
+        return render_video(
+            path, env_id, panels, VideoOptions(episodes, seed, size, frames_per_step, det)
+        )
 
 
 def comparison_options(
@@ -95,9 +96,9 @@ def comparison_options(
     kl_formula: object = "normalized",
     held_out: object = False,
     **_: object,
-) -> Options:
+) -> CompareOptions:
     """The options of `compare` that a sweep can check before the policies exist."""
-    return Options(
+    return CompareOptions(
         evaluation_episodes(episodes, num_trajs),
         whole(0)("--seed", seed),
         one_of(*kl.FORMULAS)("--kl-formula", kl_formula),
@@ -162,7 +163,7 @@ def compare(
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
     demo_files = open_demos(path_list(demos, (), "files"), episode_length)
     plan = make_plan(policies, demo_files, demonstrator, env, args, options)
-    names, force = Names(plan), parse_bool("--force", force)
+    names, force = FileNames(plan), parse_bool("--force", force)
     free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
     path = next(free) if out is None else files.as_path(out, "--out")
     check_folder(path, names, force)

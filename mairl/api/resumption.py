@@ -15,8 +15,8 @@ from mairl.environments.registry import Name, choose_env, name_of, stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Run, stored_run
-from mairl.storage import archives, checkpoints, runs
-from mairl.utils import files, locks
+from mairl.storage import archives, runs
+from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import flag
 
@@ -28,7 +28,7 @@ def new_length(
 ) -> dict[str, int]:
     """The run's new total under its setting's name, or nothing if the total is unchanged."""
     settings = manifest["settings"]
-    unit = next(name for name in checkpoints.LENGTHS if name in settings)
+    unit = next(name for name in runs.LENGTHS if name in settings)
     for name, value in lengths.items():
         if value is not None and name != unit:
             raise MairlError(
@@ -102,10 +102,10 @@ def resume(
     """
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
-    with locks.locked(path):
+    with files.locked(path):
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with archives.fields_of(path / runs.MANIFEST):
-            checkpoint = checkpoints.newest_in(path / runs.CHECKPOINTS)
+            checkpoint = runs.newest_in(path / runs.CHECKPOINTS)
             lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
             changed = new_length(manifest, checkpoint, lengths)
             is_complete = checkpoint is None or checkpoint.header["complete"]
@@ -118,7 +118,7 @@ def resume(
                 f"{path} has no whole checkpoint to go on from. Start anew with --init."
             )
         with archives.fields_of(path / runs.MANIFEST):
-            if checkpoint and not checkpoints.of_one_run(checkpoint.header, manifest):
+            if checkpoint and not runs.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
         plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
         with load_tensorflow(gpu):
@@ -126,6 +126,6 @@ def resume(
                 (path / runs.EVALUATION).unlink(missing_ok=True)
             if changed:
                 runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
-            locks.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
-            checkpoints.rewind(path, checkpoint)
+            files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
+            runs.rewind(path, checkpoint)
             return execute(path, plan, checkpoint)

@@ -1,11 +1,19 @@
 """A run's learned reward, as a function of the user's own transitions."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from mairl.api.transitions import transitions
-from mairl.policies.stored_rewards import StoredReward
+from mairl.config.training import Config
+from mairl.data import checks
+from mairl.data.demos import Demos
+from mairl.data.readers.layouts import by_agent
+from mairl.data.recordings import squeezed
+from mairl.environments.spec import Spec
+from mairl.errors import MairlError
+from mairl.policies.stored import StoredReward
 from mairl.utils.device import load_tensorflow
 
 
@@ -60,3 +68,72 @@ class Reward:
 
     def __repr__(self) -> str:
         return f"Reward({self._config.algo} {self._config.disc_type}, {self.env})"
+
+
+def agent_arrays(name: str, entries: object, spec: Spec) -> dict[str, np.ndarray]:
+    """Each agent's array, in the env's order and under its name in messages."""
+    found = by_agent(list(entries) if isinstance(entries, tuple) else entries, name)
+    keys: Any = spec.agents if isinstance(entries, Mapping) else range(len(spec.agents))
+    if found.keys() != set(keys):
+        raise MairlError(
+            f"{name} needs one entry for each of the {len(keys)} agents, not {len(found)}: "
+            f"a list, or a dict with the keys {list(spec.agents)}."
+        )
+    named = {f"{name}, agent {index}": found[key] for index, key in enumerate(keys)}
+    return {who: checks.as_numbers(value, who) for who, value in named.items()}
+
+
+def team_obs(name: str, entries: object, spec: Spec, steps: int = 0) -> tuple[np.ndarray, ...]:
+    found, arrays = [], agent_arrays(name, entries, spec)
+    for (who, array), space in zip(arrays.items(), spec.observations, strict=True):
+        rows = array if space.columns == 1 else np.atleast_2d(array)
+        found.append(checks.checked_obs(rows, space, who).reshape(-1, space.size))
+        if len(found[-1]) != (steps := steps or len(found[0])):
+            raise MairlError(f"{who} has {len(found[-1])} steps, not {steps}.")
+    return tuple(found)
+
+
+def team_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:
+    found, arrays = [], agent_arrays("actions", entries, spec)
+    for (who, array), action in zip(arrays.items(), spec.actions, strict=True):
+        shapes = [squeezed([steps, width]) for width in (action.columns, action.size)]
+        if squeezed(array.shape) not in shapes:
+            raise MairlError(
+                f"{who} must hold an action for each of the {steps} steps. Its shape is "
+                f"{list(array.shape)}, not {[steps, action.columns]}."
+            )
+        row_name = f"{who}, step {{}}".format
+        found.append(checks.checked_actions(array.reshape(steps, -1), action, row_name))
+    return np.hstack(found)
+
+
+def checked_flags(terminated: object, steps: int) -> np.ndarray:
+    with suppress(ValueError):  # from entries of unequal shapes
+        flags = np.array(terminated, object, ndmin=1)
+        if flags.shape == (steps,) and all(np.ndim(x) == 0 and x in (0, 1) for x in flags):
+            return flags.astype(bool)
+    raise MairlError(f"terminated must hold true or false for each of the {steps} steps.")
+
+
+def transitions(
+    config: Config, obs: object, actions: object, next_obs: object, terminated: object
+) -> Demos:
+    """A user's transitions as episodes of one step each, so that their order cannot matter."""
+    spec, method = config.env.spec, config.method
+    reads_logit = method.shaped and config.settings.reward_from == "logit"
+    if actions is None and (method.actions != "none" or reads_logit):
+        raise MairlError("this reward reads actions. Pass them after the observations.")
+    if reads_logit and (next_obs is None or (terminated is None and config.env.early_end)):
+        needed = "next_obs and terminated" if config.env.early_end else "next_obs"
+        raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
+
+    now = team_obs("obs", obs, spec)
+    steps = len(now[0])
+    return Demos(
+        env=config.env,
+        obs=now,
+        actions=None if actions is None else team_actions(actions, spec, steps),
+        lengths=np.ones(steps, int),
+        terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
+        final_obs=now if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
+    )

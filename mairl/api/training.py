@@ -74,7 +74,7 @@ def plan_expert(
     """Check the arguments of `expert`, without training."""
     env_id = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
     policy = initial_policy(init, env_id)
-    fixed = settings_fixed_by(policy), declared_by(None, policy, env_id)
+    fixed = settings_fixed_by(policy), geometry_for(None, policy, env_id)
     config = configure(False, algo, None, preset, env_id, options, True, *fixed)
     check_opponent_models(config, init, policy)
     return RunPlan(config, init=policy, policy_paths={"init": init})
@@ -162,7 +162,7 @@ def plan_imitate(
         recorded = demo_files.in_env(env_id)
     policy = initial_policy(init, env_id)
     has_actions = recorded is None or recorded.actions is not None
-    fixed = settings_fixed_by(policy), declared_by(geometry, policy, env_id)
+    fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
     config = configure(True, algo, disc_type, preset, env_id, options, has_actions, *fixed)
     check_opponent_models(config, init, policy)
     if demo_files is None or recorded is None:
@@ -215,7 +215,7 @@ def settings_fixed_by(policy: StoredPolicy | None) -> dict[str, Any] | None:
     }
 
 
-def declared_by(geometry: object, policy: StoredPolicy | None, env: EnvId) -> Geometry | None:
+def geometry_for(geometry: object, policy: StoredPolicy | None, env: EnvId) -> Geometry | None:
     """The user's geometry, with the vectors whose distances the policy of --init reads."""
     declared = read_geometry(geometry, env)
     if policy is None or not (spans := policy.fields.get("spans")):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.config.options import parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.searches import ANT_POLICY, NO_SEARCH, SEARCHES, Search
-from mairl.config.shared_weights import check_identical, like_agents
+from mairl.config.training import check_identical, like_agents
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import flag
@@ -45,7 +45,7 @@ class EvolutionConfig:
     def env_for(self, steps: int | None = None) -> EnvId:
         """The env with episodes cut after `steps`, and in which a NaN is not an error."""
         spec = replace(self.env.spec, horizon=steps or self.env.spec.horizon)
-        return replace(self.env, spec=spec, forgiving=True)
+        return replace(self.env, spec=spec, allows_non_finite=True)
 
     def to_json(self) -> dict[str, Any]:
         settings = asdict(self.settings)

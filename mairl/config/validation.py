@@ -7,8 +7,7 @@ from typing import Any
 from mairl.config.methods import METHODS, Method, algos
 from mairl.config.options import Settings, parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
-from mairl.config.shared_weights import check_identical, like_agents
-from mairl.config.training import Config
+from mairl.config.training import Config, check_identical, like_agents
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO, EVERY, NONE, Geometry
 from mairl.errors import MairlError, unknown

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.storage import archives, limits, pickles
+from mairl.storage import archives, pickles
 from mairl.utils import files
 
 
@@ -22,7 +22,7 @@ class Content:
     def raw(self) -> bytes:
         """The file's bytes, decompressed if they were in gzip, zlib, bz2 or xz."""
         with files.reading(self.path):
-            return limits.decompressed(self.path)
+            return archives.decompressed(self.path)
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray] | None:

@@ -11,13 +11,17 @@ from typing import Any
 
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate, out_of_bounds_warning, rare_agent_warning
-from mairl.data.env_fit import fit_to_env
-from mairl.data.env_inference import dynamics_differences, infer_env
+from mairl.data.env_fit import dynamics_differences, fit_to_env, infer_env
 from mairl.data.formats import as_recording
 from mairl.data.readers import READERS
 from mairl.data.recordings import Recording
-from mairl.environments.registry import PAPER_ENVS, Name, choose_env, compiled_twin
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import (
+    PAPER_ENVS,
+    Name,
+    built_in_equivalent,
+    choose_env,
+    shipped_demos,
+)
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.storage.runs import MANIFEST
@@ -133,7 +137,7 @@ class DemoFiles:
     def warning_texts(self, demos: Demos) -> list[str]:
         """Signs that the demonstrations are not from their env: odd actions, agents or motion."""
         found = [each for each in (out_of_bounds_warning(demos), rare_agent_warning(demos)) if each]
-        twin = compiled_twin(demos.env)
+        twin = built_in_equivalent(demos.env)
         if differences := dynamics_differences(replace(demos, env=twin)):
             fits = self.hint(twin) or " The simulator may have been edited."
             how = "; ".join(differences)
@@ -141,7 +145,7 @@ class DemoFiles:
         return found
 
 
-def opened_contents(contents: Iterable[Content], episode_length: object) -> DemoFiles:
+def read_contents(contents: Iterable[Content], episode_length: object) -> DemoFiles:
     length = None if episode_length is None else whole(1)("--episode-length", episode_length)
     found = {content.path: read_recording(content, length) for content in contents}
     if length and all(recording.marks_episodes for recording in found.values()):
@@ -152,7 +156,7 @@ def opened_contents(contents: Iterable[Content], episode_length: object) -> Demo
 
 def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
     paths = {path.resolve(): path for path in map(find_demos, names)}
-    return opened_contents(map(Content, paths.values()), episode_length)
+    return read_contents(map(Content, paths.values()), episode_length)
 
 
 def read_demos(path: Path) -> Demos:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.demos import Demos
-from mairl.data.recordings import Agent, AgentSteps, FieldNames, Recording
-from mairl.data.scenes import STORED
+from mairl.data.demos import STORED, Demos
+from mairl.data.recordings import AgentKey, AgentSteps, FieldNames, Recording
 from mairl.errors import MairlError
 from mairl.storage import archives
 from mairl.utils import files
@@ -63,7 +62,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
 
 def as_recording(demos: Demos, source: str) -> Recording:
     spec, present = demos.env.spec, demos.present
-    by_agent: dict[Agent, AgentSteps] = {
+    by_agent: dict[AgentKey, AgentSteps] = {
         name: AgentSteps(
             demos.obs[index],
             None if demos.actions is None else demos.actions[:, spec.action_columns[index]],

@@ -9,7 +9,7 @@ import numpy as np
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 
-Agent = str | int
+AgentKey = str | int
 
 
 class AgentEpisode(NamedTuple):
@@ -24,7 +24,7 @@ class AgentEpisode(NamedTuple):
 
 class SavedEpisode(NamedTuple):
     label: str  # for messages, such as "episode 3"
-    parts: Mapping[Agent, AgentEpisode]
+    parts: Mapping[AgentKey, AgentEpisode]
     terminated: bool | None = None
 
 
@@ -62,7 +62,7 @@ class AgentSteps(NamedTuple):
 class Recording(NamedTuple):
     source: str  # the file's name, for messages
     keys: FieldNames
-    by_agent: Mapping[Agent, AgentSteps]  # by name, or else by position
+    by_agent: Mapping[AgentKey, AgentSteps]  # by name, or else by position
     labels: Sequence[str]
     lengths: np.ndarray
     terminated: Sequence[bool | None]  # None where the file does not say
@@ -76,11 +76,11 @@ class Recording(NamedTuple):
         return self.env is not None and self.env.simulator != "none"
 
     @property
-    def agents(self) -> list[Agent]:
+    def agents(self) -> list[AgentKey]:
         own = list(self.by_agent)
         return own if self.is_ordered else sorted(own, key=natural_order)
 
-    def place(self, row: int, agent: Agent) -> str:
+    def place(self, row: int, agent: AgentKey) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))
         step = row - int(self.lengths[:episode].sum())
         return f"{self.source}: {self.labels[episode]}, step {step}, agent {agent}"
@@ -130,7 +130,7 @@ def as_rows(array: np.ndarray, step: tuple[int, ...], name: str, example: str) -
 
 
 def agent_episodes(
-    source: str, keys: FieldNames, episodes: Sequence[SavedEpisode], agent: Agent
+    source: str, keys: FieldNames, episodes: Sequence[SavedEpisode], agent: AgentKey
 ) -> list[AgentEpisode | None]:
     """An agent's arrays for each episode, with a row per step and with `has_final` worked out."""
     present = [each for each in episodes if agent in each.parts]

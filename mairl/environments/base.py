@@ -18,7 +18,7 @@ class Env(ABC):
     @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any: ...
 
-    def reset_alike(self, seed: tf.Tensor, distinct: int, times: int) -> Any:
+    def reset_repeated(self, seed: tf.Tensor, distinct: int, times: int) -> Any:
         """Draw `distinct` initial states, and repeat them `times` times."""
         starts = self.reset(seed, distinct)
         return tf.nest.map_structure(

@@ -19,8 +19,8 @@ from mairl.environments.symmetries import (
 )
 from mairl.errors import MairlError, unknown
 from mairl.utils import files
+from mairl.utils.files import read_toml
 from mairl.utils.parsers import whole
-from mairl.utils.text import read_toml
 
 KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")
 

@@ -1,25 +1,104 @@
-"""Resolving an env's name, given by a user or stored in a file, to an EnvId."""
+"""From an env's name, given by a user or found in a file, to its description and its expert."""
 
+import ast
+import importlib
 import importlib.util
 import json
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache, partial, reduce
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from mairl.environments import custom
+from mairl.environments.external.probe import is_mujoco, spec_of, step_seconds
+from mairl.environments.external.protocols import Builder, make_registered, wrap
 from mairl.environments.particles import mpe2_specs, paper_specs
 from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
+from mairl.environments.scenario import Scenario, describe_scenario
 from mairl.environments.spec import EnvId, Spec, stored_spec
-from mairl.errors import MairlError, MairlWarning, unknown
+from mairl.errors import MairlError, MairlWarning, reported_as, unknown
+from mairl.utils.device import quiet_tensorflow
+from mairl.utils.imports import importing_from
 from mairl.utils.parsers import whole
 
+FOLDER = Path(str(files("mairl.experts")))
+GYM, TIME_LIMIT = "gym/", "max_episode_steps"
+GYM_ID = r"[\w-]+-v\d+"
+WORDS = {"true": True, "false": False, "none": None, "null": None}
 __all__ = ["PAPER_ENVS", "has_expert"]
 
 NO_ENV = "recordings"  # the name of the env of demonstrations that have no simulator
 
 Name = str | Callable[..., Any]
+
+
+def shipped_policy(env: str) -> Path:
+    return FOLDER / f"{env}-policy.npz"
+
+
+def shipped_demos(env: str) -> Path:
+    return FOLDER / f"{env}-demos.npz"
+
+
+def literal(value: Any) -> Any:
+    """Parse a value from the command line as a Python literal, or else keep it as text."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, SyntaxError):
+        return WORDS[value.lower()] if value.lower() in WORDS else ast.literal_eval(value)
+    return value
+
+
+def imported(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if module.endswith(".py") and Path(module).is_file():
+        raise MairlError(
+            f"{name} names a file. Name its module, from the folder that holds it: "
+            f"{Path(module).stem}:{attribute}."
+        )
+    quiet_tensorflow()  # the module may import TensorFlow
+    importlib.invalidate_caches()
+    with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
+        return reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+@cache  # one object per id, so that the builders compare equal
+def registered(gymnasium_id: str) -> Callable[..., Any]:
+    return partial(make_registered, gymnasium_id)
+
+
+def factory_of(name: str) -> Callable[..., Any]:
+    if name.startswith(GYM):
+        return registered(name.removeprefix(GYM))
+    if not callable(found := imported(name)):
+        raise MairlError(f"{name} is not a function. Name one that builds the env.")
+    return found
+
+
+def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) -> EnvId:
+    """Build the env once, to learn its spaces and time limit."""
+    values = {key: literal(value) for key, value in args.items()}
+    try:
+        args_json = json.dumps(values, sort_keys=True)
+    except TypeError as error:
+        raise MairlError(f"a run must remember --env-arg as JSON, and cannot: {error}.") from None
+    limit = values.pop(TIME_LIMIT, None)
+    limit = None if limit is None else whole(1, 10**7)(TIME_LIMIT, limit)
+    builder = Builder(factory, values, {} if limit is None else {TIME_LIMIT: limit})
+    with importing_from(folder := Path.cwd()):
+        with reported_as(f"cannot build {name}", MairlError):
+            built = builder()
+        if isinstance(built, Scenario):
+            env = describe_scenario(name, built, limit)
+        else:
+            with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
+                env = EnvId(name, spec_of(wrapper, name, limit), "hosted", early_end=True)
+            env = replace(env, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))
+    return replace(env, args_json=args_json, factory=builder, folder=folder)
 
 
 def name_of(env: Name) -> str:
@@ -35,7 +114,7 @@ def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
     )
 
 
-def compiled_twin(env: EnvId) -> EnvId:
+def built_in_equivalent(env: EnvId) -> EnvId:
     """The built-in env with the same rules as an external mpe2 env, or else the env itself."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
     return (
@@ -52,7 +131,7 @@ def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
         )
     if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
         raise unknown("env", name, mpe2_specs.SPECS)
-    env = custom.describe_env(name, custom.imported(f"{module}:parallel_env"), args)
+    env = describe_env(name, imported(f"{module}:parallel_env"), args)
     others = (
         args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.SPECS else ()
     )
@@ -65,7 +144,7 @@ def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
 def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     """Resolve an env that the user has named. This may import and build it."""
     if callable(name):
-        return custom.describe_env(name_of(name), name, args)
+        return describe_env(name_of(name), name, args)
     if not isinstance(name, str):
         raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
     if name in PAPER_ENVS:
@@ -74,10 +153,10 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         return mpe2_specs.compiled(name, args)
     if name.startswith(mpe2_specs.PREFIX):
         return external_mpe2(name, args)
-    if name.startswith(custom.GYM) or ":" in name:
-        return custom.describe_env(name, custom.factory_of(name), args)
-    if re.fullmatch(custom.GYM_ID, name):
-        raise MairlError(f"unknown env {name!r}. Did you mean {custom.GYM + name!r}?")
+    if name.startswith(GYM) or ":" in name:
+        return describe_env(name, factory_of(name), args)
+    if re.fullmatch(GYM_ID, name):
+        raise MairlError(f"unknown env {name!r}. Did you mean {GYM + name!r}?")
     error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS])
     if "Did you mean" in str(error):
         raise error

@@ -137,7 +137,7 @@ class EnvId:
     step_seconds: float = DT
     draws_with_gl: bool = False
     # If true, NaN or infinity is no error: it ends the episode, with a return of NaN.
-    forgiving: bool = False
+    allows_non_finite: bool = False
 
     @property
     def args(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class EnvId:
         return self.simulator == "hosted"
 
     @property
-    def usual_episodes(self) -> int:
+    def default_episodes(self) -> int:
         """The default number of episodes in an evaluation."""
         return 100 if self.external else 1000
 

@@ -9,10 +9,9 @@ from mairl.algorithms import adversarial, discriminator
 from mairl.algorithms.transitions import demo_transitions, take
 from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
-from mairl.evaluation.report.correlation import reward_correlation
-from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.evaluation.report.returns import Evaluation, reward_correlation, summarize
 from mairl.policies.policy import on_device
-from mairl.policies.stored_rewards import StoredReward
+from mairl.policies.stored import StoredReward
 from mairl.rollouts.runner import Team, play
 from mairl.utils.graph import to_tensors
 from mairl.utils.prng import EVALUATION

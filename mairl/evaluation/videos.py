@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mairl.data.demo_files import holds_demos, open_demos
-from mairl.data.scenes import Scene, has_scenes, scenes_of
+from mairl.data.demos import Scene, has_scenes, scenes_of
 from mairl.environments.external.gl import require_gl
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
@@ -26,7 +26,7 @@ Panels = Sequence[tuple[str, Source]]
 PanelReturns = list[list[list[float] | None]]
 
 
-class Take(NamedTuple):
+class VideoOptions(NamedTuple):
     episodes: int
     seed: int
     size: int
@@ -79,37 +79,41 @@ def played_scenes(
         yield scene.relative(env.particles) if starts and not starts[0].absolute else scene
 
 
-def with_progress(episodes: Iterator[Any], take: Take) -> Iterator[Any]:
-    return iter(tqdm(episodes, "video", take.episodes, unit=" episodes", disable=None))
+def with_progress(episodes: Iterator[Any], options: VideoOptions) -> Iterator[Any]:
+    return iter(tqdm(episodes, "video", options.episodes, unit=" episodes", disable=None))
 
 
 def particle_frames(
-    env: EnvId, panels: Panels, take: Take, returns: PanelReturns
+    env: EnvId, panels: Panels, options: VideoOptions, returns: PanelReturns
 ) -> Iterator[np.ndarray]:
     """Policies start where the first panel of demonstrations does, or else from the seed."""
     from mairl.evaluation.report.frames import frames  # Matplotlib is slow to import
 
-    starts = next((each[: take.episodes] for _, each in panels if isinstance(each, list)), [])
+    starts = next((each[: options.episodes] for _, each in panels if isinstance(each, list)), [])
     streams = [
-        each[: take.episodes]
+        each[: options.episodes]
         if isinstance(each, list)
-        else played_scenes(env, each, starts, take.episodes, take.seed, take.det)
+        else played_scenes(env, each, starts, options.episodes, options.seed, options.det)
         for _, each in panels
     ]
 
     def side_by_side() -> Iterator[Sequence[Scene]]:
-        for scenes in with_progress(zip(*streams, strict=True), take):
+        for scenes in with_progress(zip(*streams, strict=True), options):
             for sums, scene in zip(returns, scenes, strict=True):
                 sums.append(None if scene.rewards is None else scene.rewards.sum(0).tolist())
             yield scenes
 
     return frames(
-        env, [label for label, _ in panels], side_by_side(), take.size, take.frames_per_step or 2
+        env,
+        [label for label, _ in panels],
+        side_by_side(),
+        options.size,
+        options.frames_per_step or 2,
     )
 
 
 def external_frames(
-    env: EnvId, panels: Panels, take: Take, returns: PanelReturns
+    env: EnvId, panels: Panels, options: VideoOptions, returns: PanelReturns
 ) -> Iterator[np.ndarray]:
     """An external env's own frames. A panel whose episode ends early keeps its last frame."""
     from mairl.evaluation.env_frames import watch
@@ -119,29 +123,31 @@ def external_frames(
     policies = [p for _, p in panels if not isinstance(p, list)]
     with ExitStack() as stack:
         streams = [
-            stack.enter_context(closing(watch(env, p, take.episodes, take.seed, take.det)))
+            stack.enter_context(closing(watch(env, p, options.episodes, options.seed, options.det)))
             for p in policies
         ]
         for episode, together in enumerate(
-            with_progress(zip(*streams, strict=True), take), start=1
+            with_progress(zip(*streams, strict=True), options), start=1
         ):
             shots: Sequence[Any] = [None] * len(panels)
             for moment in zip_longest(*together):
                 shots = [new or old for new, old in zip(moment, shots, strict=True)]
-                frame = collage(env, labels, shots, episode, take.size)
-                yield from [frame] * (take.frames_per_step or 1)
+                frame = collage(env, labels, shots, episode, options.size)
+                yield from [frame] * (options.frames_per_step or 1)
             yield from [frame] * HELD_FRAMES
             for sums, shot in zip(returns, shots, strict=True):
                 sums.append(shot.returns.tolist())
 
 
-def render_video(path: Path, env: EnvId, panels: Panels, take: Take) -> Video:
+def render_video(path: Path, env: EnvId, panels: Panels, options: VideoOptions) -> Video:
     count, labels = 0, [label for label, _ in panels]
     returns: PanelReturns = [[] for _ in panels]
     with video_writer(path) as add:
         for frame in (external_frames if env.external else particle_frames)(
-            env, panels, take, returns
+            env, panels, options, returns
         ):
             add(frame)
             count += 1
-    return Video(path, env.name, labels, take.episodes, count, count / FRAMES_PER_SECOND, returns)
+    return Video(
+        path, env.name, labels, options.episodes, count, count / FRAMES_PER_SECOND, returns
+    )

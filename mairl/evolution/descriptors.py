@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.config.evolution import ANT, EvolutionConfig
-from mairl.data.demos import Demos
-from mairl.data.scenes import has_positions, scenes_of
-from mairl.environments import custom
+from mairl.data.demos import Demos, has_positions, scenes_of
+from mairl.environments import registry
 from mairl.environments.particles.discs import DT
 from mairl.environments.registry import name_of
 from mairl.errors import EnvError, MairlError, reported_as, unknown
@@ -217,7 +216,7 @@ def custom_measure(config: EvolutionConfig, given: Any, name: str | None = None)
 
 def named_measures(config: EvolutionConfig, name: str) -> list[Measure]:
     if ":" in name:
-        return [custom_measure(config, custom.imported(name), name)]
+        return [custom_measure(config, registry.imported(name), name)]
     if found := re.fullmatch(r"obs_?(\d+)", name):
         agent, column = config.agents[0], int(found[1])
         if column >= (size := config.env.spec.obs_sizes[agent]):

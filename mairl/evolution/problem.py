@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.config.evolution import EvolutionConfig, Fitness, configure_evolution
-from mairl.config.shared_weights import Identical, owners_of
+from mairl.config.training import Identical, owners_of
 from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
 from mairl.environments.spec import EnvId, Spec
@@ -19,14 +19,20 @@ from mairl.policies.fields import (
     DETERMINISTIC,
     TANH,
     Fields,
+    GenomeLayout,
     hidden_widths,
     is_scaled,
     output_width,
     playing_for,
 )
-from mairl.policies.genomes import GenomeLayout
-from mairl.policies.stored import StoredPolicy, check_plays_in, policy_for, random_policy
-from mairl.policies.stored_rewards import StoredReward, read_reward
+from mairl.policies.stored import (
+    StoredPolicy,
+    StoredReward,
+    check_plays_in,
+    policy_for,
+    random_policy,
+    read_reward,
+)
 from mairl.utils.device import require_memory
 from mairl.utils.parsers import listed
 

@@ -19,8 +19,7 @@ from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator, calibrated
 from mairl.evolution.search import Scores, Searcher, Wave, max_mean_min
-from mairl.policies.fields import DETERMINISTIC
-from mairl.policies.genomes import stored_layout
+from mairl.policies.fields import DETERMINISTIC, stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
@@ -172,7 +171,7 @@ def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None
 
     def finite_rounds() -> Iterator[Demos]:
         team, seed = [policy] * len(env.spec.agents), problem.config.settings.seed
-        for played in runner.play(env, team, env.usual_episodes, seed, prng.EVALUATION):
+        for played in runner.play(env, team, env.default_episodes, seed, prng.EVALUATION):
             assert played.returns is not None
             if (finite := np.isfinite(played.returns).all(axis=1)).any():
                 yield keep_episodes(played, finite)

@@ -106,7 +106,7 @@ def calibrated(problem: SearchProblem) -> SearchProblem:
     if problem.has_start or not config.settings.normalize_obs:
         return problem
     env = config.env_for(config.settings.max_steps)
-    sample = runner.usual_obs(env, problem.demos, config.settings.seed)
+    sample = runner.typical_obs(env, problem.demos, config.settings.seed)
     scalings = dict(
         zip(("obs_mean", "obs_std"), zip(*map(scaling_of, sample), strict=True), strict=True)
     )

@@ -27,13 +27,13 @@ class EpisodeQuota:
         self.finished: list[Finished] = []
 
     @property
-    def owing(self) -> np.ndarray:
+    def unfinished(self) -> np.ndarray:
         return self.counts < self.wanted
 
     @property
     def cut(self) -> int:
         """How many episodes that would count are under way."""
-        return int((self.owing & (self.ages > 0)).sum())
+        return int((self.unfinished & (self.ages > 0)).sum())
 
     @property
     def in_order(self) -> list[Finished]:
@@ -42,7 +42,7 @@ class EpisodeQuota:
 
     def add(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """Add one step of every copy. Returns the copies in which it counts."""
-        counted = self.owing
+        counted = self.unfinished
         self.running = self.running + reward.astype(np.float64)
         self.ages += 1
         for copy in np.flatnonzero(ended & counted):

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.data.demos import Demos
-from mairl.data.scenes import Scene
+from mairl.data.demos import Demos, Scene
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
@@ -56,7 +55,7 @@ class Runner:
 
     def __init__(self, env: Env, det: bool, segment: int, copies: int, members: int = 0) -> None:
         self.env, self.copies, times = env, copies * (members or 1), members or 1
-        self.start = graph.compiled(lambda s: env.reset_alike(s, copies, times), env.compiles)
+        self.start = graph.compiled(lambda s: env.reset_repeated(s, copies, times), env.compiles)
         acting = partial(act, env.spec, det=det)
         if members:
             acting = partial(act_as_members, env.spec, members)
@@ -81,7 +80,7 @@ class Runner:
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
         yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
-        while quota.owing.any():
+        while quota.unfinished.any():
             carry, *played = self.advance(policy, carry, step_seed, tf.constant(quota.steps))
             self.env.check()
             steps, positions = tf.nest.map_structure(np.asarray, played)
@@ -168,7 +167,7 @@ def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
 
 def checked(played: Demos) -> Demos:
     """A user's scenario cannot raise from inside its graph."""
-    if played.env.simulator == "scenario" and not played.env.forgiving:
+    if played.env.simulator == "scenario" and not played.env.allows_non_finite:
         for name, parts in {"an observation": played.obs, "a reward": [played.rewards]}.items():
             if not all(np.isfinite(np.asarray(part)).all() for part in parts):
                 raise EnvError(f"{played.env.name} gave {name} that is not finite.")
@@ -196,7 +195,7 @@ def play(
             yield checked(first_episodes(env, runner.segments(policy, *where), count))
 
 
-def usual_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
+def typical_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, steps, features]: of the demonstrations, or else of random play."""
     team = [random_policy(env)] * len(env.spec.agents)
     episodes = EXTERNAL_COPIES if env.external else COPIES

@@ -1,10 +1,19 @@
-"""mairl's file formats: their versions, and .npz files with a header. Loading runs no code."""
+"""mairl's own formats: their versions and size limits, and .npz files with a header.
 
+Loading one runs no code.
+"""
+
+import bz2
 import errno
+import gzip
+import io
 import json
+import lzma
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +22,69 @@ import numpy as np
 from mairl.environments.registry import stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, UnreadableError
-from mairl.storage import limits
 from mairl.utils.files import atomic, reading, reason
 
+MAX_BYTES = 4 * 2**30
+MAX_DEPTH = 32
+# A small file may unpack to this much, and a larger one to this many times its size.
+ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 1, "checkpoint": 1, "run": 1, "comparison": 1}
 VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1}
 HEADER = "header"
+
+
+def size_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(ALWAYS_ALLOWED, MAX_GROWTH * packed))
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > (limit := size_limit(path.stat().st_size)):
+        raise MairlError(
+            f"{path} holds or claims over {limit / 2**20:,.0f} MiB, the limit for a "
+            "file of its size. If that is real, save it uncompressed, in files under 4 GiB."
+        )
+
+
+def inflate(packed: bytes, limit: int) -> bytes:
+    unpacker = zlib.decompressobj()
+    content = unpacker.decompress(packed, limit)
+    if len(content) < limit and not unpacker.eof:
+        raise EOFError("it ends early")
+    return content
+
+
+def read_up_to(opener: Callable[[io.BytesIO], Any], packed: bytes, limit: int) -> bytes:
+    with opener(io.BytesIO(packed)) as file:
+        content = bytearray()
+        while len(content) < limit and (part := file.read(2**24)):  # read(limit) allocates it all
+            content += part
+        return bytes(content)
+
+
+DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[bytes, int], bytes]] = {
+    (b"\x1f\x8b",): partial(read_up_to, gzip.open),
+    (b"BZh",): partial(read_up_to, bz2.open),
+    (b"\xfd7zXZ",): partial(read_up_to, lzma.open),
+    (b"x\x01", b"x^", b"x\x9c", b"x\xda"): inflate,  # joblib's usual compression
+}
+
+
+def decompressed(path: Path) -> bytes:
+    """A file's content, whatever it was compressed with."""
+    check_size(path, path.stat().st_size)
+    content = path.read_bytes()
+    for signatures, unpack in DECOMPRESSORS.items():
+        if content.startswith(signatures):
+            try:
+                content = unpack(content, size_limit(len(content)) + 1)
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise MairlError(
+                    f"{path} is cut short or damaged ({error}). Copy it again."
+                ) from None
+            check_size(path, len(content))
+            break
+    return content
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -108,7 +173,7 @@ def write_archive(
     with atomic(path) as file:
         save(file, **contents)
         size = sum(each.nbytes for each in arrays.values())
-        if kind == "demos" and size > limits.size_limit(file.tell()) // 2:
+        if kind == "demos" and size > size_limit(file.tell()) // 2:
             file.seek(0)  # it compressed so well that the size limit would refuse it on reading
             file.truncate()
             np.savez(file, **contents)
@@ -122,7 +187,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                     f"{path} holds bare weights, for your own scripts. Give the run, or one of its "
                     "elites as RUN@CELL."
                 )
-            limits.check_size(path, sum(each.file_size for each in zipped.infolist()))
+            check_size(path, sum(each.file_size for each in zipped.infolist()))
         if any(name.endswith("data.pkl") for name in names):
             raise pytorch_error(path)
         with np.load(path, allow_pickle=False) as file:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mairl.errors import MairlError
-from mairl.storage import limits
+from mairl.storage import archives
 from mairl.storage.archives import pytorch_error
 from mairl.utils.files import reason
 
@@ -127,7 +127,7 @@ class PythonUnpickler(pickle._Unpickler):
     def joblib_array(self, state: dict[str, Any]) -> Any:
         """joblib writes an array's bytes after the pickle's description of it."""
         dtype, shape = state["dtype"], state["shape"]
-        if dtype.dtype.kind == "O" and self.depth < limits.MAX_DEPTH:
+        if dtype.dtype.kind == "O" and self.depth < archives.MAX_DEPTH:
             return PythonUnpickler(self.file, self.depth + 1).load()
         if state.get("numpy_array_alignment_bytes") is not None:
             self.file.read(self.file.read(1)[0])
@@ -154,7 +154,7 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
         return value.value, value.value.size + 1
     if not isinstance(value, ArrayStandIn | dict | list | tuple):
         return value, getattr(value, "size", 1) if isinstance(value, np.ndarray) else 1
-    if depth > limits.MAX_DEPTH:
+    if depth > archives.MAX_DEPTH:
         raise RecursionError
     if id(value) not in done:
         items: Any = [value.value] if isinstance(value, ArrayStandIn) else value
@@ -183,7 +183,7 @@ def load_data(path: Path, content: bytes) -> Any:
         data, numbers = resolved(unpickler.load(), {})
     except RecursionError:
         raise MairlError(
-            f"{path} is nested over {limits.MAX_DEPTH} deep, which is the limit."
+            f"{path} is nested over {archives.MAX_DEPTH} deep, which is the limit."
         ) from None
     except ForbiddenError as error:
         if str(error).startswith("torch"):
@@ -202,7 +202,7 @@ def load_data(path: Path, content: bytes) -> Any:
         raise pytorch_error(path)
     if file.read(64).strip():
         raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
-    limits.check_size(path, 4 * numbers)
+    archives.check_size(path, 4 * numbers)
     return data
 
 

@@ -9,20 +9,20 @@ from mairl.api.inputs import PathLike
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Sweep
 from mairl.storage import archives, runs
-from mairl.sweeps import cluster, comparisons, folder
+from mairl.sweeps import comparisons, dispatch, jobs
 from mairl.sweeps.dispatch import Dispatcher
 from mairl.sweeps.grids import read_cases
 from mairl.sweeps.jobs import Job, make_jobs, with_paths
-from mairl.utils import files, locks, signals
+from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id
 from mairl.utils.parsers import parse_bool, whole
 
 
 def summary_of(job: Job) -> dict[str, Any]:
-    summary: dict[str, Any] = {"verb": job.verb, "path": str(job.path), "state": job.state}
-    if job.state == folder.DONE and job.verb != "record":
-        with archives.fields_of(job.product):
-            result = runs.read_json(job.product)
+    summary: dict[str, Any] = {"verb": job.command, "path": str(job.path), "state": job.state}
+    if job.state == jobs.DONE and job.command != "record":
+        with archives.fields_of(job.result_file):
+            result = runs.read_json(job.result_file)
             returns = result["evaluations"].get("policy", {}).get("returns")
             summary |= {"score": result["score"], "returns": returns}
     return summary | {"error": job.error}
@@ -79,29 +79,29 @@ def sweep(
     path = Path("sweeps", source.stem) if out is None else files.as_path(out, "--out")
     files.require_writable(path)
     cases = read_cases(source)
-    jobs = make_jobs(cases, source)
+    planned = make_jobs(cases, source)
     compare_table = cases["compare"][0].options if cases["compare"] else {}
     compare_options = with_paths("compare", compare_table, source.parent)
     try:
-        comparisons.check_options(compare_options, jobs)
+        comparisons.check_options(compare_options, planned)
     except MairlError as error:
         raise MairlError(f"{source}: [compare]: {error}") from None
-    folder.place(jobs, path)
+    jobs.place(planned, path)
     if parse_bool("--dry-run", dry_run):
-        return Sweep(path, list(map(summary_of, jobs)))
+        return Sweep(path, list(map(summary_of, planned)))
 
     try:
         with signals.handling(signals.raise_now), ExitStack() as stack:
-            client = scheduler and stack.enter_context(cluster.connected(str(scheduler)))
-            stack.enter_context(locks.locked(path))
-            folder.place(jobs, path)  # again, since another sweep may have written there meanwhile
-            folder.set_aside([job for job in jobs if job.state == folder.CHANGED], force)
-            if left := sum(job.state != folder.DONE for job in jobs):
+            client = scheduler and stack.enter_context(dispatch.connected(str(scheduler)))
+            stack.enter_context(files.locked(path))
+            jobs.place(planned, path)  # again, since another sweep may have written there meanwhile
+            jobs.set_aside([job for job in planned if job.state == jobs.CHANGED], force)
+            if left := sum(job.state != jobs.DONE for job in planned):
                 with ExitStack() as own:
-                    size = min(count or cluster.usual_workers(left), left)
-                    client = client or own.enter_context(cluster.local(size, path, dashboard))
-                    Dispatcher(client, jobs, gpu).run()
-            compared = comparisons.compare_all(jobs, compare_options, path, local_gpu)
-            return Sweep(path, [*map(summary_of, jobs), *compared])
+                    size = min(count or dispatch.default_workers(left), left)
+                    client = client or own.enter_context(dispatch.local(size, path, dashboard))
+                    Dispatcher(client, planned, gpu).run()
+            compared = comparisons.compare_all(planned, compare_options, path, local_gpu)
+            return Sweep(path, [*map(summary_of, planned), *compared])
     except KeyboardInterrupt as stop:
         raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

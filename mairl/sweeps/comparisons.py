@@ -9,12 +9,21 @@ from mairl.api.reports import compare, comparison_options
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
-from mairl.evaluation.comparison.folder import MANIFEST
+from mairl.evaluation.comparison.plan import MANIFEST
 from mairl.evaluation.comparison.views import chosen_columns
 from mairl.storage import runs
-from mairl.sweeps.folder import DONE, FAILED, mark, stored_identity
 from mairl.sweeps.grids import Options
-from mairl.sweeps.jobs import Job, fingerprint, folder_name, identity_of, label
+from mairl.sweeps.jobs import (
+    DONE,
+    FAILED,
+    Job,
+    fingerprint,
+    folder_name,
+    identity_of,
+    label,
+    mark,
+    stored_identity,
+)
 from mairl.utils import files
 
 FOLDER = "comparison"
@@ -27,7 +36,7 @@ def check_options(options: Options, jobs: Sequence[Job]) -> None:
     if demos := options.get("demos"):
         open_demos(demos if isinstance(demos, list) else [demos], options.get("episode_length"))
     identity_of(options)  # raises if a file is missing
-    for own in {job.env for job in jobs if job.verb != "record"}:
+    for own in {job.env for job in jobs if job.command != "record"}:
         if "env" in options or own.simulator != "none":
             env = choose_env(own, options.get("env", own.name), options.get("env_arg", {}), None)
             if "features" in options:
@@ -57,7 +66,7 @@ def compare_all(
     sources = {job.source for job in jobs}
     groups: dict[str, tuple[Options, list[Job]]] = {}
     for job in jobs:
-        if job.verb != "record" and job not in sources and (options := options_for(job, given)):
+        if job.command != "record" and job not in sources and (options := options_for(job, given)):
             groups.setdefault(repr(sorted(options.items())), (options, []))[1].append(job)
     if not groups:
         log.info("nothing is compared: that needs a simulator and demonstrations")

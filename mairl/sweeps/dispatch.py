@@ -1,12 +1,14 @@
-"""Assigning jobs to workers, and fetching their files as they are written."""
+"""A Dask cluster at work: connecting to it, assigning jobs, and fetching their files."""
 
 import logging
+import shutil
+import sys
 import time
 import uuid
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,19 +17,85 @@ from tqdm import tqdm
 
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.stored import is_built_in, read_checkpoint
-from mairl.storage import checkpoints, runs
+from mairl.storage import runs
 from mairl.sweeps import worker
-from mairl.sweeps.folder import BEGUN, DONE, FAILED, NEW, mark
-from mairl.sweeps.jobs import Job
-from mairl.sweeps.transfer import changed_files, write_files
-from mairl.sweeps.worker import JOB_FOLDER, JobRequest, Report
-from mairl.utils import locks
+from mairl.sweeps.jobs import BEGUN, DONE, FAILED, NEW, Job, mark
+from mairl.sweeps.worker import JOB_FOLDER, JobRequest, Report, changed_files, write_files
+from mairl.utils import files
+from mairl.utils.device import cores, memory_bytes
+from mairl.utils.files import reason
+
+LOOPBACK, SCRATCH = "127.0.0.1", ".workers"
+CONNECT_SECONDS, RUN_BYTES = 5, 2 * 2**30
+
 
 POLL_SECONDS = 0.1
 MOST_CRASHES = 3  # in a row, with no checkpoint between them
 POLICY = "policy.npz"
 
 log = logging.getLogger("mairl")
+
+
+def default_workers(jobs: int) -> int:
+    return max(1, int(min(cores(), memory_bytes() / RUN_BYTES, jobs)))
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    from distributed import Client
+
+    is_file = address.endswith(".json")
+    if is_file and not Path(address).is_file():
+        raise MairlError(f"{address} does not exist. Start dask scheduler --scheduler-file first.")
+    where = {"scheduler_file" if is_file else "address": address}
+    try:
+        client = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # a bad address fails in many ways
+        raise MairlError(
+            f"cannot reach a Dask scheduler at {address} ({reason(error)}). Start one with dask "
+            "scheduler, or leave --scheduler out."
+        ) from None
+    with client:
+        yield client
+
+
+@contextmanager
+def local(workers: int, out: Path, dashboard: bool) -> Iterator[Any]:
+    """The workers are threads that only watch over the jobs' processes.
+
+    To start worker processes, Dask would run a script that has no main guard again.
+    """
+    import dask
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        scratch = out.absolute() / SCRATCH
+        shutil.rmtree(scratch, ignore_errors=True)  # a killed sweep leaves it behind
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        # Nothing would replace a worker that was dropped as silent while the machine slept.
+        settings: dict[str, Any] = {"distributed.scheduler.worker-ttl": None}
+        if not dashboard:
+            settings |= {f"distributed.{each}.http.routes": [] for each in ("scheduler", "worker")}
+        stack.enter_context(dask.config.set(settings))
+        path = sys.path.copy()
+        cluster = LocalCluster(
+            n_workers=workers,
+            processes=False,
+            protocol="tcp",
+            threads_per_worker=1,
+            host=LOOPBACK,
+            memory_limit=0,
+            local_directory=str(scratch),
+            dashboard_address=f"{LOOPBACK}:0",
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": dashboard},
+            silence_logs=logging.CRITICAL,
+        )
+        sys.path[:] = path  # Dask puts its scratch folders first, and would leave some there
+        stack.enter_context(cluster)
+        if dashboard:
+            log.info("dashboard: %s", cluster.dashboard_link)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
 
 
 @dataclass
@@ -46,22 +114,22 @@ def recording_request(job: Job, machine: dict[str, Any]) -> JobRequest:
     return JobRequest("record", keywords, files, job.graphs)
 
 
-def order_of(job: Job, gpu_id: int | None) -> JobRequest:
+def request_for(job: Job, gpu_id: int | None) -> JobRequest:
     """Create the run's folder here if it is new, so that a worker only ever resumes a run."""
     if job.state == NEW:
         mark(job.path, job.identity)
         job.state = BEGUN
-    locks.clear_leftovers(job.path, job.path / runs.CHECKPOINTS, job.path / runs.SNAPSHOTS)
+    files.clear_leftovers(job.path, job.path / runs.CHECKPOINTS, job.path / runs.SNAPSHOTS)
     machine: dict[str, Any] = {"gpu_id": gpu_id}
     if job.env.external:  # the other cores have runs of their own
         machine["env_workers"] = job.options.get("env_workers", 0)
-    if job.verb == "record":
+    if job.command == "record":
         return recording_request(job, machine)
     if not (job.path / runs.CHECKPOINTS).exists():
         with warnings.catch_warnings():  # without a source, its warnings came when it was planned
             warnings.simplefilter("default" if job.source else "ignore", MairlWarning)
-            job.start().write(job.path)
-    checkpoints.rewind(job.path, checkpoints.newest_in(job.path / runs.CHECKPOINTS))
+            job.plan().write(job.path)
+    runs.rewind(job.path, runs.newest_in(job.path / runs.CHECKPOINTS))
     keywords = {"run": JOB_FOLDER, "descriptors": job.options.get("descriptors")} | machine
     if job.env.simulator != "none":
         keywords["env"] = job.env.name
@@ -128,10 +196,12 @@ class Dispatcher:
         self.compiled[address] = self.waiting.pop(job)
         try:
             with ExitStack() as lock:
-                lock.enter_context(locks.locked(job.path))
-                if job.state == BEGUN and job.product.exists():  # the user has resumed it meanwhile
+                lock.enter_context(files.locked(job.path))
+                if (
+                    job.state == BEGUN and job.result_file.exists()
+                ):  # the user has resumed it meanwhile
                     return self.end(job, None)
-                future = self.submit(address, order_of(job, self.gpu_id))
+                future = self.submit(address, request_for(job, self.gpu_id))
                 self.running[address] = RunningJob(job, future, lock.pop_all())
         except MairlError as error:
             self.end(job, str(error))

@@ -14,8 +14,8 @@ from mairl.api.training import expert, imitate
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS
 from mairl.config.options import ALIASES, OPTIONS
 from mairl.errors import MairlError, unknown
+from mairl.utils.files import read_toml
 from mairl.utils.parsers import pairs
-from mairl.utils.text import read_toml
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     each.__name__: each for each in (expert, record, imitate, evolve, compare)

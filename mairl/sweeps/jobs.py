@@ -1,4 +1,4 @@
-"""A sweep's jobs: each case is linked to the job that makes its input, and checked."""
+"""A sweep's jobs: each is linked to the job that makes its input, checked, and given a folder."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.stored import BUILT_IN, find_team, read_checkpoint
-from mairl.storage import runs
+from mairl.storage import archives, runs
 from mairl.sweeps.grids import SETTINGS, Case, Options
 from mairl.utils import files
 
@@ -35,11 +35,14 @@ MAIN_INPUT = {"expert": "env", "record": "policy", "imitate": "demos", "evolve":
 PREVIOUS_STEP = {"expert": "", "record": "expert", "imitate": "record", "evolve": "record"}
 DEFAULTS = {"expert": {"algo": "mack"}, "evolve": {"algo": "ga"}}
 LONGEST_NAME = 150
+HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
+REPLACED = "replaced"
+NEW, BEGUN, CHANGED, DONE, FAILED = "new", "begun", "changed", "done", "failed"
 
 
 @dataclass(eq=False)
 class Job:
-    verb: str  # the command that it runs
+    command: str
     options: Options  # without the input that `source` makes
     source: "Job | None"  # the expert that it records, or the recording that it learns from
     env: EnvId
@@ -50,9 +53,9 @@ class Job:
     error: str | None = None
 
     @property
-    def product(self) -> Path:
+    def result_file(self) -> Path:
         """The file that exists once the job is done."""
-        return self.path / (runs.DEMOS if self.verb == "record" else runs.EVALUATION)
+        return self.path / (runs.DEMOS if self.command == "record" else runs.EVALUATION)
 
     @property
     def graphs(self) -> str:
@@ -63,12 +66,12 @@ class Job:
     def keywords(self) -> Options:
         if self.source is None:
             return self.options
-        if self.verb == "record":
+        if self.command == "record":
             return self.options | {"policy": self.source.path}
-        return self.options | {"demos": self.source.product}
+        return self.options | {"demos": self.source.result_file}
 
-    def start(self) -> RunPlan:
-        return PLANS[self.verb](**self.keywords)
+    def plan(self) -> RunPlan:
+        return PLANS[self.command](**self.keywords)
 
 
 def fingerprint(identity: object) -> str:
@@ -190,3 +193,88 @@ def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
     for text in dict.fromkeys(str(w.message) for w in caught if w.category is MairlWarning):
         warnings.warn(text, MairlWarning, stacklevel=4)
     return [job for jobs in made.values() for job in jobs]
+
+
+def stored_identity(folder: Path) -> Options | None:
+    if not (folder / runs.JOB).is_file():
+        return None
+    stored = runs.read_stamped(folder / runs.JOB)
+    with archives.fields_of(folder / runs.JOB):
+        return dict(stored["identity"])
+
+
+def mark(folder: Path, identity: Options) -> None:
+    runs.write_json(folder / runs.JOB, archives.stamp("job") | {"identity": identity})
+
+
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (
+        folder.is_dir() and all(map(files.is_leftover, folder.iterdir()))
+    )
+
+
+def differences(old: Options | None, new: Options) -> str:
+    if old is None:
+        return "no sweep made it"
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+
+    def describe(name: str) -> str:
+        if name == "source":
+            return f"in the job before it, {differences(old.get(name, {}), new.get(name, {}))}"
+        before, now = (HASH.sub(r"\1", str(each.get(name, "the default"))) for each in (old, new))
+        return f"{name} was {before}, and is {now}"
+
+    return "; ".join(map(describe, names))
+
+
+def current_identity(folder: Path) -> Options | None:
+    """The stored identity with run.json's settings, which `resume` or `--force` may change."""
+    identity = stored_identity(folder)
+    if identity is None or not (folder / runs.MANIFEST).is_file():
+        return identity
+    with archives.fields_of(folder / runs.MANIFEST):
+        command, manifest = identity["verb"], runs.read_manifest(folder)
+        inputs = {k: v for k, v in identity.items() if k not in SETTINGS[command]}
+        return inputs | non_default(command, manifest["settings"])
+
+
+def place(jobs: Sequence[Job], out: Path) -> None:
+    """Set each job's path and state. Folders are matched by identity: a new axis changes names."""
+    if out.exists() and not out.is_dir():
+        raise MairlError(f"{out} is a file, and --out must be a folder. Choose another.")
+    stored = {
+        path.parent: current_identity(path.parent) for path in sorted(out.glob(f"*/{runs.JOB}"))
+    }
+    paths = {fingerprint(identity): path for path, identity in stored.items()}
+    found = {job: paths[key] for job in jobs if (key := fingerprint(job.identity)) in paths}
+    taken = set(found.values())
+    for job in jobs:
+        if job in found:
+            job.path = found[job]
+            job.state = DONE if job.result_file.exists() else BEGUN
+            continue
+        name = folder_name(job.command, *job.labels).lower()
+        job.path = next(path for path in files.numbered(str(out / name)) if path not in taken)
+        taken.add(job.path)
+        if not is_free(job.path):
+            job.state, job.error = CHANGED, differences(stored.get(job.path), job.identity)
+
+
+def set_aside(changed: Sequence[Job], force: bool) -> None:
+    """Move the folders of jobs whose settings have changed to replaced/, if `force` allows."""
+    if changed and not force:
+        more = f", as do {len(changed) - 1} more" * (len(changed) > 1)
+        raise MairlError(
+            f"{changed[0].path} holds a run of other settings ({changed[0].error}){more}. Choose "
+            f"another --out, or pass --force to move such runs to {REPLACED}/ and make them anew."
+        )
+    for job in changed:
+        names = files.numbered(str(job.path.parent / REPLACED / job.path.name))
+        target = next(path for path in names if not path.exists())
+        if job.path.is_dir():
+            with files.locked(job.path):
+                pass  # raises if another process is writing it
+        with files.writing(target):
+            target.parent.mkdir(exist_ok=True)
+            job.path.rename(target)
+        job.state, job.error = NEW, None

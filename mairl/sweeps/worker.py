@@ -1,7 +1,8 @@
-"""What runs on a Dask worker: start a job, and report on it until it ends.
+"""What runs on a Dask worker: start a job, and send its files back until it ends.
 
-Jobs run in a child process of the worker. TensorFlow never frees a compiled graph, so the child is
-replaced when a job needs other graphs. If the child crashes, the worker lives on.
+No shared disk is needed. Jobs run in a child process of the worker. TensorFlow never frees a
+compiled graph, so the child is replaced when a job needs other graphs. If the child crashes, the
+worker lives on.
 """
 
 import os
@@ -12,6 +13,7 @@ import threading
 import time
 import traceback
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,14 +21,38 @@ from typing import Any, NamedTuple
 from mairl import api
 from mairl.errors import MairlError, MairlWarning
 from mairl.storage import runs
-from mairl.sweeps.transfer import Files, Stamps, changed_files, write_files
+from mairl.utils.files import atomic, writing
 from mairl.utils.processes import Channel, Child, channel_to_parent
 from mairl.version import __version__
 
+Files = dict[str, bytes]  # by path within the folder, in an order that is safe to write in
+Stamps = dict[Path, tuple[int, int]]  # size and modification time
 ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
 POLL_SECONDS, REPORT_SECONDS = 1, 10
 ABANDONED_SECONDS = 300  # a sweep that has not called for this long is taken to be dead
 JOB_FOLDER = "<here>"  # at the start of a path, stands for the job's folder on the worker
+
+
+def changed_files(folder: Path, sent: Stamps) -> Files:
+    """The files that differ from their stamps in `sent`, which is updated. Safe during a run."""
+    files: Files = {}
+    # Checkpoints are read first and written last, so that none is ever ahead of the logs.
+    for path in reversed([folder / runs.MANIFEST, *runs.own_files(folder)]):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            if sent.get(path) != (stamp := (status.st_size, status.st_mtime_ns)):
+                files[path.relative_to(folder).as_posix()], sent[path] = path.read_bytes(), stamp
+    return dict(reversed(files.items()))
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise MairlError(f"a worker sent {name!r}, which is outside its run.")
+        with atomic(folder / name) as file:
+            file.write(content)
+    with writing(folder):
+        runs.drop_old_checkpoints(folder)
 
 
 class JobRequest(NamedTuple):

@@ -24,9 +24,8 @@ from mairl.data.demos import Demos
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.errors import DivergedError, EnvError
-from mairl.evaluation.report.columns import by_column
 from mairl.evaluation.report.results import Run
-from mairl.evaluation.report.returns import Evaluation
+from mairl.evaluation.report.returns import Evaluation, by_column
 from mairl.policies.stored import StoredPolicy
 from mairl.storage import archives
 from mairl.training import summary, validation, weight_average

@@ -33,7 +33,7 @@ def prepare(
     """The first state, and the expert's transitions on the device."""
     settings, obs_sample = config.settings, None
     if settings.normalize_obs and init is None:
-        obs_sample = runner.usual_obs(config.env, demos, settings.seed)
+        obs_sample = runner.typical_obs(config.env, demos, settings.seed)
     expert = padded(demo_transitions(demos, config.env.spec), padded_size(demos)) if demos else None
     if env is None and config.method.rolls_out:
         env = make_env(config.env)

@@ -10,8 +10,13 @@ from mairl.evaluation.evaluator import evaluate
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.policy import Policy
-from mairl.policies.stored import StoredPolicy, random_policy, read_policy
-from mairl.policies.stored_rewards import StoredReward, reward_if_any
+from mairl.policies.stored import (
+    StoredPolicy,
+    StoredReward,
+    random_policy,
+    read_policy,
+    reward_if_any,
+)
 from mairl.storage import runs
 from mairl.training.state import progress
 from mairl.training.validation import likelihood_and_accuracy
@@ -29,10 +34,10 @@ def in_env(
 
     def played(policy: Policy | StoredPolicy, reward: StoredReward | None = None) -> Evaluation:
         team = [policy] * len(env.spec.agents)
-        return evaluate(env, team, env.usual_episodes, config.settings.seed, reward)
+        return evaluate(env, team, env.default_episodes, config.settings.seed, reward)
 
     table = {"policy": played(state.policy, reward_if_any(read_policy(path)))}
-    if config.method.rolls_out and (bc_start := runs.cloned_start(path)).exists():
+    if config.method.rolls_out and (bc_start := runs.bc_snapshot(path)).exists():
         table["bc_start"] = played(read_policy(bc_start))
     if demonstrator is not None:
         table["expert"] = (

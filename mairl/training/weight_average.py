@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from mairl.algorithms import augmentation
+from mairl.algorithms import transitions
 from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, demo_transitions, take
 from mairl.config.training import Config
@@ -40,7 +40,7 @@ def save_blend(
     late = [on_device(read_policy(path)) for at, path in paths.items() if 2 * at > max(paths)]
     policy, share = averaged(late, [1 / len(late)] * len(late)), 1.0
     if config.settings.bc_iters:
-        pair = on_device(read_policy(runs.cloned_start(logs.path))), policy
+        pair = on_device(read_policy(runs.bc_snapshot(logs.path))), policy
         blends = [averaged(pair, [1 - each, each]) for each in SHARES]
         found = distances(config, demos, state.symmetries, blends)
         listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
@@ -73,7 +73,7 @@ def distances(
     """The features' mean Wasserstein distance, plus the gap in the share of absorbing steps."""
     env, seed = config.env, config.settings.seed
     draws = prng.root_seed(seed, prng.BLENDING)
-    demonstrated = augmentation.draw(config, visited(config, demos), symmetries, draws, STATES)
+    demonstrated = transitions.draw(config, visited(config, demos), symmetries, draws, STATES)
     expert_quantiles, expert_ended = marginals(policies[0], demonstrated)
     episodes, found = runner.EXTERNAL_COPIES if env.external else EPISODES, []
     for policy in policies:

@@ -1,18 +1,24 @@
-"""Checking paths, and writing files so that none is ever half written."""
+"""Paths and files: checking them, reading text, and writing safely, one writer at a time."""
 
 import hashlib
 import itertools
 import os
 import reprlib
+import shutil
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import filelock
+import webencodings
 
 from mairl.errors import MairlError
 
 PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 def as_path(value: object, role: str) -> Path:
@@ -107,3 +113,58 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_leftover(path: Path) -> bool:
+    """Whether it is a lock or a half-written file, as a killed process leaves behind."""
+    return path.name == LOCK or (path.name.startswith(".") and path.suffix == PARTIAL)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the operating system's lock, which ends with the process however that ends."""
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise MairlError(
+                f"another process is writing {folder}. Wait for it, or stop it."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def clear_leftovers(*folders: Path) -> None:
+    """Remove half-written files from folders that this process has locked."""
+    for folder in folders:
+        for scratch in folder.glob(f".*{PARTIAL}"):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def decoded(path: Path, content: bytes) -> str:
+    """The text of a file in UTF-8, or in UTF-16 with a byte order mark, with \\n for line ends."""
+    try:
+        text, _ = webencodings.decode(content, "utf-8", "strict")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start]
+        line = 1 + (before.count(b"\n") or before.count(b"\r"))
+        raise MairlError(
+            f"{path} is not {error.encoding.upper()} text: line {line} has the byte "
+            f"{error.object[error.start]:#04x}. Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with reading(path):
+        text = decoded(path, path.read_bytes())
+    try:
+        return tomllib.loads(text + "\n")  # so that a fault in the last line has its number
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Put a path with backslashes in single quotes." * ("\\" in text)
+        hint += " It has a no-break space: retype that as a plain one." * ("\xa0" in text)
+        raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None

@@ -13,8 +13,7 @@ from mairl.algorithms.transitions import Transitions, column, demo_transitions
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
-from mairl.environments.registry import resolve_env
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import resolve_env, shipped_demos
 from mairl.policies.policy import Policy
 from mairl.utils import graph, prng
 

@@ -10,17 +10,16 @@ import tensorflow as tf
 from tiny import same, setup
 
 import mairl
-from mairl.algorithms import augmentation, train_step
+from mairl.algorithms import train_step, transitions
 from mairl.algorithms.transitions import Transitions, take
-from mairl.api.training import declared_by
+from mairl.api.training import geometry_for
 from mairl.config.training import stored_config
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
 from mairl.environments.geometry import read_geometry
-from mairl.environments.registry import PAPER_ENVS, resolve_env
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import PAPER_ENVS, resolve_env, shipped_demos
 from mairl.environments.symmetries import (
     MOST_ELEMENTS,
     ColumnChange,
@@ -74,7 +73,7 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
         row = Transitions(*[flags] * len(Transitions._fields))._replace(
             obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
         )
-        expected = augmentation.images(row, tf.constant(table))
+        expected = transitions.images(row, tf.constant(table))
         following, image_reward, image_ended = env.step(image, expected.action)
         found = *env.observe(image), *env.observe(following)
         for each, wanted in zip(found, (*expected.obs, *expected.next_obs), strict=True):
@@ -103,7 +102,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
     config, _, rows = setup()
     row = take(rows, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
-    drawn = augmentation.draw(config, row, tf.constant([True]), prng.root_seed(0, 0), 4000)
+    drawn = transitions.draw(config, row, tf.constant([True]), prng.root_seed(0, 0), 4000)
     whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
     images, counts = np.unique(whole, axis=1, return_counts=True)
     assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
@@ -114,7 +113,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = augmentation.draw(config, row, tf.constant([False]), prng.root_seed(0, 0), 5)
+    plain = transitions.draw(config, row, tf.constant([False]), prng.root_seed(0, 0), 5)
     assert same(plain, take(row, [0] * 5))
 
 
@@ -235,8 +234,8 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
         config = configure(True, "bc", None, "aided", demos.env, {}, declared=own)
         paths.append(save(Path(name), config, prepare(config, demos)[0], snapshot=False))
     plain, own = map(read_policy, paths)
-    assert declared_by(None, plain, demos.env) is None
-    assert declared_by(None, own, demos.env) == declared
+    assert geometry_for(None, plain, demos.env) is None
+    assert geometry_for(None, own, demos.env) == declared
     with pytest.raises(mairl.MairlError, match="--init settles the vectors"):
         mairl.imitate("simple_push", init=paths[1], geometry={"vectors": [0]})
     rows = mairl.compare(paths, demos="simple_push", episodes=2).returns

@@ -11,7 +11,7 @@ import pytest
 from conftest import FIXTURES, ROOT
 
 import mairl
-from mairl.cli.arguments import parse
+from mairl.cli import parse
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.methods import METHODS
 from mairl.config.options import OPTIONS

@@ -17,9 +17,9 @@ from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import shipped_demos
 from mairl.evaluation import evaluator
-from mairl.evaluation.report.correlation import discounted, reward_correlation
+from mairl.evaluation.report.returns import discounted, reward_correlation
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.training.state import save

@@ -14,7 +14,7 @@ from mairl import MairlError
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, mismatch_of_ends
 from mairl.data.formats import write_demos
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import shipped_demos
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -26,15 +26,14 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
-from mairl.data.env_inference import dynamics_differences
+from mairl.data.env_fit import dynamics_differences
 from mairl.data.formats import write_demos
 from mairl.data.readers import READERS, layouts
-from mairl.environments.registry import PAPER_ENVS, resolve_env
-from mairl.environments.shipped import shipped_demos
+from mairl.environments.registry import PAPER_ENVS, resolve_env, shipped_demos
 from mairl.evaluation.comparison import writer
 from mairl.policies.policy import distributions, on_device
 from mairl.policies.stored import read_policy
-from mairl.storage import limits
+from mairl.storage import archives
 
 ENV, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")
 CLEAN = read_demos(ORIGINAL_PICKLE)
@@ -421,7 +420,7 @@ def multiplied(depth, width):
     ],
 )
 def test_what_is_not_data_or_is_past_the_limits_is_refused(content, message, monkeypatch):
-    monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 2**20)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 2**20)
     Path("m_00012").write_bytes(content())
     for function in (
         (mairl.inspect, mairl.evaluate) if "episodes" not in message else [mairl.inspect]
@@ -448,7 +447,7 @@ def test_a_joblib_file_cannot_run_code_from_an_array_of_objects():
 
 
 def test_our_own_files_stay_within_the_limits(monkeypatch):
-    monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 2**10)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 2**10)
     write_demos(Path("a.npz"), concatenate([CLEAN] * 600))
     assert read("a.npz").episodes == 3000
 

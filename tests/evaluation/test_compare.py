@@ -17,12 +17,11 @@ from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
-from mairl.environments.shipped import shipped_demos, shipped_policy
+from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
-from mairl.evaluation.comparison.kl_reference import KlReference
 from mairl.evaluation.comparison.plan import Options, make_plan
 from mairl.evaluation.comparison.results import Result, estimate
-from mairl.evaluation.comparison.views import choose_view
+from mairl.evaluation.comparison.views import KlReference, choose_view
 from mairl.evaluation.report import markup, plots
 from mairl.storage import archives
 

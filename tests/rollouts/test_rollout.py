@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.algorithms import episode_stats, gae
+from mairl.algorithms import gae, train_step
 from mairl.algorithms.transitions import rollout_transitions
 from mairl.environments.base import Env
 from mairl.environments.spec import plain_spec
@@ -81,7 +81,7 @@ def test_a_termination_is_followed_by_absorbing_steps_up_to_the_horizon():
 
 
 def test_the_tally_counts_whole_episodes_only():
-    _, ended = episode_stats.count(episode_stats.init_episode_stats(1, 2), counted(5, ages=(0, 1)))
+    _, ended = train_step.count(train_step.init_episode_stats(1, 2), counted(5, ages=(0, 1)))
     # Copy 0 ends twice with 1 + 2. Copy 1 ends once cut short, then once with 1 + 2 + 3.
     assert by_copy(ended["lengths"]) == [[0, 2, 0, 2, 0], [0, 0, 0, 0, 3]]
     assert ended["returns"][:, 0][ended["lengths"] > 0].numpy().tolist() == [3, 3, 6]

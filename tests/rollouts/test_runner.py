@@ -3,8 +3,7 @@ import pytest
 
 import mairl
 from mairl.data.demo_files import read_demos
-from mairl.environments.registry import PAPER_ENVS
-from mairl.environments.shipped import FOLDER
+from mairl.environments.registry import FOLDER, PAPER_ENVS
 
 # Mean return per agent of uniformly random play in the original simulator.
 RANDOM = {

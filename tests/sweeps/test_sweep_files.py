@@ -11,7 +11,7 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 
 import mairl
 from mairl import MairlError
-from mairl.sweeps import dispatch, folder
+from mairl.sweeps import dispatch
 from mairl.sweeps.grids import read_cases
 from mairl.sweeps.jobs import make_jobs
 from mairl.sweeps.worker import Report
@@ -183,12 +183,12 @@ def test_a_faulty_worker_fails_no_job(monkeypatch):
     def states(*workers):
         Path("a.toml").write_text(SMALLEST)
         jobs = make_jobs(read_cases(Path("a.toml")), Path("a.toml"))
-        folder.place(jobs, Path("out"))
+        jobs.place(jobs, Path("out"))
         dispatch.Dispatcher(
             SimpleNamespace(submit=Slow, nthreads=lambda: workers), jobs, None
         ).run()
         return [job.state for job in jobs]
 
-    monkeypatch.setattr(dispatch, "order_of", lambda *_: None)
+    monkeypatch.setattr(dispatch, "request_for", lambda *_: None)
     monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
     assert states("bad", "good") == ["done"] * 4 and states("bad") == ["failed"] * 4

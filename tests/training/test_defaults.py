@@ -11,12 +11,10 @@ from tiny import setup
 import mairl
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
-from mairl.environments.registry import resolve_env
-from mairl.environments.shipped import shipped_demos, shipped_policy
+from mairl.environments.registry import resolve_env, shipped_demos, shipped_policy
 from mairl.environments.symmetries import spans_of
 from mairl.policies.policy import on_device, with_lengths
-from mairl.policies.stored import read_policy
-from mairl.policies.stored_rewards import read_reward
+from mairl.policies.stored import read_policy, read_reward
 from mairl.training import weight_average
 
 

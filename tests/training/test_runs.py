@@ -12,7 +12,7 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.storage import runs
 from mairl.training import loop
-from mairl.utils import files, locks
+from mairl.utils import files
 from mairl.utils.device import load_tensorflow
 
 
@@ -127,7 +127,7 @@ def test_the_papers_rewards_warn_of_termination_bias(demos, options, warns, monk
 
 def test_runs_started_together_never_share_a_folder():
     assert [runs.claim_folder("runs/a").name for _ in range(3)] == ["a", "a-2", "a-3"]
-    with locks.locked(Path("runs/a")), pytest.raises(MairlError, match="another process"):
+    with files.locked(Path("runs/a")), pytest.raises(MairlError, match="another process"):
         mairl.expert("simple_spread", out="runs/a")
 
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from mairl.data import recordings
 from mairl.data.contents import Content
-from mairl.data.recordings import FLAGS, NAMES, Agent, AgentEpisode, Recording, natural_order
+from mairl.data.recordings import FLAGS, NAMES, AgentEpisode, AgentKey, Recording, natural_order
 from mairl.errors import MairlError
-from mairl.storage import limits
-from mairl.utils.text import decoded
+from mairl.storage import archives
+from mairl.utils.files import decoded
 
 SUFFIXES = {".csv", ".tsv", ".txt"}
 HEAD_BYTES = 2**18
@@ -139,7 +139,7 @@ def read_cells(path: Path, text: str, header: Header) -> Any:
 
     lines, width = text.split("\n")[header.line - 1 :], len(header.names)
     widest = 1 + max(line.count(header.delimiter) for line in lines)
-    limits.check_size(path, 4 * widest * len(lines))
+    archives.check_size(path, 4 * widest * len(lines))
     try:
         cells = pd.read_csv(
             io.BytesIO("\n".join(lines).encode()),
@@ -232,7 +232,7 @@ class Table:
         for before, after in pairwise(times):
             if after - before > 1.75 * usual:
                 raise MairlError(f"{where} has no rows between steps {before:g} and {after:g}.")
-        parts: dict[Agent, AgentEpisode] = {}
+        parts: dict[AgentKey, AgentEpisode] = {}
         ends = []
         for agent in sorted(by_agent, key=natural_order):
             steps, who = by_agent[agent], f"{where}, agent {agent}"

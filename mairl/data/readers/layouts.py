@@ -9,7 +9,7 @@ import numpy as np
 
 from mairl.data import recordings
 from mairl.data.checks import as_numbers
-from mairl.data.recordings import FLAGS, NAMES, Agent, AgentEpisode, FieldNames, Recording
+from mairl.data.recordings import FLAGS, NAMES, AgentEpisode, AgentKey, FieldNames, Recording
 from mairl.errors import MairlError
 
 EXPECTED = (
@@ -19,7 +19,7 @@ EXPECTED = (
 NEXT_OBS = "next_obs next_observations next_states"
 ONLY_AGENT = 0
 
-Tables = Mapping[Agent, Mapping[Any, Any]]  # each agent's arrays, by field name
+Tables = Mapping[AgentKey, Mapping[Any, Any]]  # each agent's arrays, by field name
 
 
 def find_key(fields: Mapping[Any, Any], names: str) -> Any:
@@ -33,7 +33,7 @@ def field_names(fields: Mapping[Any, Any], where: str) -> FieldNames:
     return FieldNames(*(find_key(fields, names) or names.split()[0] for names in NAMES))
 
 
-def by_agent(value: Any, where: str) -> dict[Agent, Any]:
+def by_agent(value: Any, where: str) -> dict[AgentKey, Any]:
     if isinstance(value, Mapping) and value:
         return {key if isinstance(key, int) else str(key): item for key, item in value.items()}
     if (isinstance(value, list) and value) or (
@@ -79,7 +79,7 @@ def episode_ends(
     return np.arange(length, steps + 1, length)
 
 
-def step_arrays(source: str, agent: Agent, fields: Mapping[Any, Any]) -> list[np.ndarray | None]:
+def step_arrays(source: str, agent: AgentKey, fields: Mapping[Any, Any]) -> list[np.ndarray | None]:
     """An agent's observations, actions, rewards and next observations, each with a row per step."""
     keys = [*field_names(fields, f"{source}: agent {agent}"), find_key(fields, NEXT_OBS)]
     found = {
@@ -140,7 +140,7 @@ def from_tables(source: str, tables: Tables, lengths: Any, length: int | None) -
     return recordings.assemble(source, keys, episodes)._replace(marks_episodes=marks_episodes)
 
 
-def real_agents(source: str, common: Mapping[str, Any], tables: Tables) -> list[Agent]:
+def real_agents(source: str, common: Mapping[str, Any], tables: Tables) -> list[AgentKey]:
     """Leave out what only looks like an agent's name, as in obs_mean and action_mask."""
     with_obs = [agent for agent, own in tables.items() if find_key(own, NAMES.obs)]
     with_actions = [agent for agent, own in tables.items() if find_key(own, NAMES.actions)]
@@ -153,7 +153,7 @@ def real_agents(source: str, common: Mapping[str, Any], tables: Tables) -> list[
             )
         return complete
 
-    def rows(agent: Agent) -> tuple[int, ...]:
+    def rows(agent: AgentKey) -> tuple[int, ...]:
         return as_numbers(tables[agent][find_key(tables[agent], NAMES.obs)], source).shape[:1]
 
     return [
@@ -172,7 +172,7 @@ def from_arrays(source: str, arrays: Mapping[str, Any], length: int | None) -> R
         f"{field}(?:[/_]|(?=\\d))(?P<agent>.+)",
         f"(?P<agent>.+?)[/_]{field}",
     )
-    tables: dict[Agent, dict[str, Any]] = {}
+    tables: dict[AgentKey, dict[str, Any]] = {}
     for name, array in arrays.items():
         if found := next(filter(None, (re.fullmatch(form, name, re.I) for form in forms)), None):
             tables.setdefault(found["agent"], {})[found["field"]] = array

@@ -35,7 +35,7 @@ class ExternalEnv(Env):
         # Mesa and TensorFlow each bring an LLVM, and the two can crash in one process.
         if workers := env.workers or int(env.draws_with_gl and "render_mode" in offered):
             self.copies = WorkerCopies(build, env.name, env.spec, workers)
-        self.forgiving, self.folder = env.forgiving, env.folder
+        self.allows_non_finite, self.folder = env.allows_non_finite, env.folder
         self.failure: EnvError | None = None
         # If set, only these copies are used, each for one episode after a reset.
         self.only: Sequence[int] | None = None
@@ -84,7 +84,7 @@ class ExternalEnv(Env):
             for what, values in (("observation", obs), ("reward", reward)):
                 if np.isfinite(values).all():
                     continue
-                if not self.forgiving:
+                if not self.allows_non_finite:
                     raise EnvError(f"{agent}'s {what} held NaN or infinity")
                 broken = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
                 obs[broken], self.latest.alive[:, broken] = 0, 0
@@ -96,9 +96,9 @@ class ExternalEnv(Env):
         self.update(self.copies.reset({n: int(seeds[n % distinct]) for n in numbers}))
 
     def reset(self, seed: tf.Tensor, copies: int) -> StepBatch:
-        return self.reset_alike(seed, copies, 1)
+        return self.reset_repeated(seed, copies, 1)
 
-    def reset_alike(self, seed: tf.Tensor, distinct: int, times: int) -> StepBatch:
+    def reset_repeated(self, seed: tf.Tensor, distinct: int, times: int) -> StepBatch:
         copies = distinct * times
 
         def work(seed: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.policies.stored import StoredPolicy, read_policy
 from mairl.storage import archives, runs
-from mairl.storage.checkpoints import of_one_run
+from mairl.storage.runs import of_one_run
 from mairl.utils import files
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"

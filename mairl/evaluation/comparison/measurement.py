@@ -8,10 +8,9 @@ from tqdm import tqdm
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.entries import Entry
-from mairl.evaluation.comparison.kl_reference import MAX_EPISODES, KlReference
 from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.results import Result, Results
-from mairl.evaluation.comparison.views import Cloud, joined
+from mairl.evaluation.comparison.views import MAX_EPISODES, Cloud, KlReference, joined
 from mairl.evaluation.report.plots import subsample
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.rollouts import runner

@@ -1,26 +1,29 @@
-"""The inputs of a comparison, read and checked before any work."""
+"""A comparison's inputs and its output folder, checked before any work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mairl.data.demo_files import DemoFiles
-from mairl.data.demos import Demos, keep_episodes, mismatch_of_ends
-from mairl.data.scenes import has_positions
+from mairl.data.demos import Demos, has_positions, keep_episodes, mismatch_of_ends
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.comparison import entries
-from mairl.evaluation.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry
+from mairl.evaluation.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry, Hyper, slugs
 from mairl.evaluation.comparison.views import Features, View, choose_view
 from mairl.policies.stored import find_policies, is_built_in, policy_for, random_policy
-from mairl.storage import runs
+from mairl.storage import archives, runs
 from mairl.utils import files
 
+MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 
-class Options(NamedTuple):
+
+class CompareOptions(NamedTuple):
     episodes: int  # 0 until the env's default is known
     seed: int
     kl_formula: str
@@ -32,7 +35,7 @@ class Options(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     env: EnvId
-    options: Options
+    options: CompareOptions
     entries: list[Entry]  # the user's policies, without the demonstrator and random play
     expert: Entry
     random: Entry
@@ -93,7 +96,7 @@ def make_plan(
     demonstrator: object,
     env_id: Name | None,
     args: Mapping[str, Any],
-    options: Options,
+    options: CompareOptions,
 ) -> Plan:
     if demonstrator is None and opened.shipped:
         demonstrator = EXPERT
@@ -101,7 +104,7 @@ def make_plan(
     env, found = find_policies(list(given.values()), env_id, args, opened.env, options.workers)
     reference, name = opened.in_env(env), opened.name
     expert_policy = None if demonstrator is None else policy_for(demonstrator, env)
-    options = options._replace(episodes=options.episodes or env.usual_episodes)
+    options = options._replace(episodes=options.episodes or env.default_episodes)
 
     pairs = zip(given.values(), found, strict=True)
     stored = {files.as_path(p, "POLICY"): policy for p, policy in pairs if not is_built_in(p)}
@@ -135,3 +138,67 @@ def make_plan(
         mismatch=mismatch,
         overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},
     )
+
+
+class FileNames:
+    """The original code's file names, and ours in the same pattern."""
+
+    def __init__(self, plan: Plan) -> None:
+        short = f"{plan.env.slug}_{plan.traj_limitation}"
+        long = f"{short}_{plan.epoch}"
+        self.returns, self.kl = f"all_result_{long}", f"kl_{long}"
+        self.curve, self.hyper = f"curve_data_{short}", f"hyper_result_{long}"
+        self.columns = f"columns_{long}.csv"
+        self.curve_plot = f"curves_{short}.pdf"
+        self.hyper_csvs: dict[Hyper, str] = {
+            each.hyper: "{}_{}-{}-{}.csv".format(self.hyper, *each.hyper)
+            for each in plan.entries
+            if each.hyper
+        }
+        methods = slugs(each.method for each in (plan.expert, *plan.entries, plan.random))
+        agents = {k: "" if k is None else f"_agent{k}" for k in (None, *plan.view.agents)}
+        self.densities = {
+            method: {k: f"interactions_{slug}_{long}{end}.pdf" for k, end in agents.items()}
+            for method, slug in methods.items()
+        }
+        tables = (self.returns, self.kl, self.curve, self.hyper)
+        self.possible = [
+            *(MANIFEST, REPORT, VIDEO, self.curve_plot, self.columns, *self.hyper_csvs.values()),
+            *(stem + suffix for stem in tables for suffix in (".csv", ".md", ".tex")),
+            *(name for each in self.densities.values() for name in each.values()),
+        ]
+
+
+def earlier_files(path: Path) -> list[str]:
+    """What an earlier comparison wrote in the folder."""
+    if not (path / MANIFEST).exists():
+        return []
+    manifest = runs.read_json(path / MANIFEST)
+    archives.stamped_kind(manifest, path / MANIFEST)
+    with archives.fields_of(path / MANIFEST):
+        return [Path(name).name for name in manifest["files"]]
+
+
+def check_folder(path: Path, names: FileNames, force: bool) -> None:
+    files.require_writable(path)
+    if path.exists() and not path.is_dir():
+        raise MairlError(f"{path} is a file, and --out must be a folder. Choose another.")
+    for name in names.possible:
+        if (path / name).is_dir():
+            raise MairlError(f"{path / name} is a folder. Choose another --out.")
+        if (path / name).exists() and not force:
+            raise files.already_exists(path / name)
+    earlier_files(path)
+
+
+@contextmanager
+def staged(path: Path, names: FileNames, force: bool) -> Iterator[Path]:
+    """A scratch folder. Once all is written there, its files replace the earlier comparison's."""
+    with files.writing(path), files.scratch_in(path) as scratch:
+        yield scratch
+        check_folder(path, names, force)  # again, since it may have been taken meanwhile
+        for name in earlier_files(path):
+            if (path / name).is_file():
+                (path / name).unlink()
+        for written in list(scratch.iterdir()):
+            written.replace(path / written.name)

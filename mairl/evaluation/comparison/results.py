@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mairl.evaluation.comparison.entries import Entry
-from mairl.evaluation.comparison.kl_reference import Divergence, KlReference
 from mairl.evaluation.comparison.plan import Plan
-from mairl.evaluation.comparison.views import Cloud, PositionView
+from mairl.evaluation.comparison.views import Cloud, Divergence, KlReference, PositionView
 from mairl.evaluation.report.returns import Evaluation, score
 
 Row = dict[str, Any]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mairl.evaluation.comparison.kl_reference import DRAWS
 from mairl.evaluation.comparison.results import (
     Metric,
     Result,
@@ -13,7 +12,7 @@ from mairl.evaluation.comparison.results import (
     by_method,
     estimate,
 )
-from mairl.evaluation.comparison.views import PositionView
+from mairl.evaluation.comparison.views import DRAWS, PositionView
 from mairl.evaluation.report.markup import UNAVAILABLE, Table
 
 INTERVAL = (

@@ -1,12 +1,11 @@
-"""The points that the KL is computed on: positions, or columns of observations and actions."""
+"""What the KL is taken over (positions, or observation columns and actions), and against what."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.demos import Demos
-from mairl.data.scenes import has_positions, has_scenes, scenes_of
+from mairl.data.demos import Demos, has_positions, has_scenes, scenes_of
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
 from mairl.evaluation.report import kl
@@ -15,6 +14,8 @@ from mairl.utils.parsers import whole
 Cloud = tuple[np.ndarray, ...]  # a set of points: for each of a view's agents, [points, columns]
 Masses = list[list[kl.Mass]]  # overall, then per agent: the densities whose KLs are averaged
 Features = Callable[[np.ndarray, str], Any] | Sequence[int | str] | str | None
+DRAWS = 10  # of samples, over which a KL is averaged
+MAX_EPISODES = 10_000  # that are kept to draw from
 
 
 def joined(clouds: Sequence[Cloud]) -> Cloud:
@@ -171,3 +172,57 @@ def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
         return FeatureView(demos, features)
     has_ends = fresh or bool(demos.final_obs) or "goal" in demos.scene
     return PositionView(particles.movable, fresh or has_positions(demos), has_ends)
+
+
+class Divergence(NamedTuple):
+    values: list[float]  # overall, then for each of the view's agents
+    outside: list[float]  # the share of the policy's mass that lies beyond the grid, likewise
+    parts: list[float]  # the KLs whose mean is the overall value
+
+
+def sizes(clouds: Sequence[Cloud]) -> np.ndarray:
+    return np.array([sum(map(len, cloud)) for cloud in clouds])
+
+
+class KlReference:
+    """Samples of the expert's episodes, to measure policies against.
+
+    Each draw takes two disjoint samples of `size` episodes. The KL between them is the floor: what
+    sampling noise alone gives. A policy's sample is matched to the second in points, not episodes,
+    since otherwise a policy with longer episodes would have a smoother density and a lower KL.
+    """
+
+    def __init__(self, view: View, expert: list[Cloud], most: int, formula: str, seed: int) -> None:
+        self.view, self.expert, self.formula, self.seed = view, expert, formula, seed
+        self.size = min(most, max(len(expert) // 2, 1))
+        rng = np.random.default_rng([seed, 0])
+        orders = [rng.permutation(len(expert)) for _ in range(DRAWS if expert else 0)]
+        self.targets = [self.masses(expert, order[: self.size]) for order in orders]
+        second_samples = [order[-self.size :] for order in orders]
+        self.points = [sizes(expert)[picks].sum() for picks in second_samples]
+        self.floor = self.averaged(expert, second_samples) if len(expert) > 1 else None
+
+    def masses(self, clouds: Sequence[Cloud], picks: Iterable[int]) -> Masses:
+        return self.view.masses(joined([clouds[pick] for pick in picks]))
+
+    def averaged(self, clouds: Sequence[Cloud], samples: Sequence[np.ndarray]) -> Divergence:
+        draws = [
+            [
+                [(kl.divergence(p, q, self.formula), p.outside) for p, q in zip(*pair, strict=True)]
+                for pair in zip(self.masses(clouds, picks), targets, strict=True)
+            ]
+            for picks, targets in zip(samples, self.targets, strict=True)
+        ]
+        means = [np.mean(each, axis=0) for each in zip(*draws, strict=True)]  # [parts, 2]
+        values, outside = np.transpose([each.mean(axis=0) for each in means]).tolist()
+        return Divergence(values, outside, means[0][:, 0].tolist())
+
+    def measure(self, clouds: Sequence[Cloud]) -> Divergence | None:
+        if not clouds or not self.targets:
+            return None
+        rng = np.random.default_rng([self.seed, 1])
+        lengths, samples = sizes(clouds), []
+        for points in self.points:
+            order = rng.permutation(len(clouds))
+            samples.append(order[: np.abs(np.cumsum(lengths[order]) - points).argmin() + 1])
+        return self.averaged(clouds, samples)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from mairl.data.scenes import has_scenes, scenes_of
+from mairl.data.demos import has_scenes, scenes_of
 from mairl.errors import MairlError, MairlWarning
-from mairl.evaluation.comparison import folder, tables
-from mairl.evaluation.comparison.folder import Names
+from mairl.evaluation.comparison import tables
+from mairl.evaluation.comparison.plan import MANIFEST, REPORT, VIDEO, FileNames, staged
 from mairl.evaluation.comparison.results import (
     Result,
     Results,
@@ -25,9 +25,9 @@ from mairl.evaluation.comparison.results import (
 )
 from mairl.evaluation.comparison.views import Cloud, PositionView, joined
 from mairl.evaluation.report import markup, plots
-from mairl.evaluation.report.columns import table
 from mairl.evaluation.report.results import Comparison
-from mairl.evaluation.videos import Source, Take, render_video
+from mairl.evaluation.report.returns import table
+from mairl.evaluation.videos import Source, VideoOptions, render_video
 from mairl.storage import archives, runs
 
 MAX_CHARTS = 12
@@ -55,7 +55,7 @@ def curve_of(points: Sequence[Result], agents: Sequence[int]) -> plots.Curve:
     return plots.Curve(list(epochs), estimates, seeds)
 
 
-def write_curves(out: Path, names: Names, results: Results) -> str:
+def write_curves(out: Path, names: FileNames, results: Results) -> str:
     env, methods = results.plan.env, by_method(results.curves)
     if not methods:
         return ""
@@ -112,7 +112,7 @@ def density_plot(
     return plots.marginals_plot(marginals, colour, title), title
 
 
-def write_densities(out: Path, names: Names, results: Results) -> str:
+def write_densities(out: Path, names: FileNames, results: Results) -> str:
     html, methods = "", by_method(results.all)
     for method, group in tqdm(methods.items(), "plots", unit=" methods", disable=None):
         if not (clouds := [each.cloud for each in group if each.cloud is not None]):
@@ -139,9 +139,9 @@ def write_video(out: Path, results: Results) -> str:
     lead = "The expert and the" if panels else "The"
     firsts = [group[0].entry for group in by_method(results.named or [results.random]).values()]
     panels += [(each.method, each.policy) for each in firsts if each.policy]
-    take = Take(1 if plan.env.external else episodes, plan.options.seed, VIDEO_SIZE)
+    take = VideoOptions(1 if plan.env.external else episodes, plan.options.seed, VIDEO_SIZE)
     try:
-        render_video(out / folder.VIDEO, plan.env, panels[:VIDEO_PANELS], take)
+        render_video(out / VIDEO, plan.env, panels[:VIDEO_PANELS], take)
     except MairlError as error:
         if not plan.env.external:
             raise
@@ -149,14 +149,14 @@ def write_video(out: Path, results: Results) -> str:
         return ""
     shown = "each method" if len(panels) <= VIDEO_PANELS else "the first methods"
     caption = f"<p>{lead} lowest seed of {shown}, from the same starts.</p>"
-    return caption + markup.html_video((out / folder.VIDEO).read_bytes())
+    return caption + markup.html_video((out / VIDEO).read_bytes())
 
 
 def as_text(found: markup.Table) -> str:
     return f"{found.title}\n{table([found.header, *found.rows], found.text_columns)}\n"
 
 
-def write(path: Path, names: Names, results: Results, force: bool) -> Comparison:
+def write(path: Path, names: FileNames, results: Results, force: bool) -> Comparison:
     returns_rows = return_rows("all_result", results, results.all)
     kls = kl_rows(results)
     curve_rows = return_rows("curve_data", results, results.curves)
@@ -173,7 +173,7 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
     hypers = [tables.hyper_table(results)] if results.adversarial else []
     notes = list(dict.fromkeys(returns.notes + kl.notes))
 
-    with folder.staged(path, names, force) as out:
+    with staged(path, names, force) as out:
         for name, content in csvs.items():
             if content:
                 write_text(out / name, markup.csv_text(content))
@@ -186,14 +186,12 @@ def write(path: Path, names: Names, results: Results, force: bool) -> Comparison
             "Update ratio and entropy": "".join(write_tables(out / names.hyper, hypers)),
         }
         env = results.plan.env.name
-        write_text(out / folder.REPORT, markup.html_page(f"Comparison in {env}", sections.items()))
-        written = sorted([folder.MANIFEST, *(each.name for each in out.iterdir())])
-        text = "\n".join(
-            [as_text(returns), as_text(kl), *notes, f"saved in {path / folder.REPORT}"]
-        )
+        write_text(out / REPORT, markup.html_page(f"Comparison in {env}", sections.items()))
+        written = sorted([MANIFEST, *(each.name for each in out.iterdir())])
+        text = "\n".join([as_text(returns), as_text(kl), *notes, f"saved in {path / REPORT}"])
         comparison = Comparison(
             path, env, returns_rows, kls, curve_rows, notes, written, text.replace("±", "+-")
         )
         stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
-        runs.write_json(out / folder.MANIFEST, archives.stamp("comparison") | stored)
+        runs.write_json(out / MANIFEST, archives.stamp("comparison") | stored)
     return comparison

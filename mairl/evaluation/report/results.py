@@ -5,8 +5,15 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from mairl.evaluation.report.columns import agent_columns, by_column, table
-from mairl.evaluation.report.returns import Evaluation, correlation_table, returns_table, score
+from mairl.evaluation.report.returns import (
+    Evaluation,
+    agent_columns,
+    by_column,
+    correlation_table,
+    returns_table,
+    score,
+    table,
+)
 
 
 def evolution_lines(found: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
-"""A policy's true returns, their score, and their table."""
+"""A policy's true returns: their score, their table, and a learned reward's correlation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,8 +8,75 @@ import numpy as np
 
 from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
-from mairl.evaluation.report import correlation
-from mairl.evaluation.report.columns import agent_columns, by_column, table
+
+MAX_AGENT_COLUMNS = 8
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def agent_columns(agents: Sequence[str]) -> list[str]:
+    return [*agents] if len(agents) <= MAX_AGENT_COLUMNS else [f"mean of {len(agents)} agents"]
+
+
+def by_column(per_agent: Sequence[float | None]) -> list[float | None]:
+    """Each agent's value, or their mean if a column for each would not fit on a screen."""
+    if len(per_agent) <= MAX_AGENT_COLUMNS:
+        return [*per_agent]
+    known = [value for value in per_agent if value is not None]
+    return [float(np.mean(known)) if known else None]
+
+
+# The keys of `reward_correlation` that hold coefficients, and their rows in the printed table.
+ROWS = {
+    "per_step": "per step",
+    "returns": "returns",
+    "constant_returns": "returns, constant reward",
+}
+
+
+def discounted(reward: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
+    """R_t = r_t + gamma R_t+1 up to each episode's end, for episodes laid end to end."""
+    returns, last_rows = reward.astype(np.float64), np.cumsum(lengths) - 1
+    for steps_left in range(1, lengths.max()):
+        rows = last_rows[lengths > steps_left] - steps_left
+        returns[rows] += gamma * returns[rows + 1]
+    return returns
+
+
+def coefficients(first: np.ndarray, second: np.ndarray) -> dict[str, list[float | None]]:
+    """Per agent. None where either side never varies."""
+    from scipy import stats  # slow to import, and --help should not wait for it
+
+    pairs = list(zip(first.T, second.T, strict=True))
+    return {
+        name: [float(measure(x, y)[0]) if np.ptp(x) and np.ptp(y) else None for x, y in pairs]
+        for name, measure in (("pearson", stats.pearsonr), ("spearman", stats.spearmanr))
+    }
+
+
+def reward_correlation(
+    rounds: Sequence[tuple[np.ndarray, Any, np.ndarray]], gamma: float
+) -> dict[str, Any]:
+    """From each round's learned and true rewards, [steps, agents], and its episodes' lengths."""
+    learned, true, lengths = map(np.concatenate, zip(*rounds, strict=True))
+    true_returns = discounted(true, lengths, gamma)
+    constant = -np.ones_like(learned)
+    return {
+        "episodes": len(lengths),
+        "gamma": gamma,
+        "per_step": coefficients(learned, true),
+        "returns": coefficients(discounted(learned, lengths, gamma), true_returns),
+        "constant_returns": coefficients(discounted(constant, lengths, gamma), true_returns),
+    }
 
 
 @dataclass(frozen=True)
@@ -98,7 +165,7 @@ def correlation_table(evaluation: Evaluation) -> str:
     if found is None:
         return ""
     rows = [["", *agent_columns(evaluation.agents)]]
-    for key, label in correlation.ROWS.items():
+    for key, label in ROWS.items():
         pairs = zip(*(by_column(found[key][x]) for x in ("pearson", "spearman")), strict=True)
         rows.append([label, *("-" if p is None else f"{p:.2f} / {s:.2f}" for p, s in pairs)])
     return (

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mairl.environments.custom import GYM
-from mairl.environments.external.builder import build, make_registered
-from mairl.environments.registry import resolve_env
+from mairl.environments.external.protocols import build, make_registered
+from mairl.environments.registry import GYM, resolve_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.utils.device import load_tensorflow

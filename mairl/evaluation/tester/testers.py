@@ -92,7 +92,7 @@ def play_steps(
     _, obs, _ = observe(env)  # before any action, reward and first mean nothing
     first = np.ones(env.num, bool)
     for _ in range(max_steps):
-        if not quota.owing.any():
+        if not quota.unfinished.any():
             return
         action = on_arrays(partial(checked_action, env.num), choose(obs, first))
         before_step(obs)
@@ -108,7 +108,7 @@ def returns_of(quota: EpisodeQuota) -> list[Any]:
 
 
 def warn_if_cut(quota: EpisodeQuota, max_steps: int) -> None:
-    if quota.owing.any():
+    if quota.unfinished.any():
         warnings.warn(
             f"stopped at the cap of {max_steps:,} steps with {len(quota.finished)} of "
             f"{quota.wanted.sum()} episodes finished, and {quota.cut} cut short and left out. "

@@ -12,8 +12,7 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
-from mairl.cli import main
-from mairl.cli.arguments import COMMANDS, parse
+from mairl.cli import COMMANDS, main, parse
 from mairl.utils.parsers import flag
 
 BAD_INPUT = [

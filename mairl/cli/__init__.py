@@ -1,5 +1,0 @@
-"""The mairl command."""
-
-from mairl.cli.command import main
-
-__all__ = ["main"]
