@@ -1,4 +1,4 @@
-"""Running a mairl command, for its result, time and peak memory. Linux only."""
+"""Run a mairl command and measure its time and peak memory. Linux only."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# A child's peak starts at its parent's size, so a small process stands between.
+# A child's peak memory starts at its parent's size, so a small process launches the command.
 LAUNCHER = (
     "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"

@@ -1,4 +1,4 @@
-"""Scripted demonstrators for navigation, and for envs that mairl reaches through its adapter.
+"""Scripted demonstrators for navigation, and for three external envs.
 
 python experiments/demonstrators.py DIR
 """
@@ -55,35 +55,37 @@ def cover(obs: list[np.ndarray]) -> list[int]:
 
 
 def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
-    env, rows, lengths = gymnasium.make(name), list[Any](), []
+    env, transitions, lengths = gymnasium.make(name), list[Any](), []
     for seed in range(episodes):
-        (obs, _), over, before = env.reset(seed=seed), False, len(rows)
-        while not over:
-            following, reward, terminated, truncated, _ = env.step(action := act(obs))
-            rows.append((obs, action, reward))
-            obs, over = following, terminated or truncated
-        lengths.append(len(rows) - before)
-    seen, taken, paid = map(np.array, zip(*rows, strict=True))
-    mairl.make_demos(seen, taken, paid, lengths=lengths, env=f"gym/{name}", out=out, force=True)
+        (obs, _), done, before = env.reset(seed=seed), False, len(transitions)
+        while not done:
+            next_obs, reward, terminated, truncated, _ = env.step(action := act(obs))
+            transitions.append((obs, action, reward))
+            obs, done = next_obs, terminated or truncated
+        lengths.append(len(transitions) - before)
+    observations, actions, rewards = map(np.array, zip(*transitions, strict=True))
+    mairl.make_demos(
+        observations, actions, rewards, lengths=lengths, env=f"gym/{name}", out=out, force=True
+    )
 
 
 def record_parallel(
     env: Any, act: Callable[[Any], Any], episodes: int, out: Path, /, **named: Any
 ) -> None:
-    rows = []
+    transitions = []
     for seed in range(episodes):
         obs, _ = env.reset(seed=seed)
         while env.agents:
-            actions = dict(zip(env.agents, act([obs[agent] for agent in env.agents]), strict=True))
-            following, rewards, *_ = env.step(actions)
-            rows.append((obs, actions, rewards))
-            obs = following
-    seen, taken, paid = (
+            joint = dict(zip(env.agents, act([obs[agent] for agent in env.agents]), strict=True))
+            next_obs, reward, *_ = env.step(joint)
+            transitions.append((obs, joint, reward))
+            obs = next_obs
+    observations, actions, rewards = (
         {agent: [step[agent] for step in field] for agent in env.possible_agents}
-        for field in zip(*rows, strict=True)
+        for field in zip(*transitions, strict=True)
     )
-    lengths = [len(rows) // episodes] * episodes
-    mairl.make_demos(seen, taken, paid, lengths=lengths, out=out, force=True, **named)
+    lengths = [len(transitions) // episodes] * episodes
+    mairl.make_demos(observations, actions, rewards, lengths=lengths, out=out, force=True, **named)
 
 
 def record_speaker_listener(episodes: int, out: Path) -> None:
@@ -104,6 +106,7 @@ def record_all(folder: Path) -> None:
     record_gym("CartPole-v1", balance, 5, folder / "cartpole.npz")
     record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
     record_speaker_listener(200, folder / "speaker_listener.npz")
+    record_navigation(folder / "navigation.npz")
     with np.load(folder / "cartpole.npz") as saved:
         np.savez(
             folder / "cartpole-states.npz",

@@ -2,7 +2,7 @@
 
     python experiments/evolution.py
 
-With --only, the page's other sections stay.
+With --only, the page's other sections are kept.
 """
 
 import argparse
@@ -25,8 +25,8 @@ NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"
 INTRODUCTION = """# Evolution
 
 Written by `python experiments/evolution.py`. Settings were tuned on seeds from 100 up.
-Every return is over episodes that no generation or test played.
-Seconds count from the command to the closing table.
+Returns are measured on episodes that the search never played.
+Seconds are those of the whole command.
 """
 
 
@@ -86,7 +86,7 @@ def ant(folder: Path) -> str:
         rows.append([name, *(f"{e.returns[0]:.1f} +- {e.stderr[0]:.1f}" for e in played)])
     return f"""`mairl {command} --seed {SEEDS[0]}` filled {found["cells"]:,} of
 10,000 cells in {done.seconds:.0f} seconds and {done.result["steps"]:,} steps.
-Its generations play the shorter episodes, and its tests the longer.
+The search uses 200-step episodes, and its periodic tests 1,000-step ones.
 Returns are over 100 episodes, with standard errors.
 
 {markdown(rows)}
@@ -127,11 +127,11 @@ def imitators(folder: Path) -> str:
     return f"""`mairl {command}`,
 where `gail.npz` is `mairl imitate {NAVIGATION} --algo gail --seed {SEEDS[0]}`, which scores
 {start["score"]:.3f}. Each elite then plays 1,000 fresh episodes.
-An elite got its cell from few episodes, so "measured again"
-counts the cells in which the fresh ones put those that score {GOOD}.
+An elite was assigned its cell from few episodes, so "measured again" counts the distinct cells
+that the elites scoring {GOOD} or more fall in on the fresh episodes.
 
 {markdown(rows)}
-![Each elite's likeness to the demonstrations](imitators.png)
+![Each elite's similarity to the demonstrations](imitators.png)
 """
 
 

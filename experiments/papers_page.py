@@ -1,25 +1,28 @@
-"""The tables of results/papers/README.md, from the CSV files beside it. Its prose is kept."""
+"""Rewrite the tables of results/papers/README.md from the CSV files beside it."""
 
+import csv
 import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from score_page import CORRELATIONS, Row
-from tables import RESULTS, EpisodeQuota, markdown
+from tables import RESULTS, markdown
 
 from mairl.environments.registry import PAPER_ENVS
-from mairl.evaluation.comparison.folder import VIDEO
+
+Row = dict[str, str]
 
 PAPERS = RESULTS / "papers"
 RUNS = "runs.csv"
-# A comparison's files that every study keeps, and the page's name for each.
+# The comparison's files that the page links, with each link's text.
 LINKED = {
     "all_result_*.md": "returns",
     "kl_*.md": "KL",
     "hyper_result_*.md": "by D:G and entropy",
     "curves_*.pdf": "learning curves",
+    "video.mp4": "video",
 }
+CORRELATIONS = ["returns", "constant_returns", "per_step"]
 RUN_COLUMNS = ["run", "algo", "seed", "steps", "return", "random", "still", "cells"]
 RUN_COLUMNS += ["symmetries", "trained_share", *CORRELATIONS, "hardware"]
 
@@ -41,13 +44,12 @@ PUBLISHED_CORRELATIONS = {
 
 
 def read(folder: Path, pattern: str) -> list[Row]:
-    return [row for path in folder.glob(pattern) for row in EpisodeQuota(path, []).rows()]
+    tables = (csv.DictReader(path.read_text().splitlines()) for path in folder.glob(pattern))
+    return [row for table in tables for row in table]
 
 
 def folders(study: str) -> Iterator[tuple[str, Path]]:
-    return (
-        (world, PAPERS / study / world) for world in PAPER_ENVS if (PAPERS / study / world).exists()
-    )
+    return ((env, PAPERS / study / env) for env in PAPER_ENVS if (PAPERS / study / env).exists())
 
 
 def cell(rows: Sequence[Row], column: str, form: str) -> str:
@@ -60,19 +62,18 @@ def cell(rows: Sequence[Row], column: str, form: str) -> str:
 def files_line(folder: Path) -> str:
     links = [
         f"[{label}]({path.relative_to(PAPERS)})"
-        for pattern, label in (LINKED | {VIDEO: "video"}).items()
+        for pattern, label in LINKED.items()
         for path in folder.glob(pattern)
     ]
     return ", ".join([*links, f"[all files]({folder.relative_to(PAPERS)})"])
 
 
-def world_table(world: str, folder: Path, published: dict[str, float]) -> str:
+def env_table(env: str, folder: Path, published: dict[str, float]) -> str:
     returns, kls = read(folder, "all_result_*.csv"), read(folder, "kl_*.csv")
-    env = PAPER_ENVS[world]
+    sides, names = PAPER_ENVS[env].sides, PAPER_ENVS[env].spec.agents
     columns = {"return": ("agent0", ".1f"), "score": ("score", ".3f")}
-    if env.sides:
-        names = env.spec.agents
-        columns = {f"{names[s[0]]}'s gap": (f"gap_agent{s[0]}", "+.1f") for s in env.sides}
+    if sides:
+        columns = {f"{names[s[0]]}'s gap": (f"gap_agent{s[0]}", "+.1f") for s in sides}
     rows = [["method", *columns, "KL", *["published return"] * bool(published)]]
     for method in dict.fromkeys(row["method"] for row in returns):
         own, kl = ([row for row in rows if row["method"] == method] for rows in (returns, kls))
@@ -81,22 +82,22 @@ def world_table(world: str, folder: Path, published: dict[str, float]) -> str:
         rows.append([f"`{method}`", *cells, *[str(published.get(method, ""))] * bool(published)])
     runs = [row for row in read(folder, RUNS) if row["algo"] != "mack"]
     seeds = ", ".join(sorted({row["seed"] for row in runs}))
-    return f"**`{world}`**, seeds: {seeds}. See {files_line(folder)}.\n\n{markdown(rows)}"
+    return f"**`{env}`**, seeds: {seeds}. See {files_line(folder)}.\n\n{markdown(rows)}"
 
 
 def study_tables(study: str) -> str:
     published = PUBLISHED_RETURNS if study == "comparison" else {}
     return "\n".join(
-        world_table(world, folder, published.get(world, {})) for world, folder in folders(study)
+        env_table(env, folder, published.get(env, {})) for env, folder in folders(study)
     )
 
 
 def correlations(_: str) -> str:
-    rows = [["world", "AIRL's reward", "a constant", "AIRL's, per step", "published"]]
-    for world, folder in folders("comparison"):
+    rows = [["env", "AIRL's reward", "a constant", "AIRL's, per step", "published"]]
+    for env, folder in folders("comparison"):
         runs = [row for row in read(folder, RUNS) if row["algo"] == "airl"]
         cells = ("; ".join(row[name] or "undefined" for row in runs) for name in CORRELATIONS)
-        rows.append([f"`{world}`", *cells, PUBLISHED_CORRELATIONS.get(world, "")])
+        rows.append([f"`{env}`", *cells, PUBLISHED_CORRELATIONS.get(env, "")])
     return markdown(rows)
 
 
@@ -114,7 +115,7 @@ def machines(_: str) -> str:
     return f"Run on {' or '.join(sorted({r['hardware'] for r in read(PAPERS, f'*/*/{RUNS}')}))}.\n"
 
 
-SPECIAL: dict[str, Callable[[str], str]] = {
+OTHER_BLOCKS: dict[str, Callable[[str], str]] = {
     "correlations": correlations,
     "evolution": evolution,
     "hardware": machines,
@@ -122,10 +123,10 @@ SPECIAL: dict[str, Callable[[str], str]] = {
 
 
 def filled(page: str) -> str:
-    """With what stands between each `<!-- NAME -->` and `<!-- end -->` written anew."""
+    """The page, with the text between each `<!-- NAME -->` and `<!-- end -->` regenerated."""
 
     def block(found: re.Match[str]) -> str:
-        text = SPECIAL.get(name := found[1], study_tables)(name) or "Not run yet.\n"
+        text = OTHER_BLOCKS.get(name := found[1], study_tables)(name) or "Not run yet.\n"
         return f"<!-- {name} -->\n\n{text}\n<!-- end -->"
 
     return re.sub(r"<!-- ([\w-]+) -->.*?<!-- end -->", block, page, flags=re.DOTALL)

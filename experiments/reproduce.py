@@ -2,52 +2,55 @@
 
     python experiments/reproduce.py --seeds 3
 
-Each file states its cost. Run again, it goes on from what is under --runs.
+Each sweep file states its cost. A second call resumes the runs under --runs.
 """
 
 import argparse
+import csv
 import shutil
+import statistics
+import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from papers_page import LINKED, PAPERS, RUN_COLUMNS, RUNS, write_page
-from score_page import CORRELATIONS
-from scores import mean_coefficients
-from tables import RESULTS, EpisodeQuota, hardware
+from papers_page import CORRELATIONS, LINKED, PAPERS, RUN_COLUMNS, RUNS, write_page
+from tables import RESULTS, hardware
 
 import mairl
-from mairl.api.resumption import finished
-from mairl.evaluation.comparison.folder import VIDEO
-from mairl.storage import runs
-from mairl.utils.text import read_toml
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("papers").glob("*.toml"))}
-MAIN_STUDY, SHOWN_WORLD = "comparison", "simple_spread"
+MAIN_STUDY, README_ENV = "comparison", "simple_spread"
 
 Tables = dict[str, Any]
 
 
-def by_world(study: Path, seeds: int) -> Iterator[tuple[str, Tables]]:
-    """The file cut to its first seeds, and split so that each world's results are kept early."""
-    tables = read_toml(study)
-    verb = next(iter(tables))  # the first step names the worlds
-    key = "demos" if verb == "imitate" else "env"
+def by_env(study: Path, seeds: int) -> Iterator[tuple[str, Tables]]:
+    """Split a study into a sweep per env, with its first seeds, so that results are saved early."""
+    tables = tomllib.loads(study.read_text())
+    command = next(iter(tables))  # the first step names the envs
+    key = "demos" if command == "imitate" else "env"
 
     def cut(table: Tables) -> Tables:
         is_axis = isinstance(table.get("seed"), list)
         return table | {"seed": table["seed"][:seeds]} if is_axis else table
 
-    later = {name: cut(table) for name, table in tables.items() if name != verb}
-    for first in tables[verb] if isinstance(tables[verb], list) else [tables[verb]]:
-        for world in first[key]:
-            yield world, {verb: cut(first) | {key: world}} | later
+    later = {name: cut(table) for name, table in tables.items() if name != command}
+    for first in tables[command] if isinstance(tables[command], list) else [tables[command]]:
+        for env in first[key]:
+            yield env, {command: cut(first) | {key: env}} | later
+
+
+def mean_coefficients(correlation: dict[str, list[float | None]]) -> str:
+    """Pearson / Spearman, as means over the agents for which they are defined."""
+    defined = [[x for x in correlation[name] if x is not None] for name in ("pearson", "spearman")]
+    return " / ".join(f"{statistics.mean(values):.2f}" for values in defined if values)
 
 
 def row_of(path: Path) -> dict[str, str]:
-    """What a run says of itself, and no comparison does."""
-    run, seed = finished(path), runs.read_manifest(path)["settings"]["seed"]
+    """A finished run's figures that the comparison's tables lack."""
+    run, seed = mairl.resume(path), mairl.inspect(path)["settings"]["seed"]
     row = {"run": path.name, "algo": run.algo, "seed": str(seed), "steps": str(run.steps)}
     row["trained_share"] = "" if run.trained_share is None else str(run.trained_share)
     row["symmetries"] = " ".join(run.symmetries)
@@ -60,22 +63,25 @@ def row_of(path: Path) -> dict[str, str]:
     return row | {"hardware": hardware()}
 
 
-def keep(sweep: mairl.Sweep, out: Path, with_pictures: bool) -> None:
+def save_results(sweep: mairl.Sweep, study: str, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
-    ledger = EpisodeQuota(out / RUNS, RUN_COLUMNS)
-    patterns = ["*.csv", *LINKED] + ["interactions_*.pdf", VIDEO] * with_pictures
-    for job in sweep.jobs:
-        path = Path(job["path"])
-        if job["verb"] == "compare":
-            for file in (file for pattern in patterns for file in path.glob(pattern)):
-                if "_agent" not in file.name:
-                    shutil.copy(file, out)
-        elif job["verb"] != "record":
-            ledger.add(row_of(path))
+    # The page links videos for the main study only, and no plots for evolution.
+    skipped = {MAIN_STUDY: [], "evolution": [".mp4", ".pdf"]}.get(study, [".mp4"])
+    with (out / RUNS).open("w", newline="") as table:
+        writer = csv.DictWriter(table, RUN_COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        for job in sweep.jobs:
+            path = Path(job["path"])
+            if job["verb"] == "compare":
+                for file in (file for pattern in ("*.csv", *LINKED) for file in path.glob(pattern)):
+                    if file.suffix not in skipped:
+                        shutil.copy(file, out)
+            elif job["verb"] != "record":
+                writer.writerow(row_of(path))
 
 
-def film_for_readme(sweep: mairl.Sweep) -> None:
+def render_readme_gif(sweep: mairl.Sweep) -> None:
     paths = [Path(job["path"]) for job in sweep.jobs]
     panels = [next(p for p in paths if p.name.endswith(f"-{a}-seed1")) for a in ("gail", "bc")]
     gif = RESULTS / "navigation.gif"
@@ -84,24 +90,24 @@ def film_for_readme(sweep: mairl.Sweep) -> None:
 
 def reproduce(only: Sequence[str], seeds: int, folder: Path, **cluster: Any) -> None:
     for study, file in STUDIES.items():
-        for world, tables in by_world(file, seeds):
-            if not any(text in f"{study}/{world}" for text in only):
+        for env, tables in by_env(file, seeds):
+            if not any(text in f"{study}/{env}" for text in only):
                 continue
-            part = Path(study, world.replace("/", "-"))
+            part = Path(study, env.replace("/", "-"))
             (folder / part).mkdir(parents=True, exist_ok=True)
             (narrowed := folder / part / file.name).write_text(tomli_w.dumps(tables))
             sweep = mairl.sweep(narrowed, out=folder / part, **cluster)
             if sweep.failed:
                 raise SystemExit(str(sweep))
-            keep(sweep, PAPERS / part, with_pictures=study == MAIN_STUDY)
-            if (study, world) == (MAIN_STUDY, SHOWN_WORLD):
-                film_for_readme(sweep)
+            save_results(sweep, study, PAPERS / part)
+            if (study, env) == (MAIN_STUDY, README_ENV):
+                render_readme_gif(sweep)
     write_page()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=[""], help="'study/world' with any such text")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of 'study/env' names")
     parser.add_argument("--seeds", type=int, default=5, choices=range(1, 6))
     parser.add_argument("--runs", type=Path, default=Path("runs/papers"))
     parser.add_argument("--workers", type=int)

@@ -1,37 +1,14 @@
-"""What the experiments' pages have in common."""
+"""Helpers for writing the pages under results/."""
 
-import csv
 import platform
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import mairl
+
 RESULTS = Path(__file__).resolve().parent.parent / "results"
-
-
-class EpisodeQuota:
-    """A CSV file with a row for each finished run, so that an experiment can stop and go on."""
-
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self.path, self.columns = path, columns
-
-    def rows(self) -> list[dict[str, str]]:
-        if not self.path.exists():
-            return []
-        with self.path.open(newline="") as file:
-            return list(csv.DictReader(file))
-
-    def has(self, **cells: object) -> bool:
-        return any(all(row[key] == str(cells[key]) for key in cells) for row in self.rows())
-
-    def add(self, row: Mapping[str, str]) -> None:
-        with self.path.open("a", newline="") as file:
-            writer = csv.DictWriter(file, self.columns, lineterminator="\n")
-            if not file.tell():
-                writer.writeheader()
-            writer.writerow(row)
-        print(*row.values(), sep="  ", flush=True)
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
@@ -42,7 +19,8 @@ def markdown(rows: Sequence[Sequence[str]]) -> str:
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{model[1] if model else platform.machine()} with TensorFlow {version('tensorflow')}"
+    processor = model[1] if model else platform.machine()
+    return f"{processor} with mairl {mairl.__version__} and TensorFlow {version('tensorflow')}"
 
 
 def write_section(

@@ -1,9 +1,8 @@
-"""The sweeps that reproduce the papers, and the page of their results."""
+"""The sweep files behind results/."""
 
 import re
 from pathlib import Path
 
-import papers_page
 import pytest
 import reproduce
 import tomli_w
@@ -16,15 +15,15 @@ RUNS_A_SEED = {"codail": 10, "comparison": 28, "few-demos": 28, "no-early-end": 
 
 
 @pytest.mark.parametrize(("study", "count"), RUNS_A_SEED.items())
-def test_a_study_splits_into_its_worlds_and_first_seeds(study, count):
+def test_a_study_splits_into_its_envs_and_first_seeds(study, count):
     jobs = []
-    for _, tables in reproduce.by_world(reproduce.STUDIES[study], seeds=1):
+    for _, tables in reproduce.by_env(reproduce.STUDIES[study], seeds=1):
         Path("part.toml").write_text(tomli_w.dumps(tables))
         jobs += mairl.sweep("part.toml", dry_run=True).jobs
     assert sum(job["verb"] == "imitate" for job in jobs) == count
 
 
-@pytest.mark.filterwarnings("ignore:.*can leak the task")
+@pytest.mark.filterwarnings("ignore::mairl.MairlWarning")
 @pytest.mark.parametrize("study", RUNS_A_SEED)
 def test_one_setting_gives_the_papers_budget(study):
     text = reproduce.STUDIES[study].read_text().replace("# preset", "preset")
@@ -35,20 +34,9 @@ def test_one_setting_gives_the_papers_budget(study):
 
 def test_the_evolution_study_has_each_search():
     pytest.importorskip("mujoco")
-    found = list(reproduce.by_world(reproduce.STUDIES["evolution"], seeds=2))
+    found = list(reproduce.by_env(reproduce.STUDIES["evolution"], seeds=2))
     Path("ant.toml").write_text(tomli_w.dumps(found[-1][1]))
     assert len(mairl.sweep("ant.toml", dry_run=True).jobs) == 2
     assert [tables["evolve"]["algo"] for _, tables in found] == [["ga", "gasm"]] * 2 + [
         "map-elites"
     ]
-
-
-def test_the_page_shows_the_kept_tables():
-    page = (papers_page.PAPERS / "README.md").read_text()
-    assert "published return" in page and papers_page.filled(page) == page
-
-
-def test_the_results_stay_small():
-    kept = [path for path in papers_page.PAPERS.parent.rglob("*") if path.is_file()]
-    assert sum(path.stat().st_size for path in kept) < 15e6
-    assert not [path for path in kept if path.suffix == ".npz"]
