@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train the shipped experts and record their demonstrations: bash experts/make.sh [WORLD...]
+# Train the shipped experts and record their demonstrations: bash mairl/experts/make.sh [ENV...]
 set -euo pipefail
 here=$(dirname "$0")
 runs=${RUNS:-runs/shipped}
@@ -14,10 +14,10 @@ options() {
 }
 
 [ $# -gt 0 ] || set -- simple_spread simple_speaker_listener simple_push simple_tag
-for world in "$@"; do
+for env in "$@"; do
   # shellcheck disable=SC2046 # the options are separate words
-  mairl expert "$world" $(options "$world") --out "$runs/$world" --force
-  snapshots=("$runs/$world"/snapshots/*.npz)
-  cp "${snapshots[-1]}" "$here/$world-policy.npz"
-  mairl record "$runs/$world" --episodes 200 --seed 0 --out "$here/$world-demos.npz" --force
+  mairl expert "$env" $(options "$env") --out "$runs/$env" --force
+  snapshots=("$runs/$env"/snapshots/*.npz)
+  cp "${snapshots[-1]}" "$here/$env-policy.npz"
+  mairl record "$runs/$env" --episodes 200 --seed 0 --out "$here/$env-demos.npz" --force
 done
