@@ -1,17 +1,35 @@
-"""The manual's links, and its commands at a small budget."""
+"""The docs' links and examples. The examples are what pins the public interface."""
 
+import pickle
 import re
 import shlex
+import shutil
+import sys
+from functools import partial
+from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
+from types import ModuleType
+from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
+from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 
 import mairl
 from mairl.cli import main
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*.md"))]
-PAGES.append(ROOT / "results/papers/README.md")
+USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+USER_PAGES.remove(ROOT / "docs/architecture.md")
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
+PAGES = sorted([*PAGES, ROOT / "results/papers/README.md"])
+SMALL = {"critic_hidden": 4, "disc_hidden": 4}
+# With the sizes of the example in commands.md, so that it and the README's compile only once.
+SMALL_DEFAULT = SMALL | {"timesteps_per_batch": 10_000, "warmup": 0, "symmetries": "none"}
+SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False}
+TUTORIAL_TRAINING = "--bc-iters 0 --steps 1000 --critic-hidden 4"
+# Inputs that only a reader's own code or a long run could make.
+NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
 def prose(page):
@@ -23,9 +41,49 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-def commands(name):
-    page = (ROOT / "docs" / name).read_text().replace("\\\n", "")
-    return [shlex.split(line) for line in re.findall(r"^mairl (.*)", page, re.MULTILINE)]
+def blocks(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    shell = "".join(blocks(page, "sh")).replace("\\\n", "")
+    lines = re.findall(r"(?:^|&& )mairl (.*)", shell, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def run_example(page, index=0, **names):
+    exec(blocks(page)[index], names)
+    return names
+
+
+@pytest.fixture
+def budget(monkeypatch):
+    """Adds keywords to `mairl.imitate`. One that the example gives too is a TypeError."""
+    imitate = mairl.imitate
+
+    def add(**small):
+        monkeypatch.setattr(mairl, "imitate", lambda *a, **given: imitate(*a, **given, **small))
+
+    return add
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    """The folder in which the tutorial's commands have run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("tutorial"))
+        for words in commands("docs/tutorial.md"):
+            training = "--bc-iters 20 --symmetries none" if "bc" in words else TUTORIAL_TRAINING
+            small = {"imitate": training, "render": "--size 64", "compare": "--episodes 10"}
+            assert main([*words, *small.get(words[0], "").split()]) == 0
+    return folder
+
+
+@pytest.fixture
+def escort(monkeypatch):
+    """The module of own-env.md's scenario."""
+    monkeypatch.setitem(sys.modules, "escort", module := ModuleType("escort"))
+    exec(blocks("docs/own-env.md")[0], vars(module))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -41,33 +99,131 @@ def test_the_readme_lists_every_page():
     assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
-def test_the_tutorial_leads_from_a_pickle_to_a_video_and_tables():
-    for words in commands("tutorial.md"):
-        small = {
-            "imitate": "--bc-iters 20 --symmetries none" + " --steps 1000" * ("bc" not in words),
-            "render": "--size 64",
-            "compare": "--episodes 10",
-        }
-        assert main([*words, *small.get(words[0], "").split()]) == 0
-    assert Path("gail.mp4").stat().st_size
-    assert "held out" in Path("report/report.html").read_text()
+def test_no_python_example_is_without_a_test():
+    here = {"README": 1, "commands": 1, "reward": 1, "own-env": 2, "sweeps": 1}
+    # The first of own-data.md runs here, and the rest in the tests of their features.
+    elsewhere = {"own-data": 2, "evolution": 3, "tester": 1}
+    assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
+
+
+def test_the_tutorial_leads_from_a_pickle_to_a_video_and_tables(tutorial):
+    algos = [mairl.inspect(run)["algo"] for run in sorted(tutorial.glob("runs/*"))]
+    assert algos == ["bc", "constant", "gail"]
+    assert (tutorial / "gail.mp4").stat().st_size
+    assert "held out" in (tutorial / "report/report.html").read_text()
+
+
+def test_the_readmes_example_trains_the_default_method(tutorial, budget, capsys):
+    shutil.copy(tutorial / "experts.pkl", ".")
+    budget(**SMALL_DEFAULT, steps=500_000, hidden=(32, 32))
+    run = run_example("README.md")["run"]
+    assert (run.env, run.algo, run.preset) == ("simple_spread", "gail", "aided")
+    assert mairl.inspect(run)["settings"]["seed"] == 1
+    assert run.score > 0.2  # random play scores 0
+    assert capsys.readouterr().out == f"{run.score} {mairl.evaluate(run).returns}\n"
+
+
+def test_the_commands_example_swaps_in_a_random_agent(budget, capsys):
+    budget(**SMALL_DEFAULT)
+    names = run_example("docs/commands.md")
+    run, result = names["run"], names["result"]
+    assert (run.path, run.steps) == (Path("runs/short"), 500_000)
+    assert list(mairl.inspect(run)["settings"]["hidden"]) == [32, 32]
+    assert re.search("policy.*bc_start.*expert.*random", capsys.readouterr().out, re.DOTALL)
+    assert (result.env_args["early_end"], result.mean_length, len(result.stderr)) == (False, 50, 3)
+    whole_team = mairl.evaluate(run, env_arg={"early_end": False})
+    assert result.returns[0] < whole_team.returns[0] - 5 * result.stderr[0]
+
+
+def test_the_reward_example_scores_each_step_for_each_agent(budget, capsys):
+    budget(**SMALL, steps=1000, hidden=4, bc_iters=0)
+    names = run_example("docs/reward.md")
+    reward, obs = names["reward"], names["episode"]["ob"]
+    rewards = reward(obs)  # AIRL's g needs no actions
+    assert rewards.shape == (len(obs[0]), 3) and (rewards.std(axis=0) > 0).all()
+    assert capsys.readouterr().out == f"{rewards - reward.at_end}\n"
+
+
+def test_the_scenario_example_follows_its_rules(escort):
+    env = mairl.parallel_env("escort:Escort", reach=0.0)
+    env.reset(seed=0)
+    for _ in range(30):
+        obs, rewards, terminated, truncated, _ = env.step({"guide": 1, "follower": 0})
+    assert truncated == {"guide": True, "follower": True} and not any(terminated.values())
+    guide_to_goal, follower_to_guide = obs["guide"][2:], obs["follower"][2:4]
+    distances = np.linalg.norm([guide_to_goal, follower_to_guide + guide_to_goal], axis=1)
+    assert list(rewards.values()) == pytest.approx([-distances.sum()] * 2, rel=1e-5)
+
+
+def test_the_expert_reaches_the_goal_in_the_users_own_loop():
+    names = run_example("docs/own-env.md", 1)
+    assert names["terminated"] == {"agent_0": True, "agent_1": True, "agent_2": True}
+
+
+@pytest.mark.parametrize(("layout", "length"), [("episodes", None), ("tables", 2)])
+def test_both_pickle_layouts_are_read(layout, length, episodes, pickled):
+    fields = {"obs": "ob", "actions": "ac", "rewards": "rew"}
+    longest = max(episodes, key=lambda episode: len(episode["rew"][0]))
+    given = {f"{k}_{agent}": longest[v][agent][:2] for k, v in fields.items() for agent in (0, 1)}
+    path = pickled(run_example("docs/own-data.md", **given)[layout])
+    found = mairl.inspect(path, episode_length=length)
+    assert (found["env"], found["episodes"], found["steps"]) == ("simple_speaker_listener", 1, 2)
+
+
+def test_the_slurm_example_plans_its_grid(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", MagicMock())
+    monkeypatch.setattr(mairl, "sweep", partial(mairl.sweep, dry_run=True))
+    Path("grid.toml").write_text(blocks("docs/sweeps.md", "toml")[0])
+    run_example("docs/sweeps.md")
+    assert len(re.findall(r"^imitate-\S+ +new", capsys.readouterr().out, re.MULTILINE)) == 4
+
+
+def make_stand_ins(words, tutorial):
+    """Make the files that a command reads."""
+    shipped = files("mairl.experts")
+    navigation = shipped / "simple_spread-demos.npz"  # a file's name does not decide its format
+    sources = {
+        "experts.pkl": ORIGINAL_PICKLE if "m_55000" in words else navigation,
+        "ten.pkl": navigation,
+        "m_55000": FIXTURES / "original-checkpoint00012.gz",
+        "push.pkl": shipped / "simple_push-demos.npz",
+        "runs/push": shipped / "simple_push-policy.npz",
+        "runs/push-gail": shipped / "simple_push-policy.npz",
+    }
+    Path("runs").mkdir()
+    for before, word in pairwise(words):
+        name = word.rpartition("=")[2]
+        if before == "--out" or name.startswith(NO_STAND_IN):
+            continue
+        if name in sources:
+            shutil.copy(sources[name], name)
+        elif name.startswith("runs/"):
+            shutil.copytree(tutorial / "runs/gail", name)
+        elif name == "grid.toml":
+            Path(name).write_text(blocks("docs/sweeps.md", "toml")[0])
+        elif name == "cart.pkl":
+            Path(name).write_bytes(pickle.dumps([{"ob": np.eye(4), "ac": [0, 1, 1, 0]}]))
 
 
 @pytest.mark.parametrize(
-    ("page", "index"),
-    [("README.md", 0), ("docs/commands.md", 0), ("docs/reward.md", 0), ("docs/own-env.md", 1)],
+    "words",
+    [words for page in USER_PAGES if page.stem != "tutorial" for words in commands(page)],
+    ids=" ".join,
 )
-def test_python_examples_run(page, index, monkeypatch, capsys):
-    small = {"steps": 1000, "hidden": 4, "bc_iters": 0, "algo": "airl"}
-    imitate = mairl.imitate
-    monkeypatch.setattr(mairl, "imitate", lambda demos, **given: imitate(demos, **given | small))
-    mairl.record("expert", env="simple_spread", out="experts.pkl")
-    example, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[index], {}
-    exec(example, names)
-    assert capsys.readouterr().out or not names["env"].agents
-
-
-def test_the_originals_flags_carry_over():
-    [words] = commands("original.md")
-    assert main([*words, "--num_timesteps=1000", "--bc_iters=1", "--hidden=4", "--out=run"]) == 0
-    assert mairl.inspect("run")["steps"] == 1000
+def test_a_command_passes_the_input_checks(words, tutorial, escort, monkeypatch, capsys):
+    """Input is checked before TensorFlow loads, so a command that gets that far has passed."""
+    make_stand_ins(words, tutorial)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    try:
+        status = main(words + ["--dry-run"] * (words[0] == "sweep"))
+    except ModuleNotFoundError as missing:
+        if missing.name != "tensorflow":
+            raise
+        return
+    error = capsys.readouterr().err
+    if "gym/Ant-v5" in words and "osmesa" in error:
+        pytest.skip("MuJoCo cannot render here")
+    if words[1].startswith(NO_STAND_IN):  # its options have been parsed
+        assert status == 2 and words[1].partition("@")[0] in error
+    else:
+        assert status == 0, error

@@ -1,11 +1,14 @@
 """The sweep files behind results/."""
 
 import re
+import shutil
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
 import reproduce
 import tomli_w
+from conftest import ROOT
 
 import mairl
 from mairl.sweeps.grids import read_cases
@@ -40,3 +43,17 @@ def test_the_evolution_study_has_each_search():
     assert [tables["evolve"]["algo"] for _, tables in found] == [["ga", "gasm"]] * 2 + [
         "map-elites"
     ]
+
+
+@pytest.mark.filterwarnings("ignore::mairl.MairlWarning")
+@pytest.mark.parametrize(
+    ("name", "count"), [("scores", 72), ("scores-scripted", 9), ("hard", 11), ("hard-scripted", 22)]
+)
+def test_a_results_sweep_plans_every_run(name, count):
+    """The shipped demonstrations stand in for the scripted ones."""
+    sweeps = shutil.copytree(ROOT / "experiments/sweeps", Path("experiments/sweeps"))
+    Path("runs/demos").mkdir(parents=True)
+    for file in re.findall(r"runs/demos/([\w.-]+)", (sweeps / f"{name}.toml").read_text()):
+        env = "simple_spread" if file == "navigation.npz" else file.partition("-")[0]
+        shutil.copy(files("mairl.experts") / f"{env}-demos.npz", f"runs/demos/{file}")
+    assert len(mairl.sweep(sweeps / f"{name}.toml", dry_run=True).jobs) == count
