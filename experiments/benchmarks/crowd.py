@@ -15,7 +15,7 @@ COMMANDS = [
     f"expert {NAVIGATION} --env-arg N={AGENTS} --steps 5e5 --seed 1",
     f"imitate {FILE} --algo gail --steps 3e5 --seed 1",
 ]
-ROWS = {"policy": "return", "bc_start": "BC start", "expert": "demonstrator", "random": "random"}
+ROWS = {"policy": "return", "bc_start": "BC init", "expert": "demonstrator", "random": "random"}
 
 
 def measure(_seconds: float, _turns: int) -> str:

@@ -1,4 +1,4 @@
-"""Other people's envs and files: mpe2's worlds compiled, the adapter, and reading."""
+"""Other people's envs and files: mpe2's envs compiled, the adapter, and reading."""
 
 import pickle
 import statistics
@@ -112,10 +112,10 @@ def measure(seconds: float, turns: int) -> str:
     rates = ["steps per CPU-second", "mpe2's", "ratio", "range"]
     costs = ["file", "1,000: seconds", "10,000", "ratio", "1,000: MiB", "10,000", "ratio"]
     return f"""
-### Compiled worlds at {COPIES:,} copies, against mpe2's stepping
+### Compiled envs at {COPIES:,} copies, against mpe2's stepping
 
-{markdown([["world", *rates], *worlds])}
-### Training through the adapter on mpe2's speaker-listener, against its bare stepping
+{markdown([["env", *rates], *worlds])}
+### Training on mpe2's speaker-listener as an external env, against its bare stepping
 
 {markdown([["case", *rates], adapter])}
 ### Reading 10,000 episodes of navigation, against 1,000

@@ -63,10 +63,10 @@ def measure(seconds: float, turns: int) -> str:
     columns = ["our steps per CPU-second", "the peer's", "ratio", "range"]
     return f"""The peer is {versions}.
 
-### World steps at {COPIES:,} copies, against its `MPE_simple_spread_v3`
+### Env steps at {COPIES:,} copies, against its `MPE_simple_spread_v3`
 
-{markdown([["our world", *columns], *worlds])}
-### `mairl expert simple_spread`, against PPO in JAX over that world
+{markdown([["our env", *columns], *worlds])}
+### `mairl expert simple_spread`, against PPO in JAX over that env
 
 Both have the same hidden widths, a centralized critic, shared weights, and batches of
 {settings.num_envs} copies by {sizes["length"]} steps. Ours takes one K-FAC step on each batch.

@@ -109,7 +109,7 @@ def measure(seconds: float, turns: int) -> str:
     return f"""
 ### GAIL's update at the papers' sizes, against a compiled product of {SIDE:,} x {SIDE:,} matrices
 
-Useful are the networks' passes and K-FAC's products. The time is the whole update's.
+Useful FLOPs are those of the networks' passes and K-FAC's products. The time is the whole update's.
 
 {markdown(flops)}
 ### Where an update's time goes on navigation

@@ -28,7 +28,7 @@ def measure(seconds: float, turns: int) -> str:
         ["pairs of agents", *(f"{each} ({each / pairs[0]:.0f})" for each in pairs)],
         *(
             [
-                f"world, {copies:,} copies",
+                f"env, {copies:,} copies",
                 *growth(rates([compiled_steps(world, copies) for world in worlds])),
             ]
             for copies in COPIES

@@ -42,6 +42,6 @@ def measure(seconds: float, turns: int) -> str:
 ### GAIL on navigation, against bare stepping of mpe2's `simple_spread_v4`
 
 {table("mpe2", against_mpe2)}
-### Each method with its defaults, against decentralized GAIL in the same world
+### Each method with its defaults, against decentralized GAIL in the same env
 
 {table("GAIL", against_gail)}"""

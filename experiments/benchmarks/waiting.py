@@ -23,12 +23,11 @@ STARTS = [
 METHODS = ["", *(f"--algo {algo}" for algo in ("gail", "airl", "ncdail", "codail", "constant"))]
 METHODS += ["--algo bc", "--algo bc --preset aided"]
 ON_TWO_CORES = METHODS[:2]
-OWN_IMPORT = "from mairl.device import load_tensorflow; load_tensorflow(-1)"
 
 
-def importing(code: str = "import tensorflow") -> float:
+def importing() -> float:
     started = time.monotonic()
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", "import tensorflow"], check=True, capture_output=True)
     return time.monotonic() - started
 
 
@@ -75,8 +74,6 @@ def measure(_seconds: float, turns: int) -> str:
     for words in STARTS:
         pairs = [(starting(words), importing()) for _ in range(turns)]
         starts.append([f"`{words}`", *ratio_cells(pairs, ".1f")])
-    pairs = [(importing(OWN_IMPORT), importing()) for _ in range(turns)]
-    starts.append(["its own import, which leaves Keras out", *ratio_cells(pairs, ".1f")])
     scores = [["method", f"seconds to {GOOD}", "final score", "seconds in all", "peak MiB"]]
     cores = [["method", "seconds on one core", "on two", "ratio", "peak MiB on two"]]
     for method in METHODS:
@@ -92,7 +89,7 @@ def measure(_seconds: float, turns: int) -> str:
 
 ### From the command to its 20th update, against a bare `import tensorflow`
 
-In the first row the updates are cloning's. Trials of symmetries log no updates, so they are off.
+In the first row the updates are BC steps. Validation of symmetries logs no updates, so it is off.
 
 {markdown(starts)}
 ### From `mairl imitate {NAVIGATION} --seed {SEED}` to a score of {GOOD}

@@ -1,4 +1,4 @@
-"""What the benchmarks time: stepping a world, and training in one."""
+"""What the benchmarks time: stepping an env, and training in one."""
 
 import importlib
 import time
@@ -38,7 +38,7 @@ class Trainer(NamedTuple):
 
 
 def mpe2_steps(name: str = "simple_spread_v4") -> Work:
-    """Whole episodes of an mpe2 world, with actions that were drawn beforehand."""
+    """Whole episodes of an mpe2 env, with actions that were drawn beforehand."""
     env, rng = importlib.import_module(f"mpe2.{name}").parallel_env(), np.random.default_rng(0)
     actions = [
         {a: int(rng.integers(env.action_space(a).n)) for a in env.possible_agents}

@@ -31,7 +31,7 @@ from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import parse_bool
 
-# Where the closing table gets the expert's returns: the shipped expert, or the demonstrations.
+# Where the final evaluation gets the expert's returns: the shipped expert, or the demonstrations.
 Demonstrator = Literal["shipped", "recorded", None]
 
 

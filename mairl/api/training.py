@@ -175,7 +175,7 @@ def plan_imitate(
     if env_id.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
     demonstrator = demonstrator_of(demo_files, recorded)
-    unscored = "" if demonstrator else " Their returns are left out of the closing table."
+    unscored = "" if demonstrator else " Their returns are left out of the final evaluation."
     texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
     return RunPlan(config, kept, demonstrator, policy, texts, {"init": init}, demo_files)
 

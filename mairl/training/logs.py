@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from mairl.errors import MairlError
 from mairl.evaluation.report.markup import csv_lines
-from mairl.evaluation.report.results import Run, closing_table
+from mairl.evaluation.report.results import Run, final_evaluation
 from mairl.storage import runs
 from mairl.utils import files
 
@@ -110,7 +110,7 @@ class RunLog:
 
     def finish(self, run: Run) -> Run:
         runs.write_evaluation(self.path, run.to_json())
-        self.note(closing_table(run))
+        self.note(final_evaluation(run))
         return run
 
 

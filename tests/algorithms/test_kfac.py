@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from mairl.algorithms import acktr, kfac
+from mairl.algorithms.actors import ActorBatch, observe_actor
 from mairl.algorithms.adam import adam_step, init_adam
-from mairl.algorithms.transitions import ActorBatch
 from mairl.environments.spaces import discrete
 from mairl.policies import networks
 from mairl.utils import prng
@@ -96,7 +96,7 @@ def test_sampled_statistics_estimate_the_true_fisher():
     p = np.float32([0.7, 0.2, 0.1])
     actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
     x, seed = tf.ones([1, 40_000, 1]), prng.root_seed(0, 0)
-    actor = acktr.observe_actor(
+    actor = observe_actor(
         kfac.KfacNetwork(actor, kfac.init_kfac(actor)),
         ActorBatch(discrete(3), x, x, None, None),
         (0,),
@@ -114,7 +114,7 @@ def test_the_actor_loss_by_hand():
     # The rows are one-hot, so each takes its logits from the weights. In the third it is absent.
     actor, x = (tf.pad(logits, [(0, 0), (0, 1), (0, 0)]),), tf.one_hot([[0, 1, 0]], 2)
     taken = ActorBatch(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
-    batch = acktr.Batch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
+    batch = acktr.GroupBatch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
     entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
     expected = -(2 * np.log(0.75) - np.log(0.5)) / 2 - 0.1 * entropy
     assert acktr.actor_loss(actor, batch, 0.1).numpy() == pytest.approx(expected, rel=1e-5)

@@ -113,7 +113,7 @@ def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
         mairl.expert("gym/CartPole-v1", preset="gpu")
 
 
-def test_a_crowds_closing_table_has_one_column_of_returns():
+def test_a_crowds_final_evaluation_has_one_column_of_returns():
     def lines(count):
         agents, returns = [f"a{index}" for index in range(count)], list(map(float, range(count)))
         played = mairl.Evaluation("simple_spread", {}, agents, 5, returns, [2.0] * count, 50.0)

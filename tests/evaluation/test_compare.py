@@ -19,7 +19,7 @@ from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
-from mairl.evaluation.comparison.plan import Options, make_plan
+from mairl.evaluation.comparison.plan import CompareOptions, make_plan
 from mairl.evaluation.comparison.results import Result, estimate
 from mairl.evaluation.comparison.views import KlReference, choose_view
 from mairl.evaluation.report import markup, plots
@@ -43,7 +43,7 @@ def variant(run, name, env_args=None, **settings):
 
 
 def planned(*policies, demos=ORIGINAL_PICKLE, demonstrator=None, held_out=False, args=None):
-    options = Options(100, 0, "normalized", held_out)
+    options = CompareOptions(100, 0, "normalized", held_out)
     return make_plan(policies, open_demos([demos]), demonstrator, None, args or {}, options)
 
 

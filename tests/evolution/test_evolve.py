@@ -10,9 +10,8 @@ from conftest import ROOT
 from PIL import Image
 
 import mairl
-from mairl import MairlError
+from mairl import MairlError, cli
 from mairl.api.evolution import plan_evolve
-from mairl.cli import command
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.searches import SEARCHES, Search
 from mairl.data.demos import keep_episodes
@@ -268,7 +267,7 @@ def test_the_other_options_act(grid_run):
     ],
 )
 def test_bad_input_is_refused_before_any_work(words, message, capsys):
-    assert command.main(["evolve", *words.split()]) == command.BAD_INPUT
+    assert cli.main(["evolve", *words.split()]) == cli.BAD_INPUT
     assert message in capsys.readouterr().err and not list(Path().iterdir())
 
 

@@ -40,7 +40,7 @@ def test_a_stored_file_means_what_it_did(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_finished_run_opens_with_its_closing_table(name):
+def test_a_finished_run_opens_with_its_final_evaluation(name):
     run = shutil.copytree(FIXTURES / name, Path("run"))
     table = json.loads((run / runs.EVALUATION).read_text())
     del table["format"], table["version"]

@@ -54,8 +54,8 @@ def test_every_finished_episode_is_listed(gail_run, rows):
 
 def test_the_text_log_tells_the_whole_run_but_not_where_it_lies(gail_run):
     text = (gail_run.path / "log.txt").read_text()
-    closing_table, _ = str(gail_run).split("\nsaved in ")
-    for part in ("symmetries: ", "disc_accuracy", "gail: 100%, 00:00 left", closing_table):
+    final_evaluation, _ = str(gail_run).split("\nsaved in ")
+    for part in ("symmetries: ", "disc_accuracy", "gail: 100%, 00:00 left", final_evaluation):
         assert part in text
     assert str(gail_run.path) not in text  # runs are moved and shared
 

@@ -46,7 +46,7 @@ def test_metrics_snapshots_and_checkpoints(gail_run):
     assert {"policy", "acktr", "adversary", "envs", "seed", "updates"} <= parts
 
 
-def test_the_closing_table_is_what_evaluate_gives(gail_run):
+def test_the_final_evaluation_is_what_evaluate_gives(gail_run):
     rows = gail_run.evaluations
     assert list(rows) == ["policy", "bc_start", "expert", "random"]
     assert mairl.evaluate(gail_run).returns == rows["policy"].returns

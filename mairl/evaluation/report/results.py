@@ -98,10 +98,10 @@ class Run(SavedResult):
         return super().to_json() | {"score": self.score, "scores": self.scores}
 
     def __str__(self) -> str:
-        return f"{closing_table(self)}\nsaved in {self.path}"
+        return f"{final_evaluation(self)}\nsaved in {self.path}"
 
 
-def closing_table(run: Run) -> str:
+def final_evaluation(run: Run) -> str:
     """A run's results as text, without its path."""
     if (found := run.held_out) is not None:
         rows = [
