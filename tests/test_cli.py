@@ -55,7 +55,7 @@ BAD_INPUT = [
     ("imitate simple_spread --algo airl --rew-scale 0.1", "no opposing sides"),
     ("imitate simple_spread --algo airl --reward-from h", "Choose from: g, logit"),
     ("imitate simple_spread --l1 0.1", "See --help"),
-    ("imitate simple_spread --fisher-rows 5000", "beyond the 1000 rows"),
+    ("imitate simple_spread --fisher-rows 5000", "beyond the 1000 transitions"),
     ("expert simple_spread --gamma 0 --gae-lambda 0.5", "returns of one step"),
     ("imitate simple_spread --ret-threshold 1e3", "drops every episode"),
     ("imitate simple_push --absorbing false", "no episode ends early"),

@@ -6,12 +6,11 @@ population's members must share their noise. It has no action masks or clipped n
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_probability import distributions as tfd
 
 from mairl.environments.spaces import Action
 from mairl.utils import prng
@@ -23,6 +22,14 @@ LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
 AT_BOUND = 1e-6
 TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
+
+
+@cache
+def tfd() -> Any:
+    """Imported on first use: it takes seconds, and a policy that only acts does not need it."""
+    with tf.init_scope():  # so that nothing it makes belongs to a graph that is being traced
+        from tensorflow_probability import distributions
+    return distributions
 
 
 def one_hot_argmax(scores: tf.Tensor) -> tf.Tensor:
@@ -50,7 +57,7 @@ class MultiCategorical:
 
     @cached_property
     def parts(self) -> list[Any]:
-        return [tfd.OneHotCategorical(logits, dtype=tf.float32) for logits in self.logits]
+        return [tfd().OneHotCategorical(logits, dtype=tf.float32) for logits in self.logits]
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         seeds = prng.split(seed, len(self.sizes)) if len(self.sizes) > 1 else [seed]
@@ -68,7 +75,7 @@ class MultiCategorical:
         return tf.add_n([part.entropy() for part in self.parts])
 
     def kl(self, other: "MultiCategorical") -> tf.Tensor:
-        return tf.add_n(list(map(tfd.kl_divergence, self.parts, other.parts)))
+        return tf.add_n(list(map(tfd().kl_divergence, self.parts, other.parts)))
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         """The gradient of a sample's log-probability at the network's output, for K-FAC."""
@@ -94,7 +101,7 @@ class ClippedNormal:
 
     @cached_property
     def normal(self) -> Any:
-        return tfd.Normal(self.mean, self.std)
+        return tfd().Normal(self.mean, self.std)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         noise = prng.normal(seed, self.mean.shape[-TEAM_AXES:])

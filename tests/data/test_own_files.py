@@ -316,7 +316,7 @@ def test_cloning_needs_no_simulator_and_is_judged_on_episodes_it_never_saw():
 def logits_of(path, obs):
     stored = read_policy(path)
     found = distributions(stored.env.spec, on_device(stored), obs)
-    return [agent for group in found for agent in group.parts[0].numpy()]
+    return [agent for group in found for agent in group.logits[0].numpy()]
 
 
 def test_an_original_checkpoint_with_opponent_models_gives_its_logits():

@@ -13,7 +13,7 @@ import mairl
 from mairl import MairlError
 from mairl.sweeps import dispatch
 from mairl.sweeps.grids import read_cases
-from mairl.sweeps.jobs import make_jobs
+from mairl.sweeps.jobs import make_jobs, place
 from mairl.sweeps.worker import Report
 
 SMALLEST = """[imitate]
@@ -183,7 +183,7 @@ def test_a_faulty_worker_fails_no_job(monkeypatch):
     def states(*workers):
         Path("a.toml").write_text(SMALLEST)
         jobs = make_jobs(read_cases(Path("a.toml")), Path("a.toml"))
-        jobs.place(jobs, Path("out"))
+        place(jobs, Path("out"))
         dispatch.Dispatcher(
             SimpleNamespace(submit=Slow, nthreads=lambda: workers), jobs, None
         ).run()
