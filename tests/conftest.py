@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 import mairl
+from mairl.evaluation.comparison import writer
 from mairl.utils.device import load_tensorflow
 
 if "TF_XLA_FLAGS" not in os.environ:  # the processes that tests start compile the same few graphs
@@ -57,6 +58,12 @@ def pickled():
 def gail_run(tmp_path_factory):
     """One small compiled run, for every test that only reads a run."""
     return mairl.imitate(ORIGINAL_PICKLE, out=tmp_path_factory.mktemp("gail") / "run", **SMALL)
+
+
+@pytest.fixture
+def without_pictures(monkeypatch):
+    for name in ("write_video", "write_densities", "write_curves"):
+        monkeypatch.setattr(writer, name, lambda *_: "")
 
 
 @pytest.fixture

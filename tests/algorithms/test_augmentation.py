@@ -226,7 +226,7 @@ def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
         configured(symmetries="mirrors")
 
 
-def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label():
+def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label(without_pictures):
     demos = read_demos(shipped_demos("simple_push"))
     declared = read_geometry({"vectors": [2, 0, 7]}, demos.env)
     paths = []

@@ -58,12 +58,6 @@ def compared(gail_run, tmp_path_factory):
     return mairl.compare(runs, "expert", demos=ORIGINAL_PICKLE, episodes=250, out=folder / "out")
 
 
-@pytest.fixture
-def without_pictures(monkeypatch):
-    for name in ("write_video", "write_densities", "write_curves"):
-        monkeypatch.setattr(writer, name, lambda *_: "")
-
-
 def read_csv(comparison, name):
     with (comparison.path / name).open(newline="") as file:
         return list(csv.DictReader(file))

@@ -49,6 +49,7 @@ def local(tmp_path_factory):
     return done
 
 
+@pytest.mark.slow
 def test_a_remote_cluster_that_loses_a_worker_gives_the_same_tables(local, started, caplog):
     address = Path("scheduler.json").absolute()
     common = [
@@ -100,6 +101,7 @@ def test_run_again_it_skips_what_is_done_and_notices_changes(local):
     assert mairl.inspect(Path("out/replaced", recording.name, "demos.npz"))["episodes"] == 6
 
 
+@pytest.mark.slow
 def test_a_chain_from_an_expert_to_a_report():
     small = "hidden = 4\n"
     text = f"[expert]\nenv = 'mpe2/simple_v3'\nsteps = 2000\n{small}[record]\nepisodes = 5\n"
@@ -123,6 +125,7 @@ def test_a_failed_run_is_listed_and_stops_no_other(capsys):
     assert (failed["state"], done["state"]) == ("failed", "done")
 
 
+@pytest.mark.slow
 def test_a_killed_job_and_a_killed_sweep_lose_nothing(started):
     options = {"max_iter": 800, "pop_size": 8, "n_repeats": 2, "hidden": 4, "test_interval": 200}
     lines = [f"{name} = {value}" for name, value in options.items()]
