@@ -3,10 +3,11 @@
 A discriminator gives each transition a logit z, which is high for the expert's. With the label y
 at 1 for the expert's transitions and 0 for the learner's, it minimises
 
-    L = mean over the labels of E[loss(z, y)] + grad_penalty E_expert |dz/dx|^2
+    L = mean over the labels of E[loss(z, y)] + grad_penalty E_expert |df/dx|^2
 
-and the policy maximises reward(z). As in DAC (Kostrikov et al., 2019), an episode that terminates
-spends the steps left until the horizon in an absorbing state, whose logit is learned too.
+where f(x) is the network's output, which is z unless a method builds z from more. The policy
+maximises reward(z). As in DAC (Kostrikov et al., 2019), an episode that terminates spends the steps
+left until the horizon in an absorbing state, whose logit is learned too.
 """
 
 import pkgutil
@@ -54,7 +55,7 @@ class AdversarialMethod(ABC):
     def labelled(
         self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
     ) -> Labelled:
-        """The batches of one training step. Each label has equal weight in the loss."""
+        """The batches of one step, with the labels 1 and 0 among them. All weigh the same."""
         return {1.0: expert, 0.0: learner}
 
     def inputs(self, policy: Policy, batch: Transitions) -> Grouped:
@@ -131,10 +132,11 @@ def total_loss(
 ) -> tuple[tf.Tensor, Metrics]:
     method = method_of(config)
     live = {label: live_share(config, batch) for label, batch in batches.items()}
-    # Unequal shares shift every logit by this much, whatever the transition.
-    even_odds = tf.math.log(live[1] / live[0])
+    # For the accuracy: unequal shares shift every logit by this much, whatever the transition.
+    threshold = tf.math.log(live[1] / live[0])
     loss = accuracy = 0.0
     for label, batch in batches.items():
+        # With --hold-ends, a terminal transition counts again for each step left to the horizon.
         weight = method.usable(batch) * (1 + batch.absorbed[..., 0] * float(config.holds_ends))
         weight /= tf.maximum(tf.reduce_sum(weight), 1)
         logit = method.logit(weights, policy, batch)
@@ -142,7 +144,7 @@ def total_loss(
         on_absorbing = method.loss(END_GAIN * weights.end, label)[:, 0]
         loss += (live[label] * on_batch + (1 - live[label]) * on_absorbing) / len(batches)
         if label in (0, 1):
-            correct = tf.cast((logit > even_odds) == bool(label), tf.float32)
+            correct = tf.cast((logit > threshold) == bool(label), tf.float32)
             accuracy += tf.reduce_sum(weight * correct, axis=1) / 2
     total = tf.reduce_sum(loss) + method.penalty(weights, policy, batches)
     return total, {"disc_loss": loss, "disc_accuracy": accuracy}

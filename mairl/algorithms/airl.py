@@ -6,6 +6,8 @@ can recover the expert's reward:
     z_i = g_i(o) + gamma h_i(o') - h_i(o) - log pi_i(a_i | o_i)
     L   = GAIL's loss + h_penalty E_expert |dh/do|^2 + l2 |weights|^2 / 2
     r_i = g_i, or z_i with --reward-from logit
+
+GAIL's gradient penalty is on g, and --rew-scale adds a zero-sum prior on g.
 """
 
 import numpy as np

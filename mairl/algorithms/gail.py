@@ -6,6 +6,7 @@ policy is rewarded for transitions that look like the expert's:
     L   = -(E_expert[log D] + E_learner[log(1 - D)]) / 2
     r_i = log D_i
 
+That reward is the MA-GAIL code's, and negative; Ho and Ermon's is -log(1 - D), and positive.
 The decentralized, centralized and single types differ only in their networks' inputs and outputs,
 which the table of methods gives.
 """

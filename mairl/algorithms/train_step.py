@@ -17,6 +17,7 @@ from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import unflatten_time
 
+CLONING, UPDATING = 0, 1  # each phase has seeds of its own
 BC_LOSS_BATCH = 256  # expert transitions in the BC term of a policy step
 
 
@@ -30,14 +31,14 @@ class TrainState(NamedTuple):
     seed: tf.Tensor
     cloned: tf.Tensor  # BC steps taken
     updates: tf.Tensor
-    bc_kfac: Any
-    acktr: Any
-    adversary: Any
-    envs: Any
-    tally: Any  # `EpisodeStats`
-    opponent_kfac: Any
     symmetries: tf.Tensor  # for each of the config's, whether it augments the demonstrations
     bc_total: tf.Tensor  # BC steps to take, which early stopping may lower
+    opponent_kfac: Any
+    bc_kfac: Any = ()
+    acktr: Any = ()
+    adversary: Any = ()
+    envs: Any = ()
+    tally: Any = ()  # `EpisodeStats`
 
 
 def init_state(
@@ -63,7 +64,7 @@ def init_state(
     seed, env_seed = prng.split(prng.root_seed(settings.seed, prng.TRAINING), 2)
     zero, chosen = tf.constant(0), tf.ones(len(config.symmetries), tf.bool)
     total = tf.constant(settings.bc_iters if method.imitates else 0)
-    state = TrainState(policy, seed, zero, zero, (), (), (), (), (), opponent_kfac, chosen, total)
+    state = TrainState(policy, seed, zero, zero, chosen, total, opponent_kfac)
     if method.imitates:
         state = state._replace(bc_kfac=tuple(map(kfac.init_kfac, policy.actors)))
     if method.rolls_out and env:
@@ -86,7 +87,7 @@ def share_left(done: tf.Tensor, total: int | tf.Tensor) -> tf.Tensor:
 
 
 def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[TrainState, Metrics]:
-    seeds = prng.split(prng.fold(prng.fold(state.seed, 0), state.cloned), 3)
+    seeds = prng.split(prng.fold(prng.fold(state.seed, CLONING), state.cloned), 3)
     expert = transitions.draw(config, demos, state.symmetries, seeds[0], config.settings.bc_batch)
     remaining = share_left(state.cloned, state.bc_total)
     state, opponent_metrics = model_opponents(config, state, expert, remaining, seeds[2])
@@ -101,7 +102,7 @@ def update_step(
     config: Config, env: Env, state: TrainState, demos: Transitions | None
 ) -> tuple[TrainState, Metrics]:
     """Collect a batch and learn from it. With an external env, only the learning is compiled."""
-    seeds = prng.split(prng.fold(prng.fold(state.seed, 1), state.updates), 6)
+    seeds = prng.split(prng.fold(prng.fold(state.seed, UPDATING), state.updates), 6)
     length = config.settings.timesteps_per_batch // config.settings.num_envs
     acting = partial(act, env.spec, state.policy)
     envs, steps, _ = rollout(env, acting, state.envs, seeds[0], length)
@@ -124,7 +125,7 @@ def learn(
     stats, metrics = count(state.tally, steps)
     batch = rollout_transitions(steps, config.env.spec.horizon)
 
-    # An imitator's reward is the control's -1 a step, unless a discriminator gives one.
+    # An imitator's reward is -1 a step (--algo constant), unless a discriminator gives one.
     reward, absorbing_reward = -steps.alive if method.imitates else steps.reward, tf.constant(0.0)
     steps = steps._replace(reward=None)  # so that nothing below can read the true reward
     expert = None

@@ -95,7 +95,7 @@ def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:
     )
 
 
-def images(batch: Transitions, sources: tf.Tensor) -> Transitions:
+def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
     """Each transition changed by its own row of `sources`, as `symmetries.sources` gives them."""
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
@@ -124,5 +124,5 @@ def draw(
     for index, name in enumerate(names):
         table = elements(config.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
         picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
-        batch = images(batch, tf.gather(table.astype(np.int32), picks))
+        batch = transformed(batch, tf.gather(table.astype(np.int32), picks))
     return batch

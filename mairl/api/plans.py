@@ -18,7 +18,7 @@ from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
-from mairl.policies.fields import stored_layout
+from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import (
     StoredPolicy,
     is_built_in,

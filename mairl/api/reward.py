@@ -64,7 +64,10 @@ class Reward:
         """
         given = transitions(self._config, obs, actions, next_obs, terminated)
         with load_tensorflow(self._gpu_id):
-            return self._scorer.rewards(given)
+            rewards = self._scorer.rewards(given)
+        if next_obs is None and np.isnan(rewards).any():
+            raise MairlError("this reward reads next_obs. Pass them too.")
+        return rewards
 
     def __repr__(self) -> str:
         return f"Reward({self._config.algo} {self._config.disc_type}, {self.env})"
@@ -128,12 +131,12 @@ def transitions(
         raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
 
     now = team_obs("obs", obs, spec)
-    steps = len(now[0])
+    steps, unknown = len(now[0]), tuple(np.full_like(each, np.nan) for each in now)
     return Demos(
         env=config.env,
         obs=now,
         actions=None if actions is None else team_actions(actions, spec, steps),
         lengths=np.ones(steps, int),
         terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
-        final_obs=now if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
+        final_obs=unknown if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
     )

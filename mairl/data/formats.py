@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.demos import STORED, Demos
+from mairl.data.demos import Demos
 from mairl.data.recordings import AgentKey, AgentSteps, FieldNames, Recording
+from mairl.data.scenes import STORED
 from mairl.errors import MairlError
 from mairl.storage import archives
 from mairl.utils import files

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.demos import Scene, words_of
+from mairl.data.scenes import Scene, words_of
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot

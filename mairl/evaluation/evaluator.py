@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mairl.algorithms import adversarial, discriminator
+from mairl.algorithms import adversarial
 from mairl.algorithms.transitions import demo_transitions, take
 from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.returns import Evaluation, reward_correlation, summarize
 from mairl.policies.policy import on_device
-from mairl.policies.stored import StoredReward
+from mairl.policies.stored import WEIGHTS, StoredReward
 from mairl.rollouts.runner import Team, play
-from mairl.utils.graph import to_tensors
+from mairl.storage import archives
+from mairl.utils.graph import restored
 from mairl.utils.prng import EVALUATION
 
 CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
@@ -26,7 +27,9 @@ class LearnedReward:
     def __init__(self, stored: StoredReward) -> None:
         self.config = stored.config
         self.policy = on_device(stored.policy)
-        self.weights = discriminator.Discriminator(**to_tensors(stored.fields))
+        like = adversarial.method_of(self.config).init(np.random.default_rng(0))
+        with archives.fields_of(stored.weights.path):
+            self.weights = restored(like, stored.weights.arrays, f"{WEIGHTS}/")
         self.at_end = np.ravel(adversarial.absorbing_reward(self.config, self.weights))
 
     def rewards(self, demos: Demos) -> np.ndarray:

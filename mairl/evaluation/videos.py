@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mairl.data.demo_files import holds_demos, open_demos
-from mairl.data.demos import Scene, has_scenes, scenes_of
+from mairl.data.scenes import Scene, has_scenes, scenes_of
 from mairl.environments.external.gl import require_gl
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId

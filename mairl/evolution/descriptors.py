@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.config.evolution import ANT, EvolutionConfig
-from mairl.data.demos import Demos, has_positions, scenes_of
+from mairl.data.demos import Demos
+from mairl.data.scenes import has_positions, scenes_of
 from mairl.environments import registry
 from mairl.environments.particles.discs import DT
 from mairl.environments.registry import name_of

@@ -15,7 +15,7 @@ import numpy as np
 
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.search import Scores, Searcher, max_mean_min
-from mairl.policies.fields import (
+from mairl.policies.genomes import (
     Chain,
     Link,
     all_rebuilt,

@@ -21,7 +21,7 @@ from mairl.environments.spec import Spec
 from mairl.evolution.ga import GeneticSearch
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.search import Wave, max_mean_min
-from mairl.policies.fields import moved
+from mairl.policies.genomes import moved
 from mairl.policies.policy import (
     Memory,
     Policy,

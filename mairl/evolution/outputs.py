@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from mairl.data.demos import scenes_of
+from mairl.data.scenes import scenes_of
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import watch

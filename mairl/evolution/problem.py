@@ -19,12 +19,12 @@ from mairl.policies.fields import (
     DETERMINISTIC,
     TANH,
     Fields,
-    GenomeLayout,
     hidden_widths,
     is_scaled,
     output_width,
     playing_for,
 )
+from mairl.policies.genomes import GenomeLayout
 from mairl.policies.stored import (
     StoredPolicy,
     StoredReward,

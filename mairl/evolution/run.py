@@ -19,7 +19,8 @@ from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator, calibrated
 from mairl.evolution.search import Scores, Searcher, Wave, max_mean_min
-from mairl.policies.fields import DETERMINISTIC, stored_layout
+from mairl.policies.fields import DETERMINISTIC
+from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs

@@ -11,7 +11,8 @@ from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, Name, choose_env, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.policies.fields import stored_fields, stored_member, stored_mlp
+from mairl.policies.fields import stored_fields
+from mairl.policies.genomes import stored_member
 from mairl.policies.originals import original_policy
 from mairl.storage import archives, runs
 from mairl.utils import files
@@ -184,11 +185,11 @@ def find_team(
 
 
 class StoredReward(NamedTuple):
-    """A discriminator's fields, with the policy whose scaling and log pi it reads."""
+    """A discriminator's weights, with the policy whose scaling and log pi it reads."""
 
     config: Config
     policy: StoredPolicy
-    fields: dict[str, Any]
+    weights: archives.Archive  # only the method knows their shapes, so it checks them
 
 
 def reward_of_archive(archive: archives.Archive) -> StoredReward:
@@ -212,20 +213,9 @@ def reward_of_archive(archive: archives.Archive) -> StoredReward:
                 f"{archive.path} was saved before the first update, so it has learned no reward "
                 "yet. Give a later checkpoint."
             )
-        stacks = list(enumerate(config.stacks))
-        fields = {
-            "mlps": tuple(
-                stored_mlp(archive, f"{WEIGHTS}/mlps/{i}", s.size, s.inputs, s.outputs)
-                for i, s in stacks
-            ),
-            "end": archive.checked(f"{WEIGHTS}/end", sum(s.size * s.outputs for _, s in stacks), 1),
-            "shaping": tuple(
-                stored_mlp(archive, f"{WEIGHTS}/shaping/{i}", s.size, s.obs_inputs, 1)
-                for i, s in stacks
-                if config.method.shaped
-            ),
-        }
-    return StoredReward(config, policy, fields)
+    arrays = {k: v for k, v in archive.arrays.items() if k.startswith(WEIGHTS)}
+    checked = {k: archives.finite(v, f"{archive.path}: {k!r}") for k, v in arrays.items()}
+    return StoredReward(config, policy, archive._replace(arrays=checked))
 
 
 def reward_if_any(policy: StoredPolicy) -> StoredReward | None:

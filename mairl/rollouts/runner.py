@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.data.demos import Demos, Scene
+from mairl.data.demos import Demos
+from mairl.data.scenes import Scene
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env

@@ -33,7 +33,8 @@ from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.state import prepare, progress, resumed, save
 from mairl.utils import graph, signals
 
-CHECKPOINT_SECONDS, SNAPSHOTS = 50, 20
+SNAPSHOTS = 20  # equal parts of a phase, each of which ends with a checkpoint
+CHECKPOINT_SECONDS = 50  # between checkpoints, where a part takes longer
 
 
 def train(
@@ -56,8 +57,10 @@ def train(
                 expert, lengths, test_set = validation.train_test_split(expert, lengths)
             if not state.cloned:
                 with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
-                    search = validation.Search(config, cloning.advance, cloning.refresh, logs.say)
-                    state = search.select(state, expert, lengths)
+                    selection = validation.Selection(
+                        config, cloning.advance, cloning.refresh, logs.say
+                    )
+                    state = selection.select(state, expert, lengths)
             run_loop(logs, trainer := GradientTrainer(logs, config, cloning, state, expert))
             state = trainer.state
 
@@ -144,7 +147,7 @@ def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
 class CompiledStep(NamedTuple):
     advance: Any  # (state, demos, count) -> (state, metrics), by `count` steps in one computation
     refresh: Any  # state -> state with new K-FAC inverses; outside XLA, which is slow at them
-    env: Env | None = None  # that the step acts in; it must be closed after each run
+    env: Env | None = None  # None in cloning. It must be closed after each run
 
 
 def compiled_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
@@ -189,7 +192,8 @@ class GradientTrainer(TrainingJob):
                 config.settings.updates,
             )
             self.unit, self.unit_size = "steps", config.settings.timesteps_per_batch
-        self.snapshots = SNAPSHOTS if self.name == config.algo else 1  # the BC initialisation
+        # Of cloning that updates follow, only the result is kept as a snapshot.
+        self.snapshots = SNAPSHOTS if self.name == config.algo else 1
         self.unlogged: list[dict[str, np.ndarray]] = []
         self.headline = "no metrics yet"
 

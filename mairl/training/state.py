@@ -1,11 +1,7 @@
 """The training state: made anew, saved in a checkpoint, and restored from one."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import tensorflow as tf
 
 from mairl.algorithms.train_step import TrainState, init_state
 from mairl.algorithms.transitions import Transitions, demo_transitions, padded
@@ -17,6 +13,7 @@ from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy, as_trained
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
+from mairl.utils.graph import restored
 
 MOST_PADDING = 2**17  # transitions
 
@@ -64,15 +61,3 @@ def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | No
         if checkpoint.header["settings"].get("bc_iters", 0) != fresh.bc_total:
             own["bc_total"] = fresh.bc_total  # the user's new length overrules early stopping
         return restored(like, as_trained(checkpoint).arrays)._replace(**own)
-
-
-def restored(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Any:
-    """The inverse of `archives.to_arrays`, for nested tuples with the shapes of `like`."""
-    if isinstance(like, tuple):
-        names = getattr(like, "_fields", range(len(like)))
-        parts = [restored(p, arrays, f"{prefix}{n}/") for n, p in zip(names, like, strict=True)]
-        return type(like)(*parts) if hasattr(like, "_fields") else tuple(parts)
-    array = arrays[name := prefix.rstrip("/")]
-    if array.shape != tuple(like.shape):
-        raise ValueError(f"{name!r} has shape {list(array.shape)}, not {list(like.shape)}")
-    return tf.constant(array, like.dtype)

@@ -66,7 +66,7 @@ def likelihood_and_accuracy(
 
 
 @dataclass(frozen=True)
-class Search:
+class Selection:
     """Short runs of cloning, of which only the validation loss is kept."""
 
     config: Config

@@ -131,7 +131,7 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
     config = configure(True, "bc", None, "aided", demos.env, options)
     cloning, _ = compiled_steps(config)
-    search = validation.Search(config, cloning.advance, cloning.refresh, print)
+    search = validation.Selection(config, cloning.advance, cloning.refresh, print)
 
     def chosen(demos):
         state = search.select(*prepare(config, demos), demos.lengths)
@@ -153,9 +153,9 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
 def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
     config, state, rows = setup()
     losses = iter([1.0, 1.05])
-    monkeypatch.setattr(validation.Search, "best", lambda *_: (next(losses), 0))
+    monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
     search, split = (
-        validation.Search(config, None, None, print),
+        validation.Selection(config, None, None, print),
         (rows, take(rows, np.zeros(held, int))),
     )
     assert search.with_symmetries(state, split).symmetries.numpy().tolist() == [used]
@@ -218,7 +218,7 @@ def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
 
     assert configured(bc_iters=0).symmetries == ["mine"]
     config = configured()
-    state = validation.Search(config, None, None, print).select(
+    state = validation.Selection(config, None, None, print).select(
         *prepare(config, demos), demos.lengths
     )
     assert used_symmetries(config, state) == ["mine"]

@@ -12,7 +12,7 @@ from tiny import ADVERSARIAL, setup
 
 import mairl
 from mairl import MairlError
-from mairl.algorithms import adversarial
+from mairl.algorithms import adversarial, gail
 from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
@@ -20,10 +20,12 @@ from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos
 from mairl.evaluation import evaluator
 from mairl.evaluation.report.returns import discounted, reward_correlation
+from mairl.policies import networks
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.training.state import save
 from mairl.utils import prng
+from mairl.utils.groups import side_by_side
 
 ENV = "simple_speaker_listener"
 DEMOS = choose_episodes(read_demos(shipped_demos(ENV)), 2, None, 0)
@@ -115,6 +117,28 @@ def test_a_source_without_a_reward_is_refused_with_the_reason(gail_run):
             mairl.load_reward(source)
     for source in (snapshot, untrained):
         assert mairl.evaluate(source, episodes=1).reward_correlation is None
+
+
+class OnStatePairs(gail.Gail):
+    """A method whose networks read (o, o'), which the table of methods cannot say."""
+
+    def inputs(self, policy, batch):
+        return side_by_side(batch.obs, batch.next_obs)
+
+    def init(self, rng):
+        sizes = self.config.env.spec.obs_sizes
+        mlps = tuple(networks.init_mlp(rng, [0], (2 * size, 4, 1)) for size in sizes)
+        return super().init(rng)._replace(mlps=mlps)
+
+
+def test_a_method_with_inputs_of_its_own_loads_and_asks_for_them(monkeypatch):
+    monkeypatch.setattr(gail, "Gail", OnStatePairs)
+    path, config, state = checkpoint("gail", state_only=True)
+    batch, reward = demo_transitions(DEMOS, config.env.spec), mairl.load_reward(path)
+    expected = adversarial.rewards(config, state.adversary.weights, state.policy, batch)
+    np.testing.assert_allclose(reward(DEMOS.obs, None, DEMOS.next_obs).T, expected, atol=1e-5)
+    with pytest.raises(MairlError, match="reads next_obs"):
+        reward(DEMOS.obs)
 
 
 def test_a_damaged_reward_is_reported(gail_run):

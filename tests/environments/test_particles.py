@@ -13,8 +13,8 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 import mairl
 from mairl import MairlError
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import scenes_of
 from mairl.data.formats import write_demos
+from mairl.data.scenes import scenes_of
 from mairl.environments.factory import make_env
 from mairl.environments.particles import mpe2_specs
 from mairl.environments.particles.physics import Particles

@@ -10,8 +10,9 @@ from PIL import Image
 import mairl
 from mairl import MairlError
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes, scenes_of
+from mairl.data.demos import choose_episodes
 from mairl.data.formats import write_demos
+from mairl.data.scenes import scenes_of
 from mairl.environments.registry import PAPER_ENVS, shipped_demos
 from mairl.evaluation import videos
 from mairl.evaluation.report import frames, video

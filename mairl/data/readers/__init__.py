@@ -3,8 +3,8 @@
 recognises(content: Content) -> bool
     Whether the file is of this kind. It must not raise for a file of another kind.
 read(content: Content, episode_length: int | None) -> Recording
-    The file's episodes, usually built by `recordings.assemble`. `episode_length` is the user's
-    --episode-length, for files that do not say where their episodes end.
+    The file's episodes, from `layouts.from_arrays` or `recordings.assemble`. It raises MairlError
+    for a bad file. `episode_length` is for files that do not say where their episodes end.
 """
 
 # Each reader's module, and its name in messages. The first to recognise a file reads it.

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.data.demo_files import DemoFiles
-from mairl.data.demos import Demos, has_positions, keep_episodes, mismatch_of_ends
+from mairl.data.demos import Demos, keep_episodes, mismatch_of_ends
+from mairl.data.scenes import has_positions
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.demos import Demos, has_positions, has_scenes, scenes_of
+from mairl.data.demos import Demos
+from mairl.data.scenes import has_positions, has_scenes, scenes_of
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
 from mairl.evaluation.report import kl

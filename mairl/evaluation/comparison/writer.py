@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from mairl.data.demos import has_scenes, scenes_of
+from mairl.data.scenes import has_scenes, scenes_of
 from mairl.errors import MairlError, MairlWarning
 from mairl.evaluation.comparison import tables
 from mairl.evaluation.comparison.plan import MANIFEST, REPORT, VIDEO, FileNames, staged

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mairl.data.demos import Scene
+from mairl.data.scenes import Scene
 from mairl.environments.particles.discs import ParticleSpec
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError

@@ -1,0 +1,161 @@
+"""A member of a population: a flat vector of a policy's weights, or a chain of mutations."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mairl.environments.spec import Spec
+from mairl.errors import MairlError
+from mairl.policies.fields import (
+    Fields,
+    stored_fields,
+)
+from mairl.storage import archives
+
+EVOLVED = ("grus", "actors")
+
+
+@dataclass(frozen=True, eq=False)
+class GenomeLayout:
+    """Where each weight lies in a member: per group of agents, the GRU and then the actor."""
+
+    spec: Spec
+    template: Fields  # the weights that chains start from, and all that does not evolve
+    # Per agent, which of its group's sets of weights it uses, or -1 if it does not evolve.
+    owners: np.ndarray
+
+    def blocks(self) -> Iterator[tuple[str, int, int, np.ndarray]]:
+        """Each evolving layer's field, group and depth, and its agents' owners."""
+        for index, group in enumerate(self.spec.groups):
+            if (owners := self.owners[group.agents]).max() < 0:
+                continue
+            for name in filter(self.template.get, EVOLVED):
+                for depth in range(len(self.template[name][index])):
+                    yield name, index, depth, owners
+
+    @property
+    def size(self) -> int:
+        return sum(
+            (int(owners.max()) + 1) * math.prod(self.template[name][index][depth].shape[1:])
+            for name, index, depth, owners in self.blocks()
+        )
+
+    @cached_property
+    def base(self) -> np.ndarray:
+        """The template as a member."""
+        parts = [
+            self.template[name][index][depth][np.argmax(owners == owner)].ravel()
+            for name, index, depth, owners in self.blocks()
+            for owner in range(owners.max() + 1)
+        ]
+        return np.concatenate(parts, dtype=np.float32)
+
+    def fields(self, members: np.ndarray) -> Fields:
+        """The policy of a member [size], or of a population [members, size]."""
+        nets = {name: [list(net) for net in self.template.get(name, ())] for name in EVOLVED}
+        done = 0
+        for name, index, depth, owners in self.blocks():
+            shape = owners.max() + 1, *nets[name][index][depth].shape[1:]
+            sets = members[..., done : (done := done + math.prod(shape))]
+            sets = sets.reshape(*members.shape[:-1], *shape)
+            nets[name][index][depth] = sets.take(np.maximum(owners, 0), axis=-3)
+        return self.template | {name: tuple(map(tuple, each)) for name, each in nets.items()}
+
+
+class Link(NamedTuple):
+    seed: int
+    magnitude: float
+
+
+Chain = tuple[Link, ...]
+
+
+def noise(seed: int, size: int) -> np.ndarray:
+    # NumPy promises that RandomState's draws never change, and Generator's may.
+    return np.random.RandomState(np.random.PCG64(seed)).standard_normal(size).astype(np.float32)
+
+
+def moved(member: np.ndarray, magnitude: float, direction: np.ndarray) -> np.ndarray:
+    """Apply a mutation. All go through here, so that a chain rebuilds its member bit for bit."""
+    return member + np.float32(magnitude) * direction
+
+
+def rebuilt(base: np.ndarray, chain: Chain) -> np.ndarray:
+    member = base
+    for seed, magnitude in chain:
+        member = moved(member, magnitude, noise(seed, len(base)))
+    return member
+
+
+def all_rebuilt(base: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
+    """`rebuilt` for many chains, computing each shared ancestor once."""
+    members = [base] * len(chains)
+    for depth in range(max(map(len, chains))):
+        parents, made = list(members), dict[tuple[int, Link], np.ndarray]()
+        for slot, (parent, chain) in enumerate(zip(parents, chains, strict=True)):
+            for link in chain[depth : depth + 1]:
+                if (id(parent), link) not in made:
+                    made[id(parent), link] = rebuilt(parent, (link,))
+                members[slot] = made[id(parent), link]
+    return np.stack(members)
+
+
+def chain_arrays(chains: Sequence[Chain]) -> dict[str, np.ndarray]:
+    return {
+        "lengths": np.array([len(chain) for chain in chains]),
+        "seeds": np.array([link.seed for chain in chains for link in chain], np.int64),
+        "magnitudes": np.array([link.magnitude for chain in chains for link in chain], np.float32),
+    }
+
+
+def stored_chains(archive: archives.Archive) -> list[Chain]:
+    lengths = archive.arrays["search/chains/lengths"]
+    magnitudes = archive.checked("search/chains/magnitudes", lengths.sum()).tolist()
+    seeds = archive.arrays["search/chains/seeds"].tolist()
+    links = [Link(*pair) for pair in zip(seeds, magnitudes, strict=True)]
+    return [tuple(links[end - n : end]) for end, n in zip(lengths.cumsum(), lengths, strict=True)]
+
+
+def stored_layout(archive: archives.Archive, template: str = "template") -> GenomeLayout:
+    spec = archive.env.spec
+    owners = archive.checked("owners", len(spec.agents)).astype(int)
+    if owners.max() not in range(len(spec.agents)):
+        raise ValueError("'owners' must name a set of weights for some agent")
+    return GenomeLayout(spec, stored_fields(archive, template), owners)
+
+
+def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[int]) -> np.ndarray:
+    if "search/cells" not in archive.arrays:
+        chains = stored_chains(archive)
+        if len(place) > 1 or place[0] >= len(chains):
+            raise MairlError(f"{archive.path} has the members @0 to @{len(chains) - 1}.")
+        return rebuilt(layout.base, chains[place[0]])
+    cells, bins = archive.arrays["search/cells"], archive.arrays["search/bins"]
+    if len(place) != len(bins) or any(at >= n for at, n in zip(place, bins, strict=True)):
+        raise MairlError(
+            f"{archive.path} has a grid of {' x '.join(map(str, bins))} cells. Give a bin for each "
+            "descriptor, counted from 0."
+        )
+    if not len(cells):
+        raise MairlError(f"{archive.path} has no elite yet.")
+    if (gaps := np.abs(cells - place).sum(axis=1)).min():
+        nearest = ",".join(map(str, cells[gaps.argmin()]))
+        raise MairlError(f"that cell of {archive.path} is empty. The nearest elite is @{nearest}.")
+    return archive.checked("search/members", len(cells), layout.size)[gaps.argmin()]
+
+
+def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:
+    """A snapshot of one member: a MAP-Elites cell's elite, or GA's member of that index."""
+    if "owners" not in archive.arrays:
+        raise MairlError(
+            f"{archive.path} holds one policy. Only the checkpoints of mairl evolve have members."
+        )
+    with archives.fields_of(archive.path):
+        layout = stored_layout(archive)
+        policy = archives.to_arrays(layout.fields(member_at(archive, layout, place)), "policy/")
+    header = archive.header | {"member": ",".join(map(str, place))}
+    return archive._replace(kind="policy", header=header, arrays=policy)
