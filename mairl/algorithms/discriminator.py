@@ -1,6 +1,6 @@
 """A discriminator's networks: their weights, their inputs and their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -52,6 +52,12 @@ def outputs(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
     return tf.concat([tf.reshape(tf.transpose(y, [0, 2, 1]), [-1, y.shape[1]]) for y in found], 0)
 
 
+@tf.custom_gradient
+def relu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """TensorFlow's own would send its second derivative, all zeros, back through every layer."""
+    return tf.nn.relu(x), lambda gradient: tf.where(x > 0, gradient, 0.0)
+
+
 def gradient_penalty(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor:
     """The batch's mean of |dz/dx|^2, summed over the outputs (Mescheder et al., 2018)."""
     penalty = 0.0
@@ -61,6 +67,6 @@ def gradient_penalty(mlps: Sequence[networks.Mlp], inputs: Grouped) -> tf.Tensor
         copies = tf.tile(x, [count, 1, 1])
         with tf.GradientTape() as tape:
             tape.watch(copies)
-            own_output = networks.forward(mlp, copies) * tf.eye(count)[:, None]
+            own_output = networks.forward(mlp, copies, relu) * tf.eye(count)[:, None]
         penalty += tf.reduce_sum(tf.square(tape.gradient(own_output, copies))) / x.shape[1]
     return penalty
