@@ -1,8 +1,8 @@
 """The distribution over action vectors that a network's output stands for.
 
 TensorFlow Probability gives the log-probabilities, entropies and KLs. The samplers are our own:
-under XLA, its own take several times as long (experiments/benchmark.py --only samplers), and a
-population's members must share their noise. It has no action masks or clipped normals.
+under XLA, its categorical takes about 7 times as long and its normal 1.4 times (results/speed.md),
+and a population's members must share their noise. It has no action masks or clipped normals.
 """
 
 from collections.abc import Sequence

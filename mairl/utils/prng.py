@@ -1,7 +1,7 @@
 """Stateless seeds and random numbers, from a hash of a counter.
 
-XLA fuses the hash into whatever reads it, as it cannot TensorFlow's Philox generator
-(experiments/benchmark.py --only samplers).
+XLA fuses the hash into whatever reads it, as it cannot TensorFlow's Philox generator, which takes
+about 8 times as long (results/speed.md).
 """
 
 import math
