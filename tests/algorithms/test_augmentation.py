@@ -56,7 +56,7 @@ def flipped_state(state, name, index):
 
 
 @pytest.mark.parametrize(("env_id", "flip"), FLIPS, ids=[f"{e.name}-{f.name}" for e, f in FLIPS])
-def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
+def test_a_flipped_episode_is_an_episode_of_the_env(env_id, flip):
     rng = np.random.default_rng(0)
     env, spec = make_env(env_id), env_id.spec
     state = env.reset(prng.root_seed(0, 0), COPIES)
@@ -73,7 +73,7 @@ def test_a_flipped_episode_is_an_episode_of_the_world(env_id, flip):
         row = Transitions(*[flags] * len(Transitions._fields))._replace(
             obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
         )
-        expected = transitions.images(row, tf.constant(table))
+        expected = transitions.transformed(row, tf.constant(table))
         following, image_reward, image_ended = env.step(image, expected.action)
         found = *env.observe(image), *env.observe(following)
         for each, wanted in zip(found, (*expected.obs, *expected.next_obs), strict=True):

@@ -39,10 +39,10 @@ def navigation(count):
 @pytest.mark.parametrize(
     ("algo", "disc_type", "preset"),
     [
-        ("mack_om", None, "gpu"),
+        pytest.param("mack_om", None, "gpu", marks=pytest.mark.slow),
         ("gail", "centralized", "aided-gpu"),
-        ("gail", "zero-sum", "gpu"),
-        ("airl", "decentralized-all", "gpu"),
+        pytest.param("gail", "zero-sum", "gpu", marks=pytest.mark.slow),
+        pytest.param("airl", "decentralized-all", "gpu", marks=pytest.mark.slow),
         ("codail", None, "gpu"),
     ],
 )

@@ -142,6 +142,7 @@ def passes(update):
     return lambda: any(int(p.stem[7:]) >= update for p in Path("run/checkpoints").glob("*.npz"))
 
 
+@pytest.mark.slow
 def test_kills_sigterm_and_a_full_disk_lose_nothing(started, unbroken):
     process = started(*COMMAND)
     wait_for(passes(10), process)
