@@ -18,7 +18,7 @@ from mairl.data.demos import keep_episodes
 from mairl.evaluation.comparison import writer
 from mairl.evolution import gasm
 from mairl.evolution.search import Searcher
-from mairl.policies import fields
+from mairl.policies import genomes
 from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
 from mairl.policies.stored import read_policy
 from mairl.storage import runs
@@ -95,13 +95,13 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = runs.newest(run.path)
-    layout = fields.stored_layout(archive)
-    assert fields.stored_chains(archive) == told[-1][2]
+    layout = genomes.stored_layout(archive)
+    assert genomes.stored_chains(archive) == told[-1][2]
     found = []
     for before, played, chains, weights in told:
         assert chains[0] in before
         for chain, kept in zip(chains[1:], weights[1:], strict=True):
-            parent, child = (fields.rebuilt(layout.base, c) for c in (chain[:-1], chain))
+            parent, child = (genomes.rebuilt(layout.base, c) for c in (chain[:-1], chain))
             np.testing.assert_array_equal(child, kept)
             own = keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
             found.append(divergence_by_hand(layout, parent, child, own))
