@@ -71,6 +71,7 @@ def test_a_step_that_calls_the_host_does_not_lower():
         lowered(graph.compiled(step), tf.constant(1.0))
 
 
+@pytest.mark.slow
 def test_thirty_agents_make_the_program_of_ten():
     def operations(count):
         config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})

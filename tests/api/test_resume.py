@@ -92,7 +92,11 @@ def test_a_run_resumes_past_its_end_and_a_finished_one_is_left_alone(gail_run):
     ("env", "options"),
     [
         (ENV, {"algo": "gasm", "top_paths": 2}),
-        ("simple_push", {"algo": "map-elites", "demos": "simple_push", "agents": "agent"}),
+        pytest.param(
+            "simple_push",
+            {"algo": "map-elites", "demos": "simple_push", "agents": "agent"},
+            marks=pytest.mark.slow,
+        ),
         ("envs:Walk", {"env_workers": 0, "env_arg": {"max_episode_steps": 5}}),
     ],
 )

@@ -84,6 +84,7 @@ def test_a_remote_cluster_that_loses_a_worker_gives_the_same_tables(local, start
     assert not list(Path("second").glob("**/mairl-*"))
 
 
+@pytest.mark.slow
 def test_run_again_it_skips_what_is_done_and_notices_changes(local):
     before = stamps(shutil.copytree(local, "out"))
     assert states(written(CHAIN), out="out") == ["done"] * 4 and stamps("out") == before
