@@ -1,4 +1,4 @@
-"""Scripted demonstrators for navigation, and for three external envs.
+"""Scripted demonstrators for navigation, and for five external envs.
 
 python experiments/demonstrators.py DIR
 """
@@ -10,12 +10,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from mpe2 import simple_speaker_listener_v4
+from doors import Doors
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from scipy.optimize import linear_sum_assignment
 
 import mairl
 
 SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
 def balance(obs: np.ndarray) -> int:
@@ -52,6 +54,12 @@ def cover(obs: list[np.ndarray]) -> list[int]:
     gaps = np.array([seen[2 : 2 + 2 * len(obs)].reshape(-1, 2) for seen in obs])
     _, marks = linear_sum_assignment(np.linalg.norm(gaps, axis=-1))
     return [steer(gaps[agent, mark], obs[agent][:2]) for agent, mark in enumerate(marks)]
+
+
+def cover_in_mpe2(obs: list[np.ndarray]) -> list[int]:
+    """mpe2 adds the agent's position, moves the other way, and coasts one step longer."""
+    as_ours = [np.concatenate([seen[:2] * 4 / 3, seen[4:]]) for seen in obs]
+    return [(0, 2, 1, 4, 3)[move] for move in cover(as_ours)]
 
 
 def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
@@ -107,6 +115,13 @@ def record_all(folder: Path) -> None:
     record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
     record_speaker_listener(200, folder / "speaker_listener.npz")
     record_navigation(folder / "navigation.npz")
+    record_parallel(
+        simple_spread_v4.parallel_env(), cover_in_mpe2, 100, folder / "spread.npz", env=SPREAD
+    )
+    rng = np.random.default_rng(0)
+    record_parallel(
+        Doors(), lambda _: rng.permutation(3), 200, folder / "doors.npz", env="doors:Doors"
+    )
     with np.load(folder / "cartpole.npz") as saved:
         np.savez(
             folder / "cartpole-states.npz",

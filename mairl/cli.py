@@ -86,11 +86,11 @@ def parameter_arguments(command: str) -> Arguments:
 def training_defaults(imitating: bool) -> dict[str, str]:
     """As text, for each option that can affect one of the command's methods."""
     methods = [method for algo in algos(imitating) for method in METHODS[algo].values()]
-    usual = next(iter(METHODS["gail" if imitating else "mack"].values()))
-    values = asdict(Settings()) | defaults(usual, None) | ({} if imitating else SHARED_BY_ROLE)
+    values = asdict(Settings())
+    for method in reversed(methods):  # the first method that an option affects gives its default
+        values |= {} if method.zero_sum else defaults(method, None)
+    values |= {} if imitating else SHARED_BY_ROLE
     texts = {name: shown(value) for name, value in values.items()}
-    for name, value in defaults(usual, "aided").items() if imitating else ():
-        texts[name] += f"; aided {shown(value)}" if value != values[name] else ""
     return {name: texts[name] for name in OPTIONS if any(map(OPTIONS[name].scope.covers, methods))}
 
 

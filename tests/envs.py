@@ -140,3 +140,18 @@ def last_obs(episode):
 
 def with_spaces(**replaced):
     return lambda: type("Odd", (Walk,), replaced)()
+
+
+class Doors(mairl.Scenario):
+    """Three agents that see nothing each say one of three words."""
+
+    horizon = 5
+
+    def __init__(self):
+        self.agents = {name: mairl.Disc(moves=False, words=3) for name in "abc"}
+
+    def observe(self, state):
+        return [0 * state.pos[:, 0, :1]] * 3
+
+    def reward(self, state):
+        return [0 * state.pos[:, 0, 0]] * 3

@@ -19,15 +19,6 @@ from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
 ENV = "simple_speaker_listener"
-SWEEP = f"""[evolve]
-env = "{ENV}"
-max_iter = 2
-pop_size = 4
-n_repeats = 2
-hidden = 2
-num_tests = 2
-cases = [{{algo = "gasm", recurrent = true}}, {{algo = "map-elites", bins = 2}}]
-"""
 EXPECTED = "expected.json"
 
 
@@ -55,36 +46,21 @@ def weighted_sum(array):
 
 
 def write_runs(out):
+    """A run of each kind whose files changed in the newest version."""
     small = {"steps": 400, "timesteps_per_batch": 200, "hidden": 8, "critic_hidden": 2}
     adversarial = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
-    for algo in ("airl", "codail"):
-        mairl.imitate(PICKLE, algo=algo, out=out / algo, **adversarial)
-    augmentation = {"geometry": {"still": {"negate_obs": {"listener_0": [0, 1]}}}, "bc_stop": False}
-    augmentation["symmetries"] = "mirrors,still"
-    mairl.imitate(ENV, traj_limitation=3, out=out / "blend", **augmentation, **adversarial)
-    for name, env in {"hosted": "envs:Relay", "scenario": "envs:Drift"}.items():
-        expert = mairl.expert(env, out=out / name, **small)
-        mairl.record(expert, env=env, episodes=3, out=out / f"{name}.npz")
-    obs = np.sin(np.arange(60.0) ** 2).reshape(20, 3)
-    mairl.make_demos(obs, obs[:, :2] / 2, lengths=[10, 10], out=out / "recordings.npz")
-    mairl.imitate(out / "recordings.npz", algo="bc", bc_iters=20, hidden=4, out=out / "recordings")
-    with mairl.Population(ENV, hidden=2, policy="deterministic", activation="tanh") as population:
-        population.save(np.sin(np.arange(population.size)), out / "member.npz")
-    (out / "sweep").mkdir()
-    (out / "sweep/sweep.toml").write_text(SWEEP)
-    mairl.sweep(out / "sweep/sweep.toml", out=out / "sweep", workers=1)
-    mairl.compare(out / "airl", demos=PICKLE, episodes=5, out=out / "comparison")
+    adversarial |= {"symmetries": "mirrors", "distances": False}
+    codail = mairl.imitate(PICKLE, algo="codail", out=out / "codail", **adversarial)
+    mairl.expert(ENV, reward=codail, out=out / "transfer", **small)
 
 
 def trim(out):
     """Remove older checkpoints, and the files that mairl never reads back."""
-    for folder in [*out.rglob(runs.EVENTS), *out.glob("sweep/comparison*")]:
+    for folder in list(out.rglob(runs.EVENTS)):
         shutil.rmtree(folder)
     spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.saved(each)[:-1]]
     spare += [old for each in out.rglob(runs.SNAPSHOTS) for old in runs.saved(each)[1:-1]]
-    spare += [path for name in (".lock", runs.TEXT_LOG, "*.png") for path in out.rglob(name)]
-    kept = ("comparison.json", "kl_*.csv")
-    spare += [path for path in out.glob("comparison/*") if not any(map(path.match, kept))]
+    spare += [path for name in (".lock", runs.TEXT_LOG) for path in out.rglob(name)]
     for path in spare:
         path.unlink(missing_ok=True)
 

@@ -38,11 +38,19 @@ def setup(algo="gail", disc_type=None, world="simple_spread", preset=None, **opt
     return config, state, rows if method.imitates else None
 
 
+def data_of(config, rows):
+    """The expert's observations with other steps' actions stand in for random play."""
+    shuffled = rows._replace(action=tuple(a[:, ::-1] for a in rows.action)) if rows else None
+    return train_step.TrainingData(rows, shuffled if config.settings.random_play else None)
+
+
 def trained(config, state, rows, env=None, updates=2):
     while rows and state.cloned < config.settings.bc_iters:
         state, _ = train_step.clone_step(config, state, rows)
     for _ in range(updates * config.method.rolls_out):
-        state, _ = train_step.update_step(config, env or make_env(config.env), state, rows)
+        state, _ = train_step.update_step(
+            config, env or make_env(config.env), state, data_of(config, rows)
+        )
     return state
 
 

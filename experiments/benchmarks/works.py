@@ -22,7 +22,7 @@ from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import SEGMENT_STEPS
 from mairl.training import loop
-from mairl.training.state import prepare
+from mairl.training.state import prepare, training_data
 from mairl.utils import graph, prng
 
 NAVIGATION, COPIES = "simple_spread", 1024
@@ -95,13 +95,14 @@ def trainer_of(config: Config, demos: Demos | None) -> Trainer:
     phase, count = loop.compiled_steps(config)[1], config.settings.inverse_every
     assert phase and phase.env
     state, rows = prepare(config, demos, env := phase.env)
+    data = training_data(config, rows)
     started = time.process_time()
-    phase.advance(state, rows, tf.constant(0))
+    phase.advance(state, data, tf.constant(0))
     phase.refresh.get_concrete_function(state)
 
     def call() -> int:
         nonlocal state
-        state, _ = phase.advance(state, rows, tf.constant(count))
+        state, _ = phase.advance(state, data, tf.constant(count))
         env.check()
         if not graph.all_finite(state):
             raise SystemExit(f"{config.algo} diverged")

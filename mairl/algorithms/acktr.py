@@ -100,13 +100,11 @@ def bootstrap_values(
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
-def actor_loss(actor: networks.Mlp, batch: GroupBatch, ent_coef: float) -> tf.Tensor:
+def actor_loss(actor: networks.Mlp, batch: GroupBatch, ent_coef: tf.Tensor) -> tf.Tensor:
     """Summed over agents, whose weights are apart, so that each gets its own gradient."""
     pi = batch.own.distribution(actor)
     gain = batch.advantage * pi.log_prob(batch.own.action)
-    if ent_coef:
-        gain += ent_coef * pi.entropy()
-    return -tf.reduce_sum(batch.own.mean(gain))
+    return -tf.reduce_sum(batch.own.mean(gain + ent_coef * pi.entropy()))
 
 
 def observe_critic(
@@ -124,22 +122,25 @@ def step_group(
     pair: tuple[KfacNetwork, KfacNetwork],
     batch: GroupBatch,
     expert: ActorBatch | None,
+    bc_weight: tf.Tensor,
     remaining: tf.Tensor,
     trains_actor: tf.Tensor,
 ) -> tuple[KfacNetwork, KfacNetwork]:
     """One K-FAC step of a group's actors and critics."""
     settings, (actor, critic) = config.settings, pair
+    # Where the trust region binds, a falling rate alone would leave every step at full size.
+    annealed = remaining**2 if settings.anneal else tf.constant(1.0)
     with tf.GradientTape() as tape:
         tape.watch((actor.mlp, critic.mlp))
-        loss = actor_loss(actor.mlp, batch, settings.ent_coef)
+        loss = actor_loss(actor.mlp, batch, settings.ent_coef * annealed)
         if expert is not None:
-            loss += settings.bc_coef * remaining * tf.reduce_sum(bc.loss(actor.mlp, expert))
+            loss += bc_weight * tf.reduce_sum(bc.loss(actor.mlp, expert))
         error = networks.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
         value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
         loss = trains_actor * loss + VALUE_WEIGHT * value_loss
     gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
 
-    limits = settings.lr * remaining, settings.kl_clip, settings.damping
+    limits = settings.lr * remaining, settings.kl_clip * annealed, settings.damping
     if settings.normalize_returns:
         critic_limits = CRITIC_RATE * remaining, CRITIC_KL_CLIP, CRITIC_DAMPING
         [actor] = kfac.descend([actor], gradients[:1], owners, *limits)
@@ -202,6 +203,7 @@ def update(
     reward: tf.Tensor,
     absorbing_value: tf.Tensor,
     expert: Transitions | None,
+    bc_weight: tf.Tensor,
     remaining: tf.Tensor,
     trains_actor: tf.Tensor,
     seed: tf.Tensor,
@@ -248,7 +250,7 @@ def update(
         actor, critic = graph.repeat(
             settings.g_iters,
             lambda _, pair: step_group(
-                config, owners, pair, batch, expert_batch, remaining, trains_actor
+                config, owners, pair, batch, expert_batch, bc_weight, remaining, trains_actor
             ),
             (
                 observe_actor(before, last, owners, actor_seed),

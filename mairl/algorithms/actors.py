@@ -36,7 +36,8 @@ class ActorBatch(NamedTuple):
 
 
 def actor_batches(spec: Spec, policy: Policy, batch: Transitions) -> list[ActorBatch]:
-    parts = zip(spec.groups, actor_inputs(policy, batch.obs), batch.obs, batch.action, strict=True)
+    inputs = actor_inputs(policy, batch.obs, batch.action)
+    parts = zip(spec.groups, inputs, batch.obs, batch.action, strict=True)
     return [ActorBatch(g.action, x, o, a, batch.alive[g.agents, :, 0]) for g, x, o, a in parts]
 
 

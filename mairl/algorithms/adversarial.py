@@ -8,12 +8,17 @@ at 1 for the expert's transitions and 0 for the learner's, it minimises
 where f(x) is the network's output, which is z unless a method builds z from more. The policy
 maximises reward(z). As in DAC (Kostrikov et al., 2019), an episode that terminates spends the steps
 left until the horizon in an absorbing state, whose logit is learned too.
+
+The last discriminator knows only how the last policy differs from the expert. So, as in fictitious
+play, the reward comes from the mean of its weights over training. A learner that starts from
+cloning never shows it bad play. So some of the transitions with label 0 are random play, and
+`training/pretraining.py` first trains it against a learner that starts from nothing.
 """
 
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -27,7 +32,7 @@ from mairl.policies import networks
 from mairl.policies.policy import Policy
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
-from mairl.utils.groups import Grouped
+from mairl.utils.groups import Grouped, average_shared
 
 Labelled = dict[float, Transitions]  # batches by their label
 
@@ -98,8 +103,13 @@ def method_of(config: Config) -> AdversarialMethod:
 
 
 def agent_rewards(method: AdversarialMethod, logit: tf.Tensor) -> tf.Tensor:
-    reward = method.reward(logit)
-    return tf.broadcast_to(reward, [len(method.config.env.spec.agents), reward.shape[1]])
+    """[agents, batch]. With --team-reward, each agent has its team's mean."""
+    env, reward = method.config.env, method.reward(logit)
+    reward = tf.broadcast_to(reward, [len(env.spec.agents), reward.shape[1]])
+    if not method.settings.team_reward:
+        return reward
+    teams = {agent: index for index, team in enumerate(env.allies) for agent in team}
+    return average_shared(reward, [teams[agent] for agent in sorted(teams)])
 
 
 def rewards(
@@ -156,6 +166,18 @@ class Adversary(NamedTuple):
     weights: Discriminator
     adam: Adam
     pool: Transitions  # a replay buffer of the learner's transitions, as large as one batch
+    average: Any = ()  # the mean of `weights` so far, if the reward comes from it
+
+    @property
+    def reward_weights(self) -> Discriminator:
+        return self.average or self.weights
+
+
+class FrozenReward(NamedTuple):
+    """What `rewards` reads of a finished run."""
+
+    weights: Discriminator
+    policy: Policy
 
 
 def init_adversary(rng: np.random.Generator, config: Config, demos: Transitions) -> Adversary:
@@ -163,7 +185,9 @@ def init_adversary(rng: np.random.Generator, config: Config, demos: Transitions)
     pool = tf.nest.map_structure(
         lambda leaf: tf.zeros([leaf.shape[0], config.settings.disc_batch, leaf.shape[2]]), demos
     )
-    return Adversary(weights, init_adam(weights), pool)
+    return Adversary(
+        weights, init_adam(weights), pool, weights if config.settings.average_reward else ()
+    )
 
 
 def refilled(pool: Transitions, new: Transitions, share: tf.Tensor, seed: tf.Tensor) -> Transitions:
@@ -182,25 +206,32 @@ def update(
     policy: Policy,
     sample_expert: Callable[[tf.Tensor, int], Transitions],
     learner: Transitions,
+    random_play: Transitions | None,
     remaining: tf.Tensor,
     seed: tf.Tensor,
 ) -> tuple[Adversary, Metrics]:
     """`d_iters` Adam steps, each on a new batch of the expert's transitions."""
     settings, method = config.settings, method_of(config)
-    pool_seed, demo_seed, label_seed = prng.split(seed, 3)
+    pool_seed, demo_seed, label_seed, random_seed = prng.split(seed, 4)
     share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
-    pool = refilled(adversary.pool, learner, share, pool_seed)
+    pool = negatives = refilled(adversary.pool, learner, share, pool_seed)
+    if random_play:
+        negatives = refilled(pool, random_play, settings.random_play, random_seed)
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
-        weights, adam, _ = carry[0]
+        weights, adam, _, average = carry[0]
         expert = sample_expert(prng.fold(demo_seed, index), settings.disc_batch)
-        batches = method.labelled(policy, expert, pool, prng.fold(label_seed, index))
+        batches = method.labelled(policy, expert, negatives, prng.fold(label_seed, index))
         with tf.GradientTape() as tape:
             tape.watch(weights)
             total, metrics = total_loss(config, weights, policy, batches)
         gradients = tape.gradient(total, weights)
         weights, adam = adam_step(adam, weights, gradients, settings.dis_lr * remaining)
-        return Adversary(weights, adam, pool), metrics
+        if average:
+            average = tf.nest.map_structure(
+                lambda mean, new: mean + (new - mean) / adam.taken, average, weights
+            )
+        return Adversary(weights, adam, pool, average), metrics
 
     zeros = tf.zeros(adversary.weights.end.shape[0])
     return graph.repeat(

@@ -3,10 +3,12 @@
 The discriminator's logit is built from a reward g, a shaping term h and the policy, so that g
 can recover the expert's reward:
 
-    z_i = g_i(o) + gamma h_i(o') - h_i(o) - log pi_i(a_i | o_i)
+    z_i = g_i(o) + gamma h_i(o') - h_i(o) - alpha log pi_i(a_i | o_i)
     L   = GAIL's loss + h_penalty E_expert |dh/do|^2 + l2 |weights|^2 / 2
     r_i = g_i, or z_i with --reward-from logit
 
+The papers have alpha = 1, for a learner whose entropy bonus is 1. Ours has a bonus of ent_coef,
+so that is alpha: with more, g and h are spent on cancelling log pi.
 GAIL's gradient penalty is on g, and --rew-scale adds a zero-sum prior on g.
 """
 
@@ -40,7 +42,8 @@ class Airl(AdversarialMethod):
         # With h = 0 after termination, shaping does not change which policy is best.
         shaping = self.settings.gamma * (1 - batch.terminated[..., 0]) * next_h - h
         log_pi = log_probs(self.config.env.spec, policy, batch.obs, batch.action)
-        return self.g(weights, policy, batch) + shaping - batch.alive[..., 0] * log_pi
+        alpha = self.settings.ent_coef if self.settings.temper_log_pi else 1.0
+        return self.g(weights, policy, batch) + shaping - alpha * batch.alive[..., 0] * log_pi
 
     def usable(self, batch: Transitions) -> tf.Tensor:
         return batch.has_next[..., 0]

@@ -10,17 +10,31 @@ import tensorflow as tf
 from mairl.algorithms import kfac
 from mairl.algorithms.actors import ActorBatch, actor_batches, observe_actor
 from mairl.algorithms.kfac import Kfac, KfacNetwork
-from mairl.algorithms.transitions import Transitions
+from mairl.algorithms.transitions import Transitions, real_size
 from mairl.config.training import Config
+from mairl.environments.symmetries import AUTO
 from mairl.policies import networks
 from mairl.policies.policy import Policy
 from mairl.utils import prng
 from mairl.utils.graph import Metrics
 
+FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
+
 
 def loss(actor: networks.Mlp, batch: ActorBatch) -> tf.Tensor:
     """For each agent of a group."""
     return -batch.mean(batch.distribution(actor).log_prob(batch.action))
+
+
+def weight(config: Config, demos: Transitions, remaining: tf.Tensor) -> tf.Tensor:
+    """Of the BC loss in a policy step.
+
+    Like a log-likelihood, `auto` grows with the data: a few episodes would hold the policy at
+    a poor fit, and many keep it from drifting where the reward says little.
+    """
+    if config.settings.bc_coef == AUTO:
+        return FULL_WEIGHT * tf.minimum(tf.cast(real_size(demos), tf.float32) / FULL_WEIGHT_AT, 1.0)
+    return config.settings.bc_coef * remaining
 
 
 def update(
@@ -39,7 +53,9 @@ def update(
         with tf.GradientTape() as tape:
             tape.watch(actor.mlp)
             losses.append(loss(actor.mlp, batch))
-        limits = settings.lr * remaining, settings.kl_clip, settings.damping
+        # At full length, steps fit a few episodes before the networks have found good features.
+        length = 0.5 if settings.halve_bc_steps else 1.0
+        limits = length * settings.lr * remaining, length**2 * settings.kl_clip, settings.damping
         actors += kfac.descend([actor], [tape.gradient(losses[-1], actor.mlp)], owners, *limits)
     policy = policy._replace(actors=tuple(actor.mlp for actor in actors))
     return policy, tuple(actor.kfac for actor in actors), {"bc_loss": tf.concat(losses, 0)}

@@ -1,12 +1,14 @@
 """CoDAIL, and its ablation NC-DAIL (Liu et al., 2020).
 
-Each agent's discriminator reads all agents' actions, and has GAIL's loss on the real joint actions.
-NC-DAIL rewards those actions. CoDAIL draws the others' from the agent's opponent model sigma_i:
+Each agent's discriminator reads all agents' actions, and its reward is the logit z_i(o_i, a).
+The two differ in the joint policy, which in CoDAIL does not factor:
 
-    NC-DAIL   r_i = z_i(o_i, a_i, a_-i) = log D_i - log(1 - D_i)
-    CoDAIL    r_i = z_i(o_i, a_i, b),  with b ~ sigma_i(. | o_i)
+    NC-DAIL   pi(a | o) = prod_i pi_i(a_i | o_i)
+    CoDAIL    pi(a | o) = prod_i pi_i(a_i | o_i, a_<i),  where a_<i are earlier teammates' actions
 
-As in the paper's code, there are no importance weights. `opponent_model.py` trains sigma.
+CoDAIL's actors also read an opponent model sigma_i(a_-i | o_i), which `opponent_model.py` trains.
+Without --in-turn it is the paper's code: agents act independently, and the reward is
+z_i(o_i, a_i, b) with b ~ sigma_i, and no importance weights.
 """
 
 import tensorflow as tf
@@ -27,7 +29,8 @@ class Codail(Ncdail):
     def reward_logit(
         self, weights: Discriminator, policy: Policy, batch: Transitions, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        if seed is None:  # a user's transitions are scored with the actions that they hold
+        # A user's transitions are scored with the actions that they hold.
+        if seed is None or self.settings.in_turn:
             return self.logit(weights, policy, batch)
         predicted = opponent_model.sample_actions(self.config.env.spec, policy, batch, seed)
         inputs = discriminator.inputs(self.config.method, policy, batch, predicted)

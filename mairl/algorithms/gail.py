@@ -4,9 +4,9 @@ A discriminator D = sigmoid(z) learns to tell the expert's transitions from the 
 policy is rewarded for transitions that look like the expert's:
 
     L   = -(E_expert[log D] + E_learner[log(1 - D)]) / 2
-    r_i = log D_i
+    r_i = z_i = log D_i - log(1 - D_i)
 
-That reward is the MA-GAIL code's, and negative; Ho and Ermon's is -log(1 - D), and positive.
+That reward is DAC's, and has either sign. The paper preset has the MA-GAIL code's, log D_i.
 The decentralized, centralized and single types differ only in their networks' inputs and outputs,
 which the table of methods gives.
 """
@@ -21,7 +21,7 @@ from mairl.policies.policy import Policy, sampled
 
 class Gail(AdversarialMethod):
     def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return tf.math.log_sigmoid(logit)  # finite where log(sigmoid) is not
+        return logit if self.settings.logit_reward else tf.math.log_sigmoid(logit)
 
 
 class ZeroSumGail(AdversarialMethod):

@@ -119,7 +119,7 @@ def descend(
     gradients: Sequence[networks.Mlp],
     owners: Sequence[int],
     rate: tf.Tensor,
-    kl_clip: float,
+    kl_clip: float | tf.Tensor,
     damping: float,
 ) -> list[KfacNetwork]:
     """One step of networks that share each agent's trust region.

@@ -11,7 +11,7 @@ from mairl.algorithms import acktr, adversarial, bc, kfac, opponent_model, trans
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
-from mairl.policies.policy import Policy, act, init_policy
+from mairl.policies.policy import Policy, act, in_turn, init_policy
 from mairl.rollouts.rollout import Carry, rollout, start
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
@@ -41,6 +41,14 @@ class TrainState(NamedTuple):
     tally: Any = ()  # `EpisodeStats`
 
 
+class TrainingData(NamedTuple):
+    """What updates read and never change. A part that the method lacks is None."""
+
+    expert: Transitions | None = None
+    random_play: Transitions | None = None
+    reward: adversarial.FrozenReward | None = None
+
+
 def init_state(
     config: Config,
     env: Env | None,
@@ -60,6 +68,8 @@ def init_state(
         method.opponent_model,
         config.spans,
     )
+    if settings.in_turn:
+        policy = in_turn(spec, config.env.allies, policy)
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
     seed, env_seed = prng.split(prng.root_seed(settings.seed, prng.TRAINING), 2)
     zero, chosen = tf.constant(0), tf.ones(len(config.symmetries), tf.bool)
@@ -99,7 +109,7 @@ def clone_step(config: Config, state: TrainState, demos: Transitions) -> tuple[T
 
 
 def update_step(
-    config: Config, env: Env, state: TrainState, demos: Transitions | None
+    config: Config, env: Env, state: TrainState, data: TrainingData
 ) -> tuple[TrainState, Metrics]:
     """Collect a batch and learn from it. With an external env, only the learning is compiled."""
     seeds = prng.split(prng.fold(prng.fold(state.seed, UPDATING), state.updates), 6)
@@ -107,7 +117,7 @@ def update_step(
     acting = partial(act, env.spec, state.policy)
     envs, steps, _ = rollout(env, acting, state.envs, seeds[0], length)
     learning = partial(learn, config) if env.compiles else graph.compiled(partial(learn, config))
-    state, metrics = learning(state, steps, demos, seeds)
+    state, metrics = learning(state, steps, data, seeds)
     return state._replace(envs=envs), metrics
 
 
@@ -115,7 +125,7 @@ def learn(
     config: Config,
     state: TrainState,
     steps: Steps,
-    demos: Transitions | None,
+    data: TrainingData,
     seeds: Sequence[tf.Tensor],
 ) -> tuple[TrainState, Metrics]:
     """Reward a batch, then train the discriminators, the opponent models and the policy on it."""
@@ -128,20 +138,36 @@ def learn(
     # An imitator's reward is -1 a step (--algo constant), unless a discriminator gives one.
     reward, absorbing_reward = -steps.alive if method.imitates else steps.reward, tf.constant(0.0)
     steps = steps._replace(reward=None)  # so that nothing below can read the true reward
-    expert = None
-    if demos:
-        sample_expert = partial(transitions.draw, config, demos, state.symmetries)
-        expert = sample_expert(bc_seed, BC_LOSS_BATCH) if settings.bc_coef else None
-    if method.adversarial:
-        weights = state.adversary.weights
-        learned = adversarial.rewards(config, weights, state.policy, batch, reward_seed)
-        reward = unflatten_time(learned, steps.age.shape[0])
-        absorbing_reward = adversarial.absorbing_reward(config, weights)
-        adversary, disc_metrics = adversarial.update(
-            config, state.adversary, state.policy, sample_expert, batch, remaining, disc_seed
+    expert, bc_weight = None, tf.constant(0.0)
+    sample_expert = partial(transitions.draw, config, data.expert, state.symmetries)
+    if data.expert and settings.bc_coef:
+        expert = sample_expert(bc_seed, BC_LOSS_BATCH)
+        has_cloned = tf.cast(state.cloned >= state.bc_total, tf.float32)  # not in pretraining
+        bc_weight = has_cloned * bc.weight(config, data.expert, remaining)
+    if method.adversarial or data.reward:
+        source = config.reward or config
+        weights, scaling = data.reward or (state.adversary.reward_weights, state.policy)
+        learned = adversarial.rewards(
+            source, weights, scaling, batch, None if data.reward else reward_seed
         )
-        state = state._replace(adversary=adversary)
-        metrics |= {"learned_reward": tf.reduce_mean(learned, axis=1)} | disc_metrics
+        reward = unflatten_time(learned, steps.age.shape[0])
+        absorbing_reward = adversarial.absorbing_reward(source, weights)
+        metrics["learned_reward"] = tf.reduce_mean(learned, axis=1)
+    if settings.centre_reward:  # the absorbing state's too, so that no policy gains by it
+        mean = tf.reduce_mean(reward, axis=[0, 2])[:, None]
+        reward, absorbing_reward = reward - mean, absorbing_reward - mean
+    if method.adversarial:
+        adversary, disc_metrics = adversarial.update(
+            config,
+            state.adversary,
+            state.policy,
+            sample_expert,
+            batch,
+            data.random_play,
+            remaining,
+            disc_seed,
+        )
+        state, metrics = state._replace(adversary=adversary), metrics | disc_metrics
 
     state, opponent_metrics = model_opponents(config, state, batch, remaining, opponent_seed)
     policy, learner, policy_metrics = acktr.update(
@@ -152,6 +178,7 @@ def learn(
         reward,
         absorbing_reward / (1 - settings.gamma),
         expert,
+        bc_weight,
         remaining,
         tf.cast(state.updates >= settings.warmup, tf.float32),
         policy_seed,

@@ -80,10 +80,14 @@ def padded(batch: Transitions, size: int) -> Transitions:
     )
 
 
+def real_size(batch: Transitions) -> tf.Tensor:
+    """The number of transitions, without the padding."""
+    return tf.reduce_sum(tf.cast(tf.reduce_any(batch.alive > 0, axis=0), tf.int32))
+
+
 def sample(batch: Transitions, seed: tf.Tensor, count: int) -> Transitions:
     """`count` transitions, drawn on the device with replacement, and none from the padding."""
-    real = tf.reduce_sum(tf.cast(tf.reduce_any(batch.alive > 0, axis=0), tf.int32))
-    return take(batch, prng.integers(seed, count, real))
+    return take(batch, prng.integers(seed, count, real_size(batch)))
 
 
 def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:

@@ -167,7 +167,14 @@ def plan_evolve(
             check_draws(env_id, random_policy(env_id))
     demonstrator = demonstrator_of(demo_files, recorded) if demo_files and recorded else None
     paths = {"init": init, "opponent": opponent, "reward": reward}
-    return RunPlan(problem, recorded, demonstrator, policy_paths=paths, demo_files=demo_files)
+    return RunPlan(
+        problem,
+        recorded,
+        demonstrator,
+        policy_paths=paths,
+        demo_files=demo_files,
+        reward=problem.reward,
+    )
 
 
 class Population:

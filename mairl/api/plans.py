@@ -21,6 +21,7 @@ from mairl.evolution.problem import SearchProblem
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import (
     StoredPolicy,
+    StoredReward,
     is_built_in,
     named_policy,
     policy_of_archive,
@@ -52,6 +53,7 @@ class RunPlan:
     # Where a new run's inputs came from. The policies are keyed by the option that named each.
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
+    reward: StoredReward | None = None  # that an expert trains on, or a search
 
     @property
     def config(self) -> Config | EvolutionConfig:
@@ -99,8 +101,8 @@ class RunPlan:
         with files.writing(path), files.scratch_in(path) as scratch:
             if isinstance(problem := self.setup, SearchProblem):
                 start = {"policy": problem.layout.template, "owners": problem.layout.owners}
-                if problem.reward and (archive := problem.reward.policy.archive):
-                    shutil.copyfile(archive.path, scratch / runs.REWARD)
+            if self.reward:
+                shutil.copyfile(self.reward.weights.path, scratch / runs.REWARD)
             if start:
                 arrays = archives.to_arrays(start)
                 archives.write_archive(scratch / runs.START, "policy", header, arrays)
@@ -124,17 +126,18 @@ def stored_plan(
     with archives.fields_of(path / runs.MANIFEST):
         demos = open_demos([required(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
         demonstrator = manifest["demonstrator"]
+        reward = read_reward(required(runs.REWARD)) if manifest.get("reward") else None
         if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
             has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(required(runs.START)) if has_init else checkpoint
             init, training = start and policy_of_archive(start), stored_config(manifest, env)
-            return RunPlan(training, demos, demonstrator, init, manifest["warnings"])
+            training = replace(training, reward=reward.config if reward else None)
+            return RunPlan(training, demos, demonstrator, init, manifest["warnings"], reward=reward)
         config = stored_evolution_config(manifest, env)
         start = archives.read_archive(required(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
-        reward = read_reward(required(runs.REWARD)) if manifest["reward"] else None
         measures = stored_measures(config, manifest["descriptors"], descriptors)
         problem = SearchProblem(config, layout, manifest["has_start"], demos, reward, measures)
         return RunPlan(problem, demos, demonstrator)
@@ -172,4 +175,6 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
             logs.note(f"warning: {warning_text}")
         if isinstance(plan.setup, SearchProblem):
             return run.evolve(logs, plan.setup, plan.expert, checkpoint)
-        return loop.train(logs, plan.setup, plan.demos, plan.expert, plan.init, checkpoint)
+        return loop.train(
+            logs, plan.setup, plan.demos, plan.expert, plan.init, plan.reward, checkpoint
+        )

@@ -62,6 +62,11 @@ def with_settings(plan: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
     return replace(plan, setup=config if setup is plan.config else replace(setup, config=config))
 
 
+def is_untrained(checkpoint: archives.Archive) -> bool:
+    """Whether it is from before the first step, when validation and pretraining start anew."""
+    return not checkpoint.header["updates"] and not checkpoint.arrays.get("cloned", 1)
+
+
 def finished(path: Path) -> Run:
     with archives.fields_of(path / runs.EVALUATION):
         return stored_run(path, runs.read_stamped(path / runs.EVALUATION))
@@ -120,6 +125,8 @@ def resume(
         with archives.fields_of(path / runs.MANIFEST):
             if checkpoint and not runs.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
+            if checkpoint and is_untrained(checkpoint):
+                checkpoint = None
         plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
         with load_tensorflow(gpu):
             with files.writing(path):

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
 from mairl.api.plans import RunPlan, demonstrator_of, launch
 from mairl.config.options import Settings
 from mairl.config.training import Config
 from mairl.config.validation import configure, termination_bias_warning
 from mairl.data.demo_files import DemoFiles, open_demos
-from mairl.data.demos import choose_episodes
+from mairl.data.demos import Demos, choose_episodes
+from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
 from mairl.environments.spec import EnvId
@@ -18,7 +21,7 @@ from mairl.environments.symmetries import Geometry, vectors_in
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
 from mairl.policies.fields import hidden_widths, is_scaled
-from mairl.policies.stored import StoredPolicy
+from mairl.policies.stored import StoredPolicy, check_plays_in, read_reward
 from mairl.utils.parsers import Pairs, pairs
 
 
@@ -26,6 +29,7 @@ def expert(
     env: Name,
     *,
     algo: str = "mack",
+    reward: PathLike | None = None,
     out: PathLike | None = None,
     init: PathLike | None = None,
     env_arg: Pairs = None,
@@ -35,11 +39,13 @@ def expert(
     force: bool = False,
     **options: Any,
 ) -> Run:
-    """Train an expert on an env's true reward, with multi-agent ACKTR.
+    """Train an expert on an env's true reward or a learned one, with multi-agent ACKTR.
 
     Args:
         env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
         algo: "mack", or "mack_om" to learn opponent models too.
+        reward: A run of imitate, whose learned reward replaces the true one. In that run's own
+            env, its env options apply unless you give others.
         out: The run's folder (default: a new one under runs/).
         init: A run, a checkpoint or "expert", whose weights to start from.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
@@ -58,7 +64,7 @@ def expert(
     Example:
         run = mairl.expert("simple_push", steps=1_000_000, out="runs/push")
     """
-    plan = plan_expert(env, algo, init, env_arg, env_workers, preset, **options)
+    plan = plan_expert(env, algo, init, env_arg, env_workers, preset, reward, **options)
     return launch(plan, out, force, gpu_id)
 
 
@@ -69,15 +75,21 @@ def plan_expert(
     env_arg: Pairs = None,
     env_workers: int | None = None,
     preset: str | None = None,
+    reward: PathLike | None = None,
     **options: Any,
 ) -> RunPlan:
     """Check the arguments of `expert`, without training."""
-    env_id = choose_env(None, env, pairs("--env-arg", env_arg), env_workers)
+    learned = None if reward is None else read_reward(reward)
+    source = learned.config if learned else None
+    env_id = choose_env(source and source.env, env, pairs("--env-arg", env_arg), env_workers)
+    if source:
+        check_plays_in(reward, source.env, env_id, named=True)
     policy = initial_policy(init, env_id)
     fixed = settings_fixed_by(policy), geometry_for(None, policy, env_id)
-    config = configure(False, algo, None, preset, env_id, options, True, *fixed)
+    config = configure(False, algo, None, preset, env_id, options, True, *fixed, source)
     check_opponent_models(config, init, policy)
-    return RunPlan(config, init=policy, policy_paths={"init": init})
+    texts, paths = warn(termination_bias_warning(config)), {"init": init, "reward": reward}
+    return RunPlan(config, init=policy, warning_texts=texts, policy_paths=paths, reward=learned)
 
 
 def imitate(
@@ -115,8 +127,8 @@ def imitate(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
-        preset: "paper" for the original settings, "aided" for settings that help with few
-            demonstrations, "gpu" for large batches, or "aided-gpu" for both.
+        preset: "paper" for the original settings, "aided" for --keep blend,
+            "gpu" for large batches, or "aided-gpu" for both.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
         **options: Training options, such as `steps` and `seed`. See `mairl imitate --help`.
@@ -174,10 +186,28 @@ def plan_imitate(
     )
     if env_id.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
+    if settings.distances and not config.geometry.vectors:
+        config = with_found_vectors(config, kept, options.get("distances") is not None)
     demonstrator = demonstrator_of(demo_files, recorded)
     unscored = "" if demonstrator else " Their returns are left out of the final evaluation."
     texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
     return RunPlan(config, kept, demonstrator, policy, texts, {"init": init}, demo_files)
+
+
+def with_found_vectors(config: Config, demos: Demos, is_asked: bool) -> Config:
+    """For an env that declares no vectors: those that its demonstrations show, if any."""
+    vectors, next_obs = list[tuple[int, ...]](), demos.next_obs
+    for group in config.env.spec.groups:
+        pair = (np.concatenate(each[group.agents]) for each in (demos.obs, next_obs))
+        vectors += [find_vectors(*pair)] * group.size
+    if any(vectors):
+        return replace(config, declared=config.geometry._replace(vectors=tuple(vectors)))
+    if is_asked:
+        raise MairlError(
+            f"--distances cannot act: {config.env.name} declares no vectors, and the "
+            "demonstrations show none. Leave it out, or declare them with --geometry."
+        )
+    return replace(config, settings=replace(config.settings, distances=False))
 
 
 def env_to_imitate_in(

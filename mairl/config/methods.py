@@ -30,6 +30,7 @@ class Method(NamedTuple):
     shaped: bool = False  # it has AIRL's network h, and AIRL's options
     zero_sum: bool = False  # it needs two opposed agents, and trains on no rollouts
     opponent_model: bool = False
+    correlated: bool = False  # its agents can act in turn
 
     @property
     def imitates(self) -> bool:
@@ -70,7 +71,7 @@ class Method(NamedTuple):
 GAIL = Method("learned", "gail:Gail", can_skip_actions=True)
 AIRL = Method("learned", "airl:Airl", can_skip_actions=True, shaped=True)
 NCDAIL = Method("learned", "codail:Ncdail", actions="all")
-CODAIL = Method("learned", "codail:Codail", actions="all", opponent_model=True)
+CODAIL = Method("learned", "codail:Codail", actions="all", opponent_model=True, correlated=True)
 
 
 def decentralized(method: Method) -> dict[str | None, Method]:

@@ -28,6 +28,10 @@ def symmetry_list(name: str, value: Any) -> str:
     return ",".join(listed(lambda _, word: str(word))(name, value))
 
 
+def weight_or_auto(name: str, value: Any) -> float | str:
+    return AUTO if isinstance(value, str) and value == AUTO else NON_NEGATIVE(name, value)
+
+
 class Scope(NamedTuple):
     """The methods that an option can affect, and why it cannot affect the others."""
 
@@ -48,6 +52,8 @@ ON_POLICY = Scope(
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
 STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of states alone")
 
+CORRELATED = Scope(lambda method: method.correlated, "its agents act independently")
+
 
 class Option(NamedTuple):
     parse: Parser
@@ -59,9 +65,17 @@ def option(default: Any, parse: Parser, scope: Scope, help: str) -> Any:
     return field(default=default, metadata={"option": Option(parse, scope, help)})
 
 
+def preset_only(scope: Scope, help: str) -> Any:
+    """A switch that presets turn on and runs store, and that has no option."""
+    return field(default=False, metadata={"option": Option(parse_bool, scope, help), "fixed": True})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """Every training option. The values here are the defaults of adversarial imitation."""
+    """Every setting of training. `presets.py` changes these values for a new run.
+
+    A stored run that lacks a setting takes the value here, so these must never change.
+    """
 
     seed: int = option(0, whole(0), ALL, "seed of every random draw")
     steps: int = option(
@@ -87,6 +101,15 @@ class Settings:
         ALL,
         "per agent, whether it shares weights with the one before, as in false,true,true",
     )
+    share_exchangeable: bool = preset_only(
+        IMITATION, "agents that a symmetry in use exchanges share their weights"
+    )
+    in_turn: bool = option(
+        False,
+        parse_bool,
+        CORRELATED,
+        "CoDAIL: each agent reads the actions of the teammates before it",
+    )
     init_gain: float = option(
         0.05, POSITIVE, ALL, "initial size of the last layer of actor and opponent model"
     )
@@ -97,6 +120,7 @@ class Settings:
 
     lr: float = option(0.3, POSITIVE, ALL, "K-FAC rate, falling linearly to 0")
     kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")
+    anneal: bool = preset_only(ROLLOUTS, "the trust region and the entropy bonus fall to 0")
     damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
     inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
     fisher_rows: int = option(100, ROWS, ALL, "transitions per batch for K-FAC's statistics")
@@ -109,6 +133,7 @@ class Settings:
         ROLLOUTS,
         "standardise returns and advantages, and step the critic apart from the actor",
     )
+    centre_reward: bool = preset_only(ROLLOUTS, "subtract the batch's mean from the reward")
     g_iters: int = option(1, whole(1, 1000), ROLLOUTS, "policy steps per update")
 
     traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
@@ -123,16 +148,18 @@ class Settings:
         "agents; auto chooses by held-out episodes, and auto:NAMES among those",
     )
     bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
+    halve_bc_steps: bool = preset_only(IMITATION, "cloning's steps are half as long as ACKTR's")
     bc_stop: bool = option(
         False, parse_bool, IMITATION, "stop cloning early, by the loss on held-out episodes"
     )
     bc_batch: int = option(1000, ROWS, IMITATION, "expert transitions per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
-    bc_coef: float = option(
+    bc_coef: float | str = option(
         0.2,
-        NON_NEGATIVE,
+        weight_or_auto,
         BC_THEN_ROLLOUTS,
-        "weight of a cloning loss in policy steps, falling to 0",
+        "weight of a cloning loss in policy steps: a number that falls to 0, or auto, which "
+        "lasts and grows with the demonstrations",
     )
     keep: str = option(
         "last",
@@ -150,6 +177,26 @@ class Settings:
     pool_refresh: float = option(
         1.0, FRACTION, ON_POLICY, "share of the learner's replay buffer that an update replaces"
     )
+    random_play: float = option(
+        0.0,
+        number(0, 0.9),
+        ON_POLICY,
+        "share of the learner's side of a discriminator's batch that is random play",
+    )
+    pretrain: float = option(
+        0.0,
+        number(0, 1),
+        ON_POLICY,
+        "before cloning, train the discriminator against a learner that starts from nothing, for "
+        "this share of --steps more",
+    )
+    team_reward: bool = option(
+        False, parse_bool, ON_POLICY, "each agent gets the mean of its team's learned rewards"
+    )
+    average_reward: bool = preset_only(
+        ADVERSARIAL, "the reward comes from the running mean of the discriminator's weights"
+    )
+    logit_reward: bool = preset_only(ON_POLICY, "GAIL's reward is the logit, in place of log D")
     grad_penalty: float = option(
         5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert transitions"
     )
@@ -161,6 +208,7 @@ class Settings:
     )
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
+    temper_log_pi: bool = preset_only(SHAPED, "AIRL: the logit weights log pi by ent_coef")
     l2: float = option(0.0, NON_NEGATIVE, SHAPED, "AIRL: penalty on the weights of g and h")
     state_only: bool = option(
         False, parse_bool, STATES, "GAIL's discriminator, or AIRL's g, reads no actions"
@@ -187,7 +235,8 @@ class Settings:
         return -(-self.steps // self.timesteps_per_batch)
 
 
-OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings)}
+STORED: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings)}
+OPTIONS = {f.name: STORED[f.name] for f in fields(Settings) if "fixed" not in f.metadata}
 ALIASES = {"num_timesteps": "steps"}
 
 

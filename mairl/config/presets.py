@@ -3,12 +3,56 @@
 from typing import Any
 
 from mairl.config.methods import Method
+from mairl.config.options import STORED
 from mairl.environments.spec import EnvId
-from mairl.environments.symmetries import AUTO, NONE
+from mairl.environments.symmetries import AUTO
 from mairl.errors import MairlError, unknown
 
 # With less entropy, a speaker often settles for two of its three words.
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
+# An expert that trains on a learned reward, whose offset is arbitrary.
+LEARNED_REWARD: dict[str, Any] = {
+    "centre_reward": True,
+    "anneal": True,
+    "distances": True,
+    "lr": 0.6,
+    "kl_clip": 0.01,
+}
+# docs/methods.md gives the reason for each.
+IMITATION: dict[str, Any] = {
+    "steps": 2_000_000,
+    "distances": True,
+    "symmetries": AUTO,
+    "share_exchangeable": True,
+    "in_turn": True,
+    "bc_iters": 4000,
+    "bc_stop": True,
+    "halve_bc_steps": True,
+    "bc_coef": AUTO,
+    "lr": 0.6,
+    "kl_clip": 0.01,
+    "anneal": True,
+    "centre_reward": True,
+    "dis_lr": 0.001,
+    "grad_penalty": 0.003,
+    "random_play": 0.33,
+    "pretrain": 0.4,
+    "temper_log_pi": True,
+    "average_reward": True,
+    "team_reward": True,
+    "logit_reward": True,
+    "hold_ends": True,
+}
+# Where sides oppose each other, a side can match the expert's states by playing badly: a prey that
+# lets predators come close. So cloning holds the policy, and a blend undoes what does harm.
+OPPOSED = {
+    "steps": 1_000_000,
+    "bc_coef": 5.0,
+    "ent_coef": 0.0,
+    "random_play": 0.0,
+    "pretrain": 0.0,
+    "keep": "blend",
+}
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
 ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
 # Envs that step in Python are slow to build and to step, and their episodes are often long.
@@ -17,24 +61,15 @@ EXTERNAL: dict[str, Any] = {
     "gamma": 0.97,
     "gae_lambda": 0.9,
     "warmup": 10,
-    "grad_penalty": 1.0,
+    "pretrain": 0.0,
 }
 EXTERNAL_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
 NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
-# No cloning means none: only the reward teaches, and no validation chooses symmetries.
-NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "symmetries": NONE, "bc_stop": False}
+# No cloning means none: only the reward teaches.
+NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "bc_stop": False, "pretrain": 0.0}
+UNCLONED: dict[str, Any] = {"steps": 4_000_000}  # from nothing, it takes longer
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
-AIDED_SETTINGS: dict[str, Any] = {
-    "steps": 5_000_000,
-    "distances": True,
-    "symmetries": AUTO,
-    "bc_iters": 6000,
-    "bc_stop": True,
-    "keep": "blend",
-    "gamma": 0.97,
-    "ent_coef": 0.005,
-}
 
 GPU, AIDED_GPU = "gpu", "aided-gpu"
 # Ten times the transitions in an update, and fewer updates.
@@ -47,9 +82,10 @@ LARGE_BATCHES: dict[str, Any] = {
     "inverse_every": 50,
 }
 
-# With more agents than this, inputs that grow with their pairs would take most of the time.
+# With more agents than this, inputs that grow with their pairs would take most of the time,
+# and a team's mean reward would say little about any one agent's action.
 FEW_AGENTS = 6
-MANY_AGENTS: dict[str, Any] = {"critic_obs": "own", "distances": False}
+MANY_AGENTS: dict[str, Any] = {"critic_obs": "own", "distances": False, "team_reward": False}
 
 PAPER = {
     "steps": 55_000_000,
@@ -88,7 +124,13 @@ def unnamed_method(preset: str | None) -> tuple[str, str]:
     return "gail", AIDED if preset is None else AIDED_GPU if preset == GPU else preset
 
 
-def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> dict[str, Any]:
+def defaults(
+    method: Method,
+    preset: str | None,
+    env: EnvId | None = None,
+    learned_reward: bool = False,
+    clones: bool = True,
+) -> dict[str, Any]:
     presets = ["paper", GPU, *[AIDED, AIDED_GPU] * method.imitates]
     if preset not in (None, *presets):
         raise unknown("preset", preset, presets)
@@ -100,13 +142,18 @@ def defaults(method: Method, preset: str | None, env: EnvId | None = None) -> di
     paper, expert = preset == "paper", not method.imitates
     layers: list[tuple[dict[str, Any], bool]] = [
         ({"state_only": method.shaped}, not expert),
+        (IMITATION, not expert and not paper),
+        (UNCLONED, not expert and not clones and not paper),
         (PAPER, paper),
         (PAPER_EXPERT if paper else EXPERT, expert),
+        (LEARNED_REWARD, learned_reward and not paper),
         (PAPER_CLONING, paper and not method.rolls_out),
-        (AIDED_SETTINGS, preset in (AIDED, AIDED_GPU)),
+        ({"keep": "blend"}, preset in (AIDED, AIDED_GPU)),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
+        (OPPOSED, bool(env and env.sides) and clones and not expert and not paper),
         (ZERO_SUM, method.zero_sum and not paper),
         (LARGE_BATCHES, large),
         (MANY_AGENTS, env is not None and len(env.spec.agents) > FEW_AGENTS),
     ]
-    return {name: value for layer, applies in layers if applies for name, value in layer.items()}
+    values = {name: value for layer, applies in layers if applies for name, value in layer.items()}
+    return {name: value for name, value in values.items() if STORED[name].scope.covers(method)}

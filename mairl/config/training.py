@@ -1,16 +1,16 @@
 """A training run's method, env and settings, and the sizes and shared weights that follow."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 
 from mairl.config.methods import METHODS, Method, Stack
-from mairl.config.options import OPTIONS, Settings, parse_options
+from mairl.config.options import STORED, Settings, parse_options
 from mairl.environments.spec import EnvId, Spec
-from mairl.environments.symmetries import EVERY, Geometry, spans_of, stored_geometry
+from mairl.environments.symmetries import EVERY, Geometry, exchanged, spans_of, stored_geometry
 from mairl.errors import MairlError
 
 Identical = tuple[bool, ...]  # per agent, whether it shares with the one before
@@ -58,7 +58,9 @@ class Config:
     preset: str | None
     env: EnvId
     settings: Settings
-    declared: Geometry | None = None  # the env's, with what the user has added
+    declared: Geometry | None = None  # the env's, with the user's additions or the found vectors
+    reward: "Config | None" = None  # of the run whose learned reward an expert trains on
+    exchangeable: Identical | None = None  # known once the symmetries are chosen
 
     @property
     def method(self) -> Method:
@@ -89,7 +91,7 @@ class Config:
     @property
     def spans(self) -> tuple[np.ndarray, ...]:
         """Per group, the map from an observation to the vectors whose lengths networks read."""
-        groups = self.env.spec.groups if self.settings.distances else ()
+        groups = self.env.spec.groups if self.settings.distances and self.geometry.vectors else ()
         return tuple(spans_of(self.geometry.vectors[g.agents.start], g.obs_size) for g in groups)
 
     @property
@@ -121,7 +123,19 @@ class Config:
 
     @property
     def owners(self) -> list[tuple[int, ...]]:
-        return owners_of(self.env.spec, self.settings.identical)
+        return owners_of(self.env.spec, self.settings.identical or self.exchangeable)
+
+    def given_symmetries(self, used: Sequence[bool]) -> "Config":
+        """With shared weights for agents whose demonstrations these symmetries make the same."""
+        names = list(compress(self.symmetries, used))
+        alike = {
+            i for each in self.geometry.generators if each.name in names for i in exchanged(each)
+        }
+        if not (self.settings.share_exchangeable and alike):
+            return self
+        return replace(
+            self, exchangeable=tuple(i in alike for i in range(len(self.env.spec.agents)))
+        )
 
     def to_json(self) -> dict[str, Any]:
         settings = asdict(self.settings)
@@ -132,7 +146,7 @@ class Config:
             **self.env.to_json(),
             "geometry": self.declared,
             "settings": {
-                name: settings[name] for name, o in OPTIONS.items() if o.scope.covers(self.method)
+                name: settings[name] for name, o in STORED.items() if o.scope.covers(self.method)
             },
         }
 
@@ -140,6 +154,6 @@ class Config:
 def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
     """The inverse of `Config.to_json`."""
     algo, disc_type = header["algo"], header["disc_type"]
-    settings = parse_options(algo, METHODS[algo][disc_type], header["settings"])
+    settings = parse_options(algo, METHODS[algo][disc_type], header["settings"], STORED)
     declared = stored_geometry(header["geometry"]) if header.get("geometry") else None
     return Config(algo, disc_type, header["preset"], env, Settings(**settings), declared)

@@ -23,6 +23,11 @@ def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -
             f"{algo} needs the demonstrator's actions, and the demonstrations have none. Use "
             "--algo gail, whose discriminator then reads observations alone."
         )
+    if str(given.get("symmetries")).startswith(AUTO):
+        raise MairlError(
+            "--symmetries auto chooses by cloning, and the demonstrations have no actions. Name "
+            "the symmetries."
+        )
     for name, value in NO_ACTIONS.items():
         if given.get(name, value) != value:
             raise MairlError(
@@ -34,7 +39,7 @@ def check_geometry(config: Config) -> None:
     settings, names = config.settings, config.geometry.names
     for name, lacking in {
         "symmetries": settings.symmetries != NONE and not names,
-        "distances": settings.distances and not config.geometry.vectors,
+        "distances": settings.distances and not (config.geometry.vectors or config.imitates),
     }.items():
         if lacking:
             raise MairlError(
@@ -87,24 +92,35 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         raise MairlError("--steps makes more than 2^31 updates. Raise --timesteps-per-batch.")
     if not method.rolls_out and settings.bc_iters == 0:
         raise MairlError("bc with --bc-iters 0 would train nothing. Give at least 1.")
-    rows = max(
-        settings.timesteps_per_batch * method.rolls_out,
-        settings.bc_batch * (method.imitates and settings.bc_iters > 0),
-    )
+    clones = method.imitates and bool(settings.bc_iters or settings.tries_symmetries)
+    rows = max(settings.timesteps_per_batch * method.rolls_out, settings.bc_batch * clones)
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
     draws_demos = settings.bc_iters or settings.bc_coef or method.adversarial
-    can_validate = settings.bc_iters and settings.traj_limitation > 1
+    can_validate = settings.traj_limitation > 1
+    is_alone = max(map(len, config.env.allies)) == 1
     ineffective = {
-        "bc_batch": (settings.bc_iters == 0, "with --bc-iters 0"),
+        "bc_batch": (not clones, "with --bc-iters 0"),
         "symmetries": (
             (not draws_demos, "when nothing is cloned or discriminated")
             if not settings.tries_symmetries
             else (not can_validate, "as auto, which chooses by cloning on two episodes or more")
         ),
-        "bc_stop": (not can_validate, "without cloning on two episodes or more"),
+        "bc_stop": (
+            not (can_validate and settings.bc_iters),
+            "without cloning on two episodes or more",
+        ),
         "hold_ends": (not config.env.early_end, "where no episode ends early"),
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
+        "pretrain": (
+            settings.pretrain > 0 and not settings.bc_iters,
+            "with --bc-iters 0, where the learner itself starts from nothing",
+        ),
+        "team_reward": (
+            is_alone or method.outputs == "shared",
+            "where no teammates' rewards differ",
+        ),
+        "in_turn": (is_alone, "where no agent has a teammate"),
         "critic_obs": (len(config.env.spec.agents) == 1, "with one agent"),
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} transitions of a batch"),
@@ -127,6 +143,7 @@ def configure(
     has_actions: bool = True,
     first: Mapping[str, Any] | None = None,
     declared: Geometry | None = None,
+    reward: Config | None = None,
 ) -> Config:
     """`first` holds the settings that the policy to start from has fixed."""
     if algo is None and imitating:
@@ -151,7 +168,8 @@ def configure(
     is_default = disc_type == next(iter(rows))
     label = algo if is_default else f"{disc_type} {algo}"
     given = parse_options(label, method, options)
-    values = asdict(Settings()) | defaults(method, preset, env)
+    clones = has_actions and given.get("bc_iters") != 0
+    values = asdict(Settings()) | defaults(method, preset, env, reward is not None, clones)
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
@@ -160,8 +178,14 @@ def configure(
     added = geometry.names[len(env.geometry.names) :]
     values |= {"symmetries": AUTO} if added else {}
     values |= {"distances": True} if geometry.vectors != env.geometry.vectors else {}
-    values |= {} if geometry.generators else {"symmetries": NONE}
-    values |= ({} if geometry.vectors else {"distances": False}) | given | dict(first or {})
+    if not has_actions or not geometry.generators:
+        # With no validation, symmetries that the user has declared are taken on trust.
+        values["symmetries"] = ",".join(added) or NONE
+    if not imitating and not geometry.vectors:  # an imitator looks for them in its demonstrations
+        values["distances"] = False
+    values |= ({"pretrain": 0.0} if first else {}) | given | dict(first or {})
+    if "identical" in given or first:
+        values["share_exchangeable"] = False
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
         most = max(1, batch // (EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV))
@@ -171,16 +195,21 @@ def configure(
         values["identical"] = like_agents(env)
 
     if values["bc_iters"] == 0:
-        # With no validation, symmetries that the user has declared are taken on trust.
-        values |= NO_CLONING | {"symmetries": ",".join(added) or NONE} | given
+        values |= NO_CLONING | given
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
-    config = Config(algo, disc_type, preset, env, Settings(**values), declared)
+    config = Config(algo, disc_type, preset, env, Settings(**values), declared, reward)
     check_settings(config, given)
     return config
 
 
 def termination_bias_warning(config: Config) -> str | None:
+    if config.reward and config.env.early_end and not config.reward.absorbs:
+        return (
+            f"termination bias: episodes of {config.env.name} end early, and --reward has learned "
+            "no value for an ended episode. It is taken as 0, so the reward's sign decides whether "
+            "ending pays."
+        )
     if not config.method.adversarial or not config.env.early_end or config.absorbs:
         return None
     remedy = "pass --absorbing true"

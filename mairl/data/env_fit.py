@@ -9,7 +9,7 @@ from mairl.data import checks
 from mairl.data.checks import is_choice
 from mairl.data.demos import Demos
 from mairl.data.recordings import AgentKey, AgentSteps, Recording
-from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc
+from mairl.environments.particles.discs import DT, MOVES, Disc
 from mairl.environments.registry import PAPER_ENVS, built_in, without_simulator
 from mairl.environments.spaces import Action, Observation, box, discrete
 from mairl.environments.spec import EnvId, plain_spec
@@ -230,10 +230,10 @@ def motion_differences(
 
 
 def thrust_differences(
-    disc: Disc, old: np.ndarray, new: np.ndarray, directions: np.ndarray
+    disc: Disc, damping: float, old: np.ndarray, new: np.ndarray, directions: np.ndarray
 ) -> list[str]:
     free = np.linalg.norm(new, axis=1) < 0.95 * disc.top_speed
-    thrust = (new - VELOCITY_KEPT * old) / DT * disc.mass / disc.acceleration
+    thrust = (new - (1 - damping) * old) / DT * disc.mass / disc.acceleration
     if (fit := fit_scale(thrust[free], directions[free])) is None:
         return []
     if abs(fit[0]) < TOLERANCE:
@@ -278,6 +278,7 @@ def dynamics_differences(demos: Demos) -> list[str]:
             old, new = (obs[at, layout.velocity : layout.velocity + 2] for at in (rows, rows + 1))
             found += motion_differences(pos[rows + 1] - pos[rows], old, new, particles.pettingzoo)
         if demos.actions is not None:
+            disc = particles.agents[agent]
             directions = action_directions(demos, agent, rows) * (-1 if particles.pettingzoo else 1)
-            found += thrust_differences(particles.agents[agent], old, new, directions)
+            found += thrust_differences(disc, particles.damping, old, new, directions)
     return list(dict.fromkeys(found))

@@ -171,6 +171,11 @@ class EnvId:
         named = {agents[side[-1]].rpartition("_")[0]: side for side in self.sides}
         return named or {"": tuple(range(len(agents)))}
 
+    @property
+    def allies(self) -> tuple[tuple[int, ...], ...]:
+        """The agents that are taken to cooperate: each side, or all if the env declares none."""
+        return self.sides or (tuple(range(len(self.spec.agents))),)
+
     def to_json(self) -> dict[str, Any]:
         named = {"env": self.name, "env_args": self.args, "simulator": self.simulator}
         return named | {"early_end": self.early_end, "spec": self.spec.to_json()}

@@ -40,6 +40,13 @@ class Geometry(NamedTuple):
         return list(dict.fromkeys(symmetry.name for symmetry in self.generators))
 
 
+def exchanged(symmetry: Symmetry) -> list[int]:
+    """The agents that it swaps with the one before, and whose columns it leaves as they are."""
+    changed = [any((*o, *a)) for o, a in zip(symmetry.obs, symmetry.actions, strict=True)]
+    moved = swapped(range(len(changed)), symmetry.agents)
+    return [i for i in range(1, len(moved)) if moved[i] == i - 1 and not changed[i]]
+
+
 def stored_geometry(stored: Sequence[Any]) -> Geometry:
     def changes(per_agent: Any) -> tuple[ColumnChange, ...]:
         return tuple(starmap(ColumnChange, per_agent))

@@ -11,7 +11,7 @@ from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.returns import Evaluation, reward_correlation, summarize
 from mairl.policies.policy import on_device
-from mairl.policies.stored import WEIGHTS, StoredReward
+from mairl.policies.stored import StoredReward
 from mairl.rollouts.runner import Team, play
 from mairl.storage import archives
 from mairl.utils.graph import restored
@@ -21,15 +21,19 @@ CORRELATED_ROUNDS = 40  # ranks need every step in memory at once
 SCORED_AT_ONCE = 10_000  # in one pass through a discriminator
 
 
+def frozen_reward(stored: StoredReward) -> adversarial.FrozenReward:
+    like = adversarial.method_of(stored.config).init(np.random.default_rng(0))
+    with archives.fields_of(stored.weights.path):
+        weights = restored(like, stored.weights.arrays, f"{stored.prefix}/")
+    return adversarial.FrozenReward(weights, on_device(stored.policy))
+
+
 class LearnedReward:
     """A stored discriminator, which scores the actions that were really taken."""
 
     def __init__(self, stored: StoredReward) -> None:
         self.config = stored.config
-        self.policy = on_device(stored.policy)
-        like = adversarial.method_of(self.config).init(np.random.default_rng(0))
-        with archives.fields_of(stored.weights.path):
-            self.weights = restored(like, stored.weights.arrays, f"{WEIGHTS}/")
+        self.weights, self.policy = frozen_reward(stored)
         self.at_end = np.ravel(adversarial.absorbing_reward(self.config, self.weights))
 
     def rewards(self, demos: Demos) -> np.ndarray:

@@ -43,6 +43,7 @@ class PaddedEpisodes(NamedTuple):
 
     obs: Any
     weight: Any  # 0 on padding and for agents that do not evolve, otherwise 1 / real steps
+    action: Any = ()  # for agents that act in turn
 
 
 def step_divergence(
@@ -68,8 +69,8 @@ def summed_over_time(policy: Policy, episodes: PaddedEpisodes, step: Any) -> tf.
 
 def divergence(spec: Spec, parent: Policy, child: Policy, episodes: PaddedEpisodes) -> tf.Tensor:
     def step(now: PaddedEpisodes, *memories: Memory) -> Any:
-        old, next_memory = own_outputs(parent, now.obs, memories[0])
-        new, child_memory = own_outputs(child, now.obs, memories[1])
+        old, next_memory = own_outputs(parent, now.obs, memories[0], now.action)
+        new, child_memory = own_outputs(child, now.obs, memories[1], now.action)
         return step_divergence(spec, parent, now, old, new), next_memory, child_memory
 
     return summed_over_time(parent, episodes, step)
@@ -86,7 +87,7 @@ def curvature(spec: Spec, parent: Policy, direction: Policy, episodes: PaddedEpi
             for policy, state in ((parent, memory), (direction, tangent))
         )
         with tf.autodiff.ForwardAccumulator(primals, tangents) as forward:
-            outputs, next_memory = own_outputs(parent, now.obs, memory)
+            outputs, next_memory = own_outputs(parent, now.obs, memory, now.action)
         slopes, tangent = forward.jvp((outputs, next_memory))
         size = tf.zeros(now.weight.shape[0])
         with tf.GradientTape() as second:
@@ -169,8 +170,11 @@ class SafeGeneticSearch(GeneticSearch):
             return full.swapaxes(1, 2)
 
         counted = played.present * (self.layout.owners >= 0)
-        obs = tuple(pad(np.stack(played.obs[group.agents])) for group in spec.groups)
-        return PaddedEpisodes(obs, pad((counted / np.maximum(counted.sum(axis=0), 1)).T))
+        obs, action = (
+            tuple(pad(np.stack(by_agent[group.agents])) for group in spec.groups)
+            for by_agent in (played.obs, played.action_vectors)
+        )
+        return PaddedEpisodes(obs, pad((counted / np.maximum(counted.sum(axis=0), 1)).T), action)
 
     def measure(
         self,

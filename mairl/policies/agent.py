@@ -20,8 +20,10 @@ def compiled_act(spec: Spec) -> Any:
     from mairl.policies import policy
     from mairl.utils import graph, prng
 
-    def act(weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, det: bool) -> Any:
-        return policy.act(spec, weights, obs, memory, prng.fold(seed, calls), det)
+    def act(
+        weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, alive: Any, det: bool
+    ) -> Any:
+        return policy.act(spec, weights, obs, memory, prng.fold(seed, calls), alive, det)
 
     return graph.compiled(act)
 
@@ -53,6 +55,8 @@ class Agent:
     @checks_keywords
     def act(self, obs: Any, det: bool = False) -> Any:
         """Choose actions for one step.
+
+        A team that acts in turn, as CoDAIL's does, needs all its agents' observations in one call.
 
         Args:
             obs: A dict of observations by agent name, in the env's own form; or the observation
@@ -118,7 +122,7 @@ class Agent:
             self._memory = tuple(each * ~np.array(first, bool)[:, None] for each in self._memory)
 
     def _choose(self, seen: Mapping[str, np.ndarray], det: bool) -> list[np.ndarray]:
-        """Each agent's action. Agents missing from `seen` observe zeros."""
+        """Each agent's action. Agents missing from `seen` count as absent."""
         import tensorflow as tf
 
         from mairl.policies.policy import blank_memory
@@ -137,8 +141,9 @@ class Agent:
         with tf.device(self._seed.device):
             grouped = tuple(tf.constant(np.stack(rows[group.agents])) for group in spec.groups)
             memory = self._memory or blank_memory(self._policy, len(rows[0]))
+            alive = tf.constant([[[float(name in seen)]] for name in self.agents])
             vectors, self._memory = compiled_act(spec)(
-                self._policy, grouped, memory, self._seed, tf.constant(self._calls), det
+                self._policy, grouped, memory, self._seed, tf.constant(self._calls), alive, det
             )
         pairs = zip(spec.groups, vectors, strict=True)
         return [

@@ -36,7 +36,7 @@ def checked_fields(archive: archives.Archive, prefix: str) -> Fields:
     traits = tuple(str(arrays[pattern.format(i)]) for i in indices(archive, pattern))
     if not set(traits) <= set(TRAITS):
         raise ValueError(f"it has unknown traits, {traits}")
-    names = "actors", "obs_mean", "obs_std", "opponents", "spans", "grus"
+    names = "actors", "obs_mean", "obs_std", "opponents", "spans", "predecessors", "grus"
     fields: Fields = dict.fromkeys(names, ())
     for index, group in enumerate(spec.groups):
         size, inputs, action = group.size, group.obs_size, group.action
@@ -50,6 +50,10 @@ def checked_fields(archive: archives.Archive, prefix: str) -> Fields:
             predicted = spec.others_outputs(group)
             model = stored_mlp(archive, f"{prefix}/opponents/{index}", size, inputs, predicted)
             fields["opponents"], inputs = (*fields["opponents"], model), inputs + predicted
+        if f"{prefix}/predecessors/0" in arrays:
+            width = sum(spec.action_sizes)
+            mask = archive.checked(f"{prefix}/predecessors/{index}", size, 1, width)
+            fields["predecessors"], inputs = (*fields["predecessors"], mask), inputs + width
         if f"{prefix}/grus/0/0" in arrays:
             units = arrays[f"{prefix}/grus/{index}/1"].shape[1] - 1
             gru = tuple(

@@ -11,9 +11,9 @@ from mairl.policies import networks
 from mairl.policies.distributions import Uniform, distribution
 from mairl.policies.fields import DETERMINISTIC, TANH, scaling_of
 from mairl.policies.stored import StoredPolicy
-from mairl.utils import prng
+from mairl.utils import graph, prng
 from mairl.utils.graph import to_tensors
-from mairl.utils.groups import Grouped, side_by_side
+from mairl.utils.groups import Grouped, joint, side_by_side
 
 NEAR = 0.1  # keeps the logarithm of a length finite
 
@@ -30,6 +30,8 @@ class Policy(NamedTuple):
     opponents: tuple[networks.Mlp, ...] = ()
     # With --distances: linear maps from o_i to vectors, whose lengths the networks read too.
     spans: tuple[tf.Tensor, ...] = ()
+    # If agents act in turn: [agents, 1, joint action], 1 for the actions that each actor reads.
+    predecessors: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
     grus: tuple[networks.Gru, ...] = ()  # recurrent layers, before the actors
     traits: tuple[str, ...] = ()  # "tanh" in place of ReLU, and "deterministic"
@@ -65,6 +67,33 @@ def init_policy(
     )
 
 
+def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Policy:
+    """The policy with actors that also read the actions of the teammates before them.
+
+    That factors a team's joint policy by the chain rule, pi(a | o) = prod_i pi_i(a_i | o_i, a_<i).
+    The new weights are 0, so at first it acts as before.
+    """
+    if policy.predecessors:
+        return policy
+    reads = np.zeros([len(spec.agents)] * 2, np.float32)
+    for team in teams:
+        reads[np.ix_(team, team)] = np.tri(len(team), k=-1)
+    masks = np.repeat(reads, spec.action_sizes, axis=1)[:, None]
+
+    def widened(layer: tf.Tensor) -> tf.Tensor:
+        weights = tf.pad(layer[:, :-1], [(0, 0), (0, masks.shape[-1]), (0, 0)])
+        return tf.concat([weights, layer[:, -1:]], axis=1)
+
+    return policy._replace(
+        actors=tuple((widened(first), *rest) for first, *rest in policy.actors),
+        predecessors=tuple(tf.constant(masks[group.agents]) for group in spec.groups),
+    )
+
+
+def takes_turns(policy: Policy) -> bool:
+    return bool(policy.predecessors) or any(takes_turns(each) for _, each in policy.substitutes)
+
+
 def on_device(policy: Policy | StoredPolicy) -> Policy:
     """The policy as tensors."""
     return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
@@ -89,17 +118,21 @@ def normalize(policy: Policy, obs: Grouped) -> Grouped:
     return tuple((value - mean) / std for value, mean, std in parts)
 
 
-def actor_inputs(policy: Policy, obs: Grouped) -> Grouped:
-    """The standardised observations, then the logits of any opponent model."""
-    obs = normalize(policy, obs)
-    if not policy.opponents:
-        return obs
-    return side_by_side(obs, tuple(map(networks.forward, policy.opponents, obs)))
+def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
+    """The standardised observations, any opponent model's logits, and predecessors' actions."""
+    parts = [obs := normalize(policy, obs)]
+    if policy.opponents:
+        parts.append(tuple(map(networks.forward, policy.opponents, obs)))
+    if policy.predecessors:
+        parts.append(tuple(mask * joint(action) for mask in policy.predecessors))
+    return side_by_side(*parts)
 
 
-def own_outputs(policy: Policy, obs: Grouped, memory: Memory) -> tuple[Grouped, Memory]:
+def own_outputs(
+    policy: Policy, obs: Grouped, memory: Memory, action: Grouped = ()
+) -> tuple[Grouped, Memory]:
     """The actors' outputs and their new memory, without the substitutes'."""
-    inputs = actor_inputs(policy, obs)
+    inputs = actor_inputs(policy, obs, action)
     if policy.grus:
         inputs = memory = tuple(map(networks.gru_step, policy.grus, memory, inputs))
     activation = tf.tanh if TANH in policy.traits else tf.nn.relu
@@ -122,8 +155,9 @@ def distributions(
 
 
 def log_probs(spec: Spec, policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
-    """log pi_i(a_i | o_i), [agents, batch]."""
-    pairs = zip(distributions(spec, policy, obs), action, strict=True)
+    """log pi_i(a_i | o_i), or log pi_i(a_i | o_i, a_<i) in turn: [agents, batch]."""
+    outputs, _ = own_outputs(policy, obs, (), action)
+    pairs = zip(distributions(spec, policy, obs, outputs), action, strict=True)
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
@@ -135,16 +169,49 @@ def blank_memory(policy: Policy, copies: int) -> Memory:
 
 
 def act(
-    spec: Spec, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor, det: bool = False
+    spec: Spec,
+    policy: Policy,
+    obs: Grouped,
+    memory: Memory,
+    seed: tf.Tensor,
+    alive: tf.Tensor | None = None,
+    det: bool = False,
 ) -> tuple[Grouped, Memory]:
-    """A sample of each agent's action, or with `det` the likeliest, and the memory after it."""
-    outputs, kept = own_outputs(policy, obs, memory[: len(policy.grus)])
+    """A sample of each agent's action, or with `det` the likeliest, and the memory after it.
+
+    `alive` is [agents, batch, 1]. To those who act after it, an absent agent's action is 0.
+    """
+    if not takes_turns(policy):
+        return act_given(spec, policy, obs, (), memory, seed, det)
+
+    # Every pass draws the same noise, so the k-th pass settles the k-th agent's action for good.
+    def turn(_: tf.Tensor, last: tuple[Grouped, Memory]) -> tuple[Grouped, Memory]:
+        pairs = zip(spec.groups, last[0], strict=True)
+        seen = tuple(a if alive is None else a * alive[..., g.agents, :, :] for g, a in pairs)
+        return act_given(spec, policy, obs, seen, memory, seed, det)
+
+    pairs = zip(spec.groups, obs, strict=True)
+    zeros = tuple(tf.zeros([*each.shape[:-1], group.action_size]) for group, each in pairs)
+    return graph.repeat(len(spec.agents), turn, (zeros, memory))
+
+
+def act_given(
+    spec: Spec,
+    policy: Policy,
+    obs: Grouped,
+    earlier: Grouped,
+    memory: Memory,
+    seed: tf.Tensor,
+    det: bool,
+) -> tuple[Grouped, Memory]:
+    """All agents at once. Those that act in turn read their predecessors' actions in `earlier`."""
+    outputs, kept = own_outputs(policy, obs, memory[: len(policy.grus)], earlier)
     action = tuple(
         pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(prng.fold(seed, index))
         for index, pi in enumerate(distributions(spec, policy, obs, outputs))
     )
     for agents, other in policy.substitutes:
-        theirs, remembered = act(spec, other, obs, memory[len(kept) :], seed, det)
+        theirs, remembered = act_given(spec, other, obs, earlier, memory[len(kept) :], seed, det)
         parts = zip(spec.groups, theirs, action, strict=True)
         action = tuple(tf.where(agents[g.agents, None, None] > 0, a, b) for g, a, b in parts)
         kept += remembered
@@ -157,7 +224,13 @@ def sampled(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor) -> Groupe
 
 
 def act_as_members(
-    spec: Spec, members: int, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor
+    spec: Spec,
+    members: int,
+    policy: Policy,
+    obs: Grouped,
+    memory: Memory,
+    seed: tf.Tensor,
+    alive: tf.Tensor,
 ) -> tuple[Grouped, Memory]:
     """`act` for a population, whose weights have a leading axis. Each has a slice of the batch."""
 
@@ -167,5 +240,5 @@ def act_as_members(
     def together(x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.transpose(x, [1, 0, 2, 3]), [x.shape[1], -1, x.shape[3]])
 
-    obs, memory = tf.nest.map_structure(apart, (obs, memory))
-    return tf.nest.map_structure(together, act(spec, policy, obs, memory, seed))
+    obs, memory, alive = tf.nest.map_structure(apart, (obs, memory, alive))
+    return tf.nest.map_structure(together, act(spec, policy, obs, memory, seed, alive))

@@ -19,7 +19,7 @@ from mairl.utils import files
 
 UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")
-WEIGHTS = "adversary/weights"
+WEIGHTS, AVERAGE = "adversary/weights", "adversary/average"
 
 
 class StoredPolicy(NamedTuple):
@@ -190,6 +190,7 @@ class StoredReward(NamedTuple):
     config: Config
     policy: StoredPolicy
     weights: archives.Archive  # only the method knows their shapes, so it checks them
+    prefix: str  # of their names
 
 
 def reward_of_archive(archive: archives.Archive) -> StoredReward:
@@ -213,9 +214,10 @@ def reward_of_archive(archive: archives.Archive) -> StoredReward:
                 f"{archive.path} was saved before the first update, so it has learned no reward "
                 "yet. Give a later checkpoint."
             )
-    arrays = {k: v for k, v in archive.arrays.items() if k.startswith(WEIGHTS)}
+    prefix = AVERAGE if config.settings.average_reward else WEIGHTS
+    arrays = {k: v for k, v in archive.arrays.items() if k.startswith(prefix)}
     checked = {k: archives.finite(v, f"{archive.path}: {k!r}") for k, v in arrays.items()}
-    return StoredReward(config, policy, archive._replace(arrays=checked))
+    return StoredReward(config, policy, archive._replace(arrays=checked), prefix)
 
 
 def reward_if_any(policy: StoredPolicy) -> StoredReward | None:

@@ -10,7 +10,7 @@ from mairl.policies.policy import Memory
 from mairl.utils import graph, prng
 from mairl.utils.groups import Grouped
 
-Act = Callable[[Grouped, Memory, tf.Tensor], tuple[Grouped, Memory]]  # see `policy.act`
+Act = Callable[[Grouped, Memory, tf.Tensor, tf.Tensor], tuple[Grouped, Memory]]  # `policy.act`
 
 
 class Carry(NamedTuple):
@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
 
 
 def playing_back(action: Grouped) -> Act:
-    return lambda _obs, memory, _seed: (action, memory)
+    return lambda _obs, memory, _seed, _alive: (action, memory)
 
 
 def start(env: Env, seed: tf.Tensor, copies: int) -> Carry:
@@ -51,7 +51,7 @@ def rollout(
         act_seed, reset_seed = prng.split(prng.fold(seed, clock + time), 2)
         obs = env.observe(carry.state)
         alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
-        action, memory = act(obs, carry.memory, act_seed)
+        action, memory = act(obs, carry.memory, act_seed, alive[..., None])
         if not env.compiles:  # only an external env has agents that come and go
             pairs = zip(env.spec.groups, action, strict=True)
             action = tuple(alive[group.agents, :, None] * each for group, each in pairs)

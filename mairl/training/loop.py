@@ -9,7 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,13 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from mairl.algorithms.train_step import TrainState, clone_step, refresh_inverses, update_step
+from mairl.algorithms.train_step import (
+    TrainingData,
+    TrainState,
+    clone_step,
+    refresh_inverses,
+    update_step,
+)
 from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.data.demos import Demos
@@ -26,11 +33,19 @@ from mairl.environments.factory import make_env
 from mairl.errors import DivergedError, EnvError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, by_column
-from mairl.policies.stored import StoredPolicy
+from mairl.policies.stored import StoredPolicy, StoredReward
 from mairl.storage import archives
 from mairl.training import summary, validation, weight_average
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.state import prepare, progress, resumed, save
+from mairl.training.pretraining import pretrained
+from mairl.training.state import (
+    prepare,
+    progress,
+    resumed,
+    save,
+    training_data,
+    with_shared_weights,
+)
 from mairl.utils import graph, signals
 
 SNAPSHOTS = 20  # equal parts of a phase, each of which ends with a checkpoint
@@ -43,30 +58,32 @@ def train(
     demos: Demos | None,
     demonstrator: StoredPolicy | Evaluation | None,
     init: StoredPolicy | None,
+    reward: StoredReward | None,
     checkpoint: archives.Archive | None,
 ) -> Run:
-    cloning, updating = compiled_steps(config)
-    env = updating.env if updating else None
+    env = training_env(config)
     with closing(env) if env else nullcontext():
         state, expert = prepare(config, demos, env, init)
         state, test_set = resumed(config, state, checkpoint), None
 
-        if demos and expert and config.settings.bc_iters:
+        data = training_data(config, expert, reward)
+        if demos and expert:
             lengths = demos.lengths
             if config.env.simulator == "none":  # so only held-out episodes can judge the policy
                 expert, lengths, test_set = validation.train_test_split(expert, lengths)
-            if not state.cloned:
+            # A run that is stopped in here saves its untouched state, and starts again.
+            if not state.cloned and not state.updates:
                 with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
-                    selection = validation.Selection(
-                        config, cloning.advance, cloning.refresh, logs.say
+                    state = before_cloning(
+                        logs, config, state, data._replace(expert=expert), lengths
                     )
-                    state = selection.select(state, expert, lengths)
-            run_loop(logs, trainer := GradientTrainer(logs, config, cloning, state, expert))
-            state = trainer.state
+            config = config.given_symmetries(state.symmetries.numpy())
 
+        cloning, updating = compiled_steps(config)
+        run_loop(logs, trainer := GradientTrainer(logs, config, cloning, state, expert))
         if updating:
-            run_loop(logs, trainer := GradientTrainer(logs, config, updating, state, expert))
-            state = trainer.state
+            run_loop(logs, trainer := GradientTrainer(logs, config, updating, trainer.state, data))
+        state = trainer.state
 
     if test_set:
         return logs.finish(summary.on_test_set(logs.path, config, state, test_set))
@@ -75,6 +92,30 @@ def train(
         state, trained_share = weight_average.save_blend(logs, config, demos, state)
     logs.say("trained and saved; evaluating")
     return logs.finish(summary.in_env(logs.path, config, state, demonstrator, trained_share))
+
+
+def before_cloning(
+    logs: RunLog, config: Config, state: TrainState, data: TrainingData, lengths: np.ndarray
+) -> TrainState:
+    """Choose the symmetries, shared weights and BC steps, and pretrain the discriminator."""
+
+    def selection(config: Config) -> validation.Selection:
+        cloning, _ = compiled_steps(config)
+        assert data.expert
+        return validation.Selection(
+            config, cloning.advance, cloning.refresh, logs.say, data.expert, lengths
+        )
+
+    state = selection(config).with_symmetries(state)
+    config = config.given_symmetries(state.symmetries.numpy())
+    if config.exchangeable:
+        sharing = compress(config.env.spec.agents, config.exchangeable)
+        logs.say(f"symmetries: {', '.join(sharing)} share weights with the agent before")
+        state = with_shared_weights(config, state)
+    state = selection(config).with_bc_total(state)
+    if config.settings.pretrain:
+        return pretrained(config, compiled_steps(config)[1], state, data, logs.say)
+    return state
 
 
 class TrainingJob(ABC):
@@ -145,14 +186,28 @@ def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
 
 
 class CompiledStep(NamedTuple):
-    advance: Any  # (state, demos, count) -> (state, metrics), by `count` steps in one computation
+    advance: Any  # (state, data, count) -> (state, metrics), by `count` steps in one computation
     refresh: Any  # state -> state with new K-FAC inverses; outside XLA, which is slow at them
     env: Env | None = None  # None in cloning. It must be closed after each run
 
 
+def unseeded(config: Config) -> Config:
+    return replace(config, settings=replace(config.settings, seed=0))
+
+
+def training_env(config: Config) -> Env | None:
+    """The env that the compiled updates step, whichever agents come to share weights."""
+    return env_for(unseeded(replace(config, exchangeable=None)))
+
+
+@cache  # a compiled graph holds on to its env
+def env_for(config: Config) -> Env | None:
+    return make_env(config.env) if config.method.rolls_out else None
+
+
 def compiled_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
     """The steps of cloning and of updates. Runs that differ only in their seed share them."""
-    return compile_steps(replace(config, settings=replace(config.settings, seed=0)))
+    return compile_steps(unseeded(config))
 
 
 @lru_cache(maxsize=64)  # TensorFlow never frees a compiled graph, so evicting one saves little
@@ -163,9 +218,8 @@ def compile_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
         return CompiledStep(advance, refresh, env)
 
     cloning = compiled(partial(clone_step, config), "bc_kfac")
-    if not config.method.rolls_out:
+    if (env := training_env(config)) is None:
         return cloning, None
-    env = make_env(config.env)
     return cloning, compiled(partial(update_step, config, env), "acktr", env)
 
 
@@ -178,10 +232,10 @@ class GradientTrainer(TrainingJob):
         config: Config,
         step: CompiledStep,
         state: TrainState,
-        expert: Transitions | None,
+        data: Transitions | TrainingData | None,
     ) -> None:
         self.logs, self.config, self.step = logs, config, step
-        self.state, self.expert = state, expert
+        self.state, self.data = state, data
         if step.env is None:
             self.name, self.done, self.total = "bc", int(state.cloned), int(state.bc_total)
             self.unit, self.unit_size = "batches", 1
@@ -198,7 +252,7 @@ class GradientTrainer(TrainingJob):
         self.headline = "no metrics yet"
 
     def compile(self) -> None:
-        self.step.advance(self.state, self.expert, tf.constant(0))
+        self.step.advance(self.state, self.data, tf.constant(0))
 
     def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
         env, every = self.step.env, self.config.settings.inverse_every
@@ -208,7 +262,7 @@ class GradientTrainer(TrainingJob):
         if env and not env.compiles:  # a slow env must not delay a checkpoint
             until = self.done + 1
         count = until - self.done
-        state, metrics = self.step.advance(self.state, self.expert, tf.constant(count))
+        state, metrics = self.step.advance(self.state, self.data, tf.constant(count))
         if env:
             env.check()
         if not graph.all_finite(state):

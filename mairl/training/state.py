@@ -1,21 +1,29 @@
 """The training state: made anew, saved in a checkpoint, and restored from one."""
 
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mairl.algorithms.train_step import TrainState, init_state
+import tensorflow as tf
+
+from mairl.algorithms.train_step import TrainingData, TrainState, init_state
 from mairl.algorithms.transitions import Transitions, demo_transitions, padded
+from mairl.config.presets import FEW_AGENTS
 from mairl.config.training import Config
-from mairl.data.demos import Demos
+from mairl.data.demos import Demos, concatenate
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
+from mairl.evaluation.evaluator import frozen_reward
+from mairl.policies.networks import Mlp
 from mairl.policies.policy import on_device
-from mairl.policies.stored import StoredPolicy, as_trained
+from mairl.policies.stored import StoredPolicy, StoredReward, as_trained, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
+from mairl.utils import prng
 from mairl.utils.graph import restored
 
 MOST_PADDING = 2**17  # transitions
+RANDOM_EPISODES = 200  # fewer where they are slow or large
 
 
 def padded_size(demos: Demos) -> int:
@@ -35,6 +43,39 @@ def prepare(
     if env is None and config.method.rolls_out:
         env = make_env(config.env)
     return init_state(config, env, expert, obs_sample, on_device(init) if init else None), expert
+
+
+def training_data(
+    config: Config, expert: Transitions | None, reward: StoredReward | None = None
+) -> TrainingData:
+    """Random play follows from the seed, so a resumed run plays it again."""
+    env, random_play = config.env, None
+    if config.settings.random_play:
+        is_cheap = not env.external and len(env.spec.agents) <= FEW_AGENTS
+        episodes = RANDOM_EPISODES if is_cheap else runner.EXTERNAL_COPIES
+        team = [random_policy(env)] * len(env.spec.agents)
+        rounds = runner.play(env, team, episodes, config.settings.seed, prng.RANDOM_PLAY)
+        played = concatenate(list(rounds))
+        random_play = padded(demo_transitions(played, env.spec), padded_size(played))
+    return TrainingData(expert, random_play, frozen_reward(reward) if reward else None)
+
+
+def with_shared_weights(config: Config, state: TrainState) -> TrainState:
+    """An untrained state in which each agent starts as the first of those that it shares with."""
+    firsts = [[owners.index(owner) for owner in owners] for owners in config.owners]
+
+    def shared(mlp: Mlp, group: int) -> Mlp:
+        return tuple(tf.gather(layer, firsts[group]) for layer in mlp)
+
+    actors, opponents = (
+        tuple(map(shared, stacks, count()))
+        for stacks in (state.policy.actors, state.policy.opponents)
+    )
+    state = state._replace(policy=state.policy._replace(actors=actors, opponents=opponents))
+    if not state.acktr:
+        return state
+    critics = (c._replace(mlp=shared(c.mlp, i)) for i, c in enumerate(state.acktr.critics))
+    return state._replace(acktr=state.acktr._replace(critics=tuple(critics)))
 
 
 def progress(config: Config, state: TrainState) -> dict[str, Any]:

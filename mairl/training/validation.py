@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from mairl.utils import graph
 
 HELD_OUT_EVERY = 5  # episodes
 MOST_VALIDATION_TRANSITIONS = 5000
-SYMMETRY_STEPS = 1000  # of cloning, to try one symmetry
+SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
 # In nats. A policy's returns go on rising for a while after its validation loss has begun to.
 TOLERANCE = 0.1
 PATIENCE = 100  # steps
 # In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
 LOSS_NOISE = 0.5
+# In nats. A trained team is never quite symmetric, yet its clone plays better for the symmetries.
+LEAST_MARGIN = 0.04
 
 Split = tuple[Transitions, Transitions]  # for training, and for validation
 
@@ -73,40 +76,46 @@ class Selection:
     advance: Any  # these two are those of cloning's `loop.CompiledStep`
     refresh: Any
     say: Callable[[str], None]
+    expert: Transitions
+    lengths: np.ndarray
 
-    def select(self, state: TrainState, expert: Transitions, lengths: np.ndarray) -> TrainState:
-        """The untrained state, with the symmetries and the number of steps that validate best."""
-        config, settings = self.config, self.config.settings
-        if not (settings.tries_symmetries or settings.bc_stop):
+    @cached_property
+    def split(self) -> Split:
+        return validation_split(self.expert, self.lengths)
+
+    def with_bc_total(self, state: TrainState) -> TrainState:
+        """The untrained state, with the number of steps that validates best."""
+        settings = self.config.settings
+        if not settings.bc_stop:
             return state
-        if len(lengths) < 2:
-            self.say(
-                "no episode can be held out, so cloning is not stopped, and no symmetry is tried"
-            )
-            built_in = config.env.geometry.names  # those that the user has declared are trusted
-            used = [not settings.tries_symmetries or n not in built_in for n in config.symmetries]
-            return state._replace(symmetries=tf.constant(used, tf.bool))
-        split = validation_split(expert, lengths)
-        if settings.tries_symmetries:
-            state = self.with_symmetries(state, split)
-        if settings.bc_stop:
-            _, steps = self.best(state, split, settings.bc_iters)
-            self.say(f"held-out episodes stop cloning at {steps:,} of {settings.bc_iters:,} steps")
-            state = state._replace(bc_total=tf.constant(steps))
-        return state
+        if len(self.lengths) < 2:
+            self.say("no episode can be held out, so cloning is not stopped")
+            return state
+        _, steps = self.best(state, settings.bc_iters)
+        self.say(f"held-out episodes stop cloning at {steps:,} of {settings.bc_iters:,} steps")
+        return state._replace(bc_total=tf.constant(steps))
 
-    def with_symmetries(self, state: TrainState, split: Split) -> TrainState:
+    def with_symmetries(self, state: TrainState) -> TrainState:
         """Add each in turn, and keep it unless the least loss rises by more than chance."""
-        names, steps = self.config.symmetries, min(self.config.settings.bc_iters, SYMMETRY_STEPS)
+        names, settings = self.config.symmetries, self.config.settings
+        steps = min(settings.bc_iters or SYMMETRY_STEPS, SYMMETRY_STEPS)
 
         def using(chosen: list[str]) -> TrainState:
             return state._replace(symmetries=tf.constant([name in chosen for name in names]))
 
+        if not settings.tries_symmetries:
+            return state
+        if len(self.lengths) < 2:
+            self.say("no episode can be held out, so no symmetry is tried")
+            built_in = (
+                self.config.env.geometry.names
+            )  # those that the user has declared are trusted
+            return using([name for name in names if name not in built_in])
         self.say(f"symmetries: cloning with and without {', '.join(names)}")
-        margin = LOSS_NOISE / math.sqrt(split[1].alive.shape[1])
-        chosen, least = list[str](), self.best(using([]), split, steps)[0]
+        margin = max(LOSS_NOISE / math.sqrt(self.split[1].alive.shape[1]), LEAST_MARGIN)
+        chosen, least = list[str](), self.best(using([]), steps)[0]
         for name in names:
-            loss = self.best(using([*chosen, name]), split, steps)[0]
+            loss = self.best(using([*chosen, name]), steps)[0]
             is_used = loss < least + margin
             losses = f"held-out loss {loss:.3f} with, {least:.3f} without"
             self.say(f"symmetries: {name} {'used' if is_used else 'not used'} ({losses})")
@@ -114,10 +123,10 @@ class Selection:
                 chosen, least = [*chosen, name], loss
         return using(chosen)
 
-    def best(self, state: TrainState, split: Split, steps: int) -> tuple[float, int]:
+    def best(self, state: TrainState, steps: int) -> tuple[float, int]:
         """The least validation loss, and the last step whose loss is near it."""
         least, last = math.inf, steps
-        for done, loss in self.losses(state, split, steps):
+        for done, loss in self.losses(state, steps):
             least = min(least, loss)
             if loss <= least + TOLERANCE:
                 last = done
@@ -125,14 +134,15 @@ class Selection:
                 break
         return least, last
 
-    def losses(self, state: TrainState, split: Split, steps: int) -> Iterator[tuple[int, float]]:
+    def losses(self, state: TrainState, steps: int) -> Iterator[tuple[int, float]]:
         """The steps taken so far, and the validation loss then."""
         every = self.config.settings.inverse_every
+        state = state._replace(bc_total=tf.constant(steps))
         for done in range(0, steps, every):
             count = min(every, steps - done)
-            state, _ = self.advance(state, split[0], tf.constant(count))
+            state, _ = self.advance(state, self.split[0], tf.constant(count))
             if not graph.all_finite(state):
                 return
             state = self.refresh(state)
-            likelihood, _ = likelihood_and_accuracy(self.config, state.policy, split[1])
+            likelihood, _ = likelihood_and_accuracy(self.config, state.policy, self.split[1])
             yield done + count, -float(np.mean(likelihood))

@@ -9,9 +9,14 @@ Grouped = tuple[tf.Tensor, ...]
 
 
 def joint(values: Grouped) -> tf.Tensor:
-    """All agents' features side by side in agent order: [1, batch, features]."""
-    flat = [tf.reshape(tf.transpose(each, [1, 0, 2]), [1, each.shape[1], -1]) for each in values]
-    return tf.concat(flat, axis=-1)
+    """All agents' features side by side in agent order: [..., 1, batch, features]."""
+
+    def flat(value: tf.Tensor) -> tf.Tensor:
+        *leading, agents, batch, features = range(value.shape.rank)
+        by_step = tf.transpose(value, [*leading, batch, agents, features])
+        return tf.reshape(by_step, [*value.shape[:-3], 1, value.shape[batch], -1])
+
+    return tf.concat(list(map(flat, values)), axis=-1)
 
 
 def others(values: Grouped) -> Grouped:

@@ -27,8 +27,8 @@ def linear(*rows):
 POLICY = Policy((linear([0, 0], [0, np.log(3)]),) * 2, (tf.zeros(1),) * 2, (tf.ones(1),) * 2)
 
 
-def config(algo="gail", disc_type=None, world="simple_push", **options):
-    return configure(True, algo, disc_type, None, resolve_env(world, {}), options)
+def config(algo="gail", disc_type=None, world="simple_push", preset=None, **options):
+    return configure(True, algo, disc_type, preset, resolve_env(world, {}), options)
 
 
 def rows(obs, action, next_obs=None, terminated=(0, 0), absorbed=(0, 0), has_next=(1, 1)):
@@ -87,10 +87,10 @@ ON_FIRST = [[0, 3]], [[-1, -2]], 15
 @pytest.mark.parametrize(
     ("algo", "disc_type", "weights", "worked", "reward"),
     [
-        ("gail", "decentralized", OWN, ON_OWN, log_d),
-        ("gail", "decentralized-all", ALL, ON_ALL, log_d),
-        ("gail", "centralized", BOTH, ON_ALL, log_d),
-        ("gail", "single", FIRST, ON_FIRST, lambda z: log_d(z * 2)),
+        ("gail", "decentralized", OWN, ON_OWN, np.array),
+        ("gail", "decentralized-all", ALL, ON_ALL, np.array),
+        ("gail", "centralized", BOTH, ON_ALL, np.array),
+        ("gail", "single", FIRST, ON_FIRST, lambda z: z * 2),
         ("ncdail", "decentralized", OWN_OBS, ON_OWN_OBS, np.array),
         ("ncdail", "decentralized-all", ALL, ON_ALL, np.array),
         ("codail", "decentralized", OWN_OBS, ON_OWN_OBS, np.array),
@@ -105,10 +105,24 @@ def test_a_plain_logit(algo, disc_type, weights, worked, reward):
     np.testing.assert_allclose(rewards(settings, weights), reward(on_learner), atol=1e-5)
 
 
-def test_codail_trains_on_predicted_actions_in_place_of_the_others(monkeypatch):
+def test_the_papers_gail_has_log_d():
+    found = rewards(config(preset="paper"), OWN)
+    np.testing.assert_allclose(found, log_d(ON_OWN[1]), atol=1e-5)
+
+
+def test_a_team_shares_its_rewards_and_opponents_do_not():
+    logit = tf.constant([[0.0], [3.0], [6.0], [-5.0]])
+    for options, expected in ({}, [3, 3, 3, -5]), ({"team_reward": False}, [0, 3, 6, -5]):
+        method = adversarial.method_of(config(world="simple_tag", **options))
+        np.testing.assert_allclose(np.ravel(adversarial.agent_rewards(method, logit)), expected)
+
+
+def test_the_papers_codail_trains_on_predicted_actions_in_place_of_the_others(monkeypatch):
     predicted = tf.one_hot([[1, 0]], 2), tf.one_hot([[0, 1]], 2)
     monkeypatch.setattr(opponent_model, "sample_actions", lambda *_: predicted)
-    found = adversarial.rewards(config("codail"), OWN_OBS, POLICY, LEARNER, prng.root_seed(0, 0))
+    found = adversarial.rewards(
+        config("codail", preset="paper"), OWN_OBS, POLICY, LEARNER, prng.root_seed(0, 0)
+    )
     np.testing.assert_allclose(found, [[3, -2], [1, 2]])
 
 
@@ -133,7 +147,7 @@ def test_zero_sum_labels_and_opposite_rewards(monkeypatch):
 
 # g_i = 2 o_i - 1 and h_i = o_i + 1
 AIRL = network(*[linear(2, -1)] * 2, shaping=(linear(1, 1),) * 2)
-PLAIN_AIRL = {"gamma": 0.5, "grad_penalty": 0, "h_penalty": 0, "l2": 0}
+PLAIN_AIRL = {"gamma": 0.5, "grad_penalty": 0, "h_penalty": 0, "l2": 0, "ent_coef": 1}
 G_EXPERT, G_LEARNER = np.array([[1, -1], [3, -3]]), np.array([[-1, -3], [1, -1]])
 # g + gamma h' - h - log pi
 Z_EXPERT = G_EXPERT + np.array([[-1.5, 0.5], [-2, 1]]) - np.log([[0.75, 0.25], [0.25, 0.75]])
@@ -142,6 +156,14 @@ Z_LEARNER = G_LEARNER + np.array([[0, 1], [-1.5, 0.5]]) - np.log([[0.75, 0.75], 
 
 def airl(disc_type=None, **options):
     return config("airl", disc_type, **PLAIN_AIRL | options)
+
+
+def test_log_pi_has_the_weight_of_the_entropy_bonus_and_in_the_papers_1():
+    log_pi = np.log([[0.75, 0.75], [0.25, 0.25]])
+    found = rewards(airl(reward_from="logit", ent_coef=0.25), AIRL)
+    np.testing.assert_allclose(found, Z_LEARNER + 0.75 * log_pi, atol=1e-6)
+    found = rewards(airl(reward_from="logit", ent_coef=0.25, preset="paper"), AIRL)
+    np.testing.assert_allclose(found, Z_LEARNER, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +216,9 @@ def test_the_zero_sum_prior_pairs_each_predator_with_the_prey():
 
 @pytest.mark.parametrize(("absorbing", "padding"), [(True, 6), (False, 0)])
 def test_the_loss_counts_each_absorbing_step_as_a_row(absorbing, padding):
-    settings = config(world="simple_speaker_listener", absorbing=absorbing, grad_penalty=0.1)
+    settings = config(
+        world="simple_speaker_listener", absorbing=absorbing, hold_ends=False, grad_penalty=0.1
+    )
     weights = network(*OWN.mlps, end=0.5)
     found = loss(settings, weights, {1: EXPERT._replace(absorbed=column([0, 6])), 0: LEARNER})
     on_expert, on_learner, slopes = ON_OWN
@@ -202,18 +226,21 @@ def test_the_loss_counts_each_absorbing_step_as_a_row(absorbing, padding):
     expected = cross_entropy(padded, on_learner) + 0.1 * slopes * 2 / (2 + padding)
     assert found == pytest.approx(expected, rel=1e-5)
     at_end = adversarial.absorbing_reward(settings, weights)
-    np.testing.assert_allclose(at_end, [[log_d(0.5) * absorbing]] * 2, rtol=1e-6)
+    np.testing.assert_allclose(at_end, [[0.5 * absorbing]] * 2, rtol=1e-6)
 
 
 AT_EXTREMES = dict.fromkeys(["airl:Airl", "codail:Ncdail", "codail:Codail"], ((-100, 100),) * 2) | {
-    "gail:Gail": [[-100, 0], [-100, 0]],
+    "gail:Gail": [[-100, 100], [-100, 100]],
     "gail:ZeroSumGail": [[-1, 1], [1, -1]],
 }
 
 
 @pytest.mark.parametrize(
     ("algo", "disc_type", "options"),
-    [*((*row, {}) for row in ADVERSARIAL), ("airl", "decentralized", {"reward_from": "logit"})],
+    [
+        *((*row, {}) for row in ADVERSARIAL),
+        ("airl", "decentralized", {"reward_from": "logit", "ent_coef": 1}),
+    ],
 )
 def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_type, options):
     settings = config(algo, disc_type, "simple_speaker_listener", **options)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import same, setup
+from tiny import data_of, same, setup
 
 import mairl
 from mairl.algorithms import train_step, transitions
@@ -131,10 +131,13 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
     config = configure(True, "bc", None, "aided", demos.env, options)
     cloning, _ = compiled_steps(config)
-    search = validation.Selection(config, cloning.advance, cloning.refresh, print)
 
     def chosen(demos):
-        state = search.select(*prepare(config, demos), demos.lengths)
+        state, rows = prepare(config, demos)
+        search = validation.Selection(
+            config, cloning.advance, cloning.refresh, print, rows, demos.lengths
+        )
+        state = search.with_bc_total(search.with_symmetries(state))
         return state.symmetries.numpy().tolist(), int(state.bc_total)
 
     def listening(moves):
@@ -151,25 +154,22 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
 
 @pytest.mark.parametrize(("held", "used"), [(25, True), (400, False)])
 def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
-    config, state, rows = setup()
+    config, state, rows = setup(symmetries="auto:mirrors")
     losses = iter([1.0, 1.05])
     monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
-    search, split = (
-        validation.Selection(config, None, None, print),
-        (rows, take(rows, np.zeros(held, int))),
-    )
-    assert search.with_symmetries(state, split).symmetries.numpy().tolist() == [used]
+    monkeypatch.setattr(validation.Selection, "split", (rows, take(rows, np.zeros(held, int))))
+    search = validation.Selection(config, None, None, print, rows, [1, 1])
+    assert search.with_symmetries(state).symmetries.numpy().tolist() == [used]
 
 
-def test_auto_needs_cloning_and_the_paper_preset_has_no_symmetries():
-    assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "none"
+def test_auto_needs_no_bc_initialisation_and_the_paper_preset_has_no_symmetries():
+    assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "auto"
     assert setup(preset="paper")[0].settings.symmetries == "none"
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"symmetries": "auto", "bc_iters": 0},
         {"symmetries": "auto", "traj_limitation": 1},
         {"symmetries": "mirrors", "bc_iters": 0, "algo": "constant"},
     ],
@@ -180,11 +180,11 @@ def test_symmetries_that_cannot_act_are_refused(options):
 
 
 def test_the_bc_loss_and_the_discriminator_both_see_mirrored_rows():
-    config, state, rows = setup()
+    config, state, rows = setup(symmetries="mirrors")
     plain, mirrored = (
-        train_step.update_step(config, make_env(config.env), state._replace(symmetries=flag), rows)[
-            0
-        ]
+        train_step.update_step(
+            config, make_env(config.env), state._replace(symmetries=flag), data_of(config, rows)
+        )[0]
         for flag in tf.constant([[False], [True]])
     )
     assert not same(plain.policy, mirrored.policy)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.algorithms.train_step import refresh_inverses, update_step
+from mairl.algorithms.train_step import TrainingData, refresh_inverses, update_step
 from mairl.config.methods import METHODS
 from mairl.config.options import OPTIONS
 from mairl.config.validation import configure
@@ -20,7 +20,6 @@ HORIZON, STRIDE = 10, 0.25
 LEDGE = EnvId("ledge", plain_spec("ab", [1, 1], [3, 3], HORIZON), "scenario", early_end=True)
 SMALL = {"steps": 20_000, "timesteps_per_batch": 200, "warmup": 10, "bc_iters": 0}
 SMALL |= {"hidden": 16, "critic_hidden": 16, "disc_hidden": 16, "disc_batch": 64}
-SMALL |= {"grad_penalty": 0.1}  # the default would flatten a discriminator of one number
 # The first line of the table that names each class.
 CLASSES = {
     row.algorithm: (algo, disc_type)
@@ -72,7 +71,7 @@ def final_return(algo, disc_type=None):
     # A plain graph, since compiling would take longer than this training.
     advance = graph.many_steps(partial(update_step, config, env), 10, xla=False)
     while state.updates < config.settings.updates:
-        state, metrics = advance(state, expert, tf.constant(10))
+        state, metrics = advance(state, TrainingData(expert), tf.constant(10))
         state = refresh_inverses("acktr", state)
     return np.mean(metrics["returns"], axis=2)[metrics["lengths"] > 0].mean()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import same, setup, trained
+from tiny import data_of, same, setup, trained
 
 from mairl.algorithms import opponent_model, train_step
 from mairl.algorithms.transitions import Transitions
@@ -54,14 +54,20 @@ def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monk
     assert not same(after.actors, state.policy.actors)
 
 
-def test_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actions(monkeypatch):
-    config, state, rows = setup("codail", world="simple_push")
-    plain, plain_metrics = train_step.update_step(config, make_env(config.env), state, rows)
+def test_the_papers_codails_reward_follows_its_guesses_and_its_discriminator_the_real_actions(
+    monkeypatch,
+):
+    config, state, rows = setup("codail", world="simple_push", preset="paper")
+    plain, plain_metrics = train_step.update_step(
+        config, make_env(config.env), state, data_of(config, rows)
+    )
     sample_actions = opponent_model.sample_actions
     monkeypatch.setattr(
         opponent_model, "sample_actions", lambda *a: tuple(1 - x for x in sample_actions(*a))
     )
-    altered, metrics = train_step.update_step(config, make_env(config.env), state, rows)
+    altered, metrics = train_step.update_step(
+        config, make_env(config.env), state, data_of(config, rows)
+    )
     assert same(plain.adversary, altered.adversary)
     assert (metrics["learned_reward"] != plain_metrics["learned_reward"]).numpy().all()
 
@@ -71,7 +77,10 @@ def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
     env = make_env(config.env)
     for phase, (after, metrics) in (
         (compiled_steps(config)[0], train_step.clone_step(config, state, rows)),
-        (compiled_steps(config)[1], train_step.update_step(config, env, state, rows)),
+        (
+            compiled_steps(config)[1],
+            train_step.update_step(config, env, state, data_of(config, rows)),
+        ),
     ):
         assert np.shape(metrics["opponent_accuracy"]) == (2, 1)
         assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)

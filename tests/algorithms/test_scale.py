@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import setup
+from tiny import data_of, setup
 
 import mairl
 from mairl import MairlError
@@ -49,7 +49,7 @@ def navigation(count):
 def test_training_lowers_whole_to_xla(algo, disc_type, preset):
     world = "simple_push" if disc_type == "zero-sum" else "simple_spread"
     config, state, rows = setup(algo, disc_type, world, preset)
-    lowered(compiled_steps(config)[1].advance, state, rows, ONE)
+    lowered(compiled_steps(config)[1].advance, state, data_of(config, rows), ONE)
     if algo in ("gail", "codail") and disc_type != "zero-sum":
         lowered(compiled_steps(config)[0].advance, state, rows, ONE)
 
@@ -77,7 +77,9 @@ def test_thirty_agents_make_the_program_of_ten():
         config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})
         env = make_env(config.env)
         state = init_state(config, env, None, None)
-        return lowered(compiled_steps(config)[1].advance, state, None, ONE).count(" = stablehlo.")
+        return lowered(compiled_steps(config)[1].advance, state, data_of(config, None), ONE).count(
+            " = stablehlo."
+        )
 
     assert operations(30) == pytest.approx(operations(10), rel=0.02)
 

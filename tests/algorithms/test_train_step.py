@@ -1,5 +1,7 @@
 """The training steps, run eagerly on tiny networks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,7 +15,7 @@ from mairl.environments.factory import make_env
 from mairl.policies.stored import read_policy
 from mairl.rollouts.rollout import playing_back, rollout
 from mairl.training.loop import compiled_steps
-from mairl.training.state import prepare
+from mairl.training.state import prepare, training_data
 from mairl.utils import graph, prng
 
 
@@ -109,14 +111,13 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
         np.testing.assert_allclose(found[time], expected * cut, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("algo", "reward"), [("gail", -np.log1p(np.exp(2))), ("airl", -2), ("constant", 0)]
-)
+@pytest.mark.parametrize(("algo", "reward"), [("gail", -2), ("airl", -2), ("constant", 0)])
 def test_an_ended_episode_is_worth_the_absorbing_reward_for_ever(algo, reward, monkeypatch):
-    config, state, rows = setup(algo, gamma=0.75, bc_iters=0, bc_batch=None)
+    config, state, rows = setup(algo, gamma=0.75, bc_iters=0)
+    config = replace(config, settings=replace(config.settings, centre_reward=False))
     if state.adversary:
         weights = state.adversary.weights._replace(end=tf.fill([3, 1], -2 / adversarial.END_GAIN))
-        state = state._replace(adversary=state.adversary._replace(weights=weights))
+        state = state._replace(adversary=state.adversary._replace(average=weights))
     found, advantages = [], gae.advantages
 
     def all_terminal(steps, step_reward, value, *rest):
@@ -138,9 +139,10 @@ def test_the_step_is_traced_once_for_any_count(gail_run):
     archive = read_policy(gail_run).archive
     config = stored_config(archive.header, archive.env)
     state, rows = prepare(config, read_demos(gail_run.path / "demos.npz"))
-    phase = compiled_steps(config)[1]
+    config = config.given_symmetries(archive.arrays["symmetries"])
+    phase, data = compiled_steps(config)[1], training_data(config, rows)
     for count in (3, 1):
-        state, metrics = phase.advance(state, rows, tf.constant(count))
+        state, metrics = phase.advance(state, data, tf.constant(count))
         state = phase.refresh(state)
     assert int(state.updates) == 4 and metrics["disc_loss"].shape == (20, 2)
     assert phase.advance.experimental_get_tracing_count() == 1

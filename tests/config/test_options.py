@@ -19,7 +19,7 @@ CHANGED = {
     "identical": "F,T,T",
     "init_gain": 1,
     "normalize_obs": False,
-    "distances": True,
+    "distances": False,
     "lr": 0.01,
     "kl_clip": 0.1,
     "damping": 1,
@@ -29,7 +29,7 @@ CHANGED = {
     "ent_coef": 1,
     "normalize_returns": False,
     "g_iters": 2,
-    "symmetries": "all",
+    "symmetries": "mirrors",
     "bc_iters": 4,
     "bc_batch": 3,
     "warmup": 1,
@@ -41,7 +41,9 @@ CHANGED = {
     "pool_refresh": 0.1,
     "grad_penalty": 0,
     "absorbing": False,
-    "hold_ends": True,
+    "hold_ends": False,
+    "random_play": 0,
+    "team_reward": False,
 }
 AIRL_CHANGED = {
     "h_penalty": 3,
@@ -50,8 +52,16 @@ AIRL_CHANGED = {
     "reward_from": "logit",
     "rew_scale": 0.1,
 }
-# These act outside the steps, as the tests of data/ and training/ show.
-ELSEWHERE = {"traj_limitation", "ret_threshold", "inverse_every", "bc_stop", "keep"}
+# These act outside the steps, as the tests of data/, training/ and policies/ show.
+ELSEWHERE = {
+    "traj_limitation",
+    "ret_threshold",
+    "inverse_every",
+    "bc_stop",
+    "keep",
+    "in_turn",
+    "pretrain",
+}
 
 
 def outcome(**options):
@@ -113,7 +123,7 @@ def test_like_agents_share_by_default_in_our_experts_only():
 
 
 def test_no_cloning_steps_means_no_cloning_term_unless_asked_for():
-    assert settings(bc_iters=0).bc_coef == 0 < settings().bc_coef
+    assert settings(bc_iters=0).bc_coef == 0 and settings().bc_coef == "auto"
     assert settings(bc_iters=0, bc_coef=1).bc_coef == 1
 
 

@@ -85,3 +85,13 @@ def test_starts_are_uniform(name, reach, goals):
     assert state.goal.numpy().mean(axis=1).tolist() == pytest.approx(
         [1 / 3 if goals == 3 else 0.5] * goals, abs=0.02
     )
+
+
+@pytest.mark.parametrize(("args", "kept"), [({}, 0.75), ({"damping": "0.5"}, 0.5)])
+def test_damping_is_the_share_of_velocity_lost_in_a_step(args, kept):
+    described = resolve_env("simple_speaker_listener", args)
+    env = make_env(described)
+    state = env.reset(prng.root_seed(0, 0), 1)._replace(vel=tf.ones([2, 2, 1]))
+    after, _, _ = env.step(state, (tf.one_hot([[0]], 3), tf.one_hot([[0]], 5)))
+    np.testing.assert_allclose(after.vel[1], kept)
+    assert resolve_env(described.name, described.args) == described

@@ -18,14 +18,14 @@ from mairl.policies.stored import read_policy, read_reward
 from mairl.training import weight_average
 
 
-def test_with_no_method_it_is_aided_gail_and_a_named_one_stays_as_published():
+def test_with_no_method_it_is_aided_gail():
     def chosen(algo, preset, env="simple_spread"):
         return configure(True, algo, None, preset, resolve_env(env, {}), {})
 
     assert chosen(None, None) == chosen("gail", "aided") != chosen("gail", None)
     assert chosen(None, "paper") == chosen("gail", "paper")
     external = chosen(None, None, "gym/CartPole-v1").settings
-    assert (external.symmetries, external.distances, external.keep) == ("none", False, "blend")
+    assert (external.symmetries, external.distances, external.keep) == ("none", True, "blend")
 
 
 def test_distances_are_of_each_vector_and_each_pair():

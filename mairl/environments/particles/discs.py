@@ -8,7 +8,7 @@ import numpy as np
 from mairl.environments.spaces import Action, box, discrete
 
 DT = 0.1
-VELOCITY_KEPT = 0.75
+DAMPING = 0.25  # the share of its velocity that a disc loses in a step
 MOVES = 5  # none, +x, -x, +y and -y; PettingZoo's go the other way
 
 Colour = tuple[float, float, float]
@@ -71,6 +71,7 @@ class ParticleSpec(NamedTuple):
     wearers: tuple[int | None, ...] = ()  # per goal that is shown, the agent drawn in its colour
     landmark_range: float = 1.0
     pettingzoo: bool = False  # whether moves and the order of integration are PettingZoo's
+    damping: float = DAMPING
 
     @property
     def movable(self) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mairl.environments.particles.discs import (
     COMMUNICATION,
+    DAMPING,
     LANDMARK,
     NAVIGATOR,
     OBSTACLE,
@@ -22,7 +23,7 @@ from mairl.environments.particles.discs import (
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.environments.symmetries import ColumnChange, Geometry, Pair, Symmetry
 from mairl.errors import MairlError, unknown
-from mairl.utils.parsers import parse_bool, whole
+from mairl.utils.parsers import number, parse_bool, whole
 
 RIGHT, LEFT, UP, DOWN = 1, 2, 3, 4
 NAVIGATION, PAPER_AGENTS, MOST_AGENTS = "simple_spread", 3, 100
@@ -153,14 +154,16 @@ WITHOUT_OPTIONS = (
 
 
 def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
-    """Apply --env-arg. `N` is stored only if it differs from the papers' value."""
-    early_end, count = env_id.early_end, PAPER_AGENTS
-    known = ["early_end", *["N"] * (env_id.name == NAVIGATION)]
+    """Apply --env-arg. `N` and `damping` are stored only if they differ from the papers'."""
+    early_end, count, damping = env_id.early_end, PAPER_AGENTS, DAMPING
+    known = ["early_end", "damping", *["N"] * (env_id.name == NAVIGATION)]
     for key, value in args.items():
         if (name := str(key).replace("-", "_")) not in known:
             raise unknown(f"{env_id.name} option", key, known)
         if name == "N":
             count = whole(2, MOST_AGENTS)(name, value)
+        elif name == "damping":
+            damping = number(0, 1)(name, value)
         else:
             early_end = parse_bool(name, value)
     if early_end and not env_id.early_end:
@@ -168,6 +171,9 @@ def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
     stored: dict[str, Any] = {"early_end": early_end}
     if count != PAPER_AGENTS:
         env_id, stored["N"] = navigation(count), count
+    if damping != DAMPING and (particles := env_id.particles):
+        env_id = replace(env_id, particles=particles._replace(damping=damping))
+        stored["damping"] = damping
     return replace(env_id, early_end=early_end, args_json=json.dumps(stored))
 
 

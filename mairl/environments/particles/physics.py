@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.particles.discs import DT, MOVES, VELOCITY_KEPT, Disc, ParticleSpec
+from mairl.environments.particles.discs import DT, MOVES, Disc, ParticleSpec
 from mairl.environments.spec import EnvId, Group
 from mairl.utils import prng
 from mairl.utils.groups import Grouped
@@ -81,7 +81,7 @@ def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Par
     force = per_agent("acceleration") * (-thrust if particles.pettingzoo else thrust)
     if any(disc.collides for disc in agents):
         force += per_agent("moves") * contact_forces(state, agents, landmarks)
-    vel = VELOCITY_KEPT * state.vel + DT * force / per_agent("mass")
+    vel = (1 - particles.damping) * state.vel + DT * force / per_agent("mass")
     if np.isfinite(per_agent("top_speed")).any():
         vel /= tf.maximum(length(vel)[:, None] / per_agent("top_speed"), 1.0)
     return state._replace(

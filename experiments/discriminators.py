@@ -1,0 +1,265 @@
+"""What the discriminators teach: run the studies of results/discriminators.md, and write it.
+
+    python experiments/discriminators.py [--only STUDY...] [--seeds 1 2 3]
+
+All of it takes about three hours on one core. A second call keeps the runs that have finished.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from demonstrators import SPREAD, record_all
+from tables import RESULTS, hardware, markdown, write_section
+
+import mairl
+from mairl.data.demo_files import read_demos
+
+EPISODES = 1000
+METHODS = "gail", "airl", "ncdail", "codail"
+NO_EARLY_END = {"early_end": False}
+FIGURES = "figures.json"
+
+Figures = dict[str, float]
+
+
+class Case(NamedTuple):
+    """A row of a table. With `one_seed`, only the first seed is run."""
+
+    label: str
+    measure: Callable[..., Figures]
+    options: dict[str, Any]
+    one_seed: bool = False
+
+
+def train(out: Path, demos: Any, **options: Any) -> mairl.Run:
+    if (out / "run.json").exists():
+        return mairl.resume(out, env=options.get("env"))
+    return mairl.imitate(demos, out=out, keep="last", **options)
+
+
+def mean_return(policy: Any, seed: int, **options: Any) -> float:
+    return statistics.mean(mairl.evaluate(policy, episodes=EPISODES, seed=seed, **options).returns)
+
+
+def bc_start(run: mairl.Run) -> Path:
+    return run.path / "snapshots/update-0000000.npz"
+
+
+def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
+    """Against all of a file's episodes, however many the run has kept."""
+    run = train(out, demos, seed=seed, **options)
+
+    def played(row: str, policy: Any) -> float:
+        if run.evaluations[row].episodes == EPISODES:
+            return statistics.mean(run.evaluations[row].returns)
+        return mean_return(policy, seed, env=options.get("env"))
+
+    best = run.evaluations["expert"].returns
+    if isinstance(demos, Path):
+        best = mairl.inspect(demos)["returns"]
+    worst = statistics.mean(run.evaluations["random"].returns)
+    found = {"score": played("policy", run)}
+    if "bc_start" in run.evaluations:
+        found["bc"] = played("bc_start", bc_start(run))
+    return {name: (each - worst) / (statistics.mean(best) - worst) for name, each in found.items()}
+
+
+def correlation(run: Path, seed: int) -> float:
+    """Pearson's, per step, over 100 episodes of the run's policy and 100 of random play."""
+    reward, learned, true = mairl.load_reward(run), [], []
+    for policy in (run, "random"):
+        where: dict[str, Any] = {"env": reward.env, "env_arg": NO_EARLY_END, "seed": seed}
+        file = mairl.record(policy, episodes=100, out=run / "played.npz", force=True, **where)
+        played = read_demos(file)
+        assert played.actions is not None and played.rewards is not None
+        learned.append(reward(played.obs, list(played.actions.T)).mean(axis=1))
+        true.append(played.rewards.mean(axis=1))
+    return float(np.corrcoef(np.concatenate(learned), np.concatenate(true))[0, 1])
+
+
+def scores_and_correlation(out: Path, seed: int, **options: Any) -> Figures:
+    return scores(out, seed, **options) | {"correlation": correlation(out, seed)}
+
+
+def transfer(out: Path, seed: int, demonstrator: Path, env_arg: dict[str, Any]) -> Figures:
+    """A new team on AIRL's reward, with the demonstrator at 1 in the same dynamics."""
+    airl, args = out.parent.parent / f"navigation/airl-seed{seed}", NO_EARLY_END | env_arg
+    run = mairl.expert("simple_spread", reward=airl, env_arg=args, seed=seed, out=out, force=True)
+    new, worst = (statistics.mean(run.evaluations[row].returns) for row in ("policy", "random"))
+    old, best = (mean_return(each, seed, env_arg=args) for each in (airl, demonstrator))
+    return {
+        "new team": (new - worst) / (best - worst),
+        "AIRL's policy": (old - worst) / (best - worst),
+    }
+
+
+def gaps(out: Path, seed: int, demos: str, **options: Any) -> Figures:
+    """The attackers' return less the expert's. In self-play, the two sides' errors can cancel."""
+    run, found = train(out, demos, seed=seed, **options), {}
+    expert = run.evaluations["expert"]
+    prey = len(expert.agents) - 1
+    for prefix, policy in {"": run.path, "bc, ": bc_start(run)}.items():
+        pairs = {"together": (policy, policy), "attackers": (policy, "expert")}
+        for name, (attackers, other) in (pairs | {"defender": ("expert", policy)}).items():
+            where: dict[str, Any] = {"env": demos, "episodes": EPISODES, "seed": seed}
+            played = mairl.evaluate(attackers, agent={prey: other}, **where)
+            found[prefix + name] = played.returns[0] - expert.returns[0]
+    return found
+
+
+def doors(out: Path, seed: int, demos: Path, **options: Any) -> Figures:
+    env = "doors:Doors"
+    run = train(out, demos, env=env, seed=seed, **options)
+    taken = mairl.load_policy(run, seed=seed).act(np.zeros([10 * EPISODES, 3]))
+    shares = [np.bincount(each, minlength=3) / len(taken) for each in taken.T]
+    return {
+        "success": mean_return(run, seed, env=env),
+        "bc": mean_return(bc_start(run), seed, env=env),
+        "largest share of a door": float(np.max(shares)),
+    }
+
+
+def studies(folder: Path) -> dict[str, list[Case]]:
+    def cases(
+        measure: Callable[..., Figures],
+        demos: Any,
+        *flags: str,
+        one_seed: bool = False,
+        **rest: Any,
+    ) -> list[Case]:
+        """Each of `flags` is an algo, with any discriminator type after it."""
+        where = demos.stem if isinstance(demos, Path) else demos
+        notes = [f"{name}={value}" for name, value in rest.items() if name != "env"]
+        found = []
+        for each in flags:
+            method = dict(zip(("algo", "disc_type"), each.split(), strict=False))
+            label = " ".join([where, each or "default", *notes])
+            found.append(Case(label, measure, {"demos": demos} | method | rest, one_seed))
+        return found
+
+    trained, scripted = folder / "trained.npz", folder / "demos/navigation.npz"
+    spread, shuffled = folder / "demos/spread.npz", folder / "demos/doors.npz"
+    demonstrator = {"demonstrator": folder / "expert"}
+    types = [f"{algo} decentralized-all" for algo in METHODS] + ["gail centralized", "gail single"]
+    return {
+        "navigation": [
+            *(Case(a, scores_and_correlation, {"demos": trained, "algo": a}) for a in METHODS),
+            Case("constant", scores, {"demos": trained, "algo": "constant"}),
+        ],
+        "uncloned": [
+            *cases(scores, trained, "gail", bc_iters=0),
+            *cases(scores, trained, "constant", bc_iters=0, one_seed=True),
+        ],
+        "transfer": [
+            Case("same dynamics", transfer, demonstrator | {"env_arg": {}}),
+            Case("twice the damping", transfer, demonstrator | {"env_arg": {"damping": 0.5}}),
+        ],
+        "few": cases(scores, scripted, "", "constant", traj_limitation=10),
+        "competitive": [
+            *cases(gaps, "simple_tag", "airl", "codail"),
+            *cases(gaps, "simple_tag", "constant", one_seed=True),
+            *cases(gaps, "simple_push", "gail", "gail zero-sum", one_seed=True),
+        ],
+        "external": [
+            *cases(scores, spread, "gail", env=SPREAD),
+            *cases(scores, spread, "constant", env=SPREAD, one_seed=True),
+            *cases(scores, folder / "demos/cartpole.npz", "gail", bc_iters=0, one_seed=True),
+            *cases(scores, folder / "demos/pendulum.npz", "gail", one_seed=True),
+        ],
+        "doors": [
+            *cases(doors, shuffled, "codail"),
+            *cases(doors, shuffled, "ncdail", "constant", one_seed=True),
+        ],
+        "terminating": [
+            *cases(scores, "simple_spread", "gail"),
+            *cases(scores, "simple_spread", *METHODS[1:], "constant", one_seed=True),
+            *cases(scores, "simple_spread", "", "constant", traj_limitation=10, one_seed=True),
+            *cases(scores, "simple_speaker_listener", *METHODS, "constant", one_seed=True),
+        ],
+        "types": cases(scores, trained, *types, one_seed=True),
+    }
+
+
+def record_demonstrations(folder: Path) -> None:
+    if not (folder / "demos").exists():
+        record_all(folder / "demos")
+    if not (folder / "trained.npz").exists():
+        expert = mairl.expert("simple_spread", env_arg=NO_EARLY_END, out=folder / "expert")
+        mairl.record(expert, out=folder / "trained.npz")
+
+
+def figures_of(folder: Path, case: Case, seed: int) -> Figures:
+    out = folder / f"{case.label.replace(' ', '-')}-seed{seed}"
+    if not (out / FIGURES).exists():
+        figures = case.measure(out, seed, **case.options)
+        (out / FIGURES).write_text(json.dumps(figures))
+    return json.loads((out / FIGURES).read_text())
+
+
+def table(folder: Path, cases: Sequence[Case], seeds: Sequence[int]) -> str:
+    found = {
+        case.label: [figures_of(folder, case, s) for s in seeds[: 1 if case.one_seed else None]]
+        for case in cases
+    }
+    columns = list(dict.fromkeys(name for runs in found.values() for name in runs[0]))
+    form = "{:+.1f}" if cases[0].measure is gaps else "{:.3f}"
+    rows = [
+        [label, *("; ".join(form.format(r[c]) for r in runs if c in r) for c in columns)]
+        for label, runs in found.items()
+    ]
+    return markdown([["run", *columns], *rows])
+
+
+INTRODUCTION = """# What the discriminators teach
+
+Measured on {hardware}, by `python experiments/discriminators.py`.
+[Methods](../docs/methods.md#what-the-figures-show) says what the figures show.
+
+Runs have the defaults and `--keep last`, and "default" has no `--algo`. A cell lists seeds {seeds},
+or the first alone, each over 1,000 fresh episodes. Settings were tuned on seed 100. A score runs
+from 0 (random play) to 1 (the demonstrator). `bc` is the run's own BC initialisation, with the same
+symmetries and features. `constant` has those too, and no discriminator.
+"""
+CAPTIONS = {
+    "navigation": "No early end, from 200 episodes of a trained team, whose mean return is 1. The "
+    "correlation is Pearson's, per step, between the learned and the true reward, over 100 "
+    "episodes of the run's policy and 100 of random play.",
+    "uncloned": "The same, with no cloning.",
+    "transfer": "`mairl expert simple_spread --reward RUN` on the rewards of the `airl` runs "
+    "above. Here 1 is the demonstrator's policy, played in the row's dynamics.",
+    "few": "No early end, from ten episodes of a scripted team.",
+    "competitive": "The predators' or the adversary's return, less the expert's against itself, so "
+    "0 is best: with imitators together, with imitated attackers against the expert defender, and "
+    "with expert attackers against the imitated defender.",
+    "external": "Envs that declare no geometry, from scripts: 100 episodes of `mpe2`'s own "
+    "navigation as a `module:factory`, 5 of CartPole and 200 of Pendulum.",
+    "doors": "Three agents see nothing, and succeed if they take three different doors. The "
+    "demonstrations are random permutations. Chance is 0.222, and an even share 0.333.",
+    "terminating": "Episodes end on success, so `constant` learns the task too. From the shipped "
+    "demonstrations.",
+    "types": "The other discriminator types, on the first table's task.",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=list(CAPTIONS), choices=CAPTIONS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--runs", type=Path, default=Path("runs/discriminators"))
+    args = parser.parse_args()
+    record_demonstrations(args.runs)
+    seeds = ", ".join(map(str, args.seeds))
+    introduction = INTRODUCTION.format(hardware=hardware(), seeds=seeds)
+    for name in args.only:
+        text = table(args.runs / name, studies(args.runs)[name], args.seeds)
+        page = RESULTS / "discriminators.md"
+        write_section(page, introduction, CAPTIONS, name, f"{CAPTIONS[name]}\n\n{text}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Teams that act in turn, as CoDAIL's do."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny import same, setup
+
+import mairl
+from mairl.environments.spec import plain_spec
+from mairl.policies.policy import Policy, act, in_turn, log_probs, sampled
+from mairl.utils import prng
+
+SPEC = plain_spec("abc", [1] * 3, [3] * 3, 1)
+OBS, SEED = (tf.zeros([3, 3000, 1]),), prng.root_seed(0, 0)
+UNIFORM = Policy(((tf.zeros([3, 2, 3]),),), (tf.zeros(1),), (tf.ones(1),))
+
+
+def avoiding(teams):
+    """Each agent takes any door that no teammate before it has taken."""
+    layer = np.zeros([3, 11, 3], np.float32)
+    layer[:, 1:10] = -50 * np.tile(np.eye(3), [3, 1])
+    return in_turn(SPEC, teams, UNIFORM)._replace(actors=((tf.constant(layer),),))
+
+
+def doors(action):
+    return np.argmax(action[0], axis=-1)
+
+
+def test_a_team_draws_every_permutation_alike():
+    policy = avoiding([(0, 1, 2)])
+    action = sampled(SPEC, policy, OBS, SEED)
+    drawn, counts = np.unique(doors(action), axis=1, return_counts=True)
+    assert (np.sort(drawn, axis=0).T == [0, 1, 2]).all()
+    np.testing.assert_allclose(counts / 3000, [1 / 6] * 6, atol=0.025)
+    joint = np.sum(log_probs(SPEC, policy, OBS, action), axis=0)
+    np.testing.assert_allclose(joint, -np.log(6), atol=1e-5)
+
+
+def test_no_agent_reads_an_opponents_action():
+    first, second, third = doors(sampled(SPEC, avoiding([(0, 1), (2,)]), OBS, SEED))
+    assert (first != second).all()
+    assert np.mean(third == first) == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_agents_read_what_a_substitute_really_does():
+    last_door = UNIFORM._replace(actors=((tf.tile([[[0.0, 0, 0], [0, 0, 50]]], [3, 1, 1]),),))
+    team = avoiding([(0, 1, 2)])
+    for mixed in (
+        team._replace(substitutes=((tf.constant([1.0, 0, 0]), last_door),)),
+        last_door._replace(substitutes=((tf.constant([0.0, 1, 1]), team),)),
+    ):
+        first, second, third = doors(sampled(SPEC, mixed, OBS, SEED))
+        assert (first == 2).all() and (second + third == 1).all()
+
+
+def test_an_absent_agent_takes_no_door():
+    alive = tf.constant([[[0.0]], [[1.0]], [[1.0]]])
+    first, second, third = doors(act(SPEC, avoiding([(0, 1, 2)]), OBS, (), SEED, alive)[0])
+    assert (second != third).all() and (first == second).any()
+
+
+def test_taking_turns_changes_no_action_until_it_is_trained():
+    _, state, rows = setup("ncdail", init_gain=3)
+    spec, policy = setup("ncdail")[0].env.spec, state.policy
+    turning = in_turn(spec, [(0, 1, 2)], policy)
+    assert same(*(sampled(spec, each, rows.obs, SEED) for each in (policy, turning)))
+
+
+@pytest.mark.parametrize(
+    ("algo", "options", "turns"),
+    [
+        ("codail", {}, True),
+        ("codail", {"in_turn": False}, False),
+        ("codail", {"preset": "paper"}, False),
+        ("ncdail", {}, False),
+    ],
+)
+def test_only_codail_takes_turns(algo, options, turns):
+    assert bool(setup(algo, **options)[1].policy.predecessors) == turns
+
+
+@pytest.mark.slow
+def test_codail_learns_the_doors_and_records_them():
+    def team(rows):
+        return list(np.transpose(rows))
+
+    moves = np.random.default_rng(0).permuted(np.tile([0, 1, 2], [1000, 1]), axis=1)
+    demos = mairl.make_demos(
+        [np.zeros([1000, 1])] * 3, team(moves), lengths=[5] * 200, env="envs:Doors", out="d.npz"
+    )
+    run = mairl.imitate(
+        demos, env="envs:Doors", algo="codail", steps=10_000, bc_iters=300, hidden=16
+    )
+    taken = mairl.load_policy(run).act(np.zeros([2000, 3]))
+    recorded = np.load(mairl.record(run, env="envs:Doors", out="played.npz"))["actions"]
+    for each in (taken, recorded):
+        assert (np.sort(each) == [0, 1, 2]).all(axis=1).mean() > 0.9
+        assert np.abs(np.eye(3)[each].mean(axis=0) - 1 / 3).max() < 0.08
