@@ -9,12 +9,12 @@ from pettingzoo import ParallelEnv
 DOORS, ROUNDS = 3, 10
 
 
-class Doors(ParallelEnv):
+class Doors(ParallelEnv):  # type: ignore[misc]
     """Each round is worth 1 / ROUNDS, so a return is the share of rounds that succeeded."""
 
     def __init__(self) -> None:
         self.possible_agents = [f"agent_{index}" for index in range(DOORS)]
-        self.metadata, self.max_cycles = {}, ROUNDS
+        self.metadata, self.max_cycles = {"name": "doors"}, ROUNDS
 
     def observation_space(self, agent: str) -> Box:
         return Box(0, 1, (1,))

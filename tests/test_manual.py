@@ -26,8 +26,8 @@ PAGES = sorted([*PAGES, ROOT / "results/papers/README.md"])
 SMALL = {"critic_hidden": 4, "disc_hidden": 4}
 # With the sizes of the example in commands.md, so that it and the README's compile only once.
 SMALL_DEFAULT = SMALL | {"timesteps_per_batch": 10_000, "warmup": 0, "symmetries": "none"}
-SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False}
-TUTORIAL_TRAINING = "--bc-iters 0 --steps 1000 --critic-hidden 4"
+SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False, "pretrain": 0}
+TUTORIAL_TRAINING = "--bc-iters 0 --symmetries none --steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 

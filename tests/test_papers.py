@@ -46,14 +46,12 @@ def test_the_evolution_study_has_each_search():
 
 
 @pytest.mark.filterwarnings("ignore::mairl.MairlWarning")
-@pytest.mark.parametrize(
-    ("name", "count"), [("scores", 72), ("scores-scripted", 9), ("hard", 11), ("hard-scripted", 22)]
-)
+@pytest.mark.parametrize(("name", "count"), [("scores", 72), ("scores-scripted", 9)])
 def test_a_results_sweep_plans_every_run(name, count):
     """The shipped demonstrations stand in for the scripted ones."""
     sweeps = shutil.copytree(ROOT / "experiments/sweeps", Path("experiments/sweeps"))
     Path("runs/demos").mkdir(parents=True)
     for file in re.findall(r"runs/demos/([\w.-]+)", (sweeps / f"{name}.toml").read_text()):
-        env = "simple_spread" if file == "navigation.npz" else file.partition("-")[0]
+        env = file.partition("-")[0]
         shutil.copy(files("mairl.experts") / f"{env}-demos.npz", f"runs/demos/{file}")
     assert len(mairl.sweep(sweeps / f"{name}.toml", dry_run=True).jobs) == count

@@ -147,7 +147,9 @@ def step_group(
         [critic] = kfac.descend([critic], gradients[1:], owners, *critic_limits)
     else:
         actor, critic = kfac.descend(pair, gradients, owners, *limits)
-    if config.env.external or not batch.own.action_space.choices:
+    # Annealed steps start large, so they are measured in a compiled env of the user's too.
+    is_users = config.env.external or (settings.anneal and config.env.simulator == "scenario")
+    if is_users or not batch.own.action_space.choices:
         actor = limit_kl(settings.kl_clip * remaining, pair[0], actor, batch.own, owners)
     return actor, critic
 

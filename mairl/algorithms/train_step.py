@@ -139,7 +139,8 @@ def learn(
     reward, absorbing_reward = -steps.alive if method.imitates else steps.reward, tf.constant(0.0)
     steps = steps._replace(reward=None)  # so that nothing below can read the true reward
     expert, bc_weight = None, tf.constant(0.0)
-    sample_expert = partial(transitions.draw, config, data.expert, state.symmetries)
+    if data.expert:
+        sample_expert = partial(transitions.draw, config, data.expert, state.symmetries)
     if data.expert and settings.bc_coef:
         expert = sample_expert(bc_seed, BC_LOSS_BATCH)
         has_cloned = tf.cast(state.cloned >= state.bc_total, tf.float32)  # not in pretraining

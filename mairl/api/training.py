@@ -79,15 +79,17 @@ def plan_expert(
     **options: Any,
 ) -> RunPlan:
     """Check the arguments of `expert`, without training."""
-    learned = None if reward is None else read_reward(reward)
+    learned = None if reward is None else read_reward(reward, "--reward")
     source = learned.config if learned else None
-    env_id = choose_env(source and source.env, env, pairs("--env-arg", env_arg), env_workers)
+    env_id = choose_env(
+        source.env if source else None, env, pairs("--env-arg", env_arg), env_workers
+    )
     if source:
-        check_plays_in(reward, source.env, env_id, named=True)
+        check_plays_in(reward, source.env, env_id, named=True, kind="reward")
     policy = initial_policy(init, env_id)
     fixed = settings_fixed_by(policy), geometry_for(None, policy, env_id)
     config = configure(False, algo, None, preset, env_id, options, True, *fixed, source)
-    check_opponent_models(config, init, policy)
+    check_init(config, init, policy)
     texts, paths = warn(termination_bias_warning(config)), {"init": init, "reward": reward}
     return RunPlan(config, init=policy, warning_texts=texts, policy_paths=paths, reward=learned)
 
@@ -176,7 +178,7 @@ def plan_imitate(
     has_actions = recorded is None or recorded.actions is not None
     fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
     config = configure(True, algo, disc_type, preset, env_id, options, has_actions, *fixed)
-    check_opponent_models(config, init, policy)
+    check_init(config, init, policy)
     if demo_files is None or recorded is None:
         return RunPlan(config)
 
@@ -207,7 +209,7 @@ def with_found_vectors(config: Config, demos: Demos, is_asked: bool) -> Config:
             f"--distances cannot act: {config.env.name} declares no vectors, and the "
             "demonstrations show none. Leave it out, or declare them with --geometry."
         )
-    return replace(config, settings=replace(config.settings, distances=False))
+    return config
 
 
 def env_to_imitate_in(
@@ -260,9 +262,13 @@ def geometry_for(geometry: object, policy: StoredPolicy | None, env: EnvId) -> G
     return given._replace(vectors=vectors)
 
 
-def check_opponent_models(
-    config: Config, init: PathLike | None, policy: StoredPolicy | None
-) -> None:
+def check_init(config: Config, init: PathLike | None, policy: StoredPolicy | None) -> None:
+    masks = policy.fields.get("predecessors", ()) if policy else ()
+    if any(map(np.any, masks)) and not config.settings.in_turn:
+        raise MairlError(
+            f"the agents of --init {init} act in turn, and this run's would not. Go on with "
+            "imitate --algo codail --in-turn true, or record that policy and imitate it."
+        )
     if policy and config.method.opponent_model and not policy.fields["opponents"]:
         raise MairlError(
             f"{config.algo} needs opponent models, and --init {init} has none. "

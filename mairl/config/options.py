@@ -29,7 +29,9 @@ def symmetry_list(name: str, value: Any) -> str:
 
 
 def weight_or_auto(name: str, value: Any) -> float | str:
-    return AUTO if isinstance(value, str) and value == AUTO else NON_NEGATIVE(name, value)
+    if isinstance(value, str) and value.isalpha():
+        return one_of(AUTO)(name, value.lower())
+    return NON_NEGATIVE(name, value)
 
 
 class Scope(NamedTuple):

@@ -54,7 +54,8 @@ OPPOSED = {
     "keep": "blend",
 }
 # This discriminator never sees where the learner goes, so only cloning keeps the policy on course.
-ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0}
+# Nor has it a history of learners to remember, and a mean would keep its first, random weights.
+ZERO_SUM = {"bc_coef": 5.0, "ent_coef": 0.0, "average_reward": False, "dis_lr": 0.005}
 # Envs that step in Python are slow to build and to step, and their episodes are often long.
 EXTERNAL: dict[str, Any] = {
     "steps": 500_000,
@@ -68,6 +69,8 @@ NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
 # No cloning means none: only the reward teaches.
 NO_CLONING: dict[str, Any] = {"bc_coef": 0.0, "bc_stop": False, "pretrain": 0.0}
 UNCLONED: dict[str, Any] = {"steps": 4_000_000}  # from nothing, it takes longer
+# With no cloning loss to hold it, a policy must wait until the mean reward is more than noise.
+UNCLONED_EXTERNAL: dict[str, Any] = {"warmup": 40}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
 
@@ -151,6 +154,7 @@ def defaults(
         ({"keep": "blend"}, preset in (AIDED, AIDED_GPU)),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
         (OPPOSED, bool(env and env.sides) and clones and not expert and not paper),
+        (UNCLONED_EXTERNAL, external and not expert and not clones and not paper),
         (ZERO_SUM, method.zero_sum and not paper),
         (LARGE_BATCHES, large),
         (MANY_AGENTS, env is not None and len(env.spec.agents) > FEW_AGENTS),

@@ -120,7 +120,6 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
             is_alone or method.outputs == "shared",
             "where no teammates' rewards differ",
         ),
-        "in_turn": (is_alone, "where no agent has a teammate"),
         "critic_obs": (len(config.env.spec.agents) == 1, "with one agent"),
         "gae_lambda": (one_step, "on returns of one step"),
         "fisher_rows": (settings.fisher_rows > rows, f"beyond the {rows} transitions of a batch"),
@@ -174,6 +173,11 @@ def configure(
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
     refuse_fixed_by_init(first or (), given)
+    if first and given.get("pretrain"):
+        raise MairlError(
+            "--pretrain needs a learner that starts from nothing, and --init gives a trained one. "
+            "Leave one of them out."
+        )
     geometry = declared or env.geometry
     added = geometry.names[len(env.geometry.names) :]
     values |= {"symmetries": AUTO} if added else {}
@@ -181,6 +185,8 @@ def configure(
     if not has_actions or not geometry.generators:
         # With no validation, symmetries that the user has declared are taken on trust.
         values["symmetries"] = ",".join(added) or NONE
+    if reward and not geometry.vectors and (values | given)["distances"] and not first:
+        geometry = declared = geometry._replace(vectors=reward.geometry.vectors)
     if not imitating and not geometry.vectors:  # an imitator looks for them in its demonstrations
         values["distances"] = False
     values |= ({"pretrain": 0.0} if first else {}) | given | dict(first or {})

@@ -189,7 +189,7 @@ def make_problem(
     fitness: Fitness = "likeness" if request.demos or request.awaits_demos else "return"
     reward = None
     if request.reward is not None:
-        fitness, reward = "learned reward", read_reward(request.reward)
+        fitness, reward = "learned reward", read_reward(request.reward, "--reward")
         check_plays_in(request.reward, reward.config.env, env, named=True)
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)

@@ -103,7 +103,9 @@ def is_built_in(policy: object) -> bool:
     return isinstance(policy, str) and policy in BUILT_IN
 
 
-def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
+def check_plays_in(
+    source: object, own: EnvId, env: EnvId, named: bool, kind: str = "policy"
+) -> None:
     """Refuse a policy from another env, unless the user `named` this one and the spaces fit.
 
     Two particle envs never share a policy: those of equal sizes differ in their rules.
@@ -113,7 +115,7 @@ def check_plays_in(source: object, own: EnvId, env: EnvId, named: bool) -> None:
     foreign = own.name != env.name and own.simulator != "none"
     if foreign and (not named or (all(is_particle_env) and len(stems) > 1)):
         why = "The two differ in their rules." if named else "Give policies of one env."
-        raise MairlError(f"{source} is a policy for {own.name}, not for {env.name}. {why}")
+        raise MairlError(f"{source} is a {kind} for {own.name}, not for {env.name}. {why}")
     if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
         raise MairlError(
             f"{source} has its agents in the order {list(own.spec.agents)}, but {env.name} has "
@@ -229,10 +231,10 @@ def reward_if_any(policy: StoredPolicy) -> StoredReward | None:
     return reward_of_archive(archive) if learned else None
 
 
-def read_reward(run: object) -> StoredReward:
+def read_reward(run: object, role: str = "run") -> StoredReward:
     if is_built_in(run):
         raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
-    if not (path := files.as_path(run, "run")).exists():
+    if not (path := files.as_path(run, role)).exists():
         raise MairlError(f"{path} does not exist. Give a run of mairl imitate, or its checkpoint.")
     if (content := read_checkpoint(path)).archive is None:
         raise MairlError(f"{path} holds a policy of the original code, and no reward.")

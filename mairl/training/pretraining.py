@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tqdm import tqdm
 
 from mairl.algorithms.train_step import TrainingData, TrainState
 from mairl.config.training import Config
@@ -27,7 +28,7 @@ def pretrained(
     total, every = math.ceil(settings.pretrain * settings.updates), settings.inverse_every
     say(f"pretraining: compiling, then {total * settings.timesteps_per_batch:,} steps")
     trial = state._replace(seed=prng.fold(state.seed, PRETRAINING))
-    for done in range(0, total, every):
+    for done in tqdm(range(0, total, every), desc="pretraining", disable=None):
         trial, _ = step.advance(trial, data, tf.constant(min(every, total - done)))
         step.env.check()
         if not graph.all_finite(trial):

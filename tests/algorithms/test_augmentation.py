@@ -99,7 +99,7 @@ def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
 
 
 def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
-    config, _, rows = setup()
+    config, _, rows = setup(symmetries="mirrors")
     row = take(rows, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
     drawn = transitions.draw(config, row, tf.constant([True]), prng.root_seed(0, 0), 4000)
@@ -181,6 +181,7 @@ def test_symmetries_that_cannot_act_are_refused(options):
 
 def test_the_bc_loss_and_the_discriminator_both_see_mirrored_rows():
     config, state, rows = setup(symmetries="mirrors")
+    state = state._replace(cloned=state.bc_total)
     plain, mirrored = (
         train_step.update_step(
             config, make_env(config.env), state._replace(symmetries=flag), data_of(config, rows)
@@ -213,13 +214,14 @@ def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
     demos = choose_episodes(read_demos(shipped_demos("simple_push")), 1, None, 0)
     declared = read_geometry({"mine": {"negate_obs": [0]}}, demos.env)
 
-    def configured(**options):
-        return configure(True, None, None, None, demos.env, options, declared=declared)
+    def configured(has_actions=True, **options):
+        return configure(True, None, None, None, demos.env, options, has_actions, declared=declared)
 
-    assert configured(bc_iters=0).symmetries == ["mine"]
+    assert configured(has_actions=False).symmetries == ["mine"]
     config = configured()
-    state = validation.Selection(config, None, None, print).select(
-        *prepare(config, demos), demos.lengths
+    state, rows = prepare(config, demos)
+    state = validation.Selection(config, None, None, print, rows, demos.lengths).with_symmetries(
+        state
     )
     assert used_symmetries(config, state) == ["mine"]
     with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):

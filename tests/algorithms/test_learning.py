@@ -18,8 +18,9 @@ from mairl.utils import graph, prng
 
 HORIZON, STRIDE = 10, 0.25
 LEDGE = EnvId("ledge", plain_spec("ab", [1, 1], [3, 3], HORIZON), "scenario", early_end=True)
-SMALL = {"steps": 20_000, "timesteps_per_batch": 200, "warmup": 10, "bc_iters": 0}
+SMALL = {"steps": 30_000, "timesteps_per_batch": 200, "bc_iters": 0}
 SMALL |= {"hidden": 16, "critic_hidden": 16, "disc_hidden": 16, "disc_batch": 64}
+SMALL |= {"dis_lr": 0.01}  # the default suits thousands of updates, and these are 150
 # The first line of the table that names each class.
 CLASSES = {
     row.algorithm: (algo, disc_type)

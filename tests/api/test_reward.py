@@ -143,7 +143,7 @@ def test_a_method_with_inputs_of_its_own_loads_and_asks_for_them(monkeypatch):
 
 def test_a_damaged_reward_is_reported(gail_run):
     shutil.copy(mairl.inspect(gail_run)["checkpoint"], "copy.npz")
-    np.savez("copy.npz", **dict(np.load("copy.npz")) | {"adversary/weights/end": np.zeros(3)})
+    np.savez("copy.npz", **dict(np.load("copy.npz")) | {"adversary/average/end": np.zeros(3)})
     with pytest.raises(MairlError, match="damaged"):
         mairl.load_reward("copy.npz")
 
@@ -179,7 +179,7 @@ def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
     played = concatenate(list(runner.play(policy.env, [policy] * 2, 300, 0, prng.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
-    returns = [discounted(r[:, 1], played.lengths, 0.97) for r in (learned, played.rewards)]
+    returns = [discounted(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)
     found = evaluation.reward_correlation["returns"]["pearson"][1]
     assert found == pytest.approx(np.corrcoef(returns)[0, 1], abs=1e-5)

@@ -36,6 +36,8 @@ def test_a_run_takes_those_that_it_finds_and_refuses_distances_without_any():
         mairl.make_demos(columns, np.arange(200) % 2, lengths=[20] * 10, out=f"{name}.npz")
     config = plan_imitate(["some.npz"], algo="bc").config
     assert config.geometry.vectors == ((1,),) and config.widths == [4]
-    assert not plan_imitate(["none.npz"], algo="bc").config.settings.distances
+    config = plan_imitate(["none.npz"], algo="bc").config
+    # A sweep plans a run before it has the demonstrations, so they must not change a setting.
+    assert config.widths == [2] and config.settings.distances
     with pytest.raises(mairl.MairlError, match="--distances cannot act"):
         plan_imitate(["none.npz"], algo="bc", distances=True)

@@ -105,7 +105,7 @@ def test_an_absent_agents_actor_does_not_learn():
     seed, still = prng.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
     steps = rollout(external, playing_back(tuple(still)), state.envs, seed, 1).steps
     assert not rollout_transitions(steps, 4).action[2].numpy().any()
-    after, _ = train_step.learn(config, state, steps, None, [seed] * 6)
+    after, _ = train_step.learn(config, state, steps, train_step.TrainingData(), [seed] * 6)
     assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]
 
 

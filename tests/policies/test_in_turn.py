@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import FIXTURES
 from tiny import same, setup
 
 import mairl
@@ -77,6 +78,12 @@ def test_taking_turns_changes_no_action_until_it_is_trained():
 )
 def test_only_codail_takes_turns(algo, options, turns):
     assert bool(setup(algo, **options)[1].policy.predecessors) == turns
+
+
+@pytest.mark.parametrize("options", [{"algo": "ncdail"}, {"algo": "codail", "in_turn": False}])
+def test_a_team_that_takes_turns_starts_no_independent_one(options):
+    with pytest.raises(mairl.MairlError, match="act in turn"):
+        mairl.imitate("simple_speaker_listener", init=FIXTURES / "v2/codail", **options)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from tiny import data_of, same, setup, trained
 
 import mairl
 from mairl.algorithms import acktr, bc, train_step
-from mairl.api.training import plan_expert
+from mairl.api.training import plan_expert, plan_imitate
 from mairl.config.training import stored_config
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
@@ -87,7 +87,7 @@ def test_a_new_team_trains_on_a_stored_reward_and_never_on_the_true_one(source, 
 def test_a_reward_that_cannot_serve_is_refused_before_any_work(tmp_path):
     run = shutil.copytree(FIXTURES / "v1/airl", tmp_path / "airl")
     for env, options, message in [
-        ("simple_spread", {"reward": run}, "not for simple_spread"),
+        ("simple_spread", {"reward": run}, "is a reward for simple_speaker_listener"),
         ("simple_spread", {"reward": "expert"}, "no learned reward"),
         ("simple_speaker_listener", {"reward": FIXTURES / "v2/transfer"}, "learns no reward"),
         ("simple_speaker_listener", {"reward": run, "out": run, "force": True}, "would destroy"),
@@ -106,6 +106,16 @@ def test_a_new_team_takes_the_env_options_of_its_reward(tmp_path):
     assert demos.env.early_end and found.args == {"early_end": False, "damping": 0.5}
     with pytest.warns(mairl.MairlWarning, match="termination bias"):
         plan_expert("simple_spread", "mack", env_arg={"early_end": True}, reward=run)
+
+
+def test_a_new_team_reads_the_distances_that_its_reward_found(tmp_path):
+    name = "mpe2/simple_speaker_listener_v4"
+    demos = mairl.record("random", env=name, episodes=20, out="random.npz")
+    plan = plan_imitate([demos], algo="airl", hidden=4, critic_hidden=4, disc_hidden=4)
+    state, _ = prepare(plan.config, plan.demos)
+    run = save(tmp_path, plan.config, state._replace(updates=tf.constant(1)), snapshot=False)
+    assert plan_expert(name, "mack", reward=run).config.widths == plan.config.widths == [3, 21]
+    assert plan_expert(name, "mack", reward=run, distances=False).config.widths == [3, 11]
 
 
 def test_a_run_of_the_first_release_keeps_its_settings():

@@ -102,7 +102,9 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
 
     monkeypatch.setattr(loop, "compiled_steps", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
-        mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=100, out="run")
+        mairl.imitate(
+            ORIGINAL_PICKLE, algo="bc", bc_iters=100, bc_stop=False, symmetries="none", out="run"
+        )
     assert not mairl.inspect("run")["complete"]
     assert "stopped being finite" in Path("run/log.txt").read_text().splitlines()[-1]
     assert all(np.isfinite(v).all() for k, v in arrays("run").items() if k != "header")
