@@ -47,7 +47,7 @@ IMITATION: dict[str, Any] = {
 # lets predators come close. So cloning holds the policy, and a blend undoes what does harm.
 OPPOSED = {
     "steps": 1_000_000,
-    "bc_coef": 5.0,
+    "bc_coef": 20.0,
     "ent_coef": 0.0,
     "random_play": 0.0,
     "pretrain": 0.0,
