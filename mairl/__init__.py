@@ -2,7 +2,8 @@
 
 Each command of `mairl --help` is a function here, with its options as keywords. `expert`,
 `imitate`, `evolve`, `resume` and `sweep` train; `evaluate`, `render` and `compare` measure; and
-`record`, `make_demos` and `inspect` handle demonstrations. Bad input raises `MairlError`.
+`record`, `make_demos` and `inspect` handle demonstrations. `load_policy` and `export` take a policy
+elsewhere. Bad input raises `MairlError`.
 
 Example:
     run = mairl.imitate("simple_spread", algo="airl")
@@ -11,7 +12,7 @@ Example:
 
 from mairl.api.evolution import Population, evolve
 from mairl.api.inspection import envs, inspect, make_demos
-from mairl.api.policies import evaluate, load_policy, load_reward, parallel_env, record
+from mairl.api.policies import evaluate, export, load_policy, load_reward, parallel_env, record
 from mairl.api.reports import compare, render
 from mairl.api.resumption import resume
 from mairl.api.reward import Reward
@@ -25,6 +26,7 @@ from mairl.evaluation.tester import ModularTester, Tester
 from mairl.evolution.descriptors import Descriptor
 from mairl.evolution.map_elites import MapElites
 from mairl.policies.agent import Agent
+from mairl.storage.exports import Export
 from mairl.sweeps.command import sweep
 from mairl.version import __version__
 
@@ -34,6 +36,7 @@ __all__ = [
     "Descriptor",
     "Disc",
     "Evaluation",
+    "Export",
     "MairlError",
     "MairlWarning",
     "MapElites",
@@ -51,6 +54,7 @@ __all__ = [
     "evaluate",
     "evolve",
     "expert",
+    "export",
     "imitate",
     "inspect",
     "load_policy",

@@ -27,6 +27,7 @@ from mairl.config.methods import METHODS, algos
 from mairl.config.options import ALIASES, OPTIONS, Settings
 from mairl.config.presets import defaults
 from mairl.config.searches import SEARCHES
+from mairl.environments.symmetries import AUTO
 from mairl.errors import DivergedError, EnvError, MairlError, unknown
 from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
@@ -34,9 +35,9 @@ from mairl.utils.imports import importing_from
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.utils.signals import Terminated
 
-NAMES = "envs expert record imitate evolve resume sweep evaluate render compare inspect"
+NAMES = "envs expert record imitate evolve resume sweep evaluate render compare export inspect"
 COMMANDS: dict[str, Callable[..., Any]] = {name: getattr(mairl, name) for name in NAMES.split()}
-REPEATABLE = ("agent", "demos", "env_arg", "env_options")
+REPEATABLE = ("agent", "demos", "env_arg", "env_options", "network")
 SHARED_BY_ROLE = {"identical": "agents of one role share"}
 OPTIONS_NOTE = "Defaults are for the default --algo in a compiled env."
 
@@ -89,7 +90,7 @@ def training_defaults(imitating: bool) -> dict[str, str]:
     values = asdict(Settings())
     for method in reversed(methods):  # the first method that an option affects gives its default
         values |= {} if method.zero_sum else defaults(method, None)
-    values |= {} if imitating else SHARED_BY_ROLE
+    values |= {"network": AUTO} | ({} if imitating else SHARED_BY_ROLE)
     texts = {name: shown(value) for name, value in values.items()}
     return {name: texts[name] for name in OPTIONS if any(map(OPTIONS[name].scope.covers, methods))}
 
@@ -99,7 +100,7 @@ def option_arguments(command: str) -> Arguments:
     if command == "evolve":
         options, aliases = SEARCH_OPTIONS, SEARCH_ALIASES
         texts = {name: shown(value) for name, value in asdict(SearchSettings()).items()}
-        texts |= SHARED_BY_ROLE
+        texts |= {"network": AUTO} | SHARED_BY_ROLE
     elif command in ("expert", "imitate"):
         options, aliases, texts = OPTIONS, ALIASES, training_defaults(command == "imitate")
     else:

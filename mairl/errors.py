@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -85,5 +86,5 @@ def reported_as(what: str, kind: type[MairlError]) -> Iterator[None]:
         last = traceback.extract_tb(error.__traceback__)[-1]
         ours = last.filename.startswith(("<", __file__.removesuffix("errors.py")))
         place = "" if ours else f" (at {last.filename}:{last.lineno})"
-        cause = " ".join(str(error).split())[:400]
+        cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:400]
         raise kind(f"{what}: {type(error).__name__}: {cause}{place}.") from error

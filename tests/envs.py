@@ -155,3 +155,71 @@ class Doors(mairl.Scenario):
 
     def reward(self, state):
         return [0 * state.pos[:, 0, 0]] * 3
+
+
+class Glimpse(gymnasium.Env):
+    """An image with one bright column, which the action must name, beside some numbers."""
+
+    action_space = spaces.Discrete(5)
+    observation_space = spaces.Dict(
+        picture=spaces.Box(0, 255, (6, 5, 2), np.uint8), time=spaces.Discrete(5)
+    )
+
+    def seen(self):
+        picture, self.column = np.zeros((6, 5, 2), np.uint8), int(self.np_random.integers(5))
+        picture[:, self.column] = 200
+        return {"picture": picture, "time": self.time}
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.seen(), {}
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(action == self.column)
+        return self.seen(), reward, False, self.time == 4, {}
+
+
+class Crowd(gymnasium.Env):
+    """One to four points. The action must tell whether the highest is on the right."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Sequence(spaces.Box(-1, 1, (2,)), stack=True)
+
+    def seen(self):
+        self.points = np.float32(self.np_random.uniform(-1, 1, [self.np_random.integers(1, 5), 2]))
+        return self.points
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.seen(), {}
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(action == side_of_highest(self.points))
+        return self.seen(), reward, False, self.time == 4, {}
+
+
+def side_of_highest(points):
+    return int(points[points[:, 1].argmax(), 0] > 0)
+
+
+class Script:
+    """A policy of the user's own, from a function of one agent's observation."""
+
+    def __init__(self, choose=lambda _: 0):
+        self.choose = choose
+
+    def act(self, obs):
+        return {agent: self.choose(seen) for agent, seen in obs.items()}
+
+
+def encoder(activation="tanh"):
+    import keras
+
+    layers = keras.layers
+    return keras.Sequential([layers.Dense(7, activation), layers.LayerNormalization()])
+
+
+def other_encoder():
+    return encoder("relu")

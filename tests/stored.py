@@ -20,6 +20,11 @@ from mairl.storage import runs
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
 ENV = "simple_speaker_listener"
 EXPECTED = "expected.json"
+NETWORK = "envs:encoder"
+
+
+def own_network(path):
+    return {"network": NETWORK} if path.name == "keras" else {}
 
 
 def meaning(path):
@@ -29,7 +34,7 @@ def meaning(path):
         parts = {name: getattr(demos, name) for name in ("actions", "rewards", "alive", "lengths")}
         parts |= {"terminated": demos.terminated, "obs": np.hstack(demos.obs)}
         return {name: weighted_sum(part) for name, part in parts.items() if part is not None}
-    stored, agent = read_policy(path), mairl.load_policy(path)
+    stored, agent = read_policy(path), mairl.load_policy(path, **own_network(path))
     sizes = stored.env.spec.obs_sizes
     steps = 3 * np.sin(np.arange(12 * sum(sizes)) ** 2).reshape(12, -1)
     # One at a time, so that a recurrent policy's memory counts.
@@ -51,6 +56,12 @@ def write_runs(out):
     adversarial = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
     adversarial |= {"symmetries": "mirrors", "distances": False}
     codail = mairl.imitate(PICKLE, algo="codail", out=out / "codail", **adversarial)
+    recurrent = adversarial | {"recurrent": True, "network": "attention", "hidden": 4}
+    mairl.imitate(PICKLE, algo="gail", out=out / "recurrent", **recurrent)
+    mairl.imitate(PICKLE, algo="gail", network=NETWORK, out=out / "keras", **adversarial)
+    few = {"steps": 40, "timesteps_per_batch": 20, "g_iters": 20, "bc_iters": 60, "hidden": 8}
+    few |= {"symmetries": "none", "distances": False}
+    mairl.imitate(PICKLE, algo="dagger", expert=codail, out=out / "dagger", **few)
     mairl.expert(ENV, reward=codail, out=out / "transfer", **small)
 
 

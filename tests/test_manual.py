@@ -27,7 +27,8 @@ SMALL = {"critic_hidden": 4, "disc_hidden": 4}
 # With the sizes of the example in commands.md, so that it and the README's compile only once.
 SMALL_DEFAULT = SMALL | {"timesteps_per_batch": 10_000, "warmup": 0, "symmetries": "none"}
 SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False, "pretrain": 0}
-TUTORIAL_TRAINING = "--bc-iters 0 --symmetries none --steps 1000 --critic-hidden 4"
+CLONING = "--bc-iters 20 --symmetries none"
+UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
@@ -73,17 +74,19 @@ def tutorial(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("tutorial"))
         for words in commands("docs/tutorial.md"):
-            training = "--bc-iters 20 --symmetries none" if "bc" in words else TUTORIAL_TRAINING
+            training = CLONING if "bc" in words else f"{CLONING} {UPDATES}"
             small = {"imitate": training, "render": "--size 64", "compare": "--episodes 10"}
             assert main([*words, *small.get(words[0], "").split()]) == 0
     return folder
 
 
 @pytest.fixture
-def escort(monkeypatch):
-    """The module of own-env.md's scenario."""
-    monkeypatch.setitem(sys.modules, "escort", module := ModuleType("escort"))
-    exec(blocks("docs/own-env.md")[0], vars(module))
+def modules(monkeypatch):
+    """The examples that are modules of the user's."""
+    examples = {"escort": ("own-env", 0), "my_nets": ("networks", 0), "my_script": ("export", 1)}
+    for name, (page, index) in examples.items():
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        exec(blocks(f"docs/{page}.md")[index], vars(module))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -101,6 +104,7 @@ def test_the_readme_lists_every_page():
 
 def test_no_python_example_is_without_a_test():
     here = {"README": 1, "commands": 1, "reward": 1, "own-env": 2, "sweeps": 1}
+    here |= {"networks": 1, "export": 2}
     # The first of own-data.md runs here, and the rest in the tests of their features.
     elsewhere = {"own-data": 2, "evolution": 3, "tester": 1}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
@@ -144,7 +148,7 @@ def test_the_reward_example_scores_each_step_for_each_agent(budget, capsys):
     assert capsys.readouterr().out == f"{rewards - reward.at_end}\n"
 
 
-def test_the_scenario_example_follows_its_rules(escort):
+def test_the_scenario_example_follows_its_rules(modules):
     env = mairl.parallel_env("escort:Escort", reach=0.0)
     env.reset(seed=0)
     for _ in range(30):
@@ -153,6 +157,12 @@ def test_the_scenario_example_follows_its_rules(escort):
     guide_to_goal, follower_to_guide = obs["guide"][2:], obs["follower"][2:4]
     distances = np.linalg.norm([guide_to_goal, follower_to_guide + guide_to_goal], axis=1)
     assert list(rewards.values()) == pytest.approx([-distances.sum()] * 2, rel=1e-5)
+
+
+def test_the_export_examples_act_and_balance(modules):
+    assert main(commands("docs/export.md")[0]) == 0
+    assert run_example("docs/export.md")["actions"].shape == (5, 2)
+    assert mairl.evaluate("my_script:Balance", env="gym/CartPole-v1", episodes=1).returns == [500]
 
 
 def test_the_expert_reaches_the_goal_in_the_users_own_loop():
@@ -210,10 +220,15 @@ def make_stand_ins(words, tutorial):
     [words for page in USER_PAGES if page.stem != "tutorial" for words in commands(page)],
     ids=" ".join,
 )
-def test_a_command_passes_the_input_checks(words, tutorial, escort, monkeypatch, capsys):
+def test_a_command_passes_the_input_checks(words, tutorial, modules, monkeypatch, capsys):
     """Input is checked before TensorFlow loads, so a command that gets that far has passed."""
     make_stand_ins(words, tutorial)
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    if "my_nets:encoder" in words:  # which only TensorFlow can check
+        monkeypatch.setattr(
+            "mairl.api.training.launch", lambda plan, *_: plan.config.encoders[0].width
+        )
+    else:
+        monkeypatch.setitem(sys.modules, "tensorflow", None)
     try:
         status = main(words + ["--dry-run"] * (words[0] == "sweep"))
     except ModuleNotFoundError as missing:

@@ -56,4 +56,6 @@ def trained(config, state, rows, env=None, updates=2):
 
 def same(first, second):
     first, second = to_arrays(first), to_arrays(second)
-    return all(np.array_equal(first[name], second[name]) for name in first)
+    return first.keys() == second.keys() and all(
+        np.array_equal(first[name], second[name]) for name in first
+    )

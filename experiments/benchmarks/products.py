@@ -47,8 +47,8 @@ def kfac(mlp: Sequence[tf.Tensor], rows: int) -> int:
 def useful_flops(gail: Trainer) -> int:
     """Of the products that an update at the paper preset cannot do without."""
     settings, state = gail.config.settings, gail.first
-    [actor], [(critic, _)] = state.policy.actors, state.acktr.critics
-    [evaluator] = state.adversary.weights.mlps
+    networks = *state.policy.actors, state.acktr.critics[0].mlp, *state.adversary.weights.mlps
+    actor, critic, evaluator = (each.layers for each in networks)
     per_step = forward(actor) + forward(evaluator) + with_gradient(actor) + with_gradient(critic)
     return (
         settings.timesteps_per_batch * per_step

@@ -21,8 +21,8 @@ from mairl.algorithms.kfac import Kfac, KfacNetwork
 from mairl.algorithms.transitions import Transitions, rollout_transitions, weighted_mean
 from mairl.config.training import Config
 from mairl.environments.base import Steps
-from mairl.policies import networks
-from mairl.policies.policy import Policy, normalize, sampled
+from mairl.networks.network import Network
+from mairl.policies.policy import Memory, Policy, normalize, sampled
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import (
@@ -62,9 +62,9 @@ class GroupBatch(NamedTuple):
 
 def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Acktr:
     spec, critics = config.env.spec, []
-    for inputs, owners in zip(config.critic_widths, config.owners, strict=True):
-        mlp = networks.init_mlp(rng, owners, (inputs, *config.settings.critic_hidden, 1))
-        critics.append(KfacNetwork(mlp, kfac.init_kfac(mlp)))
+    for index, owners in enumerate(config.owners):
+        critic = config.critic(index).init(rng, owners)
+        critics.append(KfacNetwork(critic, kfac.init_kfac(critic)))
     return Acktr(
         tuple(map(kfac.init_kfac, policy.actors)),
         tuple(critics),
@@ -72,18 +72,22 @@ def init_acktr(rng: np.random.Generator, config: Config, policy: Policy) -> Ackt
     )
 
 
-def critic_inputs(config: Config, policy: Policy, obs: Grouped, action: Grouped) -> Grouped:
+def critic_inputs(
+    config: Config, policy: Policy, obs: Grouped, action: Grouped, memory: Memory = ()
+) -> Grouped:
     """(o, a_-i), with the agent's own observation first so that a shared critic can tell who."""
     limit = CRITIC_INPUT_LIMIT
     obs = tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
-    seen = (obs, others(obs)) if config.settings.critic_obs == "all" else (obs,)
+    seen = []
+    for own in filter(None, (obs, memory)):
+        seen += [own, others(own)] if config.settings.critic_obs == "all" else [own]
     return side_by_side(*seen, others(action))
 
 
 def values(acktr: Acktr, inputs: Grouped) -> tf.Tensor:
     """[agents, batch] for all agents, in the reward's own units."""
     parts = zip(acktr.critics, acktr.return_scale, inputs, strict=True)
-    return tf.concat([scale * networks.forward(c.mlp, x)[..., 0] for c, scale, x in parts], axis=0)
+    return tf.concat([scale * c.mlp(x)[..., 0] for c, scale, x in parts], axis=0)
 
 
 def bootstrap_values(
@@ -95,12 +99,15 @@ def bootstrap_values(
     slots = gae.bootstrap_slots(steps, 1 if env.external else env.spec.horizon)
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     picks = tf.reshape(time * envs + tf.range(envs), [-1])
-    obs = tuple(tf.gather(flatten_time(value), picks, axis=1) for value in steps.next_obs)
-    value = values(acktr, critic_inputs(config, policy, obs, sampled(env.spec, policy, obs, seed)))
+    obs, memory = tf.nest.map_structure(
+        lambda x: tf.gather(flatten_time(x), picks, axis=1), (steps.next_obs, steps.next_memory)
+    )
+    action = sampled(env.spec, policy, obs, seed, memory)
+    value = values(acktr, critic_inputs(config, policy, obs, action, memory))
     return tf.reduce_sum(slots[:, :, None] * unflatten_time(value, slots.shape[1]), axis=1)
 
 
-def actor_loss(actor: networks.Mlp, batch: GroupBatch, ent_coef: tf.Tensor) -> tf.Tensor:
+def actor_loss(actor: Network, batch: GroupBatch, ent_coef: tf.Tensor) -> tf.Tensor:
     """Summed over agents, whose weights are apart, so that each gets its own gradient."""
     pi = batch.own.distribution(actor)
     gain = batch.advantage * pi.log_prob(batch.own.action)
@@ -111,9 +118,7 @@ def observe_critic(
     critic: KfacNetwork, x: tf.Tensor, owners: Sequence[int], seed: tf.Tensor
 ) -> KfacNetwork:
     """Update K-FAC's statistics with the gradient of 2 e V, with e ~ Normal(0, 1)."""
-    sampled = 2 * prng.normal(seed, [*x.shape[:2], 1])
-    traced = networks.trace(critic.mlp, x)
-    return critic._replace(kfac=kfac.observe(critic.kfac, critic.mlp, traced, sampled, owners))
+    return kfac.observe(critic, x, lambda output: 2 * prng.normal(seed, output.shape), owners)
 
 
 def step_group(
@@ -135,7 +140,7 @@ def step_group(
         loss = actor_loss(actor.mlp, batch, settings.ent_coef * annealed)
         if expert is not None:
             loss += bc_weight * tf.reduce_sum(bc.loss(actor.mlp, expert))
-        error = networks.forward(critic.mlp, batch.critic_input)[..., 0] - batch.target
+        error = critic.mlp(batch.critic_input)[..., 0] - batch.target
         value_loss = tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
         loss = trains_actor * loss + VALUE_WEIGHT * value_loss
     gradients = tape.gradient(loss, (actor.mlp, critic.mlp))
@@ -149,7 +154,7 @@ def step_group(
         actor, critic = kfac.descend(pair, gradients, owners, *limits)
     # Annealed steps start large, so they are measured in a compiled env of the user's too.
     is_users = config.env.external or (settings.anneal and config.env.simulator == "scenario")
-    if is_users or not batch.own.action_space.choices:
+    if is_users or actor.kfac.adam or not batch.own.action_space.choices:
         actor = limit_kl(settings.kl_clip * remaining, pair[0], actor, batch.own, owners)
     return actor, critic
 
@@ -165,12 +170,13 @@ def limit_kl(
 
     A Gaussian's curvature grows as 1 / std^2, faster than K-FAC's averages follow. And in a user's
     env, choices can become so certain that the sampled curvature misses the few that are not.
+    Adam's steps have no trust region of their own.
     """
     kl = average_shared(
         own.mean(own.distribution(before.mlp).kl(own.distribution(after.mlp))), owners
     )
     share = tf.sqrt(kl_clip / tf.maximum(kl, kl_clip))[:, None, None]
-    mlp = tuple(old + share * (new - old) for old, new in zip(before.mlp, after.mlp, strict=True))
+    mlp = tf.nest.map_structure(lambda old, new: old + share * (new - old), before.mlp, after.mlp)
     return KfacNetwork(
         mlp, after.kfac._replace(velocity=tuple(share * m for m in after.kfac.velocity))
     )
@@ -194,7 +200,8 @@ def return_spread(target: tf.Tensor, reward: tf.Tensor, gamma: float) -> tf.Tens
 
 def rescaled(critic: KfacNetwork, ratio: tf.Tensor) -> KfacNetwork:
     """The critic with its output multiplied by `ratio`, so that a new unit keeps its values."""
-    return critic._replace(mlp=(*critic.mlp[:-1], critic.mlp[-1] * ratio[:, :, None]))
+    *hidden, last = critic.mlp.layers
+    return critic._replace(mlp=critic.mlp.with_layers([*hidden, last * ratio[:, :, None]]))
 
 
 def update(
@@ -213,8 +220,10 @@ def update(
     """Learn from a batch. `reward` is the only reward read; `remaining` falls from 1 to 0."""
     settings, spec = config.settings, config.env.spec
     transitions = rollout_transitions(steps, spec.horizon)
-    own = actor_batches(spec, policy, transitions)
-    critic_input = critic_inputs(config, policy, transitions.obs, transitions.action)
+    own = actor_batches(spec, policy, transitions, reward.shape[0])
+    critic_input = critic_inputs(
+        config, policy, transitions.obs, transitions.action, transitions.memory
+    )
     value = values(acktr, critic_input)
     bootstrap_seed, *group_seeds = prng.split(seed, 1 + len(spec.groups))
     advantages = flatten_time(
@@ -229,7 +238,7 @@ def update(
         )
     )
     targets = advantages + value
-    expert_batches = actor_batches(spec, policy, expert) if expert else None
+    expert_batches = expert and actor_batches(spec, policy, expert, config.sequence_length)
 
     def update_group(
         index: int,
@@ -245,7 +254,7 @@ def update(
         expert_batch = expert_batches[index] if expert_batches else None
 
         # The last transitions are one step of many envs, so they are the least alike.
-        last = batch.own.part(slice(-settings.fisher_rows, None))
+        last = batch.own.part(settings.fisher_rows, from_end=True)
         critic_x = batch.critic_input[:, -settings.fisher_rows :]
         actor_seed, critic_seed = prng.split(group_seeds[index], 2)
         before = KfacNetwork(policy.actors[index], acktr.actor_kfac[index])

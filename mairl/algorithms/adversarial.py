@@ -17,7 +17,7 @@ cloning never shows it bad play. So some of the transitions with label 0 are ran
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +28,8 @@ from mairl.algorithms.adam import Adam, adam_step, init_adam
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.transitions import Transitions, sample
 from mairl.config.training import Config
-from mairl.policies import networks
-from mairl.policies.policy import Policy
+from mairl.networks.network import Architecture, Network
+from mairl.policies.policy import Policy, blank_memory
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, average_shared
@@ -53,7 +53,8 @@ class AdversarialMethod(ABC):
         """The first weights."""
         stacks, hidden = self.config.stacks, self.settings.disc_hidden
         mlps = tuple(
-            networks.init_mlp(rng, range(s.size), (s.inputs, *hidden, s.outputs)) for s in stacks
+            Architecture(stack.inputs, hidden, stack.outputs, stack.blocks).init(rng, owners)
+            for stack, owners in zip(stacks, self.config.stack_owners, strict=True)
         )
         return Discriminator(mlps, tf.zeros([sum(s.size * s.outputs for s in stacks), 1]))
 
@@ -180,14 +181,35 @@ class FrozenReward(NamedTuple):
     policy: Policy
 
 
-def init_adversary(rng: np.random.Generator, config: Config, demos: Transitions) -> Adversary:
+def init_adversary(
+    rng: np.random.Generator, config: Config, policy: Policy, demos: Transitions
+) -> Adversary:
     weights = method_of(config).init(rng)
+    size, memory = config.settings.disc_batch, blank_memory(policy, 1)
     pool = tf.nest.map_structure(
-        lambda leaf: tf.zeros([leaf.shape[0], config.settings.disc_batch, leaf.shape[2]]), demos
+        lambda leaf: tf.zeros([leaf.shape[0], size, leaf.shape[2]], leaf.dtype),
+        demos._replace(age=(), memory=memory, next_memory=memory),
     )
     return Adversary(
         weights, init_adam(weights), pool, weights if config.settings.average_reward else ()
     )
+
+
+def with_shared(
+    config: Config, weights: Discriminator, share: Callable[[tf.Tensor, Sequence[int]], tf.Tensor]
+) -> Discriminator:
+    """share(layer, owners) in place of each layer."""
+    if not config.settings.share_discriminators:
+        return weights
+
+    def shared(network: Network, owners: Sequence[int]) -> Network:
+        return network.with_layers(share(layer, owners) for layer in network.layers)
+
+    mlps, shaping = (
+        tuple(map(shared, stacks, config.stack_owners))
+        for stacks in (weights.mlps, weights.shaping)
+    )
+    return weights._replace(mlps=mlps, shaping=shaping)
 
 
 def refilled(pool: Transitions, new: Transitions, share: tf.Tensor, seed: tf.Tensor) -> Transitions:
@@ -196,7 +218,9 @@ def refilled(pool: Transitions, new: Transitions, share: tf.Tensor, seed: tf.Ten
     pick_seed, place_seed = prng.split(seed, 2)
     replaced = prng.uniform(place_seed, [size, 1]) < share
     return tf.nest.map_structure(
-        lambda new, old: tf.where(replaced, new, old), sample(new, pick_seed, size), pool
+        lambda new, old: tf.where(replaced, new, old),
+        sample(new._replace(age=()), pick_seed, size),
+        pool,
     )
 
 
@@ -225,7 +249,7 @@ def update(
         with tf.GradientTape() as tape:
             tape.watch(weights)
             total, metrics = total_loss(config, weights, policy, batches)
-        gradients = tape.gradient(total, weights)
+        gradients = with_shared(config, tape.gradient(total, weights), average_shared)
         weights, adam = adam_step(adam, weights, gradients, settings.dis_lr * remaining)
         if average:
             average = tf.nest.map_structure(

@@ -18,7 +18,7 @@ import tensorflow as tf
 from mairl.algorithms.adversarial import AdversarialMethod, Labelled, live_share
 from mairl.algorithms.discriminator import Discriminator, gradient_penalty, obs_inputs, outputs
 from mairl.algorithms.transitions import Transitions
-from mairl.policies import networks
+from mairl.networks.network import Architecture
 from mairl.policies.policy import Policy, log_probs
 
 
@@ -26,8 +26,8 @@ class Airl(AdversarialMethod):
     def init(self, rng: np.random.Generator) -> Discriminator:
         weights, hidden = super().init(rng), self.settings.disc_hidden
         shaping = tuple(
-            networks.init_mlp(rng, range(s.size), (s.obs_inputs, *hidden, 1))
-            for s in self.config.stacks
+            Architecture(stack.obs_inputs, hidden, 1, stack.blocks).init(rng, owners)
+            for stack, owners in zip(self.config.stacks, self.config.stack_owners, strict=True)
         )
         return weights._replace(shaping=shaping)
 
@@ -36,12 +36,12 @@ class Airl(AdversarialMethod):
 
     def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
         h, next_h = (
-            outputs(weights.shaping, obs_inputs(self.config.method, policy, obs))
-            for obs in (batch.obs, batch.next_obs)
+            outputs(weights.shaping, obs_inputs(self.config.method, policy, *seen))
+            for seen in ((batch.obs, batch.memory), (batch.next_obs, batch.next_memory))
         )
         # With h = 0 after termination, shaping does not change which policy is best.
         shaping = self.settings.gamma * (1 - batch.terminated[..., 0]) * next_h - h
-        log_pi = log_probs(self.config.env.spec, policy, batch.obs, batch.action)
+        log_pi = log_probs(self.config.env.spec, policy, batch.obs, batch.action, batch.memory)
         alpha = self.settings.ent_coef if self.settings.temper_log_pi else 1.0
         return self.g(weights, policy, batch) + shaping - alpha * batch.alive[..., 0] * log_pi
 
@@ -52,7 +52,7 @@ class Airl(AdversarialMethod):
         settings, expert = self.settings, batches[self.expert_label]
         total = super().penalty(weights, policy, batches)
         if settings.h_penalty:
-            obs = obs_inputs(self.config.method, policy, expert.obs)
+            obs = obs_inputs(self.config.method, policy, expert.obs, expert.memory)
             slope = gradient_penalty(weights.shaping, obs)
             total += settings.h_penalty * live_share(self.config, expert) * slope
         if settings.l2:

@@ -13,7 +13,7 @@ from mairl.algorithms.kfac import Kfac, KfacNetwork
 from mairl.algorithms.transitions import Transitions, real_size
 from mairl.config.training import Config
 from mairl.environments.symmetries import AUTO
-from mairl.policies import networks
+from mairl.networks.network import Network
 from mairl.policies.policy import Policy
 from mairl.utils import prng
 from mairl.utils.graph import Metrics
@@ -21,7 +21,7 @@ from mairl.utils.graph import Metrics
 FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 
 
-def loss(actor: networks.Mlp, batch: ActorBatch) -> tf.Tensor:
+def loss(actor: Network, batch: ActorBatch) -> tf.Tensor:
     """For each agent of a group."""
     return -batch.mean(batch.distribution(actor).log_prob(batch.action))
 
@@ -46,9 +46,10 @@ def update(
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, actors, losses = config.settings, [], []
-    for index, batch in enumerate(actor_batches(config.env.spec, policy, expert)):
+    batches = actor_batches(config.env.spec, policy, expert, config.sequence_length)
+    for index, batch in enumerate(batches):
         actor, owners = KfacNetwork(policy.actors[index], optimizers[index]), config.owners[index]
-        fisher_batch = batch.part(slice(settings.fisher_rows))
+        fisher_batch = batch.part(settings.fisher_rows)
         actor = observe_actor(actor, fisher_batch, owners, prng.fold(seed, index))
         with tf.GradientTape() as tape:
             tape.watch(actor.mlp)

@@ -37,9 +37,8 @@ class ZeroSumGail(AdversarialMethod):
         self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
     ) -> Labelled:
         spec = self.config.env.spec
-        parts = list(
-            zip(spec.groups, sampled(spec, policy, expert.obs, seed), expert.action, strict=True)
-        )
+        drawn = sampled(spec, policy, expert.obs, seed, expert.memory)
+        parts = list(zip(spec.groups, drawn, expert.action, strict=True))
 
         def with_learner_as(agent: int) -> Transitions:
             swapped = (np.arange(2) == agent)[:, None, None] & (expert.alive > 0)

@@ -6,6 +6,7 @@ They take K-FAC steps, and the actor reads their logits beside its observation.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +17,6 @@ from mairl.algorithms.transitions import Transitions, weighted_mean
 from mairl.config.training import Config
 from mairl.environments.spaces import Action
 from mairl.environments.spec import Spec
-from mairl.policies import networks
 from mairl.policies.distributions import distribution
 from mairl.policies.policy import Policy, normalize
 from mairl.utils import prng
@@ -50,7 +50,7 @@ def sample_actions(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tens
     """For each agent, the others' actions as its own model would draw them."""
     sampled = []
     for index, x in enumerate(normalize(policy, batch.obs)):
-        found = predictions(spec, index, networks.forward(policy.opponents[index], x))
+        found = predictions(spec, index, policy.opponents[index](x))
         seeds = prng.split(prng.fold(seed, index), len(found))
         parts = zip(found, seeds, presence(spec, index, batch), strict=True)
         sampled.append(joined([there * each.sample(own) for each, own, there in parts]))
@@ -75,6 +75,12 @@ def loss(
     return -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1), weighted_mean(both, correct)
 
 
+def sampled_score(spec: Spec, group: int, seed: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    found = predictions(spec, group, output)
+    pairs = zip(found, prng.split(seed, len(found)), strict=True)
+    return joined([each.sampled_score(own) for each, own in pairs])
+
+
 def update(
     config: Config,
     policy: Policy,
@@ -87,14 +93,12 @@ def update(
     inputs = normalize(policy, batch.obs)
     models, losses, accuracies = [], [], []
     for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
-        traced = networks.trace(mlp, inputs[index][:, -settings.fisher_rows :])
-        found = predictions(spec, index, traced.preactivations[-1])
-        seeds = prng.split(prng.fold(seed, index), len(found))
-        sampled = joined([each.sampled_score(own) for each, own in zip(found, seeds, strict=True)])
-        model = KfacNetwork(mlp, kfac.observe(optimizers[index], mlp, traced, sampled, owners))
+        score = partial(sampled_score, spec, index, prng.fold(seed, index))
+        fisher_batch = inputs[index][:, -settings.fisher_rows :]
+        model = kfac.observe(KfacNetwork(mlp, optimizers[index]), fisher_batch, score, owners)
         with tf.GradientTape() as tape:
             tape.watch(mlp)
-            total, accuracy = loss(spec, index, networks.forward(mlp, inputs[index]), batch)
+            total, accuracy = loss(spec, index, mlp(inputs[index]), batch)
         limits = settings.lr * remaining, settings.kl_clip, settings.damping
         models += kfac.descend([model], [tape.gradient(total, mlp)], owners, *limits)
         losses.append(total)

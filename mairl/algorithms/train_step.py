@@ -8,17 +8,18 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms import acktr, adversarial, bc, kfac, opponent_model, transitions
+from mairl.algorithms.actors import remembered
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
-from mairl.policies.policy import Policy, act, in_turn, init_policy
+from mairl.policies.policy import Memory, Policy, act, blank_memory, in_turn, init_policy
 from mairl.rollouts.rollout import Carry, rollout, start
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import unflatten_time
 
 CLONING, UPDATING = 0, 1  # each phase has seeds of its own
-BC_LOSS_BATCH = 256  # expert transitions in the BC term of a policy step
+RANDOM_PLAY = 6  # a seed that the discriminator's own step does not take
 
 
 class TrainState(NamedTuple):
@@ -39,6 +40,7 @@ class TrainState(NamedTuple):
     adversary: Any = ()
     envs: Any = ()
     tally: Any = ()  # `EpisodeStats`
+    reward_memory: Memory = ()  # in each env, of the recurrent policy that a frozen reward reads
 
 
 class TrainingData(NamedTuple):
@@ -58,16 +60,7 @@ def init_state(
 ) -> TrainState:
     settings, method, spec = config.settings, config.method, config.env.spec
     rng = np.random.default_rng(settings.seed)
-    policy = given or init_policy(
-        rng,
-        spec,
-        settings.hidden,
-        settings.init_gain,
-        config.owners,
-        obs_sample,
-        method.opponent_model,
-        config.spans,
-    )
+    policy = given or init_policy(rng, config, obs_sample)
     if settings.in_turn:
         policy = in_turn(spec, config.env.allies, policy)
     opponent_kfac = tuple(map(kfac.init_kfac, policy.opponents))
@@ -83,11 +76,14 @@ def init_state(
         ages = tf.constant(np.arange(copies) * spec.horizon // copies, tf.int32)
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
-            envs=Carry(start(env, env_seed, copies).state, ages),
+            envs=Carry(start(env, env_seed, copies).state, ages, blank_memory(policy, copies)),
             tally=init_episode_stats(len(spec.agents), copies),
         )
+    if config.reward and config.reward.settings.recurrent:
+        shape = settings.num_envs, config.reward.settings.hidden[0]
+        state = state._replace(reward_memory=tuple(tf.zeros([g.size, *shape]) for g in spec.groups))
     if method.adversarial and demos:
-        state = state._replace(adversary=adversarial.init_adversary(rng, config, demos))
+        state = state._replace(adversary=adversarial.init_adversary(rng, config, policy, demos))
     return state
 
 
@@ -129,11 +125,11 @@ def learn(
     seeds: Sequence[tf.Tensor],
 ) -> tuple[TrainState, Metrics]:
     """Reward a batch, then train the discriminators, the opponent models and the policy on it."""
-    settings, method = config.settings, config.method
+    settings, method, spec = config.settings, config.method, config.env.spec
     _, bc_seed, disc_seed, policy_seed, reward_seed, opponent_seed = seeds
     remaining = share_left(state.updates, settings.updates)
     stats, metrics = count(state.tally, steps)
-    batch = rollout_transitions(steps, config.env.spec.horizon)
+    batch, length = rollout_transitions(steps, spec.horizon), steps.age.shape[0]
 
     # An imitator's reward is -1 a step (--algo constant), unless a discriminator gives one.
     reward, absorbing_reward = -steps.alive if method.imitates else steps.reward, tf.constant(0.0)
@@ -142,29 +138,40 @@ def learn(
     if data.expert:
         sample_expert = partial(transitions.draw, config, data.expert, state.symmetries)
     if data.expert and settings.bc_coef:
-        expert = sample_expert(bc_seed, BC_LOSS_BATCH)
+        expert = sample_expert(bc_seed, settings.bc_loss_batch)
         has_cloned = tf.cast(state.cloned >= state.bc_total, tf.float32)  # not in pretraining
         bc_weight = has_cloned * bc.weight(config, data.expert, remaining)
     if method.adversarial or data.reward:
         source = config.reward or config
         weights, scaling = data.reward or (state.adversary.reward_weights, state.policy)
+        scored = batch
+        if data.reward:
+            scored = remembered(spec, scaling, batch._replace(memory=state.reward_memory), length)
+            last = tuple(each[:, -settings.num_envs :] for each in scored.next_memory)
+            state = state._replace(reward_memory=last)
         learned = adversarial.rewards(
-            source, weights, scaling, batch, None if data.reward else reward_seed
+            source, weights, scaling, scored, None if data.reward else reward_seed
         )
-        reward = unflatten_time(learned, steps.age.shape[0])
+        reward = unflatten_time(learned, length)
         absorbing_reward = adversarial.absorbing_reward(source, weights)
         metrics["learned_reward"] = tf.reduce_mean(learned, axis=1)
     if settings.centre_reward:  # the absorbing state's too, so that no policy gains by it
         mean = tf.reduce_mean(reward, axis=[0, 2])[:, None]
         reward, absorbing_reward = reward - mean, absorbing_reward - mean
     if method.adversarial:
+        recall = partial(remembered, spec, state.policy, length=config.sequence_length)
+        random_play = data.random_play
+        if random_play and settings.recurrent:
+            sizes = -(-settings.disc_batch // config.sequence_length), config.sequence_length
+            seed = prng.fold(disc_seed, RANDOM_PLAY)
+            random_play = recall(transitions.sample_sequences(random_play, seed, *sizes))
         adversary, disc_metrics = adversarial.update(
             config,
             state.adversary,
             state.policy,
-            sample_expert,
+            lambda seed, count: recall(sample_expert(seed, count)),
             batch,
-            data.random_play,
+            random_play,
             remaining,
             disc_seed,
         )

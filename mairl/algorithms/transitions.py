@@ -1,7 +1,7 @@
 """Batches of transitions, from rollouts or demonstrations, and their augmentation by symmetries."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +26,10 @@ class Transitions(NamedTuple):
     absorbed: tf.Tensor  # at termination, the steps left until the horizon; elsewhere 0
     has_next: tf.Tensor  # 0 where a recording lacks the next observation
     alive: tf.Tensor  # [agents, batch, 1]: 1 for those that acted
+    age: Any = ()  # [1, batch, 1]: the steps before it in its episode
+    # Of recurrent actors, before the step and after it. Critics and discriminators read it too.
+    memory: Grouped = ()
+    next_memory: Grouped = ()
 
 
 def weighted_mean(weight: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
@@ -45,6 +49,9 @@ def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
         column(tf.where(steps.terminated, horizon - steps.age, 0)),
         column(tf.ones_like(steps.age)),
         flatten_time(steps.alive)[..., None],
+        column(steps.age - 1),
+        tuple(map(flatten_time, steps.memory)),
+        tuple(map(flatten_time, steps.next_memory)),
     )
 
 
@@ -66,6 +73,7 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
         at_episode_ends(terminated * np.maximum(spec.horizon - demos.lengths, 0)),
         1 - at_episode_ends(~terminated & (demos.final_obs is None)),
         tf.constant(demos.present.T[..., None], tf.float32),
+        column(np.arange(demos.steps) - np.repeat(demos.first_rows, demos.lengths)),
     )
 
 
@@ -90,6 +98,17 @@ def sample(batch: Transitions, seed: tf.Tensor, count: int) -> Transitions:
     return take(batch, prng.integers(seed, count, real_size(batch)))
 
 
+def sample_sequences(batch: Transitions, seed: tf.Tensor, count: int, length: int) -> Transitions:
+    """`count` sequences of `length` steps: all their first steps, then the second, and so on.
+
+    Each starts where an episode does, or a multiple of `length` into a longer one, and runs on
+    through the episodes that follow.
+    """
+    starts = prng.integers(seed, count, size := real_size(batch))
+    starts -= tf.cast(tf.gather(batch.age[0, :, 0], starts), tf.int32) % length
+    return take(batch, tf.reshape(tf.range(length)[:, None] + starts, [-1]) % size)
+
+
 def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:
     """The inverse of `joint`, from [batch, features]."""
     parts = tf.split(values, [each.shape[0] * each.shape[2] for each in like], axis=1)
@@ -103,7 +122,7 @@ def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
     """Each transition changed by its own row of `sources`, as `symmetries.sources` gives them."""
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
-        flat = joint(values)[0]
+        flat = joint(tuple(tf.cast(each, tf.float32) for each in values))[0]
         own = sources[:, start : start + flat.shape[1]]
         moved = tf.gather(flat, tf.abs(own) - 1 - start, batch_dims=1)
         return split_agents(tf.where(own < 0, -moved, moved), values), start + flat.shape[1]
@@ -119,14 +138,18 @@ def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
 def draw(
     config: Config, demos: Transitions, chosen: tf.Tensor, seed: tf.Tensor, count: int
 ) -> Transitions:
-    """A batch. `chosen` has a flag for each symmetry, so that all choices share one graph."""
-    spec, names = config.env.spec, config.symmetries
-    if not names:
-        return sample(demos, seed, count)
-    batch_seed, *seeds = prng.split(seed, 1 + len(names))
-    batch = sample(demos, batch_seed, count)
+    """A batch of whole sequences, with `count` transitions or the fewest more.
+
+    `chosen` has a flag for each symmetry, so that all choices share one graph.
+    """
+    spec, names, length = config.env.spec, config.symmetries, config.sequence_length
+    batch_seed, *seeds = prng.split(seed, 1 + len(names)) if names else [seed]
+    if length == 1:
+        batch = sample(demos, batch_seed, count)
+    else:
+        batch = sample_sequences(demos, batch_seed, count := -(-count // length), length)
     for index, name in enumerate(names):
         table = elements(config.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
         picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
-        batch = transformed(batch, tf.gather(table.astype(np.int32), picks))
+        batch = transformed(batch, tf.gather(table.astype(np.int32), tf.tile(picks, [length])))
     return batch

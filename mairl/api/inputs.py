@@ -2,17 +2,21 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
-from mairl.policies.stored import StoredPolicy, policy_for
+from mairl.policies.external import Acts
+from mairl.policies.lookup import policy_for
+from mairl.policies.stored import StoredPolicy
 from mairl.utils.parsers import whole
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+PolicyLike = PathLike | Acts | Callable[[], Acts]
+Policies = PolicyLike | Iterable[PolicyLike]
 
 
 def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:

@@ -18,7 +18,9 @@ from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
+from mairl.policies.external import ExternalPolicy, is_external
 from mairl.policies.genomes import stored_layout
+from mairl.policies.lookup import AnyPolicy, check_named
 from mairl.policies.stored import (
     StoredPolicy,
     StoredReward,
@@ -54,6 +56,7 @@ class RunPlan:
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
     reward: StoredReward | None = None  # that an expert trains on, or a search
+    queried: AnyPolicy | None = None  # DAgger's expert
 
     @property
     def config(self) -> Config | EvolutionConfig:
@@ -67,12 +70,22 @@ class RunPlan:
             return summarize(self.config.env, [self.demos])
         return None
 
+    def check_networks(self, network: object) -> None:
+        """Every network of the user's own that the run needs must be in --network."""
+        policies = [self.init, self.queried, self.reward and self.reward.policy]
+        if isinstance(setup := self.setup, SearchProblem):
+            check_named(network, [*policies, StoredPolicy(self.config.env, setup.layout.template)])
+        else:
+            check_named(network, policies, setup.encoders)
+
     def manifest(self) -> dict[str, Any]:
         """The contents of run.json."""
         inputs: dict[str, Any] = {
             option: None if path is None else runs.short_names([files.as_path(path, option)])[0]
             for option, path in self.policy_paths.items()
         }
+        if isinstance(self.queried, ExternalPolicy):
+            inputs["external_expert"] = self.queried.name
         inputs |= {"demos": None, "warnings": self.warning_texts, "demonstrator": self.demonstrator}
         if self.demos and self.demo_files:
             source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
@@ -106,6 +119,9 @@ class RunPlan:
             if start:
                 arrays = archives.to_arrays(start)
                 archives.write_archive(scratch / runs.START, "policy", header, arrays)
+            if isinstance(self.queried, StoredPolicy):
+                arrays = archives.to_arrays({"policy": self.queried.fields})
+                archives.write_archive(scratch / runs.EXPERT, "policy", header, arrays)
             if self.demos:
                 write_demos(scratch / runs.DEMOS, self.demos)
             runs.write_manifest(scratch, self.manifest())
@@ -113,7 +129,11 @@ class RunPlan:
 
 
 def stored_plan(
-    path: Path, env: EnvId, checkpoint: archives.Archive | None, descriptors: Any = None
+    path: Path,
+    env: EnvId,
+    checkpoint: archives.Archive | None,
+    descriptors: Any = None,
+    expert: object = None,
 ) -> RunPlan:
     """The inverse of `RunPlan.write`."""
     manifest = runs.read_manifest(path)
@@ -123,6 +143,20 @@ def stored_plan(
             raise MairlError(f"{path} cannot go on without its {name}. Restore it, or start anew.")
         return path / name
 
+    queried: AnyPolicy | None = None
+    if name := manifest.get("external_expert"):
+        if not is_external(expert):
+            raise MairlError(
+                f"{path} asks your own expert, and mairl imports only code that you name. If you "
+                f"trust it, add --expert {name}."
+            )
+        queried = ExternalPolicy(expert)
+    elif expert is not None:
+        raise MairlError(
+            f"--expert cannot affect {path}, which asks no code of yours. Leave it out."
+        )
+    elif manifest.get("expert"):
+        queried = policy_of_archive(archives.read_archive(required(runs.EXPERT)))
     with archives.fields_of(path / runs.MANIFEST):
         demos = open_demos([required(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
         demonstrator = manifest["demonstrator"]
@@ -134,7 +168,8 @@ def stored_plan(
             start = archives.read_archive(required(runs.START)) if has_init else checkpoint
             init, training = start and policy_of_archive(start), stored_config(manifest, env)
             training = replace(training, reward=reward.config if reward else None)
-            return RunPlan(training, demos, demonstrator, init, manifest["warnings"], reward=reward)
+            inputs = demos, demonstrator, init, manifest["warnings"]
+            return RunPlan(training, *inputs, reward=reward, queried=queried)
         config = stored_evolution_config(manifest, env)
         start = archives.read_archive(required(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
@@ -176,5 +211,12 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
         if isinstance(plan.setup, SearchProblem):
             return run.evolve(logs, plan.setup, plan.expert, checkpoint)
         return loop.train(
-            logs, plan.setup, plan.demos, plan.expert, plan.init, plan.reward, checkpoint
+            logs,
+            plan.setup,
+            plan.demos,
+            plan.expert,
+            plan.init,
+            plan.reward,
+            checkpoint,
+            plan.queried,
         )

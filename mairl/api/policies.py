@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mairl.api.inputs import PathLike, evaluation_episodes, warn
+from mairl.api.inputs import PathLike, PolicyLike, evaluation_episodes, warn
 from mairl.api.reward import Reward
 from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
@@ -12,7 +12,10 @@ from mairl.environments.registry import Name, built_in, resolve_env
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.agent import Agent
-from mairl.policies.stored import find_team, is_built_in, read_policy, read_reward, reward_if_any
+from mairl.policies.lookup import check_det, check_named, find_team, find_weights
+from mairl.policies.stored import StoredPolicy, read_reward, reward_if_any
+from mairl.storage import exports
+from mairl.storage.exports import Export
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
@@ -28,7 +31,7 @@ def recording_options(
 
 @checks_keywords
 def record(
-    policy: PathLike,
+    policy: PolicyLike,
     *,
     env: Name | None = None,
     episodes: int = 200,
@@ -36,6 +39,7 @@ def record(
     det: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
+    network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
@@ -43,13 +47,15 @@ def record(
     """Record a policy's episodes as demonstrations.
 
     Args:
-        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        policy: A run, a checkpoint (the original code's too), "expert", "random", or your own:
+            a module:factory, or an object with `act`.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to record.
         out: An .npz file, or .pkl for the original code's layout (default: a new .npz here).
         det: Take the likeliest actions instead of sampling.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
@@ -63,8 +69,9 @@ def record(
     Example:
         mairl.record("expert", env="simple_push", episodes=50, out="push.pkl")
     """
-    env_id, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {}, env_workers)
+    env_id, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {}, env_workers, network)
     episodes, seed, det = recording_options(episodes, seed, det)
+    check_det(det, team)
     name, force = f"{env_id.slug}-{episodes}tra", parse_bool("--force", force)
     output = partial(files.file_output, out, name, (".npz", ".pkl"), force)
     output()
@@ -84,7 +91,7 @@ def record(
 
 @checks_keywords
 def evaluate(
-    policy: PathLike,
+    policy: PolicyLike,
     *,
     env: Name | None = None,
     episodes: int | None = None,
@@ -93,13 +100,15 @@ def evaluate(
     det: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
+    network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
 ) -> Evaluation:
     """Measure a policy's true returns, and how well its learned reward matches the true one.
 
     Args:
-        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        policy: A run, a checkpoint (the original code's too), "expert", "random", or your own:
+            a module:factory, or an object with `act`.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to play (default: 1000, or 100 in an env that is not compiled).
         num_trajs: Another name for `episodes`.
@@ -107,6 +116,7 @@ def evaluate(
         det: Take the likeliest actions instead of sampling.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
@@ -120,11 +130,14 @@ def evaluate(
         print(mairl.evaluate("expert", env="simple_push", agent={0: "random"}).returns)
     """
     env_id, lead, team = find_team(
-        policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers
+        policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers, network
     )
     episodes = evaluation_episodes(episodes, num_trajs) or env_id.default_episodes
     det = parse_bool("--det", det)
-    seed, reward = whole(0)("--seed", seed), reward_if_any(lead)
+    check_det(det, team)
+    seed, reward = whole(0)("--seed", seed), None
+    if isinstance(lead, StoredPolicy) and lead.env.spec.fits(env_id.spec):
+        reward = reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.evaluation import evaluator
 
@@ -137,6 +150,7 @@ def load_policy(
     *,
     env: Name | None = None,
     env_arg: Pairs = None,
+    network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
 ) -> Agent:
@@ -146,6 +160,7 @@ def load_policy(
         policy: A run, a checkpoint (the original code's too), "expert" or "random".
         env: The env that it will act in. Only "expert" and "random" need one.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of its sampled actions.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
@@ -158,12 +173,47 @@ def load_policy(
     Example:
         agent = mairl.load_policy("expert", env="simple_spread")
     """
-    if env is None and not env_arg and not is_built_in(policy):
-        stored = read_policy(policy)  # which needs no simulator
-    else:
-        env_id, lead, _ = find_team(policy, env, pairs("env_arg", env_arg), {}, None)
-        stored = lead._replace(env=env_id)
+    stored = find_weights(policy, env, pairs("env_arg", env_arg), network)
     return Agent(stored, whole(0)("seed", seed), check_gpu_id(gpu_id))
+
+
+@checks_keywords
+def export(
+    policy: PathLike,
+    *,
+    out: PathLike | None = None,
+    env: Name | None = None,
+    env_arg: Pairs = None,
+    network: Any = None,
+    force: bool = False,
+) -> Export:
+    """Write a policy as a TensorFlow SavedModel, which needs no mairl.
+
+    Args:
+        policy: A run, a checkpoint (the original code's too), "expert" or "random".
+        out: A folder (default: a new one under exports/).
+        env: The env that it will act in. Only "expert" and "random" need one.
+        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        network: The module:factory of your own network, if a policy was trained with one.
+        force: Replace an existing output.
+
+    Returns:
+        An `Export`, with the folder's path and the layout of the model's input.
+
+    Raises:
+        MairlError: If the policy cannot be read, or `out` cannot be written.
+
+    Example:
+        model = tf.saved_model.load(mairl.export("expert", env="simple_spread"))
+    """
+    stored = find_weights(policy, env, pairs("--env-arg", env_arg), network)
+    free = (each for each in files.numbered(f"exports/{stored.env.slug}") if not each.exists())
+    path = next(free) if out is None else files.as_path(out, "--out")
+    exports.check_output(path, force := parse_bool("--force", force))
+    with load_tensorflow(-1):
+        from mairl.policies.saved_model import save
+
+        return exports.write(path, stored.env, partial(save, stored), force)
 
 
 def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) -> Any:
@@ -194,11 +244,12 @@ def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) 
 
 
 @checks_keywords
-def load_reward(run: PathLike, *, gpu_id: int | None = None) -> Reward:
+def load_reward(run: PathLike, *, network: Any = None, gpu_id: int | None = None) -> Reward:
     """Load the reward that adversarial imitation has learned.
 
     Args:
         run: A run, or one of its checkpoints.
+        network: The module:factory of your own network, if the run was trained with one.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
     Returns:
@@ -210,4 +261,5 @@ def load_reward(run: PathLike, *, gpu_id: int | None = None) -> Reward:
     Example:
         reward = mairl.load_reward(mairl.imitate("simple_spread", algo="airl"))
     """
-    return Reward(read_reward(run), check_gpu_id(gpu_id))
+    check_named(network, [(stored := read_reward(run)).policy])
+    return Reward(stored, check_gpu_id(gpu_id))

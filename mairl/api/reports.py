@@ -1,8 +1,17 @@
 """`mairl.render` and `mairl.compare`: videos, tables and plots."""
 
 from contextlib import nullcontext
+from typing import Any
 
-from mairl.api.inputs import PathLike, Paths, evaluation_episodes, path_list, warn
+from mairl.api.inputs import (
+    PathLike,
+    Paths,
+    Policies,
+    PolicyLike,
+    evaluation_episodes,
+    path_list,
+    warn,
+)
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import Name
 from mairl.errors import MairlError, checks_keywords
@@ -11,6 +20,7 @@ from mairl.evaluation.comparison.views import Features
 from mairl.evaluation.report import kl, video
 from mairl.evaluation.report.results import Comparison, Video
 from mairl.evaluation.videos import VideoOptions, check_can_render, find_panels, render_video
+from mairl.policies.lookup import check_det, check_named
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, whole
@@ -21,8 +31,8 @@ MOST_PIXELS = 8192 * 4320  # H.264's highest level
 
 @checks_keywords
 def render(
-    policy: Paths,
-    *others: PathLike,
+    policy: Policies,
+    *others: PolicyLike,
     env: Name | None = None,
     episodes: int | None = None,
     out: PathLike | None = None,
@@ -31,6 +41,7 @@ def render(
     det: bool = False,
     episode_length: int | None = None,
     env_arg: Pairs = None,
+    network: Any = None,
     seed: int | None = None,
     gpu_id: int | None = None,
     force: bool = False,
@@ -38,7 +49,8 @@ def render(
     """Write a video of policies or demonstrations, side by side from the same initial states.
 
     Args:
-        policy: A run, a checkpoint, "expert", "random" or demonstrations, or several: a panel each.
+        policy: A run, a checkpoint, "expert", "random", your own (a module:factory, or an object
+            with `act`) or demonstrations, or several: a panel each.
         *others: Further panels.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to show (default: 5).
@@ -48,6 +60,7 @@ def render(
         det: Take the likeliest actions instead of sampling.
         episode_length: Steps per episode, for a file that does not mark its episodes.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw (default: 0).
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
@@ -71,6 +84,8 @@ def render(
         if count < episodes:
             raise MairlError(f"{label} holds only {count} episodes. Lower --episodes.")
     det, size = parse_bool("--det", det), whole(64, 4096)("--size", size)
+    check_det(det, (each for _, each in panels))
+    check_named(network, (each for _, each in panels))
     if size**2 * len(panels) > MOST_PIXELS:
         raise MairlError(f"{len(panels)} panels of --size {size} are too large for a video.")
     plays = any(not isinstance(each, list) for _, each in panels)
@@ -108,20 +123,21 @@ def comparison_options(
 
 @checks_keywords
 def compare(
-    policy: Paths,
-    *others: PathLike,
+    policy: Policies,
+    *others: PolicyLike,
     demos: Paths | None = None,
     out: PathLike | None = None,
     episodes: int | None = None,
     num_trajs: int | None = None,
     held_out: bool = False,
-    demonstrator: PathLike | None = None,
+    demonstrator: PolicyLike | None = None,
     kl_formula: str = "normalized",
     features: Features = None,
     env: Name | None = None,
     episode_length: int | None = None,
     env_arg: Pairs = None,
     env_workers: int | None = None,
+    network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
@@ -129,7 +145,8 @@ def compare(
     """Write tables of returns and of KL from demonstrations, with plots and an HTML report.
 
     Args:
-        policy: A run, a checkpoint (the original code's too), "expert" or "random", or several.
+        policy: A run, a checkpoint (the original code's too), "expert", "random", or your own
+            (a module:factory, or an object with `act`), or several.
         *others: Further policies.
         demos: Required: .pkl, .npz or .csv files, or a built-in env's name for those that ship.
         out: A folder (default: a new one under reports/).
@@ -143,6 +160,7 @@ def compare(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
@@ -159,7 +177,7 @@ def compare(
     if demos is None:
         raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or an env's name.")
     options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
-    options = options._replace(features=features, workers=env_workers)
+    options = options._replace(features=features, workers=env_workers, network=network)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
     demo_files = open_demos(path_list(demos, (), "files"), episode_length)
     plan = make_plan(policies, demo_files, demonstrator, env, args, options)

@@ -11,7 +11,9 @@ from mairl.api.inputs import PathLike
 from mairl.api.plans import RunPlan, execute, stored_plan
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.options import OPTIONS
-from mairl.environments.registry import Name, choose_env, name_of, stored_env
+from mairl.config.training import Config
+from mairl.config.validation import check_aggregation
+from mairl.environments.registry import Name, choose_env, is_named, stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Run, stored_run
@@ -46,8 +48,8 @@ def new_length(
 
 def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
     stored = stored_env(manifest)
-    if name is not None and name_of(name) != stored.name:
-        raise MairlError(f"the run is in {stored.name}, and cannot go on in {name_of(name)}.")
+    if name is not None and not is_named(stored, name):
+        raise MairlError(f"the run is in {stored.name}, and cannot go on in another env.")
     if stored.simulator == "none":
         return stored
     env = choose_env(stored, name, {}, workers)
@@ -81,6 +83,8 @@ def resume(
     bc_iters: int | None = None,
     env: Name | None = None,
     descriptors: Any = None,
+    network: Any = None,
+    expert: Any = None,
     env_workers: int | None = None,
     gpu_id: int | None = None,
 ) -> Run:
@@ -93,6 +97,8 @@ def resume(
         bc_iters: A new total of cloning steps, for a run of bc.
         env: The run's env, if it is a module:factory. mairl imports only code that you name.
         descriptors: The run's own descriptors, if they are your code.
+        network: The run's own network, if it is your code.
+        expert: The expert of a run of dagger, if it is your code.
         env_workers: Processes that step an env that is not compiled (default: as in a new run).
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
@@ -127,7 +133,10 @@ def resume(
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
             if checkpoint and is_untrained(checkpoint):
                 checkpoint = None
-        plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors), changed)
+        plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors, expert), changed)
+        plan.check_networks(network)
+        if isinstance(plan.config, Config):
+            check_aggregation(plan.config)
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)

@@ -48,6 +48,8 @@ class Reward:
     ) -> np.ndarray:
         """Score each step on its own. The first three arguments are lists or dicts by agent.
 
+        The reward of a recurrent run reads the past, so give it one episode from its start.
+
         Args:
             obs: Raw observations, [steps, size].
             actions: Numbers [steps], one-hot vectors [steps, choices], or [steps, numbers] for
@@ -64,7 +66,7 @@ class Reward:
         """
         given = transitions(self._config, obs, actions, next_obs, terminated)
         with load_tensorflow(self._gpu_id):
-            rewards = self._scorer.rewards(given)
+            rewards = self._scorer.rewards(given, np.array([given.steps]))
         if next_obs is None and np.isnan(rewards).any():
             raise MairlError("this reward reads next_obs. Pass them too.")
         return rewards

@@ -6,8 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
+from mairl.api.inputs import (
+    PathLike,
+    Paths,
+    PolicyLike,
+    demo_warnings,
+    initial_policy,
+    path_list,
+    warn,
+)
 from mairl.api.plans import RunPlan, demonstrator_of, launch
+from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.config.training import Config
 from mairl.config.validation import configure, termination_bias_warning
@@ -20,9 +29,14 @@ from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import Geometry, vectors_in
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
-from mairl.policies.fields import hidden_widths, is_scaled
-from mairl.policies.stored import StoredPolicy, check_plays_in, read_reward
+from mairl.networks.attention import Attention
+from mairl.networks.table import MLP
+from mairl.policies.fields import encoders_of, network_settings, shared_weights_of
+from mairl.policies.lookup import AnyPolicy, any_policy_for, check_plays_in
+from mairl.policies.stored import StoredPolicy, read_reward
 from mairl.utils.parsers import Pairs, pairs
+
+LONGEST_SEQUENCE = 1000  # steps of a demonstration that a GRU is trained on at once
 
 
 def expert(
@@ -88,10 +102,13 @@ def plan_expert(
         check_plays_in(reward, source.env, env_id, named=True, kind="reward")
     policy = initial_policy(init, env_id)
     fixed = settings_fixed_by(policy), geometry_for(None, policy, env_id)
-    config = configure(False, algo, None, preset, env_id, options, True, *fixed, source)
+    encoders = encoders_of(policy.fields) if policy else ()
+    config = configure(False, algo, None, preset, env_id, options, True, *fixed, source, encoders)
     check_init(config, init, policy)
     texts, paths = warn(termination_bias_warning(config)), {"init": init, "reward": reward}
-    return RunPlan(config, init=policy, warning_texts=texts, policy_paths=paths, reward=learned)
+    plan = RunPlan(config, init=policy, warning_texts=texts, policy_paths=paths, reward=learned)
+    plan.check_networks(own_network(options.get("network")))
+    return plan
 
 
 def imitate(
@@ -99,6 +116,7 @@ def imitate(
     *more: PathLike,
     algo: str | None = None,
     disc_type: str | None = None,
+    expert: PolicyLike | None = None,
     geometry: PathLike | Mapping[str, Any] | None = None,
     env: Name | None = None,
     out: PathLike | None = None,
@@ -122,7 +140,9 @@ def imitate(
             "decentralized-all": the same on all observations, and for gail all actions. Only gail
             has one network on everything: "centralized" has an output per agent, "single" one for
             all (the MA-GAIL paper's centralized), and "zero-sum" opposite rewards for two agents.
-        geometry: A TOML file that declares your own symmetries and vectors.
+        expert: For dagger, the policy that labels the learner's episodes: a run, a checkpoint,
+            "expert", or your own (a module:factory, or an object with `act`).
+        geometry: A TOML file that declares your own symmetries, vectors and entities.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         out: The run's folder (default: a new one under runs/).
         init: A run, a checkpoint or "expert", whose weights to start from.
@@ -146,6 +166,7 @@ def imitate(
     """
     paths = path_list(demos, more, "files")
     options |= {"algo": algo, "disc_type": disc_type, "geometry": geometry, "preset": preset}
+    options |= {"expert": expert}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
     return launch(plan, out, force, gpu_id)
 
@@ -161,6 +182,7 @@ def plan_imitate(
     disc_type: str | None = None,
     geometry: object = None,
     preset: str | None = None,
+    expert: PolicyLike | None = None,
     **options: Any,
 ) -> RunPlan:
     """Check the arguments of `imitate`, without training.
@@ -177,10 +199,14 @@ def plan_imitate(
     policy = initial_policy(init, env_id)
     has_actions = recorded is None or recorded.actions is not None
     fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
-    config = configure(True, algo, disc_type, preset, env_id, options, has_actions, *fixed)
+    encoders = encoders_of(policy.fields) if policy else ()
+    inputs = env_id, options, has_actions, *fixed
+    config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders)
     check_init(config, init, policy)
+    plan = RunPlan(config, init=policy, queried=expert_to_query(config, expert))
+    plan.check_networks(own_network(options.get("network")))
     if demo_files is None or recorded is None:
-        return RunPlan(config)
+        return plan
 
     settings = config.settings
     kept = choose_episodes(
@@ -188,12 +214,27 @@ def plan_imitate(
     )
     if env_id.simulator == "none" and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
-    if settings.distances and not config.geometry.vectors:
+    if settings.recurrent:
+        longest = min(int(recorded.lengths.max()), LONGEST_SEQUENCE)
+        config = replace(config, sequence_length=longest)
+    if settings.distances and settings.network == MLP and not config.geometry.vectors:
         config = with_found_vectors(config, kept, options.get("distances") is not None)
     demonstrator = demonstrator_of(demo_files, recorded)
     unscored = "" if demonstrator else " Their returns are left out of the final evaluation."
     texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
-    return RunPlan(config, kept, demonstrator, policy, texts, {"init": init}, demo_files)
+    paths: dict[str, Any] = {"init": init}
+    paths |= {"expert": expert} if isinstance(plan.queried, StoredPolicy) else {}
+    return RunPlan(config, kept, demonstrator, policy, texts, paths, demo_files, None, plan.queried)
+
+
+def expert_to_query(config: Config, expert: PolicyLike | None) -> AnyPolicy | None:
+    if expert is None and config.method.queries_expert:
+        raise MairlError(f"{config.algo} needs --expert, a policy to ask what it would have done.")
+    if expert is not None and not config.method.queries_expert:
+        raise MairlError(
+            f"--expert cannot affect {config.algo}. Leave it out, or use --algo dagger."
+        )
+    return None if expert is None else any_policy_for(expert, config.env)
 
 
 def with_found_vectors(config: Config, demos: Demos, is_asked: bool) -> Config:
@@ -232,18 +273,20 @@ def settings_fixed_by(policy: StoredPolicy | None) -> dict[str, Any] | None:
     if policy is None:
         return None
     fields = policy.fields
-    unsupported = {"recurrent": fields.get("grus"), "one side's": fields.get("substitutes")}
-    if kinds := [*fields.get("traits", ()), *(name for name, has in unsupported.items() if has)]:
+    activations = [actor.architecture.activation for actor in fields["actors"] if actor]
+    kinds = [*fields.get("traits", ()), *set(activations) - {"relu"}]
+    if kinds := kinds + ["one side's"] * bool(fields.get("substitutes")):
         raise MairlError(
             f"--init gives a {', '.join(kinds)} policy, and gradients train only whole teams of "
             "stochastic ReLU networks. Record it and imitate that, or go on with mairl evolve."
         )
-    return {
-        "hidden": hidden_widths(fields),
-        "normalize_obs": is_scaled(fields),
-        "distances": bool(fields.get("spans")),
+    settings = network_settings(fields)
+    placed = (kind.position for e in encoders_of(fields) for kind in getattr(e, "kinds", ()))
+    return settings | {
+        "distances": bool(fields.get("spans")) or any(placed),
         "init_gain": Settings.init_gain,
-        "identical": None,
+        # With attention, shared weights let it play in teams of any size.
+        "identical": shared_weights_of(fields) if settings["network"] == Attention.name else None,
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
+from mairl.config.networks import network_name
 from mairl.config.options import parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.searches import ANT_POLICY, NO_SEARCH, SEARCHES, Search
 from mairl.config.training import check_identical, like_agents
@@ -118,8 +119,9 @@ def configure_evolution(
     """`first` holds the settings that the policy given as --init determines."""
     search = SEARCHES.get(algo, NO_SEARCH)
     given = parse_options(algo, search, options, SEARCH_OPTIONS, SEARCH_ALIASES)
+    network = network_name(env, preset, given, first)
     refuse_fixed_by_init(first or (), given)
-    values = default_settings(search, preset, env)
+    values: dict[str, Any] = default_settings(search, preset, env) | {"network": network}
     if first and not preset:
         values |= WITH_INIT
         values |= {} if env.external else search.defaults_with_init

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, fields
 
-from mairl.config.options import ALL, Option, Scope, option
+from mairl.config.options import ALL, NETWORK_HELP, Option, Scope, option
 from mairl.config.searches import NO_SEARCH, SEARCHES
+from mairl.networks.table import MLP, parse_network
 from mairl.utils.parsers import (
     FRACTION,
     NON_NEGATIVE,
@@ -38,6 +39,7 @@ class SearchSettings:
     policy: str = option(
         "stochastic", one_of("stochastic", "deterministic"), ALL, "stochastic or deterministic"
     )
+    network: str = option(MLP, parse_network, ALL, NETWORK_HELP)
     hidden: tuple[int, ...] = option((32,), WIDTHS, ALL, "the policy's hidden widths")
     activation: str = option("relu", one_of("relu", "tanh"), ALL, "relu or tanh")
     recurrent: bool = option(False, parse_bool, ALL, "make the first hidden layer a GRU")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from mairl.environments.spec import Spec
+from mairl.networks.network import Block
 
 
 class Stack(NamedTuple):
@@ -13,6 +14,7 @@ class Stack(NamedTuple):
     obs_inputs: int
     inputs: int
     outputs: int
+    blocks: tuple[Block, ...] = ()  # of the observations that lead its input
 
 
 class Method(NamedTuple):
@@ -31,6 +33,7 @@ class Method(NamedTuple):
     zero_sum: bool = False  # it needs two opposed agents, and trains on no rollouts
     opponent_model: bool = False
     correlated: bool = False  # its agents can act in turn
+    queries_expert: bool = False  # it takes --expert, who labels the learner's episodes
 
     @property
     def imitates(self) -> bool:
@@ -39,6 +42,11 @@ class Method(NamedTuple):
     @property
     def rolls_out(self) -> bool:
         return self.reward != "none"
+
+    @property
+    def interacts(self) -> bool:
+        """Whether it trains in the env, by reinforcement learning or not."""
+        return self.rolls_out or self.queries_expert
 
     @property
     def adversarial(self) -> bool:
@@ -84,6 +92,7 @@ METHODS: Mapping[str, Mapping[str | None, Method]] = {
     "mack": {None: Method("env")},
     "mack_om": {None: Method("env", opponent_model=True)},
     "bc": {None: Method("none")},
+    "dagger": {None: Method("none", queries_expert=True)},
     "constant": {None: Method("constant")},
     "gail": {
         **decentralized(GAIL),

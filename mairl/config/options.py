@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mairl.environments.symmetries import AUTO, EVERY
 from mairl.errors import MairlError, unknown
+from mairl.networks.table import MLP, parse_network
 from mairl.utils.parsers import (
     FRACTION,
     NON_NEGATIVE,
@@ -42,7 +43,8 @@ class Scope(NamedTuple):
 
 
 ALL = Scope(lambda method: True, "")
-ROLLOUTS = Scope(lambda method: method.rolls_out, "it takes no environment steps")
+ROLLOUTS = Scope(lambda method: method.rolls_out, "it does no reinforcement learning")
+INTERACTION = Scope(lambda method: method.interacts, "it takes no environment steps")
 IMITATION = Scope(lambda method: method.imitates, "it reads no demonstrations")
 BC_THEN_ROLLOUTS = Scope(
     lambda method: method.imitates and method.rolls_out, "it has no rollouts that follow cloning"
@@ -56,6 +58,11 @@ STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of stat
 
 CORRELATED = Scope(lambda method: method.correlated, "its agents act independently")
 
+NETWORK_HELP = (
+    "what reads an observation: mlp, attention, cnn, or a module:factory of a Keras layer; auto "
+    "takes cnn for images and attention for a Sequence space"
+)
+
 
 class Option(NamedTuple):
     parse: Parser
@@ -67,9 +74,9 @@ def option(default: Any, parse: Parser, scope: Scope, help: str) -> Any:
     return field(default=default, metadata={"option": Option(parse, scope, help)})
 
 
-def preset_only(scope: Scope, help: str) -> Any:
-    """A switch that presets turn on and runs store, and that has no option."""
-    return field(default=False, metadata={"option": Option(parse_bool, scope, help), "fixed": True})
+def preset_only(scope: Scope, help: str, default: Any = False, parse: Parser = parse_bool) -> Any:
+    """A setting that presets change and runs store, and that has no option."""
+    return field(default=default, metadata={"option": Option(parse, scope, help), "fixed": True})
 
 
 @dataclass(frozen=True)
@@ -83,11 +90,13 @@ class Settings:
     steps: int = option(
         4_000_000,
         whole(1, 10**12),
-        ROLLOUTS,
+        INTERACTION,
         "joint environment steps, rounded up to whole batches",
     )
-    timesteps_per_batch: int = option(1000, ROWS, ROLLOUTS, "joint steps per update")
+    timesteps_per_batch: int = option(1000, ROWS, INTERACTION, "joint steps per update")
     num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the env that share a batch")
+    network: str = option(MLP, parse_network, ALL, NETWORK_HELP)
+    recurrent: bool = option(False, parse_bool, ALL, "make the actor's first hidden layer a GRU")
     hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ALL, "hidden widths of actor and opponent model"
     )
@@ -136,7 +145,7 @@ class Settings:
         "standardise returns and advantages, and step the critic apart from the actor",
     )
     centre_reward: bool = preset_only(ROLLOUTS, "subtract the batch's mean from the reward")
-    g_iters: int = option(1, whole(1, 1000), ROLLOUTS, "policy steps per update")
+    g_iters: int = option(1, whole(1, 1000), INTERACTION, "policy steps per update")
 
     traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
     ret_threshold: float | None = option(
@@ -163,6 +172,7 @@ class Settings:
         "weight of a cloning loss in policy steps: a number that falls to 0, or auto, which "
         "lasts and grows with the demonstrations",
     )
+    bc_loss_batch: int = preset_only(BC_THEN_ROLLOUTS, "expert transitions in that loss", 256, ROWS)
     keep: str = option(
         "last",
         one_of("last", "blend"),
@@ -172,6 +182,9 @@ class Settings:
 
     disc_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ADVERSARIAL, "the discriminator's hidden widths"
+    )
+    share_discriminators: bool = preset_only(
+        ADVERSARIAL, "agents that share their actors' weights share their discriminators' too"
     )
     dis_lr: float = option(5e-3, POSITIVE, ADVERSARIAL, "discriminator rate, falling linearly to 0")
     d_iters: int = option(1, whole(1, 1000), ADVERSARIAL, "discriminator steps per update")

@@ -7,6 +7,9 @@ from mairl.config.options import STORED
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO
 from mairl.errors import MairlError, unknown
+from mairl.networks.attention import Attention
+from mairl.networks.convolutional import Convolutional
+from mairl.networks.table import MLP
 
 # With less entropy, a speaker often settles for two of its three words.
 EXPERT: dict[str, Any] = {"steps": 6_000_000, "ent_coef": 0.05, "gae_lambda": 0.7}
@@ -90,6 +93,30 @@ LARGE_BATCHES: dict[str, Any] = {
 FEW_AGENTS = 6
 MANY_AGENTS: dict[str, Any] = {"critic_obs": "own", "distances": False, "team_reward": False}
 
+# A few thousand steps of cloning in all, on the episodes of twenty policies.
+DAGGER: dict[str, Any] = {"steps": 20_000, "timesteps_per_batch": 1000, "g_iters": 200}
+
+# An encoder takes most of an update's time, so a critic runs only its own agent's.
+ENCODED: dict[str, Any] = {"critic_obs": "own", "distances": False}
+# Its discriminator would soon tell a few episodes by their landmarks, so it is smoothed more.
+ATTENTION: dict[str, Any] = {"distances": True, "share_discriminators": True, "grad_penalty": 0.1}
+CLONED_ATTENTION: dict[str, Any] = {"steps": 1_000_000}  # each takes longer, and teaches more
+# Agents that share weights each bring their own samples, so a large team needs few joint steps.
+MANY_AGENTS_ATTENTION: dict[str, Any] = {
+    "steps": 50_000,
+    "timesteps_per_batch": 100,
+    "bc_iters": 1000,
+    "bc_batch": 50,
+    "bc_loss_batch": 20,
+    "disc_batch": 30,
+    "fisher_rows": 10,
+    "pretrain": 0.0,
+}
+RATE_PER_AGENT = 0.2  # K-FAC divides the rate among those that share, so a large team would stall
+CONVOLUTIONAL: dict[str, Any] = {"bc_batch": 128, "bc_loss_batch": 128, "fisher_rows": 32}
+# A discriminator reads the actor's memory, which means nothing to the next learner.
+RECURRENT: dict[str, Any] = {"pretrain": 0.0}
+
 PAPER = {
     "steps": 55_000_000,
     "timesteps_per_batch": 1000,
@@ -133,6 +160,8 @@ def defaults(
     env: EnvId | None = None,
     learned_reward: bool = False,
     clones: bool = True,
+    network: str = MLP,
+    recurrent: bool = False,
 ) -> dict[str, Any]:
     presets = ["paper", GPU, *[AIDED, AIDED_GPU] * method.imitates]
     if preset not in (None, *presets):
@@ -143,21 +172,34 @@ def defaults(
             f"--preset {GPU} needs a compiled env, and {env.name} steps in Python. Leave it out."
         )
     paper, expert = preset == "paper", not method.imitates
+    many = (agents := len(env.spec.agents) if env else 0) > FEW_AGENTS
+    crowded = many and network == Attention.name and not paper
     layers: list[tuple[dict[str, Any], bool]] = [
         ({"state_only": method.shaped}, not expert),
         (IMITATION, not expert and not paper),
+        (CLONED_ATTENTION, network == Attention.name and not expert),
         (UNCLONED, not expert and not clones and not paper),
         (PAPER, paper),
         (PAPER_EXPERT if paper else EXPERT, expert),
         (LEARNED_REWARD, learned_reward and not paper),
-        (PAPER_CLONING, paper and not method.rolls_out),
+        (PAPER_CLONING, paper and not method.interacts),
         ({"keep": "blend"}, preset in (AIDED, AIDED_GPU)),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
         (OPPOSED, bool(env and env.sides) and clones and not expert and not paper),
         (UNCLONED_EXTERNAL, external and not expert and not clones and not paper),
         (ZERO_SUM, method.zero_sum and not paper),
         (LARGE_BATCHES, large),
-        (MANY_AGENTS, env is not None and len(env.spec.agents) > FEW_AGENTS),
+        (MANY_AGENTS, many),
+        (ENCODED, network != MLP),
+        (ATTENTION, network == Attention.name and not paper),
+        (MANY_AGENTS_ATTENTION, crowded and not large),
+        (
+            {"lr": round(RATE_PER_AGENT * agents, 6)},
+            crowded and bool(env and env.simulator == "built-in"),
+        ),
+        (CONVOLUTIONAL, network == Convolutional.name and not paper),
+        (RECURRENT, recurrent),
+        (DAGGER, method.queries_expert),
     ]
     values = {name: value for layer, applies in layers if applies for name, value in layer.items()}
     return {name: value for name, value in values.items() if STORED[name].scope.covers(method)}

@@ -12,6 +12,9 @@ from mairl.config.options import STORED, Settings, parse_options
 from mairl.environments.spec import EnvId, Spec
 from mairl.environments.symmetries import EVERY, Geometry, exchanged, spans_of, stored_geometry
 from mairl.errors import MairlError
+from mairl.networks.encoder import Encoder
+from mairl.networks.network import Architecture, Block
+from mairl.networks.table import MLP, stored_encoder
 
 Identical = tuple[bool, ...]  # per agent, whether it shares with the one before
 
@@ -61,6 +64,8 @@ class Config:
     declared: Geometry | None = None  # the env's, with the user's additions or the found vectors
     reward: "Config | None" = None  # of the run whose learned reward an expert trains on
     exchangeable: Identical | None = None  # known once the symmetries are chosen
+    encoders: tuple[Encoder, ...] = ()  # per group, unless the network is an MLP
+    sequence_length: int = 1  # steps in a row that are drawn from the demonstrations
 
     @property
     def method(self) -> Method:
@@ -91,25 +96,68 @@ class Config:
     @property
     def spans(self) -> tuple[np.ndarray, ...]:
         """Per group, the map from an observation to the vectors whose lengths networks read."""
-        groups = self.env.spec.groups if self.settings.distances and self.geometry.vectors else ()
+        has_spans = self.settings.distances and self.geometry.vectors and not self.encoders
+        groups = self.env.spec.groups if has_spans else ()
         return tuple(spans_of(self.geometry.vectors[g.agents.start], g.obs_size) for g in groups)
 
     @property
-    def widths(self) -> list[int]:
-        """Per group, of an observation as networks read it."""
+    def group_encoders(self) -> list[Encoder]:
+        """An MLP's passes on the observation and the lengths of its `spans`."""
         widths = [size + columns // 2 for size, columns in map(np.shape, self.spans)]
-        return widths or [group.obs_size for group in self.env.spec.groups]
+        plain = widths or [group.obs_size for group in self.env.spec.groups]
+        return list(self.encoders or map(Encoder, plain))
 
     @property
-    def critic_widths(self) -> list[int]:
-        """Per group, of a critic's input."""
-        spec, own = self.env.spec, self.widths
-        obs = own if self.settings.critic_obs == "own" else [spec.joint_width(own)] * len(own)
-        return [width + spec.others_actions(g) for width, g in zip(obs, spec.groups, strict=True)]
+    def widths(self) -> list[int]:
+        """Per group, of an observation and the actor's memory, which critics and rewards read."""
+        units = self.settings.hidden[0] * self.settings.recurrent
+        return [encoder.inputs + units for encoder in self.group_encoders]
+
+    def blocks(self, own: int | None, with_others: bool = True) -> tuple[Block, ...]:
+        """An observation of the group `own`, and then all the other agents' in their order."""
+        encoders, groups = self.group_encoders, self.env.spec.groups
+        first = () if own is None else ((encoders[own], 1),)
+        rest = ((encoders[i], group.size - (i == own)) for i, group in enumerate(groups))
+        return (*first, *rest) if with_others else first
+
+    def actor(self, index: int) -> Architecture:
+        """Of a group, before any inputs for acting in turn."""
+        spec, settings, blocks = self.env.spec, self.settings, self.blocks(index, False)
+        predicted = spec.others_outputs(spec.groups[index]) * self.method.opponent_model
+        sizes = blocks[0][0].inputs + predicted, settings.hidden, spec.groups[index].action.outputs
+        return Architecture(*sizes, blocks, settings.recurrent)
+
+    def opponent_model(self, index: int) -> Architecture:
+        spec, blocks = self.env.spec, self.blocks(index, False)
+        outputs = spec.others_outputs(spec.groups[index])
+        return Architecture(blocks[0][0].inputs, self.settings.hidden, outputs, blocks)
+
+    def critic(self, index: int) -> Architecture:
+        spec, reads_all = self.env.spec, self.settings.critic_obs == "all"
+        inputs = spec.joint_width(self.widths) if reads_all else self.widths[index]
+        inputs += spec.others_actions(spec.groups[index])
+        return Architecture(inputs, self.settings.critic_hidden, 1, self.blocks(index, reads_all))
 
     @property
     def stacks(self) -> list[Stack]:
-        return self.method.stacks(self.env.spec, self.widths)
+        method, stacks = self.method, self.method.stacks(self.env.spec, self.widths)
+        if method.outputs != "own_network":
+            return [stacks[0]._replace(blocks=self.blocks(None))]
+        return [
+            s._replace(blocks=self.blocks(i, method.obs == "all")) for i, s in enumerate(stacks)
+        ]
+
+    @property
+    def stack_owners(self) -> list[tuple[int, ...]]:
+        """Per stack of discriminators, which set of weights each one uses."""
+        if self.settings.share_discriminators and self.method.outputs == "own_network":
+            return self.owners
+        return [tuple(range(stack.size)) for stack in self.stacks]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its networks are dense layers alone, which are quick even when not compiled."""
+        return self.settings.network == MLP and not self.settings.recurrent
 
     @property
     def geometry(self) -> Geometry:
@@ -145,6 +193,8 @@ class Config:
             "preset": self.preset,
             **self.env.to_json(),
             "geometry": self.declared,
+            "encoders": [each.to_json() for each in self.encoders],
+            "sequence_length": self.sequence_length,
             "settings": {
                 name: settings[name] for name, o in STORED.items() if o.scope.covers(self.method)
             },
@@ -156,4 +206,6 @@ def stored_config(header: Mapping[str, Any], env: EnvId) -> Config:
     algo, disc_type = header["algo"], header["disc_type"]
     settings = parse_options(algo, METHODS[algo][disc_type], header["settings"], STORED)
     declared = stored_geometry(header["geometry"]) if header.get("geometry") else None
-    return Config(algo, disc_type, header["preset"], env, Settings(**settings), declared)
+    config = Config(algo, disc_type, header["preset"], env, Settings(**settings), declared)
+    encoders = tuple(map(stored_encoder, header.get("encoders", ())))
+    return replace(config, encoders=encoders, sequence_length=int(header.get("sequence_length", 1)))

@@ -1,20 +1,29 @@
 """From what the user typed to a checked configuration, before any work."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from mairl.config.methods import METHODS, Method, algos
+from mairl.config.networks import network_name, new_encoders
 from mairl.config.options import Settings, parse_options, refuse_fixed_by_init, refuse_ineffective
 from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
 from mairl.config.training import Config, check_identical, like_agents
+from mairl.environments.registry import built_in_equivalent
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO, EVERY, NONE, Geometry
 from mairl.errors import MairlError, unknown
+from mairl.networks.attention import Attention
+from mairl.networks.encoder import Encoder
+from mairl.networks.table import MLP
 from mairl.utils.parsers import flag
 
-STEPS_PER_ENV, EXTERNAL_STEPS_PER_ENV = 10, 50  # of a batch, unless --num-envs says otherwise
+# Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
+STEPS_PER_ENV, EXTERNAL_STEPS_PER_ENV, RECURRENT_STEPS_PER_ENV = 10, 50, 50
 MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
+MOST_LABELLED_BYTES = 2**31
 
 
 def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
@@ -39,7 +48,8 @@ def check_geometry(config: Config) -> None:
     settings, names = config.settings, config.geometry.names
     for name, lacking in {
         "symmetries": settings.symmetries != NONE and not names,
-        "distances": settings.distances and not (config.geometry.vectors or config.imitates),
+        "distances": settings.distances
+        and not (config.geometry.vectors or config.imitates or config.encoders),
     }.items():
         if lacking:
             raise MairlError(
@@ -52,20 +62,34 @@ def check_geometry(config: Config) -> None:
     own = config.env.geometry
     if names != own.names and not set(config.symmetries) - set(own.names):
         raise MairlError("--symmetries names none of those in --geometry. Leave one of them out.")
-    if config.geometry.vectors != own.vectors and not settings.distances:
+    if config.geometry.vectors != own.vectors and not config.spans:
         raise MairlError(
-            "the vectors of --geometry cannot act with no --distances, or from an --init that "
-            "reads none. Leave them out."
+            "the vectors of --geometry cannot act with no --distances, in any network but an "
+            "mlp, or from an --init that reads none. Leave them out."
         )
+    if config.geometry.entities != own.entities and settings.network != Attention.name:
+        raise MairlError("the entities of --geometry need --network attention. Add it.")
 
 
 def check_critics(config: Config) -> None:
     spec = config.env.spec
-    size = 4 * spec.joint_width([width**2 for width in config.critic_widths])
+    size = 4 * spec.joint_width([config.critic(i).encoded ** 2 for i in range(len(spec.groups))])
     if config.settings.critic_obs == "all" and len(spec.agents) > 1 and size > MOST_FACTOR_BYTES:
         raise MairlError(
             f"critics that read the observations of all {len(spec.agents)} agents need several "
             f"times {size / 2**30:.0f} GiB for K-FAC. Pass --critic-obs own."
+        )
+
+
+def check_aggregation(config: Config) -> None:
+    """DAgger keeps every step that it has labelled, in one checkpoint."""
+    spec = config.env.spec
+    obs = sum(g.size * g.obs_size * np.dtype(g.obs_dtype).itemsize for g in spec.groups)
+    most = MOST_LABELLED_BYTES // (2 * obs + 4 * (sum(spec.action_sizes) + len(spec.agents) + 4))
+    if config.method.queries_expert and config.settings.steps > most:
+        raise MairlError(
+            f"dagger keeps all its steps, and in {config.env.name} it has room for {most:,}. "
+            "Lower --steps."
         )
 
 
@@ -79,6 +103,7 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
             f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
         )
     check_geometry(config)
+    check_aggregation(config)
     if method.rolls_out:
         check_critics(config)
     if settings.identical is not None:
@@ -90,15 +115,26 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         )
     if settings.updates >= 2**31:
         raise MairlError("--steps makes more than 2^31 updates. Raise --timesteps-per-batch.")
-    if not method.rolls_out and settings.bc_iters == 0:
+    if not method.interacts and settings.bc_iters == 0:
         raise MairlError("bc with --bc-iters 0 would train nothing. Give at least 1.")
-    clones = method.imitates and bool(settings.bc_iters or settings.tries_symmetries)
+    clones = method.imitates and bool(
+        settings.bc_iters or settings.tries_symmetries or method.queries_expert
+    )
     rows = max(settings.timesteps_per_batch * method.rolls_out, settings.bc_batch * clones)
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
-    draws_demos = settings.bc_iters or settings.bc_coef or method.adversarial
+    draws_demos = (
+        settings.bc_iters or settings.bc_coef or method.adversarial or method.queries_expert
+    )
     can_validate = settings.traj_limitation > 1
     is_alone = max(map(len, config.env.allies)) == 1
+    has_positions = any(
+        kind.position for each in config.encoders for kind in getattr(each, "kinds", ())
+    )
     ineffective = {
+        "distances": (
+            bool(config.encoders) and settings.distances and not has_positions,
+            f"in --network {settings.network}, with no entities that have a position",
+        ),
         "bc_batch": (not clones, "with --bc-iters 0"),
         "symmetries": (
             (not draws_demos, "when nothing is cloned or discriminated")
@@ -113,8 +149,10 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         "absorbing": (not config.env.early_end, "where no episode ends early"),
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "pretrain": (
-            settings.pretrain > 0 and not settings.bc_iters,
-            "with --bc-iters 0, where the learner itself starts from nothing",
+            settings.pretrain > 0 and (not settings.bc_iters or settings.recurrent),
+            "with --recurrent, whose discriminators read the learner's own memory"
+            if settings.recurrent
+            else "with --bc-iters 0, where the learner itself starts from nothing",
         ),
         "team_reward": (
             is_alone or method.outputs == "shared",
@@ -143,8 +181,9 @@ def configure(
     first: Mapping[str, Any] | None = None,
     declared: Geometry | None = None,
     reward: Config | None = None,
+    encoders: Sequence[Encoder] = (),
 ) -> Config:
-    """`first` holds the settings that the policy to start from has fixed."""
+    """`first` and `encoders` are what the policy to start from has fixed."""
     if algo is None and imitating:
         algo, preset = unnamed_method(preset)
     if isinstance(algo, str):
@@ -168,7 +207,10 @@ def configure(
     label = algo if is_default else f"{disc_type} {algo}"
     given = parse_options(label, method, options)
     clones = has_actions and given.get("bc_iters") != 0
-    values = asdict(Settings()) | defaults(method, preset, env, reward is not None, clones)
+    network = network_name(env, preset, given, first)
+    recurrent = (first or given).get("recurrent", False)
+    values: dict[str, Any] = asdict(Settings()) | {"network": network}
+    values |= defaults(method, preset, env, reward is not None, clones, network, recurrent)
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
@@ -180,31 +222,40 @@ def configure(
         )
     geometry = declared or env.geometry
     added = geometry.names[len(env.geometry.names) :]
+    if network == Attention.name and values["symmetries"] == AUTO:
+        values["symmetries"] = f"{AUTO}:mirrors"  # the other built-in ones only reorder entities
     values |= {"symmetries": AUTO} if added else {}
     values |= {"distances": True} if geometry.vectors != env.geometry.vectors else {}
     if not has_actions or not geometry.generators:
         # With no validation, symmetries that the user has declared are taken on trust.
         values["symmetries"] = ",".join(added) or NONE
-    if reward and not geometry.vectors and (values | given)["distances"] and not first:
-        geometry = declared = geometry._replace(vectors=reward.geometry.vectors)
-    if not imitating and not geometry.vectors:  # an imitator looks for them in its demonstrations
-        values["distances"] = False
+    if network == MLP and not imitating:  # an imitator looks for vectors in its demonstrations
+        if reward and not geometry.vectors and (values | given)["distances"] and not first:
+            geometry = declared = geometry._replace(vectors=reward.geometry.vectors)
+        values["distances"] &= bool(geometry.vectors)
     values |= ({"pretrain": 0.0} if first else {}) | given | dict(first or {})
     if "identical" in given or first:
         values["share_exchangeable"] = False
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
-        most = max(1, batch // (EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV))
+        length = EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV
+        most = max(1, batch // (RECURRENT_STEPS_PER_ENV if recurrent else length))
         values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
     if "identical" not in given and not imitating and preset != "paper" and not first:
         # Apart, like agents often settle into fixed roles and stop improving.
         values["identical"] = like_agents(env)
+    if "identical" not in given and network == Attention.name and preset != "paper" and not first:
+        # It cannot tell like agents apart, and with shared weights it plays in teams of any size.
+        values["identical"] = like_agents(built_in_equivalent(env))
 
     if values["bc_iters"] == 0:
         values |= NO_CLONING | given
     if "warmup" not in given:
         values["warmup"] = min(values["warmup"], Settings(**values).updates // 2)
     config = Config(algo, disc_type, preset, env, Settings(**values), declared, reward)
+    if not first:
+        encoders = new_encoders(network, options.get("network"), env, declared, values["distances"])
+    config = replace(config, encoders=tuple(encoders))
     check_settings(config, given)
     return config
 

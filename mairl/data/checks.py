@@ -1,11 +1,13 @@
 """Checks of the observations and actions that users give: in files, to an Agent or to a Reward."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mairl.environments.spaces import Action, Observation, leaves
+from mairl.data.recordings import squeezed
+from mairl.environments.spaces import Action, Observation, Part, leaves
 from mairl.errors import MairlError
 from mairl.storage.archives import finite
 from mairl.storage.pickles import NUMERIC_KINDS
@@ -14,7 +16,7 @@ RowName = Callable[[int], str]  # what an error calls the row of that index
 
 
 def as_numbers(value: Any, name: str) -> np.ndarray:
-    """A finite float32 array. Dict observations, one per step or one of arrays, are flattened."""
+    """A finite float32 array, or images as uint8. Dict observations are flattened."""
     try:
         if isinstance(value, Mapping):
             value = np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(value)])
@@ -27,7 +29,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
         raise MairlError(f"{name} holds something other than numbers.")
     if not array.size:
         raise MairlError(f"{name} is empty. It needs at least one step.")
-    return finite(array, name)
+    return array if array.dtype == np.uint8 and array.ndim > 2 else finite(array, name)
 
 
 def refuse_rows(bad: Any, row_name: RowName, problem: str) -> None:
@@ -56,12 +58,30 @@ def encoded_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.n
         raise MairlError(f"{row_name(row)} is not in the env's space: {error}.") from None
 
 
+def check_image(shape: tuple[int, ...], part: Part, name: str) -> None:
+    """Flattened, an image with its channels first would have the right size."""
+    is_image = len(shape) == len(part.shape) == 3 and math.prod(shape) == part.columns
+    if is_image and squeezed(shape) != squeezed(part.shape):
+        raise MairlError(f"{name} has images of the shape {list(shape)}, not {list(part.shape)}.")
+
+
 def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
     """[size] or [num, size], from one observation or a batch, in the env's form or flattened."""
+    if space.entities and getattr(value, "shape", ())[-1:] != (space.size,):
+        try:
+            [row] = space.encode(finite(space.flatten(value), name).reshape(1, space.columns))
+        except (TypeError, ValueError) as error:
+            raise MairlError(
+                f"{name} must be one observation of the env, or a flat batch "
+                f"[num, {space.size}]: {error}."
+            ) from None
+        return row
     try:
         parts = [
             np.asarray(np.hstack(x) if isinstance(x, tuple) else x, float) for x in leaves(value)
         ]
+        for given, part in zip(parts, space.parts, strict=False):
+            check_image(given.shape[-3:], part, name)
         shape = parts[0].shape
         has_size = not isinstance(value, Mapping) and shape[-1:] == (space.size,)
         is_flat = has_size and len(shape) <= 2 and space.shape not in (shape, shape[1:])
@@ -97,3 +117,11 @@ def checked_actions(rows: np.ndarray, action: Action, row_name: RowName) -> np.n
     bad = ~is_choice(rows, action.firsts or 0, action.choices).all(axis=1)
     refuse_rows(bad, row_name, f"must be a whole number {allowed}")
     return rows
+
+
+def checked_vectors(value: object, action: Action, name: str, rows: int = 1) -> np.ndarray:
+    """[rows, size], from actions as the env takes them."""
+    numbers = as_numbers(value, name)
+    if numbers.size != rows * action.columns:
+        raise MairlError(f"{name} has {numbers.size} numbers, and not {rows * action.columns}.")
+    return action.encode(checked_actions(numbers.reshape(rows, -1), action, lambda _: name))

@@ -15,7 +15,7 @@ class Demos:
     """Recorded episodes. A row is one step of all agents; `lengths` splits rows into episodes."""
 
     env: EnvId
-    obs: tuple[np.ndarray, ...]  # per agent, float32 [steps, features], before each action
+    obs: tuple[np.ndarray, ...]  # per agent, [steps, features] of `spec.obs_dtypes`
     actions: np.ndarray | None  # [steps, all agents' columns], as the env takes them
     lengths: np.ndarray  # [episodes]
     terminated: np.ndarray  # [episodes]: ended by the env, not by a time limit
@@ -113,6 +113,19 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
         rewards=None if demos.rewards is None else demos.rewards[rows],
         final_obs=demos.final_obs and tuple(each[kept] for each in demos.final_obs),
         scene={k: v[states if k == "positions" else kept] for k, v in demos.scene.items()},
+    )
+
+
+def first_steps(demos: Demos, steps: int) -> Demos:
+    """Only the observations and actions of so many steps. The last episode may be cut."""
+    kept = keep_episodes(demos, demos.first_rows < steps)
+    return Demos(
+        kept.env,
+        tuple(each[:steps] for each in kept.obs),
+        None if kept.actions is None else kept.actions[:steps],
+        np.minimum(kept.lengths, steps - kept.first_rows),
+        kept.terminated & (kept.last_rows < steps),
+        alive=None if kept.alive is None else kept.alive[:steps],
     )
 
 

@@ -11,7 +11,7 @@ from mairl.data.demos import Demos
 from mairl.data.recordings import AgentKey, AgentSteps, Recording
 from mairl.environments.particles.discs import DT, MOVES, Disc
 from mairl.environments.registry import PAPER_ENVS, built_in, without_simulator
-from mairl.environments.spaces import Action, Observation, box, discrete
+from mairl.environments.spaces import Action, Observation, as_dtype, box, discrete
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
 
@@ -67,6 +67,8 @@ def agent_obs(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """An agent's observations and final observations, with their discrete parts one-hot."""
     own, names = recording.by_agent[agent], step_names(recording, agent, recording.keys.obs)
+    for part in space.parts:
+        checks.check_image(own.obs_shape, part, f"{recording.source}: agent {agent}")
     if own.obs.shape[1] == space.size:
         return own.obs, own.final_obs
 
@@ -127,6 +129,13 @@ def fit_to_env(recording: Recording, env: EnvId) -> Demos:
                 )
     spaces = zip(agents, env.spec.observations, strict=True)
     obs, finals = zip(*(agent_obs(recording, *each) for each in spaces), strict=True)
+    try:
+        obs = tuple(map(as_dtype, obs, env.spec.obs_dtypes))
+        finals = finals if finals[0] is None else tuple(map(as_dtype, finals, env.spec.obs_dtypes))
+    except ValueError as error:
+        raise MairlError(
+            f"{recording.source} has images that are not in the env's space: {error}."
+        ) from None
     actions = rewards = None
     if arrays[0].actions is not None:
         parts = zip(agents, env.spec.actions, obs, strict=True)

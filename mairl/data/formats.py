@@ -39,7 +39,8 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
 
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
         return tuple(
-            archive.checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes)
+            archive.checked(f"{name}{i}", rows, size, keeps_bytes=True)
+            for i, size in enumerate(spec.obs_sizes)
         )
 
     with archives.fields_of(archive.path):

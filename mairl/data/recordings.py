@@ -20,6 +20,7 @@ class AgentEpisode(NamedTuple):
     rewards: np.ndarray | None
     start: int = 0  # the step at which it joins
     has_final: bool = False  # whether `obs` is known to end with one after the last step
+    obs_shape: tuple[int, ...] = ()  # of one, once `obs` has a row per step
 
 
 class SavedEpisode(NamedTuple):
@@ -57,6 +58,7 @@ class AgentSteps(NamedTuple):
     rewards: np.ndarray | None
     final_obs: np.ndarray | None  # [episodes, numbers]
     alive: np.ndarray
+    obs_shape: tuple[int, ...] = ()  # of one, as it was saved
 
 
 class Recording(NamedTuple):
@@ -152,7 +154,9 @@ def agent_episodes(
                 f"{where}: {keys.obs!r} has {seen} steps, {listed}. They must agree, except for "
                 "one final observation."
             )
-        found[id(episode)] = AgentEpisode(rows[0], rows[1], rows[2], part.start, seen > steps)
+        found[id(episode)] = AgentEpisode(
+            rows[0], rows[1], rows[2], part.start, seen > steps, shapes[0]
+        )
     return [found.get(id(episode)) for episode in episodes]
 
 
@@ -163,12 +167,14 @@ def step_count(part: AgentEpisode) -> int:
 def agent_steps(
     parts: Sequence[AgentEpisode | None], lengths: np.ndarray, has_finals: bool
 ) -> AgentSteps:
-    total, arrays = int(lengths.sum()), next(part for part in parts if part)[:3]
-    obs, actions, rewards = (
-        None if each is None else np.zeros([total, each.shape[1]], np.float32) for each in arrays
+    total, example = int(lengths.sum()), next(part for part in parts if part)
+    arrays = example[:3]
+    dtype = np.result_type(*{part.obs.dtype for part in parts if part})  # images stay uint8
+    obs = np.zeros([total, arrays[0].shape[1]], np.uint8 if dtype == np.uint8 else np.float32)
+    actions, rewards = (
+        None if x is None else np.zeros([total, x.shape[1]], np.float32) for x in arrays[1:]
     )
-    assert obs is not None
-    final, alive = np.zeros([len(parts), obs.shape[1]], np.float32), np.zeros(total, bool)
+    final, alive = np.zeros([len(parts), obs.shape[1]], obs.dtype), np.zeros(total, bool)
     for episode, (part, first) in enumerate(zip(parts, np.cumsum(lengths) - lengths, strict=True)):
         if part is None:
             continue
@@ -181,7 +187,9 @@ def agent_steps(
         if part.has_final and part.start + steps == lengths[episode]:
             final[episode] = part.obs[-1]
     rewards = None if rewards is None else rewards[:, 0]
-    return AgentSteps(obs, actions, rewards, final if has_finals else None, alive)
+    return AgentSteps(
+        obs, actions, rewards, final if has_finals else None, alive, example.obs_shape
+    )
 
 
 def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) -> Recording:

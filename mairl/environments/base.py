@@ -63,3 +63,5 @@ class Steps(NamedTuple):
     truncated: tf.Tensor
     age: tf.Tensor  # the episode's length so far, this step included
     alive: tf.Tensor  # 1 for the agents that acted
+    memory: Grouped = ()  # of recurrent actors, before the step
+    next_memory: Grouped = ()  # like `next_obs`

@@ -1,12 +1,13 @@
-"""Reading and checking --geometry, a user's file of an env's symmetries and vectors."""
+"""Reading and checking --geometry, a user's file of an env's symmetries, vectors and entities."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from mairl.environments.spaces import Action
+from mairl.environments.spaces import Action, Entities
 from mairl.environments.spec import EnvId, Spec
 from mairl.environments.symmetries import (
     RESERVED,
@@ -20,9 +21,10 @@ from mairl.environments.symmetries import (
 from mairl.errors import MairlError, unknown
 from mairl.utils import files
 from mairl.utils.files import read_toml
-from mairl.utils.parsers import whole
+from mairl.utils.parsers import parse_bool, whole
 
 KEYS = ("swap_agents", "swap_obs", "negate_obs", "swap_actions", "negate_actions")
+ENTITY_KEYS = ("columns", "present", "position")
 
 
 def as_list(key: str, given: Any) -> list[Any]:
@@ -103,6 +105,46 @@ def vectors_of(given: Any, spec: Spec) -> tuple[tuple[int, ...], ...]:
     return found if any(found) else ()
 
 
+def kind_of_entities(name: str, table: Any, spec: Spec) -> list[Entities]:
+    """For each agent. One that sees none of them has no columns."""
+    if not isinstance(table, Mapping):
+        raise MairlError(
+            "each kind needs a table with a name of its own, as in [entities.landmarks]."
+        )
+    keyed = {str(key).lower(): value for key, value in table.items()}
+    for key in keyed.keys() - ENTITY_KEYS:
+        raise unknown("key", key, ENTITY_KEYS)
+    position = parse_bool("position", keyed.get("position", False))
+
+    def of_agent(size: int, listed: Any, flags: Any) -> Entities:
+        found = tuple(columns("each entity", each, size) for each in as_list("columns", listed))
+        present = columns("present", flags, size) if found else ()
+        if len(set(map(len, found))) > 1 or any(len(each) < 1 + position for each in found):
+            least = "two or more, as it has a position" if position else "one or more"
+            raise MairlError(f"each of the {name} needs the same number of columns: {least}.")
+        if present and len(present) != len(found):
+            raise MairlError(f"present needs a column for each of the {len(found)} {name}.")
+        return Entities(name, found, present, position)
+
+    by_key = (by_agent(keyed.get(key, ()), spec) for key in ENTITY_KEYS[:2])
+    kinds = list(map(of_agent, spec.obs_sizes, *by_key))
+    if not any(each.columns for each in kinds):
+        raise MairlError(f"{name} needs columns: a list for each entity, such as [[2, 3], [4, 5]].")
+    return kinds
+
+
+def entities_of(given: Any, spec: Spec) -> tuple[tuple[Entities, ...], ...]:
+    if not isinstance(given, Mapping) or not given:
+        raise MairlError("it needs a table for each kind, such as [entities.landmarks].")
+    by_kind = [kind_of_entities(str(name), table, spec) for name, table in given.items()]
+    found = tuple(tuple(k for k in kinds if k.columns) for kinds in zip(*by_kind, strict=True))
+    for agent, space, kinds in zip(spec.agents, spec.observations, found, strict=True):
+        used = [column for kind in (*space.entities, *kinds) for column in kind.all_columns]
+        if twice := [column for column, count in Counter(used).items() if count > 1]:
+            raise MairlError(f"{agent}'s column {twice[0]} is used twice.")
+    return found
+
+
 def read_geometry(given: object, env: EnvId) -> Geometry | None:
     """Read a TOML file, or a dict of the same form."""
     if given is None:
@@ -112,11 +154,13 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
     else:
         path = files.as_path(given, "--geometry")
         source, tables = str(path), read_toml(path)
-    generators, vectors = list[Symmetry](), env.geometry.vectors
+    generators, (_, vectors, entities) = list[Symmetry](), env.geometry
     for name, value in tables.items():
         try:
             if str(name).lower() == "vectors":
                 vectors = vectors_of(value, env.spec)
+            elif str(name).lower() == "entities":
+                entities = entities_of(value, env.spec)
             elif name in env.geometry.names:
                 raise MairlError(f"{env.name} has a symmetry of that name. Give yours another.")
             else:
@@ -124,6 +168,7 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
                 generators += [symmetry_of(str(name), table, env.spec) for table in listed]
         except MairlError as error:
             raise MairlError(f"{source}: {name}: {error}") from None
-    if not generators and vectors == env.geometry.vectors:
-        raise MairlError(f"{source} declares nothing new. Give it a symmetry, or vectors.")
-    return Geometry((*env.geometry.generators, *generators), vectors)
+    found = Geometry((*env.geometry.generators, *generators), vectors, entities)
+    if found == env.geometry:
+        raise MairlError(f"{source} declares nothing new. Give it a symmetry, vectors or entities.")
+    return found

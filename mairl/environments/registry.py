@@ -1,7 +1,6 @@
 """From an env's name, given by a user or found in a file, to its description and its expert."""
 
 import ast
-import importlib
 import importlib.util
 import json
 import re
@@ -9,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -19,14 +18,16 @@ from mairl.environments.external.protocols import Builder, make_registered, wrap
 from mairl.environments.particles import mpe2_specs, paper_specs
 from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
 from mairl.environments.scenario import Scenario, describe_scenario
+from mairl.environments.spaces import SLOTS, Entities
 from mairl.environments.spec import EnvId, Spec, stored_spec
+from mairl.environments.symmetries import Geometry
 from mairl.errors import MairlError, MairlWarning, reported_as, unknown
-from mairl.utils.device import quiet_tensorflow
-from mairl.utils.imports import importing_from
+from mairl.utils.imports import imported, importing_from, name_of
 from mairl.utils.parsers import whole
 
 FOLDER = Path(str(files("mairl.experts")))
 GYM, TIME_LIMIT = "gym/", "max_episode_steps"
+DEFAULT_SLOTS = 16  # entities that a Sequence observation may hold
 GYM_ID = r"[\w-]+-v\d+"
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 __all__ = ["PAPER_ENVS", "has_expert"]
@@ -53,19 +54,6 @@ def literal(value: Any) -> Any:
     return value
 
 
-def imported(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    if module.endswith(".py") and Path(module).is_file():
-        raise MairlError(
-            f"{name} names a file. Name its module, from the folder that holds it: "
-            f"{Path(module).stem}:{attribute}."
-        )
-    quiet_tensorflow()  # the module may import TensorFlow
-    importlib.invalidate_caches()
-    with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
-        return reduce(getattr, attribute.split("."), importlib.import_module(module))
-
-
 @cache  # one object per id, so that the builders compare equal
 def registered(gymnasium_id: str) -> Callable[..., Any]:
     return partial(make_registered, gymnasium_id)
@@ -88,7 +76,10 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
         raise MairlError(f"a run must remember --env-arg as JSON, and cannot: {error}.") from None
     limit = values.pop(TIME_LIMIT, None)
     limit = None if limit is None else whole(1, 10**7)(TIME_LIMIT, limit)
-    builder = Builder(factory, values, {} if limit is None else {TIME_LIMIT: limit})
+    offered = {} if limit is None else {TIME_LIMIT: limit}
+    slots = whole(1, 4096)(SLOTS, values[SLOTS]) if SLOTS in values else DEFAULT_SLOTS
+    offered |= {SLOTS: values.pop(SLOTS)} if SLOTS in values else {}
+    builder = Builder(factory, values, offered)
     with importing_from(folder := Path.cwd()):
         with reported_as(f"cannot build {name}", MairlError):
             built = builder()
@@ -96,16 +87,9 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
             env = describe_scenario(name, built, limit)
         else:
             with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
-                env = EnvId(name, spec_of(wrapper, name, limit), "hosted", early_end=True)
+                env = EnvId(name, spec_of(wrapper, name, limit, slots), "hosted", early_end=True)
             env = replace(env, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))
     return replace(env, args_json=args_json, factory=builder, folder=folder)
-
-
-def name_of(env: Name) -> str:
-    if not callable(env):
-        return env
-    function = getattr(env, "func", env)  # of a functools.partial
-    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 
 def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
@@ -120,6 +104,11 @@ def built_in_equivalent(env: EnvId) -> EnvId:
     return (
         mpe2_specs.compiled(name, env.args) if env.external and is_compiled(name, env.args) else env
     )
+
+
+def entities_of(env: EnvId, declared: Geometry | None = None) -> tuple[tuple[Entities, ...], ...]:
+    """Each agent's, as the user has declared them, or else as the built-in env does."""
+    return (declared and declared.entities) or built_in_equivalent(env).geometry.entities
 
 
 def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
@@ -185,6 +174,10 @@ def must_be_named(stored: EnvId) -> bool:
     return stored.simulator == "none" or ":" in stored.name
 
 
+def is_named(stored: EnvId, name: Name) -> bool:
+    return (name_of(name) if callable(name) else name) == stored.name
+
+
 def choose_env(
     stored: EnvId | None, name: Name | None, args: Mapping[str, Any], workers: object = None
 ) -> EnvId:
@@ -196,7 +189,7 @@ def choose_env(
             f"this needs the env {stored.name}, and mairl imports only code that you name. "
             f"If you trust it, add --env {stored.name}."
         )
-    if stored is not None and (name is None or name_of(name) == stored.name):
+    if stored is not None and (name is None or is_named(stored, name)):
         name, args = name or stored.name, {**stored.args, **args}
     env = resolve_env(name, args)
     if workers is None:

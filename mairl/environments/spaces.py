@@ -2,21 +2,88 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-MASK = "action_mask"
+from mairl.errors import MairlError
+
+MASK, SLOTS = "action_mask", "max_entities"
+LEAST_SIDE = 3  # of an image
+
+Image = tuple[int, tuple[int, ...]]  # its first column, and its height, width and channels
 
 
 def leaves(value: Any) -> list[Any]:
     """Flatten a dict observation, or its space, in order of the keys, with the mask last."""
+    return [leaf for _, leaf in keyed_leaves(value)]
+
+
+def keyed_leaves(value: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
     if isinstance(value, Mapping):
         keys = sorted(value, key=lambda key: (key == MASK, str(key)))
-        return [leaf for key in keys for leaf in leaves(value[key])]
-    return [value]
+        return [pair for key in keys for pair in keyed_leaves(value[key], (*path, key))]
+    return [(path, value)]
+
+
+class Entities(NamedTuple):
+    """Like things that an agent observes, in an order that does not matter."""
+
+    name: str
+    columns: tuple[tuple[int, ...], ...]  # of each one
+    present: tuple[int, ...] = ()  # each one's column that is 0 while it is absent
+    position: bool = False  # whether each one's first two columns are its offset from the agent
+
+    @property
+    def all_columns(self) -> list[int]:
+        return [*(column for each in self.columns for column in each), *self.present]
+
+
+def entities_at(name: str, count: int, *blocks: tuple[int, int]) -> tuple[Entities, ...]:
+    """Entities with positions, from blocks of columns: where each starts, and one's width in it."""
+    columns = tuple(
+        tuple(start + index * width + k for start, width in blocks for k in range(width))
+        for index in range(count)
+    )
+    return (Entities(name, columns, position=True),) if count else ()
+
+
+class Part(NamedTuple):
+    """A leaf of an observation's space."""
+
+    keys: tuple[Any, ...]  # that lead to it through dicts
+    shape: tuple[int, ...]
+    dtype: str
+    start: int  # its first column, once all are encoded
+    is_box: bool = True
+    slots: int = 0  # of a Sequence: each is a flag for whether it is filled, and then an element
+    is_stacked: bool = False  # whether a Sequence is one array
+
+    @property
+    def columns(self) -> int:
+        return self.slots * (1 + math.prod(self.shape)) or math.prod(self.shape)
+
+    def padded(self, sequence: Any) -> np.ndarray:
+        if len(sequence) > self.slots:
+            raise MairlError(
+                f"a Sequence holds {len(sequence)} entities, and has room for {self.slots}. Raise "
+                f"that with --env-arg {SLOTS}=N."
+            )
+        if any(np.shape(each) != self.shape for each in sequence):
+            raise ValueError(f"each element of its Sequence needs the shape {list(self.shape)}")
+        rows = np.zeros([self.slots, 1 + math.prod(self.shape)], np.float32)
+        rows[: len(sequence), 0] = 1
+        rows[: len(sequence), 1:] = np.reshape(sequence, [len(sequence), rows.shape[1] - 1])
+        return rows
+
+    def native(self, columns: np.ndarray) -> Any:
+        if not self.slots:
+            return columns.astype(self.dtype).reshape(self.shape)[()]
+        rows = columns.reshape(self.slots, -1)
+        stacked = rows[rows[:, 0] != 0, 1:].astype(self.dtype).reshape(-1, *self.shape)
+        return stacked if self.is_stacked else tuple(stacked)
 
 
 @dataclass(frozen=True)
@@ -26,10 +93,53 @@ class Observation:
     columns: int
     shape: tuple[int, ...]  # of the first part, to tell one observation from a batch of one
     categories: tuple[tuple[int, int, int], ...] = ()  # each one's column, first value and count
+    # Of an external env. Files of version 1 lack them, and are of the same env nonetheless.
+    parts: tuple[Part, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parts", tuple(Part(*each) for each in self.parts))
 
     @property
     def size(self) -> int:
         return self.columns + sum(count - 1 for _, _, count in self.categories)
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        boxes = (each for each in self.parts if each.is_box and not each.slots)
+        return tuple(
+            (each.start, each.shape)
+            for each in boxes
+            if len(each.shape) == 3 and min(each.shape[:2]) >= LEAST_SIDE
+        )
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether it has an image, and all its encoded numbers fit in uint8."""
+        small = (each.dtype in ("uint8", "bool") or not each.is_box for each in self.parts)
+        return bool(self.images) and all(small)
+
+    @cached_property
+    def entities(self) -> tuple[Entities, ...]:
+        """Those of its Sequence spaces."""
+        found = []
+        for part in (each for each in self.parts if each.slots):
+            slots = (part.start + np.arange(part.columns).reshape(part.slots, -1)).tolist()
+            columns, present = zip(*((tuple(rest), flag) for flag, *rest in slots), strict=True)
+            found.append(Entities("/".join(map(str, part.keys)) or "entities", columns, present))
+        return tuple(found)
+
+    def flatten(self, obs: Any) -> np.ndarray:
+        """One observation in the env's own form to [columns]."""
+        if not self.entities and not isinstance(obs, Mapping):
+            return np.array(obs, np.float32).ravel()
+        values = leaves(obs)
+        for index, part in enumerate(self.parts if self.entities else ()):
+            values[index : index + 1] = [
+                part.padded(each) if part.slots else each for each in values[index : index + 1]
+            ]
+        # The mask of a MultiDiscrete action is a tuple of arrays.
+        arrays = [each for x in values for each in (x if isinstance(x, tuple) else [x])]
+        return np.concatenate([np.ravel(each) for each in arrays], dtype=np.float32)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """[rows, columns] to [rows, size]."""
@@ -38,6 +148,30 @@ class Observation:
             parts += [rows[:, done:column], one_hot(rows[:, column], first, count)]
             done = column + 1
         return np.concatenate([*parts, rows[:, done:]], axis=1, dtype=np.float32)
+
+    def native(self, vector: np.ndarray) -> Any:
+        """[size] to one observation in the env's own form."""
+        columns = np.array(vector, np.float32)
+        for column, first, count in self.categories:
+            value = first + columns[column : column + count].argmax()
+            columns = np.concatenate([columns[:column], [value], columns[column + count :]])
+        tree: dict[Any, Any] = {} if self.parts else {None: columns}
+        for part in self.parts:
+            *branches, leaf = None, *part.keys
+            node = tree
+            for key in branches:
+                node = node.setdefault(key, {})
+            node[leaf], columns = part.native(columns[: part.columns]), columns[part.columns :]
+        return tree[None]
+
+
+def as_dtype(obs: np.ndarray, dtype: str) -> np.ndarray:
+    """As float32, or as uint8 if that loses nothing."""
+    with np.errstate(invalid="ignore"):
+        converted = obs.astype(dtype, copy=False)
+    if dtype == "uint8" != obs.dtype and (bad := obs[converted != obs]).size:
+        raise ValueError(f"{bad[0]:g} is not a whole number from 0 to 255")
+    return converted
 
 
 def one_hot(values: np.ndarray, first: int, count: int) -> np.ndarray:

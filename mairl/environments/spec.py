@@ -22,6 +22,7 @@ class Group(NamedTuple):
     size: int
     obs_size: int
     action: Action
+    obs_dtype: str = "float32"  # or uint8, for images
 
     @property
     def action_size(self) -> int:
@@ -56,9 +57,15 @@ class Spec:
         groups, start = [], 0
         for spaces, members in groupby(zip(self.obs_sizes, self.actions, strict=True)):
             size = len(list(members))
-            groups.append(Group(slice(start, start + size), size, *spaces))
+            agents = slice(start, start + size)
+            is_bytes = all(each.is_bytes for each in self.observations[agents])
+            groups.append(Group(agents, size, *spaces, "uint8" if is_bytes else "float32"))
             start += size
         return tuple(groups)
+
+    @cached_property
+    def obs_dtypes(self) -> tuple[str, ...]:
+        return tuple(group.obs_dtype for group in self.groups for _ in range(group.size))
 
     @property
     def sizes(self) -> str:

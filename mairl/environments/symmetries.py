@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.environments.spaces import Entities
+
 MOST_ELEMENTS = 1024  # a larger group is represented by this many random elements
 MIXING_TURNS = 30  # burn-in of `random_elements`, per member of its pool
 AUTO, EVERY, NONE = RESERVED = "auto", "all", "none"
@@ -34,6 +36,7 @@ class Symmetry(NamedTuple):
 class Geometry(NamedTuple):
     generators: tuple[Symmetry, ...] = ()
     vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
+    entities: tuple[tuple[Entities, ...], ...] = ()  # per agent
 
     @property
     def names(self) -> list[str]:
@@ -51,9 +54,10 @@ def stored_geometry(stored: Sequence[Any]) -> Geometry:
     def changes(per_agent: Any) -> tuple[ColumnChange, ...]:
         return tuple(starmap(ColumnChange, per_agent))
 
-    generators, vectors = frozen(stored)
+    generators, vectors, *rest = frozen(stored)
+    entities = tuple(tuple(starmap(Entities, each)) for each in (rest[0] if rest else ()))
     found = (Symmetry(name, changes(o), changes(a), agents) for name, o, a, agents in generators)
-    return Geometry(tuple(found), vectors)
+    return Geometry(tuple(found), vectors, entities)
 
 
 def frozen(value: Any) -> Any:

@@ -11,9 +11,8 @@ from mairl.data.scenes import Scene, words_of
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot
-from mairl.policies.policy import on_device
-from mairl.policies.stored import StoredPolicy
-from mairl.rollouts.runner import EXTERNAL_COPIES, Runner, round_seed
+from mairl.policies.lookup import AnyPolicy
+from mairl.rollouts.runner import EXTERNAL_COPIES, Runner, asking, round_seed
 from mairl.rollouts.stepper import Stepper
 from mairl.utils import prng
 
@@ -21,14 +20,16 @@ FRAME_SIZE = 700
 
 
 def watch(
-    env: EnvId, policy: StoredPolicy, episodes: int, seed: int, det: bool, **offered: Any
+    env: EnvId, policy: AnyPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
     """The episodes that evaluation plays in an external env, each as the env's own frames."""
     external = ExternalEnv(env, render_mode="rgb_array", **offered)
-    runner, team = Runner(external, det, 1, EXTERNAL_COPIES), on_device(policy)
+    runner = Runner(external, det, 1, EXTERNAL_COPIES)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
-        for quota, *_ in runner.segments(team, round_seed(seed, prng.EVALUATION, index), [copy]):
+        team, ask = asking(env, [policy] * len(env.spec.agents), copy)
+        own_seed = round_seed(seed, prng.EVALUATION, index)
+        for quota, *_ in runner.segments(team, own_seed, [copy], ask=ask):
             sums = quota.running[copy] if quota.steps else np.zeros(len(env.spec.agents))
             if quota.finished:
                 sums = quota.finished[0].total

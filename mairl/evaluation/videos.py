@@ -17,11 +17,12 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
-from mairl.policies.stored import StoredPolicy, find_policies, is_built_in
+from mairl.policies.lookup import AnyPolicy, find_policies, is_file
 from mairl.storage import runs
 from mairl.utils import files
+from mairl.utils.imports import name_of
 
-Source = StoredPolicy | list[Scene]
+Source = AnyPolicy | list[Scene]
 Panels = Sequence[tuple[str, Source]]
 PanelReturns = list[list[list[float] | None]]
 
@@ -44,7 +45,7 @@ def find_panels(
     names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], episode_length: object
 ) -> tuple[EnvId, Panels]:
     """The env, and a label and source for each policy or file of demonstrations."""
-    paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if not is_built_in(n)}
+    paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if is_file(n)}
     recorded = {i: open_demos([names[i]], episode_length) for i in paths if holds_demos(names[i])}
     if episode_length is not None and not recorded:
         raise MairlError("--episode-length cannot act without demonstrations. Leave it out.")
@@ -61,13 +62,13 @@ def find_panels(
             )
         scenes[index] = scenes_of(demos)
     return env, [
-        (labels.get(index, str(name)), scenes[index] if index in scenes else policies.pop(0))
+        (labels.get(index) or name_of(name), scenes[index] if index in scenes else policies.pop(0))
         for index, name in enumerate(names)
     ]
 
 
 def played_scenes(
-    env: EnvId, policy: StoredPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
+    env: EnvId, policy: AnyPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
 ) -> Iterator[Scene]:
     from mairl.rollouts import runner  # a replay alone needs no TensorFlow
     from mairl.utils import prng

@@ -12,13 +12,11 @@ import numpy as np
 from mairl.config.evolution import ANT, EvolutionConfig
 from mairl.data.demos import Demos
 from mairl.data.scenes import has_positions, scenes_of
-from mairl.environments import registry
 from mairl.environments.particles.discs import DT
-from mairl.environments.registry import name_of
 from mairl.errors import EnvError, MairlError, reported_as, unknown
 from mairl.policies.stored import random_policy
 from mairl.utils.device import load_tensorflow
-from mairl.utils.imports import importing_from
+from mairl.utils.imports import imported, importing_from, name_of
 from mairl.utils.parsers import ROWS, number
 
 ANT_BODIES = 13
@@ -217,7 +215,7 @@ def custom_measure(config: EvolutionConfig, given: Any, name: str | None = None)
 
 def named_measures(config: EvolutionConfig, name: str) -> list[Measure]:
     if ":" in name:
-        return [custom_measure(config, registry.imported(name), name)]
+        return [custom_measure(config, imported(name), name)]
     if found := re.fullmatch(r"obs_?(\d+)", name):
         agent, column = config.agents[0], int(found[1])
         if column >= (size := config.env.spec.obs_sizes[agent]):

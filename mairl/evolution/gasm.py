@@ -83,7 +83,7 @@ def curvature(spec: Spec, parent: Policy, direction: Policy, episodes: PaddedEpi
         # At first the state and its tangent are one tensor, and autodiff must tell them apart.
         memory = tuple(map(tf.identity, memory))
         primals, tangents = (
-            tf.nest.flatten((policy.grus, policy.actors, state))
+            tf.nest.flatten((policy.actors, state))
             for policy, state in ((parent, memory), (direction, tangent))
         )
         with tf.autodiff.ForwardAccumulator(primals, tangents) as forward:

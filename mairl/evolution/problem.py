@@ -3,36 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mairl.config.evolution import EvolutionConfig, Fitness, configure_evolution
-from mairl.config.training import Identical, owners_of
+from mairl.config.networks import new_encoders, own_network
+from mairl.config.training import owners_of
 from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
 from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
 from mairl.evolution.descriptors import Measure, choose_measures
+from mairl.networks.encoder import Encoder
+from mairl.networks.network import Architecture
 from mairl.policies.fields import (
     DETERMINISTIC,
-    TANH,
     Fields,
-    hidden_widths,
-    is_scaled,
+    network_settings,
     output_width,
     playing_for,
+    shared_weights_of,
 )
 from mairl.policies.genomes import GenomeLayout
-from mairl.policies.stored import (
-    StoredPolicy,
-    StoredReward,
-    check_plays_in,
-    policy_for,
-    random_policy,
-    read_reward,
-)
+from mairl.policies.lookup import check_named, check_plays_in, policy_for
+from mairl.policies.stored import StoredPolicy, StoredReward, read_reward
 from mairl.utils.device import require_memory
 from mairl.utils.parsers import listed
 
@@ -75,8 +71,8 @@ class SearchProblem:
     @property
     def member_bytes(self) -> int:
         """A member's peak memory in play, when agents that share weights each hold a copy."""
-        nets = (net for name in ("grus", "actors") for net in self.layout.template.get(name, ()))
-        weights = sum(layer.size for net in nets for layer in net)
+        actors = filter(None, self.layout.template["actors"])
+        weights = sum(layer.size for actor in actors for layer in actor.layers)
         return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.episode_bytes
 
 
@@ -113,45 +109,36 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
     return ((others, playing_for(fixed.fields, np.flatnonzero(others).tolist())),)
 
 
-def shared_weights_of(start: Fields) -> Identical | None:
-    """Neighbouring agents whose weights are equal in --init keep sharing them."""
-    found: list[bool] = []
-    for actor, gru in zip_longest(start["actors"], start.get("grus", ()), fillvalue=()):
-        same = [(layer[1:] == layer[:-1]).all(axis=(1, 2)) for layer in (*actor, *gru)]
-        found += [False, *np.all(same, axis=0).tolist()]
-    return tuple(found) if any(found) else None
-
-
 def settings_from_init(start: Fields) -> dict[str, Any]:
     if start["substitutes"]:
         raise MairlError(
             "--init has two policies among the agents that would evolve. Give --agents one side."
         )
-    traits = start.get("traits", ())
-    return {
-        "hidden": hidden_widths(start),
-        "normalize_obs": is_scaled(start),
-        "policy": "deterministic" if DETERMINISTIC in traits else "stochastic",
-        "activation": "tanh" if TANH in traits else "relu",
-        "recurrent": bool(start.get("grus")),
+    return network_settings(start) | {
+        "policy": "deterministic" if DETERMINISTIC in start.get("traits", ()) else "stochastic",
+        "activation": start["actors"][0].architecture.activation,
         "identical": shared_weights_of(start),
         "init_step": 1.0,
     }
 
 
-def zero_policy(config: EvolutionConfig) -> Fields:
+def zero_policy(config: EvolutionConfig, network: object) -> Fields:
+    """`network` is the option's own value."""
     settings, deterministic = config.settings, config.settings.policy == "deterministic"
-    actors, grus, units = [], [], settings.hidden[0]
-    for group in config.env.spec.groups:
-        widths = [group.obs_size, *settings.hidden, output_width(group.action, deterministic)]
-        shapes = [(group.size, inputs + 1, outputs) for inputs, outputs in pairwise(widths)]
-        if settings.recurrent:
-            gates = [(group.size, inputs + 1, 3 * units) for inputs in widths[:2]]
-            grus.append(tuple(np.zeros(shape, np.float32) for shape in gates))
-        actors.append(tuple(np.zeros(shape, np.float32) for shape in shapes[len(grus) > 0 :]))
-    traits = (TANH,) * (settings.activation == "tanh") + (DETERMINISTIC,) * deterministic
-    nets = {"actors": tuple(actors), "grus": tuple(grus), "traits": traits}
-    return random_policy(config.env).fields | nets
+    groups = config.env.spec.groups
+    encoders = new_encoders(settings.network, network, config.env, None, distances=True)
+    encoders = encoders or tuple(Encoder(group.obs_size) for group in groups)
+    actors = []
+    for group, encoder in zip(groups, encoders, strict=True):
+        sizes = encoder.inputs, settings.hidden, output_width(group.action, deterministic)
+        kind = ((encoder, 1),), settings.recurrent, settings.activation
+        actors.append(Architecture(*sizes, *kind).zeros(group.size))
+    return {
+        "actors": tuple(actors),
+        "obs_mean": tuple(np.zeros(each.inputs) for each in encoders),
+        "obs_std": tuple(np.ones(each.inputs) for each in encoders),
+        "traits": (DETERMINISTIC,) * deterministic,
+    }
 
 
 def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
@@ -206,7 +193,9 @@ def make_problem(
     hidden = config.settings.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")
-    template = (start or zero_policy(config)) | {"substitutes": substitutes}
+    template = (start or zero_policy(config, options.get("network"))) | {"substitutes": substitutes}
+    needing = [StoredPolicy(env, template), reward and reward.policy]
+    check_named(own_network(options.get("network")), needing)
     layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, config))
     problem = SearchProblem(config, layout, bool(start), request.demos, reward, measures)
     check_memory(problem)

@@ -19,13 +19,14 @@ from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator, calibrated
 from mairl.evolution.search import Scores, Searcher, Wave, max_mean_min
+from mairl.networks.network import Architecture
 from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
+from mairl.training.job import SNAPSHOTS, TrainingJob, run_loop
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.loop import SNAPSHOTS, TrainingJob, run_loop
 from mairl.utils import prng
 
 
@@ -161,7 +162,7 @@ def standing_still(problem: SearchProblem) -> StoredPolicy | None:
     env, groups = problem.config.env, problem.config.env.spec.groups
     if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
-    actors = tuple((np.zeros([g.size, g.obs_size + 1, g.action_size]),) for g in groups)
+    actors = tuple(Architecture(g.obs_size, (), g.action_size).zeros(g.size) for g in groups)
     fields = random_policy(env).fields | {"actors": actors, "traits": (DETERMINISTIC,)}
     return with_same_opponents(problem, StoredPolicy(env, fields))
 

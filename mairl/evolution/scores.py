@@ -10,7 +10,7 @@ from mairl.data.demos import Demos
 from mairl.evaluation.evaluator import LearnedReward
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.search import Scores, Wave
-from mairl.policies.fields import scaling_of
+from mairl.networks.encoder import scaling_of
 from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
@@ -107,9 +107,11 @@ def calibrated(problem: SearchProblem) -> SearchProblem:
         return problem
     env = config.env_for(config.settings.max_steps)
     sample = runner.typical_obs(env, problem.demos, config.settings.seed)
-    scalings = dict(
-        zip(("obs_mean", "obs_std"), zip(*map(scaling_of, sample), strict=True), strict=True)
-    )
+    by_group = [
+        actor.architecture.encoder.scaling(obs.reshape(-1, obs.shape[-1]))
+        for actor, obs in zip(layout.template["actors"], sample, strict=True)
+    ]
+    scalings = dict(zip(("obs_mean", "obs_std"), zip(*by_group, strict=True), strict=True))
     return replace(problem, layout=replace(layout, template=layout.template | scalings))
 
 
@@ -146,7 +148,7 @@ class PopulationEvaluator:
                 check_stop()
                 yield segment
 
-        return runner.first_episodes(self.env, segments(), episodes)
+        return runner.first_episodes(self.env, segments())
 
     def score(
         self,

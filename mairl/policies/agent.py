@@ -1,12 +1,12 @@
 """A stored policy as an agent that acts on NumPy observations."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from mairl.data.checks import checked_obs
+from mairl.data.checks import checked_obs, checked_vectors
 from mairl.environments.spaces import flat
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
@@ -79,27 +79,54 @@ class Agent:
             >>> obs, rewards, terminated, truncated, _ = env.step(agent.act(obs))
         """
         spec, det = self._spec, parse_bool("det", det)
-        by_name = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
-        if isinstance(obs, Mapping) and by_name.keys() <= set(self.agents):
-            spaces = dict(zip(self.agents, spec.observations, strict=True))
-            seen = {
-                name: checked_obs(obs[key], spaces[name], f"obs[{name!r}]")
-                for name, key in by_name.items()
-            }
-            chosen = zip(self.agents, spec.actions, self._choose(seen, det), strict=True)
-            return {
-                by_name[name]: space.native(own)[()] for name, space, own in chosen if name in seen
-            }
-        if len(self.agents) == 1:
-            seen = {self.agents[0]: checked_obs(obs, spec.observations[0], "obs")}
-            return spec.actions[0].native(self._choose(seen, det)[0])[()]
-        if by_name:
-            raise MairlError(f"obs needs keys among {self.agents}, and has {list(by_name)}.")
-        whole = checked_obs(obs, flat(sum(spec.obs_sizes)), "obs")
-        parts = np.split(whole, np.cumsum(spec.obs_sizes)[:-1], axis=-1)
-        return np.concatenate(
-            self._choose(dict(zip(self.agents, parts, strict=True)), det), axis=-1
-        )
+        seen, keys = self._read(obs)
+        rows, batch = self._stacked(seen)
+        self._calls += 1
+        vectors, self._memory = self._step(rows, seen, det)
+        pairs = zip(spec.groups, vectors, strict=True)
+        chosen = [x.reshape(*batch, -1) for g, each in pairs for x in g.action.decode(each.numpy())]
+        if keys is not None:
+            named = zip(self.agents, spec.actions, chosen, strict=True)
+            return {keys[name]: space.native(own)[()] for name, space, own in named if name in seen}
+        return spec.actions[0].native(chosen[0])[()] if len(chosen) == 1 else np.hstack(chosen)
+
+    @checks_keywords
+    def distribution(self, obs: Any, actions: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The distributions that `act` would now sample from. Only `act` moves a memory on.
+
+        Args:
+            obs: As for `act`.
+            actions: For a team that acts in turn: a dict of the actions that have been taken. Each
+                agent's distribution is given those before it, by default the likeliest.
+
+        Returns:
+            A TensorFlow Probability distribution for each agent, over actions as the env takes
+            them. A continuous one is the normal before clipping to the bounds.
+
+        Raises:
+            MairlError: As for `act`, or an action is not in its space.
+
+        Example:
+            >>> agent.distribution(obs)["agent_0"].log_prob(2)
+        """
+        import tensorflow as tf
+
+        from mairl.policies.policy import agent_distributions, blank_memory
+
+        spec, (seen, keys) = self._spec, self._read(obs)
+        rows, batch = self._stacked(seen)
+        count, (likeliest, _) = rows[0].shape[1], self._step(rows, seen, det=True)
+        taken = [each for group in likeliest for each in group.numpy()]
+        for key, value in (actions or {}).items():
+            index = spec.agent_index(key)
+            taken[index] = checked_vectors(value, spec.actions[index], f"actions[{key!r}]", count)
+        taken = [each * (name in seen) for name, each in zip(self.agents, taken, strict=True)]
+        with tf.device(self._seed.device):
+            earlier = tuple(tf.constant(np.stack(taken[group.agents])) for group in spec.groups)
+            memory = self._memory or blank_memory(self._policy, count)
+            found = agent_distributions(spec, self._policy, rows, earlier, memory)
+            named = zip(self.agents, found, strict=True)
+            return {(keys or {}).get(k, k): pi.native(batch) for k, pi in named if k in seen}
 
     def reset(self, first: Any = None) -> None:
         """Clear a recurrent policy's memory when an episode starts. Other policies have none.
@@ -121,11 +148,24 @@ class Agent:
         else:
             self._memory = tuple(each * ~np.array(first, bool)[:, None] for each in self._memory)
 
-    def _choose(self, seen: Mapping[str, np.ndarray], det: bool) -> list[np.ndarray]:
-        """Each agent's action. Agents missing from `seen` count as absent."""
-        import tensorflow as tf
+    def _read(self, obs: Any) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
+        """The flat observations by agent and, if they came as a dict by agent, its keys."""
+        spec = self._spec
+        keys = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
+        if isinstance(obs, Mapping) and keys.keys() <= set(self.agents):
+            spaces = dict(zip(self.agents, spec.observations, strict=True))
+            return {k: checked_obs(obs[v], spaces[k], f"obs[{k!r}]") for k, v in keys.items()}, keys
+        if len(self.agents) == 1:
+            return {self.agents[0]: checked_obs(obs, spec.observations[0], "obs")}, None
+        if keys:
+            raise MairlError(f"obs needs keys among {self.agents}, and has {list(keys)}.")
+        whole = checked_obs(obs, flat(sum(spec.obs_sizes)), "obs")
+        parts = np.split(whole, np.cumsum(spec.obs_sizes)[:-1], axis=-1)
+        return dict(zip(self.agents, parts, strict=True)), None
 
-        from mairl.policies.policy import blank_memory
+    def _stacked(self, seen: Mapping[str, np.ndarray]) -> tuple[Any, tuple[int, ...]]:
+        """The observations by group, with zeros for absent agents, and the batch's shape."""
+        import tensorflow as tf
 
         spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
         if len(batches) > 1:
@@ -137,18 +177,21 @@ class Agent:
         ]
         if self._memory and self._memory[0].shape[1] != len(rows[0]):
             raise MairlError("this policy remembers a batch of another size. Call reset() first.")
-        self._calls += 1
         with tf.device(self._seed.device):
-            grouped = tuple(tf.constant(np.stack(rows[group.agents])) for group in spec.groups)
-            memory = self._memory or blank_memory(self._policy, len(rows[0]))
-            alive = tf.constant([[[float(name in seen)]] for name in self.agents])
-            vectors, self._memory = compiled_act(spec)(
-                self._policy, grouped, memory, self._seed, tf.constant(self._calls), alive, det
+            return tuple(tf.constant(np.stack(rows[g.agents])) for g in spec.groups), batch
+
+    def _step(self, rows: Any, present: Container[str], det: bool) -> Any:
+        """The action vectors by group, and the memory after them."""
+        import tensorflow as tf
+
+        from mairl.policies.policy import blank_memory
+
+        with tf.device(self._seed.device):
+            memory = self._memory or blank_memory(self._policy, rows[0].shape[1])
+            alive = tf.constant([[[float(name in present)]] for name in self.agents])
+            return compiled_act(self._spec)(
+                self._policy, rows, memory, self._seed, tf.constant(self._calls), alive, det
             )
-        pairs = zip(spec.groups, vectors, strict=True)
-        return [
-            own.reshape(*batch, -1) for g, each in pairs for own in g.action.decode(each.numpy())
-        ]
 
     def __repr__(self) -> str:
         return f"Agent({self.env})"

@@ -49,7 +49,7 @@ class MultiCategorical:
     """Independent categorical choices, as one-hot vectors side by side."""
 
     def __init__(self, action: Action, logits: tf.Tensor) -> None:
-        self.sizes = action.choices
+        self.action, self.sizes = action, action.choices
         self.logits = self.split(logits)
 
     def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
@@ -85,6 +85,24 @@ class MultiCategorical:
         """The share of choices in which the likeliest is the one taken."""
         return tf.reduce_sum(self.mode() * vector, axis=-1) / len(self.sizes)
 
+    def parameters(self) -> tf.Tensor:
+        return tf.concat(self.logits, -1)
+
+    def native(self, batch: Sequence[int]) -> Any:
+        """As TensorFlow Probability's, over actions as the env takes them. So for all below."""
+        firsts = np.array(self.action.firsts or [0] * len(self.sizes))
+        values = np.arange(firsts.min(), (firsts + self.sizes).max())
+        padded = [
+            tf.pad(
+                x, [(0, 0), (first - values[0], values[-1] + 1 - first - size)], "CONSTANT", -np.inf
+            )
+            for x, first, size in zip(self.logits, firsts, self.sizes, strict=True)
+        ]
+        logits = tf.reshape(tf.stack(padded, 1), [*batch, *self.action.shape, len(values)])
+        if values[0]:
+            return jointly(tfd().FiniteDiscrete(values, logits), self.action)
+        return jointly(tfd().Categorical(logits, dtype=tf.int64), self.action)
+
 
 class ClippedNormal:
     """Independent normal numbers, clipped to their bounds (Fujita and Maeda, 2018).
@@ -94,7 +112,7 @@ class ClippedNormal:
     """
 
     def __init__(self, action: Action, output: tf.Tensor) -> None:
-        self.low, self.high = action.scaling[2]
+        self.action, (self.low, self.high) = action, action.scaling[2]
         self.mean, spread = tf.split(output, 2, axis=-1)
         self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
         self.std = tf.exp(LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share)
@@ -131,11 +149,22 @@ class ClippedNormal:
         """The share of numbers that the mode has within a twentieth of their range."""
         return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
 
+    def parameters(self) -> tf.Tensor:
+        """The means and then the standard deviations, in the env's units."""
+        return tf.concat([decoded(self.action, self.mean), self.action.scaling[1] * self.std], -1)
+
+    def native(self, batch: Sequence[int]) -> Any:
+        pair = (
+            tf.reshape(x, [*batch, *self.action.shape]) for x in tf.split(self.parameters(), 2, -1)
+        )
+        return jointly(tfd().Normal(*pair), self.action)
+
 
 class Deterministic:
     """A deterministic policy's continuous action: tanh between two bounds, and else clipped."""
 
     def __init__(self, action: Action, output: tf.Tensor) -> None:
+        self.action = action
         self.low, self.high = bounds = action.scaling[2]
         self.value = tf.where(np.isfinite(bounds).all(axis=0), tf.tanh(output), output)
 
@@ -146,6 +175,13 @@ class Deterministic:
         """Two points have no finite KL, so the squared distance stands in."""
         return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
 
+    def parameters(self) -> tf.Tensor:
+        return decoded(self.action, self.mode())
+
+    def native(self, batch: Sequence[int]) -> Any:
+        value = tf.reshape(self.parameters(), [*batch, *self.action.shape])
+        return jointly(tfd().Deterministic(value), self.action)
+
 
 class Uniform:
     """Random play among continuous actions. An unbounded side ends 2 from the other, or at 1."""
@@ -154,7 +190,7 @@ class Uniform:
         low, high = action.scaling[2]
         self.low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         self.span = np.where(np.isfinite(high), high - self.low, 2)
-        self.shape = [*leading, action.size]
+        self.action, self.shape = action, [*leading, action.size]
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         shares = tf.broadcast_to(prng.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
@@ -162,6 +198,31 @@ class Uniform:
 
     def mode(self) -> tf.Tensor:
         return tf.fill(self.shape, 0.5) * self.span + self.low
+
+    def parameters(self) -> tf.Tensor:
+        return decoded(self.action, self.mode())
+
+    def native(self, batch: Sequence[int]) -> Any:
+        ends = (
+            decoded(self.action, tf.fill(self.shape, x) * self.span + self.low) for x in (0.0, 1.0)
+        )
+        pair = (tf.reshape(each, [*batch, *self.action.shape]) for each in ends)
+        return jointly(tfd().Uniform(*pair), self.action)
+
+
+def jointly(parts: Any, action: Action) -> Any:
+    return tfd().Independent(parts, len(action.shape)) if action.shape else parts
+
+
+def decoded(action: Action, vectors: tf.Tensor) -> tf.Tensor:
+    """`Action.decode` for tensors."""
+    if not action.choices:
+        centre, unit, _ = action.scaling
+        return tf.cast(centre + unit * tf.cast(vectors, tf.float64), tf.float32)
+    parts = tf.split(vectors, action.choices, axis=-1)
+    return tf.stack([tf.argmax(part, -1) for part in parts], -1) + np.array(
+        action.firsts or 0, np.int64
+    )
 
 
 def distribution(action: Action, output: tf.Tensor, obs: tf.Tensor | None = None) -> Any:

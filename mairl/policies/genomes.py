@@ -16,54 +16,47 @@ from mairl.policies.fields import (
 )
 from mairl.storage import archives
 
-EVOLVED = ("grus", "actors")
-
 
 @dataclass(frozen=True, eq=False)
 class GenomeLayout:
-    """Where each weight lies in a member: per group of agents, the GRU and then the actor."""
+    """Where each weight lies in a member: per group of agents, the actor's layers in order."""
 
     spec: Spec
     template: Fields  # the weights that chains start from, and all that does not evolve
     # Per agent, which of its group's sets of weights it uses, or -1 if it does not evolve.
     owners: np.ndarray
 
-    def blocks(self) -> Iterator[tuple[str, int, int, np.ndarray]]:
-        """Each evolving layer's field, group and depth, and its agents' owners."""
+    def blocks(self) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+        """Each evolving layer's group and depth, its weights, and its agents' owners."""
         for index, group in enumerate(self.spec.groups):
-            if (owners := self.owners[group.agents]).max() < 0:
-                continue
-            for name in filter(self.template.get, EVOLVED):
-                for depth in range(len(self.template[name][index])):
-                    yield name, index, depth, owners
+            if (owners := self.owners[group.agents]).max() >= 0:
+                for depth, layer in enumerate(self.template["actors"][index].layers):
+                    yield index, depth, layer, owners
 
     @property
     def size(self) -> int:
-        return sum(
-            (int(owners.max()) + 1) * math.prod(self.template[name][index][depth].shape[1:])
-            for name, index, depth, owners in self.blocks()
-        )
+        return sum((int(owners.max()) + 1) * layer[0].size for *_, layer, owners in self.blocks())
 
     @cached_property
     def base(self) -> np.ndarray:
         """The template as a member."""
         parts = [
-            self.template[name][index][depth][np.argmax(owners == owner)].ravel()
-            for name, index, depth, owners in self.blocks()
+            layer[np.argmax(owners == owner)].ravel()
+            for *_, layer, owners in self.blocks()
             for owner in range(owners.max() + 1)
         ]
         return np.concatenate(parts, dtype=np.float32)
 
     def fields(self, members: np.ndarray) -> Fields:
         """The policy of a member [size], or of a population [members, size]."""
-        nets = {name: [list(net) for net in self.template.get(name, ())] for name in EVOLVED}
-        done = 0
-        for name, index, depth, owners in self.blocks():
-            shape = owners.max() + 1, *nets[name][index][depth].shape[1:]
+        actors, done = list(self.template["actors"]), 0
+        for index, depth, layer, owners in self.blocks():
+            shape = owners.max() + 1, *layer.shape[1:]
             sets = members[..., done : (done := done + math.prod(shape))]
-            sets = sets.reshape(*members.shape[:-1], *shape)
-            nets[name][index][depth] = sets.take(np.maximum(owners, 0), axis=-3)
-        return self.template | {name: tuple(map(tuple, each)) for name, each in nets.items()}
+            layers = list(actors[index].layers)
+            layers[depth] = sets.reshape(*members.shape[:-1], *shape).take(owners.clip(0), axis=-3)
+            actors[index] = actors[index].with_layers(layers)
+        return self.template | {"actors": tuple(actors)}
 
 
 class Link(NamedTuple):

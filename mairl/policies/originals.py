@@ -12,6 +12,7 @@ import numpy as np
 from mairl.environments.registry import PAPER_ENVS, without_simulator
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
+from mairl.networks.network import mlp_of
 from mairl.storage.archives import finite
 
 ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
@@ -77,7 +78,7 @@ def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[s
 
     def stacked(mlps: list[Layers]) -> tuple[Any, ...]:
         groups = (zip(*mlps[g.agents], strict=True) for g in spec.groups if mlps)
-        return tuple(tuple(map(np.stack, by_layer)) for by_layer in groups)
+        return tuple(mlp_of(list(map(np.stack, by_layer))) for by_layer in groups)
 
     return env, {
         "actors": stacked(actors),

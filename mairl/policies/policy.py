@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mairl.config.training import Config
 from mairl.environments.spec import Spec
-from mairl.policies import networks
+from mairl.networks.encoder import NEAR
+from mairl.networks.gru import History
+from mairl.networks.network import Network, Pass
 from mairl.policies.distributions import Uniform, distribution
-from mairl.policies.fields import DETERMINISTIC, TANH, scaling_of
+from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.stored import StoredPolicy
 from mairl.utils import graph, prng
 from mairl.utils.graph import to_tensors
 from mairl.utils.groups import Grouped, joint, side_by_side
-
-NEAR = 0.1  # keeps the logarithm of a length finite
 
 Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
 
@@ -23,48 +24,43 @@ Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if the
 class Policy(NamedTuple):
     """The networks and scalings have one entry per group of like agents."""
 
-    actors: tuple[networks.Mlp, ...]  # one with no layers plays continuous actions at random
+    actors: tuple[Network, ...]  # () in place of one plays continuous actions at random
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
     # Opponent models, if the method has them: o_i to each other agent's distribution.
-    opponents: tuple[networks.Mlp, ...] = ()
+    opponents: tuple[Network, ...] = ()
     # With --distances: linear maps from o_i to vectors, whose lengths the networks read too.
     spans: tuple[tf.Tensor, ...] = ()
     # If agents act in turn: [agents, 1, joint action], 1 for the actions that each actor reads.
     predecessors: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
-    grus: tuple[networks.Gru, ...] = ()  # recurrent layers, before the actors
-    traits: tuple[str, ...] = ()  # "tanh" in place of ReLU, and "deterministic"
+    traits: tuple[str, ...] = ()  # "deterministic"
+    given: Grouped = ()  # in place of all the above: the actions that a user's code has chosen
     # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
 
 def init_policy(
-    rng: np.random.Generator,
-    spec: Spec,
-    hidden: Sequence[int],
-    output_gain: float,
-    owners: Sequence[Sequence[int]],
-    sample: Sequence[np.ndarray] | None,
-    models_opponents: bool = False,
-    spans: Sequence[np.ndarray] = (),
+    rng: np.random.Generator, config: Config, sample: Sequence[np.ndarray] | None
 ) -> Policy:
     """An untrained policy that standardises by `sample`: [agents, batch, features] per group."""
-    actors, means, stds, opponents = [], [], [], []
-    for index, group in enumerate(spec.groups):
-        obs = np.zeros((1, 1, group.obs_size), np.float32) if sample is None else sample[index]
-        mean, std = scaling_of(with_lengths(obs, spans[index]).numpy() if spans else obs)
-        predicted = spec.others_outputs(group) * models_opponents
-        sizes = (len(mean) + predicted, *hidden, group.action.outputs)
-        actors.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
-        if models_opponents:
-            sizes = (len(mean), *hidden, predicted)
-            opponents.append(networks.init_mlp(rng, owners[index], sizes, output_gain))
-        means.append(tf.constant(mean))
-        stds.append(tf.constant(std))
-    return Policy(
-        tuple(actors), tuple(means), tuple(stds), tuple(opponents), tuple(map(tf.constant, spans))
-    )
+    actors, scalings, opponents, gain = [], [], [], config.settings.init_gain
+    for index, (encoder, owners) in enumerate(
+        zip(config.group_encoders, config.owners, strict=True)
+    ):
+        actors.append(config.actor(index).init(rng, owners, gain))
+        if config.method.opponent_model:
+            opponents.append(config.opponent_model(index).init(rng, owners, gain))
+        if sample is None:
+            scalings.append(np.array([[0], [1]], np.float32).repeat(encoder.inputs, axis=1))
+            continue
+        obs = sample[index].reshape(-1, sample[index].shape[-1])
+        if config.spans:
+            obs = with_lengths(tf.cast(obs, tf.float32), config.spans[index]).numpy()
+        scalings.append(np.array(encoder.scaling(obs)))
+    means, stds = (tuple(tf.constant(each[part]) for each in scalings) for part in (0, 1))
+    spans = tuple(map(tf.constant, config.spans))
+    return Policy(tuple(actors), means, stds, tuple(opponents), spans)
 
 
 def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Policy:
@@ -79,13 +75,8 @@ def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Polic
     for team in teams:
         reads[np.ix_(team, team)] = np.tri(len(team), k=-1)
     masks = np.repeat(reads, spec.action_sizes, axis=1)[:, None]
-
-    def widened(layer: tf.Tensor) -> tf.Tensor:
-        weights = tf.pad(layer[:, :-1], [(0, 0), (0, masks.shape[-1]), (0, 0)])
-        return tf.concat([weights, layer[:, -1:]], axis=1)
-
     return policy._replace(
-        actors=tuple((widened(first), *rest) for first, *rest in policy.actors),
+        actors=tuple(actor.widened(masks.shape[-1]) for actor in policy.actors),
         predecessors=tuple(tf.constant(masks[group.agents]) for group in spec.groups),
     )
 
@@ -113,16 +104,25 @@ def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:
+    """What every network reads of observations: its encoder's features, standardised."""
+    obs = tuple(tf.cast(each, tf.float32) for each in obs)
     obs = tuple(map(with_lengths, obs, policy.spans)) or obs
-    parts = zip(obs, policy.obs_mean, policy.obs_std, strict=True)
-    return tuple((value - mean) / std for value, mean, std in parts)
+    parts = zip(obs, policy.actors, policy.obs_mean, policy.obs_std, strict=True)
+    return tuple(
+        ((actor.architecture.encoder.features(value) if actor else value) - mean) / std
+        for value, actor, mean, std in parts
+    )
+
+
+def is_recurrent(policy: Policy) -> bool:
+    return any(actor and actor.architecture.recurrent for actor in policy.actors)
 
 
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
     """The standardised observations, any opponent model's logits, and predecessors' actions."""
     parts = [obs := normalize(policy, obs)]
     if policy.opponents:
-        parts.append(tuple(map(networks.forward, policy.opponents, obs)))
+        parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
     if policy.predecessors:
         parts.append(tuple(mask * joint(action) for mask in policy.predecessors))
     return side_by_side(*parts)
@@ -133,13 +133,13 @@ def own_outputs(
 ) -> tuple[Grouped, Memory]:
     """The actors' outputs and their new memory, without the substitutes'."""
     inputs = actor_inputs(policy, obs, action)
-    if policy.grus:
-        inputs = memory = tuple(map(networks.gru_step, policy.grus, memory, inputs))
-    activation = tf.tanh if TANH in policy.traits else tf.nn.relu
-    pairs = zip(policy.actors, inputs, strict=True)
-    return tuple(
-        networks.forward(actor, x, activation) if actor else x for actor, x in pairs
-    ), memory
+    histories: list[History | None] = [History(each) for each in memory]
+    histories = histories or [None] * len(inputs)
+    passes = [
+        actor.forward(x, history) if actor else Pass(x, [])
+        for actor, x, history in zip(policy.actors, inputs, histories, strict=True)
+    ]
+    return tuple(each.output for each in passes), memory and tuple(p.next_memory for p in passes)
 
 
 def distributions(
@@ -154,16 +154,21 @@ def distributions(
     ]
 
 
-def log_probs(spec: Spec, policy: Policy, obs: Grouped, action: Grouped) -> tf.Tensor:
+def log_probs(
+    spec: Spec, policy: Policy, obs: Grouped, action: Grouped, memory: Memory = ()
+) -> tf.Tensor:
     """log pi_i(a_i | o_i), or log pi_i(a_i | o_i, a_<i) in turn: [agents, batch]."""
-    outputs, _ = own_outputs(policy, obs, (), action)
+    outputs, _ = own_outputs(policy, obs, memory, action)
     pairs = zip(distributions(spec, policy, obs, outputs), action, strict=True)
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
 def blank_memory(policy: Policy, copies: int) -> Memory:
     """At an episode's start: the policy's own, and then each substitute's."""
-    own = (tf.zeros([gru[1].shape[-3], copies, gru[1].shape[-1] // 3]) for gru in policy.grus)
+    own = (
+        tf.zeros([actor.layers[-1].shape[-3], copies, actor.architecture.hidden[0]])
+        for actor in policy.actors * is_recurrent(policy)
+    )
     others = (each for _, other in policy.substitutes for each in blank_memory(other, copies))
     return (*own, *others)
 
@@ -205,7 +210,10 @@ def act_given(
     det: bool,
 ) -> tuple[Grouped, Memory]:
     """All agents at once. Those that act in turn read their predecessors' actions in `earlier`."""
-    outputs, kept = own_outputs(policy, obs, memory[: len(policy.grus)], earlier)
+    if policy.given:
+        return policy.given, ()
+    own = memory[: len(policy.actors) * is_recurrent(policy)]
+    outputs, kept = own_outputs(policy, obs, own, earlier)
     action = tuple(
         pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(prng.fold(seed, index))
         for index, pi in enumerate(distributions(spec, policy, obs, outputs))
@@ -218,9 +226,37 @@ def act_given(
     return action, kept
 
 
-def sampled(spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor) -> Grouped:
-    """The actions of a policy that has no memory."""
-    return act(spec, policy, obs, (), seed)[0]
+def agent_outputs(
+    spec: Spec, policy: Policy, obs: Grouped, earlier: Grouped, memory: Memory
+) -> tuple[list[tf.Tensor | None], Memory]:
+    """For each agent, the output [batch, features] of the actor that plays it, if one does."""
+    own = memory[: len(policy.actors) * is_recurrent(policy)]
+    outputs, kept = own_outputs(policy, obs, own, earlier)
+    pairs = zip(policy.actors, outputs, strict=True)
+    found = [each if actor else None for actor, output in pairs for each in tf.unstack(output)]
+    for agents, other in policy.substitutes:
+        theirs, remembered = agent_outputs(spec, other, obs, earlier, memory[len(kept) :])
+        chosen = zip(tf.get_static_value(agents), theirs, found, strict=True)
+        found, kept = [new if plays else old for plays, new, old in chosen], kept + remembered
+    return found, kept
+
+
+def agent_distributions(
+    spec: Spec, policy: Policy, obs: Grouped, earlier: Grouped, memory: Memory
+) -> list[Any]:
+    """Each agent's own, over [batch, features]."""
+    outputs, _ = agent_outputs(spec, policy, obs, earlier, memory)
+    seen = [each for group in obs for each in tf.unstack(group)]
+    return [
+        Uniform(action, own.shape[:-1]) if output is None else distribution(action, output, own)
+        for action, output, own in zip(spec.actions, outputs, seen, strict=True)
+    ]
+
+
+def sampled(
+    spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor, memory: Memory = ()
+) -> Grouped:
+    return act(spec, policy, obs, memory, seed)[0]
 
 
 def act_as_members(

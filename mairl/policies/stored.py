@@ -1,21 +1,23 @@
-"""Finding and checking the policy or learned reward that a user names, without TensorFlow."""
+"""Reading the policy or learned reward that a user names, without TensorFlow."""
 
 import re
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mairl.config.training import Config, stored_config
 from mairl.data.contents import Content
-from mairl.environments.registry import PAPER_ENVS, Name, choose_env, has_expert, shipped_policy
+from mairl.environments.registry import PAPER_ENVS, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.networks.network import Architecture
+from mairl.policies.external import is_external
 from mairl.policies.fields import stored_fields
 from mairl.policies.genomes import stored_member
 from mairl.policies.originals import original_policy
 from mairl.storage import archives, runs
 from mairl.utils import files
+from mairl.utils.imports import name_of
 
 UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")
@@ -37,7 +39,9 @@ def random_policy(env: EnvId) -> StoredPolicy:
         env,
         {
             "actors": tuple(
-                (np.zeros([g.size, g.obs_size + 1, g.action_size]),) * bool(g.action.choices)
+                Architecture(g.obs_size, (), g.action_size).zeros(g.size)
+                if g.action.choices
+                else ()
                 for g in groups
             ),
             "obs_mean": tuple(np.zeros(g.obs_size) for g in groups),
@@ -61,6 +65,11 @@ def as_trained(archive: archives.Archive) -> archives.Archive:
 
 def read_checkpoint(policy: object) -> Content:
     """A checkpoint or snapshot, a run's newest one, or the member of a population at RUN@CELL."""
+    if is_external(policy):
+        raise MairlError(
+            f"{name_of(policy)} is your own code, and this needs mairl's weights. Record it with "
+            "mairl record, and imitate that."
+        )
     path = files.as_path(policy, "POLICY")
     if not path.exists() and (member := re.fullmatch(r"(.+)@(\d+(?:[,_]\d+)*)", str(path))):
         whole = read_checkpoint(member[1])
@@ -103,31 +112,6 @@ def is_built_in(policy: object) -> bool:
     return isinstance(policy, str) and policy in BUILT_IN
 
 
-def check_plays_in(
-    source: object, own: EnvId, env: EnvId, named: bool, kind: str = "policy"
-) -> None:
-    """Refuse a policy from another env, unless the user `named` this one and the spaces fit.
-
-    Two particle envs never share a policy: those of equal sizes differ in their rules.
-    """
-    is_particle_env = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
-    stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
-    foreign = own.name != env.name and own.simulator != "none"
-    if foreign and (not named or (all(is_particle_env) and len(stems) > 1)):
-        why = "The two differ in their rules." if named else "Give policies of one env."
-        raise MairlError(f"{source} is a {kind} for {own.name}, not for {env.name}. {why}")
-    if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
-        raise MairlError(
-            f"{source} has its agents in the order {list(own.spec.agents)}, but {env.name} has "
-            f"{list(env.spec.agents)}. List them in the policy's order."
-        )
-    if not own.spec.fits(env.spec):
-        bounds = " The actions' bounds differ." * (own.spec.sizes == env.spec.sizes)
-        raise MairlError(
-            f"{source} has {own.spec.sizes}, but {env.name} has {env.spec.sizes}.{bounds}"
-        )
-
-
 def named_policy(name: object, env: EnvId) -> StoredPolicy:
     if name == "random":
         return random_policy(env)
@@ -135,55 +119,6 @@ def named_policy(name: object, env: EnvId) -> StoredPolicy:
         sized = f" with {len(env.spec.agents)} agents" * (env.name in PAPER_ENVS)
         raise MairlError(f"no expert ships for {env.name}{sized}. Train one with mairl expert.")
     return read_policy(shipped_policy(env.name))
-
-
-def find_policies(
-    policies: Sequence[object],
-    name: Name | None,
-    args: Mapping[str, Any],
-    stored: EnvId | None = None,
-    workers: object = None,
-) -> tuple[EnvId, list[StoredPolicy]]:
-    """The policies, and the env that they all act in. `stored` is used if no policy names one."""
-    named = [each if is_built_in(each) else files.as_path(each, "POLICY") for each in policies]
-    found = {each: read_policy(each) for each in named if not is_built_in(each)}
-    known = [env for env in (*(each.env for each in found.values()), stored) if env]
-    if not known and name is None:
-        raise MairlError(f"{named[0]!r} needs an env. Add --env, such as --env simple_spread.")
-    own = next((env for env in known if env.simulator != "none"), next(iter(known), None))
-    env = choose_env(own, name, args, workers)
-    for source, policy in found.items():
-        check_plays_in(source, policy.env, env, name is not None)
-    return env, [found.get(each) or named_policy(each, env) for each in named]
-
-
-def policy_for(policy: object, env: EnvId) -> StoredPolicy:
-    """Read a policy, and check that it can act in `env`."""
-    found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
-    check_plays_in(policy, found.env, env, named=True)
-    return found
-
-
-class Team(NamedTuple):
-    env: EnvId
-    lead: StoredPolicy
-    members: list[StoredPolicy]  # per agent
-
-
-def find_team(
-    policy: object,
-    name: Name | None,
-    args: Mapping[str, Any],
-    substitutes: Mapping[Any, object],
-    workers: object,
-) -> Team:
-    """Every agent follows `policy`, except those that `substitutes` gives another policy."""
-    env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None, workers)
-    indices = [env.spec.agent_index(agent) for agent in substitutes]
-    if len(set(indices)) < len(indices):
-        raise MairlError("--agent names one agent twice. Give each agent one policy.")
-    by_agent = dict(zip(indices, rest, strict=True))
-    return Team(env, lead, [by_agent.get(index, lead) for index in range(len(env.spec.agents))])
 
 
 class StoredReward(NamedTuple):
@@ -217,7 +152,8 @@ def reward_of_archive(archive: archives.Archive) -> StoredReward:
                 "yet. Give a later checkpoint."
             )
     prefix = AVERAGE if config.settings.average_reward else WEIGHTS
-    arrays = {k: v for k, v in archive.arrays.items() if k.startswith(prefix)}
+    own = {k: v for k, v in archive.arrays.items() if k.startswith(prefix)}
+    arrays = {k: v for k, v in own.items() if not k.endswith(f"/{archives.NETWORK}")}
     checked = {k: archives.finite(v, f"{archive.path}: {k!r}") for k, v in arrays.items()}
     return StoredReward(config, policy, archive._replace(arrays=checked), prefix)
 

@@ -59,15 +59,16 @@ def rollout(
         age = carry.age + 1
         truncated = ((age >= env.spec.horizon) | env.cut(state)) & ~terminated
         ended = terminated | truncated
-        memory = tuple(tf.where(ended[:, None], 0.0, each) for each in memory)
-        following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age), memory)
+        kept = tuple(tf.where(ended[:, None], 0.0, each) for each in memory)
+        following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age), kept)
         steps = Steps(obs, action, reward, env.observe(state), terminated, truncated, age, alive)
-        return following, (steps, state)
+        return following, (steps._replace(memory=carry.memory, next_memory=memory), state)
 
     obs = env.observe(carry.state)
     action = tuple(tf.zeros([g.size, copies, g.action_size]) for g in env.spec.groups)
     reward, ended = tf.zeros([agents, copies]), tf.zeros(copies, tf.bool)
-    like = Steps(obs, action, reward, obs, ended, ended, carry.age, reward), carry.state
+    step_like = Steps(obs, action, reward, obs, ended, ended, carry.age, reward)
+    like = step_like._replace(memory=carry.memory, next_memory=carry.memory), carry.state
     with tf.name_scope("rollout"):  # so that a profile can tell its kernels
         carry, (steps, states) = graph.scan(length, step, carry, like)
     return Rollout(carry, steps, states)

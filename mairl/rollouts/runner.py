@@ -1,6 +1,6 @@
 """Whole episodes of a team of policies, for evaluation, recording and pictures."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mairl.data.demos import Demos
+from mairl.data.demos import Demos, concatenate
 from mairl.data.scenes import Scene
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
+from mairl.policies.external import ExternalPolicy
+from mairl.policies.lookup import AnyPolicy
 from mairl.policies.policy import Policy, act, act_as_members, blank_memory, on_device
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts.quota import EpisodeQuota
@@ -28,7 +30,8 @@ EXTERNAL_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
 SEGMENT_STEPS = 5
 
-Team = Sequence[Policy | StoredPolicy]  # per agent
+Team = Sequence[Policy | AnyPolicy]  # per agent
+Ask = Callable[[Grouped, Any], Policy]  # the policy of one step, from its observations and `alive`
 
 
 class Segment(NamedTuple):
@@ -38,7 +41,7 @@ class Segment(NamedTuple):
     counted: np.ndarray  # [time, copies]
 
 
-def team_policy(team: Team) -> Policy:
+def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
     """One policy in which agent i acts as team[i] would."""
     lead, *others = {id(each): each for each in team}.values()
     policy = on_device(lead)
@@ -46,6 +49,27 @@ def team_policy(team: Team) -> Policy:
         (tf.constant([float(each is other) for each in team]), on_device(other)) for other in others
     ]
     return policy._replace(substitutes=(*policy.substitutes, *substitutes))
+
+
+def asking(env: EnvId, team: Team, copy: int) -> tuple[Policy, Ask | None]:
+    """The team's policy for one episode in `copy`. The user's code acts between its steps."""
+    spec, stand_in = env.spec, random_policy(env)
+    policy = team_policy([stand_in if isinstance(each, ExternalPolicy) else each for each in team])
+    external = {p: [each is p for each in team] for p in team if isinstance(p, ExternalPolicy)}
+    mask = tf.constant([float(isinstance(each, ExternalPolicy)) for each in team])
+    for each in external:
+        each.reset()
+
+    def ask(obs: Grouped, alive: Any) -> Policy:
+        seen = [agent for group in obs for agent in np.asarray(group)[:, copy]]
+        present = np.broadcast_to(alive, [len(team), obs[0].shape[1]])[:, copy].tolist()
+        answers = [each.act(spec, seen, present, plays) for each, plays in external.items()]
+        vectors = [sum(each) for each in zip(*answers, strict=True)]
+        given = tuple(tf.constant(np.stack(vectors[g.agents])[:, None]) for g in spec.groups)
+        substitute = mask, Policy((), (), (), given=given)
+        return policy._replace(substitutes=(*policy.substitutes, substitute))
+
+    return policy, ask if external else None
 
 
 class Runner:
@@ -65,23 +89,36 @@ class Runner:
             carry, steps, states = rollout(
                 env, partial(acting, policy), carry, seed, segment, clock
             )
-            return carry, steps, getattr(states, "pos", ())
+            return carry, steps._replace(memory=(), next_memory=()), getattr(states, "pos", ())
 
+        self.observe = graph.compiled(env.observe) if env.compiles else env.observe
         self.advance = graph.compiled(advance, env.compiles)
 
+    def first_state(self, seed: tf.Tensor, starts: Sequence[Scene] = ()) -> Any:
+        return self.start(prng.fold(seed, 0))._replace(**starts_of(starts))
+
     def segments(
-        self, policy: Policy, seed: tf.Tensor, copies: Sequence[int], starts: Sequence[Scene] = ()
+        self,
+        policy: Policy,
+        seed: tf.Tensor,
+        copies: Sequence[int],
+        state: Any = None,
+        ask: Ask | None = None,
     ) -> Iterator[Segment]:
-        """The start, and then the steps until each of `copies` has played one episode."""
+        """The start, and then the steps until each of `copies` has played one episode.
+
+        `ask` needs segments of one step.
+        """
         if isinstance(self.env, ExternalEnv):
             self.env.only = copies
-        reset_seed, step_seed = prng.split(seed, 2)
-        state = self.start(reset_seed)._replace(**starts_of(starts))
+        state, step_seed = state or self.first_state(seed), prng.fold(seed, 1)
         self.env.check()
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
         yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
         while quota.unfinished.any():
+            if ask:
+                policy = ask(self.observe(carry.state), self.env.alive(carry.state))
             carry, *played = self.advance(policy, carry, step_seed, tf.constant(quota.steps))
             self.env.check()
             steps, positions = tf.nest.map_structure(np.asarray, played)
@@ -92,10 +129,8 @@ class Runner:
 
 
 @lru_cache(maxsize=32)
-def runner_for(env: EnvId, det: bool) -> Runner:
-    return Runner(
-        make_env(env), det, segment_steps(env), EXTERNAL_COPIES if env.external else COPIES
-    )
+def runner_for(env: EnvId, det: bool, segment: int, copies: int) -> Runner:
+    return Runner(make_env(env), det, segment, copies)
 
 
 @lru_cache(maxsize=4)
@@ -122,14 +157,15 @@ def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
     return {name: tf.constant(np.stack(each, -1), tf.float32) for name, each in fields.items()}
 
 
-def first_episodes(env: EnvId, segments: Iterable[Segment], count: int) -> Demos:
-    """The first episode of each of the first `count` copies."""
+def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
+    """The first episode of each copy that counts."""
     (quota, first, _, _), *rest = segments
     steps, positions, counted = tf.nest.map_structure(
         lambda *parts: np.concatenate(parts), *(each[1:] for each in rest)
     )
     lengths = np.array([episode.length for episode in quota.in_order])
-    copies, last = np.arange(count), lengths - 1
+    copies, last = np.flatnonzero(quota.wanted), lengths - 1
+    count = len(copies)
     copy, time = np.nonzero(counted.T)
 
     def per_agent(values: Grouped, time: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -138,10 +174,10 @@ def first_episodes(env: EnvId, segments: Iterable[Segment], count: int) -> Demos
     scene = {}
     if env.particles is not None:
         state_copy, state_time = np.nonzero(np.concatenate([counted[:1], counted]).T)
-        goals = np.nonzero(first.goal.numpy().T[:count])[1] % max(len(env.particles.landmarks), 1)
+        goals = np.nonzero(first.goal.numpy().T[copies])[1] % max(len(env.particles.landmarks), 1)
         scene = {
             "positions": np.concatenate([first.pos[None], positions])[state_time, :, :, state_copy],
-            "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[:count],
+            "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[copies],
             "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[
                 env.particles.goals
             ],
@@ -175,6 +211,17 @@ def checked(played: Demos) -> Demos:
     return played
 
 
+def one_episode(
+    env: EnvId, team: Team, runner: Runner, seed: tf.Tensor, state: Any, copy: int
+) -> Demos:
+    """From where `copy` starts. A compiled env would step all copies, so this one is cut out."""
+    if not env.external:
+        state = tf.nest.map_structure(lambda each: each[..., copy, None], state)
+        runner, seed, copy = runner_for(env, False, 1, 1), prng.fold(seed, copy), 0
+    policy, ask = asking(env, team, copy)
+    return first_episodes(env, runner.segments(policy, seed, [copy], state, ask))
+
+
 def play(
     env: EnvId,
     team: Team,
@@ -188,12 +235,21 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    runner, policy = runner_for(env, det), team_policy(team)
+    weights = [each for each in team if not isinstance(each, ExternalPolicy)]
+    policy = team_policy(weights) if len(weights) == len(team) else None
+    copies = EXTERNAL_COPIES if env.external else COPIES
+    runner = runner_for(env, det, segment_steps(env) if policy else 1, copies)
     with closing(runner.env):
-        for index, done in enumerate(range(0, episodes, runner.copies)):
-            count = min(runner.copies, episodes - done)
-            where = round_seed(seed, purpose, index), range(count), starts[done : done + count]
-            yield checked(first_episodes(env, runner.segments(policy, *where), count))
+        for index, done in enumerate(range(0, episodes, copies)):
+            count, own_seed = min(copies, episodes - done), round_seed(seed, purpose, index)
+            scenes = starts[done : done + count]
+            state = runner.first_state(own_seed, scenes) if not env.external else None
+            if policy:
+                played = first_episodes(env, runner.segments(policy, own_seed, range(count), state))
+            else:
+                where = env, team, runner, own_seed, state
+                played = concatenate([one_episode(*where, copy) for copy in range(count)])
+            yield checked(played)
 
 
 def typical_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:

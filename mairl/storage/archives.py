@@ -22,6 +22,7 @@ import numpy as np
 from mairl.environments.registry import stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, UnreadableError
+from mairl.networks.network import Network
 from mairl.utils.files import atomic, reading, reason
 
 MAX_BYTES = 4 * 2**30
@@ -31,7 +32,7 @@ ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 2, "checkpoint": 2, "run": 2, "comparison": 1}
 VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1}
-HEADER = "header"
+HEADER, NETWORK = "header", "network"
 
 
 def size_limit(packed: int) -> int:
@@ -139,15 +140,19 @@ class Archive(NamedTuple):
         with fields_of(self.path):
             return stored_env(self.header)
 
-    def checked(self, name: str, *shape: int) -> np.ndarray:
+    def checked(self, name: str, *shape: int, keeps_bytes: bool = False) -> np.ndarray:
         found = self.arrays[name].shape
         if found != shape:
             raise ValueError(f"{name!r} has shape {list(found)}, not {list(shape)}")
+        if keeps_bytes and self.arrays[name].dtype == np.uint8:
+            return self.arrays[name]
         return finite(self.arrays[name], f"{self.path}: {name!r}")
 
 
 def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
     """Flatten nested tuples and dicts into arrays with keys such as policy/actors/0."""
+    if isinstance(tree, Network):
+        tree = {NETWORK: tree.architecture.to_json(), **dict(enumerate(tree.layers))}
     if isinstance(tree, tuple):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if not isinstance(tree, dict):

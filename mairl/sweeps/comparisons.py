@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.api.reports import compare, comparison_options
+from mairl.config.networks import own_network
 from mairl.data.demo_files import open_demos
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
@@ -81,6 +82,9 @@ def compare_all(
         taken = [Path(each["path"]) for each in summaries]
         path = next(each for each in files.numbered(str(out / name)) if each not in taken)
         if finished := [job.path for job in members if job.state == DONE]:
+            own = (own_network(job.options.get("network")) for job in members if job.state == DONE)
+            if networks := sorted({str(each) for each in own if each}):
+                options = {"network": networks} | options
             summaries.append(compare_group(finished, options, path, gpu_id))
     return summaries
 

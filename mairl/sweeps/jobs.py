@@ -14,11 +14,14 @@ from mairl.api.plans import RunPlan
 from mairl.api.policies import recording_options
 from mairl.api.training import plan_expert, plan_imitate
 from mairl.config.evolution_options import SearchSettings
+from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
-from mairl.policies.stored import BUILT_IN, find_team, read_checkpoint
+from mairl.policies.external import is_external
+from mairl.policies.lookup import find_team
+from mairl.policies.stored import BUILT_IN, read_checkpoint
 from mairl.storage import archives, runs
 from mairl.sweeps.grids import SETTINGS, Case, Options
 from mairl.utils import files
@@ -30,7 +33,7 @@ PLANS: dict[str, Callable[..., RunPlan]] = {
 }
 # The options that name a file, each with the values that are built-in names instead.
 FILES = {"demos": PAPER_ENVS, "init_params": (), "geometry": ()}
-POLICIES = ("policy", "init", "opponent", "reward", "demonstrator")
+POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert")
 MAIN_INPUT = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
 PREVIOUS_STEP = {"expert": "", "record": "expert", "imitate": "record", "evolve": "record"}
 DEFAULTS = {"expert": {"algo": "mack"}, "evolve": {"algo": "ga"}}
@@ -91,6 +94,8 @@ def with_paths(command: str, options: Options, folder: Path) -> Options:
             return [resolved(name, each) for each in value]
         if not isinstance(value, str) or value in FILES.get(name, BUILT_IN):
             return value
+        if name in POLICIES and is_external(value) and not (folder / value).exists():
+            return value
         return folder / files.as_path(value, name)
 
     return {k: resolved(k, v) if k in path_options else v for k, v in options.items()}
@@ -142,7 +147,7 @@ def env_and_settings(command: str, options: Options, source: Job | None) -> tupl
     recording_options(**options)
     name, args, workers = options.get("env"), options.get("env_arg", {}), options.get("env_workers")
     if source is None:
-        return find_team(options["policy"], name, args, {}, workers).env, {}
+        return find_team(options["policy"], name, args, {}, workers, options.get("network")).env, {}
     return choose_env(source.env, name, args, workers), {}
 
 
@@ -154,6 +159,8 @@ def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
     if source and (command == "evolve" or ":" in source.env.name) and "env" not in options:
         options["env"] = source.env.name
         options["env_arg"] = source.env.args | options.get("env_arg", {})
+    if source and command == "record" and (network := own_network(source.options.get("network"))):
+        options.setdefault("network", network)
     env, settings = env_and_settings(command, options, source)
     inputs = {k: v for k, v in options.items() if k not in SETTINGS.get(command, {})}
     identity = {"verb": command, **identity_of(inputs), **non_default(command, settings)}

@@ -1,13 +1,11 @@
 """The training loop: behaviour cloning, then updates from rollouts, then evaluation.
 
-`train` is a run from start to finish. `run_loop` takes each phase to its end, with progress and
-checkpoints, and evolution uses it too. What one step computes is in `algorithms/train_step.py`.
+`train` is a run from start to finish. `job.run_loop` takes each phase to its end, and what one
+step computes is in `algorithms/train_step.py`.
 """
 
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import compress
@@ -16,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 from mairl.algorithms.train_step import (
     TrainingData,
@@ -30,12 +27,15 @@ from mairl.config.training import Config
 from mairl.data.demos import Demos
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
-from mairl.errors import DivergedError, EnvError
+from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, by_column
+from mairl.policies.lookup import AnyPolicy
 from mairl.policies.stored import StoredPolicy, StoredReward
 from mairl.storage import archives
 from mairl.training import summary, validation, weight_average
+from mairl.training.dagger import Dagger
+from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, saved_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.pretraining import pretrained
 from mairl.training.state import (
@@ -46,10 +46,7 @@ from mairl.training.state import (
     training_data,
     with_shared_weights,
 )
-from mairl.utils import graph, signals
-
-SNAPSHOTS = 20  # equal parts of a phase, each of which ends with a checkpoint
-CHECKPOINT_SECONDS = 50  # between checkpoints, where a part takes longer
+from mairl.utils import graph
 
 
 def train(
@@ -60,6 +57,7 @@ def train(
     init: StoredPolicy | None,
     reward: StoredReward | None,
     checkpoint: archives.Archive | None,
+    queried: AnyPolicy | None = None,
 ) -> Run:
     env = training_env(config)
     with closing(env) if env else nullcontext():
@@ -84,6 +82,9 @@ def train(
         if updating:
             run_loop(logs, trainer := GradientTrainer(logs, config, updating, trainer.state, data))
         state = trainer.state
+        if queried and expert:
+            run_loop(logs, job := Dagger(logs, config, cloning, state, expert, queried, checkpoint))
+            state = job.state
 
     if test_set:
         return logs.finish(summary.on_test_set(logs.path, config, state, test_set))
@@ -116,73 +117,6 @@ def before_cloning(
     if config.settings.pretrain:
         return pretrained(config, compiled_steps(config)[1], state, data, logs.say)
     return state
-
-
-class TrainingJob(ABC):
-    """A phase of gradient steps or generations. Its state is whole even after a call raises."""
-
-    name: str
-    done: int
-    total: int
-    unit: str  # what progress is shown in
-    unit_size: int  # how many of those a step is
-    snapshots: int
-
-    def compile(self) -> None:  # noqa: B027
-        """Do what would otherwise distort the estimate of the time left."""
-
-    @abstractmethod
-    def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
-        """Take some steps, log them, and return a summary. A long call polls `check_stop`."""
-
-    @abstractmethod
-    def save(self, snapshot: bool) -> Path:
-        """Write a checkpoint, and with `snapshot` the policy alone as well."""
-
-
-def run_loop(logs: RunLog, job: TrainingJob) -> None:
-    """Take all of the job's steps. However it ends, the last good state is on disk."""
-    first, size = job.done, job.unit_size
-    if first >= job.total:
-        return
-    logs.say(f"{job.name}: compiling, then {(job.total - first) * size:,} {job.unit}")
-    started = saved_at = time.monotonic()
-    with signals.deferred() as check_stop, saved_on_stop(lambda: job.save(snapshot=False)):
-        job.compile()
-        compiled_at = time.monotonic()
-        units: dict[str, Any] = {"unit": f" {job.unit}", "unit_scale": size > 1}
-        with tqdm(
-            desc=job.name, total=job.total * size, initial=first * size, disable=None, **units
-        ) as bar:
-            while (before := job.done) < job.total:
-                headline = job.advance(lambda: time.monotonic() - started, check_stop)
-                bar.set_postfix_str(headline, refresh=False)
-                bar.update((job.done - before) * size)
-                due = job.done >= next_part(before, job.total, SNAPSHOTS)
-                if due or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    job.save(job.done >= next_part(before, job.total, job.snapshots))
-                    saved_at = time.monotonic()
-                    pace = (saved_at - compiled_at) / (job.done - first)
-                    left = tqdm.format_interval(pace * (job.total - job.done))
-                    tell = logs.say if bar.disable else logs.note
-                    tell(f"{job.name}: {job.done / job.total:.0%}, {left} left, {headline}")
-                check_stop()
-
-
-def next_part(done: int, total: int, parts: int) -> int:
-    """The step at which the next of so many equal parts ends."""
-    return -(-(done * parts // total + 1) * total // parts)
-
-
-@contextmanager
-def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
-    try:
-        yield
-    except (DivergedError, EnvError) as error:
-        raise type(error)(f"{error} The last good state is in {save()}.") from error.__cause__
-    except KeyboardInterrupt as stop:
-        with signals.deferred():
-            raise type(stop)(f"Saved in {save()}. Go on with mairl resume.") from None
 
 
 class CompiledStep(NamedTuple):

@@ -1,11 +1,12 @@
 """The training state: made anew, saved in a checkpoint, and restored from one."""
 
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from mairl.algorithms.adversarial import with_shared
 from mairl.algorithms.train_step import TrainingData, TrainState, init_state
 from mairl.algorithms.transitions import Transitions, demo_transitions, padded
 from mairl.config.presets import FEW_AGENTS
@@ -14,7 +15,7 @@ from mairl.data.demos import Demos, concatenate
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.evaluation.evaluator import frozen_reward
-from mairl.policies.networks import Mlp
+from mairl.networks.network import Network
 from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy, StoredReward, as_trained, random_policy
 from mairl.rollouts import runner
@@ -62,26 +63,32 @@ def training_data(
 
 def with_shared_weights(config: Config, state: TrainState) -> TrainState:
     """An untrained state in which each agent starts as the first of those that it shares with."""
-    firsts = [[owners.index(owner) for owner in owners] for owners in config.owners]
 
-    def shared(mlp: Mlp, group: int) -> Mlp:
-        return tuple(tf.gather(layer, firsts[group]) for layer in mlp)
+    def as_first(layer: tf.Tensor, owners: Sequence[int]) -> tf.Tensor:
+        return tf.gather(layer, [owners.index(owner) for owner in owners])
+
+    def shared(network: Network, owners: Sequence[int]) -> Network:
+        return network.with_layers(as_first(layer, owners) for layer in network.layers)
 
     actors, opponents = (
-        tuple(map(shared, stacks, count()))
+        tuple(map(shared, stacks, config.owners))
         for stacks in (state.policy.actors, state.policy.opponents)
     )
     state = state._replace(policy=state.policy._replace(actors=actors, opponents=opponents))
+    if adversary := state.adversary:
+        weights = with_shared(config, adversary.weights, as_first)
+        adversary = adversary._replace(weights=weights, average=adversary.average and weights)
     if not state.acktr:
         return state
-    critics = (c._replace(mlp=shared(c.mlp, i)) for i, c in enumerate(state.acktr.critics))
-    return state._replace(acktr=state.acktr._replace(critics=tuple(critics)))
+    pairs = zip(state.acktr.critics, config.owners, strict=True)
+    critics = tuple(critic._replace(mlp=shared(critic.mlp, owners)) for critic, owners in pairs)
+    return state._replace(acktr=state.acktr._replace(critics=critics), adversary=adversary)
 
 
 def progress(config: Config, state: TrainState) -> dict[str, Any]:
     """How far a run has come. In a run of bc alone, its steps count as the updates."""
     settings, cloned, updates = config.settings, int(state.cloned), int(state.updates)
-    if not config.method.rolls_out:
+    if not config.method.interacts:
         return {"updates": cloned, "steps": 0, "complete": cloned == int(state.bc_total)}
     steps = updates * settings.timesteps_per_batch
     return {"updates": updates, "steps": steps, "complete": updates == settings.updates}

@@ -37,7 +37,7 @@ def in_env(
         return evaluate(env, team, env.default_episodes, config.settings.seed, reward)
 
     table = {"policy": played(state.policy, reward_if_any(read_policy(path)))}
-    if config.method.rolls_out and (bc_start := runs.bc_snapshot(path)).exists():
+    if config.method.interacts and (bc_start := runs.bc_snapshot(path)).exists():
         table["bc_start"] = played(read_policy(bc_start))
     if demonstrator is not None:
         table["expert"] = (

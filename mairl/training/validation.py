@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from mairl.algorithms.actors import actor_batches
 from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, padded, take
 from mairl.config.training import Config
+from mairl.environments.spec import Spec
 from mairl.policies.policy import Policy
 from mairl.utils import graph
 
 HELD_OUT_EVERY = 5  # episodes
-MOST_VALIDATION_TRANSITIONS = 5000
+VALIDATION_BATCHES = 5  # of cloning's size
 SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
 # In nats. A policy's returns go on rising for a while after its validation loss has begun to.
 TOLERANCE = 0.1
@@ -47,11 +48,11 @@ def train_test_split(
     return training, kept[kept > 0], take(expert, np.flatnonzero(held))
 
 
-def validation_split(expert: Transitions, lengths: np.ndarray) -> Split:
+def validation_split(expert: Transitions, lengths: np.ndarray, most: int) -> Split:
     """The training part is repeated and padded to the shape that cloning is compiled for."""
     held = held_out(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
-    validating = np.flatnonzero(held)[:MOST_VALIDATION_TRANSITIONS]
+    validating = np.flatnonzero(held)[:most]
     return padded(take(expert, kept), expert.alive.shape[1]), take(expert, validating)
 
 
@@ -59,8 +60,19 @@ def likelihood_and_accuracy(
     config: Config, policy: Policy, expert: Transitions
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each agent's mean log-likelihood of the expert's actions, and its accuracy on them."""
+    if config.is_plain:
+        return fit_to(config.env.spec, policy, expert)
+    return compiled_fit(config.env.spec)(policy, expert)
+
+
+@lru_cache(maxsize=16)
+def compiled_fit(spec: Spec) -> Any:
+    return graph.compiled(partial(fit_to, spec))
+
+
+def fit_to(spec: Spec, policy: Policy, expert: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
     likelihoods, accuracies = [], []
-    batches = actor_batches(config.env.spec, policy, expert)
+    batches = actor_batches(spec, policy, expert, length=expert.alive.shape[1])
     for actor, batch in zip(policy.actors, batches, strict=True):
         pi = batch.distribution(actor)
         likelihoods.append(batch.mean(pi.log_prob(batch.action)))
@@ -81,7 +93,9 @@ class Selection:
 
     @cached_property
     def split(self) -> Split:
-        return validation_split(self.expert, self.lengths)
+        return validation_split(
+            self.expert, self.lengths, VALIDATION_BATCHES * self.config.settings.bc_batch
+        )
 
     def with_bc_total(self, state: TrainState) -> TrainState:
         """The untrained state, with the number of steps that validates best."""

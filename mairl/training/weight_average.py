@@ -5,6 +5,7 @@ No reward is read.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +26,7 @@ from mairl.utils import prng
 from mairl.utils.groups import joint
 
 EPISODES, STATES, QUANTILES = 500, 10_000, 200
+MOST_NUMBERS = 2**22  # in the states that are compared
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the trained policy, in the averages that are tried
 # A smaller difference may be the luck of a few episodes, which the discriminator has learned too.
 AS_CLOSE = 1.05
@@ -73,9 +75,13 @@ def distances(
     """The features' mean Wasserstein distance, plus the gap in the share of absorbing steps."""
     env, seed = config.env, config.settings.seed
     draws = prng.root_seed(seed, prng.BLENDING)
-    demonstrated = transitions.draw(config, visited(config, demos), symmetries, draws, STATES)
+    unordered = replace(config, sequence_length=1)
+    demonstrated = transitions.draw(
+        unordered, visited(config, demos), symmetries, draws, states(config)
+    )
     expert_quantiles, expert_ended = marginals(policies[0], demonstrated)
-    episodes, found = runner.EXTERNAL_COPIES if env.external else EPISODES, []
+    episodes = runner.EXTERNAL_COPIES if env.external else EPISODES * states(config) // STATES
+    found = []
     for policy in policies:
         team = [policy] * len(env.spec.agents)
         played = concatenate(list(runner.play(env, team, episodes, seed, prng.BLENDING)))
@@ -84,15 +90,21 @@ def distances(
     return found
 
 
+def states(config: Config) -> int:
+    """Fewer where they are large, as images are."""
+    return int(np.clip(MOST_NUMBERS // sum(config.env.spec.obs_sizes), 5 * QUANTILES, STATES))
+
+
 def visited(config: Config, demos: Demos) -> Transitions:
     """Evenly spaced transitions, where a terminal one repeats until the horizon."""
     batch = demo_transitions(demos, config.env.spec)
     ends = np.cumsum(1 + np.ravel(batch.absorbed))
-    return take(batch, np.searchsorted(ends, (np.arange(STATES) + 0.5) * ends[-1] / STATES))
+    count = states(config)
+    return take(batch, np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
 
 
 def marginals(policy: Policy, batch: Transitions) -> tuple[np.ndarray, float]:
     """The quantiles of each input of the networks, and the share of terminal transitions."""
-    ranks = ((np.arange(QUANTILES) + 0.5) * STATES / QUANTILES).astype(int)
     inputs = joint(normalize(policy, batch.obs))[0]
+    ranks = ((np.arange(QUANTILES) + 0.5) * len(inputs) / QUANTILES).astype(int)
     return np.sort(inputs, axis=0)[ranks], float(np.mean(batch.terminated))

@@ -10,8 +10,8 @@ Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
 
 
-def compiled(function: Callable[..., Any], xla: bool = True) -> Any:
-    return tf.function(function, jit_compile=xla, autograph=False)
+def compiled(function: Callable[..., Any], xla: bool = True, signature: Any = None) -> Any:
+    return tf.function(function, input_signature=signature, jit_compile=xla, autograph=False)
 
 
 def repeat(count: int | tf.Tensor, body: Callable[[tf.Tensor, Tree], Tree], carry: Tree) -> Tree:
@@ -75,6 +75,8 @@ def to_tensors(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def restored(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Any:
     """The inverse of `archives.to_arrays`, for nested tuples with the shapes of `like`."""
+    if hasattr(like, "layers"):  # a network
+        return like.with_layers(restored(like.layers, arrays, prefix))
     if isinstance(like, tuple):
         names = getattr(like, "_fields", range(len(like)))
         parts = [restored(p, arrays, f"{prefix}{n}/") for n, p in zip(names, like, strict=True)]
@@ -82,7 +84,7 @@ def restored(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> A
     array = arrays[name := prefix.rstrip("/")]
     if array.shape != tuple(like.shape):
         raise ValueError(f"{name!r} has shape {list(array.shape)}, not {list(like.shape)}")
-    return tf.constant(array, like.dtype)
+    return tf.constant(array.astype(like.dtype.as_numpy_dtype))
 
 
 def all_finite(tree: Any) -> bool:

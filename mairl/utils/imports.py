@@ -1,9 +1,15 @@
 """Finding the user's own modules."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
+from typing import Any
+
+from mairl.errors import MairlError, reported_as
+from mairl.utils.device import quiet_tensorflow
 
 
 @contextmanager
@@ -20,3 +26,25 @@ def importing_from(folder: Path) -> Iterator[None]:
     finally:
         if added and str(folder) in sys.path:
             sys.path.remove(str(folder))
+
+
+def imported(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if module.endswith(".py") and Path(module).is_file():
+        raise MairlError(
+            f"{name} names a file. Name its module, from the folder that holds it: "
+            f"{Path(module).stem}:{attribute}."
+        )
+    quiet_tensorflow()  # the module may import TensorFlow
+    importlib.invalidate_caches()
+    with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
+        return reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+def name_of(given: Any) -> str:
+    """As module:factory, for a function or an object."""
+    if isinstance(given, str):
+        return given
+    function = getattr(given, "func", given)  # of a functools.partial
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{named.__qualname__}"

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 # Purposes of root seeds: under one --seed, no two of them share an episode.
 TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4
-TESTING, ACTING, FITNESS, ELITES, BLENDING, RANDOM_PLAY = 5, 6, 7, 8, 9, 10
+TESTING, ACTING, FITNESS, ELITES, BLENDING, RANDOM_PLAY, DAGGER = 5, 6, 7, 8, 9, 10, 11
 
 
 def root_seed(seed: int, purpose: int) -> tf.Tensor:

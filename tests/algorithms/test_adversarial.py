@@ -14,13 +14,14 @@ from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.registry import resolve_env, shipped_demos
+from mairl.networks.network import mlp_of
 from mairl.policies.policy import Policy
 from mairl.utils import graph, prng
 
 
 def linear(*rows):
     """A network of one layer. Each argument is an input's weights, and the last is the bias."""
-    return (tf.constant(np.float32(rows).reshape(1, len(rows), -1)),)
+    return mlp_of([tf.constant(np.float32(rows).reshape(1, len(rows), -1))])
 
 
 # Each agent sees one number, and takes action 1 at a chance of 3/4.
@@ -47,7 +48,7 @@ BATCH = {1: EXPERT, 0: LEARNER}
 
 
 def network(*mlps, end=0.0, shaping=()):
-    outputs = sum(mlp[0].shape[-1] for mlp in mlps)
+    outputs = sum(mlp.architecture.outputs for mlp in mlps)
     return Discriminator(mlps, tf.fill([outputs, 1], end / END_GAIN), shaping)
 
 
@@ -140,7 +141,7 @@ def test_zero_sum_labels_and_opposite_rewards(monkeypatch):
     np.testing.assert_allclose(rewards(settings, FIRST), [first, -first], atol=1e-6)
 
     # This has a squared slope of 2 at the actions (1, 0), which only one middle row holds.
-    kinked = network(linear(0, 0, 0, 1, 1, 0, -1.5) + linear(1, 0))
+    kinked = network(mlp_of(linear(0, 0, 0, 1, 1, 0, -1.5).layers + linear(1, 0).layers))
     penalised = loss(config("gail", "zero-sum", grad_penalty=3), kinked, batch)
     assert penalised - loss(settings, kinked, batch) == pytest.approx(3, rel=1e-5)
 

@@ -121,7 +121,7 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
     _, _, rows = setup()
     steps = rows.absorbed.shape[1]
     rows = rows._replace(absorbed=tf.range(steps, dtype=tf.float32)[None, :, None])
-    kept, held = validation.validation_split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]))
+    kept, held = validation.validation_split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]), 5)
     assert np.ravel(held.absorbed).tolist() == [0, 1, 2, 7, 8]
     assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
 

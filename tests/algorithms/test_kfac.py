@@ -6,7 +6,7 @@ from mairl.algorithms import acktr, kfac
 from mairl.algorithms.actors import ActorBatch, observe_actor
 from mairl.algorithms.adam import adam_step, init_adam
 from mairl.environments.spaces import discrete
-from mairl.policies import networks
+from mairl.networks.network import Architecture, mlp_of
 from mairl.utils import prng
 
 DAMPING = 0.01
@@ -16,21 +16,25 @@ def normal(rng, *shape):
     return tf.constant(rng.normal(size=shape), tf.float32)
 
 
+def fresh(mlp):
+    return kfac.KfacNetwork(mlp, kfac.init_kfac(mlp))
+
+
 def fitted(rng, owners=(0, 1)):
     """A learner that has seen one batch, and each layer's dense Fisher block per agent."""
-    mlp = networks.init_mlp(rng, owners, (3, 4, 2))
+    mlp = Architecture(3, (4,), 2).init(rng, owners)
     x, sampled = normal(rng, 2, 40, 3), normal(rng, 2, 40, 2)
     with tf.GradientTape() as tape:
         tape.watch(mlp)
-        traced = networks.trace(mlp, x)
-        total = tf.reduce_sum(traced.preactivations[-1] * sampled)
-    blocks = []
-    for inputs, s in zip(traced.inputs, tape.gradient(total, traced.preactivations), strict=True):
+        output, traces, *_ = mlp.forward(x)
+        total = tf.reduce_sum(output * sampled)
+    blocks, (layer_inputs, preactivations) = [], zip(*traces, strict=True)
+    for inputs, s in zip(layer_inputs, tape.gradient(total, preactivations), strict=True):
         a = np.concatenate([inputs, np.ones((2, 40, 1))], axis=2)
         s = s.numpy().astype(float)
         blocks.append([np.kron(a[i].T @ a[i] / 40, s[i].T @ s[i] / 40) for i in range(2)])
-    state = kfac.refresh(kfac.observe(kfac.init_kfac(mlp), mlp, traced, sampled, owners))
-    return kfac.KfacNetwork(mlp, state), blocks
+    _, state = kfac.observe(fresh(mlp), x, lambda _: sampled, owners)
+    return kfac.KfacNetwork(mlp, kfac.refresh(state)), blocks
 
 
 def dense_solve(block, gradient):
@@ -40,7 +44,7 @@ def dense_solve(block, gradient):
 def test_preconditioning_equals_a_dense_solve():
     rng = np.random.default_rng(0)
     learner, blocks = fitted(rng)
-    gradients = tuple(normal(rng, *layer.shape) for layer in learner.mlp)
+    gradients = tuple(normal(rng, *layer.shape) for layer in learner.mlp.layers)
     found = kfac.precondition(learner.kfac, gradients, DAMPING)
     for layer in range(2):
         for agent in range(2):
@@ -54,8 +58,8 @@ def test_each_agents_networks_share_one_trust_region():
     rng = np.random.default_rng(1)
     learners, blocks = zip(fitted(rng), fitted(rng), strict=True)
     sizes = np.float32([1, 1e-4])[:, None, None]  # agent 0 reaches the bound, agent 1 does not
-    gradients = [tuple(normal(rng, *w.shape) * sizes for w in each.mlp) for each in learners]
-    stepped = kfac.descend(learners, gradients, (0, 1), 0.1, 0.001, DAMPING)
+    gradients = [tuple(normal(rng, *w.shape) * sizes for w in each.mlp.layers) for each in learners]
+    stepped = kfac.descend(learners, list(map(mlp_of, gradients)), (0, 1), 0.1, 0.001, DAMPING)
 
     flat_blocks = [block for net in blocks for block in net]
     velocities = [m for each in stepped for m in each.kfac.velocity]
@@ -69,22 +73,23 @@ def test_each_agents_networks_share_one_trust_region():
 
 
 def test_momentum_and_the_rate_of_shared_weights():
-    mlp = (tf.zeros([2, 1, 1]),)
-    gradient = (tf.constant([[[1.0]], [[3.0]]]),)
-    learners = [kfac.KfacNetwork(mlp, kfac.init_kfac(mlp))]
+    mlp = mlp_of([tf.zeros([2, 1, 1])])
+    gradient = mlp_of([tf.constant([[[1.0]], [[3.0]]])])
+    learners = [fresh(mlp)]
     for _ in range(2):
         learners = kfac.descend(learners, [gradient], (0, 0), 0.5, 1e9, 1.0)
     # The mean gradient 2, over curvature 1 + 1, gives m = 1 and then 1.9, at the rate 0.5 / 2.
-    np.testing.assert_allclose(np.ravel(learners[0].mlp[0]), [-0.25 * 0.1 * 2.9] * 2, rtol=1e-6)
+    np.testing.assert_allclose(
+        np.ravel(learners[0].mlp.layers[0]), [-0.25 * 0.1 * 2.9] * 2, rtol=1e-6
+    )
 
 
 def test_factors_are_a_mean_at_first_and_a_moving_average_later():
-    mlp = (tf.zeros([1, 2, 1]),)
+    mlp = mlp_of([tf.zeros([1, 2, 1])])
 
     def after(state, x):
-        return kfac.observe(
-            state, mlp, networks.trace(mlp, [[[x]]] * tf.ones(1)), tf.ones([1, 1, 1]), (0,)
-        )
+        optimized = kfac.KfacNetwork(mlp, state)
+        return kfac.observe(optimized, tf.constant([[[x]]]), tf.ones_like, (0,)).kfac
 
     state = after(after(kfac.init_kfac(mlp), 2.0), 4.0)
     assert state.inputs[0].moment[0].numpy().tolist() == [[10, 3], [3, 1]]
@@ -94,7 +99,8 @@ def test_factors_are_a_mean_at_first_and_a_moving_average_later():
 
 def test_sampled_statistics_estimate_the_true_fisher():
     p = np.float32([0.7, 0.2, 0.1])
-    actor, critic = (tf.constant([[np.zeros(3), np.log(p)]], tf.float32),), (tf.ones([1, 2, 1]),)
+    actor = mlp_of([tf.constant([[np.zeros(3), np.log(p)]], tf.float32)])
+    critic = mlp_of([tf.ones([1, 2, 1])])
     x, seed = tf.ones([1, 40_000, 1]), prng.root_seed(0, 0)
     actor = observe_actor(
         kfac.KfacNetwork(actor, kfac.init_kfac(actor)),
@@ -112,7 +118,7 @@ def test_sampled_statistics_estimate_the_true_fisher():
 def test_the_actor_loss_by_hand():
     logits = tf.math.log([[[0.75, 0.25], [0.5, 0.5]]])
     # The rows are one-hot, so each takes its logits from the weights. In the third it is absent.
-    actor, x = (tf.pad(logits, [(0, 0), (0, 1), (0, 0)]),), tf.one_hot([[0, 1, 0]], 2)
+    actor, x = mlp_of([tf.pad(logits, [(0, 0), (0, 1), (0, 0)])]), tf.one_hot([[0, 1, 0]], 2)
     taken = ActorBatch(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
     batch = acktr.GroupBatch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
     entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
@@ -121,7 +127,7 @@ def test_the_actor_loss_by_hand():
 
 
 def test_initial_weights_are_orthogonal_with_zero_biases():
-    hidden, output = networks.init_mlp(np.random.default_rng(0), (0, 0, 1), (4, 6, 2))
+    hidden, output = Architecture(4, (6,), 2).init(np.random.default_rng(0), (0, 0, 1)).layers
     np.testing.assert_allclose(
         hidden[0, :-1] @ tf.transpose(hidden[0, :-1]), 2 * np.eye(4), atol=1e-5
     )

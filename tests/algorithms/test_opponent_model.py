@@ -9,7 +9,7 @@ from mairl.algorithms import opponent_model, train_step
 from mairl.algorithms.transitions import Transitions
 from mairl.environments.factory import make_env
 from mairl.environments.spec import plain_spec
-from mairl.policies import networks
+from mairl.networks.network import mlp_of
 from mairl.policies.policy import Policy, actor_inputs
 from mairl.training.loop import compiled_steps
 from mairl.utils import prng
@@ -30,7 +30,8 @@ def test_the_loss_sums_over_the_others_and_accuracy_is_per_other():
 
 def test_guesses_are_drawn_for_each_other_agent_apart():
     model = tf.broadcast_to(np.log(np.float32([0.25, 0.75, 0.9, 0.1])), [1, 2, 4])
-    policy = Policy((), (0.0, 0.0), (1.0, 1.0), ((tf.zeros([2, 2, 5]),), (model,)))
+    models = mlp_of([tf.zeros([2, 2, 5])]), mlp_of([model])
+    policy = Policy(((), ()), (0.0, 0.0), (1.0, 1.0), models)
     rows = Transitions(
         (tf.zeros([2, 4000, 1]), tf.zeros([1, 4000, 1])), *[()] * 5, tf.ones([3, 4000, 1])
     )
@@ -42,7 +43,7 @@ def test_guesses_are_drawn_for_each_other_agent_apart():
 def test_the_actor_reads_the_models_logits_and_its_loss_does_not_train_them(monkeypatch):
     config, state, _ = setup("mack_om", world="simple_speaker_listener", normalize_obs=False)
     obs = tf.ones([1, 1, 3]), tf.ones([1, 1, 11])
-    logits = networks.forward(state.policy.opponents[0], obs[0])
+    logits = state.policy.opponents[0](obs[0])
     assert np.ravel(actor_inputs(state.policy, obs)[0]).tolist() == [1] * 3 + [*np.ravel(logits)]
 
     assert not same(

@@ -56,7 +56,10 @@ def test_training_lowers_whole_to_xla(algo, disc_type, preset):
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
 def test_playing_lowers_whole_to_xla(env):
-    team, policy = runner.runner_for(env, False), on_device(random_policy(env))
+    team, policy = (
+        runner.runner_for(env, False, runner.SEGMENT_STEPS, runner.COPIES),
+        on_device(random_policy(env)),
+    )
     carry = start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
     lowered(team.advance, policy, carry, SEED, ONE)
 
@@ -98,7 +101,7 @@ def test_navigation_with_more_agents_is_recognised_and_has_no_expert():
 
 def test_a_crowds_inputs_grow_with_its_agents_and_not_their_pairs():
     config = configure(True, None, None, None, navigation(30), {})
-    assert (config.widths, config.critic_widths) == ([178], [178 + 29 * 5])
+    assert (config.widths, config.critic(0).inputs) == ([178], 178 + 29 * 5)
     with pytest.raises(MairlError, match="--critic-obs own"):
         configure(True, None, None, None, navigation(30), {"critic_obs": "all"})
 

@@ -57,7 +57,9 @@ def with_other_rewards(env):
     return env
 
 
-@pytest.mark.parametrize(("algo", "disc_type"), [row for row in ROWS if row[0] != "bc"])
+@pytest.mark.parametrize(
+    ("algo", "disc_type"), [row for row in ROWS if row[0] not in ("bc", "dagger")]
+)
 def test_only_experts_depend_on_the_true_reward(algo, disc_type):
     config, state, rows = setup(algo, disc_type, "simple_speaker_listener")
     plain = trained(config, state, rows, updates=1)
@@ -70,7 +72,9 @@ def test_identical_agents_stay_identical_and_others_do_not():
     config, state, rows = setup("codail", world="simple_tag", identical="F,T,F,F")
     state = trained(config, state, rows)
     state = trained(config, state._replace(acktr=kfac.refresh_all(state.acktr)), rows)
-    for layer in (*state.policy.actors[0], *state.policy.opponents[0], *state.acktr.critics[0].mlp):
+    for layer in tf.nest.flatten(
+        [state.policy.actors[0], state.policy.opponents[0], state.acktr.critics[0].mlp]
+    ):
         assert np.array_equal(layer[0], layer[1]) and not np.array_equal(layer[0], layer[2])
 
 
@@ -97,8 +101,9 @@ def test_a_time_limit_bootstraps_from_the_observation_before_the_reset():
     config, state, _ = setup("mack", world="simple_push")
     # Without weights on the other's action, a value depends on the observations alone.
     blind = tuple(
-        c._replace(mlp=(c.mlp[0] * np.float32(np.arange(35) < 29)[:, None], *c.mlp[1:]))
+        c._replace(mlp=c.mlp.with_layers([first * np.float32(np.arange(35) < 29)[:, None], *rest]))
         for c in state.acktr.critics
+        for first, *rest in [c.mlp.layers]
     )
     learners, seed = state.acktr._replace(critics=blind), prng.root_seed(0, 0)
     still = (tf.one_hot([[0] * 4], 5),) * 2

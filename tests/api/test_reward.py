@@ -18,9 +18,8 @@ from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos
-from mairl.evaluation import evaluator
 from mairl.evaluation.report.returns import discounted, reward_correlation
-from mairl.policies import networks
+from mairl.networks.network import Architecture
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.training.state import save
@@ -44,8 +43,7 @@ def checkpoint(algo, disc_type=None, **options):
         ("airl", "decentralized-all", {"state_only": False, "reward_from": "logit", "gamma": 0.5}),
     ],
 )
-def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options, monkeypatch):
-    monkeypatch.setattr(evaluator, "SCORED_AT_ONCE", 7)
+def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options):
     path, config, state = checkpoint(algo, disc_type, **options)
     rows = demo_transitions(DEMOS, config.env.spec)
     expected = adversarial.rewards(config, state.adversary.weights, state.policy, rows)
@@ -127,7 +125,7 @@ class OnStatePairs(gail.Gail):
 
     def init(self, rng):
         sizes = self.config.env.spec.obs_sizes
-        mlps = tuple(networks.init_mlp(rng, [0], (2 * size, 4, 1)) for size in sizes)
+        mlps = tuple(Architecture(2 * size, (4,), 1).init(rng, [0]) for size in sizes)
         return super().init(rng)._replace(mlps=mlps)
 
 

@@ -13,6 +13,8 @@ CHANGED = {
     "steps": 160,
     "timesteps_per_batch": 12,
     "num_envs": 2,
+    "network": "attention",
+    "recurrent": True,
     "hidden": "5",
     "critic_hidden": "5",
     "critic_obs": "own",

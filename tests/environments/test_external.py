@@ -186,7 +186,11 @@ def turn_based():
         (envs.with_spaces(action_space=spaces.Tuple([spaces.Discrete(2)])), "Tuple actions"),
         (envs.with_spaces(action_space=spaces.Box(0, 3, (1,), int)), "integer Box actions"),
         (envs.with_spaces(observation_space=spaces.Text(3)), "Text observations"),
-        (envs.with_spaces(observation_space=spaces.Box(0, 1, (84, 84))), "7,056 numbers"),
+        (envs.with_spaces(observation_space=spaces.Box(0, 1, (600, 600))), "360,000 numbers"),
+        (
+            envs.with_spaces(observation_space=spaces.Tuple([spaces.Discrete(2)])),
+            "Tuple observations",
+        ),
         (envs.with_spaces(observation_space=spaces.Box(0, 1, (3,))), "observed 2 numbers"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), "vector env"),
         (turn_based, "turn-based"),

@@ -158,7 +158,7 @@ def test_the_files_of_a_map(grid_run):
     assert mairl.inspect(grid_run.path / runs.TOP_PATHS)["episodes"] == 3
 
     elite = read_policy(f"{grid_run.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
-    layers = [layer[0].ravel() for layer in elite.fields["actors"][0]]
+    layers = [layer[0].ravel() for layer in elite.fields["actors"][0].layers]
     np.testing.assert_array_equal(np.concatenate(layers), weights[fitness.argmax()])
     with pytest.raises(MairlError, match="The nearest elite is @"):
         read_policy(f"{grid_run.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
@@ -191,7 +191,7 @@ def test_likeness_needs_no_true_reward():
             return TransformReward(Walk(), lambda reward: pay * reward)
 
         options = TINY | {"env_arg": {"max_episode_steps": 5}, "env_workers": 0}
-        return read_policy(mairl.evolve(build, demos="a.npz", **options)).fields["actors"]
+        return read_policy(mairl.evolve(build, demos="a.npz", **options)).fields["actors"][0].layers
 
     np.savez("a.npz", obs=np.random.default_rng(0).normal(size=(20, 2)), lengths=[5] * 4)
     np.testing.assert_equal(evolved(1), evolved(-1))
@@ -206,6 +206,7 @@ CHANGES = {
     "batch_size": 30,
     "f_F": "max",
     "policy": "deterministic",
+    "network": "attention",
     "hidden": 5,
     "activation": "tanh",
     "recurrent": True,
@@ -242,7 +243,7 @@ def test_the_other_options_act(grid_run):
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
     run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
     assert "generation 3: " in (run.path / runs.TEXT_LOG).read_text()
-    first = read_policy(run).fields["actors"][0][0]
+    first = read_policy(run).fields["actors"][0].layers[0]
     np.testing.assert_allclose(first.ravel(), start[: first.size], atol=1e-4)
 
 

@@ -8,19 +8,20 @@ from tiny import same, setup
 
 import mairl
 from mairl.environments.spec import plain_spec
+from mairl.networks.network import mlp_of
 from mairl.policies.policy import Policy, act, in_turn, log_probs, sampled
 from mairl.utils import prng
 
 SPEC = plain_spec("abc", [1] * 3, [3] * 3, 1)
 OBS, SEED = (tf.zeros([3, 3000, 1]),), prng.root_seed(0, 0)
-UNIFORM = Policy(((tf.zeros([3, 2, 3]),),), (tf.zeros(1),), (tf.ones(1),))
+UNIFORM = Policy((mlp_of([tf.zeros([3, 2, 3])]),), (tf.zeros(1),), (tf.ones(1),))
 
 
 def avoiding(teams):
     """Each agent takes any door that no teammate before it has taken."""
     layer = np.zeros([3, 11, 3], np.float32)
     layer[:, 1:10] = -50 * np.tile(np.eye(3), [3, 1])
-    return in_turn(SPEC, teams, UNIFORM)._replace(actors=((tf.constant(layer),),))
+    return in_turn(SPEC, teams, UNIFORM)._replace(actors=(mlp_of([tf.constant(layer)]),))
 
 
 def doors(action):
@@ -44,7 +45,9 @@ def test_no_agent_reads_an_opponents_action():
 
 
 def test_agents_read_what_a_substitute_really_does():
-    last_door = UNIFORM._replace(actors=((tf.tile([[[0.0, 0, 0], [0, 0, 50]]], [3, 1, 1]),),))
+    last_door = UNIFORM._replace(
+        actors=(mlp_of([tf.tile([[[0.0, 0, 0], [0, 0, 50]]], [3, 1, 1])]),)
+    )
     team = avoiding([(0, 1, 2)])
     for mixed in (
         team._replace(substitutes=((tf.constant([1.0, 0, 0]), last_door),)),

@@ -46,7 +46,7 @@ def test_a_finished_run_opens_with_its_final_evaluation(name):
     del table["format"], table["version"]
     assert table.items() <= mairl.resume(run).to_json().items() and "path" not in table
     for snapshot in runs.saved(run / runs.SNAPSHOTS):
-        assert mairl.load_policy(snapshot).env == table["env"]
+        assert mairl.load_policy(snapshot, **stored.own_network(Path(name))).env == table["env"]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,7 @@ def test_a_stored_run_resumes(name):
     before, table = mairl.inspect(run), mairl.resume(run)
     length = next(each for each in ("steps", "max_iter", "bc_iters") if each in before["settings"])
     options = {"env": before["env"]} if ":" in before["env"] else {}
+    options |= stored.own_network(Path(name))
     longer = mairl.resume(run, **{length: 2 * before["settings"][length]}, **options)
     assert mairl.inspect(run)["updates"] == 2 * before["updates"]
     assert (longer.symmetries, longer.preset) == (table.symmetries, table.preset)

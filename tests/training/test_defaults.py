@@ -71,10 +71,10 @@ def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
     assert mairl.evaluate(run).returns == returns
     assert (returns == run.evaluations["bc_start"].returns) == (share == 0)
     # Training and the learned reward go on from the last snapshot, and not from the blend.
-    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1][0], layers[-1])
+    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1].layers[0], layers[-1])
     (run.path / "evaluation.json").unlink()
     assert mairl.resume(run).evaluations == run.evaluations
-    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1][0], layers[-1])
+    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1].layers[0], layers[-1])
 
 
 def test_the_bc_initialisation_is_what_bc_trains(gail_run):

@@ -141,7 +141,7 @@ def test_pretraining_changes_the_discriminator_alone_and_clones_nothing():
 
     before, state = after()
     assert state.adversary.adam.taken == 3 and not same(state.adversary, before.adversary)
-    assert same(state._replace(adversary=(), envs=()), before)
+    assert same(state._replace(adversary=(), envs=()), before._replace(adversary=(), envs=()))
     assert same(after(bc_coef=100)[1], state)
 
 
@@ -171,7 +171,9 @@ def test_agents_share_weights_only_if_a_symmetry_in_use_exchanges_them(options, 
     config = config.given_symmetries(used)
     state = with_shared_weights(config, state)
     assert config.owners == owners
-    for layer in (*state.policy.actors[0], *state.policy.opponents[0], *state.acktr.critics[0].mlp):
+    for layer in tf.nest.flatten(
+        [state.policy.actors[0], state.policy.opponents[0], state.acktr.critics[0].mlp]
+    ):
         assert np.array_equal(layer[0], layer[2]) == (owners[0][2] == 0)
 
 

@@ -107,7 +107,7 @@ def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
         )
     assert not mairl.inspect("run")["complete"]
     assert "stopped being finite" in Path("run/log.txt").read_text().splitlines()[-1]
-    assert all(np.isfinite(v).all() for k, v in arrays("run").items() if k != "header")
+    assert all(np.isfinite(v).all() for v in arrays("run").values() if v.dtype.kind == "f")
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def episode_ends(
     return np.arange(length, steps + 1, length)
 
 
-def step_arrays(source: str, agent: AgentKey, fields: Mapping[Any, Any]) -> list[np.ndarray | None]:
+def step_arrays(source: str, agent: AgentKey, fields: Mapping[Any, Any]) -> list[Any]:
     """An agent's observations, actions, rewards and next observations, each with a row per step."""
     keys = [*field_names(fields, f"{source}: agent {agent}"), find_key(fields, NEXT_OBS)]
     found = {
@@ -96,12 +96,13 @@ def step_arrays(source: str, agent: AgentKey, fields: Mapping[Any, Any]) -> list
             f"{list(actions)}, so an axis may be of episodes or of agents. Save each agent's "
             "arrays apart, flat and with a row per step."
         )
-    return [found[key].reshape(len(found[key]), -1) if key in found else None for key in keys]
+    return [found.get(key) for key in keys]
 
 
 def from_tables(source: str, tables: Tables, lengths: Any, length: int | None) -> Recording:
     """From each agent's fields, which have a row per step and run on across episodes."""
-    columns = {agent: step_arrays(source, agent, fields) for agent, fields in tables.items()}
+    shaped = {agent: step_arrays(source, agent, fields) for agent, fields in tables.items()}
+    columns = {k: [a if a is None else a.reshape(len(a), -1) for a in v] for k, v in shaped.items()}
     first = next(iter(columns.values()))
     steps = next(len(each) for each in (*first[1:], first[0]) if each is not None)
     ended = [step_flags(tables, names, source, steps) for names in FLAGS.values()]
@@ -137,7 +138,9 @@ def from_tables(source: str, tables: Tables, lengths: Any, length: int | None) -
         for index, (start, end) in enumerate(pairwise([0, *ends]))
     ]
     marks_episodes = marked is not None or lengths is not None
-    return recordings.assemble(source, keys, episodes)._replace(marks_episodes=marks_episodes)
+    found = recordings.assemble(source, keys, episodes)
+    own = {k: v._replace(obs_shape=shaped[k][0].shape[1:]) for k, v in found.by_agent.items()}
+    return found._replace(by_agent=own, marks_episodes=marks_episodes)
 
 
 def real_agents(source: str, common: Mapping[str, Any], tables: Tables) -> list[AgentKey]:

@@ -61,7 +61,7 @@ class ExternalEnv(Env):
         return tf.nest.pack_sequence_as(like, shaped)
 
     def blank(self, count: int) -> StepBatch:
-        obs = tuple(np.zeros([g.size, count, g.obs_size], np.float32) for g in self.spec.groups)
+        obs = tuple(np.zeros([g.size, count, g.obs_size], g.obs_dtype) for g in self.spec.groups)
         alive, reward = np.zeros([2, len(self.spec.agents), count], np.float32)
         return StepBatch(obs, alive, reward, np.zeros(count, bool))
 
@@ -114,7 +114,7 @@ class ExternalEnv(Env):
             elif ended.any():
                 self.start_copies(np.flatnonzero(ended).tolist(), seed, len(ended))
             for group, stacked in zip(self.spec.groups, self.latest.obs, strict=True):
-                stacked *= self.latest.alive[group.agents, :, None]
+                stacked[self.latest.alive[group.agents] == 0] = 0
 
         # The state is an input only so that the graph runs this call after the step.
         return self.call(work, ended.shape[0], ended, seed, state.truncated)

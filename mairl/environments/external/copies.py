@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.environments.external.protocols import StepResult, Wrapper, wrap
-from mairl.environments.spaces import leaves
+from mairl.environments.spaces import as_dtype
 from mairl.environments.spec import Spec
 from mairl.errors import EnvError, MairlError, reported_as
 from mairl.utils.processes import Child, channel_to_parent
@@ -23,23 +23,16 @@ class StepArrays(NamedTuple):
     truncated: bool
 
 
-def flattened(obs: Any) -> np.ndarray:
-    if isinstance(obs, np.ndarray) or not isinstance(obs, Mapping):
-        return np.array(obs, np.float32).ravel()
-    # The mask of a MultiDiscrete action is a tuple of arrays.
-    parts = [part for leaf in leaves(obs) for part in (leaf if isinstance(leaf, tuple) else [leaf])]
-    return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
-
-
 class EnvCopy:
     def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
         self.action_spaces = [actions for _, actions in wrapper.spaces.values()]
-        self.absent = [np.zeros(size, np.float32) for size in spec.obs_sizes]
+        self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
 
     def encoded(self, index: int, obs: Any) -> np.ndarray:
-        agent, space, numbers = self.agents[index], self.spec.observations[index], flattened(obs)
+        agent, space = self.agents[index], self.spec.observations[index]
+        numbers = space.flatten(obs)
         if len(numbers) != space.columns:
             unmasked = space.columns - self.spec.actions[index].size
             if agent in self.active or len(numbers) != unmasked:
@@ -48,7 +41,11 @@ class EnvCopy:
                     f"mask have {space.columns}"
                 )
             numbers = np.resize(numbers, space.columns)  # it needs no mask once it has finished
-        return space.encode(numbers[None])[0] if space.categories else numbers
+        numbers = space.encode(numbers[None])[0] if space.categories else numbers
+        try:
+            return as_dtype(numbers, self.spec.obs_dtypes[index])
+        except ValueError as error:
+            raise MairlError(f"{agent}'s observation is not in its space: {error}") from None
 
     def as_arrays(self, result: StepResult) -> StepArrays:
         self.active, obs, alive, reward = result.active, [], [], []

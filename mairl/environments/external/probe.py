@@ -9,22 +9,22 @@ import numpy as np
 
 from mairl.environments.external.copies import EnvCopy
 from mairl.environments.external.protocols import Wrapper, has_mask_key
-from mairl.environments.spaces import MASK, Action, Observation, box, leaves
+from mairl.environments.spaces import MASK, Action, Observation, Part, box, keyed_leaves
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
 
 DEFAULT_HORIZON = 1000
 DEFAULT_FRAME_RATE = 25
 TEST_EPISODES = 3
-MOST_FEATURES = 4096  # K-FAC decomposes a square matrix of this size
+MOST_FEATURES = 2**18  # of an observation: a batch holds a thousand, several times over
 
 log = logging.getLogger("mairl")
 
 
 def kind_of(space: Any) -> str:
     """The space's class, matched by name so that the old gym's spaces work too."""
-    names = [base.__name__ for base in type(space).__mro__]
-    known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict")
+    names = [base.__name__ for base in type(space).__mro__ if base.__module__ != "collections.abc"]
+    known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Sequence")
     return next((name for name in names if name in known), names[0])
 
 
@@ -41,28 +41,41 @@ def as_dicts(space: Any) -> Any:
     return {key: as_dicts(each) for key, each in space.spaces.items()}
 
 
-def observation_of(space: Any, mask: int, who: str) -> Observation:
+def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str) -> Part:
+    kind = kind_of(space)
+    if kind == "Sequence" and kind_of(element := space.feature_space) == "Box":
+        return Part(keys, element.shape, element.dtype.name, start, True, slots, space.stack)
+    if kind not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        raise MairlError(
+            f"{who} has {kind} observations, which are not supported. Use Box, Discrete, "
+            "MultiDiscrete, MultiBinary, a Sequence of a Box, or a Dict of them."
+        )
+    return Part(keys, tuple(space.shape), np.dtype(space.dtype).name, start, kind == "Box")
+
+
+def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
     """`mask` is the size of an action mask, which comes last."""
     tree = as_dicts(space)
-    parts = leaves({k: v for k, v in tree.items() if k != MASK} if isinstance(tree, dict) else tree)
-    columns, categories = 0, []
-    for part in parts:
-        if kind_of(part) in ("Discrete", "MultiDiscrete"):
-            pairs = enumerate(zip(*choices_of(part), strict=True), start=columns)
-            categories += [(column, first, count) for column, (count, first) in pairs]
-        elif kind_of(part) not in ("Box", "MultiBinary"):
-            raise MairlError(
-                f"{who} has {kind_of(part)} observations, which are not supported. Use Box, "
-                "Discrete, MultiDiscrete, MultiBinary, or a Dict of them."
-            )
-        columns += math.prod(part.shape)
-    found = Observation(
-        columns + mask, tuple(parts[0].shape) if parts else (mask,), tuple(categories)
-    )
+    if has_mask_key(tree):
+        del tree[MASK]
+    elif mask:
+        tree = {"observation": tree}  # as `protocols.with_mask` has it
+    found = Observation(0, (mask,))
+    for keys, leaf in keyed_leaves(tree):
+        part, categories = part_of(keys, leaf, found.size, slots, who), found.categories
+        if kind_of(leaf) in ("Discrete", "MultiDiscrete"):
+            pairs = enumerate(zip(*choices_of(leaf), strict=True), start=found.columns)
+            categories += tuple((column, first, count) for column, (count, first) in pairs)
+        parts = (*found.parts, part)
+        shape = (parts[0].columns,) if parts[0].slots else parts[0].shape
+        found = Observation(found.columns + part.columns, shape, categories, parts)
+    if mask:
+        parts = (*found.parts, Part((MASK,), (mask,), "int8", found.size, is_box=False))
+        found = replace(found, columns=found.columns + mask, parts=parts)
     if not 0 < found.size <= MOST_FEATURES:
         raise MairlError(
-            f"{who} observes {found.size:,} numbers, and 1 to {MOST_FEATURES:,} are supported. The "
-            "networks are dense, so turn images into features in a wrapper."
+            f"{who} observes {found.size:,} numbers, and 1 to {MOST_FEATURES:,} are supported. "
+            "Shrink its observations in a wrapper."
         )
     return found
 
@@ -120,10 +133,10 @@ def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> 
     vector = rng.uniform(-1, 1, action.size)
     if not action.choices:
         return action.decode(vector.clip(*action.scaling[2]))
-    return action.decode(vector + 2 * obs[-action.size :] if action.masked else vector)
+    return action.decode(vector + 2.0 * obs[-action.size :] if action.masked else vector)
 
 
-def spec_of(wrapper: Wrapper, name: str, horizon: int | None) -> Spec:
+def spec_of(wrapper: Wrapper, name: str, horizon: int | None, slots: int) -> Spec:
     if not wrapper.agents:
         raise MairlError(f"{name} has no agents.")
     actions = [action_of(space, f"{name}: {agent}") for agent, (_, space) in wrapper.spaces.items()]
@@ -133,7 +146,7 @@ def spec_of(wrapper: Wrapper, name: str, horizon: int | None) -> Spec:
         if has_mask and not actions[index].choices:
             raise MairlError(f"{who} has a mask on continuous actions, which is not supported.")
         actions[index] = replace(actions[index], masked=has_mask)
-        observations.append(observation_of(space, actions[index].size * has_mask, who))
+        observations.append(observation_of(space, actions[index].size * has_mask, slots, who))
     names = tuple(map(str, wrapper.agents))
     spec = Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
     EnvCopy(wrapper, spec).reset(0)  # raises now if an observation does not fit its space

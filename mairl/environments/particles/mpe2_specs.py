@@ -20,7 +20,9 @@ from mairl.environments.particles.discs import (
     ParticleSpec,
     action_of,
 )
+from mairl.environments.spaces import Entities, entities_at
 from mairl.environments.spec import EnvId, plain_spec
+from mairl.environments.symmetries import Geometry
 from mairl.utils.parsers import number, parse_bool, whole
 
 PREFIX = "mpe2/"
@@ -39,6 +41,7 @@ class Mpe2Spec(NamedTuple):
     obs_sizes: Sequence[int]
     particles: ParticleSpec
     attackers: int = 0  # the first agents, who oppose the rest
+    entities: Sequence[tuple[Entities, ...]] = ()  # per agent
 
 
 def numbered(role: str, count: int) -> list[str]:
@@ -47,7 +50,8 @@ def numbered(role: str, count: int) -> list[str]:
 
 def simple() -> Mpe2Spec:
     agent, landmark = Disc(collides=False), LANDMARK._replace(colour=RED)
-    return Mpe2Spec(["agent_0"], [4], ParticleSpec((agent,), (landmark,), ObsLayout((2,))))
+    particles = ParticleSpec((agent,), (landmark,), ObsLayout((2,)))
+    return Mpe2Spec(["agent_0"], [4], particles, 0, [entities_at("landmarks", 1, (2, 2))])
 
 
 def adversary(N: int = 2) -> Mpe2Spec:
@@ -60,7 +64,12 @@ def adversary(N: int = 2) -> Mpe2Spec:
         1,
         (None,),
     )
-    return Mpe2Spec(["adversary_0", *numbered("agent", N)], [4 * N, *[4 * N + 2] * N], particles, 1)
+    entities = [
+        entities_at("landmarks", N, (0, 2)) + entities_at("agents", N, (2 * N, 2)),
+        *[entities_at("landmarks", N, (2, 2)) + entities_at("agents", N - 1, (2 * N + 4, 2))] * N,
+    ]
+    sizes = [4 * N, *[4 * N + 2] * N]
+    return Mpe2Spec(["adversary_0", *numbered("agent", N)], sizes, particles, 1, entities)
 
 
 def crypto() -> Mpe2Spec:
@@ -76,7 +85,8 @@ def push() -> Mpe2Spec:
     particles = ParticleSpec(
         (Disc(colour=RED), Disc()), PUSH_LANDMARKS, ObsLayout((2, 7), goals=((1, 5),)), 1, (1,)
     )
-    return Mpe2Spec(["adversary_0", "agent_0"], [8, 19], particles, 1)
+    entities = entities_at("landmarks", 2, (2, 2)), entities_at("landmarks", 2, (7, 2), (11, 3))
+    return Mpe2Spec(["adversary_0", "agent_0"], [8, 19], particles, 1, entities)
 
 
 def reference(local_ratio: float = 0.5) -> Mpe2Spec:
@@ -87,23 +97,36 @@ def reference(local_ratio: float = 0.5) -> Mpe2Spec:
 
 
 def speaker_listener() -> Mpe2Spec:
-    return Mpe2Spec(["speaker_0", "listener_0"], [3, 11], COMMUNICATION)
+    entities = (), entities_at("landmarks", 3, (2, 2), (8, 1))
+    return Mpe2Spec(["speaker_0", "listener_0"], [3, 11], COMMUNICATION, 0, entities)
 
 
 def spread(N: int = 3, local_ratio: float = 0.5) -> Mpe2Spec:
     particles = ParticleSpec((NAVIGATOR,) * N, (LANDMARK,) * N, ObsLayout((4,) * N, position=2))
-    return Mpe2Spec(numbered("agent", N), [6 * N] * N, particles)
+    entities = entities_at("landmarks", N, (4, 2))
+    entities += entities_at("agents", N - 1, (2 * N + 4, 2), (4 * N + 2, 2))
+    return Mpe2Spec(numbered("agent", N), [6 * N] * N, particles, 0, [entities] * N)
+
+
+def hunt_entities(start: int, hunters: int, prey: int) -> tuple[Entities, ...]:
+    """The others' offsets, hunters first, and then the velocities of the prey among them."""
+    velocities = start + 2 * (hunters + prey)
+    found = entities_at("adversaries", hunters, (start, 2))
+    return found + entities_at("prey", prey, (start + 2 * hunters, 2), (velocities, 2))
 
 
 def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Mpe2Spec:
     discs = (PREDATOR,) * num_adversaries + (PREY,) * num_good
     size = 2 * (1 + num_obstacles + len(discs) + num_good)
-    obs_layout = ObsLayout((4,) * len(discs), position=2)
+    obs_layout, start = ObsLayout((4,) * len(discs), position=2), 4 + 2 * num_obstacles
+    obstacles = entities_at("obstacles", num_obstacles, (4, 2))
     return Mpe2Spec(
         numbered("adversary", num_adversaries) + numbered("agent", num_good),
         [size] * num_adversaries + [size - 2] * num_good,
         ParticleSpec(discs, (OBSTACLE,) * num_obstacles, obs_layout, landmark_range=0.9),
         num_adversaries,
+        [obstacles + hunt_entities(start, num_adversaries - 1, num_good)] * num_adversaries
+        + [obstacles + hunt_entities(start, num_adversaries, num_good - 1)] * num_good,
     )
 
 
@@ -131,6 +154,11 @@ def world_comm(
             discs, landmarks, ObsLayout((4,) * len(discs), position=2), landmark_range=0.9
         ),
         num_adversaries,
+        [
+            entities_at("obstacles", num_obstacles, (4, 2))
+            + entities_at("food", num_food, (4 + 2 * num_obstacles, 2))
+        ]
+        * len(discs),
     )
 
 
@@ -155,7 +183,7 @@ def compiled_options(name: str) -> dict[str, Any]:
 def compiled(name: str, args: Mapping[str, Any]) -> EnvId:
     values = compiled_options(name) | {key: PARSERS[key](key, value) for key, value in args.items()}
     *own, horizon, continuous = values.values()
-    agents, obs_sizes, particles, attackers = SPECS[name](*own)
+    agents, obs_sizes, particles, attackers, entities = SPECS[name](*own)
     actions = [action_of(disc, continuous) for disc in particles.agents]
     everyone = tuple(range(len(agents)))
     return EnvId(
@@ -164,5 +192,6 @@ def compiled(name: str, args: Mapping[str, Any]) -> EnvId:
         args_json=json.dumps(values),
         sides=(everyone[:attackers], everyone[attackers:]) if attackers else (),
         particles=particles._replace(pettingzoo=True),
+        geometry=Geometry(entities=tuple(entities)),
         title="PettingZoo's rules",
     )

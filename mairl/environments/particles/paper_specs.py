@@ -20,6 +20,7 @@ from mairl.environments.particles.discs import (
     ObsLayout,
     ParticleSpec,
 )
+from mairl.environments.spaces import Entities, entities_at
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.environments.symmetries import ColumnChange, Geometry, Pair, Symmetry
 from mairl.errors import MairlError, unknown
@@ -37,6 +38,16 @@ class ObsColumns(NamedTuple):
     marks: int | None = None  # the first of a column for each landmark: the goal, or a word for it
     others: int | None = None  # the first of a pair for each other agent
     speaks: bool = False  # whether its actions name landmarks, in place of moving it
+    heard: int | None = None  # the first of a pair for what each other agent says
+    colours: int | None = None  # the first of three columns for each landmark
+
+    def entities(self, landmarks: int, others: int) -> tuple[Entities, ...]:
+        def at(name: str, count: int, *blocks: tuple[int | None, int]) -> tuple[Entities, ...]:
+            known = [(start, width) for start, width in blocks if start is not None]
+            return entities_at(name, count * (blocks[0][0] is not None), *known)
+
+        marks = at("landmarks", landmarks, (self.landmarks, 2), (self.marks, 1), (self.colours, 3))
+        return marks + at("agents", others, (self.others, 2), (self.heard, 2))
 
 
 def neighbours(start: int | None, index: int, width: int) -> tuple[Pair, ...]:
@@ -86,13 +97,14 @@ def geometry_of(layouts: Sequence[ObsColumns], landmarks: int, alike: int = 1) -
         *landmark_orders(layouts, landmarks),
         *agent_orders(layouts, alike),
     )
-    return Geometry(generators, tuple(tuple(each.vectors) for each in layouts))
+    entities = (x.entities(landmarks, alike - (i < alike)) for i, x in enumerate(layouts))
+    return Geometry(generators, tuple(tuple(each.vectors) for each in layouts), tuple(entities))
 
 
 @cache
 def navigation(count: int) -> EnvId:
     """Cooperative navigation with `count` agents and as many landmarks."""
-    layout = ObsColumns(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count)
+    layout = ObsColumns(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count, heard=4 * count)
     agents = [f"agent_{index}" for index in range(count)]
     return EnvId(
         NAVIGATION,
@@ -130,7 +142,8 @@ WITHOUT_OPTIONS = (
             landmark_range=0.8,
         ),
         geometry=geometry_of(
-            [ObsColumns(range(0, 10, 2), 4), ObsColumns((0, 2, 7, 9, 17), 7, marks=5)], 2
+            [ObsColumns(range(0, 10, 2), 4), ObsColumns((0, 2, 7, 9, 17), 7, marks=5, colours=11)],
+            2,
         ),
     ),
     EnvId(

@@ -15,13 +15,15 @@ from mairl.data.demos import Demos
 from mairl.data.formats import demos_of_archive
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.policies.stored import StoredPolicy, read_policy
+from mairl.policies.external import ExternalPolicy
+from mairl.policies.lookup import AnyPolicy, policy_for
+from mairl.policies.stored import StoredPolicy
 from mairl.storage import archives, runs
 from mairl.storage.runs import of_one_run
 from mairl.utils import files
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
-ORIGINAL = "original"
+ORIGINAL, EXTERNAL = "original", "external"
 MAX_SLUG_LENGTH = 80
 
 Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
@@ -35,7 +37,7 @@ class Entry:
     algo: str
     method: str  # the label that it shares with its other seeds
     seed: int
-    policy: StoredPolicy | None  # None for a demonstrator that is known only by its recordings
+    policy: AnyPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
     config: Config | EvolutionConfig | None = None  # only mairl's runs and checkpoints have one
@@ -95,11 +97,20 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
     return Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
 
 
-def stored_entry(name: str, path: Path, policy: StoredPolicy) -> Entry:
+def external_entries(policies: Iterable[ExternalPolicy]) -> list[Entry]:
+    found: dict[str, Entry] = {}
+    for policy in policies:
+        name = next(str(each) for each in files.numbered(policy.name) if str(each) not in found)
+        found[name] = Entry(name, EXTERNAL, name, 0, policy, trained_on=None)
+    return list(found.values())
+
+
+def stored_entry(name: str, path: Path, policy: StoredPolicy, env: EnvId) -> Entry:
     """A run or a checkpoint, with the snapshots and demonstrations in its run's folder."""
     entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
     if path.is_dir():
-        saved = [checkpoint_entry(name, read_policy(p)) for p in runs.saved(path / runs.SNAPSHOTS)]
+        snapshots = runs.saved(path / runs.SNAPSHOTS)
+        saved = [checkpoint_entry(name, policy_for(each, env)) for each in snapshots]
         for each in saved:
             assert each.config and entry.config
             if not of_one_run(each.config.to_json(), entry.config.to_json()):

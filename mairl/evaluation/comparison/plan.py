@@ -17,9 +17,11 @@ from mairl.errors import MairlError
 from mairl.evaluation.comparison import entries
 from mairl.evaluation.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry, Hyper, slugs
 from mairl.evaluation.comparison.views import Features, View, choose_view
-from mairl.policies.stored import find_policies, is_built_in, policy_for, random_policy
+from mairl.policies.external import ExternalPolicy
+from mairl.policies.lookup import any_policy_for, check_named, find_policies, is_file
+from mairl.policies.stored import StoredPolicy, is_built_in, random_policy
 from mairl.storage import archives, runs
-from mairl.utils import files
+from mairl.utils import files, imports
 
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 
@@ -31,6 +33,7 @@ class CompareOptions(NamedTuple):
     held_out: bool
     features: Features = None
     workers: object = None
+    network: object = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,15 @@ def held_out_episodes(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
 def name_of(policy: object) -> str:
     if policy is None or is_built_in(policy):
         return "the shipped expert" if policy == EXPERT else str(policy)
+    if not is_file(policy):
+        return imports.name_of(policy)
     return runs.short_names([files.as_path(policy, "--demonstrator")])[0]
+
+
+def identity(policy: object) -> object:
+    if is_file(policy):
+        return files.as_path(policy, "POLICY").resolve()
+    return policy if isinstance(policy, str) else id(policy)
 
 
 def make_plan(
@@ -101,18 +112,26 @@ def make_plan(
 ) -> Plan:
     if demonstrator is None and opened.shipped:
         demonstrator = EXPERT
-    given = {p if is_built_in(p) else files.as_path(p, "POLICY").resolve(): p for p in policies}
+    given = {identity(each): each for each in policies}
     env, found = find_policies(list(given.values()), env_id, args, opened.env, options.workers)
     reference, name = opened.in_env(env), opened.name
-    expert_policy = None if demonstrator is None else policy_for(demonstrator, env)
+    expert_policy = None if demonstrator is None else any_policy_for(demonstrator, env)
+    check_named(options.network, [*found, expert_policy])
     options = options._replace(episodes=options.episodes or env.default_episodes)
 
     pairs = zip(given.values(), found, strict=True)
-    stored = {files.as_path(p, "POLICY"): policy for p, policy in pairs if not is_built_in(p)}
+    stored = {
+        files.as_path(name, "POLICY"): policy
+        for name, policy in pairs
+        if is_file(name) and isinstance(policy, StoredPolicy)
+    }
     names = runs.short_names(list(stored))
-    named = [entries.stored_entry(n, *pair) for n, pair in zip(names, stored.items(), strict=True)]
+    named = [
+        entries.stored_entry(n, *pair, env) for n, pair in zip(names, stored.items(), strict=True)
+    ]
     entries.check_one_env(named, env, args)
     named = entries.with_methods(named)
+    named += entries.external_entries(p for p in found if isinstance(p, ExternalPolicy))
     if EXPERT in given and demonstrator != EXPERT:
         shipped = found[list(given).index(EXPERT)]
         named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))

@@ -1,0 +1,115 @@
+"""What a network must define: an encoder of one agent's observation. This one is the MLP's.
+
+Every network is an encoder, and then dense layers. Those read the encoding beside whatever else
+an actor, a critic or a discriminator is given, such as actions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mairl.environments.spaces import Entities, Observation
+
+Tensor = Any
+Shape = tuple[int, int]
+Scaling = tuple[np.ndarray, np.ndarray]  # each feature's mean and standard deviation
+
+MOST_INPUTS = 4096  # of a dense layer: K-FAC decomposes a square matrix of this size
+NEAR = 0.1  # keeps the logarithm of a distance finite
+SCALING_NUMBERS = 2**22  # of the observations from which an encoder's scaling is estimated
+
+
+class Trace(NamedTuple):
+    """What K-FAC needs of a dense layer. Each row is one use of its weights."""
+
+    input: Tensor
+    preactivation: Tensor
+
+
+class Layers:
+    """Hands out a network's weights in order, each [..., agents, rows, columns]."""
+
+    def __init__(self, weights: Sequence[Tensor], activation: Callable[[Tensor], Tensor]) -> None:
+        self.weights, self.activation = iter(weights), activation
+        self.traces: list[Trace] = []
+
+    def dense(self, x: Tensor) -> Tensor:
+        """[..., agents, batch, inputs] through the next layer, whose last row is the bias."""
+        layer = next(self.weights)
+        self.traces.append(Trace(x, x @ layer[..., :-1, :] + layer[..., -1:, :]))
+        return self.traces[-1].preactivation
+
+    def hidden(self, x: Tensor) -> Tensor:
+        return self.activation(self.dense(x))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Passes the observation on as it is. A subclass's fields are stored in checkpoints as JSON."""
+
+    name: ClassVar[str] = "mlp"
+    needs: ClassVar[str] = ""  # why an env does not fit, if `of` is None for all its agents
+    is_dense: ClassVar[bool] = True  # if so K-FAC trains its weights, and otherwise Adam
+
+    size: int  # of an observation
+
+    @classmethod
+    def of(cls, space: Observation, entities: Sequence[Entities], distances: bool) -> Self | None:
+        """The encoder for an agent, or None if it observes nothing of this kind."""
+        return cls(space.size)
+
+    @property
+    def inputs(self) -> int:
+        """The width of `features`."""
+        return self.size
+
+    @property
+    def outputs(self) -> int:
+        return self.size
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Of one agent's weights, in the order of their use: (inputs + 1, outputs) if dense."""
+        return []
+
+    def init(self, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+        """`count` sets of first weights."""
+        return [orthogonal(rng, count, shape) for shape in self.shapes]
+
+    def features(self, obs: Tensor) -> Tensor:
+        """What is computed from observations with no weights. It is then standardised."""
+        return obs
+
+    def scaling(self, obs: np.ndarray) -> Scaling:
+        """Of the `features` of observations [rows, size]."""
+        return scaling_of(obs)
+
+    def apply(self, layers: Layers, x: Tensor) -> Tensor:
+        """[..., agents, batch, inputs] to [..., agents, batch, outputs]."""
+        return x
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name} | asdict(self)
+
+
+def orthogonal(
+    rng: np.random.Generator, count: int, shape: Shape, gain: float = np.sqrt(2)
+) -> np.ndarray:
+    """Dense layers with orthogonal weights and zero biases."""
+    draws = rng.normal(size=(count, shape[0] - 1, shape[1]))
+    left, _, right = np.linalg.svd(draws, full_matrices=False)
+    return np.pad(gain * left @ right, [(0, 0), (0, 1), (0, 0)])
+
+
+def scaling_of(obs: np.ndarray) -> Scaling:
+    """Over all axes but the last. A constant feature gets a deviation of 1."""
+    axes = tuple(range(obs.ndim - 1))
+    mean, std = obs.mean(axes, np.float64), obs.std(axes, np.float64)
+    return mean.astype(np.float32), np.where(std > 1e-4, std, 1.0).astype(np.float32)
+
+
+def subsample(obs: np.ndarray, numbers_per_row: int) -> np.ndarray:
+    rows = np.random.RandomState(0).permutation(len(obs))
+    return obs[rows[: max(SCALING_NUMBERS // numbers_per_row, 1)]].astype(np.float32)

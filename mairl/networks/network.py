@@ -1,0 +1,183 @@
+"""A stack of networks, one for each agent of a group: its architecture and its weights."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mairl.networks import gru
+from mairl.networks.encoder import Encoder, Layers, Shape, Tensor, Trace, orthogonal
+from mairl.networks.gru import History
+from mairl.networks.table import MLP, stored_encoder
+
+ACTIVATIONS = "relu", "tanh"
+
+Block = tuple[Encoder, int]  # so many observations side by side, which share the encoder
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Encoders of the observations that lead the input, and then dense layers on all of it."""
+
+    inputs: int
+    hidden: tuple[int, ...]
+    outputs: int
+    blocks: tuple[Block, ...] = ()
+    recurrent: bool = False  # whether the first hidden layer is a GRU
+    activation: str = "relu"
+
+    def __post_init__(self) -> None:
+        blocks = [each for each in self.blocks if each[1]]
+        while blocks and blocks[-1][0].name == MLP:  # the rest of the input passes anyway
+            blocks.pop()
+        object.__setattr__(self, "blocks", tuple(blocks))
+
+    @property
+    def encoder(self) -> Encoder:
+        """Of the first observation, which for an actor is its own."""
+        return self.blocks[0][0] if self.blocks else Encoder(self.inputs)
+
+    @property
+    def encoded(self) -> int:
+        """The width of what the first hidden layer reads."""
+        return self.inputs + sum(count * (e.outputs - e.inputs) for e, count in self.blocks)
+
+    @property
+    def encoder_shapes(self) -> list[Shape]:
+        return [shape for encoder, _ in self.blocks for shape in encoder.shapes]
+
+    @property
+    def dense_shapes(self) -> list[Shape]:
+        """Of the layers after the encoders and any GRU."""
+        sizes = (self.encoded, *self.hidden, self.outputs)[self.recurrent :]
+        return [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        gates = gru.shapes(self.encoded, self.hidden[0]) if self.recurrent else []
+        return [*self.encoder_shapes, *gates, *self.dense_shapes]
+
+    @property
+    def is_dense(self) -> list[bool]:
+        """For each of the weights."""
+        flags = [encoder.is_dense for encoder, _ in self.blocks for _ in encoder.shapes]
+        return flags + [True] * (len(self.shapes) - len(flags))
+
+    def init(
+        self, rng: np.random.Generator, owners: Sequence[int], output_gain: float = 1.0
+    ) -> "Network":
+        """Agents with the same owner start equal."""
+        import tensorflow as tf
+
+        count, (*hidden, last) = max(owners) + 1, self.dense_shapes
+        sets = [layer for encoder, _ in self.blocks for layer in encoder.init(rng, count)]
+        sets += gru.init(rng, count, self.encoded, self.hidden[0]) if self.recurrent else []
+        sets += [orthogonal(rng, count, shape) for shape in hidden]
+        sets.append(orthogonal(rng, count, last, output_gain))
+        return Network(self, tuple(tf.constant(each[list(owners)], tf.float32) for each in sets))
+
+    def zeros(self, agents: int) -> "Network":
+        return Network(self, tuple(np.zeros([agents, *each], np.float32) for each in self.shapes))
+
+    def to_json(self) -> str:
+        blocks = [(encoder.to_json(), count) for encoder, count in self.blocks]
+        return json.dumps({"name": self.encoder.name} | vars(self) | {"blocks": blocks})
+
+
+def stored_architecture(text: str) -> Architecture:
+    """The inverse of `Architecture.to_json`."""
+    stored = json.loads(text)
+    if stored["activation"] not in ACTIVATIONS:
+        raise ValueError(f"it has an unknown activation, {stored['activation']!r}")
+    return Architecture(
+        int(stored["inputs"]),
+        tuple(map(int, stored["hidden"])),
+        int(stored["outputs"]),
+        tuple((stored_encoder(encoder), int(count)) for encoder, count in stored["blocks"]),
+        bool(stored["recurrent"]),
+        stored["activation"],
+    )
+
+
+class Pass(NamedTuple):
+    output: Tensor
+    traces: list[Trace]  # one for each dense layer
+    memory: Tensor = ()  # a GRU's, before each row
+    next_memory: Tensor = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """To `tf.nest`, and so to loops and gradients, it is a structure of its layers."""
+
+    architecture: Architecture
+    layers: tuple[Tensor, ...]  # each [agents, rows, columns], after any axis of a population
+
+    def __tf_flatten__(self) -> tuple[tuple[Architecture], tuple[Tensor, ...]]:
+        return (self.architecture,), self.layers
+
+    @classmethod
+    def __tf_unflatten__(cls, static: tuple[Architecture], layers: Iterable[Tensor]) -> Self:
+        return cls(static[0], tuple(layers))
+
+    def __call__(self, x: Tensor, history: History | None = None) -> Tensor:
+        """[..., agents, batch, inputs] to [..., agents, batch, outputs]."""
+        return self.forward(x, history).output
+
+    def forward(
+        self,
+        x: Tensor,
+        history: History | None = None,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> Pass:
+        import tensorflow as tf
+
+        architecture, memory = self.architecture, tuple[Any, ...]()
+        layers = Layers(self.layers, activation or getattr(tf.nn, architecture.activation))
+        if architecture.blocks:
+            *leading, batch, _ = x.shape
+            widths = [encoder.inputs * count for encoder, count in architecture.blocks]
+            *parts, rest = tf.split(x, [*widths, architecture.inputs - sum(widths)], axis=-1)
+            encoded = [
+                encoder.apply(layers, tf.reshape(part, [*leading, batch * count, -1]))
+                for part, (encoder, count) in zip(parts, architecture.blocks, strict=True)
+            ]
+            x = tf.concat([*(tf.reshape(y, [*leading, batch, -1]) for y in encoded), rest], -1)
+        if architecture.recurrent:
+            assert history is not None
+            _, x = memory = gru.apply(layers, x, history)
+        for _ in architecture.dense_shapes[:-1]:
+            x = layers.hidden(x)
+        return Pass(layers.dense(x), layers.traces, *memory)
+
+    def with_layers(self, layers: Iterable[Tensor]) -> "Network":
+        return Network(self.architecture, tuple(layers))
+
+    def parted(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """The dense layers, and the other weights."""
+        flags = self.architecture.is_dense
+        others = compress(self.layers, [not each for each in flags])
+        return tuple(compress(self.layers, flags)), tuple(others)
+
+    def with_parts(self, dense: Iterable[Tensor], others: Iterable[Tensor]) -> "Network":
+        parts = {True: iter(dense), False: iter(others)}
+        return self.with_layers(next(parts[flag]) for flag in self.architecture.is_dense)
+
+    def widened(self, count: int) -> "Network":
+        """With more inputs at the end, whose weights are 0."""
+        import tensorflow as tf
+
+        layers, first = list(self.layers), len(self.architecture.encoder_shapes)
+        weights = tf.pad(layers[first][:, :-1], [(0, 0), (0, count), (0, 0)])
+        layers[first] = tf.concat([weights, layers[first][:, -1:]], axis=1)
+        inputs = self.architecture.inputs + count
+        return Network(replace(self.architecture, inputs=inputs), tuple(layers))
+
+
+def mlp_of(layers: Sequence[Tensor]) -> Network:
+    """The ReLU network that these dense layers make."""
+    *hidden, outputs = (layer.shape[-1] for layer in layers)
+    return Network(Architecture(layers[0].shape[-2] - 1, tuple(hidden), outputs), tuple(layers))

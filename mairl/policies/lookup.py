@@ -1,0 +1,164 @@
+"""From the policies that a user names to those that can act in one env."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mairl.environments.registry import Name, choose_env
+from mairl.environments.spec import EnvId
+from mairl.errors import MairlError
+from mairl.networks import keras_layer
+from mairl.networks.encoder import Encoder
+from mairl.networks.keras_layer import KerasLayer
+from mairl.policies.external import ExternalPolicy, is_external
+from mairl.policies.fields import keras_layers
+from mairl.policies.resizing import resized
+from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, read_policy
+from mairl.utils import files
+from mairl.utils.imports import name_of
+
+AnyPolicy = StoredPolicy | ExternalPolicy
+
+
+def check_rules(source: object, own: EnvId, env: EnvId, named: bool, kind: str) -> None:
+    """Refuse a policy from another env, unless the user `named` this one.
+
+    Two particle envs never share a policy: those of equal sizes differ in their rules.
+    """
+    is_particle_env = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
+    stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
+    foreign = own.name != env.name and own.simulator != "none"
+    if foreign and (not named or (all(is_particle_env) and len(stems) > 1)):
+        why = "The two differ in their rules." if named else "Give policies of one env."
+        raise MairlError(f"{source} is a {kind} for {own.name}, not for {env.name}. {why}")
+
+
+def check_plays_in(
+    source: object, own: EnvId, env: EnvId, named: bool, kind: str = "policy"
+) -> None:
+    check_rules(source, own, env, named, kind)
+    if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
+        raise MairlError(
+            f"{source} has its agents in the order {list(own.spec.agents)}, but {env.name} has "
+            f"{list(env.spec.agents)}. List them in the policy's order."
+        )
+    if not own.spec.fits(env.spec):
+        bounds = " The actions' bounds differ." * (own.spec.sizes == env.spec.sizes)
+        raise MairlError(
+            f"{source} has {own.spec.sizes}, but {env.name} has {env.spec.sizes}.{bounds}"
+        )
+
+
+def fitted(source: object, policy: StoredPolicy, env: EnvId, named: bool = True) -> StoredPolicy:
+    """The policy as it acts in `env`."""
+    check_rules(source, policy.env, env, named, "policy")
+    fits = policy.env.spec.fits(env.spec)
+    if not fits and (fields := resized(source, policy.fields, policy.env, env)):
+        return policy._replace(fields=fields)
+    check_plays_in(source, policy.env, env, named)
+    return policy
+
+
+def check_named(
+    network: object, policies: Iterable[object], encoders: Iterable[Encoder] = ()
+) -> None:
+    """Import the user's networks in --network, and check that they are all that is needed."""
+    needed = [each for each in encoders if isinstance(each, KerasLayer)]
+    needed += [x for p in policies if isinstance(p, StoredPolicy) for x in keras_layers(p.fields)]
+    for each in network if isinstance(network, list | tuple) else [network] * (network is not None):
+        if not needed:
+            raise MairlError(
+                "--network cannot act: no policy has a network of yours. Leave it out."
+            )
+        keras_layer.name(each)
+    for layer in needed:
+        keras_layer.match(layer)
+
+
+def is_file(policy: object) -> bool:
+    return not is_built_in(policy) and not is_external(policy)
+
+
+def needs_env(policy: object) -> MairlError:
+    return MairlError(f"{name_of(policy)!r} needs an env. Add --env, such as --env simple_spread.")
+
+
+def find_policies(
+    policies: Sequence[object],
+    name: Name | None,
+    args: Mapping[str, Any],
+    stored: EnvId | None = None,
+    workers: object = None,
+) -> tuple[EnvId, list[AnyPolicy]]:
+    """The policies, and the env that they all act in. `stored` is used if no policy names one."""
+    named = [files.as_path(each, "POLICY") if is_file(each) else each for each in policies]
+    keys = [each if isinstance(each, str | Path) else id(each) for each in named]
+    given = dict(zip(keys, named, strict=True))
+    found = {key: read_policy(each) for key, each in given.items() if is_file(each)}
+    known = [env for env in (*(each.env for each in found.values()), stored) if env]
+    if not known and name is None:
+        raise needs_env(named[0])
+    own = next((env for env in known if env.simulator != "none"), next(iter(known), None))
+    env = choose_env(own, name, args, workers)
+    ready = {
+        key: fitted(each, found[key], env, name is not None)
+        if key in found
+        else any_policy_for(each, env)
+        for key, each in given.items()
+    }
+    return env, [ready[key] for key in keys]
+
+
+def policy_for(policy: object, env: EnvId) -> StoredPolicy:
+    """Read a policy that has weights, as it acts in `env`."""
+    found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
+    return fitted(policy, found, env)
+
+
+def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
+    return ExternalPolicy(policy) if is_external(policy) else policy_for(policy, env)
+
+
+def check_det(det: bool, policies: Iterable[object]) -> None:
+    for policy in policies:
+        if det and isinstance(policy, ExternalPolicy):
+            raise MairlError(f"--det cannot affect {policy.name}, your own code. Leave it out.")
+
+
+class Team(NamedTuple):
+    env: EnvId
+    lead: AnyPolicy
+    members: list[AnyPolicy]  # per agent
+
+
+def find_team(
+    policy: object,
+    name: Name | None,
+    args: Mapping[str, Any],
+    substitutes: Mapping[Any, object],
+    workers: object,
+    network: object = None,
+) -> Team:
+    """Every agent follows `policy`, except those that `substitutes` gives another policy."""
+    env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None, workers)
+    indices = [env.spec.agent_index(agent) for agent in substitutes]
+    if len(set(indices)) < len(indices):
+        raise MairlError("--agent names one agent twice. Give each agent one policy.")
+    check_named(network, [lead, *rest])
+    by_agent = dict(zip(indices, rest, strict=True))
+    return Team(env, lead, [by_agent.get(index, lead) for index in range(len(env.spec.agents))])
+
+
+def find_weights(
+    policy: object, name: Name | None, args: Mapping[str, Any], network: object
+) -> StoredPolicy:
+    """A policy to use outside mairl. It needs no simulator, unless the user names one."""
+    found = None if is_built_in(policy) else read_policy(policy)
+    if found is None and name is None:
+        raise needs_env(policy)
+    if found is None or name is not None or args:
+        env = choose_env(found.env if found else None, name, args, None)
+        found = fitted(policy, found or named_policy(policy, env), env, name is not None)
+        found = found._replace(env=env)
+    check_named(network, [found])
+    return found

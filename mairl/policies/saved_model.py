@@ -1,0 +1,124 @@
+"""A policy as a TensorFlow SavedModel. docs/export.md describes its functions."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from mairl.policies.distributions import decoded
+from mairl.policies.policy import act, agent_distributions, blank_memory, on_device
+from mairl.policies.stored import StoredPolicy
+from mairl.utils import graph, prng
+
+ROWS = 16  # a policy's graph has fixed shapes, so a batch is computed in parts of this size
+
+
+def in_parts(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
+    """`function(index, *parts)` over batches of any size."""
+    size = tf.shape(batches[0])[0]
+    parts = [
+        tf.reshape(
+            tf.pad(each, [(0, -size % ROWS), (0, 0)]), [-(-size // ROWS), ROWS, each.shape[1]]
+        )
+        for each in batches
+    ]
+    first = function(tf.constant(0), *(tf.zeros(each.shape[1:]) for each in parts))
+    like = tf.nest.map_structure(tf.TensorSpec.from_tensor, first)
+    inputs = tf.range(-(-size // ROWS)), *parts
+    found = tf.map_fn(lambda part: function(*part), inputs, fn_output_signature=like)
+    return tf.nest.map_structure(
+        lambda x: tf.reshape(x, [size + -size % ROWS, *x.shape[2:]])[:size], found
+    )
+
+
+class Functions:
+    """With no state of their own: a batch's memory is a matrix, all GRUs side by side."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        self.spec, self.policy = stored.env.spec, on_device(stored)
+        self.memory_shapes = [tuple(each.shape[::2]) for each in blank_memory(self.policy, 1)]
+        self.state_size = sum(agents * units for agents, units in self.memory_shapes)
+
+    def inputs(self, obs: tf.Tensor, state: tf.Tensor) -> list[Any]:
+        def grouped(rows: tf.Tensor, shapes: list[Any]) -> tuple[tf.Tensor, ...]:
+            parts = tf.split(rows, [a * b for a, b in shapes], axis=1) if shapes else []
+            pairs = zip(parts, shapes, strict=True)
+            return tuple(tf.transpose(tf.reshape(x, [ROWS, *s]), [1, 0, 2]) for x, s in pairs)
+
+        obs_shapes = [(group.size, group.obs_size) for group in self.spec.groups]
+        return [grouped(obs, obs_shapes), grouped(state, self.memory_shapes)]
+
+    def step(self, obs: tf.Tensor, state: tf.Tensor, seed: tf.Tensor | None) -> Any:
+        """The actions, laid out as `Agent.act` does, and the next state."""
+
+        def of_part(index: tf.Tensor, obs: tf.Tensor, state: tf.Tensor) -> Any:
+            own = prng.fold(tf.stack([0 if seed is None else seed, prng.ACTING]), index)
+            seen, memory = self.inputs(obs, state)
+            action, memory = act(self.spec, self.policy, seen, memory, own, det=seed is None)
+            vectors = (each for group in action for each in tf.unstack(group))
+            columns = list(map(decoded, self.spec.actions, vectors))
+            dtype = tf.float64 if len({each.dtype for each in columns}) > 1 else columns[0].dtype
+            joint = tf.concat([tf.cast(each, dtype) for each in columns], axis=1)
+            if len(columns) == 1:
+                joint = tf.reshape(joint, [ROWS, *self.spec.actions[0].shape])
+            rows = [each for group in memory for each in tf.unstack(group)]
+            return joint, tf.concat(rows, axis=1) if rows else state
+
+        return in_parts(of_part, obs, state)
+
+    def logits(self, obs: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        def of_part(_: tf.Tensor, obs: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+            seen, memory = self.inputs(obs, state)
+            likeliest, _ = act(
+                self.spec, self.policy, seen, memory, tf.zeros(2, tf.int32), det=True
+            )
+            found = agent_distributions(self.spec, self.policy, seen, likeliest, memory)
+            return tf.concat([each.parameters() for each in found], axis=1)
+
+        return in_parts(of_part, obs, state)
+
+
+def save(stored: StoredPolicy, folder: Path) -> None:
+    functions, module = Functions(stored), tf.Module()
+    size = functions.state_size
+    obs_type = tf.TensorSpec([None, sum(stored.env.spec.obs_sizes)], name="obs")
+    state_type = tf.TensorSpec([None, size], name="state")
+    seed_type, rows_type = (tf.TensorSpec([], tf.int32, name) for name in ("seed", "batch"))
+    if size:  # with no rows at an episode's start
+        module.state = tf.Variable(tf.zeros([0, size]), trainable=False, shape=[None, size])
+
+    def current(obs: tf.Tensor) -> tf.Tensor:
+        blank = tf.zeros([tf.shape(obs)[0], size])
+        if not size:
+            return blank
+        rows = tf.shape(module.state)[0]
+        message = "this policy remembers a batch of another size. Call reset() first."
+        fits = tf.debugging.Assert((rows == 0) | (rows == tf.shape(obs)[0]), [message])
+        with tf.control_dependencies([fits]):
+            return tf.cond(rows > 0, module.state.read_value, lambda: blank)
+
+    def sample(obs: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+        action, state = functions.step(obs, current(obs), seed)
+        if size:
+            module.state.assign(state)
+        return action
+
+    def reset() -> None:
+        if size:
+            module.state.assign(tf.zeros([0, size]))
+
+    exported: dict[str, tuple[Any, ...]] = {
+        "act": (lambda obs: sample(obs, None), obs_type),
+        "sample": (sample, obs_type, seed_type),
+        "logits": (lambda obs: functions.logits(obs, current(obs)), obs_type),
+        "reset": (reset,),
+        "initial_state": (lambda batch: tf.zeros([batch, size]), rows_type),
+        "step": (lambda obs, state: functions.step(obs, state, None), obs_type, state_type),
+    }
+    for name, (function, *types) in exported.items():
+        setattr(module, name, graph.compiled(function, xla=False, signature=types))
+    try:
+        tf.saved_model.save(module, str(folder), signatures=module.step if size else module.act)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from None
