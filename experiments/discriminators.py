@@ -5,68 +5,20 @@
 All of it takes about three hours on one core. A second call keeps the runs that have finished.
 """
 
-import argparse
-import json
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from demonstrators import SPREAD, record_all
-from tables import RESULTS, hardware, markdown, write_section
+from studies import EPISODES, Case, Figures, bc_start, main, mean_return, scores, train
 
 import mairl
 from mairl.data.demo_files import read_demos
 
-EPISODES = 1000
 METHODS = "gail", "airl", "ncdail", "codail"
 NO_EARLY_END = {"early_end": False}
-FIGURES = "figures.json"
-
-Figures = dict[str, float]
-
-
-class Case(NamedTuple):
-    """A row of a table. With `one_seed`, only the first seed is run."""
-
-    label: str
-    measure: Callable[..., Figures]
-    options: dict[str, Any]
-    one_seed: bool = False
-
-
-def train(out: Path, demos: Any, **options: Any) -> mairl.Run:
-    if (out / "run.json").exists():
-        return mairl.resume(out, env=options.get("env"))
-    return mairl.imitate(demos, out=out, keep="last", **options)
-
-
-def mean_return(policy: Any, seed: int, **options: Any) -> float:
-    return statistics.mean(mairl.evaluate(policy, episodes=EPISODES, seed=seed, **options).returns)
-
-
-def bc_start(run: mairl.Run) -> Path:
-    return run.path / "snapshots/update-0000000.npz"
-
-
-def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
-    """Against all of a file's episodes, however many the run has kept."""
-    run = train(out, demos, seed=seed, **options)
-
-    def played(row: str, policy: Any) -> float:
-        if run.evaluations[row].episodes == EPISODES:
-            return statistics.mean(run.evaluations[row].returns)
-        return mean_return(policy, seed, env=options.get("env"))
-
-    best = run.evaluations["expert"].returns
-    if isinstance(demos, Path):
-        best = mairl.inspect(demos)["returns"]
-    worst = statistics.mean(run.evaluations["random"].returns)
-    found = {"score": played("policy", run)}
-    if "bc_start" in run.evaluations:
-        found["bc"] = played("bc_start", bc_start(run))
-    return {name: (each - worst) / (statistics.mean(best) - worst) for name, each in found.items()}
 
 
 def correlation(run: Path, seed: int) -> float:
@@ -135,11 +87,11 @@ def studies(folder: Path) -> dict[str, list[Case]]:
         """Each of `flags` is an algo, with any discriminator type after it."""
         where = demos.stem if isinstance(demos, Path) else demos
         notes = [f"{name}={value}" for name, value in rest.items() if name != "env"]
-        found = []
+        found, form = [], "{:+.1f}" if measure is gaps else "{:.3f}"
         for each in flags:
             method = dict(zip(("algo", "disc_type"), each.split(), strict=False))
             label = " ".join([where, each or "default", *notes])
-            found.append(Case(label, measure, {"demos": demos} | method | rest, one_seed))
+            found.append(Case(label, measure, {"demos": demos} | method | rest, one_seed, form))
         return found
 
     trained, scripted = folder / "trained.npz", folder / "demos/navigation.npz"
@@ -193,28 +145,6 @@ def record_demonstrations(folder: Path) -> None:
         mairl.record(expert, out=folder / "trained.npz")
 
 
-def figures_of(folder: Path, case: Case, seed: int) -> Figures:
-    out = folder / f"{case.label.replace(' ', '-')}-seed{seed}"
-    if not (out / FIGURES).exists():
-        figures = case.measure(out, seed, **case.options)
-        (out / FIGURES).write_text(json.dumps(figures))
-    return json.loads((out / FIGURES).read_text())
-
-
-def table(folder: Path, cases: Sequence[Case], seeds: Sequence[int]) -> str:
-    found = {
-        case.label: [figures_of(folder, case, s) for s in seeds[: 1 if case.one_seed else None]]
-        for case in cases
-    }
-    columns = list(dict.fromkeys(name for runs in found.values() for name in runs[0]))
-    form = "{:+.1f}" if cases[0].measure is gaps else "{:.3f}"
-    rows = [
-        [label, *("; ".join(form.format(r[c]) for r in runs if c in r) for c in columns)]
-        for label, runs in found.items()
-    ]
-    return markdown([["run", *columns], *rows])
-
-
 INTRODUCTION = """# What the discriminators teach
 
 Measured on {hardware}, by `python experiments/discriminators.py`.
@@ -246,20 +176,5 @@ CAPTIONS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=list(CAPTIONS), choices=CAPTIONS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--runs", type=Path, default=Path("runs/discriminators"))
-    args = parser.parse_args()
-    record_demonstrations(args.runs)
-    seeds = ", ".join(map(str, args.seeds))
-    introduction = INTRODUCTION.format(hardware=hardware(), seeds=seeds)
-    for name in args.only:
-        text = table(args.runs / name, studies(args.runs)[name], args.seeds)
-        page = RESULTS / "discriminators.md"
-        write_section(page, introduction, CAPTIONS, name, f"{CAPTIONS[name]}\n\n{text}")
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, "discriminators", INTRODUCTION, CAPTIONS, record_demonstrations, studies)
