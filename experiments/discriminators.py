@@ -2,7 +2,7 @@
 
     python experiments/discriminators.py [--only STUDY...] [--seeds 1 2 3]
 
-All of it takes about three hours on one core. A second call keeps the runs that have finished.
+All of it takes about two hours on one core. A second call keeps the runs that have finished.
 """
 
 import statistics
@@ -80,16 +80,16 @@ def studies(folder: Path) -> dict[str, list[Case]]:
     def cases(
         measure: Callable[..., Figures],
         demos: Any,
-        *flags: str,
+        *algos: str,
         one_seed: bool = False,
         **rest: Any,
     ) -> list[Case]:
-        """Each of `flags` is an algo, with any discriminator type after it."""
+        """Each of `algos` is a row, and "" has no --algo."""
         where = demos.stem if isinstance(demos, Path) else demos
         notes = [f"{name}={value}" for name, value in rest.items() if name != "env"]
         found, form = [], "{:+.1f}" if measure is gaps else "{:.3f}"
-        for each in flags:
-            method = dict(zip(("algo", "disc_type"), each.split(), strict=False))
+        for each in algos:
+            method = {"algo": each or None}
             label = " ".join([where, each or "default", *notes])
             found.append(Case(label, measure, {"demos": demos} | method | rest, one_seed, form))
         return found
@@ -97,7 +97,6 @@ def studies(folder: Path) -> dict[str, list[Case]]:
     trained, scripted = folder / "trained.npz", folder / "demos/navigation.npz"
     spread, shuffled = folder / "demos/spread.npz", folder / "demos/doors.npz"
     demonstrator = {"demonstrator": folder / "expert"}
-    types = [f"{algo} decentralized-all" for algo in METHODS] + ["gail centralized", "gail single"]
     return {
         "navigation": [
             *(Case(a, scores_and_correlation, {"demos": trained, "algo": a}) for a in METHODS),
@@ -115,7 +114,6 @@ def studies(folder: Path) -> dict[str, list[Case]]:
         "competitive": [
             *cases(gaps, "simple_tag", "airl", "codail"),
             *cases(gaps, "simple_tag", "constant", one_seed=True),
-            *cases(gaps, "simple_push", "gail", "gail zero-sum", one_seed=True),
         ],
         "external": [
             *cases(scores, spread, "gail", env=SPREAD),
@@ -130,10 +128,8 @@ def studies(folder: Path) -> dict[str, list[Case]]:
         "terminating": [
             *cases(scores, "simple_spread", "gail"),
             *cases(scores, "simple_spread", *METHODS[1:], "constant", one_seed=True),
-            *cases(scores, "simple_spread", "", "constant", traj_limitation=10, one_seed=True),
             *cases(scores, "simple_speaker_listener", *METHODS, "constant", one_seed=True),
         ],
-        "types": cases(scores, trained, *types, one_seed=True),
     }
 
 
@@ -163,7 +159,7 @@ CAPTIONS = {
     "transfer": "`mairl expert simple_spread --reward RUN` on the rewards of the `airl` runs "
     "above. Here 1 is the demonstrator's policy, played in the row's dynamics.",
     "few": "No early end, from ten episodes of a scripted team.",
-    "competitive": "The predators' or the adversary's return, less the expert's against itself, so "
+    "competitive": "The predators' return, less the expert's against itself, so "
     "0 is best: with imitators together, with imitated attackers against the expert defender, and "
     "with expert attackers against the imitated defender.",
     "external": "Envs that declare no geometry, from scripts: 100 episodes of `mpe2`'s own "
@@ -172,7 +168,6 @@ CAPTIONS = {
     "demonstrations are random permutations. Chance is 0.222, and an even share 0.333.",
     "terminating": "Episodes end on success, so `constant` learns the task too. From the shipped "
     "demonstrations.",
-    "types": "The other discriminator types, on the first table's task.",
 }
 
 

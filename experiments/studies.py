@@ -30,7 +30,8 @@ class Case(NamedTuple):
 def train(out: Path, demos: Any, **options: Any) -> mairl.Run:
     if (out / "run.json").exists():
         return mairl.resume(out, env=options.get("env"))
-    return mairl.imitate(demos, out=out, keep="last", **options)
+    keep = None if options.get("algo") in ("bc", "dagger") else "last"
+    return mairl.imitate(demos, out=out, keep=keep, **options)
 
 
 def mean_return(policy: Any, seed: int, **options: Any) -> float:

@@ -104,7 +104,7 @@ class RunPlan:
             path = path if path.exists() else Path(str(path).rpartition("@")[0])
             if path.resolve().is_relative_to(out.resolve()):
                 raise MairlError(
-                    f"replacing {out} would destroy --{option} {given}. Choose another --out."
+                    f"replacing {out} would destroy --{option} {path}. Choose another --out."
                 )
 
     def write(self, path: Path) -> None:

@@ -34,6 +34,7 @@ from mairl.networks.table import MLP
 from mairl.policies.fields import encoders_of, network_settings, shared_weights_of
 from mairl.policies.lookup import AnyPolicy, any_policy_for, check_plays_in
 from mairl.policies.stored import StoredPolicy, read_reward
+from mairl.utils.imports import name_of
 from mairl.utils.parsers import Pairs, pairs
 
 LONGEST_SEQUENCE = 1000  # steps of a demonstration that a GRU is trained on at once
@@ -306,14 +307,14 @@ def geometry_for(geometry: object, policy: StoredPolicy | None, env: EnvId) -> G
 
 
 def check_init(config: Config, init: PathLike | None, policy: StoredPolicy | None) -> None:
-    masks = policy.fields.get("predecessors", ()) if policy else ()
+    name, masks = name_of(init), policy.fields.get("predecessors", ()) if policy else ()
     if any(map(np.any, masks)) and not config.settings.in_turn:
         raise MairlError(
-            f"the agents of --init {init} act in turn, and this run's would not. Go on with "
+            f"the agents of --init {name} act in turn, and this run's would not. Go on with "
             "imitate --algo codail --in-turn true, or record that policy and imitate it."
         )
     if policy and config.method.opponent_model and not policy.fields["opponents"]:
         raise MairlError(
-            f"{config.algo} needs opponent models, and --init {init} has none. "
+            f"{config.algo} needs opponent models, and --init {name} has none. "
             "Choose another --algo."
         )

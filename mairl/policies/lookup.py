@@ -36,7 +36,7 @@ def check_rules(source: object, own: EnvId, env: EnvId, named: bool, kind: str) 
 def check_plays_in(
     source: object, own: EnvId, env: EnvId, named: bool, kind: str = "policy"
 ) -> None:
-    check_rules(source, own, env, named, kind)
+    check_rules(source := name_of(source), own, env, named, kind)
     if own.spec.agents != env.spec.agents and set(own.spec.agents) == set(env.spec.agents):
         raise MairlError(
             f"{source} has its agents in the order {list(own.spec.agents)}, but {env.name} has "
@@ -51,7 +51,7 @@ def check_plays_in(
 
 def fitted(source: object, policy: StoredPolicy, env: EnvId, named: bool = True) -> StoredPolicy:
     """The policy as it acts in `env`."""
-    check_rules(source, policy.env, env, named, "policy")
+    check_rules(source := name_of(source), policy.env, env, named, "policy")
     fits = policy.env.spec.fits(env.spec)
     if not fits and (fields := resized(source, policy.fields, policy.env, env)):
         return policy._replace(fields=fields)

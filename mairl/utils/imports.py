@@ -1,6 +1,7 @@
 """Finding the user's own modules."""
 
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,9 +43,9 @@ def imported(name: str) -> Any:
 
 
 def name_of(given: Any) -> str:
-    """As module:factory, for a function or an object."""
-    if isinstance(given, str):
-        return given
+    """A path as its text, and a function or an object as module:factory."""
+    if isinstance(given, str | os.PathLike):
+        return str(os.fspath(given))
     function = getattr(given, "func", given)  # of a functools.partial
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{named.__qualname__}"

@@ -31,9 +31,9 @@ print(json.dumps([model.act(tf.constant(obs)).numpy().tolist() for obs in json.l
 """
 
 
-def check_export(run, **options):
+def check_export(run, scale=1, **options):
     sizes = mairl.export(run, out="model", **options).obs_sizes
-    steps = np.float32(np.random.default_rng(0).normal(size=[3, 37, sum(sizes)]))
+    steps = np.float32(np.random.default_rng(0).normal(0, scale, [3, 37, sum(sizes)]))
     command, obs = [sys.executable, "-c", ELSEWHERE], json.dumps(steps.tolist())
     done = subprocess.run(command, input=obs, capture_output=True, text=True)
     assert not done.returncode, done.stderr
@@ -72,7 +72,7 @@ def test_a_script_is_recorded_cloned_and_exported(env, script, options, network,
     run = mairl.imitate(file, env=env, **CLONING, **options)
     assert mairl.inspect(run)["settings"]["network"] == network
     assert min(run.evaluations["policy"].returns) > 0.85 * best
-    check_export(run)
+    check_export(run, 200 if network == "cnn" else 1)
 
 
 @slow
@@ -92,7 +92,8 @@ def test_resuming_is_exact_and_the_export_acts_alike(options):
         path.unlink()
     np.testing.assert_equal(outcome(mairl.resume(stopped)), outcome(whole))
     check_export(whole)
-    transfer = mairl.expert("simple_spread", reward=whole, init=whole, steps=2000)
+    start = {"hidden": 8} if options.get("algo") == "codail" else {"init": whole}
+    transfer = mairl.expert("simple_spread", reward=whole, steps=2000, **start)
     assert mairl.inspect(transfer)["settings"]["network"] == options.get("network", "mlp")
 
 
