@@ -128,7 +128,15 @@ def studies(folder: Path) -> dict[str, list[Case]]:
         "terminating": [
             *cases(scores, "simple_spread", "gail"),
             *cases(scores, "simple_spread", *METHODS[1:], "constant", one_seed=True),
-            *cases(scores, "simple_speaker_listener", *METHODS, "constant", one_seed=True),
+            *cases(
+                scores,
+                "simple_speaker_listener",
+                "gail",
+                "airl",
+                "codail",
+                "constant",
+                one_seed=True,
+            ),
         ],
     }
 

@@ -17,7 +17,11 @@ from studies import Case, Figures, bc_start, main, scores, train
 import mairl
 
 SPREAD, CUE = "mpe2/simple_spread_v4", "cue:Cue"
-PURSUIT = {"env": "pettingzoo.sisl.pursuit_v6:parallel_env", "env_arg": {"max_cycles": 100}}
+# Evaders that must be surrounded are so rarely caught that the script hardly beats random play.
+PURSUIT = {
+    "env": "pettingzoo.sisl.pursuit_v6:parallel_env",
+    "env_arg": {"max_cycles": 25, "surround": False},
+}
 MOVES = np.array([[0, -1], [0, 1], [1, 0], [-1, 0], [0, 0]])  # of a pursuer, as (row, column)
 
 
@@ -124,8 +128,8 @@ CAPTIONS = {
     "crowd": "Navigation with 30 agents and no early end, from 50 episodes.",
     "memory": "`experiments/cue.py`: one of four cues is shown once, and each of twelve steps pays "
     "1 for naming it. From 200 episodes, and evaluated on 100.",
-    "images": "PettingZoo's `pursuit`, with episodes of 100 steps. From 20 episodes, and evaluated "
-    "on 100.",
+    "images": "PettingZoo's `pursuit`, with episodes of 25 steps, in which two pursuers on an evader "
+    "catch it. From 20 episodes, and evaluated on 100.",
 }
 
 if __name__ == "__main__":
