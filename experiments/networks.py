@@ -105,8 +105,7 @@ def studies(folder: Path) -> dict[str, list[Case]]:
             case(returns, "cue", True, algo="gail", env=CUE),
         ],
         "images": [
-            case(returns, "pursuit", True, algo="bc", network=each, **PURSUIT)
-            for each in ("cnn", "mlp")
+            case(returns, "pursuit", algo="bc", network=each, **PURSUIT) for each in ("cnn", "mlp")
         ],
     }
 
@@ -128,8 +127,8 @@ CAPTIONS = {
     "crowd": "Navigation with 30 agents and no early end, from 50 episodes.",
     "memory": "`experiments/cue.py`: one of four cues is shown once, and each of twelve steps pays "
     "1 for naming it. From 200 episodes, and evaluated on 100.",
-    "images": "PettingZoo's `pursuit`, with episodes of 25 steps, in which two pursuers on an evader "
-    "catch it. From 20 episodes, and evaluated on 100.",
+    "images": "PettingZoo's `pursuit`, with episodes of 25 steps, in which two pursuers on an "
+    "evader catch it. From 20 episodes, and evaluated on 100.",
 }
 
 if __name__ == "__main__":
