@@ -18,7 +18,7 @@ import mairl
 
 SPREAD, CUE = "mpe2/simple_spread_v4", "cue:Cue"
 # Evaders that must be surrounded are so rarely caught that the script hardly beats random play.
-PURSUIT = {
+PURSUIT: dict[str, Any] = {
     "env": "pettingzoo.sisl.pursuit_v6:parallel_env",
     "env_arg": {"max_cycles": 25, "surround": False},
 }
