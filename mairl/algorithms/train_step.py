@@ -73,7 +73,7 @@ def init_state(
     if method.rolls_out and env:
         copies = settings.num_envs
         # Staggered, so that every batch holds early and late parts of episodes.
-        ages = tf.constant(np.arange(copies) * spec.horizon // copies, tf.int32)
+        ages = tf.constant(np.arange(copies) * spec.horizon // copies * (not env.in_step), tf.int32)
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
             envs=Carry(start(env, env_seed, copies).state, ages, blank_memory(policy, copies)),

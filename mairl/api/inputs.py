@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, mismatch_of_ends
+from mairl.data.tracks.files import is_in_memory
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import Acts
 from mairl.policies.lookup import policy_for
 from mairl.policies.stored import StoredPolicy
-from mairl.utils.parsers import whole
+from mairl.utils.parsers import flag, whole
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -29,7 +30,7 @@ def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:
 
 def path_list(first: object, others: Sequence[object], what: str) -> list[object]:
     """Paths that were given one by one, or as a list."""
-    if isinstance(first, str | Mapping) or not isinstance(first, Iterable):
+    if isinstance(first, str | Mapping) or is_in_memory(first) or not isinstance(first, Iterable):
         return [first, *others]
     if not (paths := [*first, *others]):
         raise MairlError(f"the list of {what} is empty. Give at least one.")
@@ -48,6 +49,13 @@ def demo_warnings(demo_files: DemoFiles, demos: Demos, consequence: str = "") ->
     if mismatch := mismatch_of_ends(demos):
         return [*texts, f"the demonstrations {mismatch}.{consequence}"]
     return texts
+
+
+def refuse_given(where: str, **options: object) -> None:
+    """For options that mean nothing to this kind of input."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise MairlError(f"{flag(name)} cannot affect {where}. Leave it out.")
 
 
 def warn(*texts: str | None) -> list[str]:

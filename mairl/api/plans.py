@@ -12,7 +12,10 @@ from mairl.config.training import Config, stored_config
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.formats import write_demos
+from mairl.data.tracks.tracks import Tracks, stored_tracks, write_tracks
+from mairl.data.tracks.world import env_of
 from mairl.environments.spec import EnvId
+from mairl.environments.tracks.spec import world_of
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
@@ -57,6 +60,7 @@ class RunPlan:
     demo_files: DemoFiles | None = None
     reward: StoredReward | None = None  # that an expert trains on, or a search
     queried: AnyPolicy | None = None  # DAgger's expert
+    tracks: Sequence[Tracks] = ()
 
     @property
     def config(self) -> Config | EvolutionConfig:
@@ -90,11 +94,14 @@ class RunPlan:
         if self.demos and self.demo_files:
             source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
             inputs["demos"] = source | {"episodes": self.demos.episodes, "steps": self.demos.steps}
+        if self.tracks:
+            inputs["tracks"] = {Path(each.source).name: len(each) for each in self.tracks}
         return self.setup.to_json() | inputs
 
     def check_inputs_survive(self, out: Path) -> None:
         """Refuse an output folder in which the new run would replace one of its own inputs."""
-        for source in self.demo_files.paths if self.demo_files else ():
+        sources = [Path(each.source) for each in self.tracks]
+        for source in self.demo_files.paths if self.demo_files else sources:
             if source.resolve() in [(out / name).resolve() for name in runs.NAMED]:
                 raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
         for option, given in self.policy_paths.items():
@@ -124,6 +131,8 @@ class RunPlan:
                 archives.write_archive(scratch / runs.EXPERT, "policy", header, arrays)
             if self.demos:
                 write_demos(scratch / runs.DEMOS, self.demos)
+            if self.tracks:
+                write_tracks(scratch / runs.TRACKS, self.tracks)
             runs.write_manifest(scratch, self.manifest())
             runs.replace_run(path, scratch)
 
@@ -164,12 +173,16 @@ def stored_plan(
         if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
+            tracks = []
+            if env.of_tracks:
+                tracks = stored_tracks(archives.read_archive(required(runs.TRACKS)))
+                env = env_of(tracks, world_of(env.args))
             has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(required(runs.START)) if has_init else checkpoint
             init, training = start and policy_of_archive(start), stored_config(manifest, env)
             training = replace(training, reward=reward.config if reward else None)
             inputs = demos, demonstrator, init, manifest["warnings"]
-            return RunPlan(training, *inputs, reward=reward, queried=queried)
+            return RunPlan(training, *inputs, reward=reward, queried=queried, tracks=tracks)
         config = stored_evolution_config(manifest, env)
         start = archives.read_archive(required(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
@@ -219,4 +232,5 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
             plan.reward,
             checkpoint,
             plan.queried,
+            plan.tracks,
         )

@@ -50,7 +50,7 @@ def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: in
     stored = stored_env(manifest)
     if name is not None and not is_named(stored, name):
         raise MairlError(f"the run is in {stored.name}, and cannot go on in another env.")
-    if stored.simulator == "none":
+    if stored.simulator == "none" or stored.of_tracks:
         return stored
     env = choose_env(stored, name, {}, workers)
     if env.spec != stored.spec:

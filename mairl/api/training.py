@@ -1,6 +1,6 @@
 """`mairl.expert` and `mairl.imitate`: training with gradients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from mairl.api.inputs import (
     demo_warnings,
     initial_policy,
     path_list,
+    refuse_given,
     warn,
 )
 from mairl.api.plans import RunPlan, demonstrator_of, launch
@@ -22,6 +23,10 @@ from mairl.config.training import Config
 from mairl.config.validation import configure, termination_bias_warning
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos, choose_episodes
+from mairl.data.tracks.files import holds_tracks, open_tracks
+from mairl.data.tracks.tracks import Tracks
+from mairl.data.tracks.world import check_units, env_of, measured
+from mairl.environments.tracks.spec import parse_args, world_of
 from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
@@ -32,7 +37,7 @@ from mairl.evaluation.report.results import Run
 from mairl.networks.attention import Attention
 from mairl.networks.table import MLP
 from mairl.policies.fields import encoders_of, network_settings, shared_weights_of
-from mairl.policies.lookup import AnyPolicy, any_policy_for, check_plays_in
+from mairl.policies.lookup import AnyPolicy, any_policy_for, check_plays_in, tracks_policy
 from mairl.policies.stored import StoredPolicy, read_reward
 from mairl.utils.imports import name_of
 from mairl.utils.parsers import Pairs, pairs
@@ -123,6 +128,8 @@ def imitate(
     out: PathLike | None = None,
     init: PathLike | None = None,
     episode_length: int | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     preset: str | None = None,
@@ -130,12 +137,14 @@ def imitate(
     force: bool = False,
     **options: Any,
 ) -> Run:
-    """Train a policy to imitate demonstrations.
+    """Train a policy to imitate demonstrations, or tracks.
 
     Args:
-        demos: A .pkl, .npz or .csv file, several, or a built-in env's name for those that ship.
+        demos: Files of demonstrations or of tracks. A built-in env's name gives the demonstrations
+            that ship, and "plaza" the tracks.
         *more: Further files.
-        algo: The method, such as "gail", "airl" or "bc" (default: "gail" with the preset "aided").
+        algo: The method, such as "gail", "airl" or "bc" (default: "gail" with the preset "aided",
+            or for tracks "variety").
         disc_type: "decentralized" (default): a discriminator per agent, on its own observation
             with its own action (gail), all actions (ncdail, codail) or none (airl).
             "decentralized-all": the same on all observations, and for gail all actions. Only gail
@@ -148,6 +157,8 @@ def imitate(
         out: The run's folder (default: a new one under runs/).
         init: A run, a checkpoint or "expert", whose weights to start from.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
         preset: "paper" for the original settings, "aided" for --keep blend,
@@ -167,7 +178,7 @@ def imitate(
     """
     paths = path_list(demos, more, "files")
     options |= {"algo": algo, "disc_type": disc_type, "geometry": geometry, "preset": preset}
-    options |= {"expert": expert}
+    options |= {"expert": expert, "columns": columns, "encoding": encoding}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
     return launch(plan, out, force, gpu_id)
 
@@ -184,6 +195,8 @@ def plan_imitate(
     geometry: object = None,
     preset: str | None = None,
     expert: PolicyLike | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
     **options: Any,
 ) -> RunPlan:
     """Check the arguments of `imitate`, without training.
@@ -193,8 +206,13 @@ def plan_imitate(
     args, demo_files, recorded = pairs("--env-arg", env_arg), None, None
     if isinstance(demos, EnvId):
         env_id = choose_env(demos, env, args, env_workers)
+    elif holds_tracks((paths := path_list(demos, (), "files"))[0], columns, encoding, bool(env)):
+        unused = {"env": env, "episode_length": episode_length, "env_workers": env_workers}
+        refuse_given("tracks", **unused, geometry=geometry, expert=expert)
+        found = open_tracks(paths, columns, encoding)
+        return plan_tracks(found, init, args, algo, disc_type, preset, options)
     else:
-        demo_files = open_demos(path_list(demos, (), "files"), episode_length)
+        demo_files = open_demos(paths, episode_length)
         env_id = env_to_imitate_in(demo_files, algo, env, args, env_workers)
         recorded = demo_files.in_env(env_id)
     policy = initial_policy(init, env_id)
@@ -223,9 +241,38 @@ def plan_imitate(
     demonstrator = demonstrator_of(demo_files, recorded)
     unscored = "" if demonstrator else " Their returns are left out of the final evaluation."
     texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
-    paths: dict[str, Any] = {"init": init}
-    paths |= {"expert": expert} if isinstance(plan.queried, StoredPolicy) else {}
-    return RunPlan(config, kept, demonstrator, policy, texts, paths, demo_files, None, plan.queried)
+    named: dict[str, Any] = {"init": init}
+    named |= {"expert": expert} if isinstance(plan.queried, StoredPolicy) else {}
+    return RunPlan(config, kept, demonstrator, policy, texts, named, demo_files, None, plan.queried)
+
+
+def plan_tracks(
+    found: Sequence[Tracks],
+    init: PathLike | None,
+    args: Mapping[str, Any],
+    algo: str | None,
+    disc_type: str | None,
+    preset: str | None,
+    options: Mapping[str, Any],
+) -> RunPlan:
+    policy, has_latent = None if init is None else tracks_policy(init), algo in (None, "variety")
+    if policy is None:
+        world = measured(found, parse_args(args), has_latent)
+    elif (world := world_of(policy.env.args)).has_latent != has_latent:
+        raise MairlError(
+            f"--init {name_of(init)} cannot start {algo or 'variety'}: a policy of variety has a "
+            "latent code, and the others have noise in their actions."
+        )
+    else:
+        refuse_given("--init, which settles the env", env_arg=args or None)
+    for each in found if policy or len(found) > 1 else ():
+        check_units(each.every(world.every), world, "--init" if policy else "the other files")
+    inputs = env_of(found, world), options, True, settings_fixed_by(policy)
+    encoders = encoders_of(policy.fields) if policy else ()
+    config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders)
+    plan = RunPlan(config, init=policy, policy_paths={"init": init}, tracks=found)
+    plan.check_networks(own_network(options.get("network")))
+    return plan
 
 
 def expert_to_query(config: Config, expert: PolicyLike | None) -> AnyPolicy | None:

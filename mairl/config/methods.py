@@ -34,6 +34,7 @@ class Method(NamedTuple):
     opponent_model: bool = False
     correlated: bool = False  # its agents can act in turn
     queries_expert: bool = False  # it takes --expert, who labels the learner's episodes
+    closed_loop: bool = False  # it fits its own rollouts to tracks, through their kinematics
 
     @property
     def imitates(self) -> bool:
@@ -46,7 +47,7 @@ class Method(NamedTuple):
     @property
     def interacts(self) -> bool:
         """Whether it trains in the env, by reinforcement learning or not."""
-        return self.rolls_out or self.queries_expert
+        return self.rolls_out or self.queries_expert or self.closed_loop
 
     @property
     def adversarial(self) -> bool:
@@ -93,6 +94,7 @@ METHODS: Mapping[str, Mapping[str | None, Method]] = {
     "mack_om": {None: Method("env", opponent_model=True)},
     "bc": {None: Method("none")},
     "dagger": {None: Method("none", queries_expert=True)},
+    "variety": {None: Method("none", closed_loop=True)},
     "constant": {None: Method("constant")},
     "gail": {
         **decentralized(GAIL),

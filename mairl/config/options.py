@@ -56,6 +56,10 @@ ON_POLICY = Scope(
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
 STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of states alone")
 
+CLOSED_LOOP = Scope(lambda method: method.closed_loop, "it has no variety loss")
+REPEATED = Scope(
+    lambda method: method.rolls_out or method.queries_expert, "it takes one step on each batch"
+)
 CORRELATED = Scope(lambda method: method.correlated, "its agents act independently")
 
 NETWORK_HELP = (
@@ -145,7 +149,7 @@ class Settings:
         "standardise returns and advantages, and step the critic apart from the actor",
     )
     centre_reward: bool = preset_only(ROLLOUTS, "subtract the batch's mean from the reward")
-    g_iters: int = option(1, whole(1, 1000), INTERACTION, "policy steps per update")
+    g_iters: int = option(1, whole(1, 1000), REPEATED, "policy steps per update")
 
     traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
     ret_threshold: float | None = option(
@@ -178,6 +182,11 @@ class Settings:
         one_of("last", "blend"),
         BC_THEN_ROLLOUTS,
         "the last policy, or the blend with the BC initialisation closest to the demonstrations",
+    )
+
+    samples: int = option(20, whole(2, 100), CLOSED_LOOP, "variety: futures that the best is of")
+    collision_coef: float = option(
+        1.0, NON_NEGATIVE, CLOSED_LOOP, "variety: weight of the loss for coming too close"
     )
 
     disc_hidden: tuple[int, ...] = option(

@@ -6,6 +6,7 @@ from mairl.config.methods import Method
 from mairl.config.options import STORED
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO
+from mairl.environments.tracks.spec import SLOTS
 from mairl.errors import MairlError, unknown
 from mairl.networks.attention import Attention
 from mairl.networks.convolutional import Convolutional
@@ -117,6 +118,21 @@ CONVOLUTIONAL: dict[str, Any] = {"bc_batch": 128, "bc_loss_batch": 128, "fisher_
 # A discriminator reads the actor's memory, which means nothing to the next learner.
 RECURRENT: dict[str, Any] = {"pretrain": 0.0}
 
+# docs/tracks.md gives the reasons. A step is one agent's.
+TRACKS: dict[str, Any] = {
+    "steps": 3_000_000,
+    "distances": False,
+    "bc_stop": False,
+    "bc_batch": 500,
+    "bc_iters": 10_000,
+    "random_play": 0.0,
+    "pretrain": 0.0,
+    "team_reward": False,
+    "kl_clip": 0.002,
+    "ent_coef": 0.0,
+}
+VARIETY: dict[str, Any] = {"steps": 3_000_000, "bc_iters": 0, "lr": 0.3}
+
 PAPER = {
     "steps": 55_000_000,
     "timesteps_per_batch": 1000,
@@ -149,8 +165,10 @@ PAPER_EXPERT = {"gamma": 0.95, "warmup": 0}
 PAPER_CLONING = {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}
 
 
-def unnamed_method(preset: str | None) -> tuple[str, str]:
+def unnamed_method(preset: str | None, env: EnvId) -> tuple[str, str | None]:
     """The algo and the preset of imitation with no --algo."""
+    if env.of_tracks:
+        return "variety", preset
     return "gail", AIDED if preset is None else AIDED_GPU if preset == GPU else preset
 
 
@@ -174,6 +192,7 @@ def defaults(
     paper, expert = preset == "paper", not method.imitates
     many = (agents := len(env.spec.agents) if env else 0) > FEW_AGENTS
     crowded = many and network == Attention.name and not paper
+    episode = env.spec.horizon if env else 0
     layers: list[tuple[dict[str, Any], bool]] = [
         ({"state_only": method.shaped}, not expert),
         (IMITATION, not expert and not paper),
@@ -200,6 +219,9 @@ def defaults(
         (CONVOLUTIONAL, network == Convolutional.name and not paper),
         (RECURRENT, recurrent),
         (DAGGER, method.queries_expert),
+        (TRACKS, of_tracks := bool(env and env.of_tracks)),
+        ({"timesteps_per_batch": SLOTS * episode * (1 + method.rolls_out)}, of_tracks),
+        (VARIETY, method.closed_loop),
     ]
     values = {name: value for layer, applies in layers if applies for name, value in layer.items()}
     return {name: value for name, value in values.items() if STORED[name].scope.covers(method)}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mairl.config import tracks
 from mairl.config.methods import METHODS, Method, algos
 from mairl.config.networks import network_name, new_encoders
 from mairl.config.options import Settings, parse_options, refuse_fixed_by_init, refuse_ineffective
@@ -14,6 +15,7 @@ from mairl.config.training import Config, check_identical, like_agents
 from mairl.environments.registry import built_in_equivalent
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO, EVERY, NONE, Geometry
+from mairl.environments.tracks.spec import SLOTS
 from mairl.errors import MairlError, unknown
 from mairl.networks.attention import Attention
 from mairl.networks.encoder import Encoder
@@ -104,6 +106,8 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
         )
     check_geometry(config)
     check_aggregation(config)
+    if config.env.of_tracks:
+        tracks.check_batch(config)
     if method.rolls_out:
         check_critics(config)
     if settings.identical is not None:
@@ -120,7 +124,8 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     clones = method.imitates and bool(
         settings.bc_iters or settings.tries_symmetries or method.queries_expert
     )
-    rows = max(settings.timesteps_per_batch * method.rolls_out, settings.bc_batch * clones)
+    learns_in_env = method.rolls_out or method.closed_loop
+    rows = max(settings.timesteps_per_batch * learns_in_env, settings.bc_batch * clones)
     one_step = settings.gamma == 0 or settings.num_envs == settings.timesteps_per_batch
     draws_demos = (
         settings.bc_iters or settings.bc_coef or method.adversarial or method.queries_expert
@@ -185,7 +190,7 @@ def configure(
 ) -> Config:
     """`first` and `encoders` are what the policy to start from has fixed."""
     if algo is None and imitating:
-        algo, preset = unnamed_method(preset)
+        algo, preset = unnamed_method(preset, env)
     if isinstance(algo, str):
         algo = algo.replace("-", "_")
     if algo is None or algo not in algos(imitating):
@@ -206,6 +211,7 @@ def configure(
     is_default = disc_type == next(iter(rows))
     label = algo if is_default else f"{disc_type} {algo}"
     given = parse_options(label, method, options)
+    tracks.check_method(label, method, preset, env, given)
     clones = has_actions and given.get("bc_iters") != 0
     network = network_name(env, preset, given, first)
     recurrent = (first or given).get("recurrent", False)
@@ -240,7 +246,9 @@ def configure(
     if "num_envs" not in given:
         length = EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV
         most = max(1, batch // (RECURRENT_STEPS_PER_ENV if recurrent else length))
-        values["num_envs"] = next(count for count in range(most, 0, -1) if batch % count == 0)
+        unit = SLOTS if env.of_tracks else 1
+        counts = (n for n in range(most, 0, -1) if n < unit or n % unit == 0)
+        values["num_envs"] = next(count for count in counts if batch % count == 0)
     if "identical" not in given and not imitating and preset != "paper" and not first:
         # Apart, like agents often settle into fixed roles and stop improving.
         values["identical"] = like_agents(env)

@@ -1,20 +1,27 @@
 """A file of demonstrations or weights. Its content decides how it is read, not its name."""
 
+import io
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mairl.data import tables
+from mairl.errors import MairlError
 from mairl.storage import archives, pickles
 from mairl.utils import files
+
+TEXT = {".csv", ".tsv", ".txt"}
 
 
 class Content:
     """Each view is parsed on first use and then kept, so that several readers can look at it."""
 
-    def __init__(self, path: Path, archive: archives.Archive | None = None) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, archive: archives.Archive | None = None, encoding: object = None
+    ) -> None:
+        self.path, self.encoding = path, None if encoding is None else str(encoding)
         if archive:  # already read
             self.archive = archive
 
@@ -36,6 +43,34 @@ class Content:
             return archives.archive_of(self.path, self.arrays)
         return None
 
+    @cached_property
+    def array(self) -> np.ndarray | None:
+        """That of an .npy file."""
+        if self.arrays is not None or not self.raw.startswith(b"\x93NUMPY"):
+            return None
+        try:
+            return np.load(io.BytesIO(self.raw), allow_pickle=False)
+        except (EOFError, MemoryError, ValueError) as error:
+            if "allow_pickle" in str(error):
+                raise MairlError(
+                    f"{self.path} holds Python objects, which can run code. Save the positions "
+                    "alone, as an array [frames, agents, 2]."
+                ) from None
+            raise MairlError(f"{self.path} is cut short or damaged ({error}).") from None
+
+    @cached_property
+    def table(self) -> tables.Table | None:
+        """None unless it is Parquet, or text with rows of numbers."""
+        if self.arrays is not None or self.array is not None or self.is_pickle:
+            return None
+        if self.raw.startswith(b"PAR1"):
+            return tables.parquet_table(self.path, self.raw)
+        is_named = TEXT & {suffix.lower() for suffix in self.path.suffixes[-2:]}
+        if not is_named and self.encoding is None and b"\0\0" in self.raw[:4096]:
+            return None  # binary
+        remedy = ", or name its encoding, as in --encoding cp1252"
+        return tables.text_table(self.path, files.decoded(self.path, self.raw, self.encoding, remedy))
+
     @property
     def is_pickle(self) -> bool:
         return self.arrays is None and pickles.is_pickle(self.raw)
@@ -47,5 +82,5 @@ class Content:
     @property
     def is_policy(self) -> bool:
         if self.archive:
-            return self.archive.kind != "demos"
+            return self.archive.kind not in ("demos", "tracks")
         return self.is_pickle and pickles.is_weights(self.unpickled)

@@ -14,6 +14,7 @@ class Env(ABC):
 
     spec: Spec
     compiles = True  # whether XLA can compile its methods
+    in_step = False  # whether all copies must start their episodes together
 
     @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any: ...

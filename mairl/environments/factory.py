@@ -12,6 +12,7 @@ from mairl.environments.particles import mpe2_envs, paper_envs
 from mairl.environments.particles.physics import ParticleEnv, Particles
 from mairl.environments.scenario import Scenario, State
 from mairl.environments.spec import EnvId
+from mairl.environments.tracks.env import TracksEnv
 from mairl.utils.imports import importing_from
 
 BUILT_IN: Mapping[str, type[ParticleEnv]] = {
@@ -59,4 +60,6 @@ def make_env(env: EnvId) -> Env:
     """The caller must close an external env."""
     if env.external:
         return ExternalEnv(env)
+    if env.of_tracks:
+        return TracksEnv(env)
     return ScenarioEnv(env) if env.simulator == "scenario" else BUILT_IN[env.name](env)

@@ -21,6 +21,7 @@ from mairl.environments.scenario import Scenario, describe_scenario
 from mairl.environments.spaces import SLOTS, Entities
 from mairl.environments.spec import EnvId, Spec, stored_spec
 from mairl.environments.symmetries import Geometry
+from mairl.environments.tracks.spec import TRACKS, tracks_env, world_of
 from mairl.errors import MairlError, MairlWarning, reported_as, unknown
 from mairl.utils.imports import imported, importing_from, name_of
 from mairl.utils.parsers import whole
@@ -163,6 +164,8 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
     simulator = header.get("simulator", "built-in")
     if simulator == "built-in" and is_compiled(name, args):
         return resolve_env(name, args)
+    if simulator == TRACKS:
+        return tracks_env(world_of(args))
     if simulator not in ("scenario", "hosted", "none"):
         raise ValueError(f"it names an unknown env, {name!r}")
     spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
@@ -182,6 +185,11 @@ def choose_env(
     stored: EnvId | None, name: Name | None, args: Mapping[str, Any], workers: object = None
 ) -> EnvId:
     """The env that the user names, or else the stored one. `args` override stored options."""
+    if stored is not None and stored.of_tracks:
+        raise MairlError(
+            "this run imitates tracks, so it has no env to play alone. Give it tracks: see "
+            "evaluate --tracks, simulate, render TRACKS RUN, and compare --demos TRACKS."
+        )
     if stored is not None and name is None and must_be_named(stored):
         if stored.simulator == "none":
             raise MairlError(f"no known env has {stored.spec.sizes}. Add --env.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -189,6 +189,10 @@ class Action:
     Files hold an action's `columns`: its numbers as the env takes them. Networks hold a vector:
     each choice one-hot, or each number scaled so that two finite bounds are -1 and 1.
     """
+
+    # The range of the noise's logarithm, in units of half an action's range. Cloning a script would
+    # shrink the standard deviation to 0, and leave no exploration.
+    log_stds: ClassVar[tuple[float, float]] = -3.0, 0.5
 
     choices: tuple[int, ...] = ()
     firsts: tuple[int, ...] = ()  # each choice's least value, if any is not 0

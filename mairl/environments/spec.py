@@ -130,7 +130,7 @@ class EnvId:
     name: str
     spec: Spec
     # "scenario" is a mairl.Scenario, "hosted" an external env, and "none" only demonstrations.
-    simulator: Literal["built-in", "scenario", "hosted", "none"] = "built-in"
+    simulator: Literal["built-in", "scenario", "hosted", "tracks", "none"] = "built-in"
     args_json: str = "{}"  # as text, so that it can be hashed
     early_end: bool = False  # whether an episode can end before its time limit
     sides: tuple[tuple[int, ...], ...] = ()  # the two opposing teams' agents, attackers first
@@ -145,6 +145,7 @@ class EnvId:
     draws_with_gl: bool = False
     # If true, NaN or infinity is no error: it ends the episode, with a return of NaN.
     allows_non_finite: bool = False
+    points: Any = field(default=None, repr=False)  # that an env of tracks starts its episodes from
 
     @property
     def args(self) -> dict[str, Any]:
@@ -153,6 +154,10 @@ class EnvId:
     @property
     def external(self) -> bool:
         return self.simulator == "hosted"
+
+    @property
+    def of_tracks(self) -> bool:
+        return self.simulator == "tracks"
 
     @property
     def default_episodes(self) -> int:

@@ -33,7 +33,8 @@ def suited_to(env: EnvId) -> str:
     """What `auto` stands for."""
     if any(each.images for each in env.spec.observations):
         return Convolutional.name
-    return Attention.name if any(each.entities for each in env.spec.observations) else MLP
+    has_sets = env.of_tracks or any(each.entities for each in env.spec.observations)
+    return Attention.name if has_sets else MLP
 
 
 def encoders_for(

@@ -16,9 +16,6 @@ from mairl.environments.spaces import Action
 from mairl.utils import prng
 
 MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
-# In units of half an action's range. Cloning a script would shrink the standard deviation to 0,
-# and leave no exploration.
-LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.5
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
 AT_BOUND = 1e-6
 TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
@@ -115,7 +112,8 @@ class ClippedNormal:
         self.action, (self.low, self.high) = action, action.scaling[2]
         self.mean, spread = tf.split(output, 2, axis=-1)
         self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
-        self.std = tf.exp(LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * self.share)
+        self.span = action.log_stds[1] - action.log_stds[0]
+        self.std = tf.exp(action.log_stds[0] + self.span * self.share)
 
     @cached_property
     def normal(self) -> Any:
@@ -142,7 +140,7 @@ class ClippedNormal:
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         noise = prng.normal(seed, self.mean.shape)
-        slope = (MOST_LOG_STD - LEAST_LOG_STD) * self.share * (1 - self.share)
+        slope = self.span * self.share * (1 - self.share)
         return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
 
     def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
@@ -170,6 +168,16 @@ class Deterministic:
 
     def mode(self) -> tf.Tensor:
         return tf.clip_by_value(self.value, self.low, self.high)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        return self.mode()
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        """To cloning and K-FAC it is the mean of a unit normal, which gives least squares."""
+        return -tf.reduce_sum(tf.square(vector - self.value), axis=-1) / 2
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        return prng.normal(seed, self.value.shape)
 
     def kl(self, other: "Deterministic") -> tf.Tensor:
         """Two points have no finite KL, so the squared distance stands in."""

@@ -119,6 +119,14 @@ def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
     return ExternalPolicy(policy) if is_external(policy) else policy_for(policy, env)
 
 
+def tracks_policy(policy: object) -> StoredPolicy:
+    if is_built_in(policy):
+        raise MairlError(f"{policy!r} is no policy for tracks. Give a run of mairl imitate TRACKS.")
+    if not (found := read_policy(policy)).env.of_tracks:
+        raise MairlError(f"{name_of(policy)} is a policy for {found.env.name}, not for tracks.")
+    return found
+
+
 def check_det(det: bool, policies: Iterable[object]) -> None:
     for policy in policies:
         if det and isinstance(policy, ExternalPolicy):

@@ -51,7 +51,7 @@ def random_policy(env: EnvId) -> StoredPolicy:
 
 
 def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
-    if archive.kind == "demos":
+    if archive.kind in ("demos", "tracks"):
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
     return StoredPolicy(archive.env, stored_fields(archive, "policy"), archive)
 

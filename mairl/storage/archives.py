@@ -31,7 +31,7 @@ MAX_DEPTH = 32
 ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 2, "checkpoint": 2, "run": 2, "comparison": 1}
-VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1}
+VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1, "tracks": 1}
 HEADER, NETWORK = "header", "network"
 
 
@@ -174,11 +174,11 @@ def write_archive(
 ) -> None:
     contents: dict[str, Any] = {HEADER: np.array(json.dumps(stamp(kind) | dict(header))), **arrays}
     # Weights do not compress, and checkpoints are written while the user waits.
-    save = np.savez_compressed if kind in ("demos", "lattices") else np.savez
+    save = np.savez_compressed if kind in ("demos", "lattices", "tracks") else np.savez
     with atomic(path) as file:
         save(file, **contents)
         size = sum(each.nbytes for each in arrays.values())
-        if kind == "demos" and size > size_limit(file.tell()) // 2:
+        if kind in ("demos", "tracks") and size > size_limit(file.tell()) // 2:
             file.seek(0)  # it compressed so well that the size limit would refuse it on reading
             file.truncate()
             np.savez(file, **contents)

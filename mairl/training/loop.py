@@ -4,7 +4,7 @@
 step computes is in `algorithms/train_step.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mairl.algorithms import variety
 from mairl.algorithms.train_step import (
     TrainingData,
     TrainState,
@@ -25,6 +26,7 @@ from mairl.algorithms.train_step import (
 from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.data.demos import Demos
+from mairl.data.tracks.tracks import Tracks
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.errors import DivergedError
@@ -33,7 +35,7 @@ from mairl.evaluation.report.returns import Evaluation, by_column
 from mairl.policies.lookup import AnyPolicy
 from mairl.policies.stored import StoredPolicy, StoredReward
 from mairl.storage import archives
-from mairl.training import summary, validation, weight_average
+from mairl.training import summary, tracks, validation, weight_average
 from mairl.training.dagger import Dagger
 from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, saved_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
@@ -58,10 +60,12 @@ def train(
     reward: StoredReward | None,
     checkpoint: archives.Archive | None,
     queried: AnyPolicy | None = None,
+    recorded: Sequence[Tracks] = (),
 ) -> Run:
     env = training_env(config)
     with closing(env) if env else nullcontext():
-        state, expert = prepare(config, demos, env, init)
+        given = tracks.expert_transitions(config, env) if recorded else demos
+        state, expert = prepare(config, given, env, init)
         state, test_set = resumed(config, state, checkpoint), None
 
         data = training_data(config, expert, reward)
@@ -86,6 +90,9 @@ def train(
             run_loop(logs, job := Dagger(logs, config, cloning, state, expert, queried, checkpoint))
             state = job.state
 
+    if recorded:
+        logs.say("trained and saved; evaluating")
+        return logs.finish(tracks.on_held_out(logs.path, config, state, recorded))
     if test_set:
         return logs.finish(summary.on_test_set(logs.path, config, state, test_set))
     trained_share = None
@@ -136,7 +143,7 @@ def training_env(config: Config) -> Env | None:
 
 @cache  # a compiled graph holds on to its env
 def env_for(config: Config) -> Env | None:
-    return make_env(config.env) if config.method.rolls_out else None
+    return make_env(config.env) if config.method.rolls_out or config.env.of_tracks else None
 
 
 def compiled_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
@@ -152,7 +159,10 @@ def compile_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
         return CompiledStep(advance, refresh, env)
 
     cloning = compiled(partial(clone_step, config), "bc_kfac")
-    if (env := training_env(config)) is None:
+    env: Any = training_env(config)
+    if config.method.closed_loop:
+        return cloning, compiled(partial(variety.update_step, config, env), "bc_kfac", env)
+    if not config.method.rolls_out:
         return cloning, None
     return cloning, compiled(partial(update_step, config, env), "acktr", env)
 
@@ -213,7 +223,7 @@ class GradientTrainer(TrainingJob):
 
     def collect(self, by_step: dict[str, np.ndarray], count: int) -> None:
         """Log the episodes that have ended, and keep the rest for the next line of metrics."""
-        if self.step.env:
+        if "lengths" in by_step:
             lengths = by_step.pop("lengths")
             update, step, copy = np.nonzero(lengths)
             returns, lengths = by_step.pop("returns")[update, step, :, copy], lengths[lengths > 0]
@@ -229,11 +239,11 @@ class GradientTrainer(TrainingJob):
         by_step = {name: np.concatenate([each[name] for each in calls]) for name in calls[0]}
         row = {"updates": done["updates"], "steps": done["steps"]}
         row["bc_iters"] = int(self.state.cloned)
-        if self.step.env:
+        if "returns" in by_step:
             row["episodes"] = len(by_step["returns"])
         row |= {name: json_mean(values) for name, values in by_step.items()}
         self.logs.metrics(row | {"seconds": round(seconds, 2)}, cloning=not self.step.env)
-        name = "returns" if self.step.env else "bc_loss"
+        name = next(each for each in ("returns", "variety_loss", "bc_loss") if each in row)
         self.headline = f"{name} {brief(row[name] and by_column(row[name]))}"
 
     def save(self, snapshot: bool) -> Path:

@@ -34,13 +34,22 @@ def padded_size(demos: Demos) -> int:
 
 
 def prepare(
-    config: Config, demos: Demos | None, env: Env | None = None, init: StoredPolicy | None = None
+    config: Config,
+    demos: Demos | Transitions | None,
+    env: Env | None = None,
+    init: StoredPolicy | None = None,
 ) -> tuple[TrainState, Transitions | None]:
     """The first state, and the expert's transitions on the device."""
     settings, obs_sample = config.settings, None
+    if isinstance(demos, Demos):
+        expert = padded(demo_transitions(demos, config.env.spec), padded_size(demos))
+    else:
+        expert = demos
     if settings.normalize_obs and init is None:
-        obs_sample = runner.typical_obs(config.env, demos, settings.seed)
-    expert = padded(demo_transitions(demos, config.env.spec), padded_size(demos)) if demos else None
+        if isinstance(demos, Transitions):
+            obs_sample = [each.numpy() for each in demos.obs]
+        else:
+            obs_sample = runner.typical_obs(config.env, demos, settings.seed)
     if env is None and config.method.rolls_out:
         env = make_env(config.env)
     return init_state(config, env, expert, obs_sample, on_device(init) if init else None), expert

@@ -145,16 +145,21 @@ def clear_leftovers(*folders: Path) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def decoded(path: Path, content: bytes) -> str:
-    """The text of a file in UTF-8, or in UTF-16 with a byte order mark, with \\n for line ends."""
+def decoded(path: Path, content: bytes, encoding: str | None = None, remedy: str = "") -> str:
+    """A file's text, with \\n for line ends. With no encoding it is UTF-8, or as its BOM says."""
     try:
-        text, _ = webencodings.decode(content, "utf-8", "strict")
+        if encoding is None:
+            text, _ = webencodings.decode(content, "utf-8", "strict")
+        else:
+            text = content.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    except LookupError:
+        raise MairlError(f"unknown --encoding {encoding!r}. Give one such as cp1252.") from None
     except UnicodeDecodeError as error:
         before = error.object[: error.start]
         line = 1 + (before.count(b"\n") or before.count(b"\r"))
         raise MairlError(
-            f"{path} is not {error.encoding.upper()} text: line {line} has the byte "
-            f"{error.object[error.start]:#04x}. Save it as UTF-8."
+            f"{path} is not {(encoding or error.encoding).upper()} text: line {line} has the byte "
+            f"{error.object[error.start]:#04x}. Save it as UTF-8{remedy}."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

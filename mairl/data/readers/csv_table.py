@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data import recordings
+from mairl.data import recordings, tables
 from mairl.data.contents import Content
 from mairl.data.recordings import FLAGS, NAMES, AgentEpisode, AgentKey, Recording, natural_order
 from mairl.errors import MairlError
@@ -60,6 +60,16 @@ def read(content: Content, episode_length: int | None) -> Recording:
     table = Table(source, header, read_cells(content.path, text, header))
     episodes = [table.episode(label) for label in sorted(table.rows, key=natural_order)]
     return recordings.assemble(source, recordings.FieldNames("obs", "action", "reward"), episodes)
+
+
+def marks_episodes(table: tables.Table) -> bool:
+    return parse_header(table.names, "", 0) is not None
+
+
+def names_fields(table: tables.Table) -> bool:
+    """Whether it has columns of observations, actions or rewards."""
+    names, stems = [name.lower() for name in table.names], f"{NAMES.obs} {NAMES.actions} {NAMES.rewards}"
+    return bool(columns_named(names, stems, range(len(names))))
 
 
 class Header(NamedTuple):

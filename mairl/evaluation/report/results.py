@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from mairl.environments.tracks.spec import TRACKS
+from mairl.evaluation.tracks.errors import TrackEvaluation
 from mairl.evaluation.report.returns import (
     Evaluation,
     agent_columns,
@@ -63,6 +65,7 @@ class Run(SavedResult):
         evolution: After `evolve`, what the search found, such as "test_fitness". Otherwise None.
         trained_share: With keep="blend", the policy is an average of the trained weights, with
             this share, and the BC initialisation's. Otherwise None.
+        tracks: For tracks, a `TrackEvaluation` on their held-out ends, if they are long enough.
 
     Example:
         >>> run = mairl.imitate("simple_spread", algo="bc")
@@ -79,6 +82,7 @@ class Run(SavedResult):
     evolution: dict[str, Any] | None = None
     trained_share: float | None = None
     preset: str | None = None
+    tracks: TrackEvaluation | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -103,6 +107,10 @@ class Run(SavedResult):
 
 def final_evaluation(run: Run) -> str:
     """A run's results as text, without its path."""
+    if run.env == TRACKS:
+        if run.tracks is None:
+            return "no window was held out. Measure it on other tracks: mairl evaluate RUN --tracks"
+        return f"prediction of the held-out end of the tracks\n{run.tracks}"
     if (found := run.held_out) is not None:
         rows = [
             [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
@@ -123,6 +131,7 @@ def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
     """The inverse of `Run.to_json`."""
     evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
     values: dict[str, Any] = {**stored, "path": path, "evaluations": evaluations}
+    values["tracks"] = TrackEvaluation(**stored["tracks"]) if stored.get("tracks") else None
     return Run(**{each.name: values[each.name] for each in fields(Run)})
 
 

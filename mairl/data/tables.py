@@ -1,0 +1,250 @@
+"""Tables in text or Parquet, as columns of numbers and of labels. pandas does the parsing."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.storage import archives
+from mairl.utils.files import reason
+
+SPACES = " "
+DELIMITERS = ("\t", ";", "|", ",", SPACES)  # a cell may hold those that come later
+TITLE_LINES = 50
+UNIT = r"\s*[(\[][^\d][^)\]]*[)\]]$"
+TIME = r"(frame|step|timestep|time|t)(id|number|index|no)?"
+NUMBER = r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan"
+BLANKS = ("", "nan", "NaN", "NAN", "na", "NA", "n/a", "N/A", "#N/A", "None", "none", "null", "NULL")
+TRUTHS = {"true": "1", "false": "0"}
+
+
+def word_of(name: str) -> str:
+    """A column's name without its unit, letter case and punctuation."""
+    return re.sub(r"[\W_]", "", re.sub(UNIT, "", name.strip().lower()))
+
+
+def label_of(value: object) -> str:
+    """So that 3 and 3.0 are one label, as are two encodings of an accent."""
+    text = unicodedata.normalize("NFKC", str(value)).strip()
+    if re.fullmatch(r"-?\d\.\d+e[-+]\d+", text) and float(text).is_integer():
+        return str(int(float(text)))  # as numpy.savetxt writes it
+    text = re.sub(r"^(-?\d+)[.,]0*$", r"\1", text)
+    return re.sub(r"^'(?=[=+@-])", "", text)  # the quote that keeps it text in a spreadsheet
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray  # per row, an index into `names`
+    names: list[str]  # '' for a blank
+
+
+class Cells(NamedTuple):
+    """A table's rows. `frame` has its columns by number, and its rows by line."""
+
+    source: str
+    names: list[str]
+    frame: Any
+    row_word: str = "line"
+
+    def line(self, row: int | np.integer) -> int:
+        return int(self.frame.index[row])
+
+    def place(self, row: int | np.integer) -> str:
+        return f"{self.row_word} {self.line(row)}"
+
+    def labels(self, column: int, key: Callable[[str], str] = str) -> Labels:
+        """Those with an equal `key` are one, as are 3 and 03. The first spelling is kept."""
+        codes, values = self.frame[column].factorize()
+        names = [*map(label_of, values), ""]
+        keys = [re.sub(r"^0+(?=\d+$)", "", key(name)) for name in names]
+        _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+        return Labels(merged[codes], [names[index] for index in first])
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """[rows, columns] as float64, with NaN for blanks. The decimal mark is a point or comma."""
+        found = np.empty([len(self.frame), len(columns)])
+        points, commas = list[Any](), list[Any]()
+        for index, column in enumerate(columns):
+            values = self.frame[column]
+            if values.dtype.kind in "biuf":
+                found[:, index] = values.to_numpy(float, na_value=np.nan)
+                has_point = np.nan_to_num(found[:, index], posinf=0, neginf=0) % 1 != 0
+            else:
+                found[:, index], has_point, has_comma = from_words(values)
+                commas += [has_comma.argmax()] * bool(has_comma.any())
+            points += [has_point.argmax()] * bool(has_point.any())
+        if points and commas:
+            raise MairlError(
+                f"{self.source} has a point in a number on {self.place(min(points))}, and a comma "
+                f"in one on {self.place(min(commas))}. Use one decimal mark, and none for thousands."
+            )
+        if (bad := np.isinf(found)).any():
+            row, index = np.argwhere(bad)[0]
+            raise MairlError(
+                f"{self.source}: {self.place(row)}, column {self.names[columns[index]]!r}: "
+                f"{str(self.frame[columns[index]].iloc[row])[:40]!r} is not a finite number."
+            )
+        return found
+
+
+def from_words(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Numbers, with infinity for what is none, and whether each has a point, and a comma."""
+    import pandas as pd
+
+    words = values.astype("string").fillna("").str.strip().str.lower()
+    plain = words.replace(TRUTHS).str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.inf)
+    numbers = np.where(words.isin([blank.lower() for blank in BLANKS]), np.nan, numbers)
+    is_number = np.isfinite(numbers)
+    point, comma = (words.str.contains(mark, regex=False).to_numpy(bool) for mark in ".,")
+    return numbers, is_number & point & (np.where(is_number, numbers, 0) % 1 != 0), is_number & comma
+
+
+class Table(NamedTuple):
+    """A table whose header is known. `read` takes the columns that hold labels."""
+
+    source: str
+    names: list[str]  # its columns' numbers, if it has no header
+    read: Callable[[Collection[int]], Cells]
+    has_header: bool = True
+
+    @property
+    def words(self) -> list[str]:
+        return list(map(word_of, self.names))
+
+
+def frame_table(source: str, frame: Any) -> Table:
+    """Of a DataFrame. An index counts as columns if it has names."""
+    if levels := [name for name in frame.index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    names = ["_".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in frame.columns]
+    frame = frame.set_axis(range(len(names)), axis=1).reset_index(drop=True)
+    has_header = names != list(map(str, range(len(names))))
+    return Table(source, names, lambda _: Cells(source, names, frame, "row"), has_header)
+
+
+def parquet_table(path: Path, content: bytes) -> Table:
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        about = file.metadata
+        unpacked = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        archives.check_size(path, max(unpacked, 4 * about.num_rows * about.num_columns))
+        return frame_table(str(path), file.read().to_pandas())
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
+        raise MairlError(f"{path} is cut short or damaged ({reason(error)}).") from None
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    line = " ".join(line.split()) if delimiter == SPACES else line
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def numbers_in(cells: Sequence[str]) -> int:
+    return sum(re.fullmatch(NUMBER, cell.lower()) is not None for cell in cells)
+
+
+def is_comment(line: str) -> bool:
+    return re.match(r"#(\s|$)", line) is not None
+
+
+def find_start(lines: Sequence[str]) -> tuple[str, int, list[str] | None] | None:
+    """The delimiter, the index of the header or else the first row, and the header's names."""
+    for delimiter in DELIMITERS:
+        rows = [split(line.lstrip("#"), delimiter) for line in lines]
+        data = [i for i, row in enumerate(rows) if numbers_in(row) > 1 and not is_comment(lines[i])]
+        widths = Counter(len(rows[index]) for index in data).most_common(1)
+        width = widths[0][0] if widths else 0
+        for index, row in enumerate(rows[:TITLE_LINES]):
+            names_time = any(re.fullmatch(TIME, word_of(cell)) for cell in row)
+            is_wide = len(row) >= max(3, width - 1) and (len(row) == width or delimiter != SPACES)
+            if names_time and is_wide and numbers_in(row) < len(row) - 1:
+                return delimiter, index, row
+        if width >= 3:
+            first = next(index for index in data if len(rows[index]) == width)
+            above = next((i for i in reversed(range(first)) if any(rows[i])), None)
+            if above is not None and len(rows[above]) == width and not numbers_in(rows[above]):
+                is_title = sum(map(bool, rows[above])) < 3
+                return (delimiter, first, None) if is_title else (delimiter, above, rows[above])
+            # A first row that is short is a fault to report, and no title.
+            return delimiter, min(i for i in data if numbers_in(rows[i]) > 2 or i == first), None
+    return None
+
+
+def text_table(path: Path, text: str) -> Table | None:
+    """None if no table is found. A title and comments may come first, and a header need not."""
+    if "\0" in text:  # pandas would cut a cell short there
+        raise MairlError(
+            f"{path} holds NUL characters, so it is not text in its encoding. Save it as UTF-8, or "
+            "name its encoding, as in --encoding utf-16-le."
+        )
+    lines = [each[0] for each in islice(re.finditer(r"(?m)^.*$", text), 4 * TITLE_LINES)]
+    if (found := find_start(lines)) is None:
+        return None
+    delimiter, start, header = found
+    width = Counter(len(split(line, delimiter)) for line in lines[start:] if line.strip())
+    names = header or list(map(str, range(width.most_common(1)[0][0])))
+    start += header is not None
+
+    def read(labels: Collection[int]) -> Cells:
+        body = text[sum(len(line) + 1 for line in lines[:start]) :]
+        body = re.sub(r"(?m)^#([^\S\n].*)?$", "", body) if "#" in body else body
+        if header:  # files that were joined repeat it
+            body = re.sub(rf"(?m)^\ufeff?{re.escape(lines[start - 1])}$", "", body)
+        frame = parsed(path, body.encode(), delimiter, len(names), labels, start + 1)
+        return Cells(str(path), names, frame)
+
+    return Table(str(path), names, read, header is not None)
+
+
+def parsed(
+    path: Path, body: bytes, delimiter: str, width: int, labels: Collection[int], first_line: int
+) -> Any:
+    """The rows that are not blank, as a DataFrame that is indexed by line."""
+    import pandas as pd
+
+    mark, is_spaced = delimiter.encode(), delimiter == SPACES
+    widths = np.fromiter(
+        (len(line.split()) if is_spaced else 1 + line.count(mark) for line in io.BytesIO(body)), int
+    )
+    if is_spaced and (short := (widths > 0) & (widths < width)).any():
+        raise MairlError(f"{path}: line {first_line + short.argmax()} has too few cells.")
+    columns = range(max(width, widths.max(initial=0)))
+    archives.check_size(path, 4 * len(columns) * len(widths))
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                io.BytesIO(body),
+                sep=r"\s+" if is_spaced else delimiter,
+                names=columns,
+                dtype=dict.fromkeys(labels, str),
+                keep_default_na=False,
+                na_values={each: [""] if each in labels else list(BLANKS) for each in columns},
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+    except pd.errors.ParserError as error:
+        if row := re.search(r"inside string starting at row (\d+)", str(error)):
+            line = first_line + int(row[1])
+            raise MairlError(f"{path}: the quote on line {line} is never closed.") from None
+        raise MairlError(f"{path} is not valid CSV: {str(error).strip()}.") from None
+    heights = np.ones(len(frame), int)
+    for column in (c for c in columns if frame[c].dtype.kind == "O" and len(frame) < len(widths)):
+        heights += frame[column].astype("string").fillna("").str.count("\n").to_numpy(int)
+    frame.index = first_line + heights.cumsum() - heights  # a quoted cell may span lines
+    if (too_long := frame.iloc[:, width:].notna().any(axis=1)).any():
+        raise MairlError(f"{path}: line {too_long.idxmax()} has more cells than the first.")
+    return frame.iloc[:, :width].dropna(how="all")

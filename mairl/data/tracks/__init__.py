@@ -1,0 +1,1 @@
+"""Tracks: the positions of agents over time, with no actions and no simulator."""

@@ -1,0 +1,117 @@
+"""Telling tracks from demonstrations, opening them, and writing them as a tracker would."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.data.contents import Content
+from mairl.data.readers import csv_table
+from mairl.data.tables import frame_table
+from mairl.data.tracks import reading
+from mairl.data.tracks.columns import candidates, parse_columns, wide_columns
+from mairl.data.tracks.tracks import Tracks, stored_tracks
+from mairl.environments.registry import FOLDER
+from mairl.errors import MairlError
+from mairl.utils import files
+
+SHIPPED = {"plaza": FOLDER / "plaza.csv.gz"}
+SUFFIXES = (".csv", ".txt", ".tsv", ".parquet", ".npy")
+
+
+def is_in_memory(given: object) -> bool:
+    """An array or a DataFrame."""
+    pandas = sys.modules.get("pandas")
+    return isinstance(given, np.ndarray) or bool(pandas and isinstance(given, pandas.DataFrame))
+
+
+def content_of(given: object, encoding: object = None) -> Content | None:
+    """None unless it names a file."""
+    if not isinstance(given, str | Path) and not hasattr(given, "__fspath__"):
+        return None
+    path = files.as_path(given, "TRACKS")
+    if isinstance(given, str) and given in SHIPPED and not path.is_file():
+        path = SHIPPED[given]
+    return Content(path, encoding=encoding) if path.is_file() else None
+
+
+def array_in(content: Content) -> np.ndarray | None:
+    if content.arrays is None:
+        return content.array
+    found = [each for each in content.arrays.values() if each.ndim == 3 and each.shape[2] == 2]
+    named = {"obs", "actions", "observations", "lengths"} & content.arrays.keys()
+    return found[0] if len(found) == 1 and not named and len(content.arrays) == 1 else None
+
+
+def holds_tracks(given: object, columns: object, encoding: object, has_env: bool = False) -> bool:
+    """A table with episodes and steps is of demonstrations if it has more than positions."""
+    if columns is not None or is_in_memory(given):
+        return True
+    if (content := content_of(given, encoding)) is None:
+        return False
+    if content.archive:
+        return content.archive.kind == "tracks"
+    if array_in(content) is not None:
+        return True
+    if (table := content.table) is None:
+        return False
+    has_positions = bool(candidates(table, "x", []) or wide_columns(table))
+    if csv_table.marks_episodes(table):
+        return has_positions and not has_env and not csv_table.names_fields(table)
+    return has_positions or not csv_table.names_fields(table)
+
+
+def open_tracks(
+    given: Sequence[object], columns: object = None, encoding: object = None
+) -> list[Tracks]:
+    named, found, seen = parse_columns(columns), list[Tracks](), set[Path]()
+    for each in given:
+        if isinstance(each, np.ndarray):
+            source, array, table = "the array", each, None
+        elif is_in_memory(each):
+            source, array, table = "", None, frame_table("the DataFrame", each)
+        elif (content := content_of(each, encoding)) is None:
+            path = files.as_path(each, "TRACKS")
+            fault = "is a folder" if path.is_dir() else "does not exist"
+            raise MairlError(f"{path} {fault}. Give a file of tracks, or plaza for those that ship.")
+        elif content.path.resolve() in seen:
+            continue
+        elif content.archive and content.archive.kind == "tracks":
+            found += stored_tracks(content.archive)
+            continue
+        else:
+            seen.add(content.path.resolve())
+            source, array = str(content.path), array_in(content)
+            table = content.table if array is None else None
+        if array is not None and named:
+            raise MairlError(f"--columns cannot affect {source}, which is no table. Leave it out.")
+        if array is not None:
+            found.append(reading.from_array(source, array))
+        elif table:
+            found.append(reading.from_table(table, named))
+        else:
+            raise MairlError(
+                f"{source} holds no tracks: those are a table of frame, id, x and y, in text or "
+                "Parquet, or an array [frames, agents, 2] in an .npy file."
+            )
+    return found
+
+
+def write_table(path: Path, rows: Any) -> None:
+    """A DataFrame as Parquet or as text, with tabs unless the name ends in .csv."""
+    suffix = path.suffix.lower()
+    with files.atomic(path) as file:
+        if suffix == ".parquet":
+            rows.to_parquet(file, index=False)
+            return
+        for name in (each for each in rows if rows[each].dtype.kind == "O"):
+            # A spreadsheet would take these for a formula. Reading takes the quote off again.
+            quoted = rows[name].str.replace(r"^([=+@-])", r"'\1", regex=True)
+            rows = rows.assign(**{name: quoted})
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        has_header = suffix != ".txt" or len(rows.columns) > 4
+        rows.to_csv(text, sep="," if suffix == ".csv" else "\t", index=False, header=has_header)
+        text.detach()

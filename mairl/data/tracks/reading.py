@@ -1,0 +1,209 @@
+"""From a tracker's table or array to `Tracks`."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mairl.data.recordings import natural_order
+from mairl.data.tables import Cells, Labels, Table
+from mairl.data.tracks.columns import REQUIRED, Columns, as_option, find_columns, wide_columns
+from mairl.data.tracks.tracks import Tracks, plain
+from mairl.errors import MairlError
+
+MOST_ROLES, MOST_STEPS, LARGEST = 16, 2**38, 1e15
+OFF_GRID = 0.3  # of a step: clocks jitter, and times are rounded
+SCENE_GAP = 2**15  # steps, more than any history or prediction spans
+
+log = logging.getLogger("mairl")
+
+
+def no_labels(rows: int) -> Labels:
+    return Labels(np.zeros(rows, np.int64), [""])
+
+
+def joined(parts: Sequence[Labels], rows: int) -> Labels:
+    """One label from several, in their natural order."""
+    codes, names = no_labels(rows)
+    for part in parts:
+        used, codes = np.unique(codes * len(part.names) + part.codes, return_inverse=True)
+        pairs = (divmod(each, len(part.names)) for each in used.tolist())
+        names = [f"{names[a]} {part.names[b]}".strip() for a, b in pairs]
+    order = sorted(range(len(names)), key=lambda index: natural_order(names[index]))
+    return Labels(np.argsort(order)[codes], [names[index] for index in order])
+
+
+def from_array(source: str, array: np.ndarray) -> Tracks:
+    if array.ndim != 3 or array.shape[2] != 2 or array.dtype.kind not in "iuf":
+        raise MairlError(
+            f"{source} holds {array.dtype} of the shape {list(array.shape)}. Tracks are numbers "
+            "[frames, agents, 2], with NaN where an agent is absent."
+        )
+    array = np.ma.filled(array.astype(float), np.nan)
+    frame, agent = np.nonzero(~np.isnan(array).all(axis=2))
+    ids = Labels(agent, list(map(str, range(array.shape[1]))))
+    labels = ids, no_labels(len(frame)), no_labels(len(frame))
+    found = assembled(
+        source, frame * 1.0, array[frame, agent], *labels, lambda row: f"frame {frame[row]}"
+    )
+    if is_smoother(np.diff(array, axis=1).reshape(-1, 2), found.differences(1)):
+        raise MairlError(
+            f"{source} has the shape {list(array.shape)}, and its agents move as if that were "
+            "[agents, frames, 2]. Save it as [frames, agents, 2]: array.swapaxes(0, 1)."
+        )
+    return found
+
+
+def is_smoother(other: np.ndarray, own: np.ndarray) -> bool:
+    """Whether the steps of another reading are far shorter, as those of real motion would be."""
+    lengths = [np.linalg.norm(each[np.isfinite(each).all(axis=1)], axis=1) for each in (other, own)]
+    return min(map(len, lengths)) > 0 and bool(np.median(lengths[0]) < np.median(lengths[1]) / 4)
+
+
+def frames_of(cells: Cells, column: int) -> np.ndarray:
+    """Dates become seconds."""
+    import pandas as pd
+
+    values = cells.frame[column]
+    if values.dtype.kind == "m":
+        return values.dt.total_seconds().to_numpy(float)
+    if len(values) and re.match(r"\d{4}-\d\d-\d\d", str(values.iloc[0])):
+        times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
+        return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
+    return cells.numbers([column])[:, 0]
+
+
+def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
+    columns = find_columns(table, given)
+    cells = table.read([c for kind in ("id", "role", "scene") for c in columns.get(kind, ())])
+    count, shown = len(cells.frame), as_option(table, columns)
+    frame = frames_of(cells, *columns["frame"]) if "frame" in columns else np.arange(count) * 1.0
+
+    def labels(kind: str, key: Callable[[str], str] = str) -> Labels:
+        return joined([cells.labels(column, key) for column in columns.get(kind, ())], count)
+
+    if "id" in columns:
+        ids, rows = labels("id"), np.arange(count)
+        position = cells.numbers([*columns["x"], *columns["y"]])
+    else:
+        by_agent = wide_columns(table)
+        rows, agent = np.divmod(np.arange(count * len(by_agent)), len(by_agent))
+        position = cells.numbers([c for pair in by_agent.values() for c in pair]).reshape(-1, 2)
+        ids = Labels(agent, list(by_agent))
+    seen = ~np.isnan(position).all(axis=1)
+    rows, ids, position = rows[seen], ids._replace(codes=ids.codes[seen]), position[seen]
+    roles, scenes = (Labels(c[rows], n) for c, n in (labels("role", str.lower), labels("scene")))
+    if not table.has_header and not given.keys() & set(REQUIRED):
+        check_order(cells, columns)
+    log.info("%s: tracks with %s", table.source, shown or "the agents side by side")
+    parts = frame[rows], position, ids, roles, scenes
+    return assembled(table.source, *parts, lambda row: cells.place(rows[row]), shown)
+
+
+def check_order(cells: Cells, columns: Columns) -> None:
+    """With no header the order is frame, id, x, y, unless the numbers speak against that."""
+    ids = cells.labels(*columns["id"])
+    doubt = (
+        f"{cells.source} has no header, and does not look like frame, id, x, y: {{}}. Say which "
+        "column is which, by their numbers from 0, as in --columns id=0,frame=1,x=2,y=3."
+    )
+    if decimal := next((n for n in ids.names if re.fullmatch(r"[-\d]*[.,]\d+(e.\d+)?", n)), None):
+        raise MairlError(doubt.format(f"{decimal} is no id"))
+    if not all(re.fullmatch(r"-?\d+", name) for name in ids.names if name):
+        return
+    who = np.array([float(name or "nan") for name in ids.names])[ids.codes]
+    when, position = frames_of(cells, *columns["frame"]), cells.numbers([2, 3])
+
+    def steps(agent: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        order = np.lexsort([frame, agent])
+        return np.diff(position[order], axis=0)[np.diff(agent[order]) == 0]
+
+    if is_smoother(steps(when, who), steps(who, when)):
+        raise MairlError(doubt.format("its agents move as if the id came first"))
+
+
+def assembled(
+    source: str,
+    frame: np.ndarray,
+    position: np.ndarray,
+    ids: Labels,
+    roles: Labels,
+    scenes: Labels,
+    place: Callable[[Any], str],
+    columns: str = "",
+) -> Tracks:
+    """Check the points, sort them, and put them on a grid of steps. `place` names a row."""
+    if not len(frame):
+        raise MairlError(f"{source} holds no positions.")
+    faults = {
+        "has no frame": np.isnan(frame),
+        "has no id": np.array([not name for name in ids.names])[ids.codes],
+        "has only one of x and y": np.isnan(position).any(axis=1),
+        f"has a position beyond {LARGEST:g}": (np.abs(position) > LARGEST).any(axis=1),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise MairlError(f"{source}: {place(rows.argmax())} {fault}. Fix or remove it.")
+    used_roles, role = np.unique(roles.codes, return_inverse=True)
+    if len(used_roles) > MOST_ROLES:
+        raise MairlError(
+            f"{source} has {len(used_roles)} roles, and {MOST_ROLES} is the most. Choose another "
+            "column, or none: --columns role=none."
+        )
+    pairs, agent = np.unique(scenes.codes * len(ids.names) + ids.codes, return_inverse=True)
+    order = np.lexsort([frame, agent])
+    agent, frame, scene = agent[order], frame[order], scenes.codes[order]
+    own_ids = np.array(ids.names)[pairs % len(ids.names)]
+
+    def both(row: Any) -> str:
+        return f"{source}: {place(order[row])} and {place(order[row + 1])}"
+
+    goes_on, intervals = np.diff(agent) == 0, np.diff(frame)
+    if (twice := goes_on & (intervals == 0)).any():
+        row = twice.argmax()
+        raise MairlError(
+            f"{both(row)} are both id {own_ids[agent[row]]} in frame {plain(frame[row])}. Keep "
+            "one. If another column tells them apart, name it, as in --columns scene=trial or "
+            "--columns id=team+number."
+        )
+    if not goes_on.any() and len(np.unique(frame)) > 1:
+        raise MairlError(
+            f"{source}: no id is in two frames, with {columns or 'this layout'}. Name the right "
+            "columns, as in --columns id=NAME or --columns scene=none."
+        )
+    frame_step = usual_interval(intervals[goes_on])
+    step = steps_of(source, scene, frame, frame_step)
+    steps_apart = np.diff(step)
+    uneven = goes_on & ((np.abs(intervals / frame_step - steps_apart) > OFF_GRID) | (steps_apart < 1))
+    if uneven.any():
+        row = uneven.argmax()
+        raise MairlError(
+            f"{both(row)} have id {own_ids[agent[row]]} in frames {plain(frame[row])} and "
+            f"{plain(frame[row + 1])}, and the usual step is {frame_step:.6g}. Frames must be "
+            "evenly spaced and the same for all ids, though some may be missing. Resample them."
+        )
+    names = np.array(scenes.names)[pairs // len(ids.names)], np.array(roles.names)[used_roles]
+    points = agent, step, frame, role[order], position[order]
+    return Tracks(source, *points, own_ids, *names, frame_step, columns)
+
+
+def usual_interval(intervals: np.ndarray) -> float:
+    """The shortest that is common: the longer ones are gaps."""
+    if not len(intervals):
+        return 1.0
+    short = np.quantile(intervals, 0.1, method="lower")
+    usual = intervals[np.abs(intervals / short - 1) < 2 * OFF_GRID]
+    return float(np.median(usual) if (usual % 1 == 0).all() and short < 10 else f"{usual.mean():.9g}")
+
+
+def steps_of(source: str, scene: np.ndarray, frame: np.ndarray, frame_step: float) -> np.ndarray:
+    """Each interval is rounded by itself, so that errors do not add up."""
+    order = np.lexsort([frame, scene])
+    apart = np.where(np.diff(scene[order]), SCENE_GAP, np.rint(np.diff(frame[order]) / frame_step))
+    if apart.sum() > MOST_STEPS:
+        raise MairlError(f"{source} spans more than {MOST_STEPS:,} steps. Check its frames.")
+    step = np.zeros(len(frame), np.int64)
+    step[order[1:]] = np.cumsum(apart)
+    return step

@@ -1,0 +1,124 @@
+"""From tracks to their env: the measures that set its units, and the points that it starts from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mairl.data.tracks.tracks import Tracks
+from mairl.environments.spec import EnvId
+from mairl.environments.tracks.spec import GRID, Points, World, tracks_env
+from mairl.errors import MairlError
+
+LEAST_STEPS = 20  # from which an acceleration follows
+CLEARANCE = 0.05  # the share of agents that have a neighbour within it
+OTHER_UNITS = 3.0
+LEAST_ACCELERATION = 0.01
+
+
+def split(tracks: Tracks, world: World) -> tuple[Tracks, int | None]:
+    """The part to train on, and the first step that is held out, if the file can spare any."""
+    steps = np.unique(tracks.step)
+    count = max(round(world.held_out * len(steps)), world.predict)
+    if not world.held_out or count > len(steps) / 2:
+        return tracks, None
+    return tracks.where(tracks.step < steps[-count]), int(steps[-count])
+
+
+def training_parts(found: Sequence[Tracks], world: World) -> list[Tracks]:
+    return [split(each.every(world.every), world)[0] for each in found]
+
+
+def rounded(value: float) -> float:
+    """So that the last digits, which depend on the file's units, change nothing."""
+    return float(f"{value:.3g}")
+
+
+def measured(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bool) -> World:
+    world = World(**options, has_latent=has_latent)
+    parts, name = training_parts(found, world), found[0].source
+    velocities, changes = (np.concatenate([p.differences(n) for p in parts]) for n in (1, 2))
+    if len(changes) < LEAST_STEPS:
+        raise MairlError(
+            f"{name} is too short to learn from: an agent is seen three steps in a row only "
+            f"{len(changes)} times, and training needs {LEAST_STEPS}."
+        )
+    if not velocities.any():
+        raise MairlError(f"nobody moves in {name}. Check its columns with mairl inspect.")
+    speeds, sizes = (np.linalg.norm(each, axis=1) for each in (velocities, changes))
+    # A tracker that swaps two ids makes jumps, which must not set the units.
+    speed = float(speeds.clip(max=np.quantile(speeds[speeds > 0], 0.99)).mean())
+    change = np.sqrt(np.mean(sizes.clip(max=np.quantile(sizes, 0.99)) ** 2) / 2) / speed
+    spacings = np.concatenate([each.spacings for each in parts]) / speed
+    close, usual = np.quantile(spacings, [CLEARANCE, 0.5]) if len(spacings) else (0.0, 1.0)
+    x, y = np.concatenate([each.position for each in parts]).mean(axis=0).tolist()
+    return replace(
+        world,
+        roles=tuple(sorted({role.lower() for each in found for role in each.roles.tolist()})),
+        centre=(x, y),
+        speed=speed,
+        acceleration=rounded(max(change, LEAST_ACCELERATION)),
+        spacing=rounded(usual) or 1.0,
+        clearance=rounded(close),
+    )
+
+
+def check_units(tracks: Tracks, world: World, of_what: str) -> None:
+    """Speeds or spacings alone differ between scenes. If both do alike, the units differ."""
+    speeds = np.linalg.norm(tracks.differences(1), axis=1)
+    if not len(speeds):
+        return
+    ratios = [speed := float(speeds.mean()) / world.speed]
+    if world.clearance and len(tracks.spacings):
+        ratios.append(float(np.median(tracks.spacings)) / world.speed / world.spacing)
+    if min(ratios) > OTHER_UNITS or (len(ratios) > 1 and max(ratios) < 1 / OTHER_UNITS):
+        raise MairlError(
+            f"{tracks.source} seems to be in other units than {of_what}: its steps are {speed:.3g} "
+            "times as long. Convert it to the same units and frame rate."
+        )
+
+
+def role_codes(names: Sequence[str], world: World, source: str) -> np.ndarray:
+    if not world.role_columns:
+        return np.zeros(len(names), np.int64)
+    for name in names:
+        if name.lower() not in world.roles:
+            has = f"the role {name!r}" if name else "an agent with no role"
+            raise MairlError(f"{source} has {has}, and the run knows {list(world.roles)}.")
+    if not any(names) and len(names) == 1:
+        raise MairlError(f"{source} has no roles, and the run needs them: {list(world.roles)}.")
+    return np.array([world.roles.index(name.lower()) for name in names])
+
+
+def points_of(parts: Sequence[Tracks], world: World) -> Points:
+    """A gap that an agent's memory spans is filled. A longer one ends its track."""
+    from scipy.spatial import KDTree  # slow to import
+
+    position = (np.concatenate([each.position for each in parts]) - world.centre) / world.speed
+    role = np.concatenate([role_codes(p.roles.tolist(), world, p.source)[p.role] for p in parts])
+    apart = np.concatenate([np.diff(each.keys, prepend=-(2**41)) for each in parts])
+    moment = np.concatenate([each.step + index * 2**40 for index, each in enumerate(parts)])
+    moment = np.unique(moment, return_inverse=True)[1]
+    is_first = apart >= world.observe
+    rows = np.cumsum(np.where(is_first, 1, apart)) - 1
+    every = np.arange(rows[-1] + 1)
+    filled = np.rint(GRID * np.column_stack([np.interp(every, rows, x) for x in position.T]))
+    firsts, before = rows[is_first], np.searchsorted(rows, every, "right") - 1
+    track = np.searchsorted(firsts, every, "right") - 1
+    shuffled = np.random.default_rng(0).permutation(moment.max() + 1)[moment]
+    near = np.argsort(KDTree(filled[rows]).indices)
+    return Points(
+        filled.astype(np.int64),
+        firsts[track],
+        np.append(firsts[1:], len(every))[track] - 1,
+        (rows[before] == every).astype(np.int64),
+        role[before],
+        moment[before],
+        rows[np.lexsort([near, shuffled])],
+    )
+
+
+def env_of(found: Sequence[Tracks], world: World) -> EnvId:
+    parts = [each for each in training_parts(found, world) if len(each)]
+    return tracks_env(world, points_of(parts, world))

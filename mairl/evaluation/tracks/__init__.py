@@ -1,0 +1,1 @@
+"""Measuring and showing a policy on tracks."""

@@ -1,0 +1,80 @@
+"""The windows of tracks that predictions are judged on, as in Social GAN (Gupta et al., 2018)."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mairl.data.tracks.tracks import Tracks
+from mairl.environments.tracks.spec import MOST_PRESENT
+from mairl.errors import MairlError
+
+BATCH_POINTS = 2**21  # predicted at once
+
+
+class Protocol(NamedTuple):
+    observe: int
+    predict: int
+    samples: int = 20
+    collision_distance: float = 0.2  # in the file's units
+
+
+class Windows(NamedTuple):
+    """Some steps of one file, at each of which an observation ends."""
+
+    tracks: Tracks
+    steps: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(self.tracks.by_step[step]) for step in self.steps.tolist()], int)
+
+
+class Batch(NamedTuple):
+    """Every agent in the last observed step of some windows, whether or not it stays."""
+
+    history: np.ndarray  # [observe, agents, 2]
+    future: np.ndarray  # [predict, agents, 2]
+    window: np.ndarray
+    role: np.ndarray  # an index into `tracks.roles`
+    tracks: Tracks
+
+    @property
+    def counted(self) -> np.ndarray:
+        """Those that are present throughout."""
+        return ~np.isnan(self.history).any(axis=(0, 2)) & ~np.isnan(self.future).any(axis=(0, 2))
+
+
+def windows_of(tracks: Tracks, protocol: Protocol, after: int = 0) -> Windows:
+    """Those that count somebody, and predict only steps from `after` on."""
+    span = protocol.observe + protocol.predict - 1
+    firsts = np.flatnonzero(tracks.keys[span:] - tracks.keys[:-span] == span)
+    steps = np.unique(tracks.step[firsts]) + protocol.observe - 1
+    windows = Windows(tracks, steps[steps >= after - 1])
+    check_present(tracks.source, windows.sizes.max(initial=0))
+    return windows
+
+
+def check_present(source: str, count: int) -> None:
+    if count > MOST_PRESENT:
+        raise MairlError(
+            f"{source} has {count:,} agents at once, and a prediction takes {MOST_PRESENT:,}. Cut "
+            "it into areas, with a scene column."
+        )
+
+
+def thinned(found: Sequence[Windows], most: int) -> list[Windows]:
+    """Evenly spaced windows, with about so many agents in all."""
+    stride = max(1, -(-sum(each.sizes.sum() for each in found) // most))
+    return [each._replace(steps=each.steps[::stride]) for each in found]
+
+
+def batches(found: Sequence[Windows], protocol: Protocol) -> Iterator[Batch]:
+    most = BATCH_POINTS // (protocol.predict * (1 + protocol.samples))
+    for tracks, steps in (each for each in found if len(each.steps)):
+        ends = np.cumsum(Windows(tracks, steps).sizes) // max(most, 1)
+        for some in np.split(steps, np.flatnonzero(np.diff(ends)) + 1):
+            rows = np.concatenate([tracks.by_step[step] for step in some.tolist()])
+            history = tracks.around(rows, range(1 - protocol.observe, 1))
+            future = tracks.around(rows, range(1, protocol.predict + 1))
+            yield Batch(history, future, tracks.step[rows], tracks.role[rows], tracks)
