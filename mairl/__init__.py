@@ -2,8 +2,8 @@
 
 Each command of `mairl --help` is a function here, with its options as keywords. `expert`,
 `imitate`, `evolve`, `resume` and `sweep` train; `evaluate`, `render` and `compare` measure; and
-`record`, `make_demos` and `inspect` handle demonstrations. `load_policy` and `export` take a policy
-elsewhere. Bad input raises `MairlError`.
+`record`, `make_demos` and `inspect` handle demonstrations. `simulate` continues tracks.
+`load_policy` and `export` take a policy elsewhere. Bad input raises `MairlError`.
 
 Example:
     run = mairl.imitate("simple_spread", algo="airl")
@@ -13,16 +13,19 @@ Example:
 from mairl.api.evolution import Population, evolve
 from mairl.api.inspection import envs, inspect, make_demos
 from mairl.api.policies import evaluate, export, load_policy, load_reward, parallel_env, record
+from mairl.api.predictor import Predictor
 from mairl.api.reports import compare, render
 from mairl.api.resumption import resume
 from mairl.api.reward import Reward
+from mairl.api.tracks import simulate
 from mairl.api.training import expert, imitate
 from mairl.environments.particles.discs import Disc
 from mairl.environments.scenario import Scenario
 from mairl.errors import MairlError, MairlWarning
-from mairl.evaluation.report.results import Comparison, Run, Sweep, Video
+from mairl.evaluation.report.results import Comparison, Run, Simulation, Sweep, Video
 from mairl.evaluation.report.returns import Evaluation
 from mairl.evaluation.tester import ModularTester, Tester
+from mairl.evaluation.tracks.errors import TrackEvaluation
 from mairl.evolution.descriptors import Descriptor
 from mairl.evolution.map_elites import MapElites
 from mairl.policies.agent import Agent
@@ -42,11 +45,14 @@ __all__ = [
     "MapElites",
     "ModularTester",
     "Population",
+    "Predictor",
     "Reward",
     "Run",
     "Scenario",
+    "Simulation",
     "Sweep",
     "Tester",
+    "TrackEvaluation",
     "Video",
     "__version__",
     "compare",
@@ -64,5 +70,6 @@ __all__ = [
     "record",
     "render",
     "resume",
+    "simulate",
     "sweep",
 ]

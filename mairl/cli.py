@@ -35,7 +35,9 @@ from mairl.utils.imports import importing_from
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.utils.signals import Terminated
 
-NAMES = "envs expert record imitate evolve resume sweep evaluate render compare export inspect"
+NAMES = (
+    "envs expert record imitate evolve resume sweep evaluate simulate render compare export inspect"
+)
 COMMANDS: dict[str, Callable[..., Any]] = {name: getattr(mairl, name) for name in NAMES.split()}
 REPEATABLE = ("agent", "demos", "env_arg", "env_options", "network")
 SHARED_BY_ROLE = {"identical": "agents of one role share"}
@@ -73,6 +75,8 @@ def parameter_arguments(command: str) -> Arguments:
             arguments[name] = {"help": help, "metavar": name.upper(), "nargs": nargs}
         elif default is False:
             arguments[flag(name)] = {"help": help, "action": "store_true"}
+        elif name == "tracks":
+            arguments[flag(name)] = {"help": help, "action": "extend", "nargs": "+"}
         elif name in REPEATABLE:
             arguments[flag(name)] = {"help": f"{help} May be repeated.", "action": "append"}
         elif parameter.kind == parameter.KEYWORD_ONLY:

@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
 ORIGINAL_PICKLE = FIXTURES / "simple_speaker_listener-one-step.pkl"
-LONGEST = ("manual", "sweeps", "resume", "external", "evolve", "runner", "process")
+LONGEST = ("manual", "sweeps", "resume", "external", "evolve", "runner", "process", "tracks")
 SMALL = {"steps": 12_000, "timesteps_per_batch": 200, "bc_iters": 30, "hidden": "16"}
 
 

@@ -21,6 +21,7 @@ PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
 ENV = "simple_speaker_listener"
 EXPECTED = "expected.json"
 NETWORK = "envs:encoder"
+WALKS = (1 + np.sin(np.arange(240) ** 2).reshape(40, 3, 2) / 4).cumsum(axis=0)
 
 
 def own_network(path):
@@ -35,6 +36,8 @@ def meaning(path):
         parts |= {"terminated": demos.terminated, "obs": np.hstack(demos.obs)}
         return {name: weighted_sum(part) for name, part in parts.items() if part is not None}
     stored, agent = read_policy(path), mairl.load_policy(path, **own_network(path))
+    if stored.env.of_tracks:
+        return {"futures": agent.predict(WALKS[:8], 14, det=True).round(4).ravel().tolist()}
     sizes = stored.env.spec.obs_sizes
     steps = 3 * np.sin(np.arange(12 * sum(sizes)) ** 2).reshape(12, -1)
     # One at a time, so that a recurrent policy's memory counts.
@@ -63,6 +66,8 @@ def write_runs(out):
     few |= {"symmetries": "none", "distances": False}
     mairl.imitate(PICKLE, algo="dagger", expert=codail, out=out / "dagger", **few)
     mairl.expert(ENV, reward=codail, out=out / "transfer", **small)
+    tiny = {"steps": 240, "timesteps_per_batch": 120, "samples": 2, "hidden": 2}
+    mairl.imitate(WALKS, network="mlp", env_arg={"neighbours": 2}, out=out / "tracks", **tiny)
 
 
 def trim(out):

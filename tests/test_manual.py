@@ -30,6 +30,7 @@ SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False, "pretrain": 0}
 CLONING = "--bc-iters 20 --symmetries none"
 UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
+RUN_IN_FULL = "tutorial", "tracks"
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
@@ -106,7 +107,7 @@ def test_no_python_example_is_without_a_test():
     here = {"README": 1, "commands": 1, "reward": 1, "own-env": 2, "sweeps": 1}
     here |= {"networks": 1, "export": 2}
     # The first of own-data.md runs here, and the rest in the tests of their features.
-    elsewhere = {"own-data": 2, "evolution": 3, "tester": 1}
+    elsewhere = {"own-data": 2, "evolution": 3, "tester": 1, "tracks": 1}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
 
 
@@ -217,7 +218,7 @@ def make_stand_ins(words, tutorial):
 
 @pytest.mark.parametrize(
     "words",
-    [words for page in USER_PAGES if page.stem != "tutorial" for words in commands(page)],
+    [words for page in USER_PAGES if page.stem not in RUN_IN_FULL for words in commands(page)],
     ids=" ".join,
 )
 def test_a_command_passes_the_input_checks(words, tutorial, modules, monkeypatch, capsys):

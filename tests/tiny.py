@@ -26,6 +26,7 @@ TINY = {
     "disc_batch": 32,
 }
 ROWS = [(algo, disc_type) for algo, rows in METHODS.items() for disc_type in rows]
+ROWS.remove(("variety", None))  # it is for tracks alone
 ADVERSARIAL = [(a, t) for a, rows in METHODS.items() for t, row in rows.items() if row.adversarial]
 
 

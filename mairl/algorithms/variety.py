@@ -12,6 +12,7 @@ actions through the kinematics, and not through what is observed later.
 
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
 from mairl.algorithms import kfac
@@ -28,6 +29,11 @@ from mairl.utils.graph import Metrics
 
 FINAL_WEIGHT = 0.5  # of the last step's distance, beside the mean over all
 CENTRAL_WEIGHT = 0.5
+# The share of a run over which the collision loss rises. At full weight from the start, it would
+# keep the samples from ever spreading out.
+RAMP = 0.4
+# A collision is mostly blamed on the last few actions: the earlier ones could not foresee it.
+BLAME_DECAY = 0.3
 
 
 def chosen(values: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:
@@ -56,7 +62,7 @@ def nearest_others(states: Crowd) -> tf.Tensor:
 
 
 def update_step(
-    config: Config, env: TracksEnv, state: TrainState, _: TrainingData
+    config: Config, env: TracksEnv, state: TrainState, _data: TrainingData
 ) -> tuple[TrainState, Metrics]:
     settings, world, steps = config.settings, env.world, env.spec.horizon
     agents, count = settings.timesteps_per_batch // steps, 1 + settings.samples
@@ -77,15 +83,19 @@ def update_step(
     paths, others = by_sample(states.position), by_sample(nearest_others(states))
     overlaps = overlap(paths, others)
     best = 1 + tf.argmin(distance(start, paths)[1:], output_type=tf.int32)
-    samples = tf.stack([0 * best, best, tf.argmax(overlaps, output_type=tf.int32)])
+    samples = tf.stack([0 * best, best, 1 + tf.argmax(overlaps[1:], output_type=tf.int32)])
+    remaining = share_left(state.updates, settings.updates)
+    collision_coef = settings.collision_coef * tf.minimum((1 - remaining) / RAMP, 1) ** 2
     alive, own = env.alive(start)[0], chosen(paths, samples)
     with tf.GradientTape() as tape:
         tape.watch(own)
         central, least = tf.unstack(distance(start, own[:, :2]))
         crowding = overlap(own[:, 2], chosen(others, samples)[:, 2])
-        loss = alive * (least + CENTRAL_WEIGHT * central + settings.collision_coef * crowding)
-    # An acceleration adds to every later velocity, and each of those to every later position.
-    slope = tf.cumsum(tf.cumsum(tape.gradient(loss, own), reverse=True), reverse=True)
+        loss = alive * (least + CENTRAL_WEIGHT * central + collision_coef * crowding)
+    # An acceleration moves each later position by the number of steps that it has acted for.
+    lags = np.tril(1 + np.subtract.outer(range(steps), range(steps))).astype(np.float32)
+    effects = np.stack([lags, lags, lags * BLAME_DECAY ** (lags - 1)])
+    slope = tf.einsum("kts,tkad->skad", effects, tape.gradient(loss, own))
     before = tf.concat([crowd.velocities[None], states.velocities[:-1]], 0)
     headings = chosen(by_sample(tracks.heading_of(before)), samples)
     slope = tracks.in_frame(slope, headings) * world.acceleration / agents
@@ -99,7 +109,6 @@ def update_step(
     with tf.GradientTape() as tape:
         tape.watch(actor.mlp)
         action = actor.mlp(inputs)
-    remaining = share_left(state.updates, settings.updates)
     limits = settings.lr * remaining, settings.kl_clip * remaining**2, settings.damping
     [actor] = kfac.descend([actor], [tape.gradient(action, actor.mlp, slope)], owners, *limits)
 

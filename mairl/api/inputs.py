@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, mismatch_of_ends
@@ -16,6 +17,7 @@ from mairl.utils.parsers import flag, whole
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+TracksLike = Any  # paths, arrays [frames, agents, 2] or DataFrames
 PolicyLike = PathLike | Acts | Callable[[], Acts]
 Policies = PolicyLike | Iterable[PolicyLike]
 

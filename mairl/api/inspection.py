@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, demo_warnings, warn
+from mairl.api.inputs import PathLike, demo_warnings, refuse_given, warn
 from mairl.data.contents import Content
 from mairl.data.demo_files import DemoFiles, find_demos, read_contents
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers import layouts
 from mairl.data.recordings import AgentKey
+from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.environments.registry import PAPER_ENVS, Name, built_in
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies.stored import policy_of, read_checkpoint
@@ -55,17 +56,21 @@ def inspect(
     env: Name | None = None,
     env_arg: Pairs = None,
     episode_length: int | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Describe demonstrations, a run or a checkpoint.
+    """Describe demonstrations, tracks, a run or a checkpoint.
 
     Args:
         path: A file, a run, or a built-in env's name for the demonstrations that ship.
         env: An env to check the demonstrations against (default: the one they name or fit).
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
 
     Returns:
-        A dict, whose "kind" is "demos", "run" or "checkpoint" and decides its other keys.
+        A dict, whose "kind" is "demos", "tracks", "run" or "checkpoint" and decides the rest.
 
     Raises:
         MairlError: If `path` is none of these, is damaged, or does not fit `env`.
@@ -73,6 +78,9 @@ def inspect(
     Example:
         print(mairl.inspect("simple_spread")["episodes"])
     """
+    if holds_tracks(path, columns, encoding, bool(env)):
+        refuse_given("tracks", env=env, env_arg=env_arg, episode_length=episode_length)
+        return open_tracks([path], columns, encoding)[0].describe()
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
     is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(PAPER_ENVS))
     is_member = "@" in source.name and not source.exists()

@@ -4,13 +4,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mairl.api.inputs import PathLike, PolicyLike, evaluation_episodes, warn
+from mairl.api.inputs import (
+    PathLike,
+    PolicyLike,
+    TracksLike,
+    evaluation_episodes,
+    path_list,
+    refuse_given,
+    warn,
+)
+from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
+from mairl.api.tracks import evaluate_tracks
 from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
+from mairl.data.tracks.files import open_tracks
 from mairl.environments.registry import Name, built_in, resolve_env
 from mairl.errors import MairlError, checks_keywords
-from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.agent import Agent
 from mairl.policies.lookup import check_det, check_named, find_team, find_weights
 from mairl.policies.stored import StoredPolicy, read_reward, reward_if_any
@@ -97,14 +107,21 @@ def evaluate(
     episodes: int | None = None,
     num_trajs: int | None = None,
     agent: Pairs = None,
+    tracks: TracksLike = None,
+    observe: int | None = None,
+    predict: int | None = None,
+    samples: int | None = None,
+    collision_distance: float | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
     det: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
-) -> Evaluation:
-    """Measure a policy's true returns, and how well its learned reward matches the true one.
+) -> Any:
+    """Measure a policy's true returns and its learned reward, or its errors on tracks.
 
     Args:
         policy: A run, a checkpoint (the original code's too), "expert", "random", or your own:
@@ -113,6 +130,13 @@ def evaluate(
         episodes: How many to play (default: 1000, or 100 in an env that is not compiled).
         num_trajs: Another name for `episodes`.
         agent: Other policies for agents, by name or number: AGENT=POLICY (or a dict, in Python).
+        tracks: Files of tracks to predict, for a run that has imitated tracks.
+        observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
+        predict: For tracks, the steps that it predicts (default: the run's own, 12).
+        samples: For tracks, the joint futures that the best is of (default: 20).
+        collision_distance: For tracks, in their units (default: 0.2).
+        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
         det: Take the likeliest actions instead of sampling.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
@@ -121,7 +145,8 @@ def evaluate(
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
     Returns:
-        An `Evaluation`, with each agent's mean return and its standard error.
+        An `Evaluation`, with each agent's mean return and its standard error. For tracks, a
+        `TrackEvaluation`.
 
     Raises:
         MairlError: If an input is bad, or the env fails.
@@ -129,6 +154,14 @@ def evaluate(
     Example:
         print(mairl.evaluate("expert", env="simple_push", agent={0: "random"}).returns)
     """
+    asked = {"observe": observe, "predict": predict, "samples": samples}
+    protocol = asked | {"collision_distance": collision_distance}
+    if tracks is not None:
+        unused = {"env": env, "episodes": episodes, "num_trajs": num_trajs, "agent": agent}
+        refuse_given("tracks", **unused, det=det, env_arg=env_arg, env_workers=env_workers)
+        found = open_tracks(path_list(tracks, (), "files"), columns, encoding)
+        return evaluate_tracks(policy, found, network, whole(0)("--seed", seed), gpu_id, **protocol)
+    refuse_given("an evaluation with no --tracks", **protocol, columns=columns, encoding=encoding)
     env_id, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers, network
     )
@@ -153,7 +186,7 @@ def load_policy(
     network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
-) -> Agent:
+) -> Any:
     """Load a policy, to act on NumPy observations in your own loop.
 
     Args:
@@ -165,7 +198,7 @@ def load_policy(
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
     Returns:
-        An `Agent`.
+        An `Agent`. For a run of tracks it is a `Predictor`, which has `predict`.
 
     Raises:
         MairlError: If the policy cannot be read, or does not fit `env`.
@@ -174,7 +207,8 @@ def load_policy(
         agent = mairl.load_policy("expert", env="simple_spread")
     """
     stored = find_weights(policy, env, pairs("env_arg", env_arg), network)
-    return Agent(stored, whole(0)("seed", seed), check_gpu_id(gpu_id))
+    kind = Predictor if stored.env.of_tracks else Agent
+    return kind(stored, whole(0)("seed", seed), check_gpu_id(gpu_id))
 
 
 @checks_keywords
@@ -207,6 +241,8 @@ def export(
         model = tf.saved_model.load(mairl.export("expert", env="simple_spread"))
     """
     stored = find_weights(policy, env, pairs("--env-arg", env_arg), network)
+    if stored.env.of_tracks:
+        raise MairlError("a run of tracks cannot be exported: it needs mairl to predict with.")
     free = (each for each in files.numbered(f"exports/{stored.env.slug}") if not each.exists())
     path = next(free) if out is None else files.as_path(out, "--out")
     exports.check_output(path, force := parse_bool("--force", force))

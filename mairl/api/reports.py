@@ -1,6 +1,7 @@
 """`mairl.render` and `mairl.compare`: videos, tables and plots."""
 
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from mairl.api.inputs import (
@@ -10,9 +11,12 @@ from mairl.api.inputs import (
     PolicyLike,
     evaluation_episodes,
     path_list,
+    refuse_given,
     warn,
 )
+from mairl.api.tracks import compare_tracks, render_tracks
 from mairl.data.demo_files import open_demos
+from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.environments.registry import Name
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.comparison.plan import CompareOptions, FileNames, check_folder, make_plan
@@ -39,6 +43,12 @@ def render(
     size: int = 700,
     frames_per_step: int | None = None,
     det: bool = False,
+    start: float | None = None,
+    steps: int | None = None,
+    samples: int | None = None,
+    scene: str | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
     episode_length: int | None = None,
     env_arg: Pairs = None,
     network: Any = None,
@@ -50,7 +60,7 @@ def render(
 
     Args:
         policy: A run, a checkpoint, "expert", "random", your own (a module:factory, or an object
-            with `act`) or demonstrations, or several: a panel each.
+            with `act`) or demonstrations, or several: a panel each. Or tracks, and runs of them.
         *others: Further panels.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to show (default: 5).
@@ -58,6 +68,12 @@ def render(
         size: Pixels on a panel's side.
         frames_per_step: More is slower (default: 2, or 1 in an env that is not compiled).
         det: Take the likeliest actions instead of sampling.
+        start: For tracks, the frame to start from (default: the first, or with a run busy ones).
+        steps: For tracks, how many to show (default: 500, or with a run its horizon).
+        samples: For tracks, the futures of each run to draw (default: 5).
+        scene: For tracks, which one, if the file has several.
+        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
         episode_length: Steps per episode, for a file that does not mark its episodes.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         network: The module:factory of your own network, if a policy was trained with one.
@@ -74,8 +90,23 @@ def render(
     Example:
         mairl.render("expert", "random", env="simple_tag", out="tag.gif")
     """
-    args = pairs("--env-arg", env_arg)
-    env_id, panels = find_panels(path_list(policy, others, "policies"), env, args, episode_length)
+    args, named = pairs("--env-arg", env_arg), path_list(policy, others, "policies")
+    size, force = whole(64, 4096)("--size", size), parse_bool("--force", force)
+    if size**2 * len(named) > MOST_PIXELS:
+        raise MairlError(f"{len(named)} panels of --size {size} are too large for a video.")
+    if frames_per_step is not None:
+        frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
+    shown: dict[str, Any] = {"start": start, "steps": steps, "samples": samples, "scene": scene}
+    at = [i for i, each in enumerate(named) if holds_tracks(each, None, encoding, bool(env))]
+    if at or columns is not None:
+        if len(at) > 1:
+            raise MairlError("render takes one file of tracks, and then any runs.")
+        refuse_given("tracks", env=env, det=det, episode_length=episode_length, env_arg=env_arg)
+        [found] = open_tracks([named.pop(at[0] if at else 0)], columns, encoding)
+        shown |= {"network": network, "seed": seed, "gpu_id": gpu_id, "episodes": episodes}
+        return render_tracks(found, named, out, force, size, frames_per_step, **shown)
+    refuse_given("a video with no tracks", **shown)
+    env_id, panels = find_panels(named, env, args, episode_length)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -83,25 +114,26 @@ def render(
     for label, count in recorded.items():
         if count < episodes:
             raise MairlError(f"{label} holds only {count} episodes. Lower --episodes.")
-    det, size = parse_bool("--det", det), whole(64, 4096)("--size", size)
+    det = parse_bool("--det", det)
     check_det(det, (each for _, each in panels))
     check_named(network, (each for _, each in panels))
-    if size**2 * len(panels) > MOST_PIXELS:
-        raise MairlError(f"{len(panels)} panels of --size {size} are too large for a video.")
     plays = any(not isinstance(each, list) for _, each in panels)
     given = {"--det": det, "--seed": seed is not None, "--gpu-id": gpu_id is not None}
     for name, is_given in given.items():
         if is_given and not plays:
             raise MairlError(f"{name} cannot affect a replay. Leave it out.")
     seed = whole(0)("--seed", 0 if seed is None else seed)
-    if frames_per_step is not None:
-        frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
-    path = files.file_output(out, env_id.slug, video.SUFFIXES, parse_bool("--force", force))
+    path = files.file_output(out, env_id.slug, video.SUFFIXES, force)
     check_can_render(env_id)
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
         return render_video(
             path, env_id, panels, VideoOptions(episodes, seed, size, frames_per_step, det)
         )
+
+
+def report_folder(out: PathLike | None, stem: str) -> Path:
+    free = (each for each in files.numbered(f"reports/{stem}") if not each.exists())
+    return next(free) if out is None else files.as_path(out, "--out")
 
 
 def comparison_options(
@@ -133,6 +165,12 @@ def compare(
     demonstrator: PolicyLike | None = None,
     kl_formula: str = "normalized",
     features: Features = None,
+    observe: int | None = None,
+    predict: int | None = None,
+    samples: int | None = None,
+    collision_distance: float | None = None,
+    columns: Pairs = None,
+    encoding: str | None = None,
     env: Name | None = None,
     episode_length: int | None = None,
     env_arg: Pairs = None,
@@ -148,7 +186,7 @@ def compare(
         policy: A run, a checkpoint (the original code's too), "expert", "random", or your own
             (a module:factory, or an object with `act`), or several.
         *others: Further policies.
-        demos: Required: .pkl, .npz or .csv files, or a built-in env's name for those that ship.
+        demos: Required: files of demonstrations or of tracks, or the name of those that ship.
         out: A folder (default: a new one under reports/).
         episodes: How many each plays (default: 1000, or 100 in an env that is not compiled).
         num_trajs: Another name for `episodes`.
@@ -156,6 +194,12 @@ def compare(
         demonstrator: The policy that made `demos`, for absolute positions and held-out episodes.
         kl_formula: "normalized", or "original" for the original code's sum.
         features: The observation columns that the KL is over, such as 0,1 or listener_0:2.
+        observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
+        predict: For tracks, the steps that it predicts (default: the run's own, 12).
+        samples: For tracks, the joint futures that the best is of (default: 20).
+        collision_distance: For tracks, in their units (default: 0.2).
+        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episode_length: Steps per episode, for a file that does not mark its episodes.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
@@ -179,12 +223,19 @@ def compare(
     options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
     options = options._replace(features=features, workers=env_workers, network=network)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
-    demo_files = open_demos(path_list(demos, (), "files"), episode_length)
-    plan = make_plan(policies, demo_files, demonstrator, env, args, options)
-    names, force = FileNames(plan), parse_bool("--force", force)
-    free = (each for each in files.numbered(f"reports/{plan.env.slug}") if not each.exists())
-    path = next(free) if out is None else files.as_path(out, "--out")
-    check_folder(path, names, force)
+    paths, force = path_list(demos, (), "files"), parse_bool("--force", force)
+    asked = {"observe": observe, "predict": predict, "samples": samples}
+    protocol = asked | {"collision_distance": collision_distance}
+    if holds_tracks(paths[0], columns, encoding, bool(env)):
+        refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
+        refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
+        refuse_given("tracks", episode_length=episode_length, env_workers=env_workers)
+        found, path = open_tracks(paths, columns, encoding), report_folder(out, "tracks")
+        return compare_tracks(policies, found, path, force, options, gpu_id, **protocol)
+    refuse_given("demonstrations", **protocol)
+    plan = make_plan(policies, open_demos(paths, episode_length), demonstrator, env, args, options)
+    names, path = FileNames(plan), report_folder(out, plan.env.slug)
+    check_folder(path, names.possible, force)
     check_can_render(plan.env)
     warn(*plan.warning_texts)
     if plan.mismatch and not plan.fresh:

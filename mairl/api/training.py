@@ -26,12 +26,12 @@ from mairl.data.demos import Demos, choose_episodes
 from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import check_units, env_of, measured
-from mairl.environments.tracks.spec import parse_args, world_of
 from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import Geometry, vectors_in
+from mairl.environments.tracks.spec import parse_args, world_of
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
 from mairl.networks.attention import Attention

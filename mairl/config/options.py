@@ -186,7 +186,7 @@ class Settings:
 
     samples: int = option(20, whole(2, 100), CLOSED_LOOP, "variety: futures that the best is of")
     collision_coef: float = option(
-        1.0, NON_NEGATIVE, CLOSED_LOOP, "variety: weight of the loss for coming too close"
+        3.0, NON_NEGATIVE, CLOSED_LOOP, "variety: weight of the loss for coming too close"
     )
 
     disc_hidden: tuple[int, ...] = option(

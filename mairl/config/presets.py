@@ -120,7 +120,7 @@ RECURRENT: dict[str, Any] = {"pretrain": 0.0}
 
 # docs/tracks.md gives the reasons. A step is one agent's.
 TRACKS: dict[str, Any] = {
-    "steps": 3_000_000,
+    "steps": 1_500_000,
     "distances": False,
     "bc_stop": False,
     "bc_batch": 500,
@@ -131,7 +131,7 @@ TRACKS: dict[str, Any] = {
     "kl_clip": 0.002,
     "ent_coef": 0.0,
 }
-VARIETY: dict[str, Any] = {"steps": 3_000_000, "bc_iters": 0, "lr": 0.3}
+VARIETY: dict[str, Any] = {"steps": 2_500_000, "bc_iters": 0, "lr": 0.3}
 
 PAPER = {
     "steps": 55_000_000,

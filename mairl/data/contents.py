@@ -69,7 +69,9 @@ class Content:
         if not is_named and self.encoding is None and b"\0\0" in self.raw[:4096]:
             return None  # binary
         remedy = ", or name its encoding, as in --encoding cp1252"
-        return tables.text_table(self.path, files.decoded(self.path, self.raw, self.encoding, remedy))
+        return tables.text_table(
+            self.path, files.decoded(self.path, self.raw, self.encoding, remedy)
+        )
 
     @property
     def is_pickle(self) -> bool:

@@ -79,12 +79,13 @@ class Cells(NamedTuple):
                 has_point = np.nan_to_num(found[:, index], posinf=0, neginf=0) % 1 != 0
             else:
                 found[:, index], has_point, has_comma = from_words(values)
-                commas += [has_comma.argmax()] * bool(has_comma.any())
-            points += [has_point.argmax()] * bool(has_point.any())
+                commas += np.flatnonzero(has_comma)[:1].tolist()
+            points += np.flatnonzero(has_point)[:1].tolist()
         if points and commas:
             raise MairlError(
                 f"{self.source} has a point in a number on {self.place(min(points))}, and a comma "
-                f"in one on {self.place(min(commas))}. Use one decimal mark, and none for thousands."
+                f"in one on {self.place(min(commas))}. Use one decimal mark, and none for "
+                "thousands."
             )
         if (bad := np.isinf(found)).any():
             row, index = np.argwhere(bad)[0]
@@ -105,7 +106,11 @@ def from_words(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     numbers = np.where(words.isin([blank.lower() for blank in BLANKS]), np.nan, numbers)
     is_number = np.isfinite(numbers)
     point, comma = (words.str.contains(mark, regex=False).to_numpy(bool) for mark in ".,")
-    return numbers, is_number & point & (np.where(is_number, numbers, 0) % 1 != 0), is_number & comma
+    return (
+        numbers,
+        is_number & point & (np.where(is_number, numbers, 0) % 1 != 0),
+        is_number & comma,
+    )
 
 
 class Table(NamedTuple):

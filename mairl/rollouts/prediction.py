@@ -12,7 +12,7 @@ from mairl.environments.tracks import env as tracks
 from mairl.environments.tracks.env import Crowd, TracksEnv
 from mairl.environments.tracks.spec import SLOTS, World, tracks_env, world_of
 from mairl.errors import DivergedError
-from mairl.policies.policy import Policy, act
+from mairl.policies.policy import Policy, distributions
 from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng
 
@@ -53,10 +53,10 @@ def compiled_episode(world: World) -> Any:
     env = TracksEnv(tracks_env(world))
 
     def episode(policy: Policy, crowd: Crowd, is_central: tf.Tensor, seed: tf.Tensor) -> Any:
-        def acting(*given: Any) -> Any:
-            [mode], [drawn] = (act(env.spec, policy, *given, det)[0] for det in (True, False))
+        def acting(obs: Any, _memory: Any, seed: tf.Tensor, _alive: Any) -> Any:
+            [pi] = distributions(env.spec, policy, obs)
             central = tf.repeat(is_central, crowd.known.shape[1])[:, None]
-            return (tf.where(central, mode, drawn),), ()
+            return (tf.where(central, pi.mode(), pi.sample(seed)),), ()
 
         carry = Carry(crowd, tf.zeros(np.prod(crowd.known.shape), tf.int32))
         carry, _, states = rollout(env, acting, carry, seed, world.predict)
@@ -68,7 +68,9 @@ def compiled_episode(world: World) -> Any:
 def first_state(world: World, observed: Observed, slots: int) -> tuple[Crowd, np.ndarray]:
     """One scene with no future yet, and each agent's anchor in the file's units."""
     history, count = observed.history[-world.observe :], len(observed.moment)
-    history = np.pad(history, [(world.observe - len(history), 0), (0, 0), (0, 0)], constant_values=np.nan)
+    history = np.pad(
+        history, [(world.observe - len(history), 0), (0, 0), (0, 0)], constant_values=np.nan
+    )
     present = ~np.isnan(history[-1, :, 0])
     simulated = present if observed.replayed is None else ~observed.replayed
     leader = np.searchsorted(observed.moment[simulated], observed.moment)
@@ -100,7 +102,13 @@ def first_state(world: World, observed: Observed, slots: int) -> tuple[Crowd, np
 
 
 def scene_futures(
-    world: World, policy: Policy, observed: Observed, steps: int, samples: int, slots: int, seed: Any
+    world: World,
+    policy: Policy,
+    observed: Observed,
+    steps: int,
+    samples: int,
+    slots: int,
+    seed: Any,
 ) -> np.ndarray:
     """An episode at a time, each with new latent codes."""
     start, anchor = first_state(world, observed, slots)

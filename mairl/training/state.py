@@ -41,6 +41,7 @@ def prepare(
 ) -> tuple[TrainState, Transitions | None]:
     """The first state, and the expert's transitions on the device."""
     settings, obs_sample = config.settings, None
+    expert: Transitions | None
     if isinstance(demos, Demos):
         expert = padded(demo_transitions(demos, config.env.spec), padded_size(demos))
     else:

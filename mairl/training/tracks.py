@@ -14,7 +14,7 @@ from mairl.config.training import Config
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import split
 from mairl.environments.tracks.env import TracksEnv, heading_of, in_frame
-from mairl.environments.tracks.spec import SLOTS, world_of
+from mairl.environments.tracks.spec import MOST_PRESENT, SLOTS, world_of
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.tracks import errors, windows
 from mairl.rollouts.rollout import Carry, playing_back, rollout
@@ -30,7 +30,10 @@ def replayed(env: TracksEnv, seed: tf.Tensor) -> Transitions:
     """An episode in which all follow the recording, with the actions that would have done so."""
     start = env.reset(seed, COPIES)
     start = start._replace(replayed=tf.ones_like(start.replayed))
-    carry, idle = Carry(start, tf.zeros(COPIES, tf.int32)), playing_back((tf.zeros([1, COPIES, 2]),))
+    carry, idle = (
+        Carry(start, tf.zeros(COPIES, tf.int32)),
+        playing_back((tf.zeros([1, COPIES, 2]),)),
+    )
     _, steps, states = rollout(env, idle, carry, seed, env.spec.horizon)
     before = tf.concat([start.velocities[None], states.velocities[:-1]], 0)
     change = in_frame(states.velocities[..., -1, :] - before[..., -1, :], heading_of(before))
@@ -61,7 +64,7 @@ def on_held_out(path: Path, config: Config, state: TrainState, found: Sequence[T
     protocol = windows.Protocol(world.observe, world.predict)
     protocol = protocol._replace(collision_distance=world.clearance * world.speed / 2)
     for tracks in (each.every(world.every) for each in found):
-        is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= windows.MOST_PRESENT
+        is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
         if (first := split(tracks, world)[1]) is not None and is_small:
             held_out.append(windows.windows_of(tracks, protocol, first))
     measured = None

@@ -54,7 +54,7 @@ AIRL_CHANGED = {
     "reward_from": "logit",
     "rew_scale": 0.1,
 }
-# These act outside the steps, as the tests of data/, training/ and policies/ show.
+# These act outside the steps, as the tests of data/, training/, policies/ and tracks/ show.
 ELSEWHERE = {
     "traj_limitation",
     "ret_threshold",
@@ -63,6 +63,8 @@ ELSEWHERE = {
     "keep",
     "in_turn",
     "pretrain",
+    "samples",
+    "collision_coef",
 }
 
 

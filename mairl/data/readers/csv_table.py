@@ -68,7 +68,10 @@ def marks_episodes(table: tables.Table) -> bool:
 
 def names_fields(table: tables.Table) -> bool:
     """Whether it has columns of observations, actions or rewards."""
-    names, stems = [name.lower() for name in table.names], f"{NAMES.obs} {NAMES.actions} {NAMES.rewards}"
+    names, stems = (
+        [name.lower() for name in table.names],
+        f"{NAMES.obs} {NAMES.actions} {NAMES.rewards}",
+    )
     return bool(columns_named(names, stems, range(len(names))))
 
 

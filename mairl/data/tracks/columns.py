@@ -19,8 +19,12 @@ NAMES = {
         rf"(step|timestep|tick){NUMBERED}",
         r"(t|time|timestamp|datetime|seconds)(s|ms|sec)?",
     ),
-    "id": (rf"id|identity|(track|tracker|tracklet|trajectory|particle){NUMBERED}|{WHO}id",
-           rf"{WHO}{NUMBERED}", rf"{WHO}?name"),
+    "id": (
+        rf"id|identity|(track|tracker|tracklet|trajectory|particle){NUMBERED}|{WHO}id",
+        WHO,
+        rf"{WHO}{NUMBERED}",
+        rf"{WHO}?name",
+    ),
     **{
         axis: (axis, rf"{PLACE}{axis}|{axis}{PLACE}|{axis}(m|cm|mm)|{compass}")
         for axis, compass in {"x": "easting", "y": "northing"}.items()
@@ -79,8 +83,14 @@ def wide_columns(table: Table) -> dict[str, list[int]]:
             found.setdefault(agent, {})[axis.lower()] = index
     whole = {agent: [own["x"], own["y"]] for agent, own in found.items() if len(own) == 2}
     # Those of one agent's velocity, or of a box's corners, are no agents.
-    measures = r"(?i)(^|[\W_])(v|vel|velocity|speed|a|acc|min|max|pos|position|cent(er|re))([\W_]|$)"
-    return whole if len(whole) > 1 and not any(re.search(measures, each) for each in whole if len(each) > 1) else {}
+    measures = (
+        r"(?i)(^|[\W_])(v|vel|velocity|speed|a|acc|min|max|pos|position|cent(er|re))([\W_]|$)"
+    )
+    return (
+        whole
+        if len(whole) > 1 and not any(re.search(measures, each) for each in whole if len(each) > 1)
+        else {}
+    )
 
 
 def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
@@ -98,7 +108,9 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         is_none = name.lower() == NONE and kind not in REQUIRED
         found[kind] = [] if is_none else [column_named(table, each) for each in names]
     taken = [column for columns in found.values() for column in columns]
-    if len({found[kind][-1] for kind in REQUIRED if kind in found}) < len(found.keys() & set(REQUIRED)):
+    if len({found[kind][-1] for kind in REQUIRED if kind in found}) < len(
+        found.keys() & set(REQUIRED)
+    ):
         raise MairlError("--columns gives one column for two of frame, id, x and y.")
     is_wide = "id" not in found and not candidates(table, "id", taken) and wide_columns(table)
     for kind in ("frame", "scene") if is_wide and "x" not in found else NAMES:

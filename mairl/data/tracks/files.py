@@ -76,7 +76,9 @@ def open_tracks(
         elif (content := content_of(each, encoding)) is None:
             path = files.as_path(each, "TRACKS")
             fault = "is a folder" if path.is_dir() else "does not exist"
-            raise MairlError(f"{path} {fault}. Give a file of tracks, or plaza for those that ship.")
+            raise MairlError(
+                f"{path} {fault}. Give a file of tracks, or plaza for those that ship."
+            )
         elif content.path.resolve() in seen:
             continue
         elif content.archive and content.archive.kind == "tracks":
@@ -84,7 +86,8 @@ def open_tracks(
             continue
         else:
             seen.add(content.path.resolve())
-            source, array = str(content.path), array_in(content)
+            source = str(each if content.path in SHIPPED.values() else content.path)
+            array = array_in(content)
             table = content.table if array is None else None
         if array is not None and named:
             raise MairlError(f"--columns cannot affect {source}, which is no table. Leave it out.")

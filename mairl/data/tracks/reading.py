@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ def from_array(source: str, array: np.ndarray) -> Tracks:
     found = assembled(
         source, frame * 1.0, array[frame, agent], *labels, lambda row: f"frame {frame[row]}"
     )
+    # An agent that is never seen keeps its place, so that a simulation has the same columns.
+    found = replace(found, agent=found.ids.astype(int)[found.agent], ids=np.array(ids.names))
+    found = replace(found, scenes=np.full(len(ids.names), ""))
     if is_smoother(np.diff(array, axis=1).reshape(-1, 2), found.differences(1)):
         raise MairlError(
             f"{source} has the shape {list(array.shape)}, and its agents move as if that were "
@@ -104,7 +108,7 @@ def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
 
 def check_order(cells: Cells, columns: Columns) -> None:
     """With no header the order is frame, id, x, y, unless the numbers speak against that."""
-    ids = cells.labels(*columns["id"])
+    ids = cells.labels(columns["id"][0])
     doubt = (
         f"{cells.source} has no header, and does not look like frame, id, x, y: {{}}. Say which "
         "column is which, by their numbers from 0, as in --columns id=0,frame=1,x=2,y=3."
@@ -176,7 +180,9 @@ def assembled(
     frame_step = usual_interval(intervals[goes_on])
     step = steps_of(source, scene, frame, frame_step)
     steps_apart = np.diff(step)
-    uneven = goes_on & ((np.abs(intervals / frame_step - steps_apart) > OFF_GRID) | (steps_apart < 1))
+    uneven = goes_on & (
+        (np.abs(intervals / frame_step - steps_apart) > OFF_GRID) | (steps_apart < 1)
+    )
     if uneven.any():
         row = uneven.argmax()
         raise MairlError(
@@ -195,7 +201,9 @@ def usual_interval(intervals: np.ndarray) -> float:
         return 1.0
     short = np.quantile(intervals, 0.1, method="lower")
     usual = intervals[np.abs(intervals / short - 1) < 2 * OFF_GRID]
-    return float(np.median(usual) if (usual % 1 == 0).all() and short < 10 else f"{usual.mean():.9g}")
+    return float(
+        np.median(usual) if (usual % 1 == 0).all() and short < 10 else f"{usual.mean():.9g}"
+    )
 
 
 def steps_of(source: str, scene: np.ndarray, frame: np.ndarray, frame_step: float) -> np.ndarray:

@@ -47,7 +47,7 @@ class Tracks:
 
     def around(self, rows: np.ndarray, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
         """[offsets, rows, 2]: each row's agent so many steps later, or NaN where it is absent."""
-        wanted = self.keys[rows] + np.array(offsets)[:, None]
+        wanted = self.keys[rows] + np.reshape(offsets, [len(offsets), -1])
         found = np.searchsorted(self.keys, wanted).clip(max=len(self) - 1)
         return np.where((self.keys[found] == wanted)[..., None], self.position[found], np.nan)
 

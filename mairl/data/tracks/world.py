@@ -86,9 +86,7 @@ def role_codes(names: Sequence[str], world: World, source: str) -> np.ndarray:
         if name.lower() not in world.roles:
             has = f"the role {name!r}" if name else "an agent with no role"
             raise MairlError(f"{source} has {has}, and the run knows {list(world.roles)}.")
-    if not any(names) and len(names) == 1:
-        raise MairlError(f"{source} has no roles, and the run needs them: {list(world.roles)}.")
-    return np.array([world.roles.index(name.lower()) for name in names])
+    return np.array([world.roles.index(name.lower()) for name in names], np.int64)
 
 
 def points_of(parts: Sequence[Tracks], world: World) -> Points:

@@ -88,7 +88,8 @@ def latents(seed: tf.Tensor, samples: int, shape: tuple[int, ...]) -> tf.Tensor:
 def repeated(crowd: Crowd, latent: tf.Tensor) -> Crowd:
     """The scenes once for each of the samples of `latent`, which lead."""
     parts = (tf.tile(x, [latent.shape[0]] + [1] * (x.shape.rank - 1)) for x in crowd[:-1])
-    return Crowd(*parts, crowd.time)._replace(latent=tf.reshape(latent, [-1, *latent.shape[2:]]))
+    latent = tf.reshape(latent, [-1, *latent.shape[2:]])
+    return Crowd._make([*parts, crowd.time])._replace(latent=latent)
 
 
 def squared_distances(crowd: Crowd, position: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
@@ -107,16 +108,24 @@ class TracksEnv(Env):
         self.spec, self.world = env.spec, world_of(env.args)
         # Variables are arguments of a compiled graph, where constants would be copied into it.
         self.points: Any = env.points and Points(
-            *(tf.Variable(getattr(env.points, each.name), dtype=tf.int64) for each in fields(Points))
+            *(
+                tf.Variable(getattr(env.points, each.name), dtype=tf.int64)
+                for each in fields(Points)
+            )
         )
 
     def reset(self, seed: tf.Tensor, copies: int) -> Crowd:
-        world, points, slots = self.world, self.points, min(copies, SLOTS)
-        shape, count = (copies // slots, slots), points.starts.shape[0]
+        slots = min(copies, SLOTS)
+        return self.recorded_moments(seed, (copies // slots, slots))
+
+    def recorded_moments(self, seed: tf.Tensor, shape: tuple[int, ...]) -> Crowd:
+        world, points, slots, count = self.world, self.points, shape[1], self.points.starts.shape[0]
         start_seed, change_seed, latent_seed, replay_seed = prng.split(seed, 4)
         places = prng.integers(start_seed, shape[0], count)[:, None] + tf.range(slots)
         rows = tf.gather(points.starts, places % count)
-        first, last, moment = (tf.gather(x, rows) for x in (points.first, points.last, points.moment))
+        first, last, moment = (
+            tf.gather(x, rows) for x in (points.first, points.last, points.moment)
+        )
         wanted = rows[..., None] + np.arange(1 - world.observe, world.predict + 1)
         held = tf.clip_by_value(wanted, first[..., None], last[..., None])
 
@@ -159,7 +168,8 @@ class TracksEnv(Env):
     def restart(self, state: Crowd, ended: tf.Tensor, seed: tf.Tensor) -> Crowd:
         if not self.points:  # a prediction
             return state
-        return tf.cond(ended[0], lambda: self.reset(seed, ended.shape[0]), lambda: state)
+        shape = tuple(state.known.shape)
+        return tf.cond(ended[0], lambda: self.recorded_moments(seed, shape), lambda: state)
 
     def alive(self, state: Crowd) -> tf.Tensor:
         return tf.reshape(tf.cast(state.present & ~state.replayed, tf.float32), [1, -1])
@@ -175,7 +185,12 @@ class TracksEnv(Env):
             parts += [in_frame(state.anchor + state.position, heading), heading]
         if world.has_latent:
             phase = tf.cast(state.time, tf.float32) / world.predict
-            parts += [state.latent, tf.fill([*state.known.shape, 1], phase)]
+            is_central = tf.cast(tf.reduce_all(state.latent == 0, -1, keepdims=True), tf.float32)
+            parts += [
+                in_frame(state.latent, heading),
+                is_central,
+                tf.fill([*state.known.shape, 1], phase),
+            ]
         parts.append(tf.reshape(self.neighbours(state, heading, role), [*state.known.shape, -1]))
         obs = tf.concat(parts, -1)
         return (tf.reshape(obs, [1, -1, obs.shape[-1]]),)

@@ -56,7 +56,7 @@ class World:
 
     @property
     def own_columns(self) -> int:
-        extra = 4 * self.position + (LATENT + 1) * self.has_latent
+        extra = 4 * self.position + (LATENT + 2) * self.has_latent
         return 2 * (self.observe - 1) + 1 + self.role_columns + extra
 
 

@@ -199,11 +199,11 @@ def earlier_files(path: Path) -> list[str]:
         return [Path(name).name for name in manifest["files"]]
 
 
-def check_folder(path: Path, names: FileNames, force: bool) -> None:
+def check_folder(path: Path, names: Sequence[str], force: bool) -> None:
     files.require_writable(path)
     if path.exists() and not path.is_dir():
         raise MairlError(f"{path} is a file, and --out must be a folder. Choose another.")
-    for name in names.possible:
+    for name in names:
         if (path / name).is_dir():
             raise MairlError(f"{path / name} is a folder. Choose another --out.")
         if (path / name).exists() and not force:
@@ -212,7 +212,7 @@ def check_folder(path: Path, names: FileNames, force: bool) -> None:
 
 
 @contextmanager
-def staged(path: Path, names: FileNames, force: bool) -> Iterator[Path]:
+def staged(path: Path, names: Sequence[str], force: bool) -> Iterator[Path]:
     """A scratch folder. Once all is written there, its files replace the earlier comparison's."""
     with files.writing(path), files.scratch_in(path) as scratch:
         yield scratch

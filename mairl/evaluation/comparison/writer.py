@@ -173,7 +173,7 @@ def write(path: Path, names: FileNames, results: Results, force: bool) -> Compar
     hypers = [tables.hyper_table(results)] if results.adversarial else []
     notes = list(dict.fromkeys(returns.notes + kl.notes))
 
-    with staged(path, names, force) as out:
+    with staged(path, names.possible, force) as out:
         for name, content in csvs.items():
             if content:
                 write_text(out / name, markup.csv_text(content))

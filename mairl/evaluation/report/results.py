@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from mairl.environments.tracks.spec import TRACKS
-from mairl.evaluation.tracks.errors import TrackEvaluation
 from mairl.evaluation.report.returns import (
     Evaluation,
     agent_columns,
@@ -16,6 +15,7 @@ from mairl.evaluation.report.returns import (
     score,
     table,
 )
+from mairl.evaluation.tracks.errors import TrackEvaluation
 
 
 def evolution_lines(found: dict[str, Any]) -> str:
@@ -167,13 +167,41 @@ class Video(SavedResult):
 
 
 @dataclass(frozen=True)
+class Simulation(SavedResult):
+    """The tracks that `mairl.simulate` wrote. It can be passed as a path.
+
+    Attributes:
+        path: The file.
+        agents: Their ids.
+        start: The last frame that was observed.
+        steps, samples: The length and the number of the joint futures.
+
+    Example:
+        >>> future = mairl.simulate(run, "plaza", steps=50)
+        >>> mairl.render(future, out="future.mp4")
+    """
+
+    agents: list[str]
+    start: float
+    steps: int
+    samples: int
+
+    def __str__(self) -> str:
+        return (
+            f"agents: {len(self.agents)}, steps after frame {self.start}: {self.steps}, samples: "
+            f"{self.samples}\nsaved in {self.path}"
+        )
+
+
+@dataclass(frozen=True)
 class Comparison(SavedResult):
     """The tables that `mairl.compare` wrote. It can be passed as a path.
 
     Attributes:
         path, env: The folder, which holds report.html, and the env's name.
         returns, kl, curves: The rows of the CSV files of returns, KL divergences and learning
-            curves, each a dict by column, with None for "unavailable".
+            curves, each a dict by column, with None for "unavailable". For tracks, `returns` has
+            the errors.
         notes: The notes under the tables.
         files: The names of the files written.
 

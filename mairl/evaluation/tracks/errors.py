@@ -91,7 +91,11 @@ def predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
     from mairl.rollouts.prediction import Observed, futures
     from mairl.utils import prng
 
-    policy, world, root = on_device(policy), world_of(env.args), prng.root_seed(seed, prng.EVALUATION)
+    policy, world, root = (
+        on_device(policy),
+        world_of(env.args),
+        prng.root_seed(seed, prng.EVALUATION),
+    )
 
     def predict(batch: Batch) -> np.ndarray:
         roles = role_codes(batch.tracks.roles.tolist(), world, batch.tracks.source)[batch.role]

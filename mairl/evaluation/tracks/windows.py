@@ -8,6 +8,7 @@ import numpy as np
 from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import MOST_PRESENT
 from mairl.errors import MairlError
+from mairl.utils.device import require_memory
 
 BATCH_POINTS = 2**21  # predicted at once
 
@@ -61,6 +62,10 @@ def check_present(source: str, count: int) -> None:
             f"{source} has {count:,} agents at once, and a prediction takes {MOST_PRESENT:,}. Cut "
             "it into areas, with a scene column."
         )
+
+
+def check_room(samples: int, steps: int, agents: int) -> None:
+    require_memory(100 * samples * steps * agents, "the samples", "Ask for fewer, or fewer steps.")
 
 
 def thinned(found: Sequence[Windows], most: int) -> list[Windows]:

@@ -1,0 +1,120 @@
+"""Continuing one scene of a file from one of its frames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.data.tracks.tracks import Tracks, plain
+from mairl.data.tracks.world import role_codes
+from mairl.environments.tracks.spec import world_of
+from mairl.errors import MairlError
+from mairl.evaluation.tracks.windows import check_present
+from mairl.policies.stored import StoredPolicy
+from mairl.utils import files
+
+
+class Moment(NamedTuple):
+    """The agents of one step, and any that are replayed after it."""
+
+    tracks: Tracks
+    step: int
+    frame: float
+    rows: np.ndarray  # one for each agent: in that step, or else where it first appears after it
+    replayed: np.ndarray
+
+    def recorded(self, offsets: Sequence[int]) -> np.ndarray:
+        """[offsets, agents, 2]."""
+        late = self.tracks.step[self.rows] - self.step
+        return self.tracks.around(self.rows, np.array(offsets)[:, None] - late)
+
+
+def one_scene(tracks: Tracks, scene: object) -> Tracks:
+    names = list(dict.fromkeys(tracks.scenes[tracks.agent[np.argsort(tracks.step)]].tolist()))
+    if scene is None and len(names) == 1:
+        return tracks
+    if names == [""]:
+        raise MairlError(f"--scene cannot affect {tracks.source}, which has one. Leave it out.")
+    if str(scene) not in names:
+        shown = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+        raise MairlError(f"{tracks.source} has the scenes {shown}. Choose one with --scene.")
+    return tracks.where(tracks.scenes[tracks.agent] == str(scene))
+
+
+def step_at(tracks: Tracks, frame: float) -> int:
+    nearest = np.abs(tracks.frame - frame).argmin()
+    if abs(tracks.frame[nearest] - frame) > tracks.frame_step / 4:
+        raise MairlError(
+            f"nobody is in frame {plain(frame)} of {tracks.source}. The nearest frame with anybody "
+            f"is {plain(tracks.frame[nearest])}."
+        )
+    return int(tracks.step[nearest])
+
+
+def moment_at(
+    tracks: Tracks, step: int, every: int, steps: int, replay: Sequence[str] = ()
+) -> Moment:
+    """`replay` has ids and roles."""
+    tracks, step = tracks.every(every, step), step // every
+    rows, is_named = tracks.by_step[step], np.zeros(len(tracks), bool)
+    for name in replay:
+        has_role = (np.char.lower(tracks.roles) == name.lower())[tracks.role]
+        if not (found := has_role | (tracks.ids == name)[tracks.agent]).any():
+            raise MairlError(f"--replay: {tracks.source} has no id or role {name!r}.")
+        is_named |= found
+    if is_named[rows].all():
+        raise MairlError("--replay leaves nobody to simulate.")
+    later = np.flatnonzero(is_named & (tracks.step > step) & (tracks.step <= step + steps))
+    if replay and not len(later):
+        raise MairlError(
+            "--replay needs a recording of what follows. Start from an earlier frame, with --start."
+        )
+    frame, rows = float(tracks.frame[rows[0]]), np.concatenate([rows, later])
+    rows = rows[np.unique(tracks.agent[rows], return_index=True)[1]]
+    check_present(tracks.source, len(rows))
+    return Moment(tracks, step, frame, rows, is_named[rows])
+
+
+def continued(
+    stored: StoredPolicy, moment: Moment, steps: int, samples: int, seed: int
+) -> np.ndarray:
+    """[1 + samples, steps, agents, 2]: the one prediction, and then the samples."""
+    from mairl.policies.policy import on_device
+    from mairl.rollouts.prediction import Observed, futures
+    from mairl.utils import prng
+
+    world, tracks = world_of(stored.env.args), moment.tracks
+    roles = role_codes(tracks.roles.tolist(), world, tracks.source)[tracks.role[moment.rows]]
+    observed = Observed(moment.recorded(range(1 - world.observe, 1)), 0 * roles, roles)
+    if moment.replayed.any():
+        replay = np.where(moment.replayed[:, None], moment.recorded(range(1, steps + 1)), np.nan)
+        observed = observed._replace(replay=replay, replayed=moment.replayed)
+    root = prng.root_seed(seed, prng.ACTING)
+    return futures(stored.env, on_device(stored), observed, steps, samples, root)
+
+
+def as_rows(moment: Moment, paths: np.ndarray) -> Any:
+    """Samples [samples, steps, agents, 2] as a DataFrame, with the file's frames and ids."""
+    import pandas as pd
+
+    tracks, (sample, step, agent) = moment.tracks, np.nonzero(~np.isnan(paths[..., 0]))
+    frames = [
+        plain(moment.frame + tracks.frame_step * (1 + each)) for each in range(paths.shape[1])
+    ]
+    ids = tracks.ids[tracks.agent[moment.rows]]
+    if all(each.removeprefix("-").isdecimal() and each == str(int(each)) for each in ids.tolist()):
+        ids = np.array(list(map(int, ids)))
+    x, y = paths[sample, step, agent].T
+    columns = {"frame": np.array(frames)[step], "id": ids[agent], "x": x, "y": y}
+    columns |= {"role": tracks.roles[tracks.role[moment.rows]][agent]} if any(tracks.roles) else {}
+    return pd.DataFrame(columns | ({"sample": sample} if len(paths) > 1 else {}))
+
+
+def write_array(path: Path, moment: Moment, paths: np.ndarray) -> None:
+    """With a column for each of the file's ids, as an array has. One sample needs no axis."""
+    ids = np.flatnonzero(moment.tracks.scenes == moment.tracks.scenes[moment.tracks.agent[0]])
+    whole = np.full([*paths.shape[:2], len(ids), 2], np.nan)
+    whole[:, :, np.searchsorted(ids, moment.tracks.agent[moment.rows])] = paths
+    with files.atomic(path) as file:
+        np.save(file, whole[0] if len(whole) == 1 else whole)
