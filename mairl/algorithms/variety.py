@@ -102,7 +102,10 @@ def update_step(
 
     obs = tf.reshape(chosen(by_sample(played.obs[0]), samples), [1, -1, env.spec.obs_sizes[0]])
     [inputs], slope = actor_inputs(state.policy, (obs,)), tf.reshape(slope, [1, -1, 2])
-    actor, owners = KfacNetwork(state.policy.actors[0], state.bc_kfac[0]), config.owners[0]
+    [network], [optimizer], [owners] = state.policy.actors, state.bc_kfac, config.owners
+    if settings.bc_iters:  # cloning's curvature knows nothing of the central sample
+        optimizer = tf.cond(state.updates == 0, lambda: kfac.init_kfac(network), lambda: optimizer)
+    actor = KfacNetwork(network, optimizer)
     rows = prng.integers(seeds[3], settings.fisher_rows, obs.shape[1])
     fisher = (tf.gather(x, rows, axis=1) for x in (inputs, obs, slope, slope[..., 0]))
     actor = observe_actor(actor, ActorBatch(env.spec.actions[0], *fisher), owners, seeds[2])

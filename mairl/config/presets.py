@@ -130,6 +130,8 @@ TRACKS: dict[str, Any] = {
     "team_reward": False,
     "kl_clip": 0.002,
     "ent_coef": 0.0,
+    "bc_coef": 1.0,
+    "dis_lr": 0.003,
 }
 VARIETY: dict[str, Any] = {"steps": 2_500_000, "bc_iters": 0, "lr": 0.3}
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mairl.api.inputs import path_list
 from mairl.api.reports import compare, comparison_options
 from mairl.config.networks import own_network
 from mairl.data.demo_files import open_demos
+from mairl.data.tracks.files import holds_tracks
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import MANIFEST
@@ -35,10 +37,12 @@ log = logging.getLogger("mairl")
 def check_options(options: Options, jobs: Sequence[Job]) -> None:
     comparison_options(**options)
     if demos := options.get("demos"):
-        open_demos(demos if isinstance(demos, list) else [demos], options.get("episode_length"))
+        paths, reading = path_list(demos, (), "files"), map(options.get, ("columns", "encoding"))
+        if not holds_tracks(paths[0], *reading):
+            open_demos(paths, options.get("episode_length"))
     identity_of(options)  # raises if a file is missing
     for own in {job.env for job in jobs if job.command != "record"}:
-        if "env" in options or own.simulator != "none":
+        if not own.of_tracks and ("env" in options or own.simulator != "none"):
             env = choose_env(own, options.get("env", own.name), options.get("env_arg", {}), None)
             if "features" in options:
                 chosen_columns(options["features"], env.spec)
@@ -55,6 +59,9 @@ def options_for(job: Job, given: Options) -> Options:
         found["demos"] = job.env.name
     elif job.source and job.source.source and not job.source.options.get("det"):
         found["demonstrator"] = job.source.source.path
+    if job.env.of_tracks:
+        read = {k: v for k, v in job.keywords.items() if k in ("columns", "encoding")}
+        return (read if found else {}) | found | given
     if job.env.simulator == "none":
         return found | given if "env" in given else {}
     env_arg = job.env.args | given.get("env_arg", {})

@@ -16,6 +16,7 @@ from mairl.api.training import plan_expert, plan_imitate
 from mairl.config.evolution_options import SearchSettings
 from mairl.config.networks import own_network
 from mairl.config.options import Settings
+from mairl.data.tracks.files import SHIPPED
 from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
@@ -32,7 +33,7 @@ PLANS: dict[str, Callable[..., RunPlan]] = {
     "evolve": plan_evolve,
 }
 # The options that name a file, each with the values that are built-in names instead.
-FILES = {"demos": PAPER_ENVS, "init_params": (), "geometry": ()}
+FILES = {"demos": (*PAPER_ENVS, *SHIPPED), "init_params": (), "geometry": ()}
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert")
 MAIN_INPUT = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
 PREVIOUS_STEP = {"expert": "", "record": "expert", "imitate": "record", "evolve": "record"}

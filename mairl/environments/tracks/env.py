@@ -19,6 +19,7 @@ from mairl.utils.groups import Grouped
 
 FAR = 1e12  # a squared distance beyond any
 LOOK_AHEAD = 6.0  # steps within which the closest approach is sought
+MOST_ACTION = 50.0  # so that an unstable policy cannot speed up exponentially
 GOLDEN = (math.sqrt(5) - 1) / 2
 # Of augmentation: the range of scales, and the most noise, in units of actions.
 SCALES, MOST_NOISE = (0.7, 1.6), 0.6
@@ -216,7 +217,8 @@ class TracksEnv(Env):
         return tf.where(nearness[..., None] > -FAR, found, 0.0)
 
     def step(self, state: Crowd, action: Grouped) -> tuple[Crowd, tf.Tensor, tf.Tensor]:
-        change = tf.reshape(action[0], state.position.shape) * self.world.acceleration
+        change = tf.clip_by_value(action[0], -MOST_ACTION, MOST_ACTION) * self.world.acceleration
+        change = tf.reshape(change, state.position.shape)
         velocity = state.velocities[..., -1, :] + rotated(change, heading_of(state.velocities))
         recorded, stays = (tf.gather(x, state.time, axis=2) for x in (state.future, state.stays))
         replayed, goes_on = state.replayed[..., None], state.present & stays

@@ -18,8 +18,8 @@ from mairl.evaluation.tracks.simulation import Moment
 
 SMOOTHING = 2  # drawn this much larger, since Pillow draws jagged lines
 TRAIL_STEPS, MARGIN = 12, 0.08
-PALETTE = (255 * colormaps["tab10"](range(10))[:, :3]).astype(int)
-GREY = (175, 175, 175)
+PALETTE = (255 * colormaps["tab10"](range(10))[:, :3]).astype(int)[np.arange(10) != 7]  # grey
+GREY = (130, 130, 130)
 
 
 class Panel(NamedTuple):
