@@ -9,7 +9,7 @@ import numpy as np
 from mairl.api.inputs import PathLike, TracksLike, path_list, refuse_given
 from mairl.data.tracks.files import SUFFIXES, open_tracks, write_table
 from mairl.data.tracks.tracks import Tracks, plain
-from mairl.data.tracks.world import check_units, role_codes
+from mairl.data.tracks.world import at_step, check_units, role_codes, stride
 from mairl.environments.tracks.spec import TRACKS, World, world_of
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.comparison.plan import CompareOptions, check_folder
@@ -41,7 +41,7 @@ def policies_for(
         raise MairlError("the runs differ in --env-arg every, so their steps cannot be compared.")
     for world in worlds:
         for tracks in found:
-            check_units(tracks.every(world.every), world, "the run")
+            check_units(tracks, world, "the run")
             role_codes(tracks.roles.tolist(), world, tracks.source)
     labels = runs.short_names([files.as_path(each, "RUN") for each in given])
     return dict(zip(labels, policies, strict=True)), worlds[0]
@@ -61,7 +61,7 @@ def protocol_of(
 
 
 def windows_in(found: Sequence[Tracks], world: World, protocol: Protocol) -> list[Windows]:
-    chosen = [windows.windows_of(each.every(world.every), protocol) for each in found]
+    chosen = [windows.windows_of(at_step(each, world), protocol) for each in found]
     if not any(len(each.steps) for each in chosen):
         raise MairlError(
             f"nobody in {found[0].source} is seen {protocol.observe} + {protocol.predict} steps in "
@@ -110,7 +110,7 @@ def busy_moments(
     tracks: Tracks, world: World, protocol: Protocol, count: int
 ) -> list[simulation.Moment]:
     """From each of `count` equal parts of the recording, the step in which most agents go on."""
-    tracks = tracks.every(world.every)
+    tracks = at_step(tracks, world)
     rows = np.arange(len(tracks))
     stays = ~np.isnan(tracks.around(rows, [1 - protocol.observe, protocol.predict])[..., 0])
     steps, which = np.unique(tracks.step, return_inverse=True)
@@ -160,7 +160,7 @@ def render_tracks(
         moments = busy_moments(tracks, world, protocol, clips)
     else:
         refuse_given("one clip from --start", episodes=episodes)
-        moments = [simulation.moment_at(tracks, first, world.every, protocol.predict)]
+        moments = [simulation.moment_at(tracks, first, stride(tracks, world), protocol.predict)]
     check_room(drawn, protocol.predict, len(given) * sum(len(each.rows) for each in moments))
     with load_tensorflow(check_gpu_id(gpu_id)):
         shown = clips_of(by_label, moments, protocol, root)
@@ -227,7 +227,7 @@ def simulate(
         out: A .csv, .txt, .tsv, .parquet or .npy file (default: a new .csv here).
         start: The last frame to observe (default: the file's last).
         scene: Which one, if the file has several.
-        replay: Ids or roles that follow the recording after --start, such as ball or 3,7.
+        replay: Ids or roles that follow the recording after --start, such as 3,7 or role=home.
         det: Write the one prediction, which has no noise.
         columns: Where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
@@ -270,8 +270,8 @@ def simulate(
     )
     words = replay.split(",") if isinstance(replay, str) else replay
     named = () if words is None else listed(lambda _, each: str(each).strip())("--replay", words)
-    moment = simulation.moment_at(own, step, world.every, count, named)
-    check_room(samples, count, len(moment.rows))
+    moment = simulation.moment_at(own, step, stride(own, world), count, named)
+    check_room(samples, count, len(moment.rows) if own.columns else len(own.ids))
     with load_tensorflow(check_gpu_id(gpu_id)):
         [stored] = by_label.values()
         paths = simulation.continued(stored, moment, count, samples, seed)

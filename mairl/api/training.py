@@ -266,7 +266,7 @@ def plan_tracks(
     else:
         refuse_given("--init, which settles the env", env_arg=args or None)
     for each in found if policy or len(found) > 1 else ():
-        check_units(each.every(world.every), world, "--init" if policy else "the other files")
+        check_units(each, world, "--init" if policy else "the other files")
     inputs = env_of(found, world), options, True, settings_fixed_by(policy)
     encoders = encoders_of(policy.fields) if policy else ()
     config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders)

@@ -12,7 +12,7 @@ from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, rollout_transitions, take
 from mairl.config.training import Config
 from mairl.data.tracks.tracks import Tracks
-from mairl.data.tracks.world import split
+from mairl.data.tracks.world import at_step, split
 from mairl.environments.tracks.env import TracksEnv, heading_of, in_frame
 from mairl.environments.tracks.spec import MOST_PRESENT, SLOTS, world_of
 from mairl.evaluation.report.results import Run
@@ -63,7 +63,7 @@ def on_held_out(path: Path, config: Config, state: TrainState, found: Sequence[T
     world, held_out = world_of(config.env.args), []
     protocol = windows.Protocol(world.observe, world.predict)
     protocol = protocol._replace(collision_distance=world.clearance * world.speed / 2)
-    for tracks in (each.every(world.every) for each in found):
+    for tracks in (at_step(each, world) for each in found):
         is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
         if (first := split(tracks, world)[1]) is not None and is_small:
             held_out.append(windows.windows_of(tracks, protocol, first))

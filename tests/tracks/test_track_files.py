@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import mairl
 from mairl import MairlError
 from mairl.data.tracks.files import open_tracks
-from mairl.data.tracks.world import measured, points_of
+from mairl.data.tracks.world import at_step, measured, points_of
 
 # Agent 2 comes late, agent 10 is lost in one frame, and nobody is in frames 40 and 50.
 ROWS = [
@@ -54,6 +54,8 @@ FORMS = {
     "rounded seconds": lambda: saved(text(TABLE.assign(frame=(TABLE.frame / 300 + 7).round(3)))),
     "dates": lambda: saved(text(TABLE.assign(frame=pd.to_datetime(TABLE.frame, unit="s")))),
     "lost points left blank": lambda: saved(text() + "20,10,,\n0,2,NaN,NaN\n"),
+    "lost points at -1": lambda: saved(text() + "20,10,-1,-1\n0,2,-1,-1\n"),
+    "lost points at infinity": lambda: saved(text() + "20,10,inf,inf\n"),
     "joined files": lambda: saved(text(TABLE[:5]) + text(TABLE[5:])),
     "Parquet": lambda: TABLE.set_index(["frame", "id"]).to_parquet("t.pq") or "t.pq",
     "a DataFrame": lambda: TABLE,
@@ -71,6 +73,20 @@ def test_an_array_has_nan_where_an_agent_is_absent():
     array[TABLE.frame // 10, TABLE.id] = TABLE[["x", "y"]]
     np.save("t.npy", array)
     assert points("t.npy") == points(array) == CLEAN
+
+
+def test_one_animal_needs_no_id_and_its_other_positions_are_no_agents():
+    own = TABLE[TABLE.id == 1].drop(columns="id").assign(a=0, b=0)
+    header = ["frame", "X (cm)", "Y (cm)", "X#wcentroid (cm)", "Y#wcentroid (cm)"]
+    assert points(saved(text(own, header=header))) == [
+        (s, "0", x, y) for s, i, x, y in CLEAN if i == "1"
+    ]
+
+
+def test_a_file_at_the_runs_step_is_not_thinned_again():
+    [tracks] = open_tracks([np.random.default_rng(0).normal(size=(200, 3, 2)).cumsum(axis=0)])
+    world = measured([tracks], {"every": 2}, True)
+    assert len(at_step(at_step(tracks, world), world)) == len(tracks) // 2
 
 
 def test_inspect_counts_distinct_ids_and_frames():
@@ -93,7 +109,7 @@ def test_names_roles_and_scenes():
 
 def test_columns_settle_what_is_ambiguous():
     path = saved(text(TABLE.assign(track_id=range(len(TABLE)))))
-    with pytest.raises(MairlError, match=r"'id' or 'track_id'.*--columns id=id"):
+    with pytest.raises(MairlError, match=r"'id' or 'track_id'.*--columns id="):
         points(path)
     assert points(path, columns="id=id") == CLEAN
     path = saved(text(TABLE.assign(z=0)[["id", "z", "frame", "x", "y"]], header=False))
@@ -117,6 +133,12 @@ FAULTS = {
     r"\[agents, frames, 2\]": lambda: WALK.swapaxes(0, 1),
     r"shape \[30, 3, 1\]": lambda: WALK[..., :1],
     r"Python objects": lambda: np.save("t.npy", np.array({"trajectories": WALK})) or "t.npy",
+    r"seldom in two frames in a row in scene b": lambda: pd.concat(
+        pd.DataFrame(
+            {"frame": k * np.arange(60), "id": 1, "x": np.arange(60), "y": 5, "scene": name}
+        )
+        for k, name in ((1, "a"), (2, "b"))
+    ),
     r"holds no positions": lambda: saved("frame,id,x,y\n"),
 }
 

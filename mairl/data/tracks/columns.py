@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from mairl.data.tables import Table, word_of
+from mairl.data.tables import UNIT, Table, word_of
 from mairl.errors import MairlError, unknown
 from mairl.utils.parsers import pairs
 
@@ -75,7 +75,7 @@ def candidates(table: Table, kind: str, taken: list[int]) -> list[int]:
 def wide_columns(table: Table) -> dict[str, list[int]]:
     """Each agent's x and y, where they stand side by side, as in x1, y1 or ball_x, ball_y."""
     found: dict[str, dict[str, int]] = {}
-    for index, name in enumerate(table.names):
+    for index, name in enumerate(re.sub(UNIT, "", each) for each in table.names):
         before = re.fullmatch(r"(?i)([xy])(?:[\W_]+|(?=\d))(.+)", name)
         after = re.fullmatch(r"(?i)(.+?)(?:[\W_]+|(?<=\d))([xy])", name)
         if before or after:
@@ -84,7 +84,8 @@ def wide_columns(table: Table) -> dict[str, list[int]]:
     whole = {agent: [own["x"], own["y"]] for agent, own in found.items() if len(own) == 2}
     # Those of one agent's velocity, or of a box's corners, are no agents.
     measures = (
-        r"(?i)(^|[\W_])(v|vel|velocity|speed|a|acc|min|max|pos|position|cent(er|re))([\W_]|$)"
+        r"(?i)(^|[\W_])(v|vel|velocity|speed|a|acc"
+        r"|min|max|raw|smooth(ed)?|filtered|pos|position|cent(er|re))([\W_]|$)"
     )
     return (
         whole
@@ -94,9 +95,9 @@ def wide_columns(table: Table) -> dict[str, list[int]]:
 
 
 def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
-    """Without id, x and y if the table is wide."""
+    """Without id, x and y if the table is wide, and without an id if it is of one agent."""
     if not table.has_header and not given.keys() & set(REQUIRED):
-        if len(table.names) != len(REQUIRED) + len(given):
+        if len(table.names) != len(REQUIRED) + sum(name.lower() != NONE for name in given.values()):
             raise MairlError(
                 f"{table.source} has no header, and {len(table.names)} columns. Say which is "
                 f"which, by their numbers from 0, as in {EXAMPLE}."
@@ -112,7 +113,8 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         found.keys() & set(REQUIRED)
     ):
         raise MairlError("--columns gives one column for two of frame, id, x and y.")
-    is_wide = "id" not in found and not candidates(table, "id", taken) and wide_columns(table)
+    is_long = "id" in found or "x" in table.words or candidates(table, "id", taken)
+    is_wide = not is_long and wide_columns(table)
     for kind in ("frame", "scene") if is_wide and "x" not in found else NAMES:
         if kind in found:
             continue
@@ -121,12 +123,12 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         if len(names) > 1 and kind != "scene":
             raise MairlError(
                 f"{table.source}: the {kind} may be {' or '.join(map(repr, names))}. Say which, "
-                f"as in --columns {kind}={names[0]}."
+                f"as in --columns {kind}={max(names, key=len)}."
             )
-        if not names and kind in REQUIRED and not (is_wide and kind == "frame"):
+        if not names and kind in REQUIRED and kind != ("frame" if is_wide else "id"):
             raise MairlError(
                 f"{table.source} has no column that is clearly the {kind} of tracks. Name it, as "
-                f"in --columns {kind}=NAME, from: {listed(table)}."
+                f"in --columns {kind}=NAME, from: {listed(table)}. A header must be one row."
             )
     return {kind: columns for kind, columns in found.items() if columns}
 

@@ -16,6 +16,7 @@ from mairl.errors import MairlError
 
 MOST_ROLES, MOST_STEPS, LARGEST = 16, 2**38, 1e15
 OFF_GRID = 0.3  # of a step: clocks jitter, and times are rounded
+SENTINEL, JUMP = r"-?(0|999+)|-1|-1000+", 5  # times the usual step
 SCENE_GAP = 2**15  # steps, more than any history or prediction spans
 
 log = logging.getLogger("mairl")
@@ -88,20 +89,23 @@ def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
     def labels(kind: str, key: Callable[[str], str] = str) -> Labels:
         return joined([cells.labels(column, key) for column in columns.get(kind, ())], count)
 
-    if "id" in columns:
+    cells = cells._replace(frame=cells.frame.replace([np.inf, -np.inf], np.nan))  # lost, in TRex
+    if "x" in columns:
         ids, rows = labels("id"), np.arange(count)
+        ids = ids if "id" in columns else ids._replace(names=["0"])
         position = cells.numbers([*columns["x"], *columns["y"]])
     else:
         by_agent = wide_columns(table)
         rows, agent = np.divmod(np.arange(count * len(by_agent)), len(by_agent))
         position = cells.numbers([c for pair in by_agent.values() for c in pair]).reshape(-1, 2)
         ids = Labels(agent, list(by_agent))
+        shown = f"{shown or 'a row for each frame'}, and side by side: {', '.join(by_agent)[:200]}"
     seen = ~np.isnan(position).all(axis=1)
     rows, ids, position = rows[seen], ids._replace(codes=ids.codes[seen]), position[seen]
     roles, scenes = (Labels(c[rows], n) for c, n in (labels("role", str.lower), labels("scene")))
     if not table.has_header and not given.keys() & set(REQUIRED):
         check_order(cells, columns)
-    log.info("%s: tracks with %s", table.source, shown or "the agents side by side")
+    log.info("%s: tracks with %s", table.source, shown)
     parts = frame[rows], position, ids, roles, scenes
     return assembled(table.source, *parts, lambda row: cells.place(rows[row]), shown)
 
@@ -128,6 +132,36 @@ def check_order(cells: Cells, columns: Columns) -> None:
         raise MairlError(doubt.format("its agents move as if the id came first"))
 
 
+def sentinels(
+    source: str, frame: np.ndarray, position: np.ndarray, agent: np.ndarray
+) -> np.ndarray:
+    """The points that a tracker writes for a lost one, such as (0, 0): agents jump to them."""
+    is_lost, same = np.zeros(len(frame), bool), position[position[:, 0] == position[:, 1], 0]
+    if not (
+        values := [
+            each for each in np.unique(same[same % 1 == 0]) if re.fullmatch(SENTINEL, f"{each:.0f}")
+        ]
+    ):
+        return is_lost
+    order = np.lexsort([frame, agent])
+    goes_on, lengths = (
+        np.diff(agent[order]) == 0,
+        np.linalg.norm(np.diff(position[order], axis=0), axis=1),
+    )
+    for value in values:
+        is_at = (position == value).all(axis=1)
+        before, after = is_at[order][:-1], is_at[order][1:]
+        jumps, usual = (
+            lengths[goes_on & x & (lengths > 0)] for x in (before != after, ~before & ~after)
+        )
+        if len(jumps) and len(usual) and np.median(jumps) > JUMP * np.median(usual):
+            log.info(
+                "%s: %d points at (%g, %g) are taken as lost", source, is_at.sum(), value, value
+            )
+            is_lost |= is_at
+    return is_lost
+
+
 def assembled(
     source: str,
     frame: np.ndarray,
@@ -150,6 +184,21 @@ def assembled(
     for fault, rows in faults.items():
         if rows.any():
             raise MairlError(f"{source}: {place(rows.argmax())} {fault}. Fix or remove it.")
+    if (
+        is_lost := sentinels(source, frame, position, scenes.codes * len(ids.names) + ids.codes)
+    ).any():
+        kept = np.flatnonzero(~is_lost)
+        labels = [each._replace(codes=each.codes[kept]) for each in (ids, roles, scenes)]
+        return assembled(
+            source,
+            frame[kept],
+            position[kept],
+            labels[0],
+            labels[1],
+            labels[2],
+            lambda row: place(kept[row]),
+            columns,
+        )
     used_roles, role = np.unique(roles.codes, return_inverse=True)
     if len(used_roles) > MOST_ROLES:
         raise MairlError(
@@ -169,8 +218,8 @@ def assembled(
         row = twice.argmax()
         raise MairlError(
             f"{both(row)} are both id {own_ids[agent[row]]} in frame {plain(frame[row])}. Keep "
-            "one. If another column tells them apart, name it, as in --columns scene=trial or "
-            "--columns id=team+number."
+            "one. If another column tells them apart, name it, as in --columns id=NAME, "
+            "id=team+number or scene=trial."
         )
     if not goes_on.any() and len(np.unique(frame)) > 1:
         raise MairlError(
@@ -188,7 +237,15 @@ def assembled(
         raise MairlError(
             f"{both(row)} have id {own_ids[agent[row]]} in frames {plain(frame[row])} and "
             f"{plain(frame[row + 1])}, and the usual step is {frame_step:.6g}. Frames must be "
-            "evenly spaced and the same for all ids, though some may be missing. Resample them."
+            "evenly spaced, and no other id's may lie between them, though some may be missing. "
+            "Resample them."
+        )
+    apart, next_to = (np.bincount(scene[1:], goes_on & x) for x in (True, steps_apart == 1))
+    if (is_sparse := (apart >= 50) & (next_to < apart / 5)).any():
+        which = f" in scene {name}" if (name := scenes.names[is_sparse.argmax()]) else ""
+        raise MairlError(
+            f"{source}: ids are seldom in two frames in a row{which}, at a step of "
+            f"{frame_step:.6g}. Give all one frame rate, or name the right columns with --columns."
         )
     names = np.array(scenes.names)[pairs // len(ids.names)], np.array(roles.names)[used_roles]
     points = agent, step, frame, role[order], position[order]

@@ -13,7 +13,7 @@ from mairl.errors import MairlError
 
 LEAST_STEPS = 20  # from which an acceleration follows
 CLEARANCE = 0.05  # the share of agents that have a neighbour within it
-OTHER_UNITS = 3.0
+OTHER_UNITS, OTHER_RATE, MANY_STEPS = 3.0, 8.0, 500
 LEAST_ACCELERATION = 0.01
 
 
@@ -26,8 +26,17 @@ def split(tracks: Tracks, world: World) -> tuple[Tracks, int | None]:
     return tracks.where(tracks.step < steps[-count]), int(steps[-count])
 
 
+def stride(tracks: Tracks, world: World) -> int:
+    """1 for a file that is at the run's step already, as its own simulations are."""
+    return 1 if np.isclose(tracks.frame_step, world.frame_step, rtol=0.02, atol=0) else world.every
+
+
+def at_step(tracks: Tracks, world: World) -> Tracks:
+    return tracks.every(stride(tracks, world), int(tracks.step.min()))
+
+
 def training_parts(found: Sequence[Tracks], world: World) -> list[Tracks]:
-    return [split(each.every(world.every), world)[0] for each in found]
+    return [split(at_step(each, world), world)[0] for each in found]
 
 
 def rounded(value: float) -> float:
@@ -37,6 +46,7 @@ def rounded(value: float) -> float:
 
 def measured(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bool) -> World:
     world = World(**options, has_latent=has_latent)
+    world = replace(world, frame_step=found[0].frame_step * world.every)
     parts, name = training_parts(found, world), found[0].source
     velocities, changes = (np.concatenate([p.differences(n) for p in parts]) for n in (1, 2))
     if len(changes) < LEAST_STEPS:
@@ -66,16 +76,18 @@ def measured(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bo
 
 def check_units(tracks: Tracks, world: World, of_what: str) -> None:
     """Speeds or spacings alone differ between scenes. If both do alike, the units differ."""
+    tracks = at_step(tracks, world)
     speeds = np.linalg.norm(tracks.differences(1), axis=1)
     if not len(speeds):
         return
     ratios = [speed := float(speeds.mean()) / world.speed]
     if world.clearance and len(tracks.spacings):
         ratios.append(float(np.median(tracks.spacings)) / world.speed / world.spacing)
-    if min(ratios) > OTHER_UNITS or (len(ratios) > 1 and max(ratios) < 1 / OTHER_UNITS):
+    alike = min(ratios) > OTHER_UNITS or (len(ratios) > 1 and max(ratios) < 1 / OTHER_UNITS)
+    if alike or (len(speeds) > MANY_STEPS and not 1 / OTHER_RATE < speed < OTHER_RATE):
         raise MairlError(
-            f"{tracks.source} seems to be in other units than {of_what}: its steps are {speed:.3g} "
-            "times as long. Convert it to the same units and frame rate."
+            f"{tracks.source} seems to have other units or another frame rate than {of_what}: its "
+            f"steps are {speed:.3g} times as long. Convert it."
         )
 
 

@@ -45,6 +45,7 @@ class World:
     has_latent: bool = False  # if so a latent code makes the choices, and actions have no noise
     roles: tuple[str, ...] = ("",)
     centre: tuple[float, float] = (0.0, 0.0)
+    frame_step: float = 0.0  # frames of the first file in a step
     speed: float = 1.0  # the mean length of a step in the file's units, and the unit of the rest
     acceleration: float = 1.0  # the root mean square on one axis, and the unit of actions
     spacing: float = 1.0  # the median distance to the nearest neighbour

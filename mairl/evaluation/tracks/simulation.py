@@ -58,10 +58,20 @@ def moment_at(
     """`replay` has ids and roles."""
     tracks, step = tracks.every(every, step), step // every
     rows, is_named = tracks.by_step[step], np.zeros(len(tracks), bool)
-    for name in replay:
-        has_role = (np.char.lower(tracks.roles) == name.lower())[tracks.role]
-        if not (found := has_role | (tracks.ids == name)[tracks.agent]).any():
-            raise MairlError(f"--replay: {tracks.source} has no id or role {name!r}.")
+    for each in replay:
+        kind, _, name = each.partition("=") if each.startswith(("id=", "role=")) else ("", "", each)
+        has_role = (np.char.lower(tracks.roles) == name.lower())[tracks.role] & (kind != "id")
+        has_id = (tracks.ids == name)[tracks.agent] & (kind != "role")
+        if has_role.any() and has_id.any() and (has_role != has_id).any():
+            raise MairlError(
+                f"--replay: {name!r} is an id and a role. Give id={name} or role={name}."
+            )
+        if not (found := has_role | has_id).any():
+            raise MairlError(
+                f"--replay: {tracks.source} has no id or role {name!r}. It has the roles "
+                f"{tracks.roles.tolist()}, and ids such as "
+                f"{tracks.ids[tracks.agent[rows[:5]]].tolist()}."
+            )
         is_named |= found
     if is_named[rows].all():
         raise MairlError("--replay leaves nobody to simulate.")
@@ -112,9 +122,9 @@ def as_rows(moment: Moment, paths: np.ndarray) -> Any:
 
 
 def write_array(path: Path, moment: Moment, paths: np.ndarray) -> None:
-    """With a column for each of the file's ids, as an array has. One sample needs no axis."""
-    ids = np.flatnonzero(moment.tracks.scenes == moment.tracks.scenes[moment.tracks.agent[0]])
-    whole = np.full([*paths.shape[:2], len(ids), 2], np.nan)
-    whole[:, :, np.searchsorted(ids, moment.tracks.agent[moment.rows])] = paths
+    """One sample needs no axis. Where the tracks were an array, its columns are kept."""
+    if not moment.tracks.columns:
+        paths, own = np.full([*paths.shape[:2], len(moment.tracks.ids), 2], np.nan), paths
+        paths[:, :, moment.tracks.agent[moment.rows]] = own
     with files.atomic(path) as file:
-        np.save(file, whole[0] if len(whole) == 1 else whole)
+        np.save(file, paths[0] if len(paths) == 1 else paths)
