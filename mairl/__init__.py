@@ -2,7 +2,7 @@
 
 Each command of `mairl --help` is a function here, with its options as keywords. `expert`,
 `imitate`, `evolve`, `resume` and `sweep` train; `evaluate`, `render` and `compare` measure; and
-`record`, `make_demos` and `inspect` handle demonstrations. `simulate` continues tracks.
+`record`, `Recorder`, `make_demos` and `inspect` handle demonstrations. `simulate` continues tracks.
 `load_policy` and `export` take a policy elsewhere. Bad input raises `MairlError`.
 
 Example:
@@ -14,6 +14,7 @@ from mairl.api.evolution import Population, evolve
 from mairl.api.inspection import envs, inspect, make_demos
 from mairl.api.policies import evaluate, export, load_policy, load_reward, parallel_env, record
 from mairl.api.predictor import Predictor
+from mairl.api.recorder import Recorder
 from mairl.api.reports import compare, render
 from mairl.api.resumption import resume
 from mairl.api.reward import Reward
@@ -46,6 +47,7 @@ __all__ = [
     "ModularTester",
     "Population",
     "Predictor",
+    "Recorder",
     "Reward",
     "Run",
     "Scenario",

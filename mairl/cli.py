@@ -28,7 +28,7 @@ from mairl.config.options import ALIASES, OPTIONS, Settings
 from mairl.config.presets import defaults
 from mairl.config.searches import SEARCHES
 from mairl.environments.symmetries import AUTO
-from mairl.errors import DivergedError, EnvError, MairlError, unknown
+from mairl.errors import DivergedError, EnvError, MairlError, MairlWarning, unknown
 from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
 from mairl.utils.imports import importing_from
@@ -198,7 +198,15 @@ def as_text(result: Any) -> str:
 
 
 @contextmanager
-def messages_on_stderr() -> Iterator[None]:
+def messages_on_stderr() -> Iterator[list[str]]:
+    """Yields the warnings so far. Each is shown once."""
+    texts: list[str] = []
+
+    def warn(message: object, *_: Any, **__: Any) -> None:
+        if str(message) not in texts:
+            texts.append(str(message))
+            log.warning("warning: %s", message)
+
     log, handler = logging.getLogger("mairl"), logging.StreamHandler(sys.stderr)
     level, propagate = log.level, log.propagate
     log.addHandler(handler)
@@ -206,8 +214,9 @@ def messages_on_stderr() -> Iterator[None]:
     log.propagate = False
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
-            yield
+            warnings.showwarning = warn
+            warnings.simplefilter("always", MairlWarning, append=True)
+            yield texts
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
@@ -216,7 +225,8 @@ def messages_on_stderr() -> Iterator[None]:
 
 def show(text: str) -> None:
     try:
-        print(text, flush=True)
+        encoding = sys.stdout.encoding or "utf-8"  # a console may lack a name's letters
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:  # the reader, such as head, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -226,9 +236,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = parse(sys.argv[1:] if argv is None else argv)
         name, wants_json = options.pop("command"), options.pop("json", False)
         # A user's env may print, and may import modules from the current folder at any step.
-        with messages_on_stderr(), redirect_stdout(sys.stderr), importing_from(Path.cwd()):
+        with (
+            messages_on_stderr() as warned,
+            redirect_stdout(sys.stderr),
+            importing_from(Path.cwd()),
+        ):
             result = COMMANDS[name](**options)
-        show(json.dumps(as_json(result)) if wants_json else as_text(result))
+            text = (
+                json.dumps(as_json(result) | {"warnings": warned})
+                if wants_json
+                else as_text(result)
+            )
+        show(text)
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)
         return FAILED if isinstance(error, DivergedError | EnvError) else BAD_INPUT

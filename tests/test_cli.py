@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -242,3 +243,12 @@ def test_ctrl_c_saves_and_tensorflow_stays_quiet(plain_environment):
     assert described["steps"] == last_logged["steps"] > 0 and not described["complete"]
     assert described["checkpoint"] in lines[-1]
     assert "stopped by KeyboardInterrupt" in Path("run/log.txt").read_text().splitlines()[-1]
+
+
+def test_a_name_that_the_console_lacks_is_escaped(tmp_path):
+    (tmp_path / "a.csv").write_text("episode,step,agent,obs\n0,0,話者,1\n0,1,話者,2", "utf-8")
+    command = [sys.executable, "-m", "mairl", "inspect", "a.csv"]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True
+    )
+    assert done.returncode == 0 and rb"\u8a71\u8005" in done.stdout

@@ -106,8 +106,8 @@ def test_the_readme_lists_every_page():
 def test_no_python_example_is_without_a_test():
     here = {"README": 1, "commands": 1, "reward": 1, "own-env": 2, "sweeps": 1}
     here |= {"networks": 1, "export": 2}
-    # The first of own-data.md runs here, and the rest in the tests of their features.
-    elsewhere = {"own-data": 2, "evolution": 3, "tester": 1, "tracks": 1}
+    # The second of own-data.md runs here, and the rest in the tests of their features.
+    elsewhere = {"own-data": 3, "evolution": 3, "tester": 1, "tracks": 1}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
 
 
@@ -176,7 +176,7 @@ def test_both_pickle_layouts_are_read(layout, length, episodes, pickled):
     fields = {"obs": "ob", "actions": "ac", "rewards": "rew"}
     longest = max(episodes, key=lambda episode: len(episode["rew"][0]))
     given = {f"{k}_{agent}": longest[v][agent][:2] for k, v in fields.items() for agent in (0, 1)}
-    path = pickled(run_example("docs/own-data.md", **given)[layout])
+    path = pickled(run_example("docs/own-data.md", 1, **given)[layout])
     found = mairl.inspect(path, episode_length=length)
     assert (found["env"], found["episodes"], found["steps"]) == ("simple_speaker_listener", 1, 2)
 

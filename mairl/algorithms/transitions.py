@@ -122,7 +122,8 @@ def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
     """Each transition changed by its own row of `sources`, as `symmetries.sources` gives them."""
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
-        flat = joint(tuple(tf.cast(each, tf.float32) for each in values))[0]
+        dtype = np.result_type(np.float32, *(each.dtype.as_numpy_dtype for each in values))
+        flat = joint(tuple(tf.cast(each, dtype) for each in values))[0]
         own = sources[:, start : start + flat.shape[1]]
         moved = tf.gather(flat, tf.abs(own) - 1 - start, batch_dims=1)
         return split_agents(tf.where(own < 0, -moved, moved), values), start + flat.shape[1]

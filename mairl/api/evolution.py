@@ -2,17 +2,27 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, Paths, demo_warnings, initial_policy, path_list, warn
+from mairl.api.inputs import (
+    PathLike,
+    Paths,
+    check_replay,
+    initial_policy,
+    path_list,
+    refuse_given,
+    returns_warning,
+    warn,
+)
 from mairl.api.plans import RunPlan, demonstrator_of, launch
 from mairl.config.evolution import SCORING
 from mairl.config.searches import SEARCHES
-from mairl.data.demo_files import DemoFiles, open_demos
+from mairl.data.demo_files import DemoFiles, Reading, open_demos
 from mairl.data.demos import Demos
 from mairl.environments import registry
 from mairl.environments.registry import Name, choose_env
@@ -21,6 +31,7 @@ from mairl.errors import MairlError, unknown
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.videos import check_can_render
 from mairl.evolution.problem import Request, SearchProblem, make_problem
+from mairl.policies.lookup import env_for_init
 from mairl.policies.stored import random_policy
 from mairl.storage import archives
 from mairl.utils import files
@@ -41,15 +52,16 @@ def env_to_evolve_in(name: Name, env_arg: Pairs, env_options: Pairs, workers: in
 
 
 def optional_demos(
-    env: EnvId, paths: object, episode_length: int | None
+    env: EnvId, paths: object, reading: Reading, asked: Any, other_dynamics: object
 ) -> tuple[DemoFiles, Demos] | tuple[None, None]:
     if paths is None:
-        if episode_length is not None:
-            raise MairlError("--episode-length cannot act without --demos. Leave it out.")
+        reading.refuse("without --demos")
+        refuse_given("a search with no --demos", other_dynamics=other_dynamics)
         return None, None
-    demo_files = open_demos(path_list(paths, (), "files"), episode_length)
+    demo_files = open_demos(path_list(paths, (), "files"), reading)
     demos = demo_files.in_env(env)
-    warn(*demo_warnings(demo_files, demos))
+    check_replay(demo_files, demos, pairs("--env-arg", asked), other_dynamics)
+    warn(returns_warning(demos))
     return demo_files, demos
 
 
@@ -82,6 +94,9 @@ def evolve(
     init: PathLike | None = None,
     init_params: Any = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    other_dynamics: bool = False,
     env_arg: Pairs = None,
     env_options: Pairs = None,
     env_workers: int | None = None,
@@ -106,6 +121,9 @@ def evolve(
         init: A run, a checkpoint or "expert", whose weights to start from.
         init_params: The weights that map-elites starts around, as a .npy file or an array.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
+        encoding: Of a text file that is not UTF-8, such as cp1252.
+        other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_options: Another name for `env_arg`.
         env_workers: Processes that step an env that is not compiled (default: one per core).
@@ -124,6 +142,7 @@ def evolve(
         run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
     """
     options |= {"demos": demos, "reward": reward, "episode_length": episode_length}
+    options |= {"axes": axes, "encoding": encoding, "other_dynamics": other_dynamics}
     options |= {"descriptors": descriptors, "agents": agents, "opponent": opponent}
     options |= {"init": init, "init_params": init_params, "preset": preset, "gpu_id": gpu_id}
     plan = plan_evolve(env, algo, env_arg, env_options, env_workers, **options)
@@ -139,6 +158,9 @@ def plan_evolve(
     demos: object = None,
     reward: PathLike | None = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    other_dynamics: bool = False,
     descriptors: Any = None,
     agents: Any = None,
     opponent: PathLike | None = None,
@@ -151,9 +173,10 @@ def plan_evolve(
     """Check the arguments of `evolve`, without training. `demos` is as for `plan_imitate`."""
     if (algo := str(algo).replace("_", "-")) not in SEARCHES:
         raise unknown("algo", algo, SEARCHES, guess=False)
-    env_id = env_to_evolve_in(env, env_arg, env_options, env_workers)
+    env_id = env_for_init(init, env_to_evolve_in(env, env_arg, env_options, env_workers))
     awaits_demos = isinstance(demos, EnvId)
-    demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, episode_length)
+    how = Reading(episode_length, axes, encoding), env_arg or env_options, other_dynamics
+    demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, *how)
     policy = initial_policy(init, env_id)
     request = Request(policy, recorded, reward, agents, opponent, descriptors, awaits_demos)
     problem = make_problem(algo, preset, env_id, request, options)
@@ -224,7 +247,7 @@ class Population:
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
         env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
-        _, recorded = optional_demos(env_id, demos, episode_length)
+        _, recorded = optional_demos(env_id, demos, Reading(episode_length), env_arg, False)
         policy = initial_policy(init, env_id)
         request = Request(policy, recorded, reward, agents, opponent, descriptors)
         problem = make_problem(SCORING, None, env_id, request, options)

@@ -13,7 +13,7 @@ from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import Acts
 from mairl.policies.lookup import policy_for
 from mairl.policies.stored import StoredPolicy
-from mairl.utils.parsers import flag, whole
+from mairl.utils.parsers import flag, parse_bool, whole
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -45,12 +45,20 @@ def initial_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
     return None if init is None else policy_for(init, env)
 
 
-def demo_warnings(demo_files: DemoFiles, demos: Demos, consequence: str = "") -> list[str]:
-    """How the demonstrations disagree with their env."""
-    texts = demo_files.warning_texts(demos)
-    if mismatch := mismatch_of_ends(demos):
-        return [*texts, f"the demonstrations {mismatch}.{consequence}"]
-    return texts
+def check_replay(
+    demo_files: DemoFiles, demos: Demos, asked: Iterable[str], other_dynamics: object
+) -> None:
+    """`asked` names the env's options that the user has given, on purpose."""
+    if not parse_bool("--other-dynamics", other_dynamics) and (
+        found := demo_files.mismatch(demos, asked)
+    ):
+        raise MairlError(f"{found} To use them all the same, pass --other-dynamics.")
+
+
+def returns_warning(demos: Demos) -> str | None:
+    if demos.rewards is None or not (mismatch := mismatch_of_ends(demos)):
+        return None
+    return f"the demonstrations {mismatch}. Their returns are left out of the tables."
 
 
 def refuse_given(where: str, **options: object) -> None:

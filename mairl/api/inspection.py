@@ -1,17 +1,26 @@
 """`mairl.envs`, `inspect` and `make_demos`, none of which loads TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, demo_warnings, refuse_given, warn
+from mairl.api.inputs import PathLike, check_replay, refuse_given, returns_warning, warn
+from mairl.data.axes import known_layout
+from mairl.data.checks import by_agent
 from mairl.data.contents import Content
-from mairl.data.demo_files import DemoFiles, find_demos, read_contents
+from mairl.data.demo_files import (
+    DEFAULT_READING,
+    DemoFiles,
+    Reading,
+    find_demos,
+    layouts_of,
+    read_contents,
+)
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
-from mairl.data.readers import layouts
+from mairl.data.readers.datasets import main_file
 from mairl.data.recordings import AgentKey
 from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.environments.registry import PAPER_ENVS, Name, built_in
@@ -56,6 +65,8 @@ def inspect(
     env: Name | None = None,
     env_arg: Pairs = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    action_type: str | None = None,
     columns: Pairs = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
@@ -66,6 +77,8 @@ def inspect(
         env: An env to check the demonstrations against (default: the one they name or fit).
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
+        action_type: "continuous" or "discrete", where no env says and the numbers mislead.
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
 
@@ -80,18 +93,23 @@ def inspect(
     """
     if holds_tracks(path, columns, encoding, bool(env)):
         refuse_given("tracks", env=env, env_arg=env_arg, episode_length=episode_length)
+        refuse_given("tracks", axes=axes, action_type=action_type)
         return open_tracks([path], columns, encoding)[0].describe()
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
-    is_run = (source / runs.MANIFEST).exists() or (source.is_dir() and path not in list(PAPER_ENVS))
-    is_member = "@" in source.name and not source.exists()
-    content = None
-    if not is_run:
-        content = read_checkpoint(path) if is_member else Content(find_demos(path))
+    reading = Reading(episode_length, axes, encoding, action_type)
+    is_folder = source.is_dir() and path not in list(PAPER_ENVS) and not main_file(source)
+    is_member, content = "@" in source.name and not source.exists(), None
+    if not is_folder and not (source / runs.MANIFEST).exists():
+        content = (
+            read_checkpoint(path) if is_member else Content(find_demos(path), encoding=encoding)
+        )
     if content and not content.is_policy:
-        opened = read_contents([content], episode_length)
+        opened = read_contents([content], reading)
         demos = fitted_demos(opened, env, args)
-        return describe(demos) | {"warnings": warn(*demo_warnings(opened, demos))}
-    if env or args or episode_length is not None:
+        return describe(demos) | {
+            "warnings": warn(opened.mismatch(demos, args) or returns_warning(demos))
+        }
+    if env or args or reading != DEFAULT_READING:
         raise MairlError(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
         )
@@ -120,6 +138,7 @@ def make_demos(
     terminated: Any = None,
     env: Name | None = None,
     env_arg: Pairs = None,
+    other_dynamics: bool = False,
     out: PathLike | None = None,
     force: bool = False,
 ) -> Path:
@@ -133,6 +152,7 @@ def make_demos(
         terminated: For each episode, true if it terminated and false if it was truncated.
         env: The env to check them against and to name in the file (default: one that they fit).
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
+        other_dynamics: Use demonstrations that do not replay in the env.
         out: An .npz or .pkl file (default: a new .npz here).
         force: Replace an existing output.
 
@@ -150,20 +170,23 @@ def make_demos(
     for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
         if value is None and name != "obs":
             continue
-        listed = list(value) if isinstance(value, tuple) else value
-        found = layouts.by_agent([value] if isinstance(obs, np.ndarray) else listed, name)
+        found = by_agent([value] if isinstance(obs, np.ndarray) else value, name)
         if tables and found.keys() != tables.keys():
             raise MairlError(f"obs has the agents {list(tables)}, but {name} has {list(found)}.")
         tables = {agent: tables.get(agent, {}) | {name: each} for agent, each in found.items()}
-    recording = layouts.from_tables("make_demos", tables, lengths, None)
+    data = {
+        "lengths": np.array(lengths),
+        "agents": {k if isinstance(k, str) else f"agent_{k}": v for k, v in tables.items()},
+    }
+    recording = layouts_of("make_demos", data, Reading(axes=("step",)))[0].whole()
     if terminated is not None:
         if np.shape(terminated) != recording.lengths.shape:
             raise MairlError(
                 f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
             )
         recording = recording._replace(terminated=list(map(bool, terminated)))
-    opened = DemoFiles([path], [recording])
-    demos = fitted_demos(opened, env, pairs("env_arg", env_arg))
-    warn(*opened.warning_texts(demos))
+    opened, args = DemoFiles([path], [[known_layout(recording)]]), pairs("env_arg", env_arg)
+    demos = fitted_demos(opened, env, args)
+    check_replay(opened, demos, args, other_dynamics)
     write_demos(path, demos)
     return path

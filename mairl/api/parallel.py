@@ -28,7 +28,7 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     def __init__(self, env: EnvId, render_mode: str | None) -> None:
         self.metadata = self.metadata | {"name": env.name}  # type: ignore[misc]
         self.render_mode, self._spec, self._stepper = render_mode, env.spec, RenderedStepper(env, 1)
-        self.max_cycles = env.spec.horizon
+        self.max_cycles, self.env_id = env.spec.horizon, env
         self.possible_agents, self.agents = list(env.spec.agents), list[str]()
         self.observation_spaces = self._by_agent(
             spaces.Box(-np.inf, np.inf, (n,)) for n in env.spec.obs_sizes

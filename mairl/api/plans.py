@@ -1,5 +1,6 @@
 """A run's checked settings and inputs: saved in its folder, read back, and run."""
 
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -201,8 +202,16 @@ def launch(plan: RunPlan, out: PathLike | None, force: object, gpu_id: object) -
         runs.check_run_output(path, force)
     with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
-        plan.write(path)
-        return execute(path, plan, None)
+        try:
+            plan.write(path)
+            return execute(path, plan, None)
+        except BaseException as error:
+            if runs.restore_replaced(path) and isinstance(error, MairlError | KeyboardInterrupt):
+                cause = re.split(r" ?(?:The last good state is|Saved) in ", str(error))[0]
+                raise type(error)(
+                    f"{cause} {path} still holds the earlier run.".lstrip()
+                ) from error.__cause__
+            raise
 
 
 def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> Run:

@@ -11,7 +11,6 @@ from mairl.api.inputs import (
     evaluation_episodes,
     path_list,
     refuse_given,
-    warn,
 )
 from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
@@ -19,7 +18,7 @@ from mairl.api.tracks import evaluate_tracks
 from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
 from mairl.data.tracks.files import open_tracks
-from mairl.environments.registry import Name, built_in, resolve_env
+from mairl.environments.registry import Name, resolve_env
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies.agent import Agent
 from mairl.policies.lookup import check_det, check_named, find_team, find_weights
@@ -92,10 +91,6 @@ def record(
         demos = concatenate(list(runner.play(env_id, team, episodes, seed, prng.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
-    is_default = any((each.name, each.args) == (env_id.name, env_id.args) for each in built_in())
-    if path.suffix.lower() == ".pkl" and not is_default:
-        remedy = "Give --env and --env-arg again wherever you use it, or record to .npz"
-        warn(f"{path} is a pickle, which cannot store its env and options. {remedy}.")
     return path
 
 

@@ -1,5 +1,6 @@
 """`mairl.render` and `mairl.compare`: videos, tables and plots."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from mairl.api.inputs import (
     Paths,
     Policies,
     PolicyLike,
+    check_replay,
     evaluation_episodes,
     path_list,
     refuse_given,
     warn,
 )
 from mairl.api.tracks import compare_tracks, render_tracks
-from mairl.data.demo_files import open_demos
+from mairl.data.demo_files import Reading, open_demos
 from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.environments.registry import Name
 from mairl.errors import MairlError, checks_keywords
@@ -50,6 +52,7 @@ def render(
     columns: Pairs = None,
     encoding: str | None = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
     env_arg: Pairs = None,
     network: Any = None,
     seed: int | None = None,
@@ -75,6 +78,7 @@ def render(
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw (default: 0).
@@ -101,12 +105,14 @@ def render(
     if at or columns is not None:
         if len(at) > 1:
             raise MairlError("render takes one file of tracks, and then any runs.")
-        refuse_given("tracks", env=env, det=det, episode_length=episode_length, env_arg=env_arg)
+        refuse_given(
+            "tracks", env=env, det=det, episode_length=episode_length, axes=axes, env_arg=env_arg
+        )
         [found] = open_tracks([named.pop(at[0] if at else 0)], columns, encoding)
         shown |= {"network": network, "seed": seed, "gpu_id": gpu_id, "episodes": episodes}
         return render_tracks(found, named, out, force, size, frames_per_step, **shown)
     refuse_given("a video with no tracks", **shown)
-    env_id, panels = find_panels(named, env, args, episode_length)
+    env_id, panels = find_panels(named, env, args, Reading(episode_length, axes, encoding))
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -173,6 +179,8 @@ def compare(
     encoding: str | None = None,
     env: Name | None = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    other_dynamics: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     network: Any = None,
@@ -202,6 +210,8 @@ def compare(
         encoding: Of a text file that is not UTF-8, such as cp1252.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
+        other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
         network: The module:factory of your own network, if a policy was trained with one.
@@ -230,14 +240,17 @@ def compare(
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
         refuse_given("tracks", episode_length=episode_length, env_workers=env_workers)
+        refuse_given("tracks", axes=axes, other_dynamics=other_dynamics)
         found, path = open_tracks(paths, columns, encoding), report_folder(out, "tracks")
         return compare_tracks(policies, found, path, force, options, gpu_id, **protocol)
     refuse_given("demonstrations", **protocol)
-    plan = make_plan(policies, open_demos(paths, episode_length), demonstrator, env, args, options)
+    opened = open_demos(paths, Reading(episode_length, axes, encoding))
+    plan = make_plan(policies, opened, demonstrator, env, args, options)
+    if not plan.fresh:
+        check_replay(opened, opened.in_env(plan.env), [*args, "early_end"], other_dynamics)
     names, path = FileNames(plan), report_folder(out, plan.env.slug)
     check_folder(path, names.possible, force)
     check_can_render(plan.env)
-    warn(*plan.warning_texts)
     if plan.mismatch and not plan.fresh:
         warn(f"the demonstrations {plan.mismatch}. Their returns are left out.")
     with load_tensorflow(check_gpu_id(gpu_id)):

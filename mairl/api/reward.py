@@ -9,7 +9,6 @@ import numpy as np
 from mairl.config.training import Config
 from mairl.data import checks
 from mairl.data.demos import Demos
-from mairl.data.readers.layouts import by_agent
 from mairl.data.recordings import squeezed
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
@@ -77,7 +76,7 @@ class Reward:
 
 def agent_arrays(name: str, entries: object, spec: Spec) -> dict[str, np.ndarray]:
     """Each agent's array, in the env's order and under its name in messages."""
-    found = by_agent(list(entries) if isinstance(entries, tuple) else entries, name)
+    found = checks.by_agent(entries, name)
     keys: Any = spec.agents if isinstance(entries, Mapping) else range(len(spec.agents))
     if found.keys() != set(keys):
         raise MairlError(

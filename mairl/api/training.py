@@ -10,10 +10,11 @@ from mairl.api.inputs import (
     PathLike,
     Paths,
     PolicyLike,
-    demo_warnings,
+    check_replay,
     initial_policy,
     path_list,
     refuse_given,
+    returns_warning,
     warn,
 )
 from mairl.api.plans import RunPlan, demonstrator_of, launch
@@ -21,11 +22,12 @@ from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.config.training import Config
 from mairl.config.validation import configure, termination_bias_warning
-from mairl.data.demo_files import DemoFiles, open_demos
+from mairl.data.demo_files import DemoFiles, Reading, open_demos
 from mairl.data.demos import Demos, choose_episodes
 from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import check_units, env_of, measured
+from mairl.data.units import env_in_units
 from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
@@ -37,7 +39,13 @@ from mairl.evaluation.report.results import Run
 from mairl.networks.attention import Attention
 from mairl.networks.table import MLP
 from mairl.policies.fields import encoders_of, network_settings, shared_weights_of
-from mairl.policies.lookup import AnyPolicy, any_policy_for, check_plays_in, tracks_policy
+from mairl.policies.lookup import (
+    AnyPolicy,
+    any_policy_for,
+    check_plays_in,
+    env_for_init,
+    tracks_policy,
+)
 from mairl.policies.stored import StoredPolicy, read_reward
 from mairl.utils.imports import name_of
 from mairl.utils.parsers import Pairs, pairs
@@ -104,6 +112,7 @@ def plan_expert(
     env_id = choose_env(
         source.env if source else None, env, pairs("--env-arg", env_arg), env_workers
     )
+    env_id = env_id if source else env_for_init(init, env_id)
     if source:
         check_plays_in(reward, source.env, env_id, named=True, kind="reward")
     policy = initial_policy(init, env_id)
@@ -128,6 +137,9 @@ def imitate(
     out: PathLike | None = None,
     init: PathLike | None = None,
     episode_length: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    action_type: str | None = None,
+    other_dynamics: bool = False,
     columns: Pairs = None,
     encoding: str | None = None,
     env_arg: Pairs = None,
@@ -157,6 +169,9 @@ def imitate(
         out: The run's folder (default: a new one under runs/).
         init: A run, a checkpoint or "expert", whose weights to start from.
         episode_length: Steps per episode, for a file that does not mark its episodes.
+        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
+        action_type: "continuous" or "discrete", where no env says and the numbers mislead.
+        other_dynamics: Use demonstrations that do not replay in the env.
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
@@ -179,6 +194,7 @@ def imitate(
     paths = path_list(demos, more, "files")
     options |= {"algo": algo, "disc_type": disc_type, "geometry": geometry, "preset": preset}
     options |= {"expert": expert, "columns": columns, "encoding": encoding}
+    options |= {"axes": axes, "action_type": action_type, "other_dynamics": other_dynamics}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
     return launch(plan, out, force, gpu_id)
 
@@ -197,6 +213,9 @@ def plan_imitate(
     expert: PolicyLike | None = None,
     columns: Pairs = None,
     encoding: str | None = None,
+    axes: str | Sequence[str] | None = None,
+    action_type: str | None = None,
+    other_dynamics: bool = False,
     **options: Any,
 ) -> RunPlan:
     """Check the arguments of `imitate`, without training.
@@ -209,12 +228,17 @@ def plan_imitate(
     elif holds_tracks((paths := path_list(demos, (), "files"))[0], columns, encoding, bool(env)):
         unused = {"env": env, "episode_length": episode_length, "env_workers": env_workers}
         refuse_given("tracks", **unused, geometry=geometry, expert=expert)
+        refuse_given("tracks", axes=axes, action_type=action_type, other_dynamics=other_dynamics)
         found = open_tracks(paths, columns, encoding)
         return plan_tracks(found, init, args, algo, disc_type, preset, options)
     else:
-        demo_files = open_demos(paths, episode_length)
+        demo_files = open_demos(paths, Reading(episode_length, axes, encoding, action_type))
         env_id = env_to_imitate_in(demo_files, algo, env, args, env_workers)
         recorded = demo_files.in_env(env_id)
+        check_replay(demo_files, recorded, args, other_dynamics)
+        env_id = env_in_units(recorded, geometry is not None)
+    env_id = env_for_init(init, env_id)
+    recorded = recorded and replace(recorded, env=env_id)
     policy = initial_policy(init, env_id)
     has_actions = recorded is None or recorded.actions is not None
     fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
@@ -239,8 +263,7 @@ def plan_imitate(
     if settings.distances and settings.network == MLP and not config.geometry.vectors:
         config = with_found_vectors(config, kept, options.get("distances") is not None)
     demonstrator = demonstrator_of(demo_files, recorded)
-    unscored = "" if demonstrator else " Their returns are left out of the final evaluation."
-    texts = warn(*demo_warnings(demo_files, recorded, unscored), termination_bias_warning(config))
+    texts = warn(returns_warning(recorded), termination_bias_warning(config))
     named: dict[str, Any] = {"init": init}
     named |= {"expert": expert} if isinstance(plan.queried, StoredPolicy) else {}
     return RunPlan(config, kept, demonstrator, policy, texts, named, demo_files, None, plan.queried)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.recordings import squeezed
+from mairl.data.recordings import AgentKey, squeezed
 from mairl.environments.spaces import Action, Observation, Part, leaves
 from mairl.errors import MairlError
 from mairl.storage.archives import finite
@@ -16,7 +16,7 @@ RowName = Callable[[int], str]  # what an error calls the row of that index
 
 
 def as_numbers(value: Any, name: str) -> np.ndarray:
-    """A finite float32 array, or images as uint8. Dict observations are flattened."""
+    """A finite array, in its own type. Dict observations are flattened."""
     try:
         if isinstance(value, Mapping):
             value = np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(value)])
@@ -29,7 +29,17 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
         raise MairlError(f"{name} holds something other than numbers.")
     if not array.size:
         raise MairlError(f"{name} is empty. It needs at least one step.")
-    return array if array.dtype == np.uint8 and array.ndim > 2 else finite(array, name)
+    if array.dtype.kind == "f":
+        finite(array, name)
+    return array.astype(np.uint8) if array.dtype == bool else array
+
+
+def by_agent(value: Any, name: str) -> dict[AgentKey, Any]:
+    if isinstance(value, Mapping) and value:
+        return {key if isinstance(key, int) else str(key): item for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value) and len(value):
+        return dict(enumerate(value))
+    raise MairlError(f"{name} must be a list with one entry per agent.")
 
 
 def refuse_rows(bad: Any, row_name: RowName, problem: str) -> None:
@@ -69,7 +79,7 @@ def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
     """[size] or [num, size], from one observation or a batch, in the env's form or flattened."""
     if space.entities and getattr(value, "shape", ())[-1:] != (space.size,):
         try:
-            [row] = space.encode(finite(space.flatten(value), name).reshape(1, space.columns))
+            [row] = space.encode(as_numbers(space.flatten(value), name).reshape(1, space.columns))
         except (TypeError, ValueError) as error:
             raise MairlError(
                 f"{name} must be one observation of the env, or a flat batch "
@@ -84,9 +94,10 @@ def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
             check_image(given.shape[-3:], part, name)
         shape = parts[0].shape
         has_size = not isinstance(value, Mapping) and shape[-1:] == (space.size,)
-        is_flat = has_size and len(shape) <= 2 and space.shape not in (shape, shape[1:])
+        is_whole = space.columns == math.prod(space.shape) and space.shape in (shape, shape[1:])
+        is_flat = has_size and len(shape) <= 2 and not is_whole
         batch = shape[:-1] if is_flat else () if shape == space.shape else shape[:1]
-        rows = finite(np.hstack([part.reshape(*batch or [1], -1) for part in parts]), name)
+        rows = as_numbers(np.hstack([part.reshape(*batch or [1], -1) for part in parts]), name)
     except (IndexError, TypeError, ValueError) as error:
         raise MairlError(
             f"{name} must be an observation of the env, or a batch of them: {error}."
@@ -98,6 +109,8 @@ def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
                 "the env's own form."
             )
         rows = encoded_obs(rows, space, lambda row: f"{name}, row {row}")
+    if not isinstance(value, Mapping):
+        rows = space.from_flat(rows)
     return rows.reshape(*batch, space.size)
 
 

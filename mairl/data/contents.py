@@ -1,7 +1,9 @@
 """A file of demonstrations or weights. Its content decides how it is read, not its name."""
 
 import io
-from functools import cached_property
+import zipfile
+import zlib
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from mairl.data import tables
 from mairl.errors import MairlError
-from mairl.storage import archives, pickles
+from mairl.storage import archives, pickled_frames, pickles
 from mairl.utils import files
 
 TEXT = {".csv", ".tsv", ".txt"}
@@ -27,14 +29,19 @@ class Content:
 
     @cached_property
     def raw(self) -> bytes:
-        """The file's bytes, decompressed if they were in gzip, zlib, bz2 or xz."""
-        with files.reading(self.path):
-            return archives.decompressed(self.path)
+        """The file's bytes, decompressed if they were in gzip, zlib, bz2, xz or a zip."""
+        try:
+            with files.reading(self.path):
+                return archives.decompressed(self.path)
+        except (RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise MairlError(f"{self.path} is cut short or damaged ({error}).") from None
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray] | None:
-        """The members of a zip file, such as an .npz. None for other files."""
-        return archives.read_arrays(self.path) if archives.is_zip(self.path) else None
+        """The members of an .npz file. None for other files."""
+        if not archives.is_npz(self.path):
+            return None
+        return archives.read_arrays(self.path, partial(pickles.load_data, self.path))
 
     @cached_property
     def archive(self) -> archives.Archive | None:
@@ -60,9 +67,12 @@ class Content:
 
     @cached_property
     def table(self) -> tables.Table | None:
-        """None unless it is Parquet, or text with rows of numbers."""
-        if self.arrays is not None or self.array is not None or self.is_pickle:
+        """None unless it is Parquet, a pickled DataFrame, or text with rows of numbers."""
+        if self.arrays is not None or self.array is not None:
             return None
+        if self.is_pickle:
+            frame = pickled_frames.frame_in(self.path, self.unpickled)
+            return None if frame is None else tables.frame_table(str(self.path), frame)
         if self.raw.startswith(b"PAR1"):
             return tables.parquet_table(self.path, self.raw)
         is_named = TEXT & {suffix.lower() for suffix in self.path.suffixes[-2:]}

@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from mairl.data import axes, env_fit, episode_tables, replay
+from mairl.data.axes import Layout
 from mairl.data.contents import Content
-from mairl.data.demos import Demos, concatenate, out_of_bounds_warning, rare_agent_warning
-from mairl.data.env_fit import dynamics_differences, fit_to_env, infer_env
-from mairl.data.formats import as_recording
-from mairl.data.readers import READERS
+from mairl.data.demos import Demos, concatenate
+from mairl.data.formats import pickled_env
+from mairl.data.readers import READERS, datasets
 from mairl.data.recordings import Recording
+from mairl.data.tables import Table
 from mairl.environments.registry import (
     PAPER_ENVS,
     Name,
@@ -26,7 +27,36 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.storage.runs import MANIFEST
 from mairl.utils import files
-from mairl.utils.parsers import whole
+from mairl.utils.parsers import flag, listed, one_of, whole
+
+
+class Reading(NamedTuple):
+    """The options that say how to read files, as the user gave them."""
+
+    episode_length: Any = None
+    axes: Any = None
+    encoding: Any = None
+    action_type: Any = None
+
+    def refuse(self, where: str) -> None:
+        for name, value in self._asdict().items():
+            if value is not None:
+                raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
+
+    def parsed(self) -> "Reading":
+        length, order, encoding, kind = self
+        order = () if order is None else listed(one_of(*axes.AXES))("--axes", order)
+        if order and (axes.T not in order or len(set(order)) < len(order)):
+            raise MairlError("--axes needs step, and may have episode and agent, each once.")
+        return Reading(
+            None if length is None else whole(1)("--episode-length", length),
+            order,
+            encoding,
+            None if kind is None else one_of(*env_fit.ACTION_TYPES)("--action-type", kind),
+        )
+
+
+DEFAULT_READING = Reading()
 
 
 def find_demos(demos: object) -> Path:
@@ -40,6 +70,8 @@ def find_demos(demos: object) -> Path:
             f"{', '.join(PAPER_ENVS)}."
         )
     if path.is_dir():
+        if main := datasets.main_file(path):
+            return main
         raise MairlError(
             f"{path} is a folder. Give a .pkl, .npz or .csv file; mairl record makes one."
         )
@@ -50,11 +82,21 @@ def holds_demos(name: object) -> bool:
     """Whether a name stands for demonstrations, and not for a policy."""
     path = files.as_path(name, "POLICY")
     if not path.is_file():
-        return isinstance(name, str) and name in PAPER_ENVS and not (path / MANIFEST).exists()
+        is_shipped = isinstance(name, str) and name in PAPER_ENVS
+        return (is_shipped or bool(datasets.main_file(path))) and not (path / MANIFEST).exists()
     return not Content(path).is_policy
 
 
-def read_recording(content: Content, episode_length: int | None) -> Recording:
+def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
+    """Of what a reader gives. `reading` is parsed."""
+    if isinstance(data, Recording):
+        return [axes.known_layout(data)]
+    if isinstance(data, Table):
+        return episode_tables.layouts_of(data, reading.axes, reading.episode_length)
+    return axes.layouts_of(source, data, reading.axes, reading.episode_length)
+
+
+def read_layouts(content: Content, reading: Reading) -> list[Layout]:
     if content.is_policy:
         raise MairlError(
             f"{content.path} holds a policy, not demonstrations. Make some with mairl record."
@@ -62,24 +104,74 @@ def read_recording(content: Content, episode_length: int | None) -> Recording:
     for name in READERS:
         reader = import_module(f"mairl.data.readers.{name}")
         if reader.recognises(content):
-            return reader.read(content, episode_length)
+            data = reader.read(content)
+            if env := pickled_env(content.path, data):
+                return [
+                    axes.known_layout(
+                        layouts_of(str(content.path), data, reading)[0].whole()._replace(env=env)
+                    )
+                ]
+            return layouts_of(str(content.path), data, reading)
     *others, last = READERS.values()
     raise MairlError(f"{content.path} is not {', '.join(others)} or {last}, or it is damaged.")
+
+
+def settled(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
+    """The one layout that fits the env, or else a built-in env, or else the one that there is."""
+    found = list(layouts)
+    if len(found) > 1 and env:
+        sized = [each for each in found if env_fit.may_be_of(each.sample, env)]
+        if not sized:  # `fit_to_env` says why
+            return min(
+                found, key=lambda x: (len(x.sample.by_agent) != len(env.spec.agents), x.rank)
+            )
+        twin = built_in_equivalent(env)
+        found = [each for each in sized if env_fit.replays_in(each.sample, twin)] or sized
+    elif len(found) > 1:
+        least = min(each.rank for each in found)
+        envs = [env_fit.built_in_env(each.sample) if each.rank == least else None for each in found]
+        best = max((fit[1] for fit in envs if fit), default=None)
+        found = [x for x, fit in zip(found, envs, strict=True) if fit and fit[1] == best] or found
+    first, *rest = (each for each in found if each.rank == min(x.rank for x in found))
+    if rest:
+        remedy = "Pass the right one" + ("" if env else ", or name the env with --env")
+        raise MairlError(
+            f"{first.sample.source} can be read with {' or with '.join(map(str, [first, *rest]))}. "
+            f"{remedy}."
+        )
+    return first
 
 
 class DemoFiles:
     """One or more files that have been read, and not yet checked against an env."""
 
-    def __init__(self, paths: list[Path], parts: Iterable[Demos | Recording]) -> None:
-        self.paths = paths
-        self.recordings = [
-            as_recording(part, str(path)) if isinstance(part, Demos) else part
-            for path, part in zip(paths, parts, strict=True)
+    def __init__(
+        self,
+        paths: list[Path],
+        layouts: Sequence[Sequence[Layout]],
+        reading: Reading = DEFAULT_READING,
+    ) -> None:
+        self.paths, self.layouts, self.reading = paths, layouts, reading
+        self.read: dict[int, Recording] = {}  # by the id of its layout
+
+    def recordings(self, env: EnvId | None) -> list[Recording]:
+        """As they fit the env, if there is one."""
+        chosen = [
+            settled(each, env if env and env.simulator != "none" else None) for each in self.layouts
         ]
+        for layout in chosen:
+            if id(layout) not in self.read:
+                self.read[id(layout)] = layout.whole()
+        found, length = [self.read[id(layout)] for layout in chosen], self.reading.episode_length
+        if length and all(x.marks_episodes and (x.lengths != length).any() for x in found):
+            raise MairlError(
+                f"--episode-length cannot affect {found[0].source}, which marks its episodes."
+            )
+        return found
 
     @property
     def stored_env(self) -> EnvId | None:
-        named = {each.env.name: each.env for each in reversed(self.recordings) if each.env}
+        named = {env.name: env for each in reversed(self.layouts) if (env := each[0].sample.env)}
         if len(named) > 1:
             raise MairlError(
                 f"the files are from different envs: {', '.join(named)}. Give those of one."
@@ -89,10 +181,32 @@ class DemoFiles:
     @cached_property
     def env(self) -> EnvId:
         """The env that the files name or fit, or else one with no simulator."""
-        return self.stored_env or infer_env(self.recordings)
+        if env := self.stored_env:
+            return env
+        recordings = self.recordings(None)
+        longest = max(recordings, key=lambda each: each.lengths.sum())
+        if not self.reading.action_type and (fit := env_fit.built_in_env(longest)):
+            return env_fit.with_shown_options(recordings, fit[0], {})
+        return env_fit.env_without_simulator(recordings, self.reading.action_type)
+
+    @property
+    def env_if_clear(self) -> EnvId | None:
+        try:
+            return self.env
+        except MairlError:
+            return None
 
     def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
-        return choose_env(self.env if name is None else self.stored_env, name, args, workers)
+        """The user's options overrule those that the files store, and then those that they show."""
+        if self.reading.action_type:
+            raise MairlError("--action-type cannot act with an env, which says. Leave it out.")
+        stored = self.env if name is None else self.stored_env
+        env = choose_env(stored, name, args, workers)
+        if self.stored_env:
+            return env
+        return env_fit.with_shown_options(
+            self.recordings(env), env, {k.replace("-", "_"): v for k, v in args.items()}
+        )
 
     @cached_property
     def sha256(self) -> str:
@@ -112,8 +226,9 @@ class DemoFiles:
         return self.shipped or self.paths[0].name + more
 
     def in_env(self, env: EnvId) -> Demos:
+        recordings = self.recordings(env)
         try:
-            found = [fit_to_env(recording, env) for recording in self.recordings]
+            found = [env_fit.fit_to_env(recording, env) for recording in recordings]
         except MairlError as error:
             raise MairlError(f"{error}{self.hint(env)}") from None
         if len({each.actions is None for each in found}) > 1:
@@ -122,8 +237,12 @@ class DemoFiles:
 
     def hint(self, env: EnvId) -> str:
         """A sentence that names the env that the files do fit, if it is not `env`."""
-        own = self.env
-        if own.simulator == "none" or (own.name, own.spec.sizes) == (env.name, env.spec.sizes):
+        own = self.env_if_clear
+        if (
+            own is None
+            or own.simulator == "none"
+            or (own.name, own.spec.sizes) == (env.name, env.spec.sizes)
+        ):
             return ""
         options = "".join(
             f" --env-arg {k}={json.dumps(v)}"
@@ -134,29 +253,49 @@ class DemoFiles:
         without = f" without {' and '.join(added)}" if added else ""
         return f" They fit {own.name}{options}{without}."
 
-    def warning_texts(self, demos: Demos) -> list[str]:
-        """Signs that the demonstrations are not from their env: odd actions, agents or motion."""
-        found = [each for each in (out_of_bounds_warning(demos), rare_agent_warning(demos)) if each]
-        twin = built_in_equivalent(demos.env)
-        if differences := dynamics_differences(replace(demos, env=twin)):
-            fits = self.hint(twin) or " The simulator may have been edited."
-            how = "; ".join(differences)
-            found.append(f"the demonstrations do not move as {demos.env.name} does: {how}.{fits}")
-        return found
+    def mismatch(self, demos: Demos, asked: Iterable[str] = ()) -> str | None:
+        """Why the demonstrations do not replay in their env, apart from the options `asked`."""
+        env, asked = demos.env, [name.replace("-", "_") for name in asked]
+        recordings = self.recordings(env)
+        for recording in recordings:
+            own = demos if len(recordings) == 1 else env_fit.fit_to_env(recording, env)
+            if not recording.marks_episodes and (period := replay.restart_period(own)):
+                return (
+                    f"{recording.source} restarts every {period} rows, inside the episodes of "
+                    f"--episode-length {self.reading.episode_length}. Pass {period}."
+                )
+            stored = recording.env.args if recording.env and recording.env.name == env.name else {}
+            differing = {
+                name: stored.get(name, "its default")
+                for name in {**stored, **env.args}.keys() - {*asked, "render_mode"}
+                if recording.env
+                and recording.env.name == env.name
+                and stored.get(name) != env.args.get(name)
+            }
+            found = [f"they were recorded with {k}={str(v).lower()}" for k, v in differing.items()]
+            if found := found or replay.differences(own, asked):
+                fits = self.hint(built_in_equivalent(env))
+                return (
+                    f"{recording.source} does not replay in {env.name}: {'; '.join(found)}.{fits}"
+                )
+        return None
 
 
-def read_contents(contents: Iterable[Content], episode_length: object) -> DemoFiles:
-    length = None if episode_length is None else whole(1)("--episode-length", episode_length)
-    found = {content.path: read_recording(content, length) for content in contents}
-    if length and all(recording.marks_episodes for recording in found.values()):
-        source = next(iter(found))
-        raise MairlError(f"--episode-length cannot affect {source}, which marks its episodes.")
-    return DemoFiles(list(found), found.values())
+def read_contents(contents: Iterable[Content], reading: Reading) -> DemoFiles:
+    reading = reading.parsed()
+    found = {content.path: read_layouts(content, reading) for content in contents}
+    if reading.axes and all(not each[0].axes for each in found.values()):
+        raise MairlError(
+            f"--axes cannot affect {next(iter(found))}, which mairl wrote. Leave it out."
+        )
+    return DemoFiles(list(found), list(found.values()), reading)
 
 
-def open_demos(names: Iterable[object], episode_length: object = None) -> DemoFiles:
+def open_demos(names: Iterable[object], reading: Reading = DEFAULT_READING) -> DemoFiles:
     paths = {path.resolve(): path for path in map(find_demos, names)}
-    return read_contents(map(Content, paths.values()), episode_length)
+    return read_contents(
+        (Content(path, encoding=reading.encoding) for path in paths.values()), reading
+    )
 
 
 def read_demos(path: Path) -> Demos:

@@ -146,29 +146,9 @@ def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: in
     return keep_episodes(demos, np.isin(np.arange(demos.episodes), chosen))
 
 
-def out_of_bounds_warning(demos: Demos) -> str | None:
-    """A few actions out of bounds are normal. Many far outside suggest the wrong units."""
-    spec = demos.env.spec
-    for agent, action, columns in zip(spec.agents, spec.actions, spec.action_columns, strict=True):
-        if demos.actions is not None and not action.choices:
-            centre, unit, (low, high) = action.scaling
-            scaled = (demos.actions[:, columns] - centre) / unit
-            if (share := ((scaled < low - 0.5) | (scaled > high + 0.5)).any(axis=1).mean()) > 0.1:
-                return (
-                    f"{share:.0%} of {agent}'s actions lie far outside its bounds, and are clipped."
-                )
-    return None
-
-
-def rare_agent_warning(demos: Demos) -> str | None:
-    """With no env to check names against, a misspelt one would pass for another agent."""
-    counts = demos.present.sum(axis=0)
-    if demos.env.simulator != "none" or counts.min() > 0.05 * demos.steps:
-        return None
-    agent = demos.env.spec.agents[counts.argmin()]
-    return (
-        f"the agent {agent!r} acts in only {counts.min()} of {demos.steps} steps. Is it misspelt?"
-    )
+def are_clips(lengths: np.ndarray) -> bool:
+    """Whether most are cut to one length, as episodes that end by themselves would not be."""
+    return int((lengths == lengths.max()).sum()) >= max(2, len(lengths) / 2)
 
 
 def mismatch_of_ends(demos: Demos) -> str | None:
@@ -177,14 +157,14 @@ def mismatch_of_ends(demos: Demos) -> str | None:
     if env.simulator in ("hosted", "none"):  # these may end an episode at any step
         if (longest := demos.lengths.max()) > horizon:
             return f"last up to {longest} steps, and {env.name} at most {horizon}"
+        if not demos.terminated.any() and longest < horizon and are_clips(demos.lengths):
+            return f"are clips of {longest} steps, and episodes of {env.name} last up to {horizon}"
         return None
     if (demos.lengths[~demos.terminated] != horizon).any() or demos.lengths.max() > horizon:
         return (
-            f"are not cut at the {horizon} steps of {env.name}, so they may come from another "
-            "simulator or time limit"
+            f"are not all whole episodes of {env.name}: some end neither at a goal nor after its "
+            f"{horizon} steps"
         )
-    if env.args.get("early_end") and not demos.terminated.any():
-        return "never end early. If they were recorded so, pass --env-arg early_end=false"
     if not env.early_end and demos.terminated.any():
         return "end early, so they do not show what to do after the goal is reached"
     return None

@@ -1,24 +1,27 @@
 """Matching a recording to an env: finding the env that it fits, and checking it against one."""
 
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mairl.data import checks
+from mairl.data import checks, replay
 from mairl.data.checks import is_choice
-from mairl.data.demos import Demos
-from mairl.data.recordings import AgentKey, AgentSteps, Recording
-from mairl.environments.particles.discs import DT, MOVES, Disc
-from mairl.environments.registry import PAPER_ENVS, built_in, without_simulator
-from mairl.environments.spaces import Action, Observation, as_dtype, box, discrete
+from mairl.data.demos import Demos, are_clips
+from mairl.data.recordings import AgentKey, AgentSteps, Recording, natural_order
+from mairl.environments.particles.paper_specs import GOAL_DISTANCES
+from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env, without_simulator
+from mairl.environments.spaces import MASK, Action, Observation, Part, as_dtype, box, discrete
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
+from mairl.networks.encoder import origin_of
 
 MAX_CHOICES = 1000  # larger whole numbers are taken for continuous actions
-TOLERANCE = 0.07  # the relative error in motion that still fits an env
-MIN_STEPS, MAX_STEPS = 5, 20_000
-MIN_SPEED = 0.05
+CONTINUOUS, DISCRETE = ACTION_TYPES = "continuous", "discrete"
 
 
 def agents_in_env_order(recording: Recording, env: EnvId) -> list[AgentKey]:
@@ -62,18 +65,49 @@ def step_names(recording: Recording, agent: AgentKey, field: str) -> checks.RowN
     return lambda row: f"{recording.place(steps[row], agent)}: {field!r}"
 
 
+def flat_columns(own: AgentSteps, space: Observation, action: Action) -> np.ndarray:
+    """Of flat observations. A mask is last or where Gymnasium puts it, as the actions show."""
+    last, placed = space.flat_columns(), space.flat_columns(with_mask=True)
+    if not action.masked or not any(space.parts[i].keys == (MASK,) for i in space.flat_order):
+        return last
+
+    def faults(columns: np.ndarray) -> int:
+        mask = own.obs[own.alive][:, columns[-action.size :]]
+        is_bad = ~is_choice(mask, 0, 2).all(axis=1)
+        if own.actions is not None:
+            taken = checks.checked_actions(
+                own.actions[own.alive], action, "the action in row {}".format
+            )
+            is_bad |= (action.encode(taken) > mask).any(axis=1)
+        return int(is_bad.sum())
+
+    return min(placed, last, key=faults)
+
+
 def agent_obs(
-    recording: Recording, agent: AgentKey, space: Observation
+    recording: Recording, agent: AgentKey, space: Observation, action: Action
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """An agent's observations and final observations, with their discrete parts one-hot."""
     own, names = recording.by_agent[agent], step_names(recording, agent, recording.keys.obs)
     for part in space.parts:
         checks.check_image(own.obs_shape, part, f"{recording.source}: agent {agent}")
     if own.obs.shape[1] == space.size:
-        return own.obs, own.final_obs
+        if recording.is_encoded or not space.flat_order:
+            return own.obs, own.final_obs
+        columns = flat_columns(own, space, action)
+        return own.obs[:, columns], None if own.final_obs is None else own.final_obs[:, columns]
+    if (
+        space.flat_order
+        and not recording.is_encoded
+        and (space.flat_columns() != range(space.size)).any()
+    ):
+        raise MairlError(
+            f"{recording.source}: agent {agent} has a Dict observation that is neither dicts nor "
+            f"the {space.size} numbers of gymnasium.spaces.flatten. Save one of those."
+        )
 
     def encoded(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        found = np.zeros([len(rows), space.size], np.float32)
+        found = np.zeros([len(rows), space.size], np.result_type(rows, np.float32))
         found[kept] = checks.encoded_obs(rows[kept], space, names)
         return found
 
@@ -95,16 +129,21 @@ def agent_actions(
     if action.masked:
         bad = (action.encode(taken) > (obs[own.alive, -action.size :] > 0)).any(axis=1)
         checks.refuse_rows(bad, names, "is one that the observation's mask forbids")
-    columns = np.full([len(obs), action.columns], action.firsts or 0, taken.dtype)
+    columns = np.full([len(obs), action.columns], action.firsts or 0, np.int64)
     columns[own.alive] = taken
     return columns
 
 
-def guess_terminated(lengths: np.ndarray, env: EnvId) -> np.ndarray:
-    """For a file with no flags: short episodes terminated, unless all were cut to one length."""
-    clipped = len(lengths) >= 5 and lengths.min() == lengths.max()
-    can_end = PAPER_ENVS.get(env.name, env).early_end and not clipped
-    return lengths < (env.spec.horizon if can_end else 0)
+def terminated_of(demos: Demos) -> np.ndarray:
+    """For episodes with no flags. A built-in env says by its rules, and another cannot be asked."""
+    env, lengths = demos.env, demos.lengths
+    if env.name in GOAL_DISTANCES:
+        is_short = lengths < env.spec.horizon
+        return replay.reaches_goal(demos) & (
+            env.early_end or (is_short & (not replay.passes_goal(demos)))
+        )
+    is_cut = (lengths == lengths.max()) & are_clips(lengths)
+    return (lengths < env.spec.horizon) & ~is_cut & env.early_end
 
 
 def fit_to_env(recording: Recording, env: EnvId) -> Demos:
@@ -127,7 +166,7 @@ def fit_to_env(recording: Recording, env: EnvId) -> Demos:
                     f"{recording.place(int(each.alive.argmin()), agent)}: it has no such step, "
                     f"and in {env.name} every agent acts in every step."
                 )
-    spaces = zip(agents, env.spec.observations, strict=True)
+    spaces = zip(agents, env.spec.observations, env.spec.actions, strict=True)
     obs, finals = zip(*(agent_obs(recording, *each) for each in spaces), strict=True)
     try:
         obs = tuple(map(as_dtype, obs, env.spec.obs_dtypes))
@@ -140,154 +179,129 @@ def fit_to_env(recording: Recording, env: EnvId) -> Demos:
     if arrays[0].actions is not None:
         parts = zip(agents, env.spec.actions, obs, strict=True)
         columns = [agent_actions(recording, *each) for each in parts]
-        is_discrete = all(action.choices for action in env.spec.actions)
-        actions = np.hstack(columns).astype(np.int32 if is_discrete else np.float32)
+        actions = np.hstack(columns).astype(env.spec.action_dtype)
     if arrays[0].rewards is not None:
-        rewards = np.stack([np.asarray(each.rewards) for each in arrays], axis=1)
+        rewards = np.stack([np.asarray(each.rewards) for each in arrays], 1, dtype=np.float32)
     alive = np.stack([each.alive for each in arrays], axis=1)
-    ends = zip(recording.terminated, guess_terminated(recording.lengths, env), strict=True)
     stored = recording.env
     same_env = stored and (stored.name, stored.spec.obs_sizes) == (env.name, env.spec.obs_sizes)
-    return Demos(
+    demos = Demos(
         env=env,
         obs=obs,
         actions=actions,
         lengths=recording.lengths,
-        terminated=np.array([guess if said is None else said for said, guess in ends]),
+        terminated=np.array(recording.terminated, bool),
         rewards=rewards,
         final_obs=None if finals[0] is None else finals,
         alive=None if alive.all() else alive,
         scene=dict(recording.scene or {}) if same_env else {},
     )
+    is_unknown = np.array([each is None for each in recording.terminated])
+    if is_unknown.any():
+        return replace(
+            demos, terminated=np.where(is_unknown, terminated_of(demos), demos.terminated)
+        )
+    return demos
 
 
-def infer_env(recordings: Sequence[Recording]) -> EnvId:
-    longest = max(recordings, key=lambda each: each.lengths.sum())
-    return built_in_env(longest) or env_without_simulator(recordings)
+def with_shown_options(
+    recordings: Sequence[Recording], env: EnvId, given: Mapping[str, Any]
+) -> EnvId:
+    """A built-in env with the options that replay shows, except those that the user has given."""
+    shown: dict[str, Any] = {}
+    for recording in recordings if env.simulator == "built-in" else ():
+        with suppress(MairlError):  # `fit_to_env` reports it later
+            shown |= replay.shown_options(fit_to_env(recording, env))
+    shown = {name: value for name, value in shown.items() if name not in given}
+    return resolve_env(env.name, env.args | shown) if shown else env
 
 
-def built_in_env(recording: Recording) -> EnvId | None:
-    """The built-in env whose sizes and dynamics fit, or else one of the papers' whose sizes do."""
-    by_size, agents = [], recording.agents
-    for env in built_in(len(agents)):
-        try:
-            demos = fit_to_env(recording, env)
-        except MairlError:
+def replays_in(recording: Recording, env: EnvId) -> bool:
+    try:
+        return not replay.dynamics_differences(
+            fit_to_env(recording, with_shown_options([recording], env, {}))
+        )
+    except MairlError:
+        return False
+
+
+def built_in_env(recording: Recording) -> tuple[EnvId, bool] | None:
+    """The built-in env whose sizes fit, and whether its dynamics do. If not, one of the papers'."""
+    by_size = []
+    for env in built_in(len(recording.by_agent)):
+        if not may_be_of(recording, env):
             continue
-        if not dynamics_differences(demos):
-            return env
-        if env in PAPER_ENVS.values():
+        if replays_in(recording, env):
+            return env, True
+        # So that a faulty step gets reported, and does not pass for another env.
+        is_named = len(env.spec.agents) > 1 and list(map(str, recording.agents)) == sorted(
+            env.spec.agents, key=natural_order
+        )
+        if env in PAPER_ENVS.values() or (
+            is_named and not all(each.alive.all() for each in recording.by_agent.values())
+        ):
             by_size.append(env)
-    if all(isinstance(agent, int) for agent in agents):  # so that a faulty step gets reported
-        by_size += [env for env in PAPER_ENVS.values() if has_sizes(recording, agents, env)]
-    return next(iter(by_size), None)
+    return (by_size[0], False) if by_size else None
 
 
-def action_space(files: Sequence[AgentSteps]) -> Action:
-    """The space that one agent's actions in these files suggest."""
+def may_be_of(recording: Recording, env: EnvId) -> bool:
+    """By the number, names and sizes of its agents."""
+    if len(recording.by_agent) != len(env.spec.agents):
+        return False
+    try:
+        return has_sizes(recording, agents_in_env_order(recording, env), env)
+    except MairlError:
+        return False
+
+
+def action_space(files: Sequence[AgentSteps], kind: str | None) -> Action:
+    """The space that one agent's actions in these files suggest, unless `kind` says."""
     taken = [each.actions[each.alive] for each in files if each.actions is not None]
     if not taken:
         return discrete(1)
     widest = max(taken, key=lambda rows: rows.shape[1])
-    if widest.shape[1] > 1 and is_choice(widest, 0, 2).all() and (widest.sum(axis=1) == 1).all():
-        return discrete(widest.shape[1])
     rows = np.concatenate([each for each in taken if each.shape[1] == widest.shape[1]])
-    if is_choice(rows, 0, MAX_CHOICES).all():
-        counts = tuple(np.maximum(rows.max(axis=0).astype(int) + 1, 2).tolist())
-        return Action(counts, shape=(len(counts),) * (len(counts) > 1))
-    return box(rows.min(axis=0), rows.max(axis=0))
+    are_choices = kind != CONTINUOUS and bool(is_choice(rows, 0, MAX_CHOICES).all())
+    if are_choices and rows.shape[1] > 1 and (rows.sum(axis=1) == 1).all():
+        return discrete(rows.shape[1])
+    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    # Floats that start far from 0 are set points that happen to be whole.
+    if kind == DISCRETE or (are_choices and (rows.dtype.kind != "f" or (low <= 1).all())):
+        firsts = np.minimum(low, 0)
+        if not is_choice(rows, firsts, MAX_CHOICES).all():
+            raise MairlError(f"--action-type {DISCRETE} needs whole numbers below {MAX_CHOICES}.")
+        counts = tuple(np.maximum(high - firsts + 1, 2).astype(int).tolist())
+        starts = tuple(firsts.astype(int).tolist()) if firsts.any() else ()
+        return Action(counts, starts, shape=(len(counts),) * (len(counts) > 1))
+    return box(low, high, "float64" if origin_of(rows).any() else "")
 
 
-def env_without_simulator(recordings: Sequence[Recording]) -> EnvId:
+def check_names(recording: Recording) -> None:
+    """With no env to check names against, a misspelt one would pass for another agent."""
+    steps = {str(agent): each.alive for agent, each in recording.by_agent.items()}
+    for name, alive in steps.items():
+        others = [
+            k for k, v in steps.items() if v.sum() > 10 * alive.sum() and not (v & alive).any()
+        ]
+        near = difflib.get_close_matches(name, others, 1, 0.8)
+        if near and re.sub(r"\d", "", name) != re.sub(r"\d", "", near[0]):
+            raise MairlError(
+                f"{recording.source}: the agent {name!r} acts in only {alive.sum()} of "
+                f"{len(alive)} steps, and never beside {near[0]!r}. Mend its spelling."
+            )
+
+
+def env_without_simulator(recordings: Sequence[Recording], kind: str | None = None) -> EnvId:
     first, agents = recordings[0], recordings[0].agents
+    check_names(first)
     alike = [each for each in recordings if len(each.by_agent) == len(agents)]
     steps = zip(*([each.by_agent[agent] for agent in each.agents] for each in alike), strict=True)
     names = [f"agent_{agent}" if str(agent).isdigit() else str(agent) for agent in agents]
-    sizes = [first.by_agent[agent].obs.shape[1] for agent in agents]
+    seen = [first.by_agent[agent].obs for agent in agents]
     horizon = max(int(each.lengths.max()) for each in recordings)
-    return without_simulator(plain_spec(names, sizes, list(map(action_space, steps)), horizon))
-
-
-def fit_scale(found: np.ndarray, expected: np.ndarray) -> tuple[float, float] | None:
-    """The factor that best takes `expected` to `found`, and the relative error that remains."""
-    sizes = np.linalg.norm(expected, axis=1)
-    found, expected, sizes = (each[sizes > MIN_SPEED] for each in (found, expected, sizes))
-    if len(sizes) < MIN_STEPS:
-        return None
-    scale = float(np.median((found * expected).sum(axis=1) / sizes**2))
-    errors = np.linalg.norm(found - scale * expected, axis=1)
-    return scale, float(np.median(errors / (np.linalg.norm(found, axis=1) + 1e-9)))
-
-
-def motion_differences(
-    moved: np.ndarray, old: np.ndarray, new: np.ndarray, moves_first: bool
-) -> list[str]:
-    """`moves_first`: whether the env updates positions before velocities, as mpe2 does."""
-    fits = {True: fit_scale(moved / DT, old), False: fit_scale(moved / DT, new)}
-    own, other = fits[moves_first], fits[not moves_first]
-    if own is None or other is None:
-        return []
-    found = []
-    if min(own[1], other[1]) > TOLERANCE:
-        return ["positions do not follow from the velocities"]
-    if own[1] > 2 * other[1] + 1e-3:
-        when, whose = ("after", "the papers' envs") if moves_first else ("before", "mpe2")
-        own, found = other, [f"positions move by the velocity {when} the step, as in {whose}"]
-    if abs(own[0] - 1) > TOLERANCE:
-        found.append(f"agents move {own[0]:.2g} times as far per step")
-    return found
-
-
-def thrust_differences(
-    disc: Disc, damping: float, old: np.ndarray, new: np.ndarray, directions: np.ndarray
-) -> list[str]:
-    free = np.linalg.norm(new, axis=1) < 0.95 * disc.top_speed
-    thrust = (new - (1 - damping) * old) / DT * disc.mass / disc.acceleration
-    if (fit := fit_scale(thrust[free], directions[free])) is None:
-        return []
-    if abs(fit[0]) < TOLERANCE:
-        return ["velocities do not follow from the actions"]
-    found = ["the actions are mirrored"] * (fit[0] < 0)
-    if abs(abs(fit[0]) - 1) > TOLERANCE:
-        found.append(f"agents accelerate {abs(fit[0]):.2g} times as hard")
-    return found
-
-
-def action_directions(demos: Demos, agent: int, rows: np.ndarray) -> np.ndarray:
-    """The direction in which each action would push the agent in the papers' envs."""
-    assert demos.actions is not None
-    spec = demos.env.spec
-    moves = demos.actions[rows, spec.action_columns[agent]]
-    if spec.actions[agent].choices:
-        moves = np.eye(MOVES)[moves[:, 0].astype(int) % MOVES]
-    moves = moves.clip(0, 1)
-    return moves[:, [1, 3]] - moves[:, [2, 4]]
-
-
-def dynamics_differences(demos: Demos) -> list[str]:
-    """How the recorded motion differs from that in `demos.env`. Empty if it cannot be judged.
-
-    Every measure is a median, so that the few steps with a collision do not affect it.
-    """
-    particles, found = demos.env.particles, []
-    if particles is None or particles.obs_layout is None:
-        return []
-    has_next = np.ones(demos.steps + 1, bool)
-    has_next[demos.last_rows], layout = False, particles.obs_layout
-    for agent in particles.movable:
-        obs, start = demos.obs[agent], layout.landmarks[agent] or 0
-        pos = -obs[:, start : start + 2]
-        if layout.position is not None:
-            pos = obs[:, layout.position : layout.position + 2]
-        if layout.velocity is None:  # it shows in the next step's displacement
-            rows = np.flatnonzero(has_next[:-1] & has_next[1:])[:MAX_STEPS]
-            old, new = ((pos[at + 1] - pos[at]) / DT for at in (rows, rows + 1))
-        else:
-            rows = np.flatnonzero(has_next[:-1])[:MAX_STEPS]
-            old, new = (obs[at, layout.velocity : layout.velocity + 2] for at in (rows, rows + 1))
-            found += motion_differences(pos[rows + 1] - pos[rows], old, new, particles.pettingzoo)
-        if demos.actions is not None:
-            disc = particles.agents[agent]
-            directions = action_directions(demos, agent, rows) * (-1 if particles.pettingzoo else 1)
-            found += thrust_differences(disc, particles.damping, old, new, directions)
-    return list(dict.fromkeys(found))
+    actions = [action_space(each, kind) for each in steps]
+    spec = plain_spec(names, [each.shape[1] for each in seen], actions, horizon)
+    if any(each.dtype != np.uint8 and origin_of(each[:100_000]).any() for each in seen):
+        wide = (replace(x, parts=(Part((), x.shape, "float64", 0),)) for x in spec.observations)
+        spec = replace(spec, observations=tuple(wide))
+    return without_simulator(spec)

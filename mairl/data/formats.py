@@ -1,5 +1,6 @@
 """The formats that mairl writes demonstrations in: its own .npz, and the original code's pickle."""
 
+import json
 import pickle
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,13 @@ import numpy as np
 from mairl.data.demos import Demos
 from mairl.data.recordings import AgentKey, AgentSteps, FieldNames, Recording
 from mairl.data.scenes import STORED
+from mairl.environments.registry import built_in, built_in_equivalent
+from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.storage import archives
 from mairl.utils import files
+
+ENV_KEY = "mairl_env"  # in the first episode of a pickle
 
 
 def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
@@ -39,7 +44,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
 
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
         return tuple(
-            archive.checked(f"{name}{i}", rows, size, keeps_bytes=True)
+            archive.checked(f"{name}{i}", rows, size, keeps_type=True)
             for i, size in enumerate(spec.obs_sizes)
         )
 
@@ -52,7 +57,9 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
         return Demos(
             env=archive.env,
             obs=per_agent("obs", steps),
-            actions=archive.checked("actions", steps, columns) if has_actions else None,
+            actions=archive.checked("actions", steps, columns, keeps_type=True)
+            if has_actions
+            else None,
             lengths=lengths,
             terminated=archive.checked("terminated", episodes).astype(bool),
             rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
@@ -76,10 +83,10 @@ def as_recording(demos: Demos, source: str) -> Recording:
     }
     labels = [f"episode {i}" for i in range(demos.episodes)]
     keys = FieldNames("obs", "actions", "rewards")
-    known = demos.env.simulator != "none" or demos.terminated.any()
+    known = demos.env.simulator != "none" or demos.env.early_end or demos.terminated.any()
     ends = [bool(each) if known else None for each in demos.terminated]
     recording = Recording(source, keys, by_agent, labels, demos.lengths, ends)
-    return recording._replace(env=demos.env, scene=demos.scene)
+    return recording._replace(env=demos.env, scene=demos.scene, is_encoded=True)
 
 
 def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
@@ -118,7 +125,13 @@ def write_pickle(path: Path, demos: Demos) -> None:
         for action, columns, vectors in pairs
         if demos.actions is not None
     ]
-    for last, length in zip(demos.last_rows, demos.lengths, strict=True):
+    obs = [space.to_flat(each) for space, each in zip(spec.observations, demos.obs, strict=True)]
+    env = built_in_equivalent(demos.env)
+    # The original's keys alone, where the arrays tell all.
+    is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
+    for last, length, terminated in zip(
+        demos.last_rows, demos.lengths, demos.terminated, strict=True
+    ):
         first = last + 1 - length
         there = present[first : last + 1]
         if not there[0].all() or (there[1:] > there[:-1]).any():
@@ -127,8 +140,8 @@ def write_pickle(path: Path, demos: Demos) -> None:
             )
         rows = [slice(first, first + steps) for steps in there.sum(axis=0)]
         episode: dict[str, Any] = {
-            "ob": [PortableArray(each[own]) for each, own in zip(demos.obs, rows, strict=True)],
-            "all_ob": PortableArray(np.hstack([each[first : last + 1] for each in demos.obs])),
+            "ob": [PortableArray(each[own]) for each, own in zip(obs, rows, strict=True)],
+            "all_ob": PortableArray(np.hstack([each[first : last + 1] for each in obs])),
         }
         if taken:
             episode["ac"] = [
@@ -137,9 +150,21 @@ def write_pickle(path: Path, demos: Demos) -> None:
         if demos.rewards is not None:
             episode["rew"] = [demos.rewards[own, agent].tolist() for agent, own in enumerate(rows)]
             episode["ep_ret"] = [sum(each) for each in episode["rew"]]
+        if not is_default and (env.simulator != "none" or env.early_end):
+            episode["terminated"] = bool(terminated)
         episodes.append(episode)
+    if not is_default and env.simulator != "none":
+        episodes[0][ENV_KEY] = json.dumps(archives.stamp("demos") | env.to_json())
     with files.atomic(path) as file:
         pickle.dump(episodes, file, protocol=3)
+
+
+def pickled_env(path: Path, data: Any) -> EnvId | None:
+    if not (isinstance(data, list) and data and isinstance(data[0], dict) and ENV_KEY in data[0]):
+        return None
+    with archives.fields_of(path):
+        header = json.loads(data[0][ENV_KEY])
+        return archives.Archive(path, archives.stamped_kind(header, path), header, {}).env
 
 
 def write_demos(path: Path, demos: Demos) -> None:

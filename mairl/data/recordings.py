@@ -20,6 +20,7 @@ class AgentEpisode(NamedTuple):
     rewards: np.ndarray | None
     start: int = 0  # the step at which it joins
     has_final: bool = False  # whether `obs` is known to end with one after the last step
+    is_encoded: bool = False  # whether it was put together from a Dict's parts
     obs_shape: tuple[int, ...] = ()  # of one, once `obs` has a row per step
 
 
@@ -39,13 +40,13 @@ class FieldNames(NamedTuple):
 
 # The names that files may give each field. If a file has several, the first in the list is read.
 NAMES = FieldNames(
-    "ob obs observation observations state states",
-    "ac act acts action actions",
+    "ob obs obses observation observations state states",
+    "ac acs act acts action actions",
     "rew rews reward rewards",
 )
 FLAGS = {
-    "terminated": "terminated terminations terminal terminals",
-    "truncated": "truncated truncations timeout timeouts",
+    "terminated": "terminated terminateds termination terminations terminal terminals terms",
+    "truncated": "truncated truncateds truncation truncations timeout timeouts truncs",
     "done": "done dones",
 }
 
@@ -71,6 +72,7 @@ class Recording(NamedTuple):
     marks_episodes: bool = True  # false if --episode-length cut them
     env: EnvId | None = None  # if the file names it
     scene: Mapping[str, np.ndarray] | None = None  # as in Demos
+    is_encoded: bool = False  # whether a Dict's parts are in the networks' order already
 
     @property
     def is_ordered(self) -> bool:
@@ -155,7 +157,7 @@ def agent_episodes(
                 "one final observation."
             )
         found[id(episode)] = AgentEpisode(
-            rows[0], rows[1], rows[2], part.start, seen > steps, shapes[0]
+            rows[0], rows[1], rows[2], part.start, seen > steps, part.is_encoded, shapes[0]
         )
     return [found.get(id(episode)) for episode in episodes]
 
@@ -164,16 +166,21 @@ def step_count(part: AgentEpisode) -> int:
     return len(part.obs) - part.has_final
 
 
+def common_type(parts: Sequence[AgentEpisode | None], field: int) -> np.dtype:
+    return np.result_type(*{np.asarray(part[field]).dtype for part in parts if part})
+
+
 def agent_steps(
     parts: Sequence[AgentEpisode | None], lengths: np.ndarray, has_finals: bool
 ) -> AgentSteps:
     total, example = int(lengths.sum()), next(part for part in parts if part)
     arrays = example[:3]
-    dtype = np.result_type(*{part.obs.dtype for part in parts if part})  # images stay uint8
-    obs = np.zeros([total, arrays[0].shape[1]], np.uint8 if dtype == np.uint8 else np.float32)
-    actions, rewards = (
-        None if x is None else np.zeros([total, x.shape[1]], np.float32) for x in arrays[1:]
+    # Images stay uint8, float64 keeps its precision, and integers say that actions are choices.
+    obs, actions, rewards = (
+        None if x is None else np.zeros([total, x.shape[1]], common_type(parts, field))
+        for field, x in enumerate(arrays)
     )
+    assert obs is not None
     final, alive = np.zeros([len(parts), obs.shape[1]], obs.dtype), np.zeros(total, bool)
     for episode, (part, first) in enumerate(zip(parts, np.cumsum(lengths) - lengths, strict=True)):
         if part is None:
@@ -218,4 +225,4 @@ def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) ->
     )
     steps = {agent: agent_steps(parts, lengths, has_finals) for agent, parts in by_agent.items()}
     labels, terminated = [e.label for e in episodes], [e.terminated for e in episodes]
-    return Recording(source, keys, steps, labels, lengths, terminated)
+    return Recording(source, keys, steps, labels, lengths, terminated, is_encoded=first.is_encoded)

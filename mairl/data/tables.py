@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.data.recordings import natural_order
 from mairl.errors import MairlError
 from mairl.storage import archives
 from mairl.utils.files import reason
@@ -22,8 +23,10 @@ DELIMITERS = ("\t", ";", "|", ",", SPACES)  # a cell may hold those that come la
 TITLE_LINES = 50
 UNIT = r"\s*[(\[][^\d][^)\]]*[)\]]$"
 TIME = r"(frame|step|timestep|time|t)(id|number|index|no)?"
+FIELD = r"episode|(obs|observation|action)s?\d*"
 NUMBER = r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan"
 BLANKS = ("", "nan", "NaN", "NAN", "na", "NA", "n/a", "N/A", "#N/A", "None", "none", "null", "NULL")
+LARGEST = float(np.finfo(np.float32).max)
 TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -44,6 +47,21 @@ def label_of(value: object) -> str:
 class Labels(NamedTuple):
     codes: np.ndarray  # per row, an index into `names`
     names: list[str]  # '' for a blank
+
+
+def no_labels(rows: int) -> Labels:
+    return Labels(np.zeros(rows, np.int64), [""])
+
+
+def joined(parts: Sequence[Labels], rows: int) -> Labels:
+    """One label from several, in their natural order."""
+    codes, names = no_labels(rows)
+    for part in parts:
+        used, codes = np.unique(codes * len(part.names) + part.codes, return_inverse=True)
+        pairs = (divmod(each, len(part.names)) for each in used.tolist())
+        names = [f"{names[a]} {part.names[b]}".strip() for a, b in pairs]
+    order = sorted(range(len(names)), key=lambda index: natural_order(names[index]))
+    return Labels(np.argsort(order)[codes], [names[index] for index in order])
 
 
 class Cells(NamedTuple):
@@ -68,6 +86,36 @@ class Cells(NamedTuple):
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         return Labels(merged[codes], [names[index] for index in first])
 
+    def vectors(self, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """`numbers`, where a cell may hold a list. Also gives the column that each is from."""
+        lists = {each: self.listed(each) for each in columns if holds_lists(self.frame[each])}
+        plain = [each for each in columns if each not in lists]
+        numbers = self.numbers(plain)
+        if not lists:
+            return numbers, np.array(columns, int)
+        parts = [lists[c] if c in lists else numbers[:, [plain.index(c)]] for c in columns]
+        return np.hstack(parts), np.repeat(columns, [each.shape[1] for each in parts])
+
+    def listed(self, column: int) -> np.ndarray:
+        """[rows, the longest list], padded with NaN."""
+        found = []
+        for row, cell in enumerate(self.frame[column].to_numpy()):
+            try:
+                found.append(list_in(cell))
+            except (TypeError, ValueError):
+                raise MairlError(
+                    f"{self.source}: {self.place(row)}, column {self.names[column]!r}: "
+                    f"{str(cell)[:40]!r} is not a whole list of finite numbers."
+                ) from None
+        sizes = np.array(list(map(len, found)))
+        padded = np.full([len(found), sizes.max()], np.nan)
+        padded[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate(found)
+        if (bad := np.abs(padded) > LARGEST).any():
+            raise MairlError(
+                f"{self.source}: {self.place(bad.any(axis=1).argmax())} holds infinity."
+            )
+        return padded
+
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """[rows, columns] as float64, with NaN for blanks. The decimal mark is a point or comma."""
         found = np.empty([len(self.frame), len(columns)])
@@ -87,13 +135,32 @@ class Cells(NamedTuple):
                 f"in one on {self.place(min(commas))}. Use one decimal mark, and none for "
                 "thousands."
             )
-        if (bad := np.isinf(found)).any():
+        if (bad := np.abs(found) > LARGEST).any():
             row, index = np.argwhere(bad)[0]
             raise MairlError(
                 f"{self.source}: {self.place(row)}, column {self.names[columns[index]]!r}: "
                 f"{str(self.frame[columns[index]].iloc[row])[:40]!r} is not a finite number."
             )
         return found
+
+
+def holds_lists(values: Any) -> bool:
+    some = (
+        values.iloc[:: max(1, len(values) // 1001) | 1].tolist() if values.dtype.kind == "O" else []
+    )
+    return any(
+        isinstance(x, list | tuple | np.ndarray) or str(x).strip()[:1] in [*"[("] for x in some
+    )
+
+
+def list_in(cell: Any) -> np.ndarray:
+    """From a list, or the text that Python or NumPy prints for one."""
+    if isinstance(cell, str):
+        text = re.sub(r"np\.\w+|array|dtype=\w+", "", cell)
+        if text.count("[") != text.count("]") or ";" in text:
+            raise ValueError
+        cell = re.sub(r"[\[\](),]", " ", text).split()
+    return np.array([] if cell is None else cell, float).ravel()
 
 
 def from_words(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -173,9 +240,12 @@ def find_start(lines: Sequence[str]) -> tuple[str, int, list[str] | None] | None
         data = [i for i, row in enumerate(rows) if numbers_in(row) > 1 and not is_comment(lines[i])]
         widths = Counter(len(rows[index]) for index in data).most_common(1)
         width = widths[0][0] if widths else 0
+        filled = min((sum(map(bool, rows[index])) for index in data), default=0)
         for index, row in enumerate(rows[:TITLE_LINES]):
             names_time = any(re.fullmatch(TIME, word_of(cell)) for cell in row)
-            is_wide = len(row) >= max(3, width - 1) and (len(row) == width or delimiter != SPACES)
+            is_wide = len(row) >= max(3, filled - 1) and (len(row) == width or delimiter != SPACES)
+            names_time |= any(re.fullmatch(FIELD, word_of(cell)) for cell in row)
+            is_wide |= delimiter != SPACES and len(row) == 2 and index == 0 and width == 2
             if names_time and is_wide and numbers_in(row) < len(row) - 1:
                 return delimiter, index, row
         if width >= 3:
@@ -197,7 +267,9 @@ def text_table(path: Path, text: str) -> Table | None:
             "name its encoding, as in --encoding utf-16-le."
         )
     lines = [each[0] for each in islice(re.finditer(r"(?m)^.*$", text), 4 * TITLE_LINES)]
-    if (found := find_start(lines)) is None:
+    if (
+        text.startswith(("{", "[[", "[{")) or (found := find_start(lines)) is None
+    ):  # JSON is no table
         return None
     delimiter, start, header = found
     width = Counter(len(split(line, delimiter)) for line in lines[start:] if line.strip())

@@ -153,6 +153,36 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     raise MairlError(f"unknown env {name!r}. Give one from mairl envs, gym/ID, or module:factory.")
 
 
+def identified(built: Any, spec: Spec) -> EnvId | None:
+    """An env that the user has built, where mairl could build the same: ours, or Gymnasium's."""
+    if isinstance(own := vars(built).get("env_id"), EnvId):
+        return own
+    made: Any = getattr(built, "spec", None)
+    if not hasattr(made, "additional_wrappers") or made.additional_wrappers:
+        return None
+    import gymnasium
+
+    usual, module = gymnasium.registry.get(made.id), str(made.entry_point).partition(":")[0]
+    if usual is None or not isinstance(made.entry_point, str):
+        return None
+    args = {
+        k: v
+        for k, v in made.kwargs.items()
+        if k != "render_mode" and repr(v) != repr(usual.kwargs.get(k))
+    }
+    args |= (
+        {TIME_LIMIT: made.max_episode_steps}
+        if made.max_episode_steps != usual.max_episode_steps
+        else {}
+    )
+    package = module.partition(".")[0]
+    name = GYM + (made.id if package == "gymnasium" else f"{package}:{made.id}")
+    try:
+        return EnvId(name, spec, "hosted", json.dumps(args, sort_keys=True), early_end=True)
+    except TypeError:
+        return None
+
+
 def without_simulator(spec: Spec) -> EnvId:
     return EnvId(NO_ENV, spec, "none")
 
@@ -199,7 +229,7 @@ def choose_env(
         )
     if stored is not None and (name is None or is_named(stored, name)):
         name, args = name or stored.name, {**stored.args, **args}
-    env = resolve_env(name, args)
+    env = resolve_env(name, args).with_units_of(stored)
     if workers is None:
         return env
     if not env.external:

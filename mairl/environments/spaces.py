@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from mairl.errors import MairlError
 
 MASK, SLOTS = "action_mask", "max_entities"
 LEAST_SIDE = 3  # of an image
+UNBOUNDED = 1e15  # a bound beyond it, such as the largest float, stands for none
 
 Image = tuple[int, tuple[int, ...]]  # its first column, and its height, width and channels
 
@@ -73,7 +75,7 @@ class Part(NamedTuple):
             )
         if any(np.shape(each) != self.shape for each in sequence):
             raise ValueError(f"each element of its Sequence needs the shape {list(self.shape)}")
-        rows = np.zeros([self.slots, 1 + math.prod(self.shape)], np.float32)
+        rows = np.zeros([self.slots, 1 + math.prod(self.shape)])
         rows[: len(sequence), 0] = 1
         rows[: len(sequence), 1:] = np.reshape(sequence, [len(sequence), rows.shape[1] - 1])
         return rows
@@ -95,6 +97,9 @@ class Observation:
     categories: tuple[tuple[int, int, int], ...] = ()  # each one's column, first value and count
     # Of an external env. Files of version 1 lack them, and are of the same env nonetheless.
     parts: tuple[Part, ...] = field(default=(), compare=False)
+    # The order in which Gymnasium flattens the parts, where that is not their own. Their own is
+    # that of their keys, and is the one that networks read and mairl's files hold.
+    flat_order: tuple[int, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(Part(*each) for each in self.parts))
@@ -118,6 +123,26 @@ class Observation:
         small = (each.dtype in ("uint8", "bool") or not each.is_box for each in self.parts)
         return bool(self.images) and all(small)
 
+    @property
+    def dtype(self) -> str:
+        """Float64 is kept until a policy has centred it."""
+        if self.is_bytes:
+            return "uint8"
+        return "float64" if any(each.dtype == "float64" for each in self.parts) else "float32"
+
+    def flat_columns(self, with_mask: bool = False) -> np.ndarray:
+        """Where each number is in a flat observation. A mask is last, unless `with_mask`."""
+        order = [i for i in self.flat_order if with_mask or self.parts[i].keys != (MASK,)]
+        spans = list(pairwise([*(part.start for part in self.parts), self.size]))
+        moved = [column for index in order for column in range(*spans[index])]
+        return np.argsort([*moved, *range(len(moved), self.size)])
+
+    def from_flat(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., self.flat_columns()] if self.flat_order else rows
+
+    def to_flat(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., np.argsort(self.flat_columns())] if self.flat_order else rows
+
     @cached_property
     def entities(self) -> tuple[Entities, ...]:
         """Those of its Sequence spaces."""
@@ -131,7 +156,7 @@ class Observation:
     def flatten(self, obs: Any) -> np.ndarray:
         """One observation in the env's own form to [columns]."""
         if not self.entities and not isinstance(obs, Mapping):
-            return np.array(obs, np.float32).ravel()
+            return np.array(obs, float).ravel()
         values = leaves(obs)
         for index, part in enumerate(self.parts if self.entities else ()):
             values[index : index + 1] = [
@@ -139,7 +164,7 @@ class Observation:
             ]
         # The mask of a MultiDiscrete action is a tuple of arrays.
         arrays = [each for x in values for each in (x if isinstance(x, tuple) else [x])]
-        return np.concatenate([np.ravel(each) for each in arrays], dtype=np.float32)
+        return np.concatenate([np.ravel(each) for each in arrays], dtype=float)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """[rows, columns] to [rows, size]."""
@@ -147,11 +172,12 @@ class Observation:
         for column, first, count in self.categories:
             parts += [rows[:, done:column], one_hot(rows[:, column], first, count)]
             done = column + 1
-        return np.concatenate([*parts, rows[:, done:]], axis=1, dtype=np.float32)
+        dtype = np.result_type(rows, np.float32)
+        return np.concatenate([*parts, rows[:, done:]], axis=1, dtype=dtype)
 
     def native(self, vector: np.ndarray) -> Any:
         """[size] to one observation in the env's own form."""
-        columns = np.array(vector, np.float32)
+        columns = np.array(vector, float)
         for column, first, count in self.categories:
             value = first + columns[column : column + count].argmax()
             columns = np.concatenate([columns[:column], [value], columns[column + count :]])
@@ -166,7 +192,7 @@ class Observation:
 
 
 def as_dtype(obs: np.ndarray, dtype: str) -> np.ndarray:
-    """As float32, or as uint8 if that loses nothing."""
+    """As floats, or as uint8 if that loses nothing."""
     with np.errstate(invalid="ignore"):
         converted = obs.astype(dtype, copy=False)
     if dtype == "uint8" != obs.dtype and (bad := obs[converted != obs]).size:
@@ -187,7 +213,8 @@ class Action:
     """An action space: discrete choices, or continuous numbers between bounds.
 
     Files hold an action's `columns`: its numbers as the env takes them. Networks hold a vector:
-    each choice one-hot, or each number scaled so that two finite bounds are -1 and 1.
+    each choice one-hot, or each number scaled so that two finite bounds are -1 and 1, or else
+    by the `units` that its demonstrations call for.
     """
 
     # The range of the noise's logarithm, in units of half an action's range. Cloning a script would
@@ -200,6 +227,8 @@ class Action:
     high: tuple[float | None, ...] = ()
     shape: tuple[int, ...] = ()
     masked: bool = False  # whether the observation ends with a flag for each allowed choice
+    units: tuple[tuple[float, ...], ...] = ()  # the centres and the scales
+    dtype: str = field(default="", compare=False)  # of the env's space, if that is known
 
     @property
     def columns(self) -> int:
@@ -218,11 +247,28 @@ class Action:
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each number's centre and scale, and the bounds after scaling, [2, size]."""
         bounds = np.array([self.low, self.high], float)
+        bounds[np.abs(bounds) > UNBOUNDED] = np.nan
         bounded = np.isfinite(bounds).all(axis=0) & (bounds[1] > bounds[0])
         centre = np.where(bounded, bounds.mean(axis=0), 0)
         unit = np.where(bounded, (bounds[1] - bounds[0]) / 2, 1)
+        centre, unit = np.array(self.units or (centre, unit))
         scaled = np.where(np.isnan(bounds), [[-math.inf], [math.inf]], (bounds - centre) / unit)
         return centre, unit, scaled.astype(np.float32)
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """[2, size]: the bounds in the type of its numbers, rounded inwards."""
+        bounds = np.array([self.low, self.high], float)
+        bounds = np.where(np.isnan(bounds), [[-math.inf], [math.inf]], bounds)
+        with np.errstate(over="ignore"):
+            rounded = bounds.astype(self.dtype or np.float32)
+        is_outside = np.array([rounded[0] < bounds[0], rounded[1] > bounds[1]])
+        return np.where(is_outside, np.nextafter(rounded, rounded[::-1]), rounded)
+
+    @property
+    def unscaled(self) -> "Action":
+        """The space alone, whatever a policy's units are."""
+        return replace(self, units=())
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """[rows, columns] to [rows, size]."""
@@ -236,13 +282,13 @@ class Action:
         """[..., size] to [..., columns]."""
         if not self.choices:
             centre, unit, _ = self.scaling
-            return (centre + unit * vectors).astype(np.float32)
+            return (centre + unit * vectors).clip(*self.limits).astype(self.limits.dtype)
         parts = np.split(vectors, np.cumsum(self.choices)[:-1], axis=-1)
         return np.stack([part.argmax(axis=-1) for part in parts], -1) + (self.firsts or 0)
 
     def native(self, rows: np.ndarray) -> np.ndarray:
         """[..., columns] in the shape that the env takes."""
-        return rows.reshape((*rows.shape[:-1], *self.shape))
+        return rows.reshape((*rows.shape[:-1], *self.shape)).astype(self.dtype or rows.dtype)
 
     def __str__(self) -> str:
         if self.choices:
@@ -254,11 +300,11 @@ def discrete(count: int) -> Action:
     return Action((count,))
 
 
-def box(low: Any, high: Any) -> Action:
+def box(low: Any, high: Any, dtype: str = "") -> Action:
     def ends(values: Any) -> tuple[float | None, ...]:
         return tuple(x if math.isfinite(x) else None for x in np.ravel(values).tolist())
 
-    return Action(low=ends(low), high=ends(high), shape=np.shape(low))
+    return Action(low=ends(low), high=ends(high), shape=np.shape(low), dtype=dtype)
 
 
 def flat(size: int) -> Observation:

@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from mairl.environments.particles.discs import DT, ParticleSpec
 from mairl.environments.spaces import Action, Observation, discrete, flat
@@ -22,7 +24,7 @@ class Group(NamedTuple):
     size: int
     obs_size: int
     action: Action
-    obs_dtype: str = "float32"  # or uint8, for images
+    obs_dtype: str = "float32"  # or float64, or uint8 for images
 
     @property
     def action_size(self) -> int:
@@ -58,8 +60,8 @@ class Spec:
         for spaces, members in groupby(zip(self.obs_sizes, self.actions, strict=True)):
             size = len(list(members))
             agents = slice(start, start + size)
-            is_bytes = all(each.is_bytes for each in self.observations[agents])
-            groups.append(Group(agents, size, *spaces, "uint8" if is_bytes else "float32"))
+            dtype = np.result_type(*(each.dtype for each in self.observations[agents])).name
+            groups.append(Group(agents, size, *spaces, dtype))
             start += size
         return tuple(groups)
 
@@ -68,13 +70,21 @@ class Spec:
         return tuple(group.obs_dtype for group in self.groups for _ in range(group.size))
 
     @property
+    def action_dtype(self) -> str:
+        """Of all agents' columns side by side."""
+        if all(action.choices for action in self.actions):
+            return "int32"
+        return "float64" if any(each.dtype == "float64" for each in self.actions) else "float32"
+
+    @property
     def sizes(self) -> str:
         actions = ", ".join(map(str, self.actions))
         return f"observation sizes {list(self.obs_sizes)} and actions [{actions}]"
 
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one env can act in the other."""
-        return (self.obs_sizes, self.actions) == (other.obs_sizes, other.actions)
+        own, theirs = ([action.unscaled for action in each.actions] for each in (self, other))
+        return (self.obs_sizes, own) == (other.obs_sizes, theirs)
 
     def joint_width(self, widths: Sequence[int]) -> int:
         return sum(group.size * width for group, width in zip(self.groups, widths, strict=True))
@@ -187,6 +197,22 @@ class EnvId:
     def allies(self) -> tuple[tuple[int, ...], ...]:
         """The agents that are taken to cooperate: each side, or all if the env declares none."""
         return self.sides or (tuple(range(len(self.spec.agents))),)
+
+    def with_units(self, units: Sequence[Any]) -> "EnvId":
+        """With these `Action.units` for each agent."""
+        pairs = zip(self.spec.actions, units, strict=True)
+        actions = tuple(replace(action, units=own) for action, own in pairs)
+        return replace(self, spec=replace(self.spec, actions=actions))
+
+    def with_units_of(self, other: "EnvId | None") -> "EnvId":
+        """So that a policy of `other` plays here as it was trained."""
+        if (
+            other is None
+            or not self.spec.fits(other.spec)
+            or self.simulator in ("built-in", "scenario")
+        ):
+            return self
+        return self.with_units([action.units for action in other.spec.actions])
 
     def to_json(self) -> dict[str, Any]:
         named = {"env": self.name, "env_args": self.args, "simulator": self.simulator}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from mairl.data.demo_files import holds_demos, open_demos
+from mairl.data.demo_files import Reading, holds_demos, open_demos
 from mairl.data.scenes import Scene, has_scenes, scenes_of
 from mairl.environments.external.gl import require_gl
 from mairl.environments.registry import Name
@@ -42,16 +42,19 @@ def check_can_render(env: EnvId) -> None:
 
 
 def find_panels(
-    names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], episode_length: object
+    names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], reading: Reading
 ) -> tuple[EnvId, Panels]:
     """The env, and a label and source for each policy or file of demonstrations."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if is_file(n)}
-    recorded = {i: open_demos([names[i]], episode_length) for i in paths if holds_demos(names[i])}
-    if episode_length is not None and not recorded:
-        raise MairlError("--episode-length cannot act without demonstrations. Leave it out.")
+    recorded = {i: open_demos([names[i]], reading) for i in paths if holds_demos(names[i])}
+    if not recorded:
+        reading.refuse("without demonstrations")
     played = [name for index, name in enumerate(names) if index not in recorded]
     env, policies = find_policies(
-        played, env_id, args, next((d.env for d in recorded.values()), None)
+        played,
+        env_id,
+        args,
+        next((d.env_if_clear if played or env_id else d.env for d in recorded.values()), None),
     )
     labels, scenes = dict(zip(paths, runs.short_names(list(paths.values())), strict=True)), {}
     for index, opened in recorded.items():

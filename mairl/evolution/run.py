@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, concatenate, keep_episodes
-from mairl.data.formats import arrays_of, demos_of_archive, write_demos
+from mairl.data.env_fit import fit_to_env
+from mairl.data.formats import arrays_of, as_recording, demos_of_archive, write_demos
 from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
@@ -65,7 +65,7 @@ class Generations(TrainingJob):
             paths = {k.removeprefix("paths/"): v for k, v in arrays.items() if "paths/" in k}
             if paths:
                 stored = demos_of_archive(checkpoint._replace(arrays=paths))
-                self.paths = DemoFiles([checkpoint.path], [stored]).in_env(self.config.env)
+                self.paths = fit_to_env(as_recording(stored, str(checkpoint.path)), self.config.env)
 
     def best_paths(self, so_far: Demos | None, played: Demos) -> Demos:
         joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.config.env)])

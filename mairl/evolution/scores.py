@@ -11,7 +11,7 @@ from mairl.evaluation.evaluator import LearnedReward
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.search import Scores, Wave
 from mairl.networks.encoder import scaling_of
-from mairl.policies.policy import on_device
+from mairl.policies.policy import centred, on_device, origins_of
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.utils import prng
@@ -107,11 +107,12 @@ def calibrated(problem: SearchProblem) -> SearchProblem:
         return problem
     env = config.env_for(config.settings.max_steps)
     sample = runner.typical_obs(env, problem.demos, config.settings.seed)
-    by_group = [
-        actor.architecture.encoder.scaling(obs.reshape(-1, obs.shape[-1]))
-        for actor, obs in zip(layout.template["actors"], sample, strict=True)
-    ]
+    origins, rows = origins_of(env, sample), [obs.reshape(-1, obs.shape[-1]) for obs in sample]
+    rows = [centred(*pair).numpy() for pair in zip(rows, origins, strict=False)] or rows
+    pairs = zip(layout.template["actors"], rows, strict=True)
+    by_group = [actor.architecture.encoder.scaling(obs) for actor, obs in pairs]
     scalings = dict(zip(("obs_mean", "obs_std"), zip(*by_group, strict=True), strict=True))
+    scalings["origins"] = tuple(each.numpy() for each in origins)
     return replace(problem, layout=replace(layout, template=layout.template | scalings))
 
 

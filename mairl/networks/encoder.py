@@ -18,6 +18,8 @@ Scaling = tuple[np.ndarray, np.ndarray]  # each feature's mean and standard devi
 
 MOST_INPUTS = 4096  # of a dense layer: K-FAC decomposes a square matrix of this size
 NEAR = 0.1  # keeps the logarithm of a distance finite
+ROUNDING, TINY = 1e-6, 1e-12  # a smaller deviation, relative or not, is no more than rounding
+FAR = 100  # deviations from 0
 SCALING_NUMBERS = 2**22  # of the observations from which an encoder's scaling is estimated
 
 
@@ -107,7 +109,15 @@ def scaling_of(obs: np.ndarray) -> Scaling:
     """Over all axes but the last. A constant feature gets a deviation of 1."""
     axes = tuple(range(obs.ndim - 1))
     mean, std = obs.mean(axes, np.float64), obs.std(axes, np.float64)
-    return mean.astype(np.float32), np.where(std > 1e-4, std, 1.0).astype(np.float32)
+    varies = std > np.maximum(ROUNDING * np.abs(mean), TINY)
+    return mean.astype(np.float32), np.where(varies, std, 1.0).astype(np.float32)
+
+
+def origin_of(obs: np.ndarray) -> np.ndarray:
+    """What to subtract from observations [rows, size] so that float32 holds their differences."""
+    seen = obs[obs.any(axis=1)] if obs.any() else obs  # those of absent agents are zeros
+    mean, std = seen.mean(0, np.float64), seen.std(0, np.float64)
+    return np.where((std > 0) & (np.abs(mean) > FAR * std), mean, 0).astype(np.float32)
 
 
 def subsample(obs: np.ndarray, numbers_per_row: int) -> np.ndarray:

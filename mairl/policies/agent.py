@@ -161,6 +161,7 @@ class Agent:
             raise MairlError(f"obs needs keys among {self.agents}, and has {list(keys)}.")
         whole = checked_obs(obs, flat(sum(spec.obs_sizes)), "obs")
         parts = np.split(whole, np.cumsum(spec.obs_sizes)[:-1], axis=-1)
+        parts = [space.from_flat(x) for space, x in zip(spec.observations, parts, strict=True)]
         return dict(zip(self.agents, parts, strict=True)), None
 
     def _stacked(self, seen: Mapping[str, np.ndarray]) -> tuple[Any, tuple[int, ...]]:
@@ -178,7 +179,12 @@ class Agent:
         if self._memory and self._memory[0].shape[1] != len(rows[0]):
             raise MairlError("this policy remembers a batch of another size. Call reset() first.")
         with tf.device(self._seed.device):
-            return tuple(tf.constant(np.stack(rows[g.agents])) for g in spec.groups), batch
+            return tuple(
+                tf.constant(
+                    np.stack(rows[g.agents]).astype(np.result_type(g.obs_dtype, np.float32))
+                )
+                for g in spec.groups
+            ), batch
 
     def _step(self, rows: Any, present: Container[str], det: bool) -> Any:
         """The action vectors by group, and the memory after them."""

@@ -6,6 +6,7 @@ and a population's members must share their noise. It has no action masks or cli
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -108,12 +109,17 @@ class ClippedNormal:
     as such. Entropy and KL are those before clipping.
     """
 
-    def __init__(self, action: Action, output: tf.Tensor) -> None:
+    def __init__(self, action: Action, output: tf.Tensor, conversion: Any = None) -> None:
         self.action, (self.low, self.high) = action, action.scaling[2]
         self.mean, spread = tf.split(output, 2, axis=-1)
         self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
         self.span = action.log_stds[1] - action.log_stds[0]
         self.std = tf.exp(action.log_stds[0] + self.span * self.share)
+        if conversion is not None:
+            self.mean, self.std = (
+                conversion[0] + conversion[1] * self.mean,
+                conversion[1] * self.std,
+            )
 
     @cached_property
     def normal(self) -> Any:
@@ -161,10 +167,12 @@ class ClippedNormal:
 class Deterministic:
     """A deterministic policy's continuous action: tanh between two bounds, and else clipped."""
 
-    def __init__(self, action: Action, output: tf.Tensor) -> None:
+    def __init__(self, action: Action, output: tf.Tensor, conversion: Any = None) -> None:
         self.action = action
         self.low, self.high = bounds = action.scaling[2]
         self.value = tf.where(np.isfinite(bounds).all(axis=0), tf.tanh(output), output)
+        if conversion is not None:
+            self.value = conversion[0] + conversion[1] * self.value
 
     def mode(self) -> tf.Tensor:
         return tf.clip_by_value(self.value, self.low, self.high)
@@ -226,17 +234,21 @@ def decoded(action: Action, vectors: tf.Tensor) -> tf.Tensor:
     """`Action.decode` for tensors."""
     if not action.choices:
         centre, unit, _ = action.scaling
-        return tf.cast(centre + unit * tf.cast(vectors, tf.float64), tf.float32)
+        numbers = tf.cast(centre + unit * tf.cast(vectors, tf.float64), tf.float32)
+        return tf.clip_by_value(numbers, *replace(action, dtype="").limits)
     parts = tf.split(vectors, action.choices, axis=-1)
     return tf.stack([tf.argmax(part, -1) for part in parts], -1) + np.array(
         action.firsts or 0, np.int64
     )
 
 
-def distribution(action: Action, output: tf.Tensor, obs: tf.Tensor | None = None) -> Any:
+def distribution(
+    action: Action, output: tf.Tensor, obs: tf.Tensor | None = None, conversion: Any = None
+) -> Any:
     """`obs` ends with the action mask, where the action has one."""
     if not action.choices:
-        return (Deterministic if output.shape[-1] == action.size else ClippedNormal)(action, output)
+        kind = Deterministic if output.shape[-1] == action.size else ClippedNormal
+        return kind(action, output, conversion)
     if action.masked and obs is not None:
         output = tf.where(obs[..., -action.size :] > 0, output, MASKED_LOGIT)
     return MultiCategorical(action, output)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mairl.environments.spaces import Action
+from mairl.environments.spec import Spec
 from mairl.networks.encoder import Encoder
 from mairl.networks.keras_layer import KerasLayer
 from mairl.networks.network import Architecture, Network, stored_architecture
@@ -68,7 +69,16 @@ def checked_fields(archive: archives.Archive, prefix: str) -> Fields:
     traits = tuple(str(arrays[pattern.format(i)]) for i in indices(archive, pattern))
     if not set(traits) <= set(TRAITS):
         raise ValueError(f"it has unknown traits, {traits}")
-    names = "actors", "obs_mean", "obs_std", "opponents", "spans", "predecessors"
+    names = (
+        "actors",
+        "obs_mean",
+        "obs_std",
+        "opponents",
+        "spans",
+        "predecessors",
+        "origins",
+        "conversions",
+    )
     fields: Fields = dict.fromkeys(names, ())
     for index, group in enumerate(spec.groups):
         size, inputs, action = group.size, group.obs_size, group.action
@@ -78,6 +88,9 @@ def checked_fields(archive: archives.Archive, prefix: str) -> Fields:
             if (read := blocks[0][0].size) != inputs:
                 raise ValueError(f"{name!r} reads {read} numbers, and not {inputs}")
             inputs = blocks[0][0].inputs
+        for part, shape in {"origins": [group.obs_size], "conversions": [2, action.size]}.items():
+            if f"{prefix}/{part}/0" in arrays:
+                fields[part] += (archive.checked(f"{prefix}/{part}/{index}", *shape),)
         if f"{prefix}/spans/0" in arrays:
             lengths = arrays[f"{prefix}/spans/{index}"].shape[-1] // 2
             fields["spans"] += (archive.checked(f"{prefix}/spans/{index}", inputs, 2 * lengths),)
@@ -115,6 +128,26 @@ def stored_fields(archive: archives.Archive, prefix: str) -> Fields:
 
 def output_width(action: Action, deterministic: bool) -> int:
     return action.size if deterministic else action.outputs
+
+
+def converted(fields: Fields, own: Spec, spec: Spec) -> Fields:
+    """The policy of `own`, for the same spaces with other units of their actions."""
+    if own.actions == spec.actions:
+        return fields
+    conversions = []
+    for index, group in enumerate(spec.groups):
+        shift, scale = np.zeros(group.action_size), np.ones(group.action_size)
+        if fields.get("conversions"):
+            shift, scale = fields["conversions"][index]
+        if not group.action.choices:
+            (old_centre, old, _), (centre, unit, _) = (
+                own.groups[index].action.scaling,
+                group.action.scaling,
+            )
+            shift, scale = (old_centre + old * shift - centre) / unit, old * scale / unit
+        conversions.append(np.array([shift, scale], np.float32))
+    others = tuple((k, converted(v, own, spec)) for k, v in fields.get("substitutes", ()))
+    return fields | {"conversions": tuple(conversions), "substitutes": others}
 
 
 def playing_for(fields: Fields, agents: Sequence[int]) -> Fields:

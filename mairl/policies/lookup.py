@@ -11,7 +11,7 @@ from mairl.networks import keras_layer
 from mairl.networks.encoder import Encoder
 from mairl.networks.keras_layer import KerasLayer
 from mairl.policies.external import ExternalPolicy, is_external
-from mairl.policies.fields import keras_layers
+from mairl.policies.fields import converted, keras_layers
 from mairl.policies.resizing import resized
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, read_policy
 from mairl.utils import files
@@ -56,7 +56,7 @@ def fitted(source: object, policy: StoredPolicy, env: EnvId, named: bool = True)
     if not fits and (fields := resized(source, policy.fields, policy.env, env)):
         return policy._replace(fields=fields)
     check_plays_in(source, policy.env, env, named)
-    return policy
+    return policy._replace(fields=converted(policy.fields, policy.env.spec, env.spec))
 
 
 def check_named(
@@ -117,6 +117,11 @@ def policy_for(policy: object, env: EnvId) -> StoredPolicy:
 
 def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
     return ExternalPolicy(policy) if is_external(policy) else policy_for(policy, env)
+
+
+def env_for_init(init: object, env: EnvId) -> EnvId:
+    """With the units of the policy that training starts from, if there is one."""
+    return env if init is None or not is_file(init) else env.with_units_of(read_policy(init).env)
 
 
 def tracks_policy(policy: object) -> StoredPolicy:

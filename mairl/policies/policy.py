@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.config.training import Config
-from mairl.environments.spec import Spec
-from mairl.networks.encoder import NEAR
+from mairl.environments.spec import EnvId, Spec
+from mairl.networks.encoder import NEAR, origin_of
 from mairl.networks.gru import History
 from mairl.networks.network import Network, Pass
 from mairl.policies.distributions import Uniform, distribution
@@ -33,8 +33,12 @@ class Policy(NamedTuple):
     spans: tuple[tf.Tensor, ...] = ()
     # If agents act in turn: [agents, 1, joint action], 1 for the actions that each actor reads.
     predecessors: tuple[tf.Tensor, ...] = ()
+    # Where observations lie far from 0: [size], subtracted before they become float32.
+    origins: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
     traits: tuple[str, ...] = ()  # "deterministic"
+    # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
+    conversions: tuple[tf.Tensor, ...] = ()
     given: Grouped = ()  # in place of all the above: the actions that a user's code has chosen
     # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
@@ -45,6 +49,7 @@ def init_policy(
 ) -> Policy:
     """An untrained policy that standardises by `sample`: [agents, batch, features] per group."""
     actors, scalings, opponents, gain = [], [], [], config.settings.init_gain
+    origins = origins_of(config.env, sample)
     for index, (encoder, owners) in enumerate(
         zip(config.group_encoders, config.owners, strict=True)
     ):
@@ -55,12 +60,31 @@ def init_policy(
             scalings.append(np.array([[0], [1]], np.float32).repeat(encoder.inputs, axis=1))
             continue
         obs = sample[index].reshape(-1, sample[index].shape[-1])
+        obs = centred(obs, origins[index]).numpy() if origins else obs
         if config.spans:
             obs = with_lengths(tf.cast(obs, tf.float32), config.spans[index]).numpy()
         scalings.append(np.array(encoder.scaling(obs)))
     means, stds = (tuple(tf.constant(each[part]) for each in scalings) for part in (0, 1))
     spans = tuple(map(tf.constant, config.spans))
-    return Policy(tuple(actors), means, stds, tuple(opponents), spans)
+    return Policy(tuple(actors), means, stds, tuple(opponents), spans, origins=origins)
+
+
+def origins_of(env: EnvId, sample: Sequence[np.ndarray] | None) -> tuple[tf.Tensor, ...]:
+    if sample is None or env.simulator not in ("hosted", "none"):
+        return ()
+    found = [
+        origin_of(each.reshape(-1, each.shape[-1]))
+        if each.dtype != np.uint8
+        else np.zeros(each.shape[-1], np.float32)
+        for each in sample
+    ]
+    return tuple(map(tf.constant, found)) if any(map(np.any, found)) else ()
+
+
+def centred(obs: Any, origin: tf.Tensor) -> tf.Tensor:
+    """An absent agent's zeros stay zeros."""
+    moved = tf.cast(tf.cast(obs, tf.float64) - tf.cast(origin, tf.float64), tf.float32)
+    return tf.where(tf.reduce_any(obs != 0, axis=-1, keepdims=True), moved, 0.0)
 
 
 def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Policy:
@@ -105,7 +129,7 @@ def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:
     """What every network reads of observations: its encoder's features, standardised."""
-    obs = tuple(tf.cast(each, tf.float32) for each in obs)
+    obs = tuple(map(centred, obs, policy.origins)) or tuple(tf.cast(x, tf.float32) for x in obs)
     obs = tuple(map(with_lengths, obs, policy.spans)) or obs
     parts = zip(obs, policy.actors, policy.obs_mean, policy.obs_std, strict=True)
     return tuple(
@@ -124,6 +148,8 @@ def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
     if policy.opponents:
         parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
     if policy.predecessors:
+        converted = zip(action, policy.conversions, strict=False)
+        action = tuple((each - by[0]) / by[1] for each, by in converted) or action
         parts.append(tuple(mask * joint(action) for mask in policy.predecessors))
     return side_by_side(*parts)
 
@@ -146,11 +172,13 @@ def distributions(
     spec: Spec, policy: Policy, obs: Grouped, outputs: Grouped | None = None
 ) -> list[Any]:
     outputs = outputs or own_outputs(policy, obs, ())[0]
+    conversions = policy.conversions or (None,) * len(obs)
+    parts = zip(spec.groups, policy.actors, outputs, obs, conversions, strict=True)
     return [
-        distribution(group.action, output, seen)
+        distribution(group.action, output, seen, conversion)
         if actor
         else Uniform(group.action, seen.shape[:-1])
-        for group, actor, output, seen in zip(spec.groups, policy.actors, outputs, obs, strict=True)
+        for group, actor, output, seen, conversion in parts
     ]
 
 

@@ -21,7 +21,11 @@ def resized(source: object, fields: Fields, own: EnvId, env: EnvId) -> Fields | 
         return None
     actors, means, stds = [], [], []
     for index, (old, group) in enumerate(zip(encoders, env.spec.groups, strict=True)):
-        if not isinstance(old, Attention) or group.action != own.spec.groups[index].action:
+        if (
+            not isinstance(old, Attention)
+            or group.action != own.spec.groups[index].action
+            or fields["origins"]
+        ):
             return None
         space, actor = env.spec.observations[group.agents.start], fields["actors"][index]
         entities = (*space.entities, *(declared[group.agents.start] if declared else ()))

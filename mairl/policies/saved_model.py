@@ -47,6 +47,9 @@ class Functions:
             return tuple(tf.transpose(tf.reshape(x, [ROWS, *s]), [1, 0, 2]) for x, s in pairs)
 
         obs_shapes = [(group.size, group.obs_size) for group in self.spec.groups]
+        if any(space.flat_order for space in self.spec.observations):
+            parts = zip(self.spec.observations, tf.split(obs, self.spec.obs_sizes, 1), strict=True)
+            obs = tf.concat([tf.gather(x, space.flat_columns(), axis=1) for space, x in parts], 1)
         return [grouped(obs, obs_shapes), grouped(state, self.memory_shapes)]
 
     def step(self, obs: tf.Tensor, state: tf.Tensor, seed: tf.Tensor | None) -> Any:

@@ -86,7 +86,11 @@ def read_checkpoint(policy: object) -> Content:
     if path.is_dir():
         runs.read_manifest(path)
         if (newest := runs.newest(path)) is None:
-            raise MairlError(f"{path} has no checkpoint yet.")
+            earlier = (
+                f" The run before it is in {path / runs.REPLACED}."
+                * (path / runs.REPLACED).exists()
+            )
+            raise MairlError(f"{path} has no checkpoint yet.{earlier}")
         return Content(newest.path, newest)
     content = Content(path)
     if not content.archive and not content.is_policy:

@@ -188,7 +188,7 @@ def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
     return Demos(
         env=env,
         obs=per_agent(steps.obs, time, copy),
-        actions=actions.astype(np.int32 if actions.dtype.kind == "i" else np.float32),
+        actions=actions.astype(env.spec.action_dtype),
         lengths=lengths,
         terminated=steps.terminated[last, copies],
         rewards=steps.reward[time, :, copy],

@@ -39,8 +39,8 @@ def size_limit(packed: int) -> int:
     return min(MAX_BYTES, max(ALWAYS_ALLOWED, MAX_GROWTH * packed))
 
 
-def check_size(path: Path, size: int) -> None:
-    if size > (limit := size_limit(path.stat().st_size)):
+def check_size(path: Path, size: int, packed: int | None = None) -> None:
+    if size > (limit := size_limit(path.stat().st_size if packed is None else packed)):
         raise MairlError(
             f"{path} holds or claims over {limit / 2**20:,.0f} MiB, the limit for a "
             "file of its size. If that is real, save it uncompressed, in files under 4 GiB."
@@ -71,9 +71,42 @@ DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[bytes, int], bytes]] = {
 }
 
 
+def members_of(zipped: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Without folders, and what macOS adds."""
+    return [
+        m for m in zipped.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")
+    ]
+
+
+def is_npz(path: Path) -> bool:
+    """As opposed to any other file, or a zip of one such."""
+    if not is_zip(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as zipped:
+            names = [each.filename for each in members_of(zipped)]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return True  # so that `read_arrays` reports the damage
+    if {"[Content_Types].xml", "content.xml"} & set(names):
+        raise MairlError(f"{path} is a spreadsheet. Save it as CSV.")
+    if any(name.endswith("data.pkl") and "/" in name for name in names):
+        raise pytorch_error(path)
+    is_arrays = all(name.endswith(".npy") for name in names)
+    if len(names) > 1 and not is_arrays:
+        raise MairlError(
+            f"{path} is a zip of {len(names)} files. Unzip it, and give those to read."
+        )
+    return is_arrays
+
+
 def decompressed(path: Path) -> bytes:
     """A file's content, whatever it was compressed with."""
     check_size(path, path.stat().st_size)
+    if is_zip(path):
+        with zipfile.ZipFile(path) as zipped:
+            [member] = members_of(zipped)
+            check_size(path, member.file_size)
+            return zipped.read(member)
     content = path.read_bytes()
     for signatures, unpack in DECOMPRESSORS.items():
         if content.startswith(signatures):
@@ -140,13 +173,13 @@ class Archive(NamedTuple):
         with fields_of(self.path):
             return stored_env(self.header)
 
-    def checked(self, name: str, *shape: int, keeps_bytes: bool = False) -> np.ndarray:
+    def checked(self, name: str, *shape: int, keeps_type: bool = False) -> np.ndarray:
         found = self.arrays[name].shape
         if found != shape:
             raise ValueError(f"{name!r} has shape {list(found)}, not {list(shape)}")
-        if keeps_bytes and self.arrays[name].dtype == np.uint8:
-            return self.arrays[name]
-        return finite(self.arrays[name], f"{self.path}: {name!r}")
+        converted = finite(self.arrays[name], f"{self.path}: {name!r}")
+        is_kept = keeps_type and self.arrays[name].dtype in (np.uint8, np.float64)
+        return self.arrays[name] if is_kept else converted
 
 
 def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
@@ -184,7 +217,8 @@ def write_archive(
             np.savez(file, **contents)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, objects: Callable[[bytes], Any] | None = None) -> dict[str, np.ndarray]:
+    """`objects` reads the pickle in an array of objects, which is otherwise refused."""
     try:
         with zipfile.ZipFile(path) as zipped:
             if "params_lattice.npy" in (names := zipped.namelist()):
@@ -193,10 +227,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
                     "elites as RUN@CELL."
                 )
             check_size(path, sum(each.file_size for each in zipped.infolist()))
-        if any(name.endswith("data.pkl") for name in names):
-            raise pytorch_error(path)
-        with np.load(path, allow_pickle=False) as file:
-            return {name: np.asarray(file[name]) for name in file.files}
+            objects = None if f"{HEADER}.npy" in names else objects
+            members = (each.filename for each in members_of(zipped))
+            return {
+                name.removesuffix(".npy"): array_in(zipped.open(name), objects) for name in members
+            }
     except MairlError:
         raise
     except Exception as error:  # zip, zlib and NumPy each have errors of their own
@@ -211,6 +246,18 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise MairlError(
             f"{path} is cut short or damaged ({reason(error)}). Copy it again."
         ) from None
+
+
+def array_in(file: Any, objects: Callable[[bytes], Any] | None) -> Any:
+    with file:
+        first = np.lib.format.read_magic(file) == (1, 0)
+        read_header = (
+            np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        )
+        if objects and read_header(file)[2].hasobject:
+            return objects(file.read())
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def pytorch_error(path: Path) -> MairlError:

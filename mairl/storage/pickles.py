@@ -5,6 +5,7 @@ import io
 import math
 import pickle
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,15 @@ JOBLIB = b"joblib.numpy_pickle"
 PYTORCH_MARK = 0x1950A86A20F9469CFC6C  # the first pickle in a file of PyTorch's older format
 FAST_FROM_BYTES = 2**20  # a larger file goes to the faster unpickler
 
+# What users keep beside their episodes, and the parts of DataFrames and of trajectories.
+HARMLESS = (
+    r"(builtins|__builtin__)\.(list|dict|tuple|int|long|float|bool|str|complex|object|set|frozenset"
+    r"|x?range|slice)|(datetime|decimal|fractions|uuid)\.[\w]+|pathlib(\._local)?\.\w*Path"
+    r"|argparse\.Namespace|types\.SimpleNamespace|numpy\.(u?int|float|bool)\w*|numpy\.random\.[\w.]+"
+    r"|gym(nasium)?\.spaces\.[\w.]+|imitation\.data\.types\.\w+|pyarrow\.lib\.\w+"
+    r"|pandas\.([A-Z]\w+|(arrays|core|_libs)\.[\w.]+)"
+)
+
 
 class ForbiddenError(pickle.UnpicklingError):
     """The pickle asks for something other than data."""
@@ -30,17 +40,24 @@ class DtypeStandIn:
 
     def __init__(self, code: str, *_: Any) -> None:
         self.dtype = np.dtype(code)
-        if self.dtype.kind not in NUMERIC_KINDS + "OSU":
+        if self.dtype.kind not in NUMERIC_KINDS + "OSUMm":
             raise ForbiddenError(f"an array of type {self.dtype}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if self.dtype.kind in "Mm":
+            unit = state[-1][1][0]
+            self.dtype = np.dtype(
+                f"{self.dtype.kind}8[{unit.decode() if isinstance(unit, bytes) else unit}]"
+            )
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-def from_buffer(data: Any, dtype: DtypeStandIn, shape: Any, order: Any = "C") -> np.ndarray:
+def from_buffer(
+    data: Any, dtype: DtypeStandIn, shape: Any, order: Any = "C", axes: Any = None
+) -> np.ndarray:
     # Python 2 wrote bytes as str. frombuffer refuses object arrays, whose bytes are pointers.
-    data = data.encode("latin1") if isinstance(data, str) else data
-    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
+    flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype.dtype)
+    return flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
 
 
 def scalar(dtype: DtypeStandIn, data: Any) -> Any:
@@ -63,6 +80,31 @@ class ArrayStandIn:
             self.value = from_buffer(data, dtype, shape, "F" if fortran else "C")
 
 
+class Inert:
+    """Stands in for an object of a harmless type, or a call that makes one. Nothing is run."""
+
+    name: str = ""
+    args: Any
+    state: Any
+    kept: Any  # so that no id of its parts is used again while it is resolved
+
+    def __new__(cls, *args: Any, **_: Any) -> "Inert":
+        made = super().__new__(cls)
+        made.args, made.state = args, None
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@cache
+def inert_class(name: str) -> type[Inert]:
+    return type("Inert", (Inert,), {"name": name})
+
+
 def as_written(items: list[Any]) -> list[Any]:
     """Stands in for numpy.array: readers take nested lists as they take arrays."""
     return items
@@ -75,6 +117,11 @@ def latin1_bytes(text: str = "", encoding: str = "latin1") -> bytes:
     return text.encode("latin1")
 
 
+def as_bytes(data: Any = b"", *encoding: str) -> bytes:
+    """A number would be a size to allocate."""
+    return data if isinstance(data, bytes) else latin1_bytes(data)
+
+
 ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): ArrayStandIn,
     ("numpy", "dtype"): DtypeStandIn,
@@ -82,10 +129,12 @@ ALLOWED: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("collections", "defaultdict"): lambda *_: {},
     ("collections", "deque"): lambda items=(), *_: items if isinstance(items, list) else [],
-    # A defaultdict names its factory, which is never called.
-    **{(module, name): None for module in ("builtins", "__builtin__") for name in ("list", "dict")},
+    ("collections", "Counter"): lambda *_: {},
+    ("copyreg", "_reconstructor"): lambda kind, *_: kind(),
+    ("copy_reg", "_reconstructor"): lambda kind, *_: kind(),
     ("_codecs", "encode"): latin1_bytes,
     ("builtins", "bytes"): latin1_bytes,
+    **{(module, "bytearray"): as_bytes for module in ("builtins", "__builtin__")},
     ("__builtin__", "bytes"): latin1_bytes,
 }
 for core in ("numpy.core", "numpy._core"):  # NumPy 1 and 2
@@ -95,9 +144,11 @@ for core in ("numpy.core", "numpy._core"):  # NumPy 1 and 2
 
 
 def allowed_class(module: str, name: str) -> Any:
-    if (module, name) not in ALLOWED:
-        raise ForbiddenError(f"{module}.{name}")
-    return ALLOWED[module, name]
+    if (module, name) in ALLOWED:
+        return ALLOWED[module, name]
+    if re.fullmatch(HARMLESS, whole := f"{module}.{name}"):
+        return inert_class(whole)
+    raise ForbiddenError(whole)
 
 
 class FastUnpickler(pickle.Unpickler):
@@ -152,6 +203,14 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
     """
     if isinstance(value, ArrayStandIn) and isinstance(value.value, np.ndarray):
         return value.value, value.value.size + 1
+    if isinstance(value, Inert) and depth <= archives.MAX_DEPTH:
+        if id(value) not in done:
+            done[id(value)] = value, 1  # it may hold itself
+            value.kept = parts = value.args, value.state
+            (value.args, value.state), count = resolved(parts, done, depth + 1)
+            is_record = value.name.startswith(("imitation", "argparse", "types"))
+            done[id(value)] = value.state if is_record else value, count
+        return done[id(value)]
     if not isinstance(value, ArrayStandIn | dict | list | tuple):
         return value, getattr(value, "size", 1) if isinstance(value, np.ndarray) else 1
     if depth > archives.MAX_DEPTH:
@@ -171,7 +230,7 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
 
 def is_pickle(content: bytes) -> bool:
     """Protocols from 2 have a signature. Older ones start with a list, a dict or a class."""
-    start = rb"\x80|\(*([ld]p\d+\r?\n|[\]}]q|c(collections|copy_reg|numpy[\w.]*)\r?\n)"
+    start = rb"\x80|\(*([ld]p\d+\r?\n|[\]}]q|c(collections|copy_reg|(numpy|pandas)[\w.]*)\r?\n)"
     return re.match(start, content) is not None
 
 

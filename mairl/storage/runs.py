@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
 START, EXPERT, JOB, TRACKS = "start.npz", "expert.npz", "job.json", "tracks.npz"
 NAMED: tuple[str, ...] = (DEMOS, TRACKS, START, EXPERT, REWARD, METRICS, TEXT_LOG, EPISODES)
 NAMED += (LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
+REPLACED = "replaced-run"  # the folder of the run that --force is replacing
 KEPT_CHECKPOINTS = 3
 LISTED_CELLS = 20
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
@@ -80,12 +82,39 @@ def own_files(path: Path) -> list[Path]:
     ]
 
 
-def replace_run(path: Path, new: Path) -> None:
-    """Move a new run's files in. An earlier run's files are removed, and the user's are kept."""
+def move_run(source: Path, target: Path) -> None:
+    """mairl's own files alone. Renaming needs no room on the disk."""
+    for file in (source / MANIFEST, *own_files(source)):
+        (moved := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(moved)
+
+
+def clear_run(path: Path) -> None:
     for old in reversed(own_files(path)):
         old.unlink()
-    for file in (new / MANIFEST, *own_files(new)):
-        file.replace(path / file.name)
+
+
+def replace_run(path: Path, new: Path) -> None:
+    """Move a new run's files in. An earlier run is set aside, and the user's files are kept."""
+    if not (path / REPLACED).exists() and saved(path / CHECKPOINTS) + saved(path / SNAPSHOTS):
+        move_run(path, path / REPLACED)
+    clear_run(path)
+    move_run(new, path)
+
+
+def drop_replaced(path: Path) -> None:
+    """Once the new run has a checkpoint of its training."""
+    shutil.rmtree(path / REPLACED, ignore_errors=True)
+
+
+def restore_replaced(path: Path) -> bool:
+    """Put an earlier run back, if one is still set aside."""
+    if not (path / REPLACED / MANIFEST).exists():
+        return False
+    clear_run(path)
+    move_run(path / REPLACED, path)
+    drop_replaced(path)
+    return True
 
 
 def read_json(path: Path) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from mairl.api.inputs import path_list
 from mairl.api.reports import compare, comparison_options
 from mairl.config.networks import own_network
-from mairl.data.demo_files import open_demos
+from mairl.data.demo_files import Reading, open_demos
 from mairl.data.tracks.files import holds_tracks
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
@@ -30,6 +30,7 @@ from mairl.sweeps.jobs import (
 from mairl.utils import files
 
 FOLDER = "comparison"
+OF_DEMOS = "demos", "episode_length", "axes", "encoding", "other_dynamics"
 
 log = logging.getLogger("mairl")
 
@@ -37,9 +38,9 @@ log = logging.getLogger("mairl")
 def check_options(options: Options, jobs: Sequence[Job]) -> None:
     comparison_options(**options)
     if demos := options.get("demos"):
-        paths, reading = path_list(demos, (), "files"), map(options.get, ("columns", "encoding"))
-        if not holds_tracks(paths[0], *reading):
-            open_demos(paths, options.get("episode_length"))
+        paths, columns = path_list(demos, (), "files"), options.get("columns")
+        if not holds_tracks(paths[0], columns, options.get("encoding")):
+            open_demos(paths, Reading(*map(options.get, Reading._fields)))
     identity_of(options)  # raises if a file is missing
     for own in {job.env for job in jobs if job.command != "record"}:
         if not own.of_tracks and ("env" in options or own.simulator != "none"):
@@ -50,7 +51,7 @@ def check_options(options: Options, jobs: Sequence[Job]) -> None:
 
 def options_for(job: Job, given: Options) -> Options:
     """The keywords of `compare` for a run, or none if it lacks a simulator or demonstrations."""
-    found = {k: v for k, v in job.keywords.items() if k in ("demos", "episode_length")}
+    found = {k: v for k, v in job.keywords.items() if k in OF_DEMOS}
     if "demos" in given:
         found = {}
     elif "demos" not in found:

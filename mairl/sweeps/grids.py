@@ -23,7 +23,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 SETTINGS = {"expert": OPTIONS, "imitate": OPTIONS, "evolve": SEARCH_OPTIONS}
 RENAMED = ALIASES | SEARCH_ALIASES | {"env_options": "env_arg"}
 # One value of these is itself a list, so only a list of lists is an axis.
-LISTS = {"hidden", "critic_hidden", "disc_hidden", "identical", "descriptors", "agents"}
+LISTS = {"axes", "hidden", "critic_hidden", "disc_hidden", "identical", "descriptors", "agents"}
 COMMAND_LINE_ONLY = {"out", "force", "gpu_id"}
 CASES, ENV_ARG, MOST_CASES = "cases", "env_arg", 10_000
 

@@ -16,6 +16,7 @@ from mairl.api.training import plan_expert, plan_imitate
 from mairl.config.evolution_options import SearchSettings
 from mairl.config.networks import own_network
 from mairl.config.options import Settings
+from mairl.data.demo_files import find_demos
 from mairl.data.tracks.files import SHIPPED
 from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
@@ -111,7 +112,7 @@ def identity_of(options: Options) -> Options:
         if not isinstance(value, Path):
             return value
         if name in FILES:
-            return files.sha256(value)
+            return files.sha256(find_demos(value) if value.is_dir() else value)
         member = "" if value.exists() else str(value).rpartition("@")[2]
         return files.sha256(read_checkpoint(value).path) + member
 

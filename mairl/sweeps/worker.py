@@ -5,9 +5,11 @@ compiled graph, so the child is replaced when a job needs other graphs. If the c
 worker lives on.
 """
 
+import io
 import os
 import queue
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -27,7 +29,7 @@ from mairl.version import __version__
 
 Files = dict[str, bytes]  # by path within the folder, in an order that is safe to write in
 Stamps = dict[Path, tuple[int, int]]  # size and modification time
-ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
+ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "OMP_NUM_THREADS": "1"}
 POLL_SECONDS, REPORT_SECONDS = 1, 10
 ABANDONED_SECONDS = 300  # a sweep that has not called for this long is taken to be dead
 JOB_FOLDER = "<here>"  # at the start of a path, stands for the job's folder on the worker
@@ -49,6 +51,12 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise MairlError(f"a worker sent {name!r}, which is outside its run.")
+        if name.startswith(runs.EVENTS) and (folder / name).is_file():
+            # TensorBoard holds the file open, and would never see one that replaced it.
+            with writing(folder / name), (folder / name).open("r+b") as events:
+                if content.startswith(events.read()):
+                    events.write(content[events.tell() :])
+                    continue
         with atomic(folder / name) as file:
             file.write(content)
     with writing(folder):
@@ -71,9 +79,17 @@ class Report(NamedTuple):
     warning_texts: tuple[str, ...] = ()
 
 
+class NoTerminal(io.TextIOWrapper):
+    """Standard error, on which no progress bar is drawn over the sweep's."""
+
+    def isatty(self) -> bool:
+        return False
+
+
 def run_jobs() -> None:
     """The child's main function. It answers each job with its error, if any, and its warnings."""
     parent, requests = channel_to_parent(), queue.SimpleQueue[Any]()
+    sys.stderr = NoTerminal(sys.stderr.buffer, errors="backslashreplace", line_buffering=True)
     threading.Thread(target=listen_or_exit, args=[parent, requests], daemon=True).start()
     while True:
         (function, keywords), error = requests.get(), None

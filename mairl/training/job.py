@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mairl.errors import DivergedError, EnvError
+from mairl.storage import runs
 from mairl.training.logs import RunLog
 from mairl.utils import signals
 
@@ -60,11 +61,13 @@ def run_loop(logs: RunLog, job: TrainingJob) -> None:
                 due = job.done >= next_part(before, job.total, SNAPSHOTS)
                 if due or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                     job.save(job.done >= next_part(before, job.total, job.snapshots))
+                    runs.drop_replaced(logs.path)
                     saved_at = time.monotonic()
                     pace = (saved_at - compiled_at) / (job.done - first)
                     left = tqdm.format_interval(pace * (job.total - job.done))
                     tell = logs.say if bar.disable else logs.note
-                    tell(f"{job.name}: {job.done / job.total:.0%}, {left} left, {headline}")
+                    line = f"{job.name}: {job.done / job.total:.0%}, {left} left, {headline}"
+                    tell(line.removesuffix(", "))
                 check_stop()
 
 

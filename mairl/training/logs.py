@@ -55,7 +55,8 @@ class RunLog:
 
     def forget_after(self, steps: int) -> None:
         """Have TensorBoard drop what a stopped run logged past its checkpoint."""
-        self.add_event(step=steps + 1, session_log={"status": "START"})
+        for _ in range(2):  # it takes the first that it meets for the run's own start
+            self.add_event(step=steps + 1, session_log={"status": "START"})
 
     def append(self, path: Path, content: bytes) -> None:
         with files.writing(path), path.open("ab") as file:

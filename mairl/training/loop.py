@@ -193,7 +193,7 @@ class GradientTrainer(TrainingJob):
         # Of cloning that updates follow, only the result is kept as a snapshot.
         self.snapshots = SNAPSHOTS if self.name == config.algo else 1
         self.unlogged: list[dict[str, np.ndarray]] = []
-        self.headline = "no metrics yet"
+        self.headline = ""
 
     def compile(self) -> None:
         self.step.advance(self.state, self.data, tf.constant(0))

@@ -24,6 +24,7 @@ from mairl.utils import prng
 from mairl.utils.graph import restored
 
 MOST_PADDING = 2**17  # transitions
+FARTHEST_ACTION = 3.0
 RANDOM_EPISODES = 200  # fewer where they are slow or large
 
 
@@ -68,6 +69,11 @@ def training_data(
         rounds = runner.play(env, team, episodes, config.settings.seed, prng.RANDOM_PLAY)
         played = concatenate(list(rounds))
         random_play = padded(demo_transitions(played, env.spec), padded_size(played))
+        # Within wide bounds, random actions may be a thousand times any that was demonstrated.
+        held = (
+            tf.clip_by_value(each, -FARTHEST_ACTION, FARTHEST_ACTION) for each in random_play.action
+        )
+        random_play = random_play._replace(action=tuple(held))
     return TrainingData(expert, random_play, frozen_reward(reward) if reward else None)
 
 

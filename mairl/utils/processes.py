@@ -34,9 +34,11 @@ class Channel:
 
 
 def channel_to_parent() -> Channel:
-    outgoing = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what an env prints must not get among the messages
-    return Channel(sys.stdin.buffer, outgoing)
+    """On descriptors of its own, so that an env can print, read, and start processes."""
+    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return channel
 
 
 class Child(Channel):

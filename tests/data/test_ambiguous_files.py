@@ -44,8 +44,8 @@ def test_a_shared_state_and_statistics_beside_agents_are_not_agents():
     ("arrays", "message"),
     [
         ({"obs": OBS, "actions_a": ACTIONS}, "under no agent's name"),
-        ({"obs": OBS.reshape(6, 2, 2), "actions": np.ones((6, 2))}, "of episodes or of agents"),
-        ({"obs": OBS.reshape(2, 3, 4), "actions": np.ones((2, 3))}, "of episodes or of agents"),
+        ({"obs": OBS.reshape(6, 2, 2), "actions": np.ones((6, 2))}, "--axes step .* step,agent"),
+        ({"obs": OBS.reshape(2, 3, 4), "actions": np.ones((2, 3))}, "'lengths'"),
         ({"obs": OBS[:5], "actions": ACTIONS}, "'obs', agent 0 has 5 steps"),
     ],
 )
@@ -81,7 +81,7 @@ def test_columns_about_actions_and_rewards_are_not_taken_for_others(caplog):
 @pytest.mark.parametrize("blank", ["", "NaN", "NA", "n/a", "None", "null"])
 def test_words_for_a_missing_value_are_blanks_but_may_name_an_agent(blank):
     demos = read_csv("agent,x,action", "NA,1,1", f"NA,2,{blank}")
-    assert demos.env.spec.agents == ("na",) and demos.final_obs[0].tolist() == [[2]]
+    assert demos.env.spec.agents == ("NA",) and demos.final_obs[0].tolist() == [[2]]
     with pytest.raises(MairlError, match="'x' is blank on line 3"):
         read_csv("x,y", "1,1", f"{blank},2", "3,3")
 
@@ -100,7 +100,7 @@ def test_line_numbers_count_titles_blank_lines_and_cells_of_several_lines():
 def test_two_encodings_of_an_accent_name_one_agent():
     rows = "0,0,Ren\u00e9,1\n0,1,Rene\u0301,2"
     Path("a.csv").write_text(f"episode,step,agent,x\n{rows}", "utf-8")
-    assert read("a.csv").env.spec.agents == ("ren\u00e9",)
+    assert read("a.csv").env.spec.agents == ("Ren\u00e9",)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.dat"])
@@ -124,10 +124,14 @@ def test_flags_overrule_the_guess_that_a_short_episode_terminated(pickled):
     first, both = np.arange(6) == 1, np.isin(range(6), [1, 5])
     assert ends(saved(obs=OBS, actions=ACTIONS)) == [True, True]
     assert ends(saved(obs=OBS, actions=ACTIONS, truncated=first, dones=both)) == [False, True]
-    episode = {"obs": OBS, "actions": ACTIONS}
-    flagged = [{"truncated": True}, {"terminated": [False] * 6}, {"terminated": both}, {}]
-    assert ends(pickled([episode | flags for flags in flagged])) == [False, False, True, True]
-    Path("a.csv").write_text("episode,step,a,b,c,d,truncated\n0,0,1,1,1,1,TRUE\n1,0,1,1,1,1,0")
+    episode, short = {"obs": OBS, "actions": ACTIONS}, {"obs": OBS[:3], "actions": ACTIONS[:3]}
+    flagged = [{"truncated": True}, {"terminated": [False] * 6}, {"terminated": both ^ first}, {}]
+    found = [ends(pickled([episode | flags, short])) for flags in flagged]
+    assert found == [[False, True], [False, True], [True, True], [True, True]]
+    assert ends(pickled([episode, episode, short])) == [False, False, True]  # clips of one length
+    Path("a.csv").write_text(
+        "episode,step,a,b,c,d,truncated\n0,0,1,1,1,1,TRUE\n1,0,1,1,1,1,0\n1,1,1,1,1,1,0"
+    )
     assert ends("a.csv") == [False, True]
 
 

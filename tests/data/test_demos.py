@@ -88,7 +88,7 @@ def test_episodes_clipped_to_one_length_did_not_reach_the_goal(episodes, pickled
     clipped = {key: [agent[:3] for agent in episodes[0][key]] for key in ("ob", "ac", "rew")}
     demos = read_demos(Path(pickled([clipped] * 5)))
     assert not demos.terminated.any()
-    assert "not cut at the 50 steps" in mismatch_of_ends(demos)
+    assert "not all whole episodes" in mismatch_of_ends(demos)
 
 
 def test_episodes_in_place_of_a_path_get_a_short_error(episodes):
@@ -127,7 +127,7 @@ def test_the_threshold_applies_before_the_limit():
             lambda ob: [ob[0], ob[1][:, :4]],
             r"episode 1, agent 1: 'ob' has shape .*, 4\], but episode . calls for \[steps, 11\]",
         ),
-        ("ob", lambda ob: ob[:1], r"'ob' has agents \[0\], but 'ac' has \[0, 1\]"),
+        ("ob", lambda ob: ob[:1], "'ob' has 1 agents, but 'ac' has 2"),
         ("ob", lambda ob: [ob[0], [[1, 2], [3]]], "unequal sizes"),
         ("ob", lambda ob: [ob[0], "text"], "other than numbers"),
         ("ob", lambda ob: 5, "one entry per agent"),
@@ -152,11 +152,11 @@ def test_a_faulty_episode_is_named(episodes, pickled, key, change, message):
         (b"", "is empty"),
         (ORIGINAL_PICKLE.read_bytes()[:5000], "cut short"),
         (b"PK\x03\x04 and no more", "cut short"),
-        (b"x,y\n1,2\n", "not a pickle"),
+        (b"x,y\n1,2\n", "is not .* a pickle"),
         (pickle.dumps({"a": 1}), "has no 'ob' or 'states'"),
         (ORIGINAL_PICKLE.read_bytes() * 2, "goes on after its first pickle"),
         (pickle.dumps([]), "no episodes"),
-        (pickle.dumps([1]), "episode 0 is a int"),
+        (pickle.dumps([1]), "has no 'ob'"),
         (pickle.dumps([{"ob": []}]), "is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -233,5 +233,5 @@ JUNK = st.recursive(
 def test_a_field_of_anything_else_is_refused(pickled, key, value):
     episodes = pickle.loads(ORIGINAL_PICKLE.read_bytes())
     episodes[2][key][1] = value
-    with pytest.raises(MairlError, match=f"episode 2: '{key}', agent 1"):
+    with pytest.raises(MairlError, match=f"episode 2(: '{key}', agent 1|, agent 1 has '{key}')"):
         read_demos(Path(pickled(episodes)))

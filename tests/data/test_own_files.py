@@ -24,11 +24,11 @@ from test_demos import assert_same_episodes, in_one_folder
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.data.demo_files import open_demos, read_demos
+from mairl.data.demo_files import Reading, open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
-from mairl.data.env_fit import dynamics_differences
 from mairl.data.formats import write_demos
-from mairl.data.readers import READERS, layouts
+from mairl.data.readers import READERS
+from mairl.data.replay import dynamics_differences
 from mairl.environments.registry import PAPER_ENVS, resolve_env, shipped_demos
 from mairl.evaluation.comparison import writer
 from mairl.policies.policy import distributions, on_device
@@ -40,8 +40,8 @@ CLEAN = read_demos(ORIGINAL_PICKLE)
 CHECKPOINT = FIXTURES / "original-checkpoint00012.gz"
 
 
-def read(*paths, env=None, length=None):
-    opened = open_demos(paths, length)
+def read(*paths, env=None, length=None, **options):
+    opened = open_demos(paths, Reading(length, **options))
     return opened.in_env(resolve_env(env, {}) if env else opened.env)
 
 
@@ -94,7 +94,7 @@ def test_a_pickle_in_any_form(forms, saver, indices, final, by_name):
                 k: collections.defaultdict(list, zip(NAMES[::-1], v[::-1], strict=True))
                 for k, v in shaped.items()
             }
-        saved.append(shaped | {"extra": {"note": None}})
+        saved.append(shaped | {"extra": {"note": None}} | ({"terminated": True} if final else {}))
     SAVERS[saver](saved, "Demos.PKL")
     found = read("Demos.PKL")
     assert_same_episodes(found, CLEAN)
@@ -231,11 +231,11 @@ def test_a_faulty_csv_is_named(change, message):
         read("a.csv", env=ENV)
 
 
-def test_a_misspelt_agent_warns_where_no_env_is_there_to_refuse_it():
+def test_a_misspelt_agent_is_refused_with_no_env_too():
     header, rows = csv_rows()
     rows[0][2] = "speakr_0"
     Path("a.csv").write_text("\n".join(map(",".join, [header, *rows])))
-    with pytest.warns(MairlWarning, match="'speakr_0' acts in only 1 of 36 steps"):
+    with pytest.raises(MairlError, match="'speakr_0' acts in only 1 of 36 steps"):
         mairl.inspect("a.csv")
 
 
@@ -250,7 +250,9 @@ def test_a_trackers_csv_with_times_its_own_columns_and_final_rows():
 
 def test_the_manuals_examples_are_read():
     page = (ROOT / "docs/own-data.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL)[::2]:
+        exec(example, {})
+    assert (read("balanced.npz").env.name, read("balanced.npz").episodes) == ("gym/CartPole-v1", 5)
     Path("a.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
     assert read("cart.npz").terminated.tolist() == [True, False]
     assert (read("team.npz").env.spec.agents, read("a.csv").obs_sizes) == (
@@ -268,7 +270,7 @@ def test_the_shipped_demonstrations_move_as_their_envs_do(env):
 def test_an_edited_simulator_warns(episodes, pickled):
     for episode in episodes:
         episode["ob"][1][..., 2:8] *= 2
-    with pytest.warns(MairlWarning, match="agents move 2 times as far per step. The simulator may"):
+    with pytest.warns(MairlWarning, match="agents move 2 times as far per step"):
         assert mairl.inspect(pickled(episodes))["env"] == ENV
 
 
@@ -285,12 +287,12 @@ def test_a_recording_from_mpe2_is_recognised_and_warns_in_the_papers_env():
         mairl.inspect(ORIGINAL_PICKLE, env="mpe2/simple_speaker_listener_v4")
 
 
-def test_another_env_of_a_built_in_envs_sizes_is_not_taken_for_it_and_wrong_units_warn():
+def test_another_env_of_a_built_in_envs_sizes_is_not_taken_for_it_and_wrong_units_fail():
     path = mairl.record("random", env="gym/CartPole-v1", episodes=5, out="a.pkl")
     states = [{"ob": each["ob"]} for each in pickle.loads(path.read_bytes())]
     path.write_bytes(pickle.dumps(states))
     assert mairl.inspect(path)["env"] is None
-    with pytest.warns(MairlWarning, match="100% of agent_0's actions lie far outside"):
+    with pytest.raises(MairlError, match="100% of agent_0's actions lie far outside"):
         mairl.make_demos(np.ones((4, 3)), np.full(4, 90.0), lengths=[4], env="gym/Pendulum-v1")
 
 
@@ -473,10 +475,10 @@ def test_a_flipped_bit_is_refused_or_changes_at_most_one_step(name):
 
 
 def test_a_new_reader_is_one_module_and_one_line(monkeypatch):
-    def read_json(content, episode_length):
-        return layouts.from_arrays(str(content.path), json.loads(content.raw), episode_length)
-
-    reader = SimpleNamespace(recognises=lambda content: content.raw[:1] == b"{", read=read_json)
+    reader = SimpleNamespace(
+        recognises=lambda content: content.raw[:1] == b"{",
+        read=lambda content: json.loads(content.raw),
+    )
     monkeypatch.setitem(sys.modules, "mairl.data.readers.json_arrays", reader)
     monkeypatch.setitem(READERS, "json_arrays", "a JSON object")
     Path("a.json").write_text(json.dumps({"obs": [[1, 2], [3, 4]], "actions": [0, 1]}))

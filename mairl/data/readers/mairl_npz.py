@@ -9,6 +9,6 @@ def recognises(content: Content) -> bool:
     return content.archive is not None
 
 
-def read(content: Content, episode_length: int | None) -> Recording:
+def read(content: Content) -> Recording:
     assert content.archive is not None
     return as_recording(demos_of_archive(content.archive), str(content.path))

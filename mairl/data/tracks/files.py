@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mairl.data import episode_tables
 from mairl.data.contents import Content
-from mairl.data.readers import csv_table
+from mairl.data.readers import datasets
 from mairl.data.tables import frame_table
 from mairl.data.tracks import reading
 from mairl.data.tracks.columns import candidates, parse_columns, wide_columns
@@ -52,6 +53,8 @@ def holds_tracks(given: object, columns: object, encoding: object, has_env: bool
         return True
     if (content := content_of(given, encoding)) is None:
         return False
+    if datasets.recognises(content):
+        return False
     if content.archive:
         return content.archive.kind == "tracks"
     if array_in(content) is not None:
@@ -59,9 +62,9 @@ def holds_tracks(given: object, columns: object, encoding: object, has_env: bool
     if (table := content.table) is None:
         return False
     has_positions = bool(candidates(table, "x", []) or wide_columns(table))
-    if csv_table.marks_episodes(table):
-        return has_positions and not has_env and not csv_table.names_fields(table)
-    return has_positions or not csv_table.names_fields(table)
+    if episode_tables.marks_episodes(table):
+        return has_positions and not has_env and not episode_tables.names_fields(table)
+    return has_positions or not episode_tables.names_fields(table)
 
 
 def open_tracks(

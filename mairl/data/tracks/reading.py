@@ -2,14 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mairl.data.recordings import natural_order
-from mairl.data.tables import Cells, Labels, Table
+from mairl.data.tables import Cells, Labels, Table, joined, no_labels
 from mairl.data.tracks.columns import REQUIRED, Columns, as_option, find_columns, wide_columns
 from mairl.data.tracks.tracks import Tracks, plain
 from mairl.errors import MairlError
@@ -20,21 +19,6 @@ SENTINEL, JUMP = r"-?(0|999+)|-1|-1000+", 5  # times the usual step
 SCENE_GAP = 2**15  # steps, more than any history or prediction spans
 
 log = logging.getLogger("mairl")
-
-
-def no_labels(rows: int) -> Labels:
-    return Labels(np.zeros(rows, np.int64), [""])
-
-
-def joined(parts: Sequence[Labels], rows: int) -> Labels:
-    """One label from several, in their natural order."""
-    codes, names = no_labels(rows)
-    for part in parts:
-        used, codes = np.unique(codes * len(part.names) + part.codes, return_inverse=True)
-        pairs = (divmod(each, len(part.names)) for each in used.tolist())
-        names = [f"{names[a]} {part.names[b]}".strip() for a, b in pairs]
-    order = sorted(range(len(names)), key=lambda index: natural_order(names[index]))
-    return Labels(np.argsort(order)[codes], [names[index] for index in order])
 
 
 def from_array(source: str, array: np.ndarray) -> Tracks:

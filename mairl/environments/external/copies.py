@@ -27,7 +27,6 @@ class EnvCopy:
     def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
-        self.action_spaces = [actions for _, actions in wrapper.spaces.values()]
         self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
 
     def encoded(self, index: int, obs: Any) -> np.ndarray:
@@ -64,11 +63,8 @@ class EnvCopy:
         return arrays
 
     def native(self, index: int, columns: Sequence[float] | np.ndarray) -> Any:
-        action, space = self.spec.actions[index], self.action_spaces[index]
-        if action.choices:
-            return np.reshape(columns, action.shape) if action.shape else int(columns[0])
-        # Clipped, since rounding may take a number just outside the bounds.
-        return np.array(columns, space.dtype).reshape(action.shape).clip(space.low, space.high)
+        action = self.spec.actions[index]
+        return action.native(np.array(columns)) if action.shape or action.low else int(columns[0])
 
     def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> StepArrays:
         pairs = enumerate(self.agents)

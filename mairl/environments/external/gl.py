@@ -1,10 +1,15 @@
 """Finding a GL backend with which MuJoCo can render without a display."""
 
 import os
+import pickle
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partialmethod
+from typing import Any
 
-from mairl.errors import MairlError
+from mairl.errors import EnvError, MairlError
+from mairl.utils.processes import Child, channel_to_parent
 
 TEST_SCRIPT = (
     "import mujoco; model = mujoco.MjModel.from_xml_string('<mujoco/>'); "
@@ -33,3 +38,36 @@ def require_gl() -> None:
             "apt install libosmesa6, or libegl1 and libgl1-mesa-dri."
         )
     os.environ["MUJOCO_GL"] = backend
+
+
+def serve() -> None:
+    parent = channel_to_parent()
+    env = pickle.loads(parent.receive())()
+    for method, args, keywords in parent:
+        parent.send([getattr(env, method)(*args, **keywords)])
+
+
+class EnvInWorker:
+    """A Gymnasium env in a process of its own: Mesa and TensorFlow can crash in one."""
+
+    render_mode, np_random = "rgb_array", None
+
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        import cloudpickle
+
+        self.worker = Child(serve)
+        self.worker.send(cloudpickle.dumps(factory))
+
+    def call(self, method: str, *args: Any, **keywords: Any) -> Any:
+        self.worker.send((method, args, keywords))
+        if (answer := self.worker.receive()) is None:
+            raise EnvError(f"the env's process died in {method}, {self.worker.cause_of_death()}.")
+        return answer[0]
+
+    reset = partialmethod(call, "reset")
+    step = partialmethod(call, "step")
+    render = partialmethod(call, "render")
+
+    def close(self) -> None:
+        self.worker.close()
+        self.worker.incoming.close()

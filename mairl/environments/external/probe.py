@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -41,6 +42,13 @@ def as_dicts(space: Any) -> Any:
     return {key: as_dicts(each) for key, each in space.spaces.items()}
 
 
+def keys_in(tree: Any) -> list[tuple[Any, ...]]:
+    """Those of each part, in the space's own order, which is the one that Gymnasium flattens in."""
+    if not isinstance(tree, dict):
+        return [()]
+    return [(key, *rest) for key, each in tree.items() for rest in keys_in(each)]
+
+
 def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str) -> Part:
     kind = kind_of(space)
     if kind == "Sequence" and kind_of(element := space.feature_space) == "Box":
@@ -56,10 +64,11 @@ def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str)
 def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
     """`mask` is the size of an action mask, which comes last."""
     tree = as_dicts(space)
+    if mask and not has_mask_key(tree):
+        tree = {"observation": tree, MASK: None}  # as `protocols.with_mask` has it
+    flat = keys_in(tree)
     if has_mask_key(tree):
         del tree[MASK]
-    elif mask:
-        tree = {"observation": tree}  # as `protocols.with_mask` has it
     found = Observation(0, (mask,))
     for keys, leaf in keyed_leaves(tree):
         part, categories = part_of(keys, leaf, found.size, slots, who), found.categories
@@ -72,6 +81,9 @@ def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
     if mask:
         parts = (*found.parts, Part((MASK,), (mask,), "int8", found.size, is_box=False))
         found = replace(found, columns=found.columns + mask, parts=parts)
+    own = [part.keys for part in found.parts]
+    if (order := [own.index(keys) for keys in flat if keys in own]) != sorted(order):
+        found = replace(found, flat_order=tuple(order))
     if not 0 < found.size <= MOST_FEATURES:
         raise MairlError(
             f"{who} observes {found.size:,} numbers, and 1 to {MOST_FEATURES:,} are supported. "
@@ -83,21 +95,23 @@ def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
 def action_of(space: Any, who: str) -> Action:
     kind = kind_of(space)
     if kind == "Box" and np.dtype(space.dtype).kind == "f":
-        return box(space.low, space.high)
+        return box(space.low, space.high, space.dtype.name)
     if kind == "MultiBinary":
-        return Action((2,) * math.prod(space.shape), shape=tuple(space.shape))
+        return Action((2,) * math.prod(space.shape), shape=tuple(space.shape), dtype="int8")
     if kind not in ("Discrete", "MultiDiscrete"):
         raise MairlError(
             f"{who} has {'integer ' * (kind == 'Box')}{kind} actions, which are not supported. "
             "Use Discrete, MultiDiscrete, MultiBinary, or a Box of floats."
         )
     counts, firsts = choices_of(space)
-    return Action(counts, firsts if any(firsts) else (), shape=tuple(space.shape))
+    dtype = np.dtype(space.dtype).name
+    return Action(counts, firsts if any(firsts) else (), shape=tuple(space.shape), dtype=dtype)
 
 
 def declared_horizon(env: Any) -> int | None:
     inner = getattr(env, "unwrapped", env)
     places = [(getattr(env, "spec", None), "max_episode_steps"), (inner, "max_cycles")]
+    places.append((inner, "_max_episode_steps"))  # as in Level-Based Foraging
     found = (getattr(owner, name, None) for owner, name in places)
     return next((int(each) for each in found if isinstance(each, int | float) and each >= 1), None)
 
@@ -136,19 +150,44 @@ def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> 
     return action.decode(vector + 2.0 * obs[-action.size :] if action.masked else vector)
 
 
+def first_observations(wrapper: Wrapper) -> dict[Any, Any]:
+    """Each agent's shows whether it has a mask. Random play goes on until all have joined."""
+    result, seen = wrapper.reset(0), dict[Any, Any]()
+    for _ in range(DEFAULT_HORIZON):
+        seen = {agent: result.obs[agent] for agent in result.active} | seen
+        if seen.keys() >= set(wrapper.agents) or not result.active:
+            break
+        actions = {}
+        for agent in result.active:
+            obs, (_, space) = result.obs[agent], wrapper.spaces[agent]
+            action, is_masked = action_of(space, str(agent)), has_mask_key(obs)
+            mask = np.hstack(obs[MASK]) if is_masked and action.choices else np.zeros(0)
+            drawn = random_action(
+                np.random.default_rng(len(seen)), replace(action, masked=bool(len(mask))), mask
+            )
+            actions[agent] = action.native(drawn)[()]
+        result = wrapper.step(actions)
+    return seen
+
+
+def spaces_of(wrapper: Wrapper, name: str, first: Mapping[Any, Any], slots: int) -> Spec:
+    """With no time limit yet. `first` has an observation of each agent that has been seen."""
+    actions, observations = [], []
+    for agent, (space, action_space) in wrapper.spaces.items():
+        who, has_mask = f"{name}: {agent}", has_mask_key(first.get(agent, as_dicts(space)))
+        action = replace(action_of(action_space, who), masked=has_mask)
+        if has_mask and not action.choices:
+            raise MairlError(f"{who} has a mask on continuous actions, which is not supported.")
+        actions.append(action)
+        observations.append(observation_of(space, action.size * has_mask, slots, who))
+    names = tuple(map(str, wrapper.agents))
+    return Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
+
+
 def spec_of(wrapper: Wrapper, name: str, horizon: int | None, slots: int) -> Spec:
     if not wrapper.agents:
         raise MairlError(f"{name} has no agents.")
-    actions = [action_of(space, f"{name}: {agent}") for agent, (_, space) in wrapper.spaces.items()]
-    first, observations = wrapper.reset(0).obs, []
-    for index, (agent, (space, _)) in enumerate(wrapper.spaces.items()):
-        who, has_mask = f"{name}: {agent}", has_mask_key(first.get(agent, as_dicts(space)))
-        if has_mask and not actions[index].choices:
-            raise MairlError(f"{who} has a mask on continuous actions, which is not supported.")
-        actions[index] = replace(actions[index], masked=has_mask)
-        observations.append(observation_of(space, actions[index].size * has_mask, slots, who))
-    names = tuple(map(str, wrapper.agents))
-    spec = Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
+    spec = spaces_of(wrapper, name, first_observations(wrapper), slots)
     EnvCopy(wrapper, spec).reset(0)  # raises now if an observation does not fit its space
     horizon = horizon or declared_horizon(wrapper.env) or observed_horizon(wrapper, spec)
     if horizon is None:

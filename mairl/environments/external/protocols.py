@@ -19,7 +19,8 @@ def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
     import gymnasium
 
     try:
-        env = gymnasium.make(gymnasium_id, **keywords)
+        # Its checker warns of a team's list of rewards.
+        env = gymnasium.make(gymnasium_id, **{"disable_env_checker": True} | keywords)
     except gymnasium.error.Error as error:
         raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
     return LeanAnt(env) if is_default_ant(gymnasium_id, keywords) else env
@@ -95,29 +96,72 @@ class Wrapper(ABC):
 
 
 class ParallelWrapper(Wrapper):
+    """PettingZoo's parallel API. A `Recorder` calls the env, then `started` or `stepped`."""
+
     def reset(self, seed: int) -> StepResult:
-        obs, infos = self.env.reset(seed=seed)
+        return self.started(*self.env.reset(seed=seed))
+
+    def step(self, actions: dict[Any, Any]) -> StepResult:
+        return self.stepped(*self.env.step(self.joint(actions)))
+
+    def joint(self, actions: dict[Any, Any]) -> Any:
+        """As the env takes them."""
+        return actions
+
+    def by_agent(self, joint: Any) -> Mapping[Any, Any]:
+        return joint
+
+    def started(self, obs: Any, infos: Any) -> StepResult:
         obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
         return StepResult(obs, {}, list(self.env.agents), False)
 
-    def step(self, actions: dict[Any, Any]) -> StepResult:
-        obs, rewards, terminated, truncated, infos = self.env.step(actions)
+    def stepped(
+        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> StepResult:
         obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
         active = [a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))]
         cut = any(flag and not terminated.get(agent) for agent, flag in truncated.items())
         return StepResult(obs, rewards, active, cut)
 
 
-class GymnasiumWrapper(Wrapper):
-    def reset(self, seed: int) -> StepResult:
-        obs = with_mask(*self.env.reset(seed=seed))
-        return StepResult({"agent_0": obs}, {}, self.agents, False)
+class GymnasiumWrapper(ParallelWrapper):
+    def joint(self, actions: dict[Any, Any]) -> Any:
+        return actions["agent_0"]
 
-    def step(self, actions: dict[Any, Any]) -> StepResult:
-        obs, reward, terminated, truncated, info = self.env.step(actions["agent_0"])
+    def by_agent(self, joint: Any) -> Mapping[Any, Any]:
+        return {"agent_0": joint}
+
+    def started(self, obs: Any, infos: Any) -> StepResult:
+        return StepResult({"agent_0": with_mask(obs, infos)}, {}, self.agents, False)
+
+    def stepped(
+        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> StepResult:
         active = [] if terminated or truncated else self.agents
-        obs = {"agent_0": with_mask(obs, info)}
-        return StepResult(obs, {"agent_0": reward}, active, truncated and not terminated)
+        obs = {"agent_0": with_mask(obs, infos)}
+        return StepResult(obs, {"agent_0": rewards}, active, truncated and not terminated)
+
+
+class TeamWrapper(ParallelWrapper):
+    """A team in one Gymnasium env, with a Tuple of spaces, as EPyMARL takes it."""
+
+    def joint(self, actions: dict[Any, Any]) -> Any:
+        return tuple(actions[agent] for agent in self.agents)
+
+    def by_agent(self, joint: Any) -> Mapping[Any, Any]:
+        return dict(zip(self.agents, joint, strict=True))
+
+    def started(self, obs: Any, infos: Any) -> StepResult:
+        return StepResult(self.by_agent(obs), {}, self.agents, False)
+
+    def stepped(
+        self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> StepResult:
+        rewards = self.by_agent(np.broadcast_to(np.ravel(rewards), len(self.agents)))
+        ended, cut = bool(np.all(terminated)), bool(np.all(truncated))
+        return StepResult(
+            self.by_agent(obs), rewards, [] if ended or cut else self.agents, cut and not ended
+        )
 
 
 class ListWrapper(Wrapper):
@@ -176,13 +220,15 @@ def wrap(env: Any, name: str) -> Wrapper:
             f"{name} built a {type(env).__name__}. It must build a PettingZoo env with "
             "possible_agents, a Gymnasium env, a list-style gym env or a mairl.Scenario."
         )
-    # To Gymnasium, a Tuple is one agent's actions, and to the old gym, a list of agents.
     modern = any(base.__module__.startswith("gymnasium") for base in type(env).__mro__)
-    old_tuple = type(env.action_space).__name__ == "Tuple" and not modern
-    if old_tuple or isinstance(env.action_space, list | tuple):
+    is_tuple = [
+        type(each).__name__ == "Tuple" for each in (env.action_space, env.observation_space)
+    ]
+    is_team = modern and all(is_tuple) and len(env.action_space) == len(env.observation_space)
+    if is_team or (is_tuple[0] and not modern) or isinstance(env.action_space, list | tuple):
         indices = range(len(env.action_space))
         spaces = {f"agent_{i}": (env.observation_space[i], env.action_space[i]) for i in indices}
-        return ListWrapper(env, spaces)
+        return TeamWrapper(env, spaces) if is_team else ListWrapper(env, spaces)
     if not inspect.signature(env.reset).parameters:
         raise MairlError(
             f"{name} has the old gym's protocol for one agent, with no seed in reset. Port it to "

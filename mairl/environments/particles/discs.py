@@ -9,6 +9,7 @@ from mairl.environments.spaces import Action, box, discrete
 
 DT = 0.1
 DAMPING = 0.25  # the share of its velocity that a disc loses in a step
+CONTACT_FORCE, CONTACT_MARGIN = 100.0, 0.001
 MOVES = 5  # none, +x, -x, +y and -y; PettingZoo's go the other way
 
 Colour = tuple[float, float, float]

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from mairl.environments.particles.discs import PREDATOR, PREY
+from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.particles.physics import (
     ParticleEnv,
     Particles,
@@ -41,7 +42,7 @@ class Navigation(ParticleEnv):
         return tf.tile(shared[None], [count, 1])
 
     def solved(self, state: Particles) -> tf.Tensor:
-        return tf.reduce_all(self.gaps(state) <= 0.1, axis=0)
+        return tf.reduce_all(self.gaps(state) <= GOAL_DISTANCES["simple_spread"], axis=0)
 
 
 class Communication(ParticleEnv):
@@ -57,7 +58,7 @@ class Communication(ParticleEnv):
         return tf.tile(-2 * self.gap(state)[None], [2, 1])
 
     def solved(self, state: Particles) -> tf.Tensor:
-        return self.gap(state) <= 0.035
+        return self.gap(state) <= GOAL_DISTANCES["simple_speaker_listener"]
 
 
 class KeepAway(ParticleEnv):

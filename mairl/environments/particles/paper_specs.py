@@ -198,3 +198,7 @@ PAPER_ENVS: Mapping[str, EnvId] = {
 def has_expert(env: EnvId) -> bool:
     """Whether the package ships an expert policy and demonstrations for it."""
     return env.name in PAPER_ENVS and env.spec.fits(PAPER_ENVS[env.name].spec)
+
+
+# Within which the goal is reached, in the envs that have one.
+GOAL_DISTANCES = {NAVIGATION: 0.1, "simple_speaker_listener": 0.035}

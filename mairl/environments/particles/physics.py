@@ -10,13 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.particles.discs import DT, MOVES, Disc, ParticleSpec
+from mairl.environments.particles.discs import (
+    CONTACT_FORCE,
+    CONTACT_MARGIN,
+    DT,
+    MOVES,
+    Disc,
+    ParticleSpec,
+)
 from mairl.environments.spec import EnvId, Group
 from mairl.utils import prng
 from mairl.utils.groups import Grouped
-
-CONTACT_FORCE = 100.0
-CONTACT_MARGIN = 0.001
 
 
 class Particles(NamedTuple):

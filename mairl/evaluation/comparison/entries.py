@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mairl.config.evolution import EvolutionConfig, default_settings, stored_evolution_config
 from mairl.config.training import Config, stored_config
 from mairl.config.validation import configure
@@ -69,8 +71,9 @@ class Entry:
 
 def fingerprints(demos: Demos) -> list[bytes]:
     """A hash of each episode, which does not depend on the file that holds it."""
+    obs = [each.astype(np.float32) for each in demos.obs]
     return [
-        hashlib.sha256(b"".join(each[end - length : end].tobytes() for each in demos.obs)).digest()
+        hashlib.sha256(b"".join(each[end - length : end].tobytes() for each in obs)).digest()
         for end, length in zip(demos.last_rows + 1, demos.lengths, strict=True)
     ]
 

@@ -37,8 +37,8 @@ def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> 
         agent = int(differs.argmax())
         raise MairlError(
             f"{plan.demonstrator_name} cannot have made {plan.demos_name}: the return of "
-            f"{played.agents[agent]} is {played.returns[agent]:.1f} with it, and "
-            f"{recorded.returns[agent]:.1f} in the file. Give the policy that did as "
+            f"{played.agents[agent]} is {played.returns[agent]:.3g} with it, and "
+            f"{recorded.returns[agent]:.3g} in the file. Give the policy that did as "
             "--demonstrator, or leave the option out."
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, keep_episodes, mismatch_of_ends
+from mairl.data.replay import passes_goal
 from mairl.data.scenes import has_positions
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
@@ -113,7 +114,9 @@ def make_plan(
     if demonstrator is None and opened.shipped:
         demonstrator = EXPERT
     given = {identity(each): each for each in policies}
-    env, found = find_policies(list(given.values()), env_id, args, opened.env, options.workers)
+    env, found = find_policies(
+        list(given.values()), env_id, args, opened.env_if_clear, options.workers
+    )
     reference, name = opened.in_env(env), opened.name
     expert_policy = None if demonstrator is None else any_policy_for(demonstrator, env)
     check_named(options.network, [*found, expert_policy])
@@ -137,6 +140,8 @@ def make_plan(
         named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))
 
     mismatch = mismatch_of_ends(reference)
+    if env.early_end and passes_goal(reference):
+        mismatch = f"go on at the goal, where episodes of {env.name} end"
     lacks_positions = env.particles and options.features is None and not has_positions(reference)
     fresh = expert_policy is not None and bool(options.held_out or mismatch or lacks_positions)
     if options.held_out and not fresh:
@@ -153,7 +158,9 @@ def make_plan(
         demonstrator_name=name_of(demonstrator),
         demos=reference,
         view=choose_view(reference, options.features, fresh),
-        warning_texts=[] if fresh else opened.warning_texts(reference),
+        warning_texts=[]
+        if fresh
+        else list(filter(None, [opened.mismatch(reference, ["early_end"])])),
         fresh=fresh,
         mismatch=mismatch,
         overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},

@@ -14,6 +14,7 @@ from mairl.evaluation.comparison.results import (
 )
 from mairl.evaluation.comparison.views import DRAWS, PositionView
 from mairl.evaluation.report.markup import UNAVAILABLE, Table
+from mairl.evaluation.report.returns import number_format
 
 INTERVAL = (
     "Intervals are 95% percentile bootstraps over seeds, and too narrow with fewer than about five."
@@ -33,7 +34,9 @@ class TableColumn(NamedTuple):
         error = None
         if self.agent is not None and result.evaluation:
             error = result.evaluation.stderr[self.agent]
-        return self.text(self.measure(result)) + ("" if error is None else f" ± {error:.1f}")
+        return self.text(self.measure(result)) + (
+            "" if error is None else f" ± {error:{self.form}}"
+        )
 
     def summary(self, group: Sequence[Result]) -> tuple[str, str]:
         mean, low, high = estimate(group, self.measure)
@@ -43,14 +46,15 @@ class TableColumn(NamedTuple):
 def return_columns(results: Results) -> list[TableColumn]:
     """Returns, then the score or, between opponents, the gaps."""
     teams = results.plan.env.teams.items()
+    form = number_format(each.mean_return(team) for each in results.all for _, team in teams)
     returns = [
-        TableColumn(name or "return", partial(Result.mean_return, agents=team), "z.1f", team[0])
+        TableColumn(name or "return", partial(Result.mean_return, agents=team), form, team[0])
         for name, team in teams
     ]
     if not results.plan.env.sides:
         return [*returns, TableColumn("score", results.score, "z.3f")]
     gaps = [
-        TableColumn(f"{n} gap", partial(results.gap, agents=team), "+z.1f") for n, team in teams
+        TableColumn(f"{n} gap", partial(results.gap, agents=team), f"+{form}") for n, team in teams
     ]
     return returns + gaps
 
@@ -184,7 +188,7 @@ def kl_table(results: Results) -> Table:
     ]
     if plan.mismatch and not plan.fresh:
         notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
-    notes += [text[0].upper() + text[1:] for text in plan.warning_texts]
+    notes += [*plan.warning_texts]
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
             "The floor is over half of random play's KL, so at this sample size the KL is mostly "

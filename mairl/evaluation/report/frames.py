@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import get_data_path, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -18,7 +17,8 @@ from mairl.data.scenes import Scene
 from mairl.environments.particles.discs import ParticleSpec
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.evaluation.report.markup import printable
+from mairl.evaluation.report.fonts import drawable, font_file
+from mairl.evaluation.report.returns import number_format
 from mairl.evaluation.report.video import Shot, as_rgb
 
 INCHES = 4  # of a panel, whatever its pixels, so that lines scale with it
@@ -54,8 +54,9 @@ def returns_text(env: EnvId, sums: np.ndarray | None) -> str:
     if sums is None:
         return "return unavailable"
     teams = env.teams if len(env.teams) <= 2 else {"mean return": tuple(range(len(sums)))}
+    form = number_format(sums.tolist())
     return "  ".join(
-        f"{name[-12:] or 'return per agent'} {sums[list(agents)].mean():.1f}"
+        f"{name[-12:] or 'return per agent'} {sums[list(agents)].mean():{form}}"
         for name, agents in teams.items()
     )
 
@@ -71,7 +72,7 @@ class Caption(NamedTuple):
 
 @cache
 def load_font(name: str, pixels: float) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", f"{name}.ttf"), pixels)
+    return ImageFont.truetype(font_file(name), pixels)
 
 
 @lru_cache(maxsize=256)
@@ -89,9 +90,9 @@ def corner_captions(
 ) -> list[Caption]:
     shown = label if len(label) <= MAX_LABEL_LENGTH else "..." + label[3 - MAX_LABEL_LENGTH :]
     return [
-        Caption(printable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
+        Caption(drawable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
         Caption(f"episode {episode}  step {step}", 0.02, 0.03, "l"),
-        Caption(printable(returns_text(env, sums)), 0.98, 0.03, "r"),
+        Caption(drawable(returns_text(env, sums)), 0.98, 0.03, "r"),
     ]
 
 

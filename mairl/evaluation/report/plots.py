@@ -13,8 +13,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from mairl.evaluation.report.fonts import drawable
 from mairl.evaluation.report.kl import REACH
-from mairl.evaluation.report.markup import printable
 
 GRID_INCHES = 8
 
@@ -107,7 +107,7 @@ def joint_plot(points: np.ndarray, colour: str, title: str, axes: tuple[Axis, Ax
         outside = (
             f"\n{1 - inside.mean():.1%} of the points lie outside" if inside.mean() < 0.9995 else ""
         )
-        figure.suptitle(printable(title) + outside, size=9, wrap=True)
+        figure.suptitle(drawable(title) + outside, size=9, wrap=True)
         return export(figure)
 
 
@@ -119,7 +119,7 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
     more = f", the first {len(shown)} columns" * (len(shown) < len(marginals))
     with plot_style():
         figure = Figure((max(1.7 * across, 4), 1.4 * down + 0.4), layout="constrained")
-        figure.suptitle(f"{printable(title)}{more} (outline: expert)", size=9)
+        figure.suptitle(f"{drawable(title)}{more} (outline: expert)", size=9)
         for index, (axis, own, expert, discrete) in enumerate(shown, start=1):
             axes = figure.add_subplot(down, across, index)
             both = np.concatenate([own, expert, [axis.centre]])
@@ -133,14 +133,14 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
                 (expert, {"color": "black"}),
             ):
                 axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
-            axes.set(xlabel=printable(axis.label), yticks=[])
+            axes.set(xlabel=drawable(axis.label), yticks=[])
         return export(figure)
 
 
 def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
     with plot_style():
         figure = Figure((8, 3.4 * len(charts) + 0.3), layout="constrained")
-        figure.suptitle(printable(title))
+        figure.suptitle(drawable(title))
         for axes, chart in zip(
             figure.subplots(len(charts), squeeze=False).flat, charts, strict=True
         ):
@@ -149,20 +149,18 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
             )
             for colour, (method, curve) in zip(palette, chart.curves.items(), strict=True):
                 mean, low, high = curve.estimates.T
-                axes.plot(curve.epochs, mean, ".-", color=colour, label=printable(method)[:50])
+                axes.plot(curve.epochs, mean, ".-", color=colour, label=drawable(method)[:50])
                 axes.fill_between(curve.epochs, low, high, color=colour, alpha=0.2, linewidth=0)
                 for epochs, values in curve.seeds:
                     axes.plot(epochs, values, color=colour, linewidth=0.5, alpha=0.6)
             if chart.expert is not None:
-                label = f"expert: {chart.expert:.1f}"
+                label = f"expert: {chart.expert:.3g}"
                 axes.axhline(chart.expert, color="black", linestyle="--", linewidth=1, label=label)
             axes.set_ylim(axes.get_ylim())  # random play may lie far below, and flatten the rest
             axes.axhline(
-                chart.random, color="grey", linestyle=":", label=f"random: {chart.random:.1f}"
+                chart.random, color="grey", linestyle=":", label=f"random: {chart.random:.3g}"
             )
-            axes.set(
-                xlabel="epoch (updates; for bc, gradient steps)", ylabel=printable(chart.label)
-            )
+            axes.set(xlabel="epoch (updates; for bc, gradient steps)", ylabel=drawable(chart.label))
             if chart.scored and chart.expert is not None:
                 span = chart.expert - chart.random
                 scores = axes.twinx()
@@ -184,7 +182,7 @@ def panels_of(values: np.ndarray) -> np.ndarray:
 
 def draw_heatmap(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styling: Any) -> Any:
     (across, *x_range), (up, *y_range) = [*axes, ("", 0, 1)][:2]
-    plot.set(xlabel=printable(across), ylabel=printable(up))
+    plot.set(xlabel=drawable(across), ylabel=drawable(up))
     if values.ndim == 1:
         plot.set_yticks([])
     rows = np.atleast_2d(values.T)
@@ -197,7 +195,7 @@ def draw_panels(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styli
     for panel in range(math.prod(values.shape[:-2])):
         corner = panel % across * (columns + 1) - 0.5, panel // across * (rows + 1) - 0.5
         plot.add_artist(Rectangle(corner, columns, rows, fill=False, ec="0.75", lw=0.5))
-    names = [printable(f"{name} ({low:g} to {high:g})") for name, low, high in axes]
+    names = [drawable(f"{name} ({low:g} to {high:g})") for name, low, high in axes]
     outer = "{} down, {} across" if values.ndim == 4 else "{}, in reading order"
     plot.set_title(f"panels: {outer.format(*names)}\nin each: {names[-2]} down, {names[-1]} across")
     plot.set_axis_off()
@@ -214,7 +212,7 @@ def grid_picture(
     limits = (known.min(), known.max()) if scale and len(known) else (0, 1.3)
     with plot_style():
         figure = Figure((GRID_INCHES, GRID_INCHES), layout="constrained")
-        figure.suptitle(printable(title), fontsize=13)
+        figure.suptitle(drawable(title), fontsize=13)
         image = (draw_heatmap if values.ndim <= 2 else draw_panels)(
             plot := figure.add_subplot(),
             values,

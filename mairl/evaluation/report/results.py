@@ -249,7 +249,7 @@ class Sweep(SavedResult):
     def __str__(self) -> str:
         rows = [[f"in {self.path}", "state", "returns", "score"]]
         for job in self.jobs:
-            returns = " ".join(f"{each:.1f}" for each in by_column(job.get("returns") or ()))
+            returns = " ".join(f"{each:.4g}" for each in by_column(job.get("returns") or ()))
             score = "" if job.get("score") is None else f"{job['score']:.3f}"
             rows.append([Path(job["path"]).name, job["state"], returns, score])
         causes = [f"{Path(job['path']).name}: {job['error']}" for job in self.jobs if job["error"]]

@@ -1,5 +1,6 @@
 """A policy's true returns: their score, their table, and a learned reward's correlation."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,6 +11,13 @@ from mairl.data.demos import Demos
 from mairl.environments.spec import EnvId
 
 MAX_AGENT_COLUMNS = 8
+
+
+def number_format(values: Iterable[float | None]) -> str:
+    """For the returns of one table: a decimal, or more until the largest has three digits."""
+    largest = max((abs(x) for x in values if x and math.isfinite(x)), default=10)
+    decimals = 2 - math.floor(math.log10(largest))
+    return f"z.{max(decimals, 1)}f" if decimals <= 6 else "z.2e"
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
@@ -150,9 +158,10 @@ def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float |
 def returns_table(evaluations: dict[str, Evaluation], scores: dict[str, float]) -> str:
     first = next(iter(evaluations.values()))
     rows = [["", *agent_columns(first.agents), "length", "episodes", "score" if scores else ""]]
+    form = number_format(x for each in evaluations.values() for x in by_column(each.returns))
     for name, each in evaluations.items():
         cells = [
-            f"{mean:.1f}" + ("" if error is None else f" +- {error:.1f}")
+            f"{mean:{form}}" + ("" if error is None else f" +- {error:{form}}")
             for mean, error in zip(by_column(each.returns), by_column(each.stderr), strict=True)
         ]
         shown_score = f"{scores[name]:.3f}" if name in scores else ""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments.external.gl import EnvInWorker, require_gl
+from mairl.environments.external.probe import is_mujoco
 from mairl.environments.external.protocols import build, make_registered
 from mairl.environments.registry import GYM, resolve_env
 from mairl.environments.spec import EnvId
@@ -76,19 +78,27 @@ class NamedEnvCopies:
     ) -> None:
         from mairl.evaluation.env_frames import RenderedStepper  # it imports TensorFlow
 
+        if env_id.draws_with_gl and "render_mode" in offered:
+            require_gl()
         self.stepper, self.num = RenderedStepper(env_id, num, **offered), num
         self.stepper.reset(seed)
         self.reward = np.zeros([num, len(env_id.spec.agents)], np.float32)
 
     def observe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.reward, np.hstack(self.stepper.obs), self.stepper.carry.age.numpy() == 0
+        spaces = self.stepper.env_id.spec.observations
+        flat = [space.to_flat(x) for space, x in zip(spaces, self.stepper.obs, strict=True)]
+        return self.reward, np.hstack(flat), self.stepper.carry.age.numpy() == 0
 
     def act(self, actions: Any) -> None:
         env = self.stepper.env_id
         shape = [self.num, env.spec.action_columns[-1].stop]
         try:
+            if isinstance(actions, Mapping):
+                actions = np.hstack(
+                    [np.reshape(actions[k], [self.num, -1]) for k in env.spec.agents]
+                )
             steps = self.stepper.step(np.asarray(actions, float).reshape(shape))
-        except (TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise MairlError(
                 f"{env.name} takes actions {shape} of its agents' spaces: {error}."
             ) from None
@@ -121,6 +131,9 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
 
         env, taken = build(factory, overrides)
         closed_later(env)
+        if "render_mode" in taken and is_mujoco(env):
+            require_gl()
+            env = closed_later(EnvInWorker(partial(factory, **taken)))
         if all(hasattr(env, name) for name in GYM3):
             if num not in (None, env.num):
                 raise MairlError(

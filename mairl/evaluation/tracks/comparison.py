@@ -78,7 +78,7 @@ def densities(by_method: Mapping[str, Motion]) -> Any:
     """The densities that the KLs are of: three charts, and a map for each method."""
     from matplotlib.figure import Figure
 
-    from mairl.evaluation.report import plots
+    from mairl.evaluation.report import fonts, plots
 
     recorded, axis = by_method[RECORDING], np.arange(kl.CELLS) * kl.SPACING - kl.REACH
     with plots.plot_style():
@@ -92,7 +92,7 @@ def densities(by_method: Mapping[str, Motion]) -> Any:
                 centre, unit = grid_of(recorded[name])
                 look: Any = {"color": "black", "linewidth": 2} if method == RECORDING else {}
                 mass = kl.mass_of((own[name] - centre) / unit).cells
-                chart.plot(centre + unit * axis, mass, label=markup.printable(method), **look)
+                chart.plot(centre + unit * axis, mass, label=fonts.drawable(method), **look)
                 chart.set_xlim(0, centre[0] + 1.3 * unit)
         above.legend(
             *above.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4
@@ -101,9 +101,7 @@ def densities(by_method: Mapping[str, Motion]) -> Any:
         maps = {k: kl.mass_of((v["positions"] - (x, y)) / unit).cells for k, v in by_method.items()}
         reach, most = kl.REACH * unit, maps[RECORDING].max()
         for index, (method, cells) in enumerate(maps.items(), start=1):
-            chart = below.add_subplot(
-                rows, min(len(maps), 4), index, title=markup.printable(method)
-            )
+            chart = below.add_subplot(rows, min(len(maps), 4), index, title=fonts.drawable(method))
             extent = x - reach, x + reach, y - reach, y + reach
             chart.imshow(
                 np.sqrt(cells.T / most), "Blues", vmin=0, vmax=1, origin="lower", extent=extent

@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import TRACKS
 from mairl.evaluation.report import frames, video
+from mairl.evaluation.report.fonts import drawable
 from mairl.evaluation.report.frames import Caption
-from mairl.evaluation.report.markup import printable
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.tracks.simulation import Moment
 
@@ -118,7 +118,7 @@ def drawn(clip: Clip, size: int, frames_per_step: int, number: int) -> Iterator[
             captions.append(
                 [
                     Caption(
-                        printable(label[-frames.MAX_LABEL_LENGTH :]),
+                        drawable(label[-frames.MAX_LABEL_LENGTH :]),
                         0.02,
                         0.97,
                         "l",

@@ -1,0 +1,254 @@
+"""From nested dicts and lists to arrays that are named by agent and field.
+
+Dict keys say what they are, at any level. What each list and each axis of an array stands for is
+left to `axes.py`.
+"""
+
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.data.recordings import FLAGS, NAMES, AgentKey, natural_order
+from mairl.environments.external.protocols import with_mask
+from mairl.environments.spaces import MASK
+from mairl.errors import MairlError
+
+OBS, ACTIONS, REWARDS, NEXT_OBS = "obs", "actions", "rewards", "next_obs"
+STARTS, EPISODE = "starts", "episode"
+FIELDS = {
+    **dict(zip((OBS, ACTIONS, REWARDS), NAMES, strict=True)),
+    NEXT_OBS: "next_obs next_ob obs_next next_observation next_observations next_state next_states",
+    **FLAGS,
+    STARTS: "episode_starts episode_start",
+    EPISODE: "episode episode_id episode_ids",
+}
+FIELD_OF = {name: field for field, names in FIELDS.items() for name in names.split()}
+JOINABLE = "|".join(
+    sorted((k for k, v in FIELD_OF.items() if v not in (STARTS, EPISODE)), key=len, reverse=True)
+)
+JOINED = (
+    rf"(?P<field>{JOINABLE})(?:[/_]|(?=\d))(?P<agent>.+)",
+    rf"(?P<agent>.+?)[/_](?P<field>{JOINABLE})",
+)
+EPISODE_KEY = r"(?i)(ep|episode|traj|trajectory|demo|rollout)[\W_]?\d+"
+SPLITS = {"train", "training", "test", "val", "valid", "validation", "eval"}
+SKIPPED = {"info", "infos", "__all__"}
+EXPECTED = "dicts with 'obs' and 'actions', in lists or by agent. mairl.Recorder saves them for you"
+
+Path = tuple[Any, ...]
+
+
+class Name(NamedTuple):
+    agent: AgentKey | None  # None where all agents are in one array, or share it
+    field: str
+    keys: Path = ()  # within a Dict observation
+
+
+class Leaf(NamedTuple):
+    value: Any  # nested lists and arrays, with None where a dict lacked the key
+    lists: int = 0  # how many of its outer axes were lists of dicts
+
+
+class NamedArrays(NamedTuple):
+    arrays: dict[Name, Any]
+    spellings: dict[str, str]  # of each field, in the file
+    lists: int  # axes that are no features, since dicts lie inside them
+    others: dict[str, Any]  # what is no field, by its last key
+    only_agent: AgentKey = 0  # the name, if there is one agent
+    has_numbered_keys: bool = False  # whether the first axis was a dict by number
+
+
+def is_flag(value: Any) -> bool:
+    if isinstance(value, Mapping | list):
+        return all(map(is_flag, value.values() if isinstance(value, Mapping) else value))
+    return np.asarray(value).dtype == bool
+
+
+def is_step_result(value: Any) -> bool:
+    is_five = isinstance(value, list) and len(value) == 5
+    return is_five and isinstance(value[4], Mapping) and is_flag(value[2:4])
+
+
+def from_step_results(steps: list[Any]) -> list[dict[str, Any]]:
+    """What `step` returned, after what `reset` did if that was kept. It holds no actions."""
+
+    def seen(obs: Any, info: Any) -> Any:
+        if isinstance(obs, Mapping) and obs.keys() <= info.keys() and MASK not in obs:
+            return {agent: with_mask(each, info[agent]) for agent, each in obs.items()}
+        return with_mask(obs, info)
+
+    names = "rewards", "terminated", "truncated"
+    results = [each for each in steps if is_step_result(each)]
+    records = [dict(zip(names, each[1:4], strict=True)) for each in results]
+    if len(results) == len(steps):
+        return [r | {"obs": seen(s[0], s[4])} for r, s in zip(records, steps, strict=True)]
+    if not all(isinstance(each, list) and each and isinstance(each[-1], Mapping) for each in steps):
+        raise ValueError("a list of what step returned may hold only what reset returned besides")
+    pairs = pairwise(steps)
+    before = [seen(first[0], first[-1]) for first, second in pairs if is_step_result(second)]
+    following = (seen(each[0], each[4]) for each in results)
+    return [
+        r | {"obs": a, "next_obs": b} for r, a, b in zip(records, before, following, strict=True)
+    ]
+
+
+def holds_dicts(value: Any) -> bool:
+    if isinstance(value, list):  # the ends are enough, and a million steps stay quick
+        first = next((each for each in value if each is not None), None)
+        return holds_dicts(first) or (first is not None and is_step_result(value))
+    return isinstance(value, Mapping)
+
+
+def leaves_of(node: Any) -> dict[Path, Leaf]:
+    """A list of dicts becomes a dict of lists."""
+    if isinstance(node, Mapping):
+        if node and all(re.fullmatch(EPISODE_KEY, str(key)) for key in node):
+            return leaves_of([node[key] for key in sorted(node, key=natural_order)])
+        kept = ((k, v) for k, v in node.items() if k not in SKIPPED and v is not None)
+        return {(key, *path): leaf for key, v in kept for path, leaf in leaves_of(v).items()}
+    if isinstance(node, list) and node and is_step_result(node[-1]):
+        node = from_step_results(node)
+    if not isinstance(node, list) or not (holds_dicts(node) or holds_dicts(node[-1:])):
+        return {(): Leaf(node)}
+    if all(isinstance(each, Mapping) or each is None for each in node):
+        keys = dict.fromkeys(key for each in node if each for key in each if key not in SKIPPED)
+        columns = {key: [each.get(key) if each else None for each in node] for key in keys}
+        return {
+            (key, *path): leaf._replace(lists=max(leaf.lists, 1))
+            for key, column in columns.items()
+            if any(each is not None for each in column)
+            for path, leaf in leaves_of(column).items()
+        }
+    parts = [{} if each is None else leaves_of(each) for each in node]
+    lists = {path: leaf.lists for part in parts for path, leaf in part.items()}
+    return {
+        path: Leaf([part[path].value if path in part else None for part in parts], 1 + inner)
+        for path, inner in lists.items()
+    }
+
+
+def place_of(path: Path) -> tuple[Path, str, Path] | None:
+    """The keys above the field's name, that name, and the keys below it."""
+    for index, key in enumerate(path):
+        word = str(key).lower()
+        if word in FIELD_OF and (FIELD_OF[word] != EPISODE or index == len(path) - 1):
+            return path[:index], str(key), path[index + 1 :]
+    for index, key in enumerate(path):
+        found = next(filter(None, (re.fullmatch(form, str(key), re.I) for form in JOINED)), None)
+        if found and key != "all_ob":  # the original code's, of all agents side by side
+            return (*path[:index], found["agent"]), found["field"], path[index + 1 :]
+    return None
+
+
+Group = dict[str, dict[Path, Leaf]]  # by the field's spelling, and the keys below it
+
+
+def spelling(group: Group, field: str) -> str | None:
+    """Where a file has several names for a field, the first in FIELDS."""
+    held = {name.lower(): name for name in group}
+    return next((held[name] for name in FIELDS[field].split() if name in held), None)
+
+
+def rows_of(group: Group) -> int:
+    value = next(iter(group[spelling(group, OBS) or ""].values())).value
+    return len(value) if isinstance(value, list) or np.ndim(value) else 0
+
+
+def real_groups(source: str, groups: Mapping[Path, Group]) -> list[Path]:
+    """Without what only looks like an agent's name, as in obs_mean and action_mask."""
+    with_obs = [above for above, group in groups.items() if spelling(group, OBS)]
+    with_actions = [above for above, group in groups.items() if spelling(group, ACTIONS)]
+    complete = [above for above in with_obs if above in with_actions]
+    if not with_obs:
+        raise MairlError(f"{source} has no 'ob' or 'states'. Expected {EXPECTED}.")
+    outer = min(with_obs, key=len)
+    inner = [above for above in (*with_obs, *with_actions) if len(above) > len(outer)]
+    if inner and all(above[: len(outer)] == outer for above in inner):
+        if not complete and outer not in with_actions:
+            raise MairlError(
+                f"{source} has observations under no agent's name, and fields of "
+                f"{inner[0][-1]!r}. Give each agent its own, or drop the others."
+            )
+        return [above for above in complete if above != outer] or [outer]
+    like = rows_of(groups[complete[0]]) if complete else None
+    return [a for a in with_obs if a in complete or like in (None, rows_of(groups[a]))]
+
+
+def agent_key(key: Any) -> AgentKey:
+    return key if isinstance(key, int) else str(key)
+
+
+def named_arrays(source: str, data: Any) -> list[NamedArrays]:
+    """The likeliest first. There are two if the keys of `obs` may be agents or parts."""
+    is_numbered = isinstance(data, Mapping) and all(str(key).isdecimal() for key in data)
+    if is_numbered:
+        data = [data[key] for key in sorted(data, key=natural_order)]
+    if isinstance(data, list) and not data:
+        raise MairlError(f"{source} holds no episodes.")
+    try:
+        leaves = leaves_of(data)
+    except (AttributeError, ValueError) as error:
+        raise MairlError(f"{source} cannot be read: {error}.") from None
+    groups, others = dict[Path, Group](), dict[str, Any]()
+    for path, leaf in leaves.items():
+        if place := place_of(path):
+            groups.setdefault(place[0], {}).setdefault(place[1], {})[place[2]] = leaf
+        if path and (place is None or str(path[-1]) != place[1]):
+            others[str(path[-1])] = leaf.value
+    real = real_groups(source, groups)
+    if len(real) > 1 and SPLITS & {str(key).lower() for above in real for key in above}:
+        shown = ", ".join(repr("/".join(map(str, above))) for above in real)
+        raise MairlError(f"{source} holds several sets: {shown}. Save each in a file of its own.")
+
+    found: dict[Name, Leaf] = {}
+    spellings: dict[str, str] = {}
+    for above in real:
+        agent = agent_key(above[-1]) if len(real) > 1 else None
+        for field in FIELDS:
+            # Rewards and flags further out are for all.
+            places = (
+                range(len(above), -1, -1) if field not in (OBS, ACTIONS, NEXT_OBS) else [len(above)]
+            )
+            for group in (groups.get(above[:count], {}) for count in places):
+                if name := spelling(group, field):
+                    found |= {Name(agent, field, keys): v for keys, v in group[name].items()}
+                    spellings[field] = name
+                    break
+    if len({name.agent for name in found}) < len(real):
+        raise MairlError(f"{source} has two agents of one name, under different keys. Keep one.")
+    only = agent_key(real[0][-1]) if len(real) == 1 and real[0] else 0
+    lists = max(leaf.lists for name, leaf in found.items() if name.field == OBS)
+    return [
+        NamedArrays(arrays, spellings, lists, others, only, is_numbered)
+        for arrays in by_agent(source, {name: leaf.value for name, leaf in found.items()})
+    ]
+
+
+def by_agent(source: str, arrays: dict[Name, Any]) -> list[dict[Name, Any]]:
+    """The keys below actions, rewards and flags are agents. Those below `obs` may be parts."""
+    keyed = {name.field for name in arrays if name.keys}
+    seen = {name.keys[0] for name in arrays if name.field == OBS and name.keys}
+    are_agents = keyed - {OBS, NEXT_OBS}
+    if any(name.agent is not None for name in arrays) or not keyed:
+        if are_agents:
+            raise MairlError(
+                f"{source} has dicts by agent at two levels. Save one team's episodes."
+            )
+        return [arrays]
+    split = {
+        Name(agent_key(name.keys[0]), name.field, name.keys[1:]) if name.keys else name: value
+        for name, value in arrays.items()
+    }
+    if are_agents:
+        return [split]
+    if any(name.field == ACTIONS for name in arrays):
+        if all(re.fullmatch(r"(.*_)?\d+", str(key)) for key in seen) and len(seen) > 1:
+            raise MairlError(
+                f"{source} has its observations by agent, and its actions under no agent's name. "
+                "Give both as dicts by agent."
+            )
+        return [arrays]
+    return [arrays] if {MASK, "observation"} & seen else [split, arrays]

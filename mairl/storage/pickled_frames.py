@@ -1,0 +1,99 @@
+"""A pickled DataFrame, rebuilt from the inert stand-ins that `pickles.py` makes of its parts."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mairl.errors import MairlError
+from mairl.storage.pickles import Inert
+
+AGENT = r"(?i)(agent|player)([\W_]?(id|name|index))?"
+
+
+def frame_in(path: Path, data: Any) -> Any:
+    """None unless the data is a DataFrame, or rows or columns that name an agent, as one has."""
+    first = data[0] if isinstance(data, list) and data else data
+    is_long = isinstance(first, Mapping) and any(
+        re.fullmatch(AGENT, str(key)) and not holds_fields(value) for key, value in first.items()
+    )
+    is_long = is_long and any(re.fullmatch(r"(?i)step|timestep|t|frame", str(key)) for key in first)
+    if not is_long and not (isinstance(data, Inert) and data.name.endswith("DataFrame")):
+        return None
+    import pandas as pd
+
+    try:
+        if is_long:
+            return pd.DataFrame({k: list(v) for k, v in data.items()} if first is data else data)
+        manager = data.state.get("_mgr") or data.state["_data"]
+        blocks, (names, index) = manager.args[:2]
+        names, columns = index_of(names), dict[int, Any]()
+        for values, places, ndim in (block.args for block in blocks):
+            if isinstance(places, Inert):
+                places = range(len(names))[slice(*places.args)]
+            values = array_of(values)
+            is_one = isinstance(values, np.ndarray) and values.ndim < ndim
+            columns |= dict(zip(places, [values] if is_one else values, strict=True))
+        frame = pd.DataFrame({place: pd.Series(columns[place]) for place in range(len(names))})
+        return frame.set_axis(names, axis=1).set_axis(index_of(index, len(frame)))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise MairlError(
+            f"{path} is a table that mairl cannot rebuild without running code ({error}). Save it "
+            "with to_parquet or to_csv."
+        ) from None
+
+
+def holds_fields(value: Any) -> bool:
+    return isinstance(value, Mapping) or (
+        isinstance(value, list) and any(map(holds_fields, value[:1]))
+    )
+
+
+def index_of(index: Inert, most: int = 2**20) -> Any:
+    import pandas as pd
+
+    parts = index.args[1]
+    if "levels" in parts:
+        levels = [index_of(each) for each in parts["levels"]]
+        return pd.MultiIndex(levels, parts["codes"], names=parts["names"])
+    if "start" in parts:
+        numbers = range(parts["start"], parts["stop"], parts["step"])[:most]
+        return pd.Index(numbers, name=parts["name"])
+    return pd.Index(list(array_of(parts["data"])), name=parts["name"])
+
+
+def array_of(values: Any) -> Any:
+    """One of pandas' own arrays as NumPy's."""
+    if not isinstance(values, Inert):
+        return values
+    state = values.state
+    if isinstance(state, Mapping):
+        if "_mask" in state:
+            return np.where(state["_mask"], np.nan, state["_data"])
+        return arrow_strings(state.get("_pa_array") or state["_data"])
+    dtype, data = state[:2]
+    if isinstance(dtype, Inert) and dtype.name.endswith("CategoricalDtype"):
+        return np.array([*index_of(dtype.state["categories"]), None], object)[data]
+    return (
+        data
+        if isinstance(data, np.ndarray)
+        else np.array([None if isinstance(x, Inert) else x for x in data], object)
+    )
+
+
+def arrow_strings(array: Inert) -> np.ndarray:
+    import pyarrow
+
+    if array.name.endswith("chunked_array"):
+        return np.concatenate(list(map(arrow_strings, array.args[0])))
+    kind, length, nulls, offset, buffers = array.args[0][:5]
+    if kind.args[0] not in ("string", "large_string"):
+        raise TypeError(f"a column of {kind.args[0]}")
+    buffers = [None if each is None else pyarrow.py_buffer(each.args[0]) for each in buffers]
+    found = pyarrow.Array.from_buffers(
+        pyarrow.type_for_alias(kind.args[0]), length, buffers, nulls, offset
+    )
+    found.validate(full=True)  # the offsets come from the file
+    return found.to_numpy(zero_copy_only=False)
