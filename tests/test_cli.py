@@ -174,7 +174,11 @@ def test_help_describes_every_keyword_as_the_docstring_does(command, capsys, mon
     assert docstring.short_description in shown
     for index, argument in enumerate(docstring.params):
         if not argument.arg_name.startswith("*"):
-            assert (flag(argument.arg_name) if index else argument.arg_name.upper()) in shown
+            assert (
+                flag(argument.arg_name)
+                if index > (command == "simulate")
+                else argument.arg_name.upper()
+            ) in shown
             assert " ".join(argument.description.split()).rstrip(".") in shown
 
 
@@ -182,15 +186,6 @@ def test_a_file_in_place_of_a_module_is_named():
     Path("lab.py").write_text("raise SystemExit")
     with pytest.raises(mairl.MairlError, match="lab:make"):
         mairl.expert("lab.py:make")
-
-
-def test_a_pickle_warns_of_the_options_that_it_loses():
-    options = {"env": "simple_spread", "env_arg": {"early_end": False}, "episodes": 2}
-    with pytest.warns(mairl.MairlWarning, match="cannot store its env and options"):
-        path = mairl.record("expert", out="a.pkl", **options)
-    with pytest.warns(mairl.MairlWarning, match="early_end=false"):
-        mairl.inspect(path)
-    assert not mairl.inspect(path, env_arg=options["env_arg"])["warnings"]
 
 
 def test_a_dashboard_that_cannot_be_served_is_refused(monkeypatch):

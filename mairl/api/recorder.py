@@ -49,6 +49,7 @@ class Recorder:
                 "Recorder takes a PettingZoo parallel env or a Gymnasium env. For an AEC env, "
                 "record pettingzoo.utils.aec_to_parallel(env)."
             )
+        probe.spaces_of(wrapper, "the Recorder's env", {}, self._slots)  # refuse before any play
         self._wrapper = wrapper
         # Each is the result of a reset, and then pairs of actions and results.
         self._episodes: list[list[tuple[Any, StepResult]]] = []

@@ -94,7 +94,9 @@ def team_obs(name: str, entries: object, spec: Spec, steps: int = 0) -> tuple[np
         found.append(checks.checked_obs(rows, space, who).reshape(-1, space.size))
         if len(found[-1]) != (steps := steps or len(found[0])):
             raise MairlError(f"{who} has {len(found[-1])} steps, not {steps}.")
-    return tuple(found)
+    return tuple(
+        x.astype(np.result_type(t, np.float32)) for x, t in zip(found, spec.obs_dtypes, strict=True)
+    )
 
 
 def team_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:

@@ -8,13 +8,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mairl.data import axes, env_fit, episode_tables, replay
+from mairl.data import axes, env_fit, episode_tables, replay, splitting
 from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate
 from mairl.data.formats import pickled_env
 from mairl.data.readers import READERS, datasets
 from mairl.data.recordings import Recording
+from mairl.data.rows import long_table
 from mairl.data.tables import Table
 from mairl.environments.registry import (
     PAPER_ENVS,
@@ -45,8 +46,8 @@ class Reading(NamedTuple):
 
     def parsed(self) -> "Reading":
         length, order, encoding, kind = self
-        order = () if order is None else listed(one_of(*axes.AXES))("--axes", order)
-        if order and (axes.T not in order or len(set(order)) < len(order)):
+        order = () if order is None else listed(one_of(*splitting.AXES))("--axes", order)
+        if order and (splitting.T not in order or len(set(order)) < len(order)):
             raise MairlError("--axes needs step, and may have episode and agent, each once.")
         return Reading(
             None if length is None else whole(1)("--episode-length", length),
@@ -91,8 +92,8 @@ def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
     """Of what a reader gives. `reading` is parsed."""
     if isinstance(data, Recording):
         return [axes.known_layout(data)]
-    if isinstance(data, Table):
-        return episode_tables.layouts_of(data, reading.axes, reading.episode_length)
+    if table := data if isinstance(data, Table) else long_table(source, data):
+        return episode_tables.layouts_of(table, reading.axes, reading.episode_length)
     return axes.layouts_of(source, data, reading.axes, reading.episode_length)
 
 
@@ -181,13 +182,13 @@ class DemoFiles:
     @cached_property
     def env(self) -> EnvId:
         """The env that the files name or fit, or else one with no simulator."""
-        if env := self.stored_env:
+        if (env := self.stored_env) and env.simulator != "none":
             return env
         recordings = self.recordings(None)
         longest = max(recordings, key=lambda each: each.lengths.sum())
         if not self.reading.action_type and (fit := env_fit.built_in_env(longest)):
             return env_fit.with_shown_options(recordings, fit[0], {})
-        return env_fit.env_without_simulator(recordings, self.reading.action_type)
+        return env or env_fit.env_without_simulator(recordings, self.reading.action_type)
 
     @property
     def env_if_clear(self) -> EnvId | None:
@@ -202,7 +203,7 @@ class DemoFiles:
             raise MairlError("--action-type cannot act with an env, which says. Leave it out.")
         stored = self.env if name is None else self.stored_env
         env = choose_env(stored, name, args, workers)
-        if self.stored_env:
+        if self.stored_env and self.stored_env.simulator != "none":
             return env
         return env_fit.with_shown_options(
             self.recordings(env), env, {k.replace("-", "_"): v for k, v in args.items()}

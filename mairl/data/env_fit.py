@@ -212,6 +212,9 @@ def with_shown_options(
     for recording in recordings if env.simulator == "built-in" else ():
         with suppress(MairlError):  # `fit_to_env` reports it later
             shown |= replay.shown_options(fit_to_env(recording, env))
+        # A Recorder keeps the time limit of an env that it cannot name.
+        if recording.env and recording.env.early_end and "max_cycles" in env.args:
+            shown["max_cycles"] = recording.env.spec.horizon
     shown = {name: value for name, value in shown.items() if name not in given}
     return resolve_env(env.name, env.args | shown) if shown else env
 
@@ -283,7 +286,7 @@ def check_names(recording: Recording) -> None:
         others = [
             k for k, v in steps.items() if v.sum() > 10 * alive.sum() and not (v & alive).any()
         ]
-        near = difflib.get_close_matches(name, others, 1, 0.8)
+        near = difflib.get_close_matches(name, others, 1, 0.6)
         if near and re.sub(r"\d", "", name) != re.sub(r"\d", "", near[0]):
             raise MairlError(
                 f"{recording.source}: the agent {name!r} acts in only {alive.sum()} of "

@@ -2,26 +2,29 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data import axes, recordings
+from mairl.data import axes, recordings, splitting
 from mairl.data.axes import Layout
+from mairl.data.named_arrays import MODIFIERS
 from mairl.data.recordings import FLAGS, NAMES, AgentKey, AgentSteps, Recording, natural_order
-from mairl.data.tables import UNIT, Cells, Labels, Table, joined
-from mairl.errors import MairlError
+from mairl.data.tables import UNIT, Cells, Labels, Table, joined, times_of
+from mairl.errors import MairlError, MairlWarning
 
 ROLES = {
     "episode": r"(episode|ep|trajectory|traj)(id|idx|number|index|no)?",
     "step": r"(step|timestep|time|t|frame)(id|idx|number|index|no)?",
     "agent": r"(agent|player)(id|idx|name|number|index|no)?",
-    "ignored": r"unnamed\d*|level\d|index(level\d)?|idx|row(id|number)?|id|seed|next.*|",
+    "ignored": r"unnamed\d*|level\d|index(level\d)?|idx|row(id|number)?|id|seed"
+    r"|next(ob|state).*|(obs|observation|state)next.*|",
 }
 STEMS = {"actions": NAMES.actions, "reward": NAMES.rewards, **FLAGS}
-ABOUT_ACTIONS = r"mask|prob|logit|logp|name|label"
+ABOUT_ACTIONS = r"mask|prob|logit|logp|name|label|value|mean|std"
 EXPECTED = "episode, step, agent, obs_0, obs_1, ..., action, reward"
 GAP = 1.75  # times the usual interval between steps, which may be times or frames
 
@@ -90,12 +93,18 @@ def own_columns(names: Sequence[str], among: list[int]) -> Columns:
     others = {kind: i for i in reversed(among) for kind, stems in kinds if names[i] in stems}
     free = [i for i in among if not any(names[i] in stems for _, stems in kinds)]
     acts = columns_named(names, NAMES.actions, free)
+    acts = acts or [
+        i
+        for i in free
+        if (m := has_stem(names[i], "action actions"))
+        and not re.match(MODIFIERS, m["before"] or "")
+    ]
     exact = [index for index in acts if names[index] in NAMES.actions.split()]
     actions = exact or [index for index in acts if not re.search(ABOUT_ACTIONS, names[index])]
     free = [index for index in free if index not in acts]
     obs = columns_named(names, NAMES.obs, free)
     if not obs or [names[index] for index in obs] == ["state"]:  # one feature among others
-        obs = free
+        obs = [i for i in free if not (names[i].startswith("next") and names[i][5:] in names)]
     return Columns(in_numeric_order(names, obs), in_numeric_order(names, actions), others)
 
 
@@ -111,6 +120,8 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
             agents, is_sure = before, True
             break
         if len(after) > 1 and stems != NAMES.obs and (not agents or stems == NAMES.rewards):
+            if stems == NAMES.rewards and any(names[i] in stems.split() for i in among):
+                continue  # they are the terms of one reward
             agents, is_sure = after, stems == NAMES.rewards
     shared = [
         i for i in among if any(names[i] in v.split() for k, v in STEMS.items() if k != "actions")
@@ -132,7 +143,18 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
         unread = [i for i in among if i not in used and has_stem(names[i], NAMES.obs)]
         if all(own.obs for own in reading.values()) and not unread and reading not in readings:
             readings.append(reading)
-    if is_sure and not readings and any(has_stem(names[i], NAMES.actions) for i in among):
+    has_plain_obs = bool(columns_named(names, NAMES.obs, among)) and not any(
+        agent in names[i]
+        for agent in agents
+        for i in columns_named(names, NAMES.obs, among)
+        if len(agent) > 1
+    )
+    if (
+        is_sure
+        and not readings
+        and not has_plain_obs
+        and any(has_stem(names[i], NAMES.actions) for i in among)
+    ):
         raise MairlError(
             f"{table.source} has actions or rewards of {', '.join(agents)}, and not each one's "
             f"observations. Name the columns as in {agents[0]}_obs_0, or give each agent a row."
@@ -140,7 +162,7 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
     return readings, not (is_sure and readings)
 
 
-def layouts_of(table: Table, asked: axes.Axes, episode_length: int | None) -> list[Layout]:
+def layouts_of(table: Table, asked: splitting.Axes, episode_length: int | None) -> list[Layout]:
     keys, names, source = key_columns(table), lowered(table), table.source
     if not table.has_header or not (names_fields(table) or marks_episodes(table)):
         raise MairlError(f"{source} has no header that names its columns. Expected {EXPECTED}.")
@@ -150,7 +172,9 @@ def layouts_of(table: Table, asked: axes.Axes, episode_length: int | None) -> li
     readings, may_be_one = ([], True) if "agent" in keys else wide_readings(table, among)
     readings += [{"0": own_columns(names, among)}] * may_be_one
     if asked and len(readings) > 1:
-        readings = [each for each in readings if (len(each) > 1) == (axes.A in asked)] or readings
+        readings = [
+            each for each in readings if (len(each) > 1) == (splitting.A in asked)
+        ] or readings
     cells = table.read([keys[role] for role in ("episode", "agent") if role in keys])
     found, faults = [], []
     for reading in readings:
@@ -160,8 +184,12 @@ def layouts_of(table: Table, asked: axes.Axes, episode_length: int | None) -> li
             faults.append(fault)
             continue
         is_scalar = max(each.obs.shape[1] for each in own.by_agent.values()) == 1
-        order = (axes.E, axes.T, axes.A) if len(reading) > 1 else (axes.E, axes.T)
-        whole = partial(announced, table, keys, reading, own)
+        order = (
+            (splitting.E, splitting.T, splitting.A)
+            if len(reading) > 1
+            else (splitting.E, splitting.T)
+        )
+        whole = partial(announced, table, cells, keys, reading, own)
         found.append(Layout(order, own, whole, axes.SCALARS if is_scalar and may_be_one else 0))
     if not found:
         raise faults[-1]
@@ -169,7 +197,11 @@ def layouts_of(table: Table, asked: axes.Axes, episode_length: int | None) -> li
 
 
 def announced(
-    table: Table, keys: dict[str, int], reading: dict[str, Columns], recording: Recording
+    table: Table,
+    cells: Cells,
+    keys: dict[str, int],
+    reading: dict[str, Columns],
+    recording: Recording,
 ) -> Recording:
     """Say which columns were read."""
     obs, actions = ([i for own in reading.values() for i in own[part]] for part in (0, 1))
@@ -180,6 +212,27 @@ def announced(
         *(i for c in reading.values() for i in c.others.values()),
     }
     others = [index for index, name in enumerate(table.names) if name and index not in taken]
+    words, names = table.words, lowered(table)
+    unknown = [
+        i
+        for i in others
+        if not re.fullmatch(r"(unnamed|level|index)\w*|next.*|.*next\d*", words[i])
+    ]
+    if "step" not in keys and unknown:
+        raise MairlError(
+            f"{table.source} has no step, so its column {table.names[unknown[0]]!r} may tell its "
+            "agents or copies apart. Add a step column, or drop that one."
+        )
+    stems, roles = f"{NAMES.actions} {NAMES.rewards}", roles_of(table)
+    lost = [i for i in unknown if cells.frame[i].dtype.kind == "f" and i not in roles]
+    if lost := [i for i in lost if not has_stem(names[i], stems)]:
+        text = ", ".join(table.names[i] for i in lost[:8])
+        remedy = "To observe them, name them as the other observations are"
+        warnings.warn(
+            f"{table.source}: the numbers in {text} are not read. {remedy}.",
+            MairlWarning,
+            stacklevel=2,
+        )
     kinds: dict[str, Any] = {"observations": obs, "actions": actions, "not read": others}
     lists = {kind: [table.names[i] for i in columns] for kind, columns in kinds.items() if columns}
     shown = {k: [*v[:6], "...", v[-1]] if len(v) > 8 else v for k, v in lists.items()}
@@ -204,7 +257,7 @@ def timeline_of(
 
     source, count = cells.source, len(agents.codes)
     turn = pd.Series(agents.codes).groupby(agents.codes).cumcount().to_numpy(float)
-    step = cells.numbers([keys["step"]])[:, 0] if "step" in keys else turn
+    step = times_of(cells, keys["step"]) if "step" in keys else turn
     lacking = np.isnan(step) | np.array([not name for name in agents.names])[agents.codes]
     if "episode" in keys:
         episodes = joined([cells.labels(keys["episode"])], count)
@@ -221,9 +274,14 @@ def timeline_of(
     pairs, of_row = np.unique(episodes.codes * len(values) + ranks, return_inverse=True)
     episode, step, labels = pairs // len(values), values[pairs % len(values)], episodes.names
     is_marked = "episode" in keys or len(labels) > 1
+    marked = np.bincount(of_row, ~ended) == 0
+    if is_marked and (early := marked[:-2] & (episode[:-2] == episode[2:])).any():
+        raise MairlError(
+            f"{source}: episode {labels[episode[early.argmax()]]} has an end flag at step "
+            f"{step[early.argmax()]:g}, and goes on. Give each episode a number of its own."
+        )
     if not is_marked:
-        marked = np.bincount(of_row, ~ended) == 0
-        ends = axes.episode_ends(source, len(pairs), marked, None, length)
+        ends = splitting.episode_ends(source, len(pairs), marked, None, length)
         episode, is_marked = np.searchsorted(ends, np.arange(len(pairs)), "right"), marked.any()
         labels = list(map(str, range(len(ends))))
     intervals = pd.Series(np.where(np.diff(episode), np.nan, np.diff(step)))
@@ -327,9 +385,9 @@ def recording_of(
             np.argsort(agents.codes, kind="stable"), np.bincount(agents.codes).cumsum()
         )
         owned = {k: (values["0"], rows) for k, rows in zip(agents.names, by_code, strict=False)}
-    if len(owned) > axes.MOST_AGENTS:
+    if len(owned) > splitting.MOST_AGENTS:
         raise MairlError(
-            f"{source} has {len(owned):,} agents, and {axes.MOST_AGENTS:,} is the most."
+            f"{source} has {len(owned):,} agents, and {splitting.MOST_AGENTS:,} is the most."
         )
     found = {agent: agent_rows(cells, line, agent, *own) for agent, own in owned.items()}
     for field, name in (1, "action"), (2, "reward"):

@@ -4,6 +4,7 @@ Dict keys say what they are, at any level. What each list and each axis of an ar
 left to `axes.py`.
 """
 
+import logging
 import re
 from collections.abc import Mapping
 from itertools import pairwise
@@ -17,17 +18,22 @@ from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
 
 OBS, ACTIONS, REWARDS, NEXT_OBS = "obs", "actions", "rewards", "next_obs"
-STARTS, EPISODE = "starts", "episode"
+STARTS, EPISODE, FILLED = "starts", "episode", "filled"
 FIELDS = {
     **dict(zip((OBS, ACTIONS, REWARDS), NAMES, strict=True)),
     NEXT_OBS: "next_obs next_ob obs_next next_observation next_observations next_state next_states",
     **FLAGS,
     STARTS: "episode_starts episode_start",
-    EPISODE: "episode episode_id episode_ids",
+    EPISODE: "episode episode_id episode_ids episode_index",
+    FILLED: "filled",
 }
 FIELD_OF = {name: field for field, names in FIELDS.items() for name in names.split()}
 JOINABLE = "|".join(
-    sorted((k for k, v in FIELD_OF.items() if v not in (STARTS, EPISODE)), key=len, reverse=True)
+    sorted(
+        (k for k, v in FIELD_OF.items() if v not in (STARTS, EPISODE, FILLED)),
+        key=len,
+        reverse=True,
+    )
 )
 JOINED = (
     rf"(?P<field>{JOINABLE})(?:[/_]|(?=\d))(?P<agent>.+)",
@@ -35,10 +41,17 @@ JOINED = (
 )
 EPISODE_KEY = r"(?i)(ep|episode|traj|trajectory|demo|rollout)[\W_]?\d+"
 SPLITS = {"train", "training", "test", "val", "valid", "validation", "eval"}
-SKIPPED = {"info", "infos", "__all__"}
-EXPECTED = "dicts with 'obs' and 'actions', in lists or by agent. mairl.Recorder saves them for you"
+# Beside a field's name, these make another field of it, and are no agent's name.
+MODIFIERS = (
+    r"(?i)prev|previous|last|raw|mask|masks|mean|std|var|norm|normalized|probs?|logits|space"
+)
+AGENT_NAME = r"(?i)(agent|player)([\W_]?(id|name|index))?"
+SKIPPED = {"info", "infos"}
+EXPECTED = "dicts, not tuples, with 'obs' and 'actions'. mairl.Recorder saves them for you"
 
 Path = tuple[Any, ...]
+
+log = logging.getLogger("mairl")
 
 
 class Name(NamedTuple):
@@ -98,35 +111,78 @@ def from_step_results(steps: list[Any]) -> list[dict[str, Any]]:
 def holds_dicts(value: Any) -> bool:
     if isinstance(value, list):  # the ends are enough, and a million steps stay quick
         first = next((each for each in value if each is not None), None)
-        return holds_dicts(first) or (first is not None and is_step_result(value))
+        return holds_dicts(first) or (
+            first is not None and (is_step_result(value) or is_transition(value))
+        )
     return isinstance(value, Mapping)
 
 
-def leaves_of(node: Any) -> dict[Path, Leaf]:
+def is_transition(steps: list[Any]) -> bool:
+    """Whether they are (obs, action, reward, next_obs, done), as the first two show."""
+    if len(steps) < 2 or not all(isinstance(each, list) and len(each) == 5 for each in steps[:2]):
+        return False
+    return (
+        is_flag(steps[0][4]) and repr(steps[0][3]) == repr(steps[1][0]) and not is_flag(steps[0][3])
+    )
+
+
+def name_in(record: Any) -> Any:
+    """The agent that a dict says it is of."""
+    keys = (
+        (key for key in record if re.fullmatch(AGENT_NAME, str(key)))
+        if isinstance(record, Mapping)
+        else ()
+    )
+    return next((record[key] for key in keys if isinstance(record[key], str | int)), None)
+
+
+def with_dicts(node: Any) -> Any:
+    """Where the entries of a list or dict say what they are, in the form that says so by keys."""
+    if isinstance(node, Mapping) and node and all(re.fullmatch(EPISODE_KEY, str(k)) for k in node):
+        node = [node[key] for key in sorted(node, key=natural_order)]
+    if not isinstance(node, list) or not node:
+        return node
+    if is_step_result(node[-1]):
+        log.info("tuples of five are read as what step returns: obs, rewards, two flags and info")
+        return from_step_results(node)
+    if is_transition(node):
+        return [dict(zip((OBS, ACTIONS, REWARDS, NEXT_OBS, "done"), x, strict=True)) for x in node]
+    if name_in(node[0]) is not None and len(names := set(map(name_in, node))) > 1:
+        if len(names) < len(node):
+            raise ValueError("its rows name their agents, and lack a step. Give each a 'step'")
+        return {name_in(each): each for each in node}
+    return node
+
+
+def leaves_of(node: Any, in_field: bool = False) -> dict[Path, Leaf]:
     """A list of dicts becomes a dict of lists."""
+
+    def inner(key: Any, value: Any) -> dict[Path, Leaf]:
+        if key == "__all__" or (key in SKIPPED and not in_field) or value is None:
+            return {}
+        return leaves_of(value, in_field or str(key).lower() in FIELD_OF)
+
+    node = node if in_field and not isinstance(node, Mapping) else with_dicts(node)
     if isinstance(node, Mapping):
-        if node and all(re.fullmatch(EPISODE_KEY, str(key)) for key in node):
-            return leaves_of([node[key] for key in sorted(node, key=natural_order)])
-        kept = ((k, v) for k, v in node.items() if k not in SKIPPED and v is not None)
-        return {(key, *path): leaf for key, v in kept for path, leaf in leaves_of(v).items()}
-    if isinstance(node, list) and node and is_step_result(node[-1]):
-        node = from_step_results(node)
+        return {
+            (key, *path): leaf for key, v in node.items() for path, leaf in inner(key, v).items()
+        }
     if not isinstance(node, list) or not (holds_dicts(node) or holds_dicts(node[-1:])):
         return {(): Leaf(node)}
     if all(isinstance(each, Mapping) or each is None for each in node):
-        keys = dict.fromkeys(key for each in node if each for key in each if key not in SKIPPED)
+        keys = dict.fromkeys(key for each in node if each for key in each)
         columns = {key: [each.get(key) if each else None for each in node] for key in keys}
         return {
             (key, *path): leaf._replace(lists=max(leaf.lists, 1))
             for key, column in columns.items()
             if any(each is not None for each in column)
-            for path, leaf in leaves_of(column).items()
+            for path, leaf in inner(key, column).items()
         }
-    parts = [{} if each is None else leaves_of(each) for each in node]
+    parts = [{} if each is None else leaves_of(each, in_field) for each in node]
     lists = {path: leaf.lists for part in parts for path, leaf in part.items()}
     return {
-        path: Leaf([part[path].value if path in part else None for part in parts], 1 + inner)
-        for path, inner in lists.items()
+        path: Leaf([part[path].value if path in part else None for part in parts], 1 + depth)
+        for path, depth in lists.items()
     }
 
 
@@ -138,7 +194,8 @@ def place_of(path: Path) -> tuple[Path, str, Path] | None:
             return path[:index], str(key), path[index + 1 :]
     for index, key in enumerate(path):
         found = next(filter(None, (re.fullmatch(form, str(key), re.I) for form in JOINED)), None)
-        if found and key != "all_ob":  # the original code's, of all agents side by side
+        # all_ob is the original code's, of all agents side by side.
+        if found and key != "all_ob" and not re.fullmatch(MODIFIERS, found["agent"]):
             return (*path[:index], found["agent"]), found["field"], path[index + 1 :]
     return None
 
@@ -166,15 +223,27 @@ def real_groups(source: str, groups: Mapping[Path, Group]) -> list[Path]:
         raise MairlError(f"{source} has no 'ob' or 'states'. Expected {EXPECTED}.")
     outer = min(with_obs, key=len)
     inner = [above for above in (*with_obs, *with_actions) if len(above) > len(outer)]
+    like = rows_of(groups[complete[0]]) if complete else None
+    found = [a for a in with_obs if a in complete or like in (None, rows_of(groups[a]))]
     if inner and all(above[: len(outer)] == outer for above in inner):
-        if not complete and outer not in with_actions:
+        found = [above for above in complete if above != outer]
+        if outer in complete and len(found) > 1:
+            raise MairlError(
+                f"{source} has observations and actions under no agent's name, and also of "
+                f"{found[0][-1]!r} and {found[1][-1]!r}. Keep either."
+            )
+        if not complete:
             raise MairlError(
                 f"{source} has observations under no agent's name, and fields of "
-                f"{inner[0][-1]!r}. Give each agent its own, or drop the others."
+                f"{inner[0][-1]!r}. Give each agent its own, or name them 'obs' and 'actions'."
             )
-        return [above for above in complete if above != outer] or [outer]
-    like = rows_of(groups[complete[0]]) if complete else None
-    return [a for a in with_obs if a in complete or like in (None, rows_of(groups[a]))]
+        return [outer] if outer in complete else found
+    if with_actions and not complete:
+        raise MairlError(
+            f"{source} has actions, and no observations beside them. What step returns comes "
+            "after the action: save the one before it as 'obs'."
+        )
+    return found
 
 
 def agent_key(key: Any) -> AgentKey:
@@ -208,11 +277,15 @@ def named_arrays(source: str, data: Any) -> list[NamedArrays]:
     for above in real:
         agent = agent_key(above[-1]) if len(real) > 1 else None
         for field in FIELDS:
-            # Rewards and flags further out are for all.
-            places = (
-                range(len(above), -1, -1) if field not in (OBS, ACTIONS, NEXT_OBS) else [len(above)]
-            )
-            for group in (groups.get(above[:count], {}) for count in places):
+            near = [above]
+            if field not in (OBS, ACTIONS, NEXT_OBS):  # these may be for all, or in a step's result
+                near += [above[:count] for count in reversed(range(len(above)))]
+                near += [
+                    each
+                    for each in groups
+                    if len(real) == 1 and spelling(groups[each], "terminated")
+                ]
+            for group in (groups.get(each, {}) for each in near):
                 if name := spelling(group, field):
                     found |= {Name(agent, field, keys): v for keys, v in group[name].items()}
                     spellings[field] = name

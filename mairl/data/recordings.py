@@ -69,7 +69,7 @@ class Recording(NamedTuple):
     labels: Sequence[str]
     lengths: np.ndarray
     terminated: Sequence[bool | None]  # None where the file does not say
-    marks_episodes: bool = True  # false if --episode-length cut them
+    marks_episodes: bool | None = True  # false if --episode-length cut them, and None if nothing
     env: EnvId | None = None  # if the file names it
     scene: Mapping[str, np.ndarray] | None = None  # as in Demos
     is_encoded: bool = False  # whether a Dict's parts are in the networks' order already
@@ -100,7 +100,9 @@ def has_terminated(terminated: Any, truncated: Any, done: Any) -> bool | None:
     """From the flags of an episode's last step. None stands for a missing flag or no answer."""
     if terminated is not None:
         return bool(terminated)
-    return None if truncated is None or not (truncated or done) else not truncated
+    if truncated or (done is not None and not done):
+        return False
+    return True if done and truncated is not None else None
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from mairl.data.demos import Demos
 from mairl.environments.particles.discs import CONTACT_FORCE, CONTACT_MARGIN, DT, MOVES, Disc
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
-from mairl.environments.registry import PAPER_ENVS, built_in_equivalent, resolve_env
+from mairl.environments.registry import PAPER_ENVS, TIME_LIMIT, built_in_equivalent, resolve_env
 
 TOLERANCE = 0.07  # the relative error in motion that still fits an env
 MIN_STEPS, MAX_STEPS = 5, 20_000
@@ -225,5 +225,9 @@ def differences(demos: Demos, asked: Any = ()) -> list[str]:
     if "damping" in asked and (damping := found_damping(twin)) is not None:
         twin = replace(twin, env=resolve_env(twin.env.name, twin.env.args | {"damping": damping}))
     found = far_actions(demos) or dynamics_differences(twin)
+    longest, horizon = int(demos.lengths.max()), demos.env.spec.horizon
+    is_limit_known = demos.env.simulator != "none" and not {"max_cycles", TIME_LIMIT} & {*asked}
+    if is_limit_known and longest > horizon + (demos.actions is None):
+        found.append(f"an episode has {longest} steps, and its time limit is {horizon}")
     options = {} if found else shown_options(twin)
     return found + [f"they show {k}={str(v).lower()}" for k, v in options.items() if k not in asked]

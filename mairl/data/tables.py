@@ -144,12 +144,26 @@ class Cells(NamedTuple):
         return found
 
 
+def times_of(cells: Cells, column: int) -> np.ndarray:
+    """Dates become seconds."""
+    import pandas as pd
+
+    values = cells.frame[column]
+    if values.dtype.kind == "m":
+        return values.dt.total_seconds().to_numpy(float)
+    if len(values) and re.match(r"\d{4}-\d\d-\d\d", str(values.iloc[0])):
+        times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
+        return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
+    return cells.numbers([column])[:, 0]
+
+
 def holds_lists(values: Any) -> bool:
     some = (
         values.iloc[:: max(1, len(values) // 1001) | 1].tolist() if values.dtype.kind == "O" else []
     )
     return any(
-        isinstance(x, list | tuple | np.ndarray) or str(x).strip()[:1] in [*"[("] for x in some
+        isinstance(x, list | tuple | np.ndarray) or re.match(r"\s*(\[|array|\(.*,)", str(x))
+        for x in some
     )
 
 
@@ -157,9 +171,14 @@ def list_in(cell: Any) -> np.ndarray:
     """From a list, or the text that Python or NumPy prints for one."""
     if isinstance(cell, str):
         text = re.sub(r"np\.\w+|array|dtype=\w+", "", cell)
-        if text.count("[") != text.count("]") or ";" in text:
+        is_negative = re.fullmatch(r"\s*\([^,]*\)\s*", cell)  # as accounts write it
+        if text.count("[") != text.count("]") or ";" in text or is_negative:
             raise ValueError
         cell = re.sub(r"[\[\](),]", " ", text).split()
+    if (
+        isinstance(cell, np.ndarray) and cell.dtype == object and len(cell)
+    ):  # Parquet's nested lists
+        return np.concatenate(list(map(list_in, cell)))
     return np.array([] if cell is None else cell, float).ravel()
 
 

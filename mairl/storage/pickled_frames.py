@@ -1,6 +1,5 @@
 """A pickled DataFrame, rebuilt from the inert stand-ins that `pickles.py` makes of its parts."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,23 +9,22 @@ import numpy as np
 from mairl.errors import MairlError
 from mairl.storage.pickles import Inert
 
-AGENT = r"(?i)(agent|player)([\W_]?(id|name|index))?"
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, Inert) and data.name.endswith("DataFrame")
 
 
 def frame_in(path: Path, data: Any) -> Any:
-    """None unless the data is a DataFrame, or rows or columns that name an agent, as one has."""
-    first = data[0] if isinstance(data, list) and data else data
-    is_long = isinstance(first, Mapping) and any(
-        re.fullmatch(AGENT, str(key)) and not holds_fields(value) for key, value in first.items()
-    )
-    is_long = is_long and any(re.fullmatch(r"(?i)step|timestep|t|frame", str(key)) for key in first)
-    if not is_long and not (isinstance(data, Inert) and data.name.endswith("DataFrame")):
+    """None unless the data is a DataFrame, or a list with one for each episode."""
+    is_list = isinstance(data, list) and bool(data) and all(map(is_frame, data))
+    if not is_list and not is_frame(data):
         return None
     import pandas as pd
 
+    if is_list:
+        frames = [frame_in(path, each) for each in data]
+        return pd.concat(frames, keys=range(len(frames)), names=["episode"])
     try:
-        if is_long:
-            return pd.DataFrame({k: list(v) for k, v in data.items()} if first is data else data)
         manager = data.state.get("_mgr") or data.state["_data"]
         blocks, (names, index) = manager.args[:2]
         names, columns = index_of(names), dict[int, Any]()
@@ -43,12 +41,6 @@ def frame_in(path: Path, data: Any) -> Any:
             f"{path} is a table that mairl cannot rebuild without running code ({error}). Save it "
             "with to_parquet or to_csv."
         ) from None
-
-
-def holds_fields(value: Any) -> bool:
-    return isinstance(value, Mapping) or (
-        isinstance(value, list) and any(map(holds_fields, value[:1]))
-    )
 
 
 def index_of(index: Inert, most: int = 2**20) -> Any:

@@ -82,9 +82,10 @@ def own_files(path: Path) -> list[Path]:
     ]
 
 
-def move_run(source: Path, target: Path) -> None:
-    """mairl's own files alone. Renaming needs no room on the disk."""
-    for file in (source / MANIFEST, *own_files(source)):
+def move_run(source: Path, target: Path, manifest_last: bool = False) -> None:
+    """mairl's own files alone. Renaming them needs no room on the disk."""
+    manifest = [each for each in [source / MANIFEST] if each.exists()]
+    for file in own_files(source) + manifest if manifest_last else manifest + own_files(source):
         (moved := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         file.replace(moved)
 
@@ -96,8 +97,11 @@ def clear_run(path: Path) -> None:
 
 def replace_run(path: Path, new: Path) -> None:
     """Move a new run's files in. An earlier run is set aside, and the user's files are kept."""
-    if not (path / REPLACED).exists() and saved(path / CHECKPOINTS) + saved(path / SNAPSHOTS):
-        move_run(path, path / REPLACED)
+    # The folder holds a whole run only while it has the manifest, so a move can stop anywhere.
+    if not (path / REPLACED / MANIFEST).exists():
+        restore_replaced(path)
+        if saved(path / CHECKPOINTS) + saved(path / SNAPSHOTS):
+            move_run(path, path / REPLACED, manifest_last=True)
     clear_run(path)
     move_run(new, path)
 
@@ -109,9 +113,10 @@ def drop_replaced(path: Path) -> None:
 
 def restore_replaced(path: Path) -> bool:
     """Put an earlier run back, if one is still set aside."""
-    if not (path / REPLACED / MANIFEST).exists():
+    if not (path / REPLACED).is_dir():
         return False
-    clear_run(path)
+    if (path / REPLACED / MANIFEST).exists():
+        clear_run(path)
     move_run(path / REPLACED, path)
     drop_replaced(path)
     return True

@@ -128,4 +128,4 @@ def test_a_crowds_final_evaluation_has_one_column_of_returns():
 
     crowd = ["mean of 30 agents length episodes", "policy 14.5 +- 2.0 50.0 5"]
     assert lines(30) == [*crowd, "symmetries used: mirrors"]
-    assert lines(2)[:2] == ["a0 a1 length episodes", "policy 0.0 +- 2.0 1.0 +- 2.0 50.0 5"]
+    assert lines(2)[:2] == ["a0 a1 length episodes", "policy 0.00 +- 2.00 1.00 +- 2.00 50.0 5"]

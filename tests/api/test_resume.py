@@ -222,7 +222,7 @@ def test_a_read_error_is_no_damage_and_changes_nothing(gail_run, monkeypatch):
 
     run = Path(shutil.copytree(gail_run, "run"))
     before = {path: path.stat().st_size for path in run.rglob("*")}
-    monkeypatch.setattr(np, "load", unreadable)
+    monkeypatch.setattr(np.lib.format, "read_array", unreadable)
     with pytest.raises(MairlError, match=r"cannot read .*Input/output"):
         mairl.resume(run, steps=20_000)
     assert {path: path.stat().st_size for path in run.rglob("*")} == before

@@ -19,7 +19,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_demos import assert_same_episodes, in_one_folder
-from test_own_files import CLEAN, csv_rows, read
+from test_own_files import CLEAN, ENV, csv_rows, read
 
 import mairl
 from mairl import MairlError
@@ -391,3 +391,94 @@ def test_a_zip_past_the_limit_is_refused_before_it_is_unpacked(monkeypatch):
         zipped.writestr("a.csv", "episode,step,obs\n" + "0" * 2**22)
     with pytest.raises(MairlError, match="the limit for a file of its size"):
         mairl.inspect("a.zip")
+
+
+@pytest.mark.parametrize("extra", ["prev_{}", "{}_raw", "{}_mask", "{}_mean", "policy/{}"])
+def test_other_observations_and_actions_do_not_replace_the_real_ones(extra):
+    others = {extra.format("obs"): -OBS[:30], extra.format("actions"): 1 - ACTIONS}
+    np.savez("a.npz", obs=OBS[:30], actions=ACTIONS, lengths=LENGTHS, **others)
+    demos = read("a.npz")
+    assert np.allclose(demos.obs, [OBS[:30]]) and (demos.actions[:, 0] == ACTIONS).all()
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("fields", [4, 5])
+def test_a_vector_envs_resets_are_no_steps(mode, fields):
+    env = gymnasium.make_vec("CartPole-v1", 3, "sync", vector_kwargs={"autoreset_mode": mode})
+    obs, rows = env.reset(seed=0)[0], []
+    for _ in range(60):
+        following, rewards, *flags, _ = env.step(np.zeros(3, int))
+        rows.append((obs, np.zeros(3, int), *flags, rewards)[:fields])
+        obs = following
+    names = "obs", "actions", "terminated", "truncated", "rewards"
+    np.savez("a.npz", **dict(zip(names, zip(*rows, strict=True), strict=False)))
+    with pytest.raises(MairlError):
+        read("a.npz", env="gym/CartPole-v1")
+    demos = read("a.npz", env="gym/CartPole-v1", axes="step,episode")
+    assert np.abs(demos.obs[0][demos.first_rows]).max() <= 0.05 and demos.terminated.sum() > 12
+
+
+def test_an_agent_field_names_the_agents(pickled):
+    table = with_lists(clean_table(), np.array)
+    by_episode = [rows.drop(columns="episode") for _, rows in table.groupby("episode")]
+    own = [
+        [
+            {"agent": k, "obs": list(v.obs), "ac": list(v.action), "rew": list(v.reward)}
+            for k, v in rows.groupby("agent")
+        ]
+        for rows in by_episode
+    ]
+    fields = "obs", "ac", "rew"
+    listed = {
+        "agents": ["listener_0", "speaker_0"],
+        "episodes": [{k: [x[k] for x in e] for k in fields} for e in own],
+    }
+    for data in ([rows.to_dict("records") for rows in by_episode], by_episode, own, listed):
+        assert_same_episodes(read(pickled(data), env=ENV), CLEAN)
+    np.savez("a.npz", **{k: np.array(list(v)) for k, v in clean_table().items()})
+    assert_same_episodes(read("a.npz"), CLEAN)
+    with pytest.raises(MairlError, match="lack a step"):
+        read(pickled(table.drop(columns="step").to_dict("records")))
+
+
+def test_ends_that_no_flag_marks(pickled):
+    obs, following = np.delete(OBS, [7, 19, 32], 0), np.delete(OBS, [0, 8, 20], 0)
+    flags = np.arange(30) == 17
+    np.savez("a.npz", obs=obs, next_obs=following, actions=ACTIONS, terminals=flags)
+    transitions = pickled(list(zip(obs, ACTIONS, 1.0 * ACTIONS, following, flags, strict=True)))
+    assert read("a.npz").lengths.tolist() == read(transitions).lengths.tolist() == LENGTHS
+    filled = np.arange(10) < np.array([[7], [10], [5]])
+    padded = {
+        "obs": obs.reshape(3, 10, 4) * filled[..., None],
+        "actions": ACTIONS.reshape(3, 10) * filled,
+    }
+    for marks in ({"filled": filled}, {"episode_lengths": filled.sum(1)}):
+        np.savez("a.npz", **padded, **marks)
+        assert read("a.npz", env="gym/CartPole-v1").lengths.tolist() == [7, 10, 5]
+    np.savez("a.npz", **padded)
+    with pytest.raises(MairlError):
+        read("a.npz", env="gym/CartPole-v1")
+
+
+def test_actions_beside_what_step_returned_need_the_observation_before(pickled):
+    steps = [{"actions": 1, "result": (OBS[t + 1], 2.0, t == 4, False, {})} for t in range(5)]
+    with pytest.raises(MairlError, match="save the one before it as 'obs'"):
+        read(pickled([steps]))
+    demos = read(pickled([[step | {"obs": OBS[t]} for t, step in enumerate(steps)]]))
+    assert np.allclose(demos.obs[0], OBS[:5]) and demos.returns.tolist() == [[10]]
+
+
+def test_columns_are_not_taken_for_others_or_lost_in_silence():
+    def sizes(header, row="0.5"):
+        cells = ",".join([row] * len(header.split(",")))
+        Path("a.csv").write_text(f"episode,step,{header}\n0,0,{cells}\n0,1,{cells}")
+        found = mairl.inspect("a.csv")
+        return found["obs_sizes"] + found["action_sizes"]
+
+    assert sizes("obs_0,obs_1,obs_next_0,obs_next_1,action_0,action_1,action_value") == [2, 2]
+    assert sizes("x,y,next_wp_x,next_x,chosen_action,reward,reward_dist,reward_ctrl")[1] == 1
+    assert sizes("obs_0,obs_1,obs_2,left_action,right_action") == [3, 2]
+    with pytest.warns(mairl.MairlWarning, match="numbers in x, y are not read"):
+        sizes("x,y,obs_dist,action")
+    with pytest.raises(MairlError, match=r"'\(2.5\)' is not a finite number"):
+        sizes("obs,action", "(2.5)")

@@ -16,6 +16,7 @@ from mairl.data.scenes import scenes_of
 from mairl.environments.registry import PAPER_ENVS, shipped_demos
 from mairl.evaluation import videos
 from mairl.evaluation.report import frames, video
+from mairl.evaluation.report.fonts import drawable
 from mairl.policies.stored import random_policy
 
 
@@ -101,7 +102,7 @@ def test_the_word_the_goal_the_step_and_the_return_are_shown():
     assert [caption.text for caption in panel.show(scene, 7, 2)] == [
         "mine",
         "episode 7  step 2",
-        f"return per agent {scene.rewards[:2, 0].sum():.1f}",
+        f"return per agent {scene.rewards[:2, 0].sum():.2f}",
         "goal",
         f"word: {word}",
         word,
@@ -149,3 +150,7 @@ def test_a_damaged_scene_is_named(name, spoil):
     write_demos(Path("a.npz"), replace(demos, scene=demos.scene | {name: spoil(demos.scene[name])}))
     with pytest.raises(MairlError, match=f"damaged: '{name}'"):
         mairl.render("a.npz")
+
+
+def test_letters_that_the_font_lacks_are_drawn_as_their_codes():
+    assert drawable("José 話") == "José <U+8A71>"

@@ -1,6 +1,7 @@
 import re
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 
 import mairl
 from mairl import MairlError, MairlWarning, ModularTester, Tester
+from mairl.environments.external import gl
 from mairl.evaluation.tester import testers
 
 
@@ -300,3 +302,13 @@ def test_the_manuals_examples_run():
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     assert Path("expert.gif").exists() and len(names["returns"]) == 10
+
+
+@pytest.mark.slow
+def test_ant_is_drawn_without_a_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    if not any(map(gl.can_render, gl.HEADLESS)):
+        pytest.skip("MuJoCo cannot render here")
+    still = SimpleNamespace(act=lambda obs, **_: np.zeros([len(obs), 8], np.float32))
+    tester = mairl.ModularTester("gym/Ant-v5", env_arg={"max_episode_steps": 3})
+    assert tester.visualize(still, out="ant.gif") == [pytest.approx(3, abs=1)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.tables import Cells, Labels, Table, joined, no_labels
+from mairl.data.tables import Cells, Labels, Table, joined, no_labels, times_of
 from mairl.data.tracks.columns import REQUIRED, Columns, as_option, find_columns, wide_columns
 from mairl.data.tracks.tracks import Tracks, plain
 from mairl.errors import MairlError
@@ -51,24 +51,11 @@ def is_smoother(other: np.ndarray, own: np.ndarray) -> bool:
     return min(map(len, lengths)) > 0 and bool(np.median(lengths[0]) < np.median(lengths[1]) / 4)
 
 
-def frames_of(cells: Cells, column: int) -> np.ndarray:
-    """Dates become seconds."""
-    import pandas as pd
-
-    values = cells.frame[column]
-    if values.dtype.kind == "m":
-        return values.dt.total_seconds().to_numpy(float)
-    if len(values) and re.match(r"\d{4}-\d\d-\d\d", str(values.iloc[0])):
-        times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
-        return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
-    return cells.numbers([column])[:, 0]
-
-
 def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
     columns = find_columns(table, given)
     cells = table.read([c for kind in ("id", "role", "scene") for c in columns.get(kind, ())])
     count, shown = len(cells.frame), as_option(table, columns)
-    frame = frames_of(cells, *columns["frame"]) if "frame" in columns else np.arange(count) * 1.0
+    frame = times_of(cells, *columns["frame"]) if "frame" in columns else np.arange(count) * 1.0
 
     def labels(kind: str, key: Callable[[str], str] = str) -> Labels:
         return joined([cells.labels(column, key) for column in columns.get(kind, ())], count)
@@ -106,7 +93,7 @@ def check_order(cells: Cells, columns: Columns) -> None:
     if not all(re.fullmatch(r"-?\d+", name) for name in ids.names if name):
         return
     who = np.array([float(name or "nan") for name in ids.names])[ids.codes]
-    when, position = frames_of(cells, *columns["frame"]), cells.numbers([2, 3])
+    when, position = times_of(cells, *columns["frame"]), cells.numbers([2, 3])
 
     def steps(agent: np.ndarray, frame: np.ndarray) -> np.ndarray:
         order = np.lexsort([frame, agent])
