@@ -286,7 +286,7 @@ def check_names(recording: Recording) -> None:
         others = [
             k for k, v in steps.items() if v.sum() > 10 * alive.sum() and not (v & alive).any()
         ]
-        near = difflib.get_close_matches(name, others, 1, 0.6)
+        near = difflib.get_close_matches(name, others, 1, 0.6) or [k for k in others if k in name]
         if near and re.sub(r"\d", "", name) != re.sub(r"\d", "", near[0]):
             raise MairlError(
                 f"{recording.source}: the agent {name!r} acts in only {alive.sum()} of "

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tiny import ROWS, same, setup, trained
 
 from mairl.algorithms import acktr, adversarial, gae, kfac
-from mairl.config.methods import METHODS, algos
+from mairl.config.methods import algos
 from mairl.config.training import stored_config
 from mairl.data.demo_files import read_demos
 from mairl.environments.factory import make_env
@@ -25,7 +25,7 @@ def each_moved(before, after):
 
 @pytest.mark.parametrize(
     ("algo", "disc_type", "preset"),
-    [*((*row, None) for row in ROWS), *((algo, None, "paper") for algo in METHODS)],
+    [*((*row, None) for row in ROWS), *((algo, None, "paper") for algo in dict(ROWS))],
 )
 def test_every_method_trains_agents_of_unequal_sizes(algo, disc_type, preset):
     config, state, rows = setup(algo, disc_type, "simple_push", preset)
