@@ -129,6 +129,7 @@ def write_pickle(path: Path, demos: Demos) -> None:
     env = built_in_equivalent(demos.env)
     # The original's keys alone, where the arrays tell all.
     is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
+    keeps_env = not is_default and (env.simulator != "none" or env.early_end)
     for last, length, terminated in zip(
         demos.last_rows, demos.lengths, demos.terminated, strict=True
     ):
@@ -150,10 +151,10 @@ def write_pickle(path: Path, demos: Demos) -> None:
         if demos.rewards is not None:
             episode["rew"] = [demos.rewards[own, agent].tolist() for agent, own in enumerate(rows)]
             episode["ep_ret"] = [sum(each) for each in episode["rew"]]
-        if not is_default and (env.simulator != "none" or env.early_end):
+        if keeps_env:
             episode["terminated"] = bool(terminated)
         episodes.append(episode)
-    if not is_default and env.simulator != "none":
+    if keeps_env:
         episodes[0][ENV_KEY] = json.dumps(archives.stamp("demos") | env.to_json())
     with files.atomic(path) as file:
         pickle.dump(episodes, file, protocol=3)

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from test_demos import assert_same_episodes
 from test_own_files import CLEAN, read, tables
@@ -219,6 +220,16 @@ def test_a_recorder_names_its_env_and_keeps_an_unfinished_episode():
         np.testing.assert_array_equal(demos.obs[0][:-1], seen)
     with pytest.raises(MairlError, match="exists"):
         env.save("a.npz")
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.pkl"])
+def test_a_recorder_keeps_the_time_limit_of_an_env_that_it_cannot_name(name):
+    env = mairl.Recorder(simple_spread_v4.parallel_env(max_cycles=12))
+    env.reset(seed=0)
+    while env.agents:
+        env.step({agent: i + 1 for i, agent in enumerate(env.agents)})
+    found = read_demos(env.save(name)).env
+    assert (found.name, found.args["max_cycles"]) == ("mpe2/simple_spread_v4", 12)
 
 
 @pytest.fixture(scope="module")

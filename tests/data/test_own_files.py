@@ -365,7 +365,7 @@ def test_an_original_checkpoint_works_as_any_policy(monkeypatch):
     assert mairl.inspect(run)["settings"]["hidden"] == [128, 128]
     for options, message in [
         ({"hidden": 8}, "cannot act with --init"),
-        ({"env": "mpe2/simple_speaker_listener_v4"}, "policy for"),
+        ({"env": "mpe2/simple_speaker_listener_v4", "other_dynamics": True}, "policy for"),
     ]:
         with pytest.raises(MairlError, match=message):
             mairl.imitate(ENV, init=path, **options)
