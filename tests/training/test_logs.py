@@ -30,6 +30,15 @@ def test_tensorboard_events_hold_what_the_json_lines_do(gail_run, rows):
     assert last["mean_length"] == pytest.approx(rows[-1]["mean_length"])
 
 
+def test_a_resumed_run_marks_a_restart_just_past_its_checkpoint():
+    with run_log(Path(), ["a"]) as logs:
+        logs.forget_after(40)
+    _, *events = tf.compat.v1.train.summary_iterator(str(logs.events))
+    # TensorBoard purges from the step of each START but the first that it reads.
+    start = tf.compat.v1.SessionLog.START
+    assert [(event.step, event.session_log.status) for event in events] == [(41, start)] * 2
+
+
 def test_tags_name_agents_and_skip_what_is_unknown():
     agents = ["a", "b", "c"]
     assert dict(scalars("x", [[1, 2], [3, 4], [5, 6]], agents))["x/b/c"] == 4
