@@ -238,8 +238,7 @@ def export(
     stored = find_weights(policy, env, pairs("--env-arg", env_arg), network)
     if stored.env.of_tracks:
         raise MairlError("a run of tracks cannot be exported: it needs mairl to predict with.")
-    free = (each for each in files.numbered(f"exports/{stored.env.slug}") if not each.exists())
-    path = next(free) if out is None else files.as_path(out, "--out")
+    path = files.folder_output(out, f"exports/{stored.env.slug}")
     exports.check_output(path, force := parse_bool("--force", force))
     with load_tensorflow(-1):
         from mairl.policies.saved_model import save

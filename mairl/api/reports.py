@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 from mairl.api.inputs import (
@@ -137,11 +136,6 @@ def render(
         )
 
 
-def report_folder(out: PathLike | None, stem: str) -> Path:
-    free = (each for each in files.numbered(f"reports/{stem}") if not each.exists())
-    return next(free) if out is None else files.as_path(out, "--out")
-
-
 def comparison_options(
     episodes: int | None = None,
     num_trajs: int | None = None,
@@ -241,14 +235,17 @@ def compare(
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
         refuse_given("tracks", episode_length=episode_length, env_workers=env_workers)
         refuse_given("tracks", axes=axes, other_dynamics=other_dynamics)
-        found, path = open_tracks(paths, columns, encoding), report_folder(out, "tracks")
+        found, path = (
+            open_tracks(paths, columns, encoding),
+            files.folder_output(out, "reports/tracks"),
+        )
         return compare_tracks(policies, found, path, force, options, gpu_id, **protocol)
     refuse_given("demonstrations", **protocol)
     opened = open_demos(paths, Reading(episode_length, axes, encoding))
     plan = make_plan(policies, opened, demonstrator, env, args, options)
     if not plan.fresh:
         check_replay(opened, opened.in_env(plan.env), [*args, "early_end"], other_dynamics)
-    names, path = FileNames(plan), report_folder(out, plan.env.slug)
+    names, path = FileNames(plan), files.folder_output(out, f"reports/{plan.env.slug}")
     check_folder(path, names.possible, force)
     check_can_render(plan.env)
     if plan.mismatch and not plan.fresh:

@@ -44,8 +44,7 @@ class Layout(NamedTuple):
 def orders_for(named: NamedArrays) -> list[Axes]:
     """Those that the file's names and dicts allow."""
     obs = next(value for name, value in named.arrays.items() if name.field == OBS)
-    is_keyed = any(name.agent is not None for name in named.arrays)
-    if "all_ob" in named.others and not is_keyed and named.lists and isinstance(obs[0], list):
+    if "all_ob" in named.others and not named.is_keyed and named.lists and isinstance(obs[0], list):
         return [(E, A, T)]  # the original code's
     if size_of(named.others.get("ep_rets")) == size_of(obs) and size_of(obs, 1):
         return [(E, T)]  # baselines'
@@ -53,7 +52,7 @@ def orders_for(named: NamedArrays) -> list[Axes]:
         axes
         for axes in ORDERS
         if len(axes) >= named.lists
-        and not (is_keyed and A in axes)
+        and not (named.is_keyed and A in axes)
         # A list of dicts by agent could not be told from one by episode.
         and not (axes[0] == A and named.lists and not named.has_numbered_keys)
     ]
@@ -112,9 +111,8 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
     if len(choices) > 1 and axes:  # whether the keys of its observations are agents
         choices = [choices[A not in axes]]
     for index, named in enumerate(choices):
-        is_keyed = any(name.agent is not None for name in named.arrays)
         are_numbered = all(re.fullmatch(r"(.*_)?\d+", str(n.agent)) for n in choices[0].arrays)
-        asked = tuple(each for each in axes if each != A or not is_keyed)
+        asked = tuple(each for each in axes if each != A or not named.is_keyed)
         for order in [asked] if axes else orders_for(named):
             splitter = Splitter(source, named, order, episode_length, bool(axes))
             try:
@@ -127,7 +125,7 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
             if rank < UNFIT and not any(is_same(sample, each.sample) for each in found):
                 found.append(
                     Layout(
-                        (*order, *[A] * is_keyed),
+                        (*order, *[A] * named.is_keyed),
                         sample,
                         splitter.recording,
                         rank,

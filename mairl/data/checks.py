@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.recordings import AgentKey, squeezed
+from mairl.data.recordings import AgentKey, agent_key, squeezed
 from mairl.environments.spaces import Action, Observation, Part, leaves
 from mairl.errors import MairlError
 from mairl.storage.archives import finite
@@ -36,7 +36,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
 
 def by_agent(value: Any, name: str) -> dict[AgentKey, Any]:
     if isinstance(value, Mapping) and value:
-        return {key if isinstance(key, int) else str(key): item for key, item in value.items()}
+        return {agent_key(key): item for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray) and np.iterable(value) and len(value):
         return dict(enumerate(value))
     raise MairlError(f"{name} must be a list with one entry per agent.")

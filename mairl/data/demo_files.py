@@ -265,13 +265,13 @@ class DemoFiles:
                     f"{recording.source} restarts every {period} rows, inside the episodes of "
                     f"--episode-length {self.reading.episode_length}. Pass {period}."
                 )
-            stored = recording.env.args if recording.env and recording.env.name == env.name else {}
+            stored = (
+                recording.env.args if recording.env and recording.env.name == env.name else env.args
+            )
             differing = {
                 name: stored.get(name, "its default")
                 for name in {**stored, **env.args}.keys() - {*asked, "render_mode"}
-                if recording.env
-                and recording.env.name == env.name
-                and stored.get(name) != env.args.get(name)
+                if stored.get(name) != env.args.get(name)
             }
             found = [f"they were recorded with {k}={str(v).lower()}" for k, v in differing.items()]
             if found := found or replay.differences(own, asked):

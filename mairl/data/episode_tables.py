@@ -143,11 +143,9 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
         unread = [i for i in among if i not in used and has_stem(names[i], NAMES.obs)]
         if all(own.obs for own in reading.values()) and not unread and reading not in readings:
             readings.append(reading)
-    has_plain_obs = bool(columns_named(names, NAMES.obs, among)) and not any(
-        agent in names[i]
-        for agent in agents
-        for i in columns_named(names, NAMES.obs, among)
-        if len(agent) > 1
+    plain_obs = columns_named(names, NAMES.obs, among)
+    has_plain_obs = bool(plain_obs) and not any(
+        agent in names[i] for agent in agents for i in plain_obs if len(agent) > 1
     )
     if (
         is_sure
@@ -166,7 +164,8 @@ def layouts_of(table: Table, asked: splitting.Axes, episode_length: int | None) 
     keys, names, source = key_columns(table), lowered(table), table.source
     if not table.has_header or not (names_fields(table) or marks_episodes(table)):
         raise MairlError(f"{source} has no header that names its columns. Expected {EXPECTED}.")
-    among = [index for index in range(len(names)) if index not in roles_of(table)]
+    roles = roles_of(table)
+    among = [index for index in range(len(names)) if index not in roles]
     if twice := [names[i] for i in among if names.count(names[i]) > 1]:
         raise MairlError(f"{source} has two columns named {twice[0]!r}. Keep one.")
     readings, may_be_one = ([], True) if "agent" in keys else wide_readings(table, among)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.recordings import FLAGS, NAMES, AgentKey, natural_order
+from mairl.data.recordings import FLAGS, NAMES, AgentKey, agent_key, natural_order
 from mairl.environments.external.protocols import with_mask
 from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
@@ -72,6 +72,11 @@ class NamedArrays(NamedTuple):
     others: dict[str, Any]  # what is no field, by its last key
     only_agent: AgentKey = 0  # the name, if there is one agent
     has_numbered_keys: bool = False  # whether the first axis was a dict by number
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether dict keys name the agents, so that no axis is of them."""
+        return any(name.agent is not None for name in self.arrays)
 
 
 def is_flag(value: Any) -> bool:
@@ -244,10 +249,6 @@ def real_groups(source: str, groups: Mapping[Path, Group]) -> list[Path]:
             "after the action: save the one before it as 'obs'."
         )
     return found
-
-
-def agent_key(key: Any) -> AgentKey:
-    return key if isinstance(key, int) else str(key)
 
 
 def named_arrays(source: str, data: Any) -> list[NamedArrays]:

@@ -90,6 +90,10 @@ class Recording(NamedTuple):
         return f"{self.source}: {self.labels[episode]}, step {step}, agent {agent}"
 
 
+def agent_key(key: Any) -> AgentKey:
+    return key if isinstance(key, int) else str(key)
+
+
 def natural_order(name: object) -> list[Any]:
     """A sort key by which obs_10 follows obs_2."""
     parts = re.split(r"(\d{1,18})", str(name))

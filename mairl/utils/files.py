@@ -83,6 +83,12 @@ def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
     yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
 
 
+def folder_output(out: object, stem: str) -> Path:
+    """The folder that --out names, or else a new one."""
+    free = (each for each in numbered(stem) if not each.exists())
+    return next(free) if out is None else as_path(out, "--out")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
