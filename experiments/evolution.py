@@ -1,4 +1,4 @@
-"""Run the searches behind results/evolution.md, each on one core. Linux only.
+"""Run the searches behind results/evolution.md, on one core, and Ant on two. Linux only.
 
     python experiments/evolution.py
 
@@ -9,6 +9,7 @@ import argparse
 import os
 import shutil
 import statistics
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import mairl
 from mairl.storage import runs
 
 SEEDS, FRESH_SEED, GOOD = (1, 2, 3), 1001, 0.9
+CHECKS, CHECK_EPISODES = 5, 200
 NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"
 INTRODUCTION = """# Evolution
 
@@ -36,9 +38,9 @@ def evolved(command: str, seed: int, folder: Path) -> Done:
     return run_mairl([*words, f"--seed={seed}", f"--out={out}", "--force"])
 
 
-def searches(env: str, folder: Path) -> str:
+def searches(env: str, algos: tuple[str, ...], folder: Path) -> str:
     rows = [["command", "seeds", "return", "random play", "episodes", "steps", "seconds"]]
-    for algo in ("ga", "gasm"):
+    for algo in algos:
         command = f"evolve {env} --algo {algo}"
         done = [evolved(command, seed, folder) for seed in SEEDS]
         tables = [each.result["evaluations"] for each in done]
@@ -54,16 +56,34 @@ def searches(env: str, folder: Path) -> str:
 
 
 def spheres(_: Path) -> str:
-    rows = [["", "seeds", "coverage", "QD score"]]
-    for name, search in {"mairl": sphere.ours, "ribs": sphere.theirs}.items():
-        coverages, scores = zip(*map(search, SEEDS), strict=True)
-        cells = map(str, SEEDS), (f"{x:.1%}" for x in coverages), (f"{x:,.0f}" for x in scores)
-        rows.append([name, *map("; ".join, cells)])
-    return f"The reduced benchmark of `experiments/sphere.py`.\n\n{markdown(rows)}"
+    searches = [
+        ("pyribs", sphere.theirs, "iso-line"),
+        ("mairl", sphere.ours, "iso-line"),
+        ("pyribs", sphere.theirs, "CMA-MAE"),
+        ("mairl", sphere.ours, "cma"),
+        ("mairl", sphere.ours, "es"),
+    ]
+    rows = [["size", "", "emitter", "seeds", "coverage", "QD score", "seconds"]]
+    for _name, search, emitter in searches:  # pyribs compiles its kernels
+        search(0, emitter, sphere.REDUCED._replace(iterations=2))
+    for label, size, seeds, chosen in (
+        ("reduced", sphere.REDUCED, SEEDS, searches),
+        ("full", sphere.FULL, SEEDS[:1], searches[2:]),
+    ):
+        for name, search, emitter in chosen:
+            started = time.perf_counter()
+            coverages, scores = zip(*(search(seed, emitter, size) for seed in seeds), strict=True)
+            seconds = (time.perf_counter() - started) / len(seeds)
+            cells = map(str, seeds), (f"{x:.1%}" for x in coverages), (f"{x:,.0f}" for x in scores)
+            rows.append([label, name, emitter, *map("; ".join, cells), f"{seconds:.1f}"])
+    return f"""The benchmark of `experiments/sphere.py`, at equal evaluations and settings.
+The reduced size has 50,000 evaluations in 20 dimensions, and the full one 5,400,000 in 100.
+
+{markdown(rows)}"""
 
 
 def ant(folder: Path) -> str:
-    command = f"evolve {ANT} --algo map-elites --preset small --save-gif"
+    command = f"evolve {ANT} --algo map-elites --save-gif"
     done = evolved(command, SEEDS[0], folder)
     path, found = Path(done.result["path"]), done.result["evolution"]
     for name in (runs.OCCUPANCY, runs.SCORE):
@@ -76,18 +96,16 @@ def ant(folder: Path) -> str:
         "the run's policy": path,
         "standing still": still,
     }
-    lengths = [mairl.inspect(path)["settings"][name] for name in ("max_steps", "test_steps")]
-    rows = [["", *(f"return over {steps:,} steps" for steps in lengths)]]
+    rows = [["", "return over 10 episodes", "over 100", "their mean length"]]
     for name, policy in policies.items():
-        played = (
-            mairl.evaluate(policy, env_arg={"max_episode_steps": steps}, seed=FRESH_SEED)
-            for steps in lengths
-        )
-        rows.append([name, *(f"{e.returns[0]:.1f} +- {e.stderr[0]:.1f}" for e in played)])
-    return f"""`mairl {command} --seed {SEEDS[0]}` filled {found["cells"]:,} of
-10,000 cells in {done.seconds:.0f} seconds and {done.result["steps"]:,} steps.
-The search uses 200-step episodes, and its periodic tests 1,000-step ones.
-Returns are over 100 episodes, with standard errors.
+        played = [
+            mairl.evaluate(policy, episodes=n, seed=FRESH_SEED, env_workers=2) for n in (10, 100)
+        ]
+        returns = (f"{e.returns[0]:,.0f} +- {e.stderr[0]:.0f}" for e in played)
+        rows.append([name, *returns, f"{played[1].mean_length:.0f}"])
+    return f"""`mairl {command} --seed {SEEDS[0]}` took {done.seconds:,.0f} seconds, and its search
+{done.result["steps"]:,} steps. The closing map has {found["cells"]:,} of 10,000 cells.
+The search plays episodes of 200 steps. Those below have up to 1,000, and standard errors are given.
 
 {markdown(rows)}
 ![Occupied cells](ant-{runs.OCCUPANCY}) ![Each elite's fitness](ant-{runs.SCORE})
@@ -97,38 +115,44 @@ Returns are over 100 episodes, with standard errors.
 def imitators(folder: Path) -> str:
     start = evolved(f"imitate {NAVIGATION} --algo gail", SEEDS[0], folder).result
     shutil.copy(mairl.inspect(start["path"])["checkpoint"], folder / "gail.npz")
-    command = f"evolve {NAVIGATION} --algo map-elites --demos {NAVIGATION} --init RUNS/gail.npz"
+    command = f"evolve {NAVIGATION} --algo map-elites --bins 6 --demos {NAVIGATION}"
+    command += " --init RUNS/gail.npz"
     expert, random = (
         mairl.evaluate(name, env=NAVIGATION, seed=FRESH_SEED).returns[0]
         for name in ("expert", "random")
     )
-    rows = [["seed", "cells", f"that score {GOOD}", "measured again", "median score", "seconds"]]
+    rows = [["seed", "cells claimed", "that hold", "claimed / held", "in their own cell"]]
+    rows[0] += ["lowest score", "seconds"]
     for seed in SEEDS:
         done = evolved(command, seed, folder)
         path = Path(done.result["path"])
         axes = runs.read_manifest(path)["descriptors"]
         grid = mairl.MapElites(1, [(a["low"], a["high"]) for a in axes], [a["bins"] for a in axes])
         with np.load(path / runs.LATTICES) as saved:
-            elites = saved["params_lattice"][saved["occupancy_lattice"] > 0]
-        names = [axis["name"] for axis in axes]
-        fresh: dict[str, Any] = {
-            "pop_size": 16,
-            "n_repeats": 1000,
-            "seed": FRESH_SEED,
-            "descriptors": names,
-        }
-        with mairl.Population(NAVIGATION, init=folder / "gail.npz", **fresh) as population:
-            scores = (population.evaluate(elites) - random) / (expert - random)
-            again = np.unique(grid.cell_of(population.descriptors[scores >= GOOD]), axis=0)
-        counts = seed, len(elites), (scores >= GOOD).sum(), len(again)
-        rows.append([*map(str, counts), f"{statistics.median(scores):.3f}", f"{done.seconds:.0f}"])
+            claimed = np.flatnonzero(saved["occupancy_lattice"])
+            elites = saved["params_lattice"][claimed]
+        fresh: dict[str, Any] = {"pop_size": 16, "n_repeats": CHECK_EPISODES, "seed": FRESH_SEED}
+        fresh |= {"init": folder / "gail.npz", "descriptors": [axis["name"] for axis in axes]}
+        held, own, scores = [], [], []
+        with mairl.Population(NAVIGATION, **fresh) as population:
+            for _ in range(CHECKS):
+                scores.append((population.evaluate(elites) - random) / (expert - random))
+                cells = np.ravel_multi_index(
+                    tuple(grid.cell_of(population.descriptors).T), grid.bins
+                )
+                held.append(len(set(cells[scores[-1] >= GOOD])))
+                own.append(int(((cells == claimed) & (scores[-1] >= GOOD)).sum()))
+        row = [str(seed), str(len(elites)), "; ".join(map(str, held))]
+        row += [f"{len(elites) / statistics.mean(held):.2f}", "; ".join(map(str, own))]
+        rows.append([*row, f"{np.mean(scores, axis=0).min():.3f}", f"{done.seconds:.0f}"])
         if seed == SEEDS[0]:
             shutil.copy(path / runs.SCORE, RESULTS / "imitators.png")
     return f"""`mairl {command}`,
 where `gail.npz` is `mairl imitate {NAVIGATION} --algo gail --seed {SEEDS[0]}`, which scores
-{start["score"]:.3f}. Each elite then plays 1,000 fresh episodes.
-An elite was assigned its cell from few episodes, so "measured again" counts the distinct cells
-that the elites scoring {GOOD} or more fall in on the fresh episodes.
+{start["score"]:.3f}. The elites get {CHECKS} checks of {CHECK_EPISODES} fresh episodes each.
+The cells "that hold" are the distinct ones in which elites that score {GOOD} or more then fall.
+Fewer fall "in their own cell": the luck of a check's initial states moves all elites together, by
+about a third of a bin.
 
 {markdown(rows)}
 ![Each elite's similarity to the demonstrations](imitators.png)
@@ -136,8 +160,9 @@ that the elites scoring {GOOD} or more fall in on the fresh episodes.
 
 
 PARTS = {
-    "cartpole": lambda folder: searches("gym/CartPole-v1", folder),
-    "communication": lambda folder: searches("simple_speaker_listener", folder),
+    "cartpole": lambda folder: searches("gym/CartPole-v1", ("ga", "gasm"), folder),
+    "communication": lambda folder: searches("simple_speaker_listener", ("ga", "gasm"), folder),
+    "strategy": lambda folder: searches("simple_speaker_listener", ("es",), folder),
     "sphere": spheres,
     "ant": ant,
     "imitators": imitators,
@@ -149,9 +174,11 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--runs", type=Path, default=Path("runs/evolution"))
     args = parser.parse_args()
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    cores = sorted(os.sched_getaffinity(0))
     for name in args.only:
-        print(text := f"On one core of {hardware()}.\n\n{PARTS[name](args.runs)}", flush=True)
+        os.sched_setaffinity(0, used := cores[: 2 if name == "ant" else 1])
+        where = f"On {'two cores' if used[1:] else 'one core'} of {hardware()}."
+        print(text := f"{where}\n\n{PARTS[name](args.runs)}", flush=True)
         write_section(RESULTS / "evolution.md", INTRODUCTION, PARTS, name, text)
 
 

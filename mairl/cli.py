@@ -103,7 +103,9 @@ def option_arguments(command: str) -> Arguments:
     """An argument for each training or search option that a command takes as **options."""
     if command == "evolve":
         options, aliases = SEARCH_OPTIONS, SEARCH_ALIASES
-        texts = {name: shown(value) for name, value in asdict(SearchSettings()).items()}
+        grid = SEARCHES["map-elites"]
+        own = {name: value for name, value in grid.defaults.items() if name in grid.options}
+        texts = {name: shown(value) for name, value in asdict(SearchSettings(**own)).items()}
         texts |= {"network": AUTO} | SHARED_BY_ROLE
     elif command in ("expert", "imitate"):
         options, aliases, texts = OPTIONS, ALIASES, training_defaults(command == "imitate")

@@ -31,7 +31,7 @@ def generations() -> Work:
 def searching(search: Callable[[int], object]) -> Work:
     def work() -> int:
         search(0)
-        return sphere.BATCH * sphere.ITERATIONS
+        return sphere.REDUCED.batch * sphere.REDUCED.iterations
 
     work()  # ribs compiles its kernels
     return work

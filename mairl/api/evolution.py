@@ -109,7 +109,8 @@ def evolve(
 
     Args:
         env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
-        algo: The search: a genetic algorithm ("ga"), with safe mutations ("gasm"), or "map-elites".
+        algo: The search: a genetic algorithm ("ga"), with safe mutations ("gasm"), an evolution
+            strategy ("es"), or "map-elites".
         demos: Make fitness the likeness to these demonstrations: files, or a built-in env's name.
         reward: Make fitness the return under the reward that this imitation run learned.
         descriptors: The axes of map-elites, each NAME[=LOW:HIGH[:BINS]]: feet, speed, spacing,
@@ -127,7 +128,7 @@ def evolve(
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_options: Another name for `env_arg`.
         env_workers: Processes that step an env that is not compiled (default: one per core).
-        preset: "paper" for the original settings, or for map-elites "small", to try Ant.
+        preset: "paper" for the original settings, or for map-elites "small", a short try of Ant.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
         **options: Search options, such as `max_iter` and `pop_size`. See `mairl evolve --help`.
@@ -206,7 +207,8 @@ class Population:
     Args:
         env_name: As `env` of `mairl.evolve`. A Gymnasium id needs no gym/ before it.
         env_arg, env_options, env_workers, gpu_id: The env and the machine, as in `mairl.evolve`.
-        demos, episode_length, reward, descriptors: What is measured, as in `mairl.evolve`.
+        demos, reward, descriptors: What is measured, as in `mairl.evolve`.
+        episode_length, axes, encoding, other_dynamics: How `demos` are read, as in `mairl.evolve`.
         agents, opponent, init: Who plays, as in `mairl.evolve`.
         **options: Search options for the policy and the episodes, such as `hidden` and `n_repeats`.
 
@@ -237,6 +239,9 @@ class Population:
         opponent: PathLike | None = None,
         init: PathLike | None = None,
         episode_length: int | None = None,
+        axes: str | Sequence[str] | None = None,
+        encoding: str | None = None,
+        other_dynamics: bool = False,
         env_arg: Pairs = None,
         env_workers: int | None = None,
         gpu_id: int | None = None,
@@ -247,15 +252,17 @@ class Population:
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
         env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
-        _, recorded = optional_demos(env_id, demos, Reading(episode_length), env_arg, False)
+        how = Reading(episode_length, axes, encoding), env_arg or env_options, other_dynamics
+        _, recorded = optional_demos(env_id, demos, *how)
         policy = initial_policy(init, env_id)
         request = Request(policy, recorded, reward, agents, opponent, descriptors)
         problem = make_problem(SCORING, None, env_id, request, options)
         self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
         with self._device:
-            from mairl.evolution.scores import PopulationEvaluator, calibrated
+            from mairl.evolution.scores import PopulationEvaluator
+            from mairl.evolution.start import with_start
 
-            self._evaluator = PopulationEvaluator(calibrated(problem))
+            self._evaluator = PopulationEvaluator(with_start(problem))
         self.size: int = problem.layout.size
         self.pop_size: int = problem.config.settings.pop_size
         self.start: np.ndarray = problem.layout.base.copy()
@@ -284,7 +291,7 @@ class Population:
             except BaseException:
                 self.close()  # so that the next call does not reuse a failed env
                 raise
-        self._generation, self.steps = self._generation + 1, self.steps + scores.steps
+        self._generation, self.steps = self._generation + 1, self.steps + int(scores.steps.sum())
         self.descriptors = scores.descriptors
         return scores.fitness
 

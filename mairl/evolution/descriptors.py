@@ -19,6 +19,10 @@ from mairl.utils.device import load_tensorflow
 from mairl.utils.imports import imported, importing_from, name_of
 from mairl.utils.parsers import ROWS, number
 
+# With demonstrations, a range spans these quantiles of their episodes, since good imitators differ
+# little. They can be slower than a demonstrator, but hardly faster.
+QUANTILES, SPEED_QUANTILES = (0.25, 0.75), (0.1, 0.5)
+
 ANT_BODIES = 13
 ANT_FEET = (4, 7, 10, 13)  # rows of MuJoCo's cfrc_ext, whose row 0 the observation leaves out
 
@@ -250,7 +254,6 @@ def measures_of(config: EvolutionConfig, given: Any) -> list[Measure]:
 
 
 def fit_range(measure: Measure, demos: Demos | None) -> Measure:
-    """Narrow the range to the demonstrations' quartiles, since good imitators differ little."""
     if measure.has_own_range or not (measure.fits_demos and demos and has_positions(demos)):
         return measure
     tracks = [
@@ -258,7 +261,8 @@ def fit_range(measure: Measure, demos: Demos | None) -> Measure:
         for scene, length in zip(scenes_of(demos), demos.lengths, strict=True)
     ]
     values = measure.values(replace(demos, scene={"positions": np.concatenate(tracks)}))
-    low, high = np.quantile(values, [0.25, 0.75]).round(3).tolist()
+    quantiles = SPEED_QUANTILES if measure.name == "speed" else QUANTILES
+    low, high = np.quantile(values, quantiles).round(3).tolist()
     return measure._replace(low=low, high=high) if low < high else measure
 
 

@@ -1,23 +1,21 @@
-"""MAP-Elites (Mouret and Clune, 2015, "Illuminating search spaces by mapping elites").
+"""MAP-Elites (Mouret and Clune, 2015, "Illuminating search spaces by mapping elites") on vectors.
 
 Descriptors of a member's behaviour place it in a cell of a grid, and each cell keeps the fittest
-member that it has seen, its elite. Children come from two random elites a and b, by the Iso+LineDD
-operator of Vassiliades and Mouret (2018):
-
-    child = a + iso_sigma * N(0, I) + line_sigma * N(0, 1) * (b - a)
+member that it has seen, its elite. An emitter proposes the members.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mairl.config.evolution import vector_settings
+from mairl.config.searches import EMITTERS
 from mairl.errors import MairlError, checks_keywords
-from mairl.evolution.problem import SearchProblem, check_grid
-from mairl.evolution.search import Scores, Searcher
-from mairl.storage import archives
-from mairl.utils.parsers import NON_NEGATIVE, ROWS, as_array, listed, number, whole
+from mairl.evolution.archive import Entries, GridArchive, check_grid
+from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.scheduler import Scheduler
+from mairl.utils.parsers import ROWS, as_array, listed, number, whole
 
 
 class MapElites:
@@ -28,8 +26,14 @@ class MapElites:
         ranges: A (low, high) for each descriptor. Values beyond it fall in the outer bins.
         bins: The number of bins of each descriptor, or one number for all.
         pop_size: How many members `ask` returns.
-        iso_sigma: The size of the Gaussian noise added to a child.
-        line_sigma: The size of a child's step along the line between two elites.
+        emitter: How members are made: "iso-line", or by evolution strategies with Adam ("es") or
+            a diagonal CMA ("cma"), which is the best on exact functions.
+        iso_sigma: For iso-line, the size of the Gaussian noise added to a child (default: 0.05).
+        line_sigma: For iso-line, the size of a child's step along the line between two elites
+            (default: 0.5).
+        sigma, learning_rate, num_emitters: For es and cma, as the options of `mairl.evolve`.
+        archive_learning_rate: Likewise.
+        min_fitness: No member below it enters the grid. For es and cma, thresholds start there.
         init_params: The vector that children are drawn around while the grid is empty, or zeros.
         seed: The seed of every random draw.
 
@@ -57,47 +61,52 @@ class MapElites:
         bins: int | Sequence[int] = 10,
         *,
         pop_size: int = 1024,
-        iso_sigma: float = 0.05,
-        line_sigma: float = 0.5,
+        emitter: str = "iso-line",
+        iso_sigma: float | None = None,
+        line_sigma: float | None = None,
+        sigma: float | None = None,
+        learning_rate: float | None = None,
+        num_emitters: int | None = None,
+        archive_learning_rate: float | None = None,
+        min_fitness: float | None = None,
         init_params: Any = None,
         seed: int = 0,
     ) -> None:
         size, counts = whole(1)("size", size), listed(ROWS)("bins", bins)
-        self._low, self._high = as_array("ranges", ranges, float, None, 2).T
-        if (
-            not len(self._low)
-            or not (np.isfinite(self._high - self._low) & (self._low < self._high)).all()
-        ):
+        low, high = as_array("ranges", ranges, float, None, 2).T
+        if not len(low) or not (np.isfinite(high - low) & (low < high)).all():
             raise MairlError("ranges needs a finite low below a finite high for each descriptor.")
-        if len(counts) not in (1, len(self._low)):
-            raise MairlError(f"bins needs one number, or one for each of {len(self._low)} ranges.")
-        self.bins: tuple[int, ...] = counts * (len(self._low) // len(counts))
-        check_grid(self.bins, size)
-        self._pop_size, self._seed = ROWS("pop_size", pop_size), whole(0)("seed", seed)
-        self._iso = np.float32(NON_NEGATIVE("iso_sigma", iso_sigma))
-        self._line = np.float32(NON_NEGATIVE("line_sigma", line_sigma))
+        if len(counts) not in (1, len(low)):
+            raise MairlError(f"bins needs one number, or one for each of {len(low)} ranges.")
+        self.bins: tuple[int, ...] = counts * (len(low) // len(counts))
+        check_grid(self.bins, size, 1)
+        options: dict[str, Any] = {"pop_size": pop_size, "emitter": emitter, "seed": seed}
+        options |= {"iso_sigma": iso_sigma, "line_sigma": line_sigma, "sigma": sigma}
+        options |= {"learning_rate": learning_rate, "num_emitters": num_emitters}
+        options |= {"archive_learning_rate": archive_learning_rate, "min_fitness": min_fitness}
+        settings = vector_settings(options)
         start = np.zeros(size) if init_params is None else init_params
-        self._start = as_array("init_params", start, np.float32, size)
-        self.members = np.zeros([*self.bins, size], np.float32)
-        self.fitness = np.full(self.bins, -np.inf)
+        start = as_array("init_params", start, np.float32, size)
+        self._archive = GridArchive(size, ranges, self.bins, 1, settings.min_fitness)
+        self._row = EMITTERS[emitter]
+        inputs = Inputs(settings, start, self._archive)
+        self._scheduler = Scheduler(self._row.implementation, inputs)
+        self._asked: np.ndarray | None = None
+        self.members = self._archive.members.reshape(*self.bins, size)
+        self.fitness = self._archive.fitness.reshape(self.bins)
         self.generation, self.non_finite = 0, 0
 
     def ask(self) -> np.ndarray:
-        """Return new members to score, [pop_size, size]: the children of random elites."""
-        rng, count = np.random.default_rng([self._seed, self.generation]), self._pop_size
+        """Return new members to score, [pop_size, size]."""
+        self._asked = self._scheduler.ask(self.generation)
         self.generation += 1
-        children = self._iso * rng.standard_normal([count, len(self._start)], np.float32)
-        occupied = np.flatnonzero(self.fitness > -np.inf)
-        if not len(occupied):
-            return self._start + children
-        a, b = self.members.reshape(-1, len(self._start))[rng.choice(occupied, [2, count])]
-        return a + children + self._line * rng.standard_normal([count, 1], np.float32) * (b - a)
+        return self._asked.copy()
 
     def tell(self, members: Any, fitness: Any, descriptors: Any) -> int:
         """Offer members to the grid. Each cell takes the fittest, if it beats the cell's elite.
 
         Args:
-            members: [count, size].
+            members: [count, size]. For es and cma, those of the latest `ask`, in their order.
             fitness: [count]. Higher is better.
             descriptors: [count, len(ranges)].
 
@@ -105,101 +114,32 @@ class MapElites:
             How many members entered the grid.
 
         Raises:
-            MairlError: An array has the wrong shape.
+            MairlError: An array has the wrong shape, or a strategy did not ask for these members.
         """
-        members = as_array("members", members, np.float32, None, len(self._start))
+        members = as_array("members", members, np.float32, None, self.members.shape[-1])
         fitness = as_array("fitness", fitness, float, len(members))
         descriptors = as_array("descriptors", descriptors, float, len(members), len(self.bins))
-        finite = np.isfinite(fitness) & np.isfinite(descriptors).all(axis=1)
-        rows = np.flatnonzero(finite & np.isfinite(members).all(axis=1))
-        self.non_finite += len(members) - len(rows)
-        rows = rows[np.argsort(-fitness[rows], kind="stable")]
-        flat = np.ravel_multi_index(tuple(self.cell_of(descriptors[rows]).T), self.bins)
-        cells, best = np.unique(flat, return_index=True)
-        wins = fitness[rows[best]] > self.fitness.flat[cells]
-        cells, rows = cells[wins], rows[best[wins]]
-        self.fitness.flat[cells] = fitness[rows]
-        self.members.reshape(-1, members.shape[1])[cells] = members[rows]
-        return len(cells)
+        if self._row.adapts and not np.array_equal(members, self._asked):  # type: ignore[arg-type]
+            raise MairlError("tell needs the members of the latest ask, once and in their order.")
+        unknown, self._asked = np.zeros(len(members)), None
+        self.non_finite += int((~Entries(members, fitness, descriptors, unknown).finite).sum())
+        scores = Scores(fitness, unknown, descriptors, unknown)
+        return self._scheduler.tell(self.generation - 1, members, scores)["entered"]
 
     def cell_of(self, descriptors: Any) -> np.ndarray:
         """Return the bin indices of descriptors [..., len(ranges)], in the same shape."""
-        inside = np.clip(descriptors, self._low, self._high)
-        bins = np.multiply(self.bins, inside - self._low) / (self._high - self._low)
-        return np.minimum(bins.astype(int), np.subtract(self.bins, 1))
+        return self._archive.bins_of(descriptors)
 
     @property
     def cells(self) -> list[tuple[int, ...]]:
         """The occupied cells, the fittest first."""
-        occupied = self.fitness > -np.inf
-        order = np.argsort(-self.fitness[occupied], kind="stable")
-        return [tuple(cell) for cell in np.argwhere(occupied)[order].tolist()]
+        return [tuple(cell) for cell in self._archive.bins_at(self._archive.ranked).tolist()]
 
     @property
     def coverage(self) -> float:
         """The share of cells that are occupied."""
-        return float((self.fitness > -np.inf).mean())
+        return self._archive.summary()["coverage"]
 
     def qd_score(self, offset: float = 0.0) -> float:
         """Return the quality-diversity score: the sum of fitness - offset over the elites."""
-        return float((self.fitness[self.fitness > -np.inf] - number()("offset", offset)).sum())
-
-
-class MapElitesSearch(Searcher):
-    """The grid as a search of `mairl evolve`."""
-
-    def __init__(self, problem: SearchProblem) -> None:
-        super().__init__(problem)
-        self.grid = MapElites(
-            problem.layout.size,
-            [(each.low, each.high) for each in problem.measures],
-            [each.bins for each in problem.measures],
-            pop_size=self.settings.pop_size,
-            iso_sigma=self.settings.iso_sigma,
-            line_sigma=self.settings.line_sigma,
-            init_params=problem.layout.base,
-            seed=self.settings.seed,
-        )
-
-    def ask(self, generation: int) -> np.ndarray:
-        self.grid.generation = generation
-        return self.grid.ask()
-
-    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
-        entered = self.grid.tell(members, scores.fitness, scores.descriptors)
-        self.find_fittest()
-        return {"entered": entered} | self.summary()
-
-    def find_fittest(self) -> None:
-        self.fittest = next((self.grid.members[cell].copy() for cell in self.grid.cells), None)
-
-    def summary(self) -> dict[str, Any]:
-        grid = self.grid
-        sizes = {"cells": int(np.isfinite(grid.fitness).sum()), "coverage": grid.coverage}
-        return sizes | {"best_fitness": float(grid.fitness.max()), "qd_score": grid.qd_score()}
-
-    def state(self) -> dict[str, Any]:
-        grid, occupied = self.grid, np.isfinite(self.grid.fitness)
-        places = {"bins": np.array(grid.bins), "cells": np.argwhere(occupied)}
-        return places | {"fitness": grid.fitness[occupied], "members": grid.members[occupied]}
-
-    def restore(self, checkpoint: archives.Archive) -> None:
-        cells = tuple(checkpoint.arrays["search/cells"].T)
-        self.grid.fitness[cells] = checkpoint.arrays["search/fitness"]
-        self.grid.members[cells] = checkpoint.arrays["search/members"]
-        self.find_fittest()
-
-    def write_files(self, folder: Path, header: Mapping[str, Any]) -> None:
-        from mairl.evolution import outputs  # it loads TensorFlow, and `import mairl` must not
-
-        outputs.write_grid(folder, header, self.grid, self.problem)
-
-    def finish(self, folder: Path, say: Callable[[str], None]) -> dict[str, Any]:
-        from mairl.evolution import outputs
-
-        gifs = (
-            outputs.write_gifs(folder, self.grid, self.problem, say)
-            if self.settings.save_gif
-            else []
-        )
-        return self.summary() | {"best_cell": list(self.grid.cells[0]), "gifs": gifs}
+        return self._archive.qd_score(number()("offset", offset))

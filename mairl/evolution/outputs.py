@@ -14,7 +14,7 @@ from mairl.errors import MairlError
 from mairl.evaluation.env_frames import watch
 from mairl.evaluation.report import frames
 from mairl.evaluation.report.video import video_writer
-from mairl.evolution.map_elites import MapElites
+from mairl.evolution.archive import GridArchive
 from mairl.evolution.problem import SearchProblem
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
@@ -26,15 +26,16 @@ GIF_COUNT, WIDTH, HEIGHT = 3, 320, 240
 
 
 def write_grid(
-    path: Path, header: Mapping[str, Any], grid: MapElites, problem: SearchProblem
+    path: Path, header: Mapping[str, Any], grid: GridArchive, problem: SearchProblem, source: str
 ) -> None:
+    """`source` says in the titles where the measurements come from."""
     from mairl.evaluation.report.plots import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
     lattices = {
-        "params_lattice": grid.members.reshape(occupied.size, -1),
-        "fitness_lattice": grid.fitness.ravel().astype(np.float32),
-        "occupancy_lattice": occupied.ravel().astype(np.int32),
+        "params_lattice": grid.members,
+        "fitness_lattice": grid.fitness.astype(np.float32),
+        "occupancy_lattice": occupied.astype(np.int32),
     }
     archives.write_archive(path / runs.LATTICES, "lattices", header, lattices)
     axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.config.env.name
@@ -44,7 +45,9 @@ def write_grid(
     }
     for file_name, (title, scale) in pictures.items():
         with files.atomic(path / file_name) as file:
-            file.write(grid_picture(grid.fitness, axes, title, scale))
+            file.write(
+                grid_picture(grid.fitness.reshape(grid.bins), axes, f"{title}, {source}", scale)
+            )
 
 
 def frames_of(
@@ -75,19 +78,20 @@ def check_draws(env: EnvId, policy: StoredPolicy) -> None:
 
 
 def write_gifs(
-    path: Path, grid: MapElites, problem: SearchProblem, say: Callable[[str], None]
+    path: Path, grid: GridArchive, problem: SearchProblem, say: Callable[[str], None]
 ) -> list[dict[str, Any]]:
     config, written = problem.config, []
     env = config.env_for(config.settings.test_steps)
     for old in path.glob(runs.GIFS):
         old.unlink()
-    for cell in grid.cells[:GIF_COUNT]:
-        policy = StoredPolicy(env, problem.layout.fields(grid.members[cell]))
+    best = grid.ranked[:GIF_COUNT]
+    for cell, member in zip(grid.bins_at(best).tolist(), grid.members[best], strict=True):
+        policy = StoredPolicy(env, problem.layout.fields(member))
         name, label = f"bin_{'_'.join(map(str, cell))}.gif", f"cell {','.join(map(str, cell))}"
         with video_writer(path / name, 1 / env.step_seconds) as add:
             for picture, returns in frames_of(env, policy, label, config.settings.seed):  # noqa: B007
                 fitted = ImageOps.pad(Image.fromarray(picture), (WIDTH, HEIGHT), color="white")
                 add(np.asarray(fitted))
-        written.append({"file": name, "cell": list(cell), "returns": returns.tolist()})
+        written.append({"file": name, "cell": cell, "returns": returns.tolist()})
         say(f"{name}: returns {brief(returns.tolist())}")
     return written

@@ -15,6 +15,7 @@ from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
 from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
+from mairl.evolution.archive import GridArchive, check_grid
 from mairl.evolution.descriptors import Measure, choose_measures
 from mairl.networks.encoder import Encoder
 from mairl.networks.network import Architecture
@@ -60,6 +61,10 @@ class SearchProblem:
     def to_json(self) -> dict[str, Any]:
         descriptors = [each.to_json() for each in self.measures]
         return self.config.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
+
+    def new_archive(self, depth: int, min_fitness: float | None) -> GridArchive:
+        ranges, bins = zip(*(((m.low, m.high), m.bins) for m in self.measures), strict=True)
+        return GridArchive(self.layout.size, ranges, bins, depth, min_fitness)
 
     @property
     def episode_bytes(self) -> int:
@@ -150,20 +155,13 @@ def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
     return found
 
 
-def check_grid(bins: Sequence[int], size: int) -> None:
-    cells = math.prod(bins)
-    # Twice the grid's size, since a checkpoint copies the elites.
-    what = f"a grid of {cells:,} cells with {size:,} weights each"
-    require_memory(8 * cells * (size + 2), what, "Use fewer bins, or a smaller network.")
-
-
 def check_memory(problem: SearchProblem) -> None:
     settings, size = problem.config.settings, problem.layout.size
     if problem.config.search.has_grid:
-        check_grid([each.bins for each in problem.measures], size)
+        check_grid([each.bins for each in problem.measures], size, settings.depth)
     kept = problem.episode_bytes * problem.config.search.keeps_episodes
     require_memory(
-        settings.pop_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
+        settings.generation_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
         f"{settings.pop_size:,} members of {size:,} weights, "
         f"with {settings.n_repeats:,} episodes each,",
         "Lower --pop-size, --hidden or --n-repeats.",

@@ -1,7 +1,6 @@
 """An evolution run: generations of ask, score and tell, then the closing evaluation."""
 
 import math
-import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -16,9 +15,14 @@ from mairl.data.formats import arrays_of, as_recording, demos_of_archive, write_
 from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.evolution import outputs
+from mairl.evolution.archive import GridArchive
+from mairl.evolution.closing import closing_map
+from mairl.evolution.emitters.emitter import Inputs, Scores, Wave, max_mean_min
 from mairl.evolution.problem import SearchProblem
-from mairl.evolution.scores import PopulationEvaluator, calibrated
-from mairl.evolution.search import Scores, Searcher, Wave, max_mean_min
+from mairl.evolution.scheduler import Scheduler
+from mairl.evolution.scores import PopulationEvaluator
+from mairl.evolution.start import min_fitness, with_start
 from mairl.networks.network import Architecture
 from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
@@ -29,6 +33,8 @@ from mairl.training.job import SNAPSHOTS, TrainingJob, run_loop
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.utils import prng
 
+LOGGED_EPISODES = 128  # of a generation, for evolution strategies, which play millions
+
 
 class Champion(NamedTuple):
     """The member that did best in a test. The field names are checkpoint keys."""
@@ -36,6 +42,16 @@ class Champion(NamedTuple):
     member: np.ndarray
     test_fitness: float
     generation: int
+
+
+def check_filled(grid: GridArchive, path: Path) -> None:
+    if not len(grid.occupied):
+        has_limit = np.isfinite(limit := grid.min_fitness)
+        lack = f"reached a fitness of {limit:.4g}" if has_limit else "had a finite fitness"
+        remedy = "Give a lower --min-fitness" if has_limit else "Check the rewards and descriptors"
+        raise DivergedError(
+            f"the map is empty: no member {lack}. The search is saved in {path}. {remedy}."
+        )
 
 
 class Generations(TrainingJob):
@@ -47,8 +63,12 @@ class Generations(TrainingJob):
         self.logs, self.evaluator, self.problem = logs, evaluator, evaluator.problem
         self.config, self.settings = evaluator.problem.config, evaluator.settings
         self.name, self.done, self.total = self.config.algo, 0, self.settings.max_iter
-        search_class = pkgutil.resolve_name(self.config.search.implementation)
-        self.searcher: Searcher = search_class(self.problem)
+        self.archive: GridArchive | None = None
+        if self.config.search.has_grid:
+            self.archive = self.problem.new_archive(self.settings.depth, min_fitness(evaluator))
+        inputs = Inputs(self.settings, self.problem.layout.base, self.archive, self.problem)
+        self.scheduler = Scheduler(self.config.emitter.implementation, inputs)
+        self.closing: GridArchive | None = None
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
         self.paths: Demos | None = None  # the best episodes so far
@@ -56,7 +76,7 @@ class Generations(TrainingJob):
     def restore(self, checkpoint: archives.Archive) -> None:
         header, arrays = checkpoint.header, checkpoint.arrays
         with archives.fields_of(checkpoint.path):
-            self.searcher.restore(checkpoint)
+            self.scheduler.restore(checkpoint)
             self.done, self.steps = header["updates"], header["steps"]
             self.non_finite = int(arrays["non_finite"])
             if "champion/member" in arrays:
@@ -80,19 +100,22 @@ class Generations(TrainingJob):
 
         def on_wave(wave: Wave) -> None:
             nonlocal paths
-            ended.append((wave.played.lengths, wave.played.returns))
-            self.searcher.observe(wave)
-            paths = self.best_paths(paths, wave.played) if settings.top_paths else None
+            ended.append((wave.lengths, wave.returns))
+            self.scheduler.emitter.observe(wave)
+            if settings.top_paths and wave.played is not None:
+                paths = self.best_paths(paths, wave.played)
 
-        members = self.searcher.ask(self.done)
+        members = self.scheduler.ask(self.done)
         scores = self.evaluator.score(members, self.done, on_wave, check_stop)
         if not ended:
             raise DivergedError("no member's weights are finite. Try smaller steps.")
-        found = self.searcher.tell(self.done, members, scores)
-        self.done, self.steps, self.paths = self.done + 1, self.steps + scores.steps, paths
+        found = self.scheduler.tell(self.done, members, scores)
+        before = self.steps
+        self.done, self.steps, self.paths = self.done + 1, before + int(scores.steps.sum()), paths
 
         lengths, returns = map(np.concatenate, zip(*ended, strict=True))
-        self.logs.episodes(self.steps - scores.steps + lengths.cumsum(), lengths, returns)
+        stride = math.ceil(len(lengths) / LOGGED_EPISODES) if self.config.emitter.adapts else 1
+        self.logs.episodes(*(x[::stride] for x in (before + lengths.cumsum(), lengths, returns)))
         row: dict[str, Any] = {"updates": self.done, "steps": self.steps, "episodes": len(lengths)}
         row |= {"returns": json_mean(returns), "mean_length": json_mean(lengths)}
         row |= self.summary(scores) | found
@@ -117,18 +140,40 @@ class Generations(TrainingJob):
         return max_mean_min("fitness", scores.fitness[finite]) | counts
 
     def test(self) -> float:
-        """Play the fittest member on the test episodes, and keep it if it is the best so far."""
-        if (member := self.searcher.fittest) is None:
+        """Test the fittest member, and write the files that show the search."""
+        if (member := self.scheduler.fittest) is None:
             return np.nan
+        fitness = self.challenge(member)
+        runs.save_snapshot(self.logs.path, self.header(), self.problem.layout.fields(member))
+        if self.archive and self.done < self.total:
+            self.write_grid(self.archive, "as the search has it so far")
+        if self.paths and self.paths.episodes:
+            write_demos(self.logs.path / runs.TOP_PATHS, self.paths)
+        return fitness
+
+    def challenge(self, member: np.ndarray) -> float:
+        """Play a member on the test episodes, and keep it if it is the best so far."""
         fitness = self.evaluator.test(self.evaluator.policy_of(member), self.settings.test_steps)
         known = fitness if math.isfinite(fitness) else -math.inf
         if self.champion is None or known >= self.champion.test_fitness:
             self.champion = Champion(member, known, self.done)
-        runs.save_snapshot(self.logs.path, self.header(), self.problem.layout.fields(member))
-        self.searcher.write_files(self.logs.path, self.header())
-        if self.paths and self.paths.episodes:
-            write_demos(self.logs.path / runs.TOP_PATHS, self.paths)
         return fitness
+
+    def write_grid(self, grid: GridArchive, source: str) -> None:
+        outputs.write_grid(self.logs.path, self.header(), grid, self.problem, source)
+
+    def close_map(self, archive: GridArchive) -> dict[str, Any]:
+        """Measure and save the closing map, and return its entries of `Run.evolution`."""
+        episodes = self.settings.final_evaluations * self.settings.n_repeats
+        self.logs.say(f"measuring the archive's members again, on {episodes:,} new episodes each")
+        self.closing = grid = closing_map(archive, self.evaluator)
+        check_filled(grid, self.logs.path)
+        self.challenge(grid.members[grid.ranked[0]].copy())
+        self.save(snapshot=False)
+        self.write_grid(grid, f"on {episodes:,} new episodes")
+        where = self.logs.path, grid, self.problem, self.logs.say
+        gifs = outputs.write_gifs(*where) if self.settings.save_gif else []
+        return grid.summary() | {"best_cell": grid.bins_at(grid.ranked)[0].tolist(), "gifs": gifs}
 
     def header(self) -> dict[str, Any]:
         progress = {"updates": self.done, "steps": self.steps, "complete": self.done >= self.total}
@@ -136,13 +181,13 @@ class Generations(TrainingJob):
 
     def save(self, snapshot: bool) -> Path:
         """The checkpoint's policy is the champion, and a snapshot's the fittest member."""
-        layout, fittest = self.problem.layout, self.searcher.fittest
+        layout, fittest = self.problem.layout, self.scheduler.fittest
         latest = layout.base if fittest is None else fittest
         state = {
             "policy": layout.fields(self.champion.member if self.champion else latest),
             "template": layout.template,
             "owners": layout.owners,
-            "search": self.searcher.state(),
+            "search": self.scheduler.state(self.closing),
             "champion": self.champion or (),
             "non_finite": self.non_finite,
             "paths": arrays_of(self.paths) if self.paths and self.paths.episodes else (),
@@ -201,7 +246,7 @@ def evolve(
     checkpoint: archives.Archive | None,
 ) -> Run:
     problem = (
-        replace(problem, layout=stored_layout(checkpoint)) if checkpoint else calibrated(problem)
+        replace(problem, layout=stored_layout(checkpoint)) if checkpoint else with_start(problem)
     )
     with closing(PopulationEvaluator(problem)) as evaluator:
         log_setup(logs, evaluator)
@@ -212,11 +257,14 @@ def evolve(
         if checkpoint and job.champion is None:  # it was stopped in its only test
             job.test()
             job.save(snapshot=True)
-    if job.champion is None or not np.isfinite(job.champion.test_fitness):
-        raise DivergedError(
-            f"no member had a finite fitness in a test. The search is saved in {logs.path}. "
-            "Check the env's rewards and the descriptors."
-        )
+        if job.archive:
+            check_filled(job.archive, logs.path)
+        if job.champion is None or not np.isfinite(job.champion.test_fitness):
+            raise DivergedError(
+                f"no member had a finite fitness in a test. The search is saved in {logs.path}. "
+                "Check the env's rewards and the descriptors."
+            )
+        of_map = job.close_map(job.archive) if job.archive else {}
     logs.say("evolved and saved; evaluating")
     config = problem.config
     table = {
@@ -238,7 +286,7 @@ def evolve(
         "best_generation": job.champion.generation,
         "test_fitness": job.champion.test_fitness,
         "non_finite": job.non_finite,
-        **job.searcher.finish(logs.path, logs.say),
+        **of_map,
     }
     where = logs.path, config.env.name, config.algo, job.steps
     return logs.finish(Run(*where, evaluations, [], evolution=found, preset=config.preset))

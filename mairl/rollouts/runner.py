@@ -91,6 +91,27 @@ class Runner:
             )
             return carry, steps._replace(memory=(), next_memory=()), getattr(states, "pos", ())
 
+        def returns(policy: Policy, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            """The lengths and returns [copies, agents] of `segments`' episodes, in one graph."""
+
+            def step(time: tf.Tensor, so_far: Any) -> Any:
+                carry, running, lengths, totals = so_far
+                carry, steps, _ = rollout(
+                    env, partial(acting, policy), carry, prng.fold(seed, 1), 1, time
+                )
+                totals += tf.where(running, tf.cast(steps.reward[0], tf.float64), 0.0)
+                ended = (steps.terminated | steps.truncated)[0]
+                return carry, running & ~ended, lengths + tf.cast(running, tf.int32), totals
+
+            ages = tf.zeros(self.copies, tf.int32)
+            carry = Carry(self.start(prng.fold(seed, 0)), ages, blank_memory(policy, self.copies))
+            zeros = tf.zeros([len(env.spec.agents), self.copies], tf.float64)
+            *_, lengths, totals = graph.repeat(
+                env.spec.horizon, step, (carry, ages == 0, ages, zeros)
+            )
+            return lengths, tf.transpose(totals)
+
+        self.returns = graph.compiled(returns)
         self.observe = graph.compiled(env.observe) if env.compiles else env.observe
         self.advance = graph.compiled(advance, env.compiles)
 
@@ -133,8 +154,9 @@ def runner_for(env: EnvId, det: bool, segment: int, copies: int) -> Runner:
     return Runner(make_env(env), det, segment, copies)
 
 
-@lru_cache(maxsize=4)
-def population_runner(env: EnvId, repeats: int, members: int) -> Runner:
+@lru_cache(maxsize=8)
+def population_runner(env: EnvId, repeats: int, members: int, thread: int) -> Runner:
+    """Each thread gets its own, since an external env's copies hold state."""
     return Runner(make_env(env), False, segment_steps(env), repeats, members)
 
 

@@ -181,6 +181,13 @@ class Archive(NamedTuple):
         is_kept = keeps_type and self.arrays[name].dtype in (np.uint8, np.float64)
         return self.arrays[name] if is_kept else converted
 
+    def like(self, example: Any, prefix: str) -> list[np.ndarray]:
+        """The stored fields of a named tuple of arrays, which must have the example's shapes."""
+        found = [self.arrays[f"{prefix}/{name}"] for name in example._fields]
+        if list(map(np.shape, found)) != list(map(np.shape, example)):
+            raise ValueError(f"the arrays of {prefix!r} do not have the shapes of this run's")
+        return found
+
 
 def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
     """Flatten nested tuples and dicts into arrays with keys such as policy/actors/0."""

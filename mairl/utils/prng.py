@@ -12,6 +12,7 @@ import tensorflow as tf
 # Purposes of root seeds: under one --seed, no two of them share an episode.
 TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4
 TESTING, ACTING, FITNESS, ELITES, BLENDING, RANDOM_PLAY, DAGGER = 5, 6, 7, 8, 9, 10, 11
+CLOSING_MAP = 12
 
 
 def root_seed(seed: int, purpose: int) -> tf.Tensor:

@@ -123,7 +123,7 @@ def test_documented_methods_and_presets():
     for algo in ("gail", "airl", "ncdail", "codail"):
         assert list(METHODS[algo])[:2] == ["decentralized", "decentralized-all"]
     assert not missing("centralized single zero-sum", METHODS["gail"])
-    assert not missing("ga gasm map-elites", SEARCHES)
+    assert not missing("ga gasm es map-elites", SEARCHES)
     for preset in ("paper", "gpu", "aided", "aided-gpu"):
         assert defaults(METHODS["gail"]["decentralized"], preset)["steps"]
 

@@ -92,6 +92,8 @@ def test_a_run_resumes_past_its_end_and_a_finished_one_is_left_alone(gail_run):
     ("env", "options"),
     [
         (ENV, {"algo": "gasm", "top_paths": 2}),
+        (ENV, {"algo": "es", "patience": 1}),
+        (ENV, {"algo": "map-elites", "final_evaluations": 2}),
         pytest.param(
             "simple_push",
             {"algo": "map-elites", "demos": "simple_push", "agents": "agent"},

@@ -16,8 +16,9 @@ from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.searches import SEARCHES, Search
 from mairl.data.demos import keep_episodes
 from mairl.evaluation.comparison import writer
-from mairl.evolution import gasm
-from mairl.evolution.search import Searcher
+from mairl.evolution import outputs
+from mairl.evolution.emitters import gasm
+from mairl.evolution.emitters.emitter import Emitter
 from mairl.policies import genomes
 from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
 from mairl.policies.stored import read_policy
@@ -27,13 +28,11 @@ ENV, SIMPLE = "simple_speaker_listener", "mpe2/simple_v3"
 TINY = {"max_iter": 3, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
 
 
-class HillClimbing(Searcher):
+class HillClimbing(Emitter):
     def ask(self, generation):
-        rng, layout = np.random.default_rng([self.settings.seed, generation]), self.problem.layout
-        noise = rng.standard_normal([self.settings.pop_size, layout.size], np.float32)
-        return (
-            layout.base if self.fittest is None else self.fittest
-        ) + self.settings.step_size * noise
+        noise = self.rng(generation).standard_normal([self.settings.pop_size, len(self.start)])
+        centre = self.start if self.fittest is None else self.fittest
+        return np.float32(centre + self.settings.step_size * noise)
 
     def tell(self, generation, members, scores):
         self.fittest = members[scores.fitness.argmax()]
@@ -83,7 +82,7 @@ def divergence_by_hand(layout, parent, child, played):
     ],
 )
 def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, options, monkeypatch):
-    told, tell = [], gasm.SafeGeneticSearch.tell
+    told, tell = [], gasm.SafeGeneticAlgorithm.tell
 
     def spy(self, generation, parents, scores):
         before = list(self.chains)
@@ -91,7 +90,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
         told.append((before, self.waves[0].played, list(self.chains), self.members.copy()))
         return found
 
-    monkeypatch.setattr(gasm.SafeGeneticSearch, "tell", spy)
+    monkeypatch.setattr(gasm.SafeGeneticAlgorithm, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
     archive = runs.newest(run.path)
@@ -115,6 +114,52 @@ def test_ga_improves():
     assert run.evaluations["policy"].returns[0] > -20  # random play gets -40
 
 
+def test_es_improves_and_its_linear_policy_keeps_its_scaling():
+    run = mairl.evolve(SIMPLE, algo="es", hidden=0, max_iter=20, pop_size=64, num_tests=5)
+    assert mairl.evaluate(run).returns == run.evaluations["policy"].returns
+    assert run.evaluations["policy"].returns[0] > -15  # random play gets -40
+    fields = read_policy(run).fields
+    assert len(fields["actors"][0].layers) == 1 and (fields["obs_std"][0] != 1).all()
+    assert mairl.resume(run, max_iter=21).evolution["generations"] == 21
+
+
+def test_the_closing_map_is_what_the_elites_do_on_other_episodes():
+    axes = {"descriptors": "final_x=-0.5:0.5,final_y=-0.5:0.5", "env_arg": {"max_cycles": 5}}
+    options = TINY | axes | {"iso_sigma": 0.01, "max_iter": 20, "bins": 5}
+    run = mairl.evolve(SIMPLE, algo="map-elites", final_evaluations=200, **options)
+    # All members play almost at random, so every other cell was filled by luck.
+    assert metrics(run)[-1]["cells"] > 1 == run.evolution["cells"] == mairl.inspect(run)["cells"]
+    assert run.evolution["best_cell"] == [2, 2]
+    fresh = mairl.evaluate(f"{run.path}@2,2").returns[0]
+    assert run.evolution["qd_score"] == pytest.approx(fresh, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("options", "emitter"),
+    [
+        ({}, "es"),
+        ({"preset": "paper"}, "iso-line"),
+        ({"line_sigma": 0.1}, "iso-line"),
+        ({"init": "expert", "sigma": 0.1}, "aria"),
+        ({"init": "expert", "num_emitters": 2}, "es"),
+    ],
+)
+def test_the_options_choose_the_emitter(options, emitter):
+    assert plan_evolve(ENV, "map-elites", **options).config.settings.emitter == emitter
+
+
+def test_a_limit_that_no_member_reaches_is_named():
+    with pytest.raises(MairlError, match="no member reached a fitness of 5"):
+        mairl.evolve(SIMPLE, algo="map-elites", min_fitness=5, env_arg={"max_cycles": 5}, **TINY)
+
+
+def test_ants_paper_preset_has_the_published_settings():
+    setup = plan_evolve("gym/Ant-v5", "map-elites", preset="paper").setup
+    settings = setup.config.settings
+    assert (setup.layout.size, settings.generation_size, settings.depth) == (6824, 1024, 1)
+    assert plan_evolve("gym/Ant-v5", "map-elites").setup.layout.size == 106 * 8
+
+
 def test_a_search_is_one_class_and_one_row_of_the_table(monkeypatch):
     row = Search(f"{__name__}:HillClimbing", ("step_size",))
     monkeypatch.setitem(SEARCHES, "climb", row)
@@ -128,7 +173,9 @@ def test_a_search_is_one_class_and_one_row_of_the_table(monkeypatch):
 
 
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
-    monkeypatch.setattr(gasm.SafeGeneticSearch, "measure", lambda *a: np.full(len(a[-1]), np.nan))
+    monkeypatch.setattr(
+        gasm.SafeGeneticAlgorithm, "measure", lambda *a: np.full(len(a[-1]), np.nan)
+    )
     run = mairl.evolve(ENV, algo="gasm", max_steps=6, **TINY)
     assert {(row["rejections"], row["magnitude_max"]) for row in metrics(run)} == {(7, 0)}
 
@@ -221,14 +268,28 @@ CHANGES = {
     "test_interval": 1,
     "log_interval": 2,
 }
-GRID_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2, "bins": 3}
+ES_CHANGES = {"sigma": 0.5, "learning_rate": 2, "weight_decay": 0.5, "patience": 1}
+GRID_CHANGES = {"bins": 3, "num_emitters": 2, "archive_learning_rate": 1, "emitter": "cma"}
+GRID_CHANGES |= {"min_fitness": -6, "depth": 1, "reevaluations": 0}
+ISO_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2}
 
 
-@pytest.mark.parametrize(("algo", "changes"), [("ga", CHANGES), ("map-elites", GRID_CHANGES)])
-def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
+@pytest.mark.parametrize(
+    ("search", "changes"),
+    [
+        ({"algo": "ga"}, CHANGES),
+        ({"algo": "es", "max_iter": 5}, ES_CHANGES),
+        ({"algo": "map-elites", "final_evaluations": 2}, GRID_CHANGES),
+        ({"algo": "map-elites", "emitter": "iso-line", "final_evaluations": 2}, ISO_CHANGES),
+        ({"algo": "map-elites", "emitter": "aria", "max_iter": 10}, {"cell_iters": 1}),
+    ],
+)
+def test_each_option_changes_the_result_and_one_seed_fixes_it(search, changes, monkeypatch):
+    monkeypatch.setattr(outputs, "write_grid", lambda *_: None)
+
     def result(**options):
-        options = TINY | {"env_arg": {"max_cycles": 5}} | options
-        rows = metrics(mairl.evolve(SIMPLE, algo=algo, **options))
+        options = TINY | {"env_arg": {"max_cycles": 5}} | search | options
+        rows = metrics(mairl.evolve(SIMPLE, **options))
         return [row | {"seconds": 0} for row in rows]
 
     usual = result()
@@ -237,8 +298,9 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(algo, changes):
 
 
 def test_the_other_options_act(grid_run):
-    others = SEARCH_OPTIONS.keys() - CHANGES.keys() - GRID_CHANGES.keys()
-    assert others == {"identical", "debug", "save_gif", "top_paths"}  # grid_run has the last two
+    others = SEARCH_OPTIONS.keys() - (CHANGES | ES_CHANGES | GRID_CHANGES | ISO_CHANGES).keys()
+    elsewhere = {"save_gif", "top_paths", "final_evaluations", "cell_iters"}
+    assert others - elsewhere == {"identical", "debug"}
     start = np.arange(3 * (17 * 4 + 5 * 5)) / 1000
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
     run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
@@ -260,6 +322,11 @@ def test_the_other_options_act(grid_run):
         ("simple_spread --algo map-elites --descriptors obs_99=0:1", "obs_99"),
         ("simple_spread --algo map-elites --bins 100000", "GiB"),
         ("simple_spread --pop-size 1000000 --hidden 512,512", "GiB"),
+        ("simple_spread --algo map-elites --emitter es --iso-sigma 1", "with --emitter es"),
+        ("simple_spread --algo map-elites --sigma 1 --iso-sigma 1", "cannot act with --emitter"),
+        ("simple_spread --algo map-elites --num-emitters 4 --pop-size 6", "must be above 8"),
+        ("simple_spread --algo es --emitter es", "cannot affect es"),
+        ("simple_spread --hidden 0 --recurrent", "needs a hidden layer"),
         ("simple_spread --max-steps 51", "past the 50 steps"),
         ("simple_spread --init expert --hidden 8", "--init"),
         ("simple_spread --opponent random", "all agents evolve"),

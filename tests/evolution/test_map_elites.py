@@ -12,6 +12,20 @@ def test_the_sphere_is_covered():
     assert coverage >= 0.61 and 120_000 < qd_score < 135_000
 
 
+@pytest.mark.parametrize(("emitter", "least"), [("cma", 125_000), ("es", 112_000)])
+def test_strategies_cover_the_sphere(emitter, least):
+    assert sphere.ours(1, emitter)[1] > least  # pyribs' CMA-MAE has about 130,000
+
+
+def test_a_strategy_must_be_told_what_it_asked():
+    grid = MapElites(2, [(0, 1)], pop_size=8, emitter="cma")
+    members = grid.ask()
+    with pytest.raises(MairlError, match="latest ask"):
+        grid.tell(members[::-1], np.zeros(8), np.zeros([8, 1]))
+    assert grid.tell(members, np.full(8, np.nan), np.zeros([8, 1])) == 0
+    assert np.isfinite(grid.ask()).all()
+
+
 def test_the_same_batches_give_the_elites_that_ribs_keeps():
     ours, theirs = sphere.our_grid(0), sphere.their_grid(0)
     for _ in range(60):

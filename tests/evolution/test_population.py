@@ -8,6 +8,8 @@ from envs import Walk
 import mairl
 from mairl import Descriptor, MairlError, Population
 from mairl.environments.external.ant import LeanAnt
+from mairl.evolution import start, waves
+from mairl.networks.encoder import Encoder
 
 ENV = "simple_speaker_listener"
 
@@ -25,6 +27,43 @@ def test_members_share_starts_and_noise_and_score_as_they_would_alone(options):
     assert fitness[0] == fitness[3] and len(set(fitness)) == 3
     np.testing.assert_allclose(one.evaluate(members), fitness, rtol=1e-4)
     assert not np.isin(many.evaluate(members), fitness).any()  # the seeds advance
+
+
+def test_returns_summed_in_the_graph_are_those_of_the_recorded_episodes():
+    options = {"init": "expert", "pop_size": 3, "n_repeats": 20}
+    summed, recorded = Population(ENV, **options), Population(ENV, descriptors="speed", **options)
+    members = summed.start + drawn(summed, 3, scale=0.05)
+    np.testing.assert_allclose(summed.evaluate(members), recorded.evaluate(members), rtol=1e-5)
+    assert summed.steps == recorded.steps < 3 * 20 * 50
+
+
+def test_workers_and_waves_do_not_change_the_fitness(monkeypatch):
+    def fitness(workers):
+        options = {"hidden": 0, "normalize_obs": False, "pop_size": 16, "n_repeats": 1}
+        with Population("CartPole-v1", env_workers=workers, **options) as population:
+            return population.evaluate(drawn(population, 15, scale=3)).tolist()
+
+    alone = fitness(0)
+    monkeypatch.setattr(waves, "EXTERNAL_COPIES", 4)
+    assert fitness(2) == alone and len(set(alone)) > 5
+
+
+def test_likeness_counts_when_episodes_end():
+    # Walk's observations hardly change, so only the length tells these members apart.
+    obs = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    np.savez("a.npz", obs=obs, terminated=np.ones(200, bool))
+    options = {"hidden": 0, "policy": "deterministic", "n_repeats": 50, "env_workers": 0}
+    options |= {"env_arg": {"max_episode_steps": 9}, "demos": "a.npz"}
+    with Population(Walk, pop_size=2, **options) as population:
+        going_on, stopping = population.evaluate(np.eye(population.size)[-2:])
+    assert going_on < -0.85 and stopping > -0.3
+
+
+def test_a_feature_that_is_mostly_zero_is_not_blown_up():
+    obs = np.random.default_rng(0).normal(size=(1000, 2)).astype(np.float32)
+    obs[10:, 1] = 0
+    mean, std = start.scaling(Encoder(2), obs)
+    assert std[0] == pytest.approx(obs[:, 0].std()) and np.abs((obs - mean) / std)[:, 1].max() < 4
 
 
 def test_an_expert_is_a_member_and_a_member_is_a_policy():

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.evolution.problem import SearchProblem
-from mairl.evolution.search import Scores, Searcher, max_mean_min
+from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores, max_mean_min
 from mairl.policies.genomes import (
     Chain,
     Link,
@@ -27,16 +26,17 @@ from mairl.policies.genomes import (
 from mairl.storage import archives
 
 
-class GeneticSearch(Searcher):
+class GeneticAlgorithm(Emitter):
     """Keeps each member's weights beside its chain, so that chains are replayed only to resume."""
 
-    def __init__(self, problem: SearchProblem) -> None:
-        super().__init__(problem)
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        assert inputs.problem is not None
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
         count, size = self.settings.pop_size, self.settings.init_step
         self.chains: list[Chain] = [()] * count
-        self.members = np.tile(problem.layout.base, [count, 1])
-        if not problem.has_start:
+        self.members = np.tile(self.start, [count, 1])
+        if not inputs.problem.has_start:
             seeds = self.rng(0).integers(2**63, size=count).tolist()
             self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
 
@@ -70,9 +70,6 @@ class GeneticSearch(Searcher):
         """The size of each child's mutation, and metrics. `parents` are indices into `members`."""
         return np.full(len(parents), step_size), {}
 
-    def rng(self, generation: int) -> np.random.Generator:
-        return np.random.default_rng([self.settings.seed, generation])
-
     def directions(self, seeds: Sequence[int]) -> np.ndarray:
         size = self.members.shape[1]
         return np.array([noise(seed, size) for seed in seeds], np.float32).reshape(-1, size)
@@ -90,5 +87,5 @@ class GeneticSearch(Searcher):
 
     def restore(self, checkpoint: archives.Archive) -> None:
         self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
-        self.members = all_rebuilt(self.problem.layout.base, self.chains)
+        self.members = all_rebuilt(self.start, self.chains)
         self.record, self.fittest = arrays["search/record"], arrays.get("search/leader")

@@ -18,9 +18,8 @@ import tensorflow as tf
 
 from mairl.data.demos import keep_episodes
 from mairl.environments.spec import Spec
-from mairl.evolution.ga import GeneticSearch
-from mairl.evolution.problem import SearchProblem
-from mairl.evolution.search import Wave, max_mean_min
+from mairl.evolution.emitters.emitter import Inputs, Wave, max_mean_min
+from mairl.evolution.emitters.ga import GeneticAlgorithm
 from mairl.policies.genomes import moved
 from mairl.policies.policy import (
     Memory,
@@ -110,11 +109,12 @@ def compiled_for(spec: Spec) -> tuple[Any, Any]:
     return graph.compiled(partial(divergence, spec)), graph.compiled(partial(curvature, spec))
 
 
-class SafeGeneticSearch(GeneticSearch):
-    def __init__(self, problem: SearchProblem) -> None:
-        super().__init__(problem)
-        self.layout = problem.layout
-        self.chunk = int(np.clip(CHUNK_BYTES // problem.episode_bytes, 1, CHUNK))
+class SafeGeneticAlgorithm(GeneticAlgorithm):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        assert inputs.problem is not None
+        self.layout = inputs.problem.layout
+        self.chunk = int(np.clip(CHUNK_BYTES // inputs.problem.episode_bytes, 1, CHUNK))
         self.divergence, self.curvature = compiled_for(self.layout.spec)
         self.waves: list[Wave] = []  # this generation's
 
@@ -156,6 +156,7 @@ class SafeGeneticSearch(GeneticSearch):
         """One member's last round of episodes, without the axis of children."""
         wave = next((each for each in reversed(self.waves) if slot in each.members), self.waves[0])
         own = np.arange(len(wave.members)) == np.argmax(wave.members == slot)
+        assert wave.played is not None
         played = keep_episodes(wave.played, np.repeat(own, self.settings.n_repeats))
         spec = played.env.spec
         episode, time = np.nonzero(np.arange(spec.horizon) < played.lengths[:, None])

@@ -1,0 +1,1 @@
+"""Emitters: the ways to propose members. Each has a row in config/searches.py."""

@@ -1,0 +1,85 @@
+"""Evolution strategies that fill an archive, by the annealing of CMA-MAE (Fontaine and Nikolaidis,
+2023). With Adam it is the OpenAI-MAE of Tjanaka et al. (2023).
+
+Members are ranked by how far their fitness exceeds their cell's threshold. A threshold starts low
+and rises toward the fitness of the members that beat it, which drives a strategy on to other cells.
+For the ranking we interpolate between the cells' centres, or a strategy whose samples all fall in
+one cell would never find its way out.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+
+from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.es import EvolutionStrategy
+from mairl.storage import archives
+
+FLAT = 1e-12
+
+
+class Thresholds(NamedTuple):
+    """Each cell's is `share * start + rest`, so that `start` can follow the lowest fitness."""
+
+    share: np.ndarray
+    rest: np.ndarray
+    start: np.ndarray
+
+    def raised(self, cells: np.ndarray, fitness: np.ndarray, rate: float) -> "Thresholds":
+        counts, sums = (np.bincount(cells, each, len(self.rest)) for each in (None, fitness))
+        kept = (1 - rate) ** counts
+        rest = kept * self.rest + (1 - kept) * sums / np.maximum(counts, 1)
+        return Thresholds(kept * self.share, rest, self.start)
+
+
+class AnnealedStrategies(EvolutionStrategy):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs, inputs.settings.num_emitters)
+        assert inputs.archive is not None
+        self.archive, given = inputs.archive, self.settings.min_fitness
+        zeros, start = np.zeros(self.archive.cell_count), np.inf if given is None else given
+        self.thresholds = Thresholds(zeros + 1, zeros, np.array(start))
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        self.move(improvement := self.by_strategy(self.improvement(scores)))
+        with np.errstate(invalid="ignore"):
+            stuck = self.gaussians.converged | (np.ptp(improvement, 1) < FLAT)
+        self.restart(generation, stuck)
+        return {}
+
+    def improvement(self, scores: Scores) -> np.ndarray:
+        """Each member's fitness less its cell's threshold, which then rises."""
+        finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
+        fitness, descriptors = scores.fitness[finite], scores.descriptors[finite]
+        share, rest, start = self.thresholds
+        if self.settings.min_fitness is None:
+            start = fitness.min(initial=start)
+        found = np.full(len(finite), -np.inf)
+        if not finite.any():
+            return found
+        grid, places = (
+            (share * start + rest).reshape(self.archive.bins),
+            self.archive.position(descriptors),
+        )
+        found[finite] = fitness - map_coordinates(grid, places.T - 0.5, order=1, mode="nearest")
+        cells = self.archive.cells_of(descriptors)
+        above, rate = fitness > grid.flat[cells], self.settings.archive_learning_rate
+        self.thresholds = Thresholds(share, rest, start).raised(cells[above], fitness[above], rate)
+        return found
+
+    def restart(self, generation: int, stuck: np.ndarray) -> None:
+        """Start these strategies again, each from a random elite."""
+        if stuck.any() and len(occupied := self.archive.occupied):
+            [rng] = self.rng(generation).spawn(1)
+            elites = self.archive.members[rng.choice(occupied, stuck.sum())]
+            fresh = self.kind.around(elites, self.settings.sigma)
+            for own, new in zip(self.gaussians, fresh, strict=True):
+                own[stuck] = new
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"thresholds": self.thresholds}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        super().restore(checkpoint)
+        self.thresholds = Thresholds(*checkpoint.like(self.thresholds, "search/thresholds"))

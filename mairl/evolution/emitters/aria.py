@@ -1,0 +1,94 @@
+"""Archive completion, after Grillotti et al. (2023), "Don't Bet on Luck Alone" (ARIA).
+
+An evolution strategy moves a member to the centre of a cell beside it, and then takes on another
+cell. That finds behaviours which random steps from a trained policy do not, and a member at the
+centre stays in its cell when it is measured again.
+
+We rank samples by fitness less the distance to the centre. The paper counts fitness only inside
+the cell, but a trained policy would have lost its skill by then.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import generate_binary_structure, maximum_filter
+
+from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.es import EvolutionStrategy
+from mairl.storage import archives
+
+OFFER_INTERVAL = 4  # generations between two means that are offered to the archive
+SMOOTHING = 0.15  # the latest generation's share in the estimate of the mean's position
+ARRIVED = 0.25  # bins from the centre
+
+
+class Target(NamedTuple):
+    """The field names are checkpoint keys."""
+
+    cell: np.ndarray  # -1 until the archive has a member
+    deadline: np.ndarray  # the generation at which it is given up
+    position: np.ndarray  # of the strategy's mean, in bins
+    tries: np.ndarray  # of each cell
+
+
+class ArchiveCompletion(EvolutionStrategy):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs, means=1)
+        assert inputs.archive is not None
+        self.archive = archive = inputs.archive
+        nowhere, tries = np.zeros(len(archive.bins)), np.zeros(archive.cell_count, int)
+        self.target = Target(np.array(-1), np.array(0), nowhere, tries)
+
+    def candidates(self, generation: int) -> slice:
+        """Only the mean, now and then: a flood of samples would fill the archive with luck."""
+        return np.s_[-1:] if generation % OFFER_INTERVAL == 0 else np.s_[:0]
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        if not len(self.archive.occupied):
+            self.move(self.by_strategy(scores.fitness))
+            return {}
+        positions, position = self.archive.position(scores.descriptors), self.target.position
+        if np.isfinite(positions[-1]).all():
+            position = position + SMOOTHING * (positions[-1] - position)
+        self.target = self.target._replace(position=position)
+        distance = np.linalg.norm(way := self.centre(self.target.cell.clip(0)) - position)
+        is_over = distance < ARRIVED or generation >= self.target.deadline
+        if is_over and generation % OFFER_INTERVAL == 0:
+            self.next_target(generation)
+        else:
+            progress = positions @ way / max(distance, ARRIVED)
+            self.move(self.by_strategy(scores.fitness + self.worth_of_a_bin * progress))
+        return {"target_cell": int(self.target.cell)}
+
+    @property
+    def worth_of_a_bin(self) -> float:
+        """The fitness that is given up to come one bin nearer: the archive's whole range."""
+        elites, lowest = self.archive.fitness[self.archive.occupied], self.archive.min_fitness
+        return max(elites.max() - (lowest if np.isfinite(lowest) else elites.min()), 1e-12)
+
+    def centre(self, cell: np.ndarray) -> np.ndarray:
+        return self.archive.bins_at(cell[None])[0] + 0.5
+
+    def next_target(self, generation: int) -> None:
+        """Of the cells in or beside the archive, the least tried, with the fittest neighbour."""
+        archive, tries, known = self.archive, self.target.tries.copy(), self.archive.entries
+        # A member that was evaluated only a few times may be somewhere else.
+        known = known.at(known.evaluations >= min(known.evaluations.max(), 2 * OFFER_INTERVAL))
+        best = np.full(archive.bins, -np.inf)
+        np.maximum.at(best, tuple(archive.bins_of(known.descriptors).T), known.fitness)
+        near = maximum_filter(best, footprint=generate_binary_structure(best.ndim, 1)).ravel()
+        cell = np.array(np.lexsort([-near, tries, near == -np.inf])[0])
+        tries[cell] += 1
+        positions = archive.position(known.descriptors)
+        distances = np.linalg.norm(positions - self.centre(cell), axis=1)
+        source = np.argmax(known.fitness - self.worth_of_a_bin * distances)
+        deadline = np.array(generation + self.settings.cell_iters)
+        self.target = Target(cell, deadline, positions[source], tries)
+        self.gaussians = self.kind.around(known.members[source, None], self.settings.sigma)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"target": self.target}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        super().restore(checkpoint)
+        self.target = Target(*checkpoint.like(self.target, "search/target"))

@@ -1,0 +1,82 @@
+"""The interface of an emitter, as in pyribs: `ask` for members, and `tell` it their scores."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mairl.config.evolution_options import SearchSettings
+from mairl.data.demos import Demos
+from mairl.evolution.archive import GridArchive
+from mairl.evolution.problem import SearchProblem
+from mairl.storage import archives
+
+
+class Wave(NamedTuple):
+    """The members that were played together, and their `n_repeats` consecutive episodes each."""
+
+    members: np.ndarray  # indices into the population
+    lengths: np.ndarray
+    returns: np.ndarray  # [episodes, agents]
+    played: Demos | None  # the steps, unless nothing needs them
+
+
+class Scores(NamedTuple):
+    fitness: np.ndarray  # [members]; higher is better, and it may be NaN
+    variance: np.ndarray  # of each member's episode returns
+    descriptors: np.ndarray  # [members, descriptors]
+    steps: np.ndarray  # env steps taken
+
+    def at(self, rows: slice) -> "Scores":
+        return Scores(*(each[rows] for each in self))
+
+
+class Inputs(NamedTuple):
+    settings: SearchSettings
+    start: np.ndarray  # the member to search around
+    archive: GridArchive | None = None  # with MAP-Elites. An emitter only reads it
+    problem: SearchProblem | None = None  # None in `mairl.MapElites`, which has plain vectors
+
+
+class Emitter(ABC):
+    """Proposes members, which are flat vectors of a policy's weights, and learns from their scores.
+
+    Draw from `rng`, and change nothing in `ask`, so that a resumed run equals an unbroken one.
+    """
+
+    fittest: np.ndarray | None = None  # the member that a run with no archive tests
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.settings, self.start = inputs.settings, inputs.start
+
+    def rng(self, generation: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, generation])
+
+    @abstractmethod
+    def ask(self, generation: int) -> np.ndarray:
+        """The members to score, float32 [pop_size, size]."""
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        """Learn from the members' scores, keep `fittest` current, and return metrics to log."""
+        return {}
+
+    def candidates(self, generation: int) -> slice:
+        """Which of the generation's members are offered to the archive."""
+        return np.s_[:]
+
+    def state(self) -> dict[str, Any]:
+        """The arrays to keep in a checkpoint, where each is stored as "search/NAME"."""
+        return {}
+
+    def restore(self, checkpoint: archives.Archive) -> None:  # noqa: B027
+        """The inverse of `state`. It must also set `fittest`."""
+
+    def observe(self, wave: Wave) -> None:  # noqa: B027
+        """Receive episodes as they are played, between `ask` and `tell`."""
+
+
+def max_mean_min(name: str, values: np.ndarray) -> dict[str, float]:
+    summaries: dict[str, Any] = {"max": np.max, "mean": np.mean, "min": np.min}
+    return {
+        f"{name}_{key}": float(f(values)) if len(values) else np.nan for key, f in summaries.items()
+    }

@@ -1,0 +1,127 @@
+"""The evolution strategy of Salimans et al. (2017), "Evolution Strategies as a Scalable Alternative
+to Reinforcement Learning".
+
+Members are mirrored samples, mean +- sigma * N(0, I). Their ranks estimate the gradient of fitness,
+and Adam moves the mean along it.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mairl.config.evolution_options import SearchSettings
+from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores
+from mairl.storage import archives
+
+BETAS, EPSILON = (0.9, 0.999), 1e-8
+
+
+def by_rank(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight of each value's rank in its row, where `weights` begins with the highest's.
+
+    Equal values share theirs, and those that are not finite rank last.
+    """
+    below, found = np.append(0, np.cumsum(weights)), np.empty(values.shape, np.float32)
+    for row, costs in enumerate(np.where(np.isfinite(values), -values, np.inf)):
+        first, last = (np.searchsorted(np.sort(costs), costs, side) for side in ("left", "right"))
+        found[row] = (below[last] - below[first]) / (last - first)
+    return found
+
+
+class AdamGaussians(NamedTuple):
+    """A row for each strategy. The field names are checkpoint keys."""
+
+    mean: np.ndarray
+    std: np.ndarray  # [strategies, 1]
+    first_moment: np.ndarray
+    second_moment: np.ndarray
+    updates: np.ndarray  # [strategies, 1]
+
+    @classmethod
+    def around(cls, means: np.ndarray, sigma: float) -> Self:
+        first, second = np.zeros([2, *means.shape])
+        return cls(means + first, first[:, :1] + sigma, first, second, first[:, :1].copy())
+
+    @property
+    def converged(self) -> np.ndarray:
+        return np.zeros(len(self.mean), bool)
+
+    def updated(self, noise: np.ndarray, values: np.ndarray, settings: SearchSettings) -> Self:
+        """`noise` is [strategies, pairs, size], and `values` [strategies, 2 * pairs]."""
+        ranks = by_rank(values, np.arange(values.shape[1], 0, -1))[:, None]
+        gradient = ((ranks[..., ::2] - ranks[..., 1::2]) @ noise)[:, 0]
+        (fast, slow), updates = BETAS, self.updates + 1
+        first = fast * self.first_moment + (1 - fast) * gradient
+        second = slow * self.second_moment + (1 - slow) * np.square(gradient)
+        step = first / (1 - fast**updates) / (np.sqrt(second / (1 - slow**updates)) + EPSILON)
+        mean = (1 - settings.weight_decay) * self.mean + settings.learning_rate * self.std * step
+        return type(self)(mean, self.std, first, second, updates)
+
+
+class EvolutionStrategy(Emitter):
+    """`count` strategies share the population. Places that fit no pair go to their means."""
+
+    kind: Any = AdamGaussians
+
+    def __init__(self, inputs: Inputs, count: int = 1, means: int = 0) -> None:
+        super().__init__(inputs)
+        self.gaussians = self.kind.around(np.tile(self.start, [count, 1]), self.settings.sigma)
+        pairs = (self.settings.pop_size - means) // (2 * count)
+        self.spare = self.settings.pop_size - 2 * count * pairs
+        self.noise = np.zeros([count, pairs, len(self.start)], np.float32)  # of the latest `ask`
+
+    def ask(self, generation: int) -> np.ndarray:
+        self.rng(generation).standard_normal(dtype=np.float32, out=self.noise)
+        mean, std = (x.astype(np.float32) for x in (self.gaussians.mean, self.gaussians.std))
+        steps = std[:, None] * self.noise
+        samples = np.stack([mean[:, None] + steps, mean[:, None] - steps], axis=2)
+        means = mean.take(np.arange(self.spare) + generation, axis=0, mode="wrap")
+        return np.concatenate([samples.reshape(-1, len(self.start)), means])
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        self.move(self.by_strategy(scores.fitness))
+        return {}
+
+    def by_strategy(self, values: np.ndarray) -> np.ndarray:
+        return values[: len(values) - self.spare].reshape(len(self.noise), -1)
+
+    def move(self, values: np.ndarray) -> None:
+        """Update each Gaussian toward its samples whose values are higher."""
+        self.gaussians = self.gaussians.updated(self.noise, values, self.settings)
+        self.fittest = self.gaussians.mean[0].astype(np.float32)
+
+    def state(self) -> dict[str, Any]:
+        return {"gaussians": self.gaussians}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        self.gaussians = self.kind(*checkpoint.like(self.gaussians, "search/gaussians"))
+        self.fittest = self.gaussians.mean[0].astype(np.float32)
+
+
+class RestartingStrategy(EvolutionStrategy):
+    """Starts again when it has stopped gaining, as in a local optimum. The run keeps its best."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.history = np.zeros(0)  # the mean fitness of its latest generations
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        super().tell(generation, members, scores)
+        if (patience := self.settings.patience) and (finite := np.isfinite(scores.fitness)).any():
+            self.history = np.append(self.history, scores.fitness[finite].mean())
+        if not patience or len(self.history) < 2 * patience:
+            return {}
+        earlier, later = self.history.reshape(2, patience)
+        self.history = later
+        if later.mean() - earlier.mean() > np.sqrt(2 * later.var() / patience):  # a standard error
+            return {}
+        self.gaussians = self.kind.around(self.start[None], self.settings.sigma)
+        self.history = np.zeros(0)
+        return {"restarted": 1}
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"history": self.history}
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        super().restore(checkpoint)
+        self.history = checkpoint.arrays["search/history"]

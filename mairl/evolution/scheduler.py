@@ -1,0 +1,88 @@
+"""A search: an emitter and, for MAP-Elites, the archive that it fills."""
+
+import pkgutil
+from typing import Any
+
+import numpy as np
+
+from mairl.evolution.archive import Entries, GridArchive
+from mairl.evolution.control_variate import ControlVariate
+from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores
+from mairl.storage import archives
+
+
+class Scheduler:
+    """A generation is the emitter's members, then those to evaluate again, then the control."""
+
+    def __init__(self, implementation: str, inputs: Inputs) -> None:
+        self.emitter: Emitter = pkgutil.resolve_name(implementation)(inputs)
+        self.settings, self.archive = inputs.settings, inputs.archive
+        self.again = np.zeros(0, int)  # the slots of those members
+        self.control: ControlVariate | None = None
+        if self.archive and self.settings.reevaluations:
+            self.control = ControlVariate.blank(1 + len(self.archive.bins))
+
+    @property
+    def fittest(self) -> np.ndarray | None:
+        if self.archive is None:
+            return self.emitter.fittest
+        return next((self.archive.members[cell].copy() for cell in self.archive.ranked), None)
+
+    def ask(self, generation: int) -> np.ndarray:
+        members = self.emitter.ask(generation)
+        if self.archive is None or self.control is None:
+            return members
+        self.again = self.archive.least_certain(self.settings.reevaluated)
+        return np.concatenate(
+            [members, self.archive.slots.members[self.again], [self.emitter.start]]
+        )
+
+    def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
+        if self.archive is None:
+            return self.emitter.tell(generation, members, scores)
+        if self.control is not None:
+            values = np.column_stack([scores.fitness, scores.descriptors])
+            self.control, luck = self.control.updated(values[-1], values[:-1])
+            members, scores = members[:-1], scores.at(np.s_[:-1])
+            scores = scores._replace(
+                fitness=scores.fitness - luck[0], descriptors=scores.descriptors - luck[1:]
+            )
+        count = len(members) - len(self.again)
+        members, new, again = members[:count], scores.at(np.s_[:count]), scores.at(np.s_[count:])
+        if len(self.again):
+            self.archive.update(self.again, again.fitness, again.descriptors)
+        entries = Entries(members, new.fitness, new.descriptors, np.ones(count, int))
+        entered = self.archive.add(entries.at(self.emitter.candidates(generation)))
+        metrics = self.emitter.tell(generation, members, new)
+        return {"entered": entered} | self.archive.summary() | metrics
+
+    def state(self, shown: GridArchive | None = None) -> dict[str, Any]:
+        """`shown` is the map that RUN@CELL reads, if that is not the search's own archive."""
+        if self.archive is None:
+            return self.emitter.state()
+        shown = shown or self.archive
+        cells = shown.occupied
+        grid = {"bins": np.array(shown.bins), "cells": shown.bins_at(cells)}
+        grid |= {"fitness": shown.fitness[cells], "members": shown.members[cells]}
+        return (
+            self.emitter.state()
+            | grid
+            | {"archive": self.archive.entries, "control": self.control or ()}
+        )
+
+    def restore(self, checkpoint: archives.Archive) -> None:
+        self.emitter.restore(checkpoint)
+        if self.archive is not None:
+            self.archive.add(stored_entries(checkpoint, self.archive))
+        if self.control is not None:
+            self.control = ControlVariate(*checkpoint.like(self.control, "search/control"))
+
+
+def stored_entries(checkpoint: archives.Archive, archive: GridArchive) -> Entries:
+    arrays = checkpoint.arrays
+    if "search/archive/members" in arrays:
+        return Entries(*(arrays[f"search/archive/{name}"] for name in Entries._fields))
+    # Version 1 stored no descriptors, so its elites stand at their cells' centres.
+    (low, high), fitness = archive.ranges.T, arrays["search/fitness"]
+    centres = low + (high - low) * (arrays["search/cells"] + 0.5) / archive.bins
+    return Entries(arrays["search/members"], fitness, centres, np.ones(len(fitness), int))
