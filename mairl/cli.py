@@ -106,7 +106,7 @@ def option_arguments(command: str) -> Arguments:
         grid = SEARCHES["map-elites"]
         own = {name: value for name, value in grid.defaults.items() if name in grid.options}
         texts = {name: shown(value) for name, value in asdict(SearchSettings(**own)).items()}
-        texts |= {"network": AUTO} | SHARED_BY_ROLE
+        texts |= {"network": AUTO, "absorbing_state": "true"} | SHARED_BY_ROLE
     elif command in ("expert", "imitate"):
         options, aliases, texts = OPTIONS, ALIASES, training_defaults(command == "imitate")
     else:

@@ -6,7 +6,12 @@ from typing import Any, Literal
 
 from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
 from mairl.config.networks import network_name
-from mairl.config.options import parse_options, refuse_fixed_by_init, refuse_ineffective
+from mairl.config.options import (
+    check_recurrent,
+    parse_options,
+    refuse_fixed_by_init,
+    refuse_ineffective,
+)
 from mairl.config.searches import ANT_POLICY, EMITTER_OPTIONS, EMITTERS, NO_SEARCH, SEARCHES, Search
 from mairl.config.training import check_identical, like_agents
 from mairl.environments.spec import EnvId
@@ -17,6 +22,7 @@ Fitness = Literal["return", "likeness", "learned reward"]
 
 SCORING = "population"  # the algo's name for mairl.Population
 ANT = "gym/Ant-v5"
+LENGTHS = ("max_steps", "test_steps", "final_steps")
 PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 SAMPLES = 8  # by default, an evolution strategy has at least this many
 
@@ -104,7 +110,7 @@ def default_settings(
     values |= WITH_INIT if has_init else {}
     values |= row.defaults_with_init if has_init and not env.external else {}
     values |= {**chosen, "emitter": emitter}
-    for name in ("max_steps", "test_steps"):
+    for name in LENGTHS:
         values[name] = values[name] and min(values[name], env.spec.horizon)
     return values
 
@@ -134,7 +140,8 @@ def vector_settings(options: Mapping[str, Any]) -> SearchSettings:
     """Those of `mairl.MapElites`."""
     given = parse_options("MapElites", SEARCHES["map-elites"], options, SEARCH_OPTIONS, {})
     values: dict[str, Any] = asdict(SearchSettings()) | VECTORS | given
-    row = EMITTERS[emitter_for(given, values["emitter"])]
+    values["emitter"] = emitter_for(given, values["emitter"])
+    row = EMITTERS[values["emitter"]]
     values["num_emitters"] = strategies(row, values, given)
     return SearchSettings(**values)
 
@@ -147,7 +154,7 @@ def check_sizes(config: EvolutionConfig, given: Mapping[str, Any]) -> None:
             "the sizes must be in the order --keep-best <= --truncation-size <= --pop-size, and "
             "are {}, {} and {}.".format(*sizes)
         )
-    for name in ("max_steps", "test_steps"):
+    for name in LENGTHS:
         if given.get(name, 0) > env.spec.horizon:
             remedy = ", or raise that with --env-arg max_episode_steps=N" * env.external
             raise MairlError(
@@ -156,8 +163,7 @@ def check_sizes(config: EvolutionConfig, given: Mapping[str, Any]) -> None:
             )
     if not settings.iso_sigma:
         raise MairlError("with --iso-sigma 0 all members would be the same. Give more than 0.")
-    if settings.recurrent and not settings.hidden:
-        raise MairlError("--recurrent needs a hidden layer to make a GRU of. Give --hidden 32.")
+    check_recurrent(settings.recurrent, settings.hidden)
     if settings.identical is not None:
         check_identical(settings.identical, env.spec)
 
@@ -178,6 +184,7 @@ def configure_evolution(
     refuse_fixed_by_init(first or (), given)
     values = default_settings(search, preset, env, given, bool(first))
     values["network"] = network
+    values["absorbing_state"] = fitness == "likeness"
     if not values["hidden"] and given.keys() & {"recurrent", "activation"}:
         values["hidden"] = SearchSettings.hidden
     values |= given | dict(first or {})
@@ -198,6 +205,7 @@ def configure_evolution(
             if fitness == "likeness"
             else (one_episode and settings.f_F == "max", "on one episode")
         ),
+        "absorbing_state": (fitness != "likeness", "on a return"),
         "activation": (len(settings.hidden) == settings.recurrent, "with no dense hidden layer"),
         "batch_size": ((settings.batch_size or 0) <= settings.n_repeats, "within one round"),
     }

@@ -39,6 +39,10 @@ class SearchSettings:
     )
     f_F: str = option("mean", one_of("mean", "max"), ALL, "fitness over episodes: mean or max")
 
+    absorbing_state: bool = option(
+        False, parse_bool, ALL, "make likeness to --demos count when episodes terminate"
+    )
+
     policy: str = option(
         "stochastic", one_of("stochastic", "deterministic"), ALL, "stochastic or deterministic"
     )
@@ -79,7 +83,7 @@ class SearchSettings:
     archive_learning_rate: float = option(
         0.1, number(0, 1), LISTED, "how soon a strategy leaves the cells that it has visited"
     )
-    cell_iters: int = option(40, whole(1), LISTED, "the most generations spent on one target cell")
+    cell_iters: int = option(40, whole(1), LISTED, "generations until a target cell is given up")
     iso_sigma: float = option(
         0.1, NON_NEGATIVE, LISTED, "size of the Gaussian noise added to a child"
     )
@@ -93,7 +97,10 @@ class SearchSettings:
         0.0, number(0, 10), LISTED, "elites evaluated again each generation, as a share of its size"
     )
     final_evaluations: int = option(
-        16, whole(2, 10**4), LISTED, "evaluations of each kept member for the closing map"
+        4, whole(2, 10**4), LISTED, "evaluations of each kept member for the closing map"
+    )
+    final_steps: int | None = option(
+        None, STEPS, LISTED, "length of the closing map's episodes, if not that of --max-steps"
     )
     save_gif: bool = option(False, parse_bool, LISTED, "write GIFs of the three fittest elites")
 

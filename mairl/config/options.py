@@ -15,6 +15,7 @@ from mairl.utils.parsers import (
     WIDTHS,
     Parser,
     flag,
+    hidden_widths,
     listed,
     number,
     one_of,
@@ -102,7 +103,7 @@ class Settings:
     network: str = option(MLP, parse_network, ALL, NETWORK_HELP)
     recurrent: bool = option(False, parse_bool, ALL, "make the actor's first hidden layer a GRU")
     hidden: tuple[int, ...] = option(
-        (64, 64), WIDTHS, ALL, "hidden widths of actor and opponent model"
+        (64, 64), hidden_widths, ALL, "hidden widths of actor and opponent model"
     )
     critic_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ROLLOUTS, "the critic's hidden widths"
@@ -294,6 +295,11 @@ def refuse_ineffective(
     for name, (has_no_effect, where) in ineffective.items():
         if name in given and has_no_effect:
             raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
+
+
+def check_recurrent(recurrent: bool, hidden: tuple[int, ...]) -> None:
+    if recurrent and not hidden:
+        raise MairlError("--recurrent needs a hidden layer to make a GRU of. Give --hidden 32.")
 
 
 def refuse_fixed_by_init(settled: Iterable[str], given: Mapping[str, Any]) -> None:

@@ -27,7 +27,7 @@ GA_OPTIONS = (*SELECTION, "init_step", "step_size", "step_size_anneal")
 ES_OPTIONS = ("sigma", "learning_rate", "weight_decay")
 ANNEALING_OPTIONS = ("num_emitters", "archive_learning_rate")
 GRID_OPTIONS = ("descriptors", "bins", "emitter", "min_fitness", "init_params", "save_gif")
-NOISE_OPTIONS = ("depth", "reevaluations", "final_evaluations")
+NOISE_OPTIONS = ("depth", "reevaluations", "final_evaluations", "final_steps")
 
 ANT_POLICY: dict[str, Any] = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
 ANT_POLICY |= {"normalize_obs": False, "max_steps": 500, "test_steps": 1000, "iso_sigma": 0.05}
@@ -37,7 +37,9 @@ ANT_ES |= {"max_iter": 200, "pop_size": 49, "n_repeats": 1, "num_tests": 8, "tes
 # Noise in the gradient makes weights drift, and large weights pay a large control cost.
 ANT_ES |= {"learning_rate": 0.2, "weight_decay": 0.008}
 # Among 10,000 cells a new one is always near, and a strategy that chases them stops walking.
-ANT_ANNEALING = {"num_emitters": 1, "archive_learning_rate": 0.0001, "final_evaluations": 5}
+ANT_ANNEALING = {"num_emitters": 1, "archive_learning_rate": 0.0001}
+# The fastest over 200 steps often falls before 1,000.
+ANT_ANNEALING |= {"final_evaluations": 2, "final_steps": 1000}
 
 COMPLETION: dict[str, Any] = {"max_iter": 800, "pop_size": 129, "n_repeats": 8, "sigma": 0.02}
 COMPLETION |= {"learning_rate": 0.2, "final_evaluations": 128, "test_interval": 100}
@@ -94,7 +96,8 @@ SEARCHES: Mapping[str, Search] = {
     "map-elites": Search(
         "",  # that of --emitter
         (*GRID_OPTIONS, *NOISE_OPTIONS, *EMITTER_OPTIONS),
-        defaults={"max_iter": 100, "emitter": "es", "depth": 4, "reevaluations": 0.25},
+        defaults={"max_iter": 100, "emitter": "es", "depth": 4, "reevaluations": 0.25}
+        | {"final_evaluations": 16},
         defaults_external={"depth": 2, "final_evaluations": 4},
         # Children of one policy differ so little that it takes more episodes to rank them.
         defaults_with_init={"pop_size": 64, "n_repeats": 32, "emitter": "aria"},

@@ -9,7 +9,13 @@ import numpy as np
 from mairl.config import tracks
 from mairl.config.methods import METHODS, Method, algos
 from mairl.config.networks import network_name, new_encoders
-from mairl.config.options import Settings, parse_options, refuse_fixed_by_init, refuse_ineffective
+from mairl.config.options import (
+    Settings,
+    check_recurrent,
+    parse_options,
+    refuse_fixed_by_init,
+    refuse_ineffective,
+)
 from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
 from mairl.config.training import Config, check_identical, like_agents
 from mairl.environments.registry import built_in_equivalent
@@ -215,6 +221,7 @@ def configure(
     clones = has_actions and given.get("bc_iters") != 0
     network = network_name(env, preset, given, first)
     recurrent = (first or given).get("recurrent", False)
+    check_recurrent(recurrent, given.get("hidden", Settings.hidden))
     values: dict[str, Any] = asdict(Settings()) | {"network": network}
     values |= defaults(method, preset, env, reward is not None, clones, network, recurrent)
     if not has_actions:

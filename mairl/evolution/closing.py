@@ -4,11 +4,16 @@ The search keeps whoever was measured best, so its archive records some luck. Th
 "corrected archive" of Flageat and Cully (2023).
 """
 
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial import KDTree
 from tqdm import trange
 
 from mairl.evolution.archive import Entries, GridArchive
+from mairl.evolution.emitters.emitter import Scores
+from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator
 from mairl.utils import prng
 
@@ -16,24 +21,31 @@ from mairl.utils import prng
 STANDARD_ERRORS, MOST_BINS = 5, 0.75
 
 
-def closing_map(archive: GridArchive, evaluator: PopulationEvaluator) -> GridArchive:
-    members, count = archive.entries.members, evaluator.settings.final_evaluations
-    rounds = [
-        evaluator.score(members, index, purpose=prng.CLOSING_MAP)
-        for index in trange(count, desc="closing map", disable=None)
-    ]
+def measured_again(members: np.ndarray, problem: SearchProblem) -> list[Scores]:
+    own = problem.config.settings
+    settings = replace(own, max_steps=own.final_steps or own.max_steps)
+    problem = replace(problem, config=replace(problem.config, settings=settings))
+    with closing(PopulationEvaluator(problem)) as evaluator:
+        rounds = trange(settings.final_evaluations, desc="closing map", disable=None)
+        return [evaluator.score(members, each, purpose=prng.CLOSING_MAP) for each in rounds]
+
+
+def closing_map(archive: GridArchive, problem: SearchProblem) -> GridArchive:
+    members, settings = archive.entries.members, problem.config.settings
+    count = len(rounds := measured_again(members, problem))
     with np.errstate(invalid="ignore"):
         fitness = np.mean([each.fitness for each in rounds], axis=0)
         descriptors = np.mean([each.descriptors for each in rounds], axis=0)
     measured = Entries(members, fitness, descriptors, np.full(len(members), count))
-    finite, closing = measured.finite, evaluator.problem.new_archive(1, archive.min_fitness)
-    measured = measured.at(finite)
-    if evaluator.settings.reevaluations and finite.any():
+    # The limit on fitness is for episodes as long as the search's.
+    grid = problem.new_archive(1, None if settings.final_steps else archive.min_fitness)
+    measured = measured.at(finite := measured.finite)
+    if settings.reevaluations and finite.any():
         positions = archive.position(np.array([each.descriptors[finite] for each in rounds]))
-        errors = positions.std(axis=0, ddof=1).mean(axis=0) / np.sqrt(count)
-        measured = distinct(closing, measured, errors)
-    closing.add(measured)
-    return closing
+        errors = np.sqrt(positions.var(axis=0, ddof=1).mean(axis=0) / count)
+        measured = distinct(grid, measured, errors)
+    grid.add(measured)
+    return grid
 
 
 def distinct(grid: GridArchive, measured: Entries, errors: np.ndarray) -> Entries:

@@ -65,6 +65,7 @@ class MmdFitness(ReturnFitness):
         super().__init__(problem)
         assert problem.demos is not None
         self.horizon = problem.config.settings.max_steps or problem.config.env.spec.horizon
+        self.counts_ends = problem.config.settings.absorbing_state
         self.features, rng = {}, np.random.RandomState(0)  # fixed, so that runs are comparable
         for agent in self.agents:
             mean, std = scaling_of(obs := problem.demos.obs[agent])
@@ -76,7 +77,8 @@ class MmdFitness(ReturnFitness):
         self.target = self.mean_features(self.stats(problem.demos))
 
     def stats(self, played: Demos) -> np.ndarray:
-        absorbed = played.terminated * np.maximum(1 - played.lengths / self.horizon, 0)
+        ends = played.terminated & self.counts_ends
+        absorbed = ends * np.maximum(1 - played.lengths / self.horizon, 0)
         parts = [played.lengths[:, None], absorbed[:, None]]
         for agent, (rates, phases) in self.features.items():
             angles = rates.T @ played.obs[agent].T

@@ -26,20 +26,18 @@ class MapElites:
         ranges: A (low, high) for each descriptor. Values beyond it fall in the outer bins.
         bins: The number of bins of each descriptor, or one number for all.
         pop_size: How many members `ask` returns.
-        emitter: How members are made: "iso-line", or by evolution strategies with Adam ("es") or
-            a diagonal CMA ("cma"), which is the best on exact functions.
+        emitter: How members are made: "iso-line", "es", "cma" (the best on exact functions) or
+            "aria" (default: the first of these that takes the given options).
         iso_sigma: For iso-line, the size of the Gaussian noise added to a child (default: 0.05).
         line_sigma: For iso-line, the size of a child's step along the line between two elites
             (default: 0.5).
-        sigma, learning_rate, num_emitters: For es and cma, as the options of `mairl.evolve`.
-        archive_learning_rate: Likewise.
+        sigma, learning_rate, num_emitters: For the others, as the options of `mairl.evolve`.
+        archive_learning_rate, weight_decay, cell_iters: Likewise.
         min_fitness: No member below it enters the grid. For es and cma, thresholds start there.
         init_params: The vector that children are drawn around while the grid is empty, or zeros.
         seed: The seed of every random draw.
 
     Attributes:
-        members: Each cell's elite, [*bins, size].
-        fitness: Each elite's fitness, [*bins], and -inf in empty cells.
         generation: The number of calls of `ask` so far.
         non_finite: How many members were turned away for a NaN or an infinity.
 
@@ -61,13 +59,15 @@ class MapElites:
         bins: int | Sequence[int] = 10,
         *,
         pop_size: int = 1024,
-        emitter: str = "iso-line",
+        emitter: str | None = None,
         iso_sigma: float | None = None,
         line_sigma: float | None = None,
         sigma: float | None = None,
         learning_rate: float | None = None,
         num_emitters: int | None = None,
         archive_learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        cell_iters: int | None = None,
         min_fitness: float | None = None,
         init_params: Any = None,
         seed: int = 0,
@@ -80,7 +80,8 @@ class MapElites:
             raise MairlError(f"bins needs one number, or one for each of {len(low)} ranges.")
         self.bins: tuple[int, ...] = counts * (len(low) // len(counts))
         check_grid(self.bins, size, 1)
-        options: dict[str, Any] = {"pop_size": pop_size, "emitter": emitter, "seed": seed}
+        options: dict[str, Any] = {"pop_size": ROWS("pop_size", pop_size), "seed": seed}
+        options |= {"emitter": emitter, "weight_decay": weight_decay, "cell_iters": cell_iters}
         options |= {"iso_sigma": iso_sigma, "line_sigma": line_sigma, "sigma": sigma}
         options |= {"learning_rate": learning_rate, "num_emitters": num_emitters}
         options |= {"archive_learning_rate": archive_learning_rate, "min_fitness": min_fitness}
@@ -88,13 +89,21 @@ class MapElites:
         start = np.zeros(size) if init_params is None else init_params
         start = as_array("init_params", start, np.float32, size)
         self._archive = GridArchive(size, ranges, self.bins, 1, settings.min_fitness)
-        self._row = EMITTERS[emitter]
+        self._row = EMITTERS[settings.emitter]
         inputs = Inputs(settings, start, self._archive)
         self._scheduler = Scheduler(self._row.implementation, inputs)
         self._asked: np.ndarray | None = None
-        self.members = self._archive.members.reshape(*self.bins, size)
-        self.fitness = self._archive.fitness.reshape(self.bins)
         self.generation, self.non_finite = 0, 0
+
+    @property
+    def members(self) -> np.ndarray:
+        """Each cell's elite, [*bins, size]."""
+        return self._archive.members.reshape(*self.bins, -1)
+
+    @property
+    def fitness(self) -> np.ndarray:
+        """Each elite's fitness, [*bins], and -inf in empty cells."""
+        return self._archive.fitness.reshape(self.bins)
 
     def ask(self) -> np.ndarray:
         """Return new members to score, [pop_size, size]."""
@@ -106,7 +115,7 @@ class MapElites:
         """Offer members to the grid. Each cell takes the fittest, if it beats the cell's elite.
 
         Args:
-            members: [count, size]. For es and cma, those of the latest `ask`, in their order.
+            members: [count, size]. Except for iso-line, those of the latest `ask`, in their order.
             fitness: [count]. Higher is better.
             descriptors: [count, len(ranges)].
 

@@ -48,7 +48,11 @@ def check_filled(grid: GridArchive, path: Path) -> None:
     if not len(grid.occupied):
         has_limit = np.isfinite(limit := grid.min_fitness)
         lack = f"reached a fitness of {limit:.4g}" if has_limit else "had a finite fitness"
-        remedy = "Give a lower --min-fitness" if has_limit else "Check the rewards and descriptors"
+        remedy = (
+            "Start anew with a lower --min-fitness"
+            if has_limit
+            else "Check the rewards and descriptors"
+        )
         raise DivergedError(
             f"the map is empty: no member {lack}. The search is saved in {path}. {remedy}."
         )
@@ -166,7 +170,8 @@ class Generations(TrainingJob):
         """Measure and save the closing map, and return its entries of `Run.evolution`."""
         episodes = self.settings.final_evaluations * self.settings.n_repeats
         self.logs.say(f"measuring the archive's members again, on {episodes:,} new episodes each")
-        self.closing = grid = closing_map(archive, self.evaluator)
+        self.evaluator.close()
+        self.closing = grid = closing_map(archive, self.problem)
         check_filled(grid, self.logs.path)
         self.challenge(grid.members[grid.ranked[0]].copy())
         self.save(snapshot=False)
@@ -251,6 +256,10 @@ def evolve(
     with closing(PopulationEvaluator(problem)) as evaluator:
         log_setup(logs, evaluator)
         job = Generations(logs, evaluator)
+        if job.archive:
+            limit = job.archive.min_fitness
+            rule = f"; no member below a fitness of {limit:.4g} enters" * bool(np.isfinite(limit))
+            logs.say(f"emitter: {job.settings.emitter}{rule}")
         if checkpoint:
             job.restore(checkpoint)
         run_loop(logs, job)

@@ -50,16 +50,15 @@ def scalings(problem: SearchProblem) -> Fields:
     origins, rows = origins_of(env, sample), [obs.reshape(-1, obs.shape[-1]) for obs in sample]
     rows = [centred(*pair).numpy() for pair in zip(rows, origins, strict=False)] or rows
     pairs = zip(problem.layout.template["actors"], rows, strict=True)
-    means, stds = zip(
-        *(scaling(actor.architecture.encoder, obs) for actor, obs in pairs), strict=True
-    )
+    rule = scaling if config.emitter.adapts else lambda encoder, obs: encoder.scaling(obs)
+    means, stds = zip(*(rule(actor.architecture.encoder, obs) for actor, obs in pairs), strict=True)
     return {"obs_mean": means, "obs_std": stds, "origins": tuple(each.numpy() for each in origins)}
 
 
 def scaling(encoder: Encoder, obs: np.ndarray) -> Scaling:
     """A feature that is mostly zero, such as a contact force, is scaled by its other values.
 
-    Its standard deviation is so small that its weights' mutations would drown out all others.
+    Its standard deviation is so small that the noise on its weights would drown out the rest.
     """
     mean, std = encoder.scaling(obs)
     if encoder.name != MLP:

@@ -19,6 +19,7 @@ from mairl.evolution.emitters.emitter import Wave
 from mairl.evolution.problem import SearchProblem
 from mairl.policies.policy import policy_of_fields
 from mairl.rollouts import runner
+from mairl.utils.imports import importing_from
 
 WAVE_BYTES, EXTERNAL_COPIES = 2**30, 128  # of all threads together
 MAX_THREADS = 4  # more would wait for Python's lock
@@ -77,7 +78,8 @@ class WavePlayer:
             finally:
                 free.put(taken)
 
-        with ThreadPoolExecutor(len(self.runners)) as pool:
+        # One thread must not take the env's folder off the path while another starts a worker.
+        with importing_from(self.env.folder), ThreadPoolExecutor(len(self.runners)) as pool:
             started: deque[Future[Wave]] = deque()
             try:
                 for own in parts:

@@ -122,6 +122,8 @@ def stored_layout(archive: archives.Archive, template: str = "template") -> Geno
 
 
 def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[int]) -> np.ndarray:
+    if not archive.arrays.keys() & {"search/cells", "search/chains/lengths"}:
+        raise MairlError(f"{archive.path} keeps no members beside its policy. Leave out the @.")
     if "search/cells" not in archive.arrays:
         chains = stored_chains(archive)
         if len(place) > 1 or place[0] >= len(chains):

@@ -95,7 +95,7 @@ ROWS = whole(1, 10**6)
 
 def hidden_widths(name: str, value: Any) -> tuple[int, ...]:
     """0 stands for a linear policy, and so does the empty list that a run then stores."""
-    return () if str(value) in ("0", "[]", "()") else WIDTHS(name, value)
+    return () if str(value) in ("0", "[0]", "(0,)", "[]", "()") else WIDTHS(name, value)
 
 
 BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True)

@@ -121,6 +121,10 @@ def test_es_improves_and_its_linear_policy_keeps_its_scaling():
     fields = read_policy(run).fields
     assert len(fields["actors"][0].layers) == 1 and (fields["obs_std"][0] != 1).all()
     assert mairl.resume(run, max_iter=21).evolution["generations"] == 21
+    with pytest.raises(MairlError, match="keeps no members"):
+        read_policy(f"{run.path}@3")
+    clone = mairl.imitate(mairl.record(run, episodes=5), algo="bc", init=run, bc_iters=2)
+    assert mairl.inspect(mairl.resume(clone, bc_iters=3))["updates"] == 3
 
 
 def test_the_closing_map_is_what_the_elites_do_on_other_episodes():
@@ -146,6 +150,12 @@ def test_the_closing_map_is_what_the_elites_do_on_other_episodes():
 )
 def test_the_options_choose_the_emitter(options, emitter):
     assert plan_evolve(ENV, "map-elites", **options).config.settings.emitter == emitter
+
+
+def test_the_closing_map_can_have_longer_episodes_than_the_search():
+    options = TINY | {"max_steps": 1, "final_steps": 5, "env_arg": {"max_cycles": 5}}
+    run = mairl.evolve(SIMPLE, algo="map-elites", **options)
+    assert run.evolution["best_fitness"] < 3 * metrics(run)[-1]["best_fitness"] < 0
 
 
 def test_a_limit_that_no_member_reaches_is_named():
@@ -270,7 +280,7 @@ CHANGES = {
 }
 ES_CHANGES = {"sigma": 0.5, "learning_rate": 2, "weight_decay": 0.5, "patience": 1}
 GRID_CHANGES = {"bins": 3, "num_emitters": 2, "archive_learning_rate": 1, "emitter": "cma"}
-GRID_CHANGES |= {"min_fitness": -6, "depth": 1, "reevaluations": 0}
+GRID_CHANGES |= {"min_fitness": -12, "depth": 1, "reevaluations": 0}
 ISO_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2}
 
 
@@ -299,7 +309,8 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(search, changes, m
 
 def test_the_other_options_act(grid_run):
     others = SEARCH_OPTIONS.keys() - (CHANGES | ES_CHANGES | GRID_CHANGES | ISO_CHANGES).keys()
-    elsewhere = {"save_gif", "top_paths", "final_evaluations", "cell_iters"}
+    elsewhere = {"save_gif", "top_paths", "final_evaluations", "final_steps", "cell_iters"}
+    elsewhere |= {"absorbing_state"}
     assert others - elsewhere == {"identical", "debug"}
     start = np.arange(3 * (17 * 4 + 5 * 5)) / 1000
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}

@@ -1,5 +1,7 @@
 """MAP-Elites' grid and variation, apart from any policy."""
 
+import pickle
+
 import numpy as np
 import pytest
 import sphere
@@ -15,6 +17,15 @@ def test_the_sphere_is_covered():
 @pytest.mark.parametrize(("emitter", "least"), [("cma", 125_000), ("es", 112_000)])
 def test_strategies_cover_the_sphere(emitter, least):
     assert sphere.ours(1, emitter)[1] > least  # pyribs' CMA-MAE has about 130,000
+
+
+def test_a_copy_goes_on_as_the_original_does():
+    grid = sphere.our_grid(0, "cma")
+    copied = pickle.loads(pickle.dumps(grid))
+    for each in grid, copied:
+        each.tell(members := each.ask(), *sphere.sphere(members))
+    assert np.isfinite(copied.fitness).sum() == len(grid.cells) > 0
+    np.testing.assert_array_equal(copied.members, grid.members)
 
 
 def test_a_strategy_must_be_told_what_it_asked():

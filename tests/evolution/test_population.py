@@ -54,9 +54,13 @@ def test_likeness_counts_when_episodes_end():
     np.savez("a.npz", obs=obs, terminated=np.ones(200, bool))
     options = {"hidden": 0, "policy": "deterministic", "n_repeats": 50, "env_workers": 0}
     options |= {"env_arg": {"max_episode_steps": 9}, "demos": "a.npz"}
-    with Population(Walk, pop_size=2, **options) as population:
-        going_on, stopping = population.evaluate(np.eye(population.size)[-2:])
-    assert going_on < -0.85 and stopping > -0.3
+
+    def fitness(**more):
+        with Population(Walk, pop_size=2, **options, **more) as population:
+            return population.evaluate(np.eye(population.size)[-2:])
+
+    going_on, stopping = fitness()
+    assert going_on < -0.85 and stopping > -0.3 and fitness(absorbing_state=False).min() > -0.3
 
 
 def test_a_feature_that_is_mostly_zero_is_not_blown_up():
