@@ -17,6 +17,7 @@ from mairl.environments.registry import Name, choose_env, is_named, stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Run, stored_run
+from mairl.evaluation.videos import check_can_render
 from mairl.storage import archives, runs
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
@@ -137,6 +138,8 @@ def resume(
         plan.check_networks(network)
         if isinstance(plan.config, Config):
             check_aggregation(plan.config)
+        elif plan.config.settings.save_gif:
+            check_can_render(env_id)  # which also chooses MuJoCo's renderer
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)

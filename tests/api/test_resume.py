@@ -114,6 +114,16 @@ def test_a_search_resumes_bit_for_bit(env, options, stopped):
     assert mairl.resume("run", max_iter=8, **named).evolution["generations"] == 8
 
 
+def test_a_search_that_saves_gifs_sets_up_drawing_when_it_resumes(stopped, monkeypatch):
+    def refuse(_):
+        raise MairlError("cannot draw")
+
+    stopped(2, mairl.evolve, ENV, out="run", algo="map-elites", save_gif=True, **TINY)
+    monkeypatch.setattr("mairl.api.resumption.check_can_render", refuse)
+    with pytest.raises(MairlError, match="cannot draw"):
+        mairl.resume("run")
+
+
 def test_the_users_code_must_be_named_again(stopped):
     last, named = Descriptor(lambda episode: episode.obs[0][-1, 0], -1, 1), "envs:last_obs"
     options = TINY | {"env_workers": 0, "env_arg": {"max_episode_steps": 5}, "algo": "map-elites"}
