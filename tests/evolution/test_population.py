@@ -7,6 +7,7 @@ from envs import Walk
 
 import mairl
 from mairl import Descriptor, MairlError, Population
+from mairl.api.evolution import plan_evolve
 from mairl.environments.external.ant import LeanAnt
 from mairl.evolution import start, waves
 from mairl.networks.encoder import Encoder
@@ -146,6 +147,11 @@ def test_the_lean_ant_steps_as_gymnasiums_does():
         assert ours[1] == pytest.approx(theirs[1], abs=1e-5) and ours[2:4] == theirs[2:4]
         ends.append(ours[2])
     assert set(ends) == {False, True}
+
+
+def test_ants_camera_follows_it():
+    ant = plan_evolve("gym/Ant-v5", "es").config.env.factory().unwrapped
+    assert ant.mujoco_renderer.camera_id == ant.model.camera("track").id
 
 
 def test_members_of_the_wrong_size_are_refused():

@@ -31,6 +31,8 @@ class LeanAnt:
         self.model.light_castshadow[:], self.model.mat_reflectance[:] = 0, 0
         quality = self.model.vis.quality
         quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
+        # The floor is endless, but is drawn for only 40 m, which a walker passes.
+        self.model.geom("floor").size[:2] = 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)

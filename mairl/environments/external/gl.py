@@ -71,3 +71,11 @@ class EnvInWorker:
     def close(self) -> None:
         self.worker.close()
         self.worker.incoming.close()
+
+
+def follow_the_body(env: Any) -> None:
+    """Use the model's tracking camera, if it has one. A walker soon leaves the fixed default."""
+    import mujoco
+
+    found = mujoco.mj_name2id(env.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    env.mujoco_renderer.camera_id = found

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.environments.external.ant import LeanAnt, is_default_ant
+from mairl.environments.external.gl import follow_the_body
 from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
 
@@ -23,6 +24,8 @@ def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
         env = gymnasium.make(gymnasium_id, **{"disable_env_checker": True} | keywords)
     except gymnasium.error.Error as error:
         raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
+    if hasattr(env.unwrapped, "mujoco_renderer") and not any("camera" in key for key in keywords):
+        follow_the_body(env.unwrapped)
     return LeanAnt(env) if is_default_ant(gymnasium_id, keywords) else env
 
 
