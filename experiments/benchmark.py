@@ -4,7 +4,8 @@
 
 The peers are mpe2 and ribs, from pip install ".[dev]", and JaxMARL, in an environment of its own:
 
-    python3 -m venv jax && jax/bin/pip install jaxmarl optax && export JAXMARL_PYTHON=jax/bin/python
+    python3 -m venv ../peer && ../peer/bin/pip install jaxmarl optax
+    export JAXMARL_PYTHON=../peer/bin/python
 
 A part whose peer is missing is skipped. Its section of the page stays, as do those not in --only.
 """
@@ -19,9 +20,9 @@ from tables import hardware, write_section
 
 from mairl.utils.device import load_tensorflow
 
-PARTS = ["peer", "training", "products", "waiting", "scale", "crowd"]
+PARTS = ["waiting", "cores", "peer", "training", "products", "scale", "crowd"]
 PARTS += ["samplers", "ant", "reports", "outside", "populations", "sweeps"]
-ON_TWO_CORES, PEERS = ("waiting", "sweeps"), ("mpe2", "mujoco", "ribs")
+ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "mujoco", "ribs")
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
@@ -51,6 +52,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     args = parser.parse_args()
     os.sched_setaffinity(0, CORES[:1])
+    os.environ["MAIRL_CACHE"] = ""  # so that compiling is measured
 
     for name in args.only:
         try:

@@ -20,10 +20,14 @@ class Done(NamedTuple):
     peak_mib: float  # of its largest process
 
 
-def run_mairl(words: Sequence[str], folder: str | None = None, cores: Sequence[int] = ()) -> Done:
+def launcher(cores: Sequence[int] = ()) -> list[str]:
+    """Runs the command that follows it on these cores, and then prints its peak KiB."""
     pinned = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
-    command = [sys.executable, "-c", LAUNCHER, *pinned, sys.executable, "-m", "mairl"]
-    command += [*words, "--json"]
+    return [sys.executable, "-c", LAUNCHER, *pinned]
+
+
+def run_mairl(words: Sequence[str], folder: str | None = None, cores: Sequence[int] = ()) -> Done:
+    command = [*launcher(cores), sys.executable, "-m", "mairl", *words, "--json"]
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:

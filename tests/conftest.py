@@ -18,6 +18,7 @@ from mairl.utils.device import load_tensorflow
 if "TF_XLA_FLAGS" not in os.environ:  # the processes that tests start compile the same few graphs
     COMPILED = tempfile.TemporaryDirectory()
     os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={COMPILED.name}"
+os.environ["MAIRL_CACHE"] = ""
 load_tensorflow(-1)  # quietly, before any test module imports it
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

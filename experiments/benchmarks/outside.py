@@ -1,36 +1,23 @@
-"""Other people's envs and files: mpe2's envs compiled, the adapter, and reading."""
+"""Other people's envs and files: mpe2's envs compiled, and reading."""
 
 import pickle
 import statistics
 import tempfile
 import time
 import tracemalloc
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from demonstrators import SPEAKER_LISTENER, record_speaker_listener
 from tables import markdown
 
 from benchmarks.timing import compared
-from benchmarks.works import COPIES, compiled_steps, mpe2_steps, trainer_of
-from mairl.config.validation import configure
-from mairl.data.demo_files import open_demos, read_demos
+from benchmarks.works import COPIES, compiled_steps, mpe2_steps
+from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.particles import mpe2_specs
 from mairl.environments.registry import resolve_env, shipped_demos
 from mairl.utils.device import load_tensorflow
-
-
-def adapter_row(folder: Path, seconds: float, turns: int) -> list[str]:
-    record_speaker_listener(50, folder / "demos.npz")
-    env = resolve_env(SPEAKER_LISTENER, {})
-    config = configure(True, "gail", None, None, env, {"steps": 10**8})
-    ours = trainer_of(config, open_demos([folder / "demos.npz"]).in_env(env))
-    with closing(ours.env):
-        bare = mpe2_steps("simple_speaker_listener_v4")
-        return ["`--algo gail`", *compared(ours.work, bare, 4 * seconds, turns)]
 
 
 def write_csv(path: Path, demos: Demos) -> None:
@@ -108,16 +95,12 @@ def measure(seconds: float, turns: int) -> str:
                 ]
                 for name in mpe2_specs.SPECS
             ]
-            adapter = adapter_row(Path(folder), seconds, turns)
     rates = ["steps per CPU-second", "mpe2's", "ratio", "range"]
     costs = ["file", "1,000: seconds", "10,000", "ratio", "1,000: MiB", "10,000", "ratio"]
     return f"""
 ### Compiled envs at {COPIES:,} copies, against mpe2's stepping
 
 {markdown([["env", *rates], *worlds])}
-### Training on mpe2's speaker-listener as an external env, against its bare stepping
-
-{markdown([["case", *rates], adapter])}
 ### Reading 10,000 episodes of navigation, against 1,000
 
 {markdown([costs, *reading])}"""

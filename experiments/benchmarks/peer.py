@@ -13,7 +13,6 @@ from benchmarks.timing import Remote, UnavailableError, compared
 from benchmarks.works import COPIES, NAVIGATION, compiled_steps, trainer
 from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.rollouts.runner import SEGMENT_STEPS
-from mairl.utils.device import LEAN_COMPILER
 
 SCRIPT = Path(__file__).with_name("jax_peer.py")
 LENGTHS = SEGMENT_STEPS, 50  # steps in a call; the peer is timed with whichever it is faster at
@@ -33,9 +32,8 @@ def jaxmarl_python() -> str:
 
 def measure(seconds: float, turns: int) -> str:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    own_flags = {"XLA_FLAGS": os.environ["XLA_FLAGS"].replace(LEAN_COMPILER, "").strip()}
     command = [jaxmarl_python(), "-P", str(SCRIPT)]
-    with subprocess.Popen(command, env=os.environ | own_flags, **pipes) as peer:
+    with subprocess.Popen(command, **pipes) as peer:
         assert peer.stdin and peer.stdout
         ask, answers = peer.stdin, peer.stdout
 

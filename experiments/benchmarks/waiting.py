@@ -1,103 +1,75 @@
-"""Whole commands by the wall clock: to the first update, to a good score, and on two cores."""
+"""The main job by the wall clock: where its seconds go, its score and its memory."""
 
+import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
-from commands import Done, run_mairl
+from commands import launcher
 from tables import markdown
 
-import mairl
-from benchmarks.timing import CORES, UnavailableError, ratio_cells
-from benchmarks.works import NAVIGATION
-from mairl.storage import runs
+from benchmarks.timing import CORES, UnavailableError, rate
+from benchmarks.works import NAVIGATION, mpe2_steps
 
-GOOD, SEED = 0.95, 1
-STARTS = [
-    f"imitate {NAVIGATION} --algo gail --symmetries none",
-    f"imitate {NAVIGATION} --algo gail --bc-iters 0",
-    f"expert {NAVIGATION}",
-]
-METHODS = ["", *(f"--algo {algo}" for algo in ("gail", "airl", "ncdail", "codail", "constant"))]
-METHODS += ["--algo bc", "--algo bc --preset aided"]
-ON_TWO_CORES = METHODS[:2]
-
-
-def importing() -> float:
-    started = time.monotonic()
-    subprocess.run([sys.executable, "-c", "import tensorflow"], check=True, capture_output=True)
-    return time.monotonic() - started
+# Each ends with the first message that has these words.
+STAGES = {
+    "imports": "device: ",
+    "random play": "symmetries: cloning",
+    "choosing symmetries": "share weights",
+    "validating BC, beside pretraining": "bc: compiling",
+    "BC": "gail: compiling",
+    "GAIL": "distance to the demonstrations",
+}
+RUNS = {
+    "seed 1, with nothing compiled": "--seed 1",
+    "seed 2": "--seed 2",
+    "seed 3": "--seed 3",
+    "seed 1, `--steps 6e6`": "--seed 1 --steps 6e6",
+}
 
 
-def starting(words: str) -> float:
-    """Seconds until the first row of metrics, which takes 20 updates."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "mairl", *words.split(), "--out=run"]
-        started, metrics = time.monotonic(), Path(folder, "run", runs.METRICS)
-        with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
-            while not (metrics.exists() and metrics.stat().st_size):
-                if process.poll() is not None:
-                    raise RuntimeError(f"mairl {words} failed")
-                time.sleep(0.05)
-            process.kill()
-            return time.monotonic() - started
+def timed(options: str, folder: Path) -> tuple[list[float], dict[str, float], float]:
+    """When each stage ended and the command did, its result, and its peak MiB."""
+    command = [*launcher(CORES[:2]), sys.executable, "-m", "mairl", "imitate", NAVIGATION]
+    command += [*options.split(), "--out=run", "--force", "--json"]
+    environ, started = os.environ | {"MAIRL_CACHE": str(folder)}, time.monotonic()
+    with subprocess.Popen(
+        command, cwd=folder, env=environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout and process.stderr
+        said = [(time.monotonic() - started, line) for line in process.stderr]
+        if process.wait():
+            raise RuntimeError(f"mairl failed: {said[-1][1]}")
+        result, peak = process.stdout
+    ends = [next(at for at, line in said if words in line) for words in STAGES.values()]
+    return [*ends, time.monotonic() - started], json.loads(result), int(peak) / 1024
 
 
-def imitating(method: str, out: Path, cores: int) -> Done:
-    words = ["imitate", NAVIGATION, *method.split(), f"--seed={SEED}", f"--out={out}"]
-    return run_mairl(words, cores=CORES[:cores])
-
-
-def until_good(run: Path, started: float) -> list[str]:
-    """When the first snapshot that scores `GOOD` was written, and the final policy's score."""
-
-    def played(policy: Path | str) -> float:
-        return mairl.evaluate(policy, env=NAVIGATION, seed=SEED).returns[0]
-
-    low, high = played("random"), played("expert")
-    saved = [*runs.saved(run / runs.SNAPSHOTS), Path(mairl.inspect(run)["checkpoint"])]
-    good = (path for path in saved if played(path) >= low + GOOD * (high - low))
-    when = next((f"{path.stat().st_mtime - started:.0f}" for path in good), "never")
-    return [when, f"{(played(run) - low) / (high - low):.3f}"]
-
-
-def label(method: str) -> str:
-    return f"`{method}`" if method else "no `--algo`"
-
-
-def measure(_seconds: float, turns: int) -> str:
+def measure(seconds: float, turns: int) -> str:
     if len(CORES) < 2:
         raise UnavailableError("a second core")
-    starts = [["`mairl`", "seconds", "the import's", "ratio", "range"]]
-    for words in STARTS:
-        pairs = [(starting(words), importing()) for _ in range(turns)]
-        starts.append([f"`{words}`", *ratio_cells(pairs, ".1f")])
-    scores = [["method", f"seconds to {GOOD}", "final score", "seconds in all", "peak MiB"]]
-    cores = [["method", "seconds on one core", "on two", "ratio", "peak MiB on two"]]
-    for method in METHODS:
-        with tempfile.TemporaryDirectory() as folder:
-            started, one = time.time(), imitating(method, run := Path(folder, "one"), 1)
-            cells = f"{one.seconds:.0f}", f"{one.peak_mib:.0f}"
-            scores.append([label(method), *until_good(run, started), *cells])
-            if method in ON_TWO_CORES:
-                two = imitating(method, Path(folder, "two"), 2)
-                gain = f"{two.seconds:.0f}", f"{one.seconds / two.seconds:.2f}"
-                cores.append([label(method), cells[0], *gain, f"{two.peak_mib:.0f}"])
-    return f"""Only the last table uses the second. The last two have one run in each cell.
+    bare = mpe2_steps()
+    names = [*STAGES, "evaluation", "**seconds in all**", "mpe2's steps a second"]
+    columns = [["", *names, "**in the time of mpe2's steps**", "steps", "score", "peak MiB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        for label, options in RUNS.items():
+            before = [rate(bare, seconds) for _ in range(turns)]
+            ends, result, peak = timed(options, Path(folder))
+            pace = statistics.median(before + [rate(bare, seconds) for _ in range(turns)])
+            numbers = [*(end - start for start, end in pairwise([0, *ends])), ends[-1], pace]
+            numbers += [round(pace * ends[-1], -3), result["steps"]]
+            cells = *(f"{x:,.0f}" for x in numbers), f"{result['score']:.3f}", f"{peak:,.0f}"
+            columns.append([label, *cells])
+    importing = [*launcher(CORES[:2]), sys.executable, "-c", "import tensorflow"]
+    least = int(subprocess.run(importing, check=True, capture_output=True).stdout) / 1024
+    return f"""
+Seconds of `mairl imitate {NAVIGATION}`. A stage includes the compiling of what it first needs.
+The later runs find the first one's compiled code, where it fits. mpe2's `simple_spread_v4` is
+stepped before and after each run. A bare `import tensorflow` peaks at {least:,.0f} MiB.
 
-### From the command to its 20th update, against a bare `import tensorflow`
-
-In the first row the updates are BC steps. Validation of symmetries logs no updates, so it is off.
-
-{markdown(starts)}
-### From `mairl imitate {NAVIGATION} --seed {SEED}` to a score of {GOOD}
-
-The time is that of the first snapshot to score so much over 1,000 episodes. A run saves one after
-cloning and after each twentieth of its steps, and does not know their scores.
-
-{markdown(scores)}
-### The whole command on two cores, against one
-
-{markdown(cores)}"""
+{markdown(list(zip(*columns, strict=True)))}"""

@@ -21,7 +21,7 @@ from mairl.environments.registry import PAPER_ENVS, shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import SEGMENT_STEPS
-from mairl.training import loop
+from mairl.training import steps
 from mairl.training.state import prepare, training_data
 from mairl.utils import graph, prng
 
@@ -64,53 +64,52 @@ def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
 
     @graph.compiled
     def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
-        carry, steps, _ = rollout(env, playing_back(action), carry, seed, SEGMENT_STEPS)
-        return carry, steps._replace(action=())  # no peer copies the actions back either
+        carry, played, _ = rollout(env, playing_back(action), carry, seed, SEGMENT_STEPS)
+        return carry, played._replace(action=())  # no peer copies the actions back either
 
     carry = start(env, seed, copies)
 
     def work() -> int:
         nonlocal carry
-        carry, steps = play(carry, action, seed)
-        return steps.age.numpy().size
+        carry, played = play(carry, action, seed)
+        return played.age.numpy().size
 
     work()
     return work
 
 
-def trainer(
+def configured(
     algo: str | None,
     world: EnvId = PAPER_ENVS[NAVIGATION],
     disc_type: str | None = None,
     preset: str | None = None,
     **options: Any,
-) -> Trainer:
+) -> tuple[Config, Demos | None]:
     """An imitator has the demonstrations that ship."""
     demos = None if algo in algos(imitating=False) else read_demos(shipped_demos(world.name))
     config = configure(bool(demos), algo, disc_type, preset, world, {"steps": 10**9} | options)
-    return trainer_of(config, demos)
+    return config, demos
+
+
+def trainer(*positional: Any, **options: Any) -> Trainer:
+    return trainer_of(*configured(*positional, **options))
 
 
 def trainer_of(config: Config, demos: Demos | None) -> Trainer:
-    phase, count = loop.compiled_steps(config)[1], config.settings.inverse_every
+    phase, count = steps.compiled_steps(config)[1], config.settings.inverse_every
     assert phase and phase.env
     state, rows = prepare(config, demos, env := phase.env)
     data = training_data(config, rows)
     started = time.process_time()
-    phase.advance(state, data, tf.constant(0))
-    phase.refresh.get_concrete_function(state)
+    phase.compile(state, data)
 
     def call() -> int:
         nonlocal state
-        state, _ = phase.advance(state, data, tf.constant(count))
-        env.check()
-        if not graph.all_finite(state):
-            raise SystemExit(f"{config.algo} diverged")
-        state = phase.refresh(state)
+        state, _ = phase(state, data, count, config.algo)
         return count * config.settings.timesteps_per_batch
 
     def program() -> str:
-        lowering = phase.advance.experimental_get_compiler_ir(state, rows, tf.constant(count))
+        lowering = phase.steps.experimental_get_compiler_ir(state, data, tf.constant(count))
         return lowering(stage="optimized_hlo")
 
     return Trainer(call, time.process_time() - started, config, env, state, program)

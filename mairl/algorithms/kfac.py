@@ -14,6 +14,7 @@ import tensorflow as tf
 from mairl.algorithms.adam import adam_step, init_adam
 from mairl.networks.gru import History
 from mairl.networks.network import Network
+from mairl.utils.graph import in_xla
 from mairl.utils.groups import average_shared
 
 MOMENTUM = 0.9
@@ -95,20 +96,26 @@ def observe(
     return KfacNetwork(network, kfac)
 
 
+def host_eigh(moment: tf.Tensor) -> list[tf.Tensor]:
+    """With TensorFlow's solver, which on a CPU is far faster than XLA's."""
+    # Agents that share weights are neighbours with equal moments, so one solves for all.
+    differs = tf.reduce_any(moment[1:] != moment[:-1], [1, 2])
+    distinct = tf.boolean_mask(moment, tf.concat([[True], differs], 0))
+    owners = tf.cumsum(tf.concat([[0], tf.cast(differs, tf.int32)], 0))
+    # Dead units leave denormal rows, on which its float32 form fails to converge.
+    found = tf.linalg.eigh(tf.cast(distinct, tf.float64))
+    return [
+        tf.ensure_shape(tf.gather(tf.cast(each, tf.float32), owners), moment.shape[:rank])
+        for each, rank in zip(found, (2, 3), strict=True)
+    ]
+
+
 def refresh(kfac: Kfac) -> Kfac:
-    """Decompose the factors anew. Call it outside XLA, whose eigensolver is far slower."""
+    """Decompose the factors anew."""
 
     def decompose(factor: Factor) -> Factor:
-        # Agents that share weights are neighbours with equal moments, so one solves for all.
-        moment = factor.moment
-        differs = tf.reduce_any(moment[1:] != moment[:-1], [1, 2])
-        distinct = tf.boolean_mask(moment, tf.concat([[True], differs], 0))
-        owners = tf.cumsum(tf.concat([[0], tf.cast(differs, tf.int32)], 0))
-        # Dead units leave denormal rows, on which the float32 solver fails to converge.
-        values, vectors = tf.linalg.eigh(tf.cast(distinct, tf.float64))
-        values = tf.where(values < SMALLEST_EIGENVALUE, tf.zeros_like(values), values)
-        found = (tf.gather(tf.cast(each, tf.float32), owners) for each in (values, vectors))
-        return Factor(moment, *found)
+        values, vectors = (tf.linalg.eigh if in_xla() else host_eigh)(factor.moment)
+        return Factor(factor.moment, tf.where(values < SMALLEST_EIGENVALUE, 0.0, values), vectors)
 
     return kfac._replace(
         inputs=tuple(map(decompose, kfac.inputs)), outputs=tuple(map(decompose, kfac.outputs))

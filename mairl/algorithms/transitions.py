@@ -10,9 +10,12 @@ from mairl.config.training import Config
 from mairl.data.demos import Demos
 from mairl.environments.base import Steps
 from mairl.environments.spec import Spec
-from mairl.environments.symmetries import elements
+from mairl.environments.symmetries import compose, elements
 from mairl.utils import prng
+from mairl.utils.graph import unfused
 from mairl.utils.groups import Grouped, flatten_time, joint
+
+MOST_PRODUCTS = 2**15  # numbers in a table of the products of two groups of symmetries
 
 
 class Transitions(NamedTuple):
@@ -78,6 +81,7 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
 
 
 def take(batch: Transitions, picks: tf.Tensor) -> Transitions:
+    picks = unfused(picks)
     return tf.nest.map_structure(lambda x: tf.gather(x, picks, axis=1), batch)
 
 
@@ -123,7 +127,7 @@ def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
         dtype = np.result_type(np.float32, *(each.dtype.as_numpy_dtype for each in values))
-        flat = joint(tuple(tf.cast(each, dtype) for each in values))[0]
+        flat = unfused(joint(tuple(tf.cast(each, dtype) for each in values))[0])
         own = sources[:, start : start + flat.shape[1]]
         moved = tf.gather(flat, tf.abs(own) - 1 - start, batch_dims=1)
         return split_agents(tf.where(own < 0, -moved, moved), values), start + flat.shape[1]
@@ -149,8 +153,16 @@ def draw(
         batch = sample(demos, batch_seed, count)
     else:
         batch = sample_sequences(demos, batch_seed, count := -(-count // length), length)
+    stages: list[tuple[np.ndarray, tf.Tensor]] = []
     for index, name in enumerate(names):
         table = elements(config.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
         picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
-        batch = transformed(batch, tf.gather(table.astype(np.int32), tf.tile(picks, [length])))
+        if stages and len(stages[-1][0]) * table.size <= MOST_PRODUCTS:  # one gather serves both
+            earlier, picked = stages.pop()
+            picks += picked * len(table)
+            table = np.array([compose(first, then) for first in earlier for then in table])
+        stages.append((table, picks))
+    for table, picks in stages:
+        rows = tf.gather(table.astype(np.int32), unfused(tf.tile(picks, [length])))
+        batch = transformed(batch, rows)
     return batch

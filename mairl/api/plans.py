@@ -15,6 +15,7 @@ from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.formats import write_demos
 from mairl.data.tracks.tracks import Tracks, stored_tracks, write_tracks
 from mairl.data.tracks.world import env_of
+from mairl.environments.external.workers import with_best_workers
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
 from mairl.errors import MairlError
@@ -190,6 +191,15 @@ def stored_plan(
         measures = stored_measures(config, manifest["descriptors"], descriptors)
         problem = SearchProblem(config, layout, manifest["has_start"], demos, reward, measures)
         return RunPlan(problem, demos, demonstrator)
+
+
+def with_workers(plan: RunPlan, asked: int | None) -> RunPlan:
+    """With --env-workers chosen for training, unless the user has given it."""
+    config = plan.setup
+    if asked is not None or not isinstance(config, Config) or not config.method.rolls_out:
+        return plan
+    env = with_best_workers(config.env, config.settings.num_envs, config.settings.steps)
+    return replace(plan, setup=replace(config, env=env))
 
 
 def launch(plan: RunPlan, out: PathLike | None, force: object, gpu_id: object) -> Run:

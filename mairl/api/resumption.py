@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
-from mairl.api.plans import RunPlan, execute, stored_plan
+from mairl.api.plans import RunPlan, execute, stored_plan, with_workers
 from mairl.config.evolution_options import SEARCH_OPTIONS
 from mairl.config.options import OPTIONS
 from mairl.config.training import Config
@@ -29,7 +29,7 @@ log = logging.getLogger("mairl")
 def new_length(
     manifest: Mapping[str, Any], checkpoint: archives.Archive | None, lengths: Mapping[str, Any]
 ) -> dict[str, int]:
-    """The run's new total under its setting's name, or nothing if the total is unchanged."""
+    """The settings that a new total changes."""
     settings = manifest["settings"]
     unit = next(name for name in runs.LENGTHS if name in settings)
     for name, value in lengths.items():
@@ -44,7 +44,8 @@ def new_length(
         done = checkpoint.header["steps" if unit == "steps" else "updates"]
         if length <= done:
             raise MairlError(f"{flag(unit)} is the whole run's, so give more than its {done:,}.")
-    return {unit: length} if length != settings[unit] else {}
+    wanted = {unit: length} | ({"patience": 0} if unit == "steps" else {})  # it takes them all
+    return {name: value for name, value in wanted.items() if value != settings.get(name, 0)}
 
 
 def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: int | None) -> EnvId:
@@ -140,6 +141,7 @@ def resume(
             check_aggregation(plan.config)
         elif plan.config.settings.save_gif:
             check_can_render(env_id)  # which also chooses MuJoCo's renderer
+        plan = with_workers(plan, env_workers)
         with load_tensorflow(gpu):
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)

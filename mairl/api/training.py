@@ -17,7 +17,7 @@ from mairl.api.inputs import (
     returns_warning,
     warn,
 )
-from mairl.api.plans import RunPlan, demonstrator_of, launch
+from mairl.api.plans import RunPlan, demonstrator_of, launch, with_workers
 from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.config.training import Config
@@ -77,7 +77,8 @@ def expert(
         out: The run's folder (default: a new one under runs/).
         init: A run, a checkpoint or "expert", whose weights to start from.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        env_workers: Processes that step an env that is not compiled, or 0 for this one (default:
+            one per core, where that is faster).
         preset: "paper" for the original settings, or "gpu" for large batches.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.
@@ -93,7 +94,7 @@ def expert(
         run = mairl.expert("simple_push", steps=1_000_000, out="runs/push")
     """
     plan = plan_expert(env, algo, init, env_arg, env_workers, preset, reward, **options)
-    return launch(plan, out, force, gpu_id)
+    return launch(with_workers(plan, env_workers), out, force, gpu_id)
 
 
 def plan_expert(
@@ -175,7 +176,8 @@ def imitate(
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_workers: Processes that step an env that is not compiled (default: 0, this process).
+        env_workers: Processes that step an env that is not compiled, or 0 for this one (default:
+            one per core, where that is faster).
         preset: "paper" for the original settings, "aided" for --keep blend,
             "gpu" for large batches, or "aided-gpu" for both.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
@@ -196,7 +198,7 @@ def imitate(
     options |= {"expert": expert, "columns": columns, "encoding": encoding}
     options |= {"axes": axes, "action_type": action_type, "other_dynamics": other_dynamics}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
-    return launch(plan, out, force, gpu_id)
+    return launch(with_workers(plan, env_workers), out, force, gpu_id)
 
 
 def plan_imitate(

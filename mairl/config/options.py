@@ -168,6 +168,12 @@ class Settings:
     bc_stop: bool = option(
         False, parse_bool, IMITATION, "stop cloning early, by the loss on held-out episodes"
     )
+    bc_patience: int = preset_only(
+        BC_THEN_ROLLOUTS,
+        "steps with no lower held-out loss, after which cloning stops",
+        0,
+        whole(0),
+    )
     bc_batch: int = option(1000, ROWS, IMITATION, "expert transitions per cloning step")
     warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
     bc_coef: float | str = option(
@@ -183,6 +189,13 @@ class Settings:
         one_of("last", "blend"),
         BC_THEN_ROLLOUTS,
         "the last policy, or the blend with the BC initialisation closest to the demonstrations",
+    )
+    patience: int = option(
+        0,
+        whole(0, 20),
+        BC_THEN_ROLLOUTS,
+        "stop after so many twentieths of --steps that come no closer to the demonstrations; 0 "
+        "never stops early",
     )
 
     samples: int = option(20, whole(2, 100), CLOSED_LOOP, "variety: futures that the best is of")

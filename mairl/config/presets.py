@@ -31,6 +31,7 @@ IMITATION: dict[str, Any] = {
     "in_turn": True,
     "bc_iters": 4000,
     "bc_stop": True,
+    "bc_patience": 500,
     "halve_bc_steps": True,
     "bc_coef": AUTO,
     "lr": 0.6,
@@ -77,16 +78,17 @@ UNCLONED: dict[str, Any] = {"steps": 4_000_000}  # from nothing, it takes longer
 UNCLONED_EXTERNAL: dict[str, Any] = {"warmup": 40}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
+PATIENCE = 5  # an external env has none, since it is slow to play enough episodes to judge by
 
 GPU, AIDED_GPU = "gpu", "aided-gpu"
-# Ten times the transitions in an update, and fewer updates.
+# Forty times the transitions in an update, and fewer updates.
 LARGE_BATCHES: dict[str, Any] = {
-    "steps": 20_000_000,
-    "timesteps_per_batch": 10_000,
+    "steps": 40_000_000,
+    "timesteps_per_batch": 40_000,
     "bc_batch": 4000,
     "disc_batch": 2500,
     "fisher_rows": 1000,
-    "inverse_every": 50,
+    "inverse_every": 25,
 }
 
 # With more agents than this, inputs that grow with their pairs would take most of the time,
@@ -205,6 +207,7 @@ def defaults(
         (LEARNED_REWARD, learned_reward and not paper),
         (PAPER_CLONING, paper and not method.interacts),
         ({"keep": "blend"}, preset in (AIDED, AIDED_GPU)),
+        ({"patience": PATIENCE}, preset in (AIDED, AIDED_GPU) and not external),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
         (OPPOSED, bool(env and env.sides) and clones and not expert and not paper),
         (UNCLONED_EXTERNAL, external and not expert and not clones and not paper),

@@ -247,11 +247,16 @@ def configure(
             geometry = declared = geometry._replace(vectors=reward.geometry.vectors)
         values["distances"] &= bool(geometry.vectors)
     values |= ({"pretrain": 0.0} if first else {}) | given | dict(first or {})
+    if "steps" in given and "patience" not in given:
+        values["patience"] = 0
     if "identical" in given or first:
         values["share_exchangeable"] = False
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
-        length = EXTERNAL_STEPS_PER_ENV if env.external else STEPS_PER_ENV
+        # Each step of an external env has a fixed cost, which more copies share. But with long
+        # episodes, a run would then see too few whole ones.
+        is_long = env.external and env.spec.horizon > EXTERNAL_STEPS_PER_ENV
+        length = EXTERNAL_STEPS_PER_ENV if is_long else STEPS_PER_ENV
         most = max(1, batch // (RECURRENT_STEPS_PER_ENV if recurrent else length))
         unit = SLOTS if env.of_tracks else 1
         counts = (n for n in range(most, 0, -1) if n < unit or n % unit == 0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -283,8 +283,9 @@ class Action:
         if not self.choices:
             centre, unit, _ = self.scaling
             return (centre + unit * vectors).clip(*self.limits).astype(self.limits.dtype)
-        parts = np.split(vectors, np.cumsum(self.choices)[:-1], axis=-1)
-        return np.stack([part.argmax(axis=-1) for part in parts], -1) + (self.firsts or 0)
+        spans = pairwise(accumulate(self.choices, initial=0))
+        picks = [vectors[..., start:end].argmax(axis=-1, keepdims=True) for start, end in spans]
+        return np.concatenate(picks, -1) + (self.firsts or 0)
 
     def native(self, rows: np.ndarray) -> np.ndarray:
         """[..., columns] in the shape that the env takes."""

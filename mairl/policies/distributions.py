@@ -5,6 +5,7 @@ under XLA, its categorical takes about 7 times as long and its normal 1.4 times 
 and a population's members must share their noise. It has no action masks or clipped normals.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
@@ -15,6 +16,7 @@ import tensorflow as tf
 
 from mairl.environments.spaces import Action
 from mairl.utils import prng
+from mairl.utils.graph import unfused
 
 MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
@@ -39,8 +41,9 @@ def one_hot_argmax(scores: tf.Tensor) -> tf.Tensor:
 
 
 def gumbel_max(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    noise = prng.uniform(seed, logits.shape[-TEAM_AXES:])
-    return one_hot_argmax(logits - tf.math.log(-tf.math.log(noise)))
+    shape = logits.shape[-TEAM_AXES:]
+    noise = unfused(tf.math.log(-tf.math.log(prng.uniform(seed, [math.prod(shape)]))))
+    return one_hot_argmax(logits - tf.reshape(noise, shape))
 
 
 class MultiCategorical:
@@ -54,8 +57,8 @@ class MultiCategorical:
         return tf.split(vector, self.sizes, axis=-1) if len(self.sizes) > 1 else [vector]
 
     @cached_property
-    def parts(self) -> list[Any]:
-        return [tfd().OneHotCategorical(logits, dtype=tf.float32) for logits in self.logits]
+    def log_pi(self) -> tf.Tensor:
+        return tf.concat(list(map(tf.nn.log_softmax, self.logits)), -1)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         seeds = prng.split(seed, len(self.sizes)) if len(self.sizes) > 1 else [seed]
@@ -65,19 +68,17 @@ class MultiCategorical:
         return tf.concat(list(map(one_hot_argmax, self.logits)), -1)
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
-        return tf.add_n(
-            [p.log_prob(x) for p, x in zip(self.parts, self.split(vector), strict=True)]
-        )
+        return tf.reduce_sum(vector * self.log_pi, -1)
 
     def entropy(self) -> tf.Tensor:
-        return tf.add_n([part.entropy() for part in self.parts])
+        return -tf.reduce_sum(tf.exp(self.log_pi) * self.log_pi, -1)
 
     def kl(self, other: "MultiCategorical") -> tf.Tensor:
-        return tf.add_n(list(map(tfd().kl_divergence, self.parts, other.parts)))
+        return tf.reduce_sum(tf.exp(self.log_pi) * (self.log_pi - other.log_pi), -1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         """The gradient of a sample's log-probability at the network's output, for K-FAC."""
-        return self.sample(seed) - tf.concat([part.mean() for part in self.parts], -1)
+        return self.sample(seed) - tf.exp(self.log_pi)
 
     def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
         """The share of choices in which the likeliest is the one taken."""

@@ -123,8 +123,9 @@ def policy_of_fields(fields: Mapping[str, Any]) -> Policy:
 
 def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
     """The logarithm tells small distances apart, such as that to a goal."""
-    x, y = tf.split(tf.matmul(obs, spans), 2, axis=-1)
-    return tf.concat([obs, tf.math.log(tf.sqrt(x * x + y * y) + NEAR)], axis=-1)
+    x, y = (tf.reshape(tf.matmul(obs, half), [-1]) for half in tf.split(spans, 2, axis=-1))
+    lengths = graph.unfused(tf.math.log(tf.sqrt(x * x + y * y) + NEAR))
+    return side_by_side((obs,), (tf.reshape(lengths, [*obs.shape[:-1], spans.shape[-1] // 2]),))[0]
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:

@@ -261,7 +261,7 @@ def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
 
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Whether two headers agree, apart from the run's length and settings that only one has."""
-    names = (first["settings"].keys() & second["settings"].keys()) - set(LENGTHS)
+    names = (first["settings"].keys() & second["settings"].keys()) - {*LENGTHS, "patience"}
 
     def fixed(header: Mapping[str, Any]) -> list[Any]:
         settings = {name: header["settings"][name] for name in names}

@@ -6,7 +6,6 @@ The demonstrations are the first iteration's data, so from then on only the lear
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +14,6 @@ from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, demo_transitions, padded, real_size, take
 from mairl.config.training import Config
 from mairl.data.demos import Demos, concatenate, first_steps
-from mairl.errors import DivergedError
 from mairl.evaluation.report.returns import by_column
 from mairl.policies.agent import compiled_act
 from mairl.policies.external import ExternalPolicy
@@ -27,6 +25,7 @@ from mairl.storage import archives
 from mairl.training.job import SNAPSHOTS, TrainingJob
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.state import progress, save
+from mairl.training.steps import CompiledStep
 from mairl.utils import graph, prng
 
 LABELLED = "labelled"  # in a checkpoint
@@ -68,7 +67,7 @@ def joined(first: Transitions, second: Transitions) -> Transitions:
 
 
 class Dagger(TrainingJob):
-    """An update is one iteration. `step` is cloning's `loop.CompiledStep`."""
+    """An update is one iteration. `step` is cloning's."""
 
     unit, snapshots = "steps", SNAPSHOTS
 
@@ -76,7 +75,7 @@ class Dagger(TrainingJob):
         self,
         logs: RunLog,
         config: Config,
-        step: Any,
+        step: CompiledStep,
         state: TrainState,
         demos: Transitions,
         expert: AnyPolicy,
@@ -115,20 +114,13 @@ class Dagger(TrainingJob):
     def cloned(self, data: Transitions) -> tuple[TrainState, np.ndarray]:
         """These steps count on from cloning's, so its rate falls to 0 over all iterations."""
         settings, before, losses = self.config.settings, self.state, []
-        state = before._replace(
+        first = before._replace(
             cloned=before.cloned + self.done * settings.g_iters,
             bc_total=before.cloned + self.total * settings.g_iters,
         )
-        for done in range(0, settings.g_iters, settings.inverse_every):
-            count = min(settings.inverse_every, settings.g_iters - done)
-            state, metrics = self.step.advance(state, data, tf.constant(count))
-            if not graph.all_finite(state):
-                raise DivergedError(
-                    f"the weights stopped being finite in {self.name}'s update {self.done + 1}. "
-                    "Try lower rates."
-                )
-            state = self.step.refresh(state)
-            losses.append(metrics["bc_loss"][:count])
+        where = f"{self.name}'s update {self.done + 1}"
+        for _, state, metrics in self.step.run(first, data, settings.g_iters, where):  # noqa: B007
+            losses.append(metrics["bc_loss"])
         counts = {"cloned": before.cloned, "bc_total": before.bc_total}
         return state._replace(updates=before.updates + 1, **counts), np.concatenate(losses)
 
@@ -151,4 +143,6 @@ class Dagger(TrainingJob):
         return f"returns {brief(by_column(row['returns']))}"
 
     def save(self, snapshot: bool) -> Path:
-        return save(self.logs.path, self.config, self.state, snapshot, **{LABELLED: self.labelled})
+        return save(
+            self.logs.path, self.config, self.state, snapshot, False, **{LABELLED: self.labelled}
+        )

@@ -6,30 +6,20 @@ step computes is in `algorithms/train_step.py`.
 
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms import variety
 from mairl.algorithms.train_step import (
     TrainingData,
     TrainState,
-    clone_step,
-    refresh_inverses,
-    update_step,
 )
 from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.data.demos import Demos
 from mairl.data.tracks.tracks import Tracks
-from mairl.environments.base import Env
-from mairl.environments.factory import make_env
-from mairl.errors import DivergedError
 from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, by_column
 from mairl.policies.lookup import AnyPolicy
@@ -37,9 +27,10 @@ from mairl.policies.stored import StoredPolicy, StoredReward
 from mairl.storage import archives
 from mairl.training import summary, tracks, validation, weight_average
 from mairl.training.dagger import Dagger
+from mairl.training.early_stopping import EarlyStopping
 from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, saved_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.pretraining import pretrained
+from mairl.training.pretraining import pretraining
 from mairl.training.state import (
     prepare,
     progress,
@@ -48,7 +39,7 @@ from mairl.training.state import (
     training_data,
     with_shared_weights,
 )
-from mairl.utils import graph
+from mairl.training.steps import CompiledStep, compiled_steps, training_env
 
 
 def train(
@@ -84,7 +75,11 @@ def train(
         cloning, updating = compiled_steps(config)
         run_loop(logs, trainer := GradientTrainer(logs, config, cloning, state, expert))
         if updating:
-            run_loop(logs, trainer := GradientTrainer(logs, config, updating, trainer.state, data))
+            stopping = None
+            if demos and config.settings.patience:
+                stopping = EarlyStopping(logs.path, config, demos, state.symmetries)
+            trainer = GradientTrainer(logs, config, updating, trainer.state, data, stopping)
+            run_loop(logs, trainer)
         state = trainer.state
         if queried and expert:
             run_loop(logs, job := Dagger(logs, config, cloning, state, expert, queried, checkpoint))
@@ -110,9 +105,7 @@ def before_cloning(
     def selection(config: Config) -> validation.Selection:
         cloning, _ = compiled_steps(config)
         assert data.expert
-        return validation.Selection(
-            config, cloning.advance, cloning.refresh, logs.say, data.expert, lengths
-        )
+        return validation.Selection(config, cloning, logs.say, data.expert, lengths)
 
     state = selection(config).with_symmetries(state)
     config = config.given_symmetries(state.symmetries.numpy())
@@ -120,51 +113,14 @@ def before_cloning(
         sharing = compress(config.env.spec.agents, config.exchangeable)
         logs.say(f"symmetries: {', '.join(sharing)} share weights with the agent before")
         state = with_shared_weights(config, state)
-    state = selection(config).with_bc_total(state)
-    if config.settings.pretrain:
-        return pretrained(config, compiled_steps(config)[1], state, data, logs.say)
-    return state
-
-
-class CompiledStep(NamedTuple):
-    advance: Any  # (state, data, count) -> (state, metrics), by `count` steps in one computation
-    refresh: Any  # state -> state with new K-FAC inverses; outside XLA, which is slow at them
-    env: Env | None = None  # None in cloning. It must be closed after each run
-
-
-def unseeded(config: Config) -> Config:
-    return replace(config, settings=replace(config.settings, seed=0))
-
-
-def training_env(config: Config) -> Env | None:
-    """The env that the compiled updates step, whichever agents come to share weights."""
-    return env_for(unseeded(replace(config, exchangeable=None)))
-
-
-@cache  # a compiled graph holds on to its env
-def env_for(config: Config) -> Env | None:
-    return make_env(config.env) if config.method.rolls_out or config.env.of_tracks else None
-
-
-def compiled_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
-    """The steps of cloning and of updates. Runs that differ only in their seed share them."""
-    return compile_steps(unseeded(config))
-
-
-@lru_cache(maxsize=64)  # TensorFlow never frees a compiled graph, so evicting one saves little
-def compile_steps(config: Config) -> tuple[CompiledStep, CompiledStep | None]:
-    def compiled(step: Any, optimizer: str, env: Env | None = None) -> CompiledStep:
-        advance = graph.many_steps(step, config.settings.inverse_every, not env or env.compiles)
-        refresh = graph.compiled(partial(refresh_inverses, optimizer), xla=False)
-        return CompiledStep(advance, refresh, env)
-
-    cloning = compiled(partial(clone_step, config), "bc_kfac")
-    env: Any = training_env(config)
-    if config.method.closed_loop:
-        return cloning, compiled(partial(variety.update_step, config, env), "bc_kfac", env)
-    if not config.method.rolls_out:
-        return cloning, None
-    return cloning, compiled(partial(update_step, config, env), "acktr", env)
+    updating, chosen = compiled_steps(config)[1], selection(config)
+    if not (updating and config.settings.pretrain):
+        return chosen.with_bc_total(state)
+    chosen.cloning.compile(state, data.expert)
+    # Neither reads the other's result, and one alone would not keep two cores busy.
+    with pretraining(config, updating, state, data, logs.say) as finish:
+        bc_total = chosen.with_bc_total(state).bc_total
+        return finish()._replace(bc_total=bc_total)
 
 
 class GradientTrainer(TrainingJob):
@@ -177,9 +133,10 @@ class GradientTrainer(TrainingJob):
         step: CompiledStep,
         state: TrainState,
         data: Transitions | TrainingData | None,
+        stopping: EarlyStopping | None = None,
     ) -> None:
         self.logs, self.config, self.step = logs, config, step
-        self.state, self.data = state, data
+        self.state, self.data, self.stopping = state, data, stopping
         if step.env is None:
             self.name, self.done, self.total = "bc", int(state.cloned), int(state.bc_total)
             self.unit, self.unit_size = "batches", 1
@@ -194,30 +151,29 @@ class GradientTrainer(TrainingJob):
         self.snapshots = SNAPSHOTS if self.name == config.algo else 1
         self.unlogged: list[dict[str, np.ndarray]] = []
         self.headline = ""
+        if stopping and stopping.stops:
+            self.total = self.done
 
     def compile(self) -> None:
-        self.step.advance(self.state, self.data, tf.constant(0))
+        self.step.compile(self.state, self.data)
 
     def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
         env, every = self.step.env, self.config.settings.inverse_every
-        until = min(
-            self.done - self.done % every + every, next_part(self.done, self.total, SNAPSHOTS)
-        )
+        part_end = next_part(self.done, self.total, SNAPSHOTS)
+        until = min(self.done - self.done % every + every, part_end)
         if env and not env.compiles:  # a slow env must not delay a checkpoint
             until = self.done + 1
-        count = until - self.done
-        state, metrics = self.step.advance(self.state, self.data, tf.constant(count))
-        if env:
-            env.check()
-        if not graph.all_finite(state):
-            raise DivergedError(
-                f"the weights stopped being finite in {self.name}'s updates {self.done + 1} to "
-                f"{until}. Try lower rates."
-            )
-        refreshes = until % every == 0 or until == self.total
-        self.state, self.done = self.step.refresh(state) if refreshes else state, until
-        self.collect({name: value.numpy()[:count] for name, value in metrics.items()}, count)
-        if refreshes:
+        count, refreshes = until - self.done, until % every == 0 or until == self.total
+        where = f"{self.name}'s updates {self.done + 1} to {until}"
+        self.state, metrics = self.step(self.state, self.data, count, where, refreshes)
+        self.done = until
+        self.collect(metrics, count)
+        if self.stopping and until == part_end < self.total:
+            self.stopping.add(self.state.policy)
+            if self.stopping.stops:
+                self.logs.say(f"{self.name}: stopping, as it comes no closer to the demonstrations")
+                self.total = until
+        if refreshes or until == self.total:
             self.log_metrics(seconds())
         return self.headline
 
@@ -247,4 +203,5 @@ class GradientTrainer(TrainingJob):
         self.headline = f"{name} {brief(row[name] and by_column(row[name]))}"
 
     def save(self, snapshot: bool) -> Path:
-        return save(self.logs.path, self.config, self.state, snapshot)
+        done = bool(self.stopping) and self.done == self.total
+        return save(self.logs.path, self.config, self.state, snapshot, done)

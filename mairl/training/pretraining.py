@@ -6,33 +6,53 @@ so the discriminator learns to close them. That learner is then thrown away.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import takewhile
 
 import tensorflow as tf
 from tqdm import tqdm
 
 from mairl.algorithms.train_step import TrainingData, TrainState
 from mairl.config.training import Config
-from mairl.errors import DivergedError
-from mairl.utils import graph, prng
+from mairl.training.steps import CompiledStep
+from mairl.utils import prng
 
 PRETRAINING = 2  # its seeds, beside those of `train_step.CLONING` and `UPDATING`
 
 
-def pretrained(
-    config: Config, step: Any, state: TrainState, data: TrainingData, say: Callable[[str], None]
-) -> TrainState:
-    """The untrained state with a trained discriminator. `step` is a `loop.CompiledStep`."""
-    settings = config.settings
-    total, every = math.ceil(settings.pretrain * settings.updates), settings.inverse_every
+@contextmanager
+def pretraining(
+    config: Config,
+    step: CompiledStep,
+    state: TrainState,
+    data: TrainingData,
+    say: Callable[[str], None],
+) -> Iterator[Callable[[], TrainState]]:
+    """Pretrain in a thread while the block runs, and stop when it is left.
+
+    Yields a function that waits for the untrained state with a trained discriminator.
+    """
+    settings, left = config.settings, threading.Event()
+    total = math.ceil(settings.pretrain * settings.updates)
     say(f"pretraining: compiling, then {total * settings.timesteps_per_batch:,} steps")
-    trial = state._replace(seed=prng.fold(state.seed, PRETRAINING))
-    for done in tqdm(range(0, total, every), desc="pretraining", disable=None):
-        trial, _ = step.advance(trial, data, tf.constant(min(every, total - done)))
-        step.env.check()
-        if not graph.all_finite(trial):
-            raise DivergedError("the weights stopped being finite in pretraining. Try lower rates.")
-        trial = step.refresh(trial)
-    # An external env's copies have moved on, and cannot be put back.
-    return state._replace(adversary=trial.adversary, envs=trial.envs)
+    first = state._replace(seed=prng.fold(state.seed, PRETRAINING))
+    step.compile(first, data)  # alone, since beside other work it would take more memory
+    device = tf.identity(0.0).device
+
+    def pretrain() -> TrainState:
+        calls = takewhile(lambda _: not left.is_set(), step.run(first, data, total, "pretraining"))
+        with tf.device(device):  # a scope holds only in its own thread
+            bar = tqdm(calls, "pretraining", -(-total // step.every), disable=None)
+            [(_, last, _)] = deque(bar, maxlen=1)
+        # An external env's copies have moved on, and cannot be put back.
+        return state._replace(adversary=last.adversary, envs=last.envs)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(pretrain).result
+        finally:
+            left.set()

@@ -110,8 +110,11 @@ def progress(config: Config, state: TrainState) -> dict[str, Any]:
     return {"updates": updates, "steps": steps, "complete": updates == settings.updates}
 
 
-def save(path: Path, config: Config, state: TrainState, snapshot: bool, **extra: Any) -> Path:
-    header = config.to_json() | progress(config, state)
+def save(
+    path: Path, config: Config, state: TrainState, snapshot: bool, done: bool = False, **extra: Any
+) -> Path:
+    """With `done`, the run is complete even if it has not taken all of its steps."""
+    header = config.to_json() | progress(config, state) | ({"complete": True} if done else {})
     return runs.save(path, header, state._asdict() | extra, state.policy if snapshot else None)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -14,7 +15,9 @@ from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, padded, take
 from mairl.config.training import Config
 from mairl.environments.spec import Spec
+from mairl.errors import DivergedError
 from mairl.policies.policy import Policy
+from mairl.training.steps import CompiledStep
 from mairl.utils import graph
 
 HELD_OUT_EVERY = 5  # episodes
@@ -23,6 +26,7 @@ SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
 # In nats. A policy's returns go on rising for a while after its validation loss has begun to.
 TOLERANCE = 0.1
 PATIENCE = 100  # steps
+LEAST_GAIN = 0.01  # in nats, that counts as an improvement
 # In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
 LOSS_NOISE = 0.5
 # In nats. A trained team is never quite symmetric, yet its clone plays better for the symmetries.
@@ -85,8 +89,7 @@ class Selection:
     """Short runs of cloning, of which only the validation loss is kept."""
 
     config: Config
-    advance: Any  # these two are those of cloning's `loop.CompiledStep`
-    refresh: Any
+    cloning: CompiledStep
     say: Callable[[str], None]
     expert: Transitions
     lengths: np.ndarray
@@ -139,24 +142,24 @@ class Selection:
 
     def best(self, state: TrainState, steps: int) -> tuple[float, int]:
         """The least validation loss, and the last step whose loss is near it."""
-        least, last = math.inf, steps
+        least, last, patience = math.inf, steps, self.config.settings.bc_patience or steps
+        to_beat, improved_at = math.inf, 0
         for done, loss in self.losses(state, steps):
             least = min(least, loss)
+            if loss < to_beat:
+                to_beat, improved_at = loss - LEAST_GAIN, done
             if loss <= least + TOLERANCE:
                 last = done
             elif done > 2 * last + PATIENCE:
+                break
+            if done >= improved_at + patience:
                 break
         return least, last
 
     def losses(self, state: TrainState, steps: int) -> Iterator[tuple[int, float]]:
         """The steps taken so far, and the validation loss then."""
-        every = self.config.settings.inverse_every
         state = state._replace(bc_total=tf.constant(steps))
-        for done in range(0, steps, every):
-            count = min(every, steps - done)
-            state, _ = self.advance(state, self.split[0], tf.constant(count))
-            if not graph.all_finite(state):
-                return
-            state = self.refresh(state)
-            likelihood, _ = likelihood_and_accuracy(self.config, state.policy, self.split[1])
-            yield done + count, -float(np.mean(likelihood))
+        with suppress(DivergedError):
+            for done, cloned, _ in self.cloning.run(state, self.split[0], steps, "validation"):
+                likelihood, _ = likelihood_and_accuracy(self.config, cloned.policy, self.split[1])
+                yield done, -float(np.mean(likelihood))

@@ -30,6 +30,7 @@ MOST_NUMBERS = 2**22  # in the states that are compared
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the trained policy, in the averages that are tried
 # A smaller difference may be the luck of a few episodes, which the discriminator has learned too.
 AS_CLOSE = 1.05
+PLAINLY_FARTHER = 1.5
 
 
 def save_blend(
@@ -47,10 +48,10 @@ def save_blend(
         found = distances(config, demos, state.symmetries, blends)
         listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
         logs.say(f"distance to the demonstrations by trained share: {listed}")
-        share = chosen_share(found)
+        share = chosen_share(found, config.settings.team_reward and not config.env.sides)
         policy = blends[SHARES.index(share)]
     blend = state._replace(policy=policy)
-    save(logs.path, config, blend, snapshot=False, **{UNBLENDED: state.policy})
+    save(logs.path, config, blend, snapshot=False, done=True, **{UNBLENDED: state.policy})
     return blend, share
 
 
@@ -63,9 +64,15 @@ def averaged(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
     return policies[0]._replace(actors=actors, opponents=opponents)
 
 
-def chosen_share(found: Sequence[float]) -> float:
-    """The smallest that is closer than the BC initialisation, and about as close as any."""
+def chosen_share(found: Sequence[float], cooperates: bool) -> float:
+    """The smallest that is closer than the BC initialisation, and about as close as any.
+
+    That is for sides, which can come close by playing badly. One team takes the largest share
+    that is not plainly farther, since near the demonstrations the distance is mostly noise.
+    """
     by_share = zip(SHARES, found, strict=True)
+    if cooperates:
+        return max(share for share, far in by_share if far <= PLAINLY_FARTHER * min(found))
     return next((s for s, far in by_share if far < found[0] and far <= AS_CLOSE * min(found)), 0.0)
 
 

@@ -3,13 +3,18 @@
 import ctypes
 import logging
 import os
+import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from mairl.errors import MairlError
+from mairl.utils.compile_cache import cache_flags
 from mairl.utils.parsers import whole
 
-# XLA's newer CPU code generator needs far more memory to compile a step, which then runs no faster.
+# XLA's newer CPU code generator needs far more memory and time to compile a step.
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 ALWAYS_FITS = 2**28  # less than TensorFlow itself takes, so not worth importing Dask to check
 
@@ -37,6 +42,12 @@ def require_memory(needed: float, what: str, remedy: str) -> None:
         )
 
 
+def release_memory() -> None:
+    """Compiling frees much memory, which glibc would keep from the other threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def has_gpu_driver() -> bool:
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
@@ -59,32 +70,55 @@ def quiet_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # oneDNN announces itself whatever the log level, and compiled graphs do not use it.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    flags = os.environ.get("XLA_FLAGS", "")
-    if "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {LEAN_COMPILER}".strip()
+
+
+@contextmanager
+def preceded(variable: str, flags: str) -> Iterator[None]:
+    """With flags before the user's own in an environment variable, while the block runs."""
+    own = os.environ.get(variable)
+    os.environ[variable] = f"{flags} {own or ''}".strip()
+    try:
+        yield
+    finally:
+        del os.environ[variable]
+        os.environ.update({} if own is None else {variable: own})
+
+
+@cache
+def start_tensorflow() -> None:
+    """XLA reads its flags once, when it starts, so the environment need not keep ours."""
+    quiet_tensorflow()
+    fresh = "tensorflow" not in sys.modules
+    caches = fresh and "TF_XLA_FLAGS" not in os.environ
+    with (
+        preceded("XLA_FLAGS", LEAN_COMPILER),
+        preceded("TF_XLA_FLAGS", cache_flags(os.environ["XLA_FLAGS"]) if caches else ""),
+    ):
+        import tensorflow as tf
+
+        if fresh:  # otherwise the caller's program owns this setting
+            tf.get_logger().setLevel(logging.ERROR)
+        try:
+            for gpu in tf.config.list_physical_devices("GPU"):
+                tf.config.experimental.set_memory_growth(gpu, True)
+        except RuntimeError:
+            log.debug("TensorFlow has started already, so its memory settings cannot change")
+        with tf.init_scope(), tf.device("/CPU:0"):
+            tf.function(tf.identity, jit_compile=True, autograph=False)(tf.constant(0))
 
 
 def load_tensorflow(gpu_id: int | None) -> Any:
     """Import TensorFlow and return a device scope. None is the first GPU if any; -1 is the CPU."""
-    quiet_tensorflow()
-    fresh = "tensorflow" not in sys.modules
+    start_tensorflow()
     import tensorflow as tf
 
     gpus = tf.config.list_physical_devices("GPU")
-    if fresh:  # otherwise the caller's program owns these settings
-        tf.get_logger().setLevel(logging.ERROR)
-    try:
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
-    except RuntimeError:
-        log.debug("TensorFlow has started already, so its memory settings cannot change")
-
     if gpu_id is None:
         gpu_id = 0 if gpus else -1
     if gpu_id >= len(gpus):
         raise MairlError(
             f"--gpu-id {gpu_id}: TensorFlow sees {len(gpus)} GPUs. Leave it out, or install "
-            "tensorflow[and-cuda]."
+            'its CUDA build with pip install ".[gpu]" in mairl\'s folder.'
         )
     log.info("device: %s", "CPU" if gpu_id < 0 else f"GPU {gpu_id}")
     return tf.device("/CPU:0" if gpu_id < 0 else f"/GPU:{gpu_id}")

@@ -1,10 +1,11 @@
-"""Compilation and loops. The package's only tf.function call is here."""
+"""Compilation and loops."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
@@ -12,6 +13,26 @@ Metrics = dict[str, tf.Tensor]
 
 def compiled(function: Callable[..., Any], xla: bool = True, signature: Any = None) -> Any:
     return tf.function(function, input_signature=signature, jit_compile=xla, autograph=False)
+
+
+def in_xla() -> bool:
+    """Whether the caller is being traced for XLA."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def unfused(x: tf.Tensor) -> tf.Tensor:
+    """`x`, which XLA must compute whole before anything reads it.
+
+    On a CPU, a loop fused with a concatenation, a gather or a short sum is not vectorised.
+    """
+    if not in_xla() or tf.config.get_visible_devices("GPU"):
+        return x
+
+    @tf.custom_gradient
+    def barrier(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        return tf.ensure_shape(optimization_barrier(x)[0], x.shape), lambda gradient: gradient
+
+    return barrier(x)
 
 
 def repeat(count: int | tf.Tensor, body: Callable[[tf.Tensor, Tree], Tree], carry: Tree) -> Tree:
@@ -87,6 +108,8 @@ def restored(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> A
     return tf.constant(array.astype(like.dtype.as_numpy_dtype))
 
 
-def all_finite(tree: Any) -> bool:
-    """On the host, since XLA would compile a kernel for every leaf."""
-    return all(np.isfinite(leaf).all() for leaf in tf.nest.flatten(tree))
+def all_finite(tree: Any) -> tf.Tensor:
+    """In one pass, since XLA would compile a kernel for every leaf."""
+    leaves = (leaf for leaf in tf.nest.flatten(tree) if leaf.dtype.is_floating)
+    numbers = tf.concat([tf.reshape(tf.cast(leaf, tf.float32), [-1]) for leaf in leaves], 0)
+    return tf.reduce_all(tf.math.is_finite(numbers))

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
+
+from mairl.utils.graph import unfused
 
 # One tensor per group of like agents, with axes [..., agents, batch, features].
 Grouped = tuple[tf.Tensor, ...]
+FEW_AGENTS = 4
 
 
 def joint(values: Grouped) -> tf.Tensor:
@@ -22,22 +26,30 @@ def joint(values: Grouped) -> tf.Tensor:
 def others(values: Grouped) -> Grouped:
     """For each agent, the other agents' features side by side in agent order.
 
-    Takes [agents, batch, features], and emits a fixed number of operations per group.
+    Takes [agents, batch, features], in a number of operations that does not grow with a crowd.
     """
     flat = [joint((value,)) for value in values]
     result = []
     for index, value in enumerate(values):
         size, _, width = value.shape
-        parts = [tf.tile(part, [size, 1, 1]) for part in flat]
-        # Columns before an agent's own stay, and those after it move up.
-        before_own = tf.range((size - 1) * width) < width * tf.range(size)[:, None, None]
-        parts[index] = tf.where(before_own, flat[index][..., :-width], flat[index][..., width:])
-        result.append(tf.concat(parts, axis=-1))
+        parts = [[tf.tile(part, [size, 1, 1])] for part in flat]
+        if size <= FEW_AGENTS:  # whole rows, which is faster
+            rest = np.array([np.delete(np.arange(size), own) for own in range(size)])
+            parts[index] = [tf.stack([value[each] for each in column]) for column in rest.T]
+        else:  # columns before an agent's own stay, and those after it move up
+            before = tf.range((size - 1) * width) < width * tf.range(size)[:, None, None]
+            parts[index] = [tf.where(before, flat[index][..., :-width], flat[index][..., width:])]
+        result.append(joined([each for part in parts for each in part] or [value[..., :0]]))
     return tuple(result)
 
 
 def side_by_side(*parts: Grouped) -> Grouped:
-    return tuple(tf.concat(pieces, axis=-1) for pieces in zip(*parts, strict=True))
+    return tuple(map(joined, zip(*parts, strict=True)))
+
+
+def joined(pieces: Sequence[tf.Tensor]) -> tf.Tensor:
+    """On the last axis. Apart from other operations, XLA does that by copying whole rows."""
+    return unfused(tf.concat(list(map(unfused, pieces)), axis=-1)) if pieces[1:] else pieces[0]
 
 
 def flatten_time(value: tf.Tensor) -> tf.Tensor:

@@ -13,6 +13,7 @@ import tensorflow as tf
 TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4
 TESTING, ACTING, FITNESS, ELITES, BLENDING, RANDOM_PLAY, DAGGER = 5, 6, 7, 8, 9, 10, 11
 CLOSING_MAP = 12
+LONGEST_RANGE = 4096  # TensorFlow writes out a range in the program, as a constant
 
 
 def root_seed(seed: int, purpose: int) -> tf.Tensor:
@@ -43,7 +44,11 @@ def scrambled(x: tf.Tensor) -> tf.Tensor:
 def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
     """A keyed hash of 0, 1, 2 and so on."""
     keys = scrambled(tf.bitcast(seed, tf.uint32))
-    return scrambled(scrambled(tf.cast(tf.range(count), tf.uint32) + keys[0]) ^ keys[1])
+    counter = tf.cast(tf.range(min(count, LONGEST_RANGE)), tf.uint32) + keys[0]
+    if count > LONGEST_RANGE:
+        starts = tf.cast(tf.range(0, count, LONGEST_RANGE), tf.uint32)
+        counter = tf.reshape(starts[:, None] + counter, [-1])[:count]
+    return scrambled(scrambled(counter) ^ keys[1])
 
 
 def uniform(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:

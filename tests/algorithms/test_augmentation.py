@@ -30,8 +30,8 @@ from mairl.environments.symmetries import (
 )
 from mairl.policies.stored import read_policy
 from mairl.training import validation
-from mairl.training.loop import compiled_steps
 from mairl.training.state import prepare, save
+from mairl.training.steps import compiled_steps
 from mairl.training.summary import used_symmetries
 from mairl.utils import prng
 
@@ -134,9 +134,7 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
 
     def chosen(demos):
         state, rows = prepare(config, demos)
-        search = validation.Selection(
-            config, cloning.advance, cloning.refresh, print, rows, demos.lengths
-        )
+        search = validation.Selection(config, cloning, print, rows, demos.lengths)
         state = search.with_bc_total(search.with_symmetries(state))
         return state.symmetries.numpy().tolist(), int(state.bc_total)
 
@@ -158,7 +156,7 @@ def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, mo
     losses = iter([1.0, 1.05])
     monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
     monkeypatch.setattr(validation.Selection, "split", (rows, take(rows, np.zeros(held, int))))
-    search = validation.Selection(config, None, None, print, rows, [1, 1])
+    search = validation.Selection(config, None, print, rows, [1, 1])
     assert search.with_symmetries(state).symmetries.numpy().tolist() == [used]
 
 
@@ -220,9 +218,7 @@ def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
     assert configured(has_actions=False).symmetries == ["mine"]
     config = configured()
     state, rows = prepare(config, demos)
-    state = validation.Selection(config, None, None, print, rows, demos.lengths).with_symmetries(
-        state
-    )
+    state = validation.Selection(config, None, print, rows, demos.lengths).with_symmetries(state)
     assert used_symmetries(config, state) == ["mine"]
     with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):
         configured(symmetries="mirrors")
@@ -263,3 +259,19 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label(without_pictu
 def test_a_bad_geometry_is_refused(geometry, message):
     with pytest.raises(mairl.MairlError, match=message):
         mairl.imitate("simple_speaker_listener", geometry=geometry)
+
+
+@pytest.mark.parametrize(("algo", "steps"), [("gail", 1500), ("bc", 4000)])
+def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, steps, monkeypatch):
+    config = setup(algo)[0]
+    losses = ((done, 2 - min(done, 1000) / 1000) for done in range(20, 4001, 20))
+    monkeypatch.setattr(validation.Selection, "losses", lambda *_: losses)
+    assert validation.Selection(config, None, print, None, []).best(None, 4000) == (1, steps)
+
+
+def test_symmetries_give_the_same_batch_in_one_table_as_one_by_one(monkeypatch):
+    config, state, rows = setup()
+    drawn = config, rows, state.symmetries, state.seed, 50
+    together = transitions.draw(*drawn)
+    monkeypatch.setattr(transitions, "MOST_PRODUCTS", 0)
+    assert len(config.symmetries) == 3 and same(together, transitions.draw(*drawn))

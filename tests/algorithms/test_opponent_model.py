@@ -11,7 +11,6 @@ from mairl.environments.factory import make_env
 from mairl.environments.spec import plain_spec
 from mairl.networks.network import mlp_of
 from mairl.policies.policy import Policy, actor_inputs
-from mairl.training.loop import compiled_steps
 from mairl.utils import prng
 
 # Two agents with two actions each, and one with three.
@@ -76,12 +75,10 @@ def test_the_papers_codails_reward_follows_its_guesses_and_its_discriminator_the
 def test_both_phases_log_each_models_accuracy_and_refresh_its_curvature():
     config, state, rows = setup("codail", world="simple_speaker_listener")
     env = make_env(config.env)
-    for phase, (after, metrics) in (
-        (compiled_steps(config)[0], train_step.clone_step(config, state, rows)),
-        (
-            compiled_steps(config)[1],
-            train_step.update_step(config, env, state, data_of(config, rows)),
-        ),
+    for optimizer, (after, metrics) in (
+        ("bc_kfac", train_step.clone_step(config, state, rows)),
+        ("acktr", train_step.update_step(config, env, state, data_of(config, rows))),
     ):
         assert np.shape(metrics["opponent_accuracy"]) == (2, 1)
-        assert not same(phase.refresh(after).opponent_kfac, after.opponent_kfac)
+        refreshed = train_step.refresh_inverses(optimizer, after)
+        assert not same(refreshed.opponent_kfac, after.opponent_kfac)

@@ -9,6 +9,7 @@ from tiny import data_of, setup
 
 import mairl
 from mairl import MairlError
+from mairl.algorithms import kfac
 from mairl.algorithms.train_step import init_state
 from mairl.config.validation import configure
 from mairl.environments.factory import make_env
@@ -17,11 +18,11 @@ from mairl.policies.policy import blank_memory, on_device
 from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
 from mairl.rollouts.rollout import start
-from mairl.training.loop import compiled_steps
+from mairl.training.steps import compile_steps, compiled_steps
 from mairl.utils import graph, prng
 
-SEED, ONE = prng.root_seed(0, 0), tf.constant(1)
-LEAVING = re.compile(r"stablehlo\.(custom_call|send|recv|infeed|outfeed)")
+SEED, ONE, YES = prng.root_seed(0, 0), tf.constant(1), tf.constant(True)
+LEAVING = re.compile(r"stablehlo\.(custom_call (?!@Eigh)|send|recv|infeed|outfeed)")
 
 
 def lowered(function, *arguments):
@@ -49,9 +50,10 @@ def navigation(count):
 def test_training_lowers_whole_to_xla(algo, disc_type, preset):
     world = "simple_push" if disc_type == "zero-sum" else "simple_spread"
     config, state, rows = setup(algo, disc_type, world, preset)
-    lowered(compiled_steps(config)[1].advance, state, data_of(config, rows), ONE)
+    cloning, updating = compile_steps(config, whole=True)
+    assert "@Eigh" in lowered(updating.advance, state, data_of(config, rows), ONE, YES)
     if algo in ("gail", "codail") and disc_type != "zero-sum":
-        lowered(compiled_steps(config)[0].advance, state, rows, ONE)
+        lowered(cloning.advance, state, rows, ONE, YES)
 
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
@@ -62,6 +64,24 @@ def test_playing_lowers_whole_to_xla(env):
     )
     carry = start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
     lowered(team.advance, policy, carry, SEED, ONE)
+
+
+def test_a_gpus_call_learns_as_a_cpus_does():
+    config, state, rows = setup("bc", world="simple_speaker_listener", hidden="0", inverse_every=3)
+    found = []
+    for whole in (False, True):
+        *_, (_, after, _) = compile_steps(config, whole)[0].run(state, rows, 2, "the test")
+        found.append(kfac.precondition(after.bc_kfac[1], after.policy.actors[1].layers, 0.01)[0])
+    np.testing.assert_allclose(*found, rtol=0.01, atol=1e-3)
+
+
+def test_many_random_numbers_are_a_small_program_and_go_on_from_few():
+    many = graph.compiled(lambda seed: prng.bits(seed, 10**6))
+    assert len(many.experimental_get_compiler_ir(SEED)(stage="stablehlo")) < 50_000
+    counter = tf.range(10**6, dtype=tf.int64)
+    keys = prng.scrambled(tf.bitcast(SEED + 1, tf.uint32))
+    expected = prng.scrambled(prng.scrambled(tf.cast(counter, tf.uint32) + keys[0]) ^ keys[1])
+    np.testing.assert_array_equal(many(SEED + 1), expected)
 
 
 def test_a_step_that_calls_the_host_does_not_lower():
@@ -80,7 +100,7 @@ def test_thirty_agents_make_the_program_of_ten():
         config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})
         env = make_env(config.env)
         state = init_state(config, env, None, None)
-        return lowered(compiled_steps(config)[1].advance, state, data_of(config, None), ONE).count(
+        return lowered(compiled_steps(config)[1].steps, state, data_of(config, None), ONE).count(
             " = stablehlo."
         )
 
@@ -112,7 +132,7 @@ def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
             vars(configure(imitating, algo, None, preset, navigation(3), {}).settings)
             for preset in (None, "gpu")
         )
-        assert large["num_envs"] == 10 * usual["num_envs"]
+        assert large["num_envs"] == 40 * usual["num_envs"]
         changed = {name for name in usual if usual[name] != large[name] and "batch" not in name}
         assert changed == {"steps", "num_envs", "fisher_rows", "inverse_every"}
     with pytest.raises(MairlError, match="needs a compiled env"):

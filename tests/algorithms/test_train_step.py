@@ -14,8 +14,8 @@ from mairl.data.demo_files import read_demos
 from mairl.environments.factory import make_env
 from mairl.policies.stored import read_policy
 from mairl.rollouts.rollout import playing_back, rollout
-from mairl.training.loop import compiled_steps
 from mairl.training.state import prepare, training_data
+from mairl.training.steps import compiled_steps
 from mairl.utils import graph, prng
 
 
@@ -147,7 +147,6 @@ def test_the_step_is_traced_once_for_any_count(gail_run):
     config = config.given_symmetries(archive.arrays["symmetries"])
     phase, data = compiled_steps(config)[1], training_data(config, rows)
     for count in (3, 1):
-        state, metrics = phase.advance(state, data, tf.constant(count))
-        state = phase.refresh(state)
-    assert int(state.updates) == 4 and metrics["disc_loss"].shape == (20, 2)
+        state, metrics = phase(state, data, count, "the test", refreshes=count == 1)
+    assert int(state.updates) == 4 and metrics["disc_loss"].shape == (1, 2)
     assert phase.advance.experimental_get_tracing_count() == 1

@@ -16,7 +16,7 @@ from mairl import Descriptor, MairlError, MairlWarning
 from mairl.config.training import stored_config
 from mairl.policies.stored import read_policy
 from mairl.storage import runs
-from mairl.training.loop import compiled_steps
+from mairl.training.steps import compiled_steps
 
 ENV = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}

@@ -61,6 +61,7 @@ ELSEWHERE = {
     "inverse_every",
     "bc_stop",
     "keep",
+    "patience",
     "in_turn",
     "pretrain",
     "samples",

@@ -15,7 +15,7 @@ from mairl.environments.registry import resolve_env, shipped_demos, shipped_poli
 from mairl.environments.symmetries import spans_of
 from mairl.policies.policy import on_device, with_lengths
 from mairl.policies.stored import read_policy, read_reward
-from mairl.training import weight_average
+from mairl.training import early_stopping, weight_average
 
 
 def test_with_no_method_it_is_aided_gail():
@@ -45,7 +45,38 @@ def test_distances_are_of_each_vector_and_each_pair():
     ],
 )
 def test_no_more_training_is_blended_in_than_brings_play_closer(found, share):
-    assert weight_average.chosen_share(found) == share
+    assert weight_average.chosen_share(found, cooperates=False) == share
+
+
+@pytest.mark.parametrize(
+    ("found", "share"), [([54, 53, 55, 57, 59], 1), ([50, 50, 70, 90, 200], 0.5), ([0] * 5, 1)]
+)
+def test_one_team_keeps_its_training_unless_that_is_plainly_farther(found, share):
+    assert weight_average.chosen_share(found, cooperates=True) == share
+
+
+def test_only_the_default_method_with_no_steps_given_stops_early():
+    def patience(algo=None, env="simple_spread", **options):
+        return configure(True, algo, None, None, resolve_env(env, {}), options).settings.patience
+
+    assert (patience(), patience(steps=10**6, patience=3)) == (5, 3)
+    assert patience("gail") == patience(steps=10**6) == patience(env="gym/CartPole-v1") == 0
+
+
+def test_training_stops_when_it_comes_no_closer_and_resumes_as_it_would_have(monkeypatch):
+    measured = {}
+
+    def distances(config, demos, symmetries, policies):
+        """3, 2, and then 1 for each policy that is new."""
+        weights = policies[0].actors[1].layers[0].numpy().tobytes()
+        return [measured.setdefault(weights, max(3 - len(measured), 1))]
+
+    monkeypatch.setattr(early_stopping, "distances", distances)
+    run = mairl.imitate(ORIGINAL_PICKLE, patience=2, warmup=0, **SMALL)
+    assert run.steps == SMALL["steps"] * 5 // 20 and mairl.inspect(run)["complete"]
+    (run.path / "evaluation.json").unlink()
+    assert mairl.resume(run) == run
+    assert mairl.resume(run, steps=SMALL["steps"]).steps == SMALL["steps"]
 
 
 def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_run):
@@ -60,7 +91,7 @@ def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_r
 
 @pytest.mark.parametrize("share", [0, 0.25])
 def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
-    monkeypatch.setattr(weight_average, "chosen_share", lambda _: share)
+    monkeypatch.setattr(weight_average, "chosen_share", lambda *_: share)
     run = mairl.imitate(ORIGINAL_PICKLE, **SMALL)
     assert run.trained_share == share and f"{share:.0%} trained" in str(run)
     layers = [np.load(path)["policy/actors/1/0"] for path in sorted(run.path.glob("snapshots/*"))]

@@ -12,8 +12,9 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.storage import runs
 from mairl.training import loop
+from mairl.training.steps import CompiledStep
 from mairl.utils import files
-from mairl.utils.device import load_tensorflow
+from mairl.utils.device import load_tensorflow, start_tensorflow
 
 
 def arrays(run):
@@ -89,18 +90,13 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = loop.compiled_steps
+    real = CompiledStep.__call__
 
-    def poisoned(config):
-        step, _ = real(config)
+    def poisoned(step, state, rows, *rest):
+        scale = np.nan if state.cloned >= 40 else 1.0
+        return real(step, state, rows._replace(obs=tuple(o * scale for o in rows.obs)), *rest)
 
-        def advance(state, rows, count):
-            scale = np.nan if state.cloned >= 40 else 1.0
-            return step.advance(state, rows._replace(obs=tuple(o * scale for o in rows.obs)), count)
-
-        return step._replace(advance=advance), None
-
-    monkeypatch.setattr(loop, "compiled_steps", poisoned)
+    monkeypatch.setattr(CompiledStep, "__call__", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
         mairl.imitate(
             ORIGINAL_PICKLE, algo="bc", bc_iters=100, bc_stop=False, symmetries="none", out="run"
@@ -145,6 +141,7 @@ def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
     grown = []
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: grown.append(a))
+    start_tensorflow.__wrapped__()
     monkeypatch.setattr(tf, "device", str)
     with caplog.at_level("INFO", "mairl"):
         chosen = [load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]

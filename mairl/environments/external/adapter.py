@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mairl.environments.base import Env
-from mairl.environments.external.copies import LocalCopies, StepArrays, WorkerCopies
+from mairl.environments.external.copies import LocalCopies, Stacked, WorkerCopies
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError, reported_as
 from mairl.utils.groups import Grouped
@@ -65,16 +65,14 @@ class ExternalEnv(Env):
         alive, reward = np.zeros([2, len(self.spec.agents), count], np.float32)
         return StepBatch(obs, alive, reward, np.zeros(count, bool))
 
-    def update(self, answers: dict[int, StepArrays]) -> None:
-        if not answers:
-            return
-        numbers = list(answers)
-        obs, alive, reward, truncated = zip(*answers.values(), strict=True)
-        for group, stacked in zip(self.spec.groups, self.latest.obs, strict=True):
-            stacked[:, numbers] = np.swapaxes([each[group.agents] for each in obs], 0, 1)
-        self.latest.alive[:, numbers] = np.transpose(alive)
-        self.latest.reward[:, numbers] = np.transpose(reward)
-        self.latest.truncated[numbers] = truncated
+    def update(self, answers: Sequence[Stacked]) -> None:
+        rows = [agent for group in self.latest.obs for agent in group]
+        for numbers, obs, alive, reward, truncated in answers:
+            copies = np.array(numbers)
+            for own, new in zip(rows, obs, strict=True):
+                own[copies] = new
+            self.latest.alive[:, copies], self.latest.reward[:, copies] = alive.T, reward.T
+            self.latest.truncated[copies] = truncated
         if not all(np.isfinite(each).all() for each in (*self.latest.obs, self.latest.reward)):
             self.handle_non_finite()
 
@@ -146,7 +144,7 @@ class ExternalEnv(Env):
 
     def picture(self, copy: int) -> Any:
         with reported_as(f"{self.name} failed to render", EnvError), importing_from(self.folder):
-            return self.copies.render({copy: None})[copy]
+            return self.copies.render({copy: None})[0]
 
     def check(self) -> None:
         if self.failure is not None:

@@ -23,6 +23,24 @@ class StepArrays(NamedTuple):
     truncated: bool
 
 
+class Stacked(NamedTuple):
+    """The `StepArrays` of several copies."""
+
+    numbers: list[int]
+    obs: list[np.ndarray]  # per agent, [copies, size]
+    alive: np.ndarray  # [copies, agents], as is the reward
+    reward: np.ndarray
+    truncated: np.ndarray
+
+
+def stacked(answers: Mapping[int, StepArrays]) -> list[Stacked]:
+    if not answers:
+        return []
+    obs, *rest = zip(*answers.values(), strict=True)
+    by_agent = list(map(np.array, zip(*obs, strict=True)))
+    return [Stacked(list(answers), by_agent, *map(np.array, rest))]
+
+
 class EnvCopy:
     def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
@@ -30,7 +48,10 @@ class EnvCopy:
         self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
 
     def encoded(self, index: int, obs: Any) -> np.ndarray:
-        agent, space = self.agents[index], self.spec.observations[index]
+        agent, space, like = self.agents[index], self.spec.observations[index], self.absent[index]
+        is_plain = type(obs) is np.ndarray and not (space.categories or space.entities)
+        if is_plain and obs.dtype == like.dtype and obs.size == like.size:
+            return obs.flatten()
         numbers = space.flatten(obs)
         if len(numbers) != space.columns:
             unmasked = space.columns - self.spec.actions[index].size
@@ -73,22 +94,22 @@ class EnvCopy:
 
 
 class LocalCopies:
-    """Each copy is built at its first reset. Arguments and results are keyed by copy number."""
+    """Each copy is built at its first reset. Arguments are keyed by copy number."""
 
     def __init__(self, build: Callable[[], Any], name: str, spec: Spec) -> None:
         self.build, self.name, self.spec = build, name, spec
         self.built: dict[int, EnvCopy] = {}
 
-    def reset(self, seeds: Mapping[int, int]) -> dict[int, StepArrays]:
+    def reset(self, seeds: Mapping[int, int]) -> list[Stacked]:
         for number in sorted(seeds.keys() - self.built.keys()):
             self.built[number] = EnvCopy(wrap(self.build(), self.name), self.spec)
-        return {number: self.built[number].reset(seed) for number, seed in seeds.items()}
+        return stacked({number: self.built[number].reset(seed) for number, seed in seeds.items()})
 
-    def step(self, actions: Mapping[int, Sequence[Any]]) -> dict[int, StepArrays]:
-        return {number: self.built[number].step(each) for number, each in actions.items()}
+    def step(self, actions: Mapping[int, Sequence[Any]]) -> list[Stacked]:
+        return stacked({number: self.built[number].step(each) for number, each in actions.items()})
 
-    def render(self, numbers: Mapping[int, None]) -> dict[int, Any]:
-        return {number: self.built[number].wrapper.render() for number in numbers}
+    def render(self, numbers: Mapping[int, None]) -> list[Any]:
+        return [self.built[number].wrapper.render() for number in numbers]
 
     def close(self) -> None:
         while self.built:
@@ -121,21 +142,24 @@ class WorkerCopies:
             self.pickled_arguments = cloudpickle.dumps((build, name, spec))
         self.count, self.workers = count, list[Child]()
 
-    def ask(self, method: str, request: Mapping[int, Any]) -> dict[int, Any]:
+    def ask(self, method: str, request: Mapping[int, Any]) -> list[Any]:
         if not self.workers:
             self.workers = [Child(serve) for _ in range(self.count)]
             for worker in self.workers:
                 worker.send(self.pickled_arguments)
-        for index, worker in enumerate(self.workers):
-            worker.send((method, {k: v for k, v in request.items() if k % self.count == index}))
-        answers: dict[int, Any] = {}
-        for worker in self.workers:
+        shares: dict[Child, dict[int, Any]] = {}
+        for number, value in request.items():
+            shares.setdefault(self.workers[number % self.count], {})[number] = value
+        for worker, share in shares.items():
+            worker.send((method, share))
+        answers: list[Any] = []
+        for worker in shares:
             answer = worker.receive()
             if answer is None:
                 answer = f"its worker process {worker.process.pid} died, {worker.cause_of_death()}"
             if isinstance(answer, str):
                 raise EnvError(answer)
-            answers |= answer
+            answers += answer
         return answers
 
     reset = partialmethod(ask, "reset")

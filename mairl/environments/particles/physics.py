@@ -20,6 +20,7 @@ from mairl.environments.particles.discs import (
 )
 from mairl.environments.spec import EnvId, Group
 from mairl.utils import prng
+from mairl.utils.graph import unfused
 from mairl.utils.groups import Grouped
 
 
@@ -68,7 +69,8 @@ def contact_forces(
 
     towards = offsets(state.pos, centres)
     distance = length(towards)
-    push = CONTACT_FORCE * CONTACT_MARGIN * tf.nn.softplus((reach - distance) / CONTACT_MARGIN)
+    depth = unfused((reach - distance) / CONTACT_MARGIN)
+    push = CONTACT_FORCE * CONTACT_MARGIN * unfused(tf.nn.softplus(depth))
     # At distance 0, as from a disc to itself, the force has no direction and is 0.
     per_unit = tf.math.divide_no_nan(touches * push, distance)
     # Summing x and y in one op would take XLA many times as long.
@@ -96,7 +98,7 @@ def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Par
 def features(*parts: tf.Tensor) -> tf.Tensor:
     """Join parts of shape [agents, ..., copies] into observations [agents, copies, features]."""
     flat = [tf.reshape(p, [p.shape[0], math.prod(p.shape[1:-1]), p.shape[-1]]) for p in parts]
-    return tf.transpose(tf.concat(flat, axis=1), [0, 2, 1])
+    return unfused(tf.transpose(unfused(tf.concat(flat, axis=1)), [0, 2, 1]))
 
 
 def goal_position(state: Particles, which: int = 0) -> tf.Tensor:

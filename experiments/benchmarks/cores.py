@@ -1,0 +1,92 @@
+"""Training steps by the wall clock on one core and on two, in a compiled env and an external one.
+
+A process sizes its threads by its cores when it starts, so each case has one of its own.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from tables import markdown
+
+from benchmarks.timing import CORES, UnavailableError, ratio_cells
+
+
+def serve(case: str) -> None:
+    """Answer each number of seconds with the steps a second in that time."""
+    from mairl.utils.device import load_tensorflow
+
+    load_tensorflow(-1)
+    from demonstrators import SPEAKER_LISTENER, record_speaker_listener
+
+    from benchmarks.works import mpe2_steps, trainer, trainer_of
+    from mairl.api.plans import with_workers
+    from mairl.api.training import plan_imitate
+
+    with ExitStack() as stack:
+        if case == "adapter":
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "demos.npz")
+            record_speaker_listener(50, path)
+            plan = plan_imitate(path, SPEAKER_LISTENER, algo="gail", steps=10**8, inverse_every=10)
+            config: Any = with_workers(plan, None).config
+            ours = trainer_of(config, plan.demos)
+            work = ours.work
+            stack.enter_context(closing(ours.env))
+        else:
+            work = trainer("gail").work if case == "gail" else mpe2_steps(case)
+        print(work(), flush=True)
+        for line in sys.stdin:
+            started, steps = time.perf_counter(), work()
+            while time.perf_counter() - started < float(line):
+                steps += work()
+            print(steps / (time.perf_counter() - started), flush=True)
+
+
+def rate(processes: Sequence[Any], seconds: float) -> float:
+    """Of several at once."""
+    for process in processes:
+        print(seconds, file=process.stdin, flush=True)
+    return sum(float(process.stdout.readline()) for process in processes)
+
+
+def measure(seconds: float, turns: int) -> str:
+    if len(CORES) < 2:
+        raise UnavailableError("a second core")
+    with ExitStack() as stack:
+
+        def started(case: str, *cores: int) -> Any:
+            pinned = ["taskset", "-c", ",".join(str(CORES[each]) for each in cores)]
+            command = [*pinned, sys.executable, "-m", __name__, case]
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen(command, cwd=Path(__file__).parents[1], text=True, **pipes)
+            return stack.enter_context(process)
+
+        gail = [started("gail", *cores) for cores in ([0], [1], [0, 1])]
+        adapter = [started("adapter", *cores) for cores in ([0], [0, 1])]
+        bare = started("simple_speaker_listener_v4", 0)
+        for process in (*gail, *adapter, bare):
+            process.stdout.readline()
+        cases = {
+            ("`--algo gail` on two cores", "on one"): (gail[2:], gail[:1]),
+            ("two such runs, with a core each", "one run"): (gail[:2], gail[:1]),
+            ("through the adapter, on one core", "bare stepping"): (adapter[:1], [bare]),
+            ("through the adapter, on two", "bare stepping"): (adapter[1:], [bare]),
+        }
+        rows = [["training", "against", "steps a second", "the other's", "ratio", "range"]]
+        for names, sides in cases.items():
+            pairs = [(rate(sides[0], seconds), rate(sides[1], seconds)) for _ in range(3 * turns)]
+            rows.append([*names, *ratio_cells(pairs)])
+    return f"""
+The first two rows are of navigation. The second is what a second core can give on this machine.
+The last two are GAIL in mpe2's speaker-listener as an external env, with the default workers.
+
+{markdown(rows)}"""
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
