@@ -178,7 +178,7 @@ def imitate(
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled, or 0 for this one (default:
             one per core, where that is faster).
-        preset: "paper" for the original settings, "aided" for --keep blend,
+        preset: "paper" for the original settings, "aided" for --keep blend and --patience,
             "gpu" for large batches, or "aided-gpu" for both.
         gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Replace an existing output.

@@ -16,7 +16,9 @@ NOT_FOR_TRACKS = {
     "identical": "whose agents all share their weights",
     "traj_limitation": "which have no episodes",
     "ret_threshold": "which have no rewards",
-    **dict.fromkeys(("bc_stop", "keep", "random_play"), "whose episodes are drawn as it trains"),
+    **dict.fromkeys(
+        ("bc_stop", "keep", "patience", "random_play"), "whose episodes are drawn as it trains"
+    ),
 }
 
 

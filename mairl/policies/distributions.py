@@ -1,8 +1,8 @@
 """The distribution over action vectors that a network's output stands for.
 
-TensorFlow Probability gives the log-probabilities, entropies and KLs. The samplers are our own:
-under XLA, its categorical takes about 7 times as long and its normal 1.4 times (results/speed.md),
-and a population's members must share their noise. It has no action masks or clipped normals.
+TensorFlow Probability gives a normal's log-probabilities, entropy and KL. A categorical's need only
+a log-softmax, which spares its import. The samplers are our own: under XLA, the library's take
+longer (results/speed.md), and a population's members must share their noise.
 """
 
 import math
@@ -26,7 +26,7 @@ TEAM_AXES = 3  # agents, batch and features. A population's members come before,
 
 @cache
 def tfd() -> Any:
-    """Imported on first use: it takes seconds, and a policy that only acts does not need it."""
+    """Imported on first use: it takes seconds, and few policies need it."""
     with tf.init_scope():  # so that nothing it makes belongs to a graph that is being traced
         from tensorflow_probability import distributions
     return distributions

@@ -63,6 +63,12 @@ def test_only_the_default_method_with_no_steps_given_stops_early():
     assert patience("gail") == patience(steps=10**6) == patience(env="gym/CartPole-v1") == 0
 
 
+def test_only_a_clear_gain_counts_as_coming_closer():
+    found = [early_stopping.since_improvement(each) for each in ([], [3, 2], [3, 2, 4, 1.999])]
+    assert found == [0, 0, 2]
+
+
+@pytest.mark.slow
 def test_training_stops_when_it_comes_no_closer_and_resumes_as_it_would_have(monkeypatch):
     measured = {}
 
