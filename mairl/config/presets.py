@@ -69,6 +69,9 @@ EXTERNAL: dict[str, Any] = {
     "warmup": 10,
     "pretrain": 0.0,
 }
+# A learned reward comes at every step, so in short episodes the compiled envs' discount serves.
+SHORT_EXTERNAL: dict[str, Any] = {"gamma": 0.9, "gae_lambda": 0.8}
+SHORT_EPISODE = 50  # steps
 EXTERNAL_EXPERT: dict[str, Any] = {"steps": 1_000_000, "ent_coef": 0.01}
 NO_ACTIONS: dict[str, Any] = {"state_only": True, "bc_iters": 0, "bc_coef": 0.0}
 # No cloning means none: only the reward teaches.
@@ -209,6 +212,10 @@ def defaults(
         ({"keep": "blend"}, preset in (AIDED, AIDED_GPU)),
         ({"patience": PATIENCE}, preset in (AIDED, AIDED_GPU) and not external),
         (EXTERNAL | (EXTERNAL_EXPERT if expert else {}), external and not paper),
+        (
+            SHORT_EXTERNAL,
+            external and episode <= SHORT_EPISODE and not (expert or paper or recurrent),
+        ),
         (OPPOSED, bool(env and env.sides) and clones and not expert and not paper),
         (UNCLONED_EXTERNAL, external and not expert and not clones and not paper),
         (ZERO_SUM, method.zero_sum and not paper),

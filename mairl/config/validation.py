@@ -16,7 +16,7 @@ from mairl.config.options import (
     refuse_fixed_by_init,
     refuse_ineffective,
 )
-from mairl.config.presets import NO_ACTIONS, NO_CLONING, defaults, unnamed_method
+from mairl.config.presets import NO_ACTIONS, NO_CLONING, SHORT_EXTERNAL, defaults, unnamed_method
 from mairl.config.training import Config, check_identical, like_agents
 from mairl.environments.registry import built_in_equivalent
 from mairl.environments.spec import EnvId
@@ -253,9 +253,9 @@ def configure(
         values["share_exchangeable"] = False
     batch = values["timesteps_per_batch"]
     if "num_envs" not in given:
-        # Each step of an external env has a fixed cost, which more copies share. But with long
-        # episodes, a run would then see too few whole ones.
-        is_long = env.external and env.spec.horizon > EXTERNAL_STEPS_PER_ENV
+        # Each step of an external env has a fixed cost, which more copies share. But short
+        # rollouts lean on the critic, which is then unstable at a higher discount.
+        is_long = env.external and values["gamma"] > SHORT_EXTERNAL["gamma"]
         length = EXTERNAL_STEPS_PER_ENV if is_long else STEPS_PER_ENV
         most = max(1, batch // (RECURRENT_STEPS_PER_ENV if recurrent else length))
         unit = SLOTS if env.of_tracks else 1

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 from mairl import api
 from mairl.errors import MairlError, MairlWarning
 from mairl.storage import runs
+from mairl.utils import compile_cache
 from mairl.utils.files import atomic, writing
 from mairl.utils.processes import Channel, Child, channel_to_parent
 from mairl.version import __version__
@@ -119,7 +120,8 @@ class JobProcess:
         self.folder = self.root.absolute() / "run"
         self.sent = Stamps()
         self.last_call = time.monotonic()
-        self.child = Child(run_jobs, ONE_THREAD | dict(os.environ))
+        # It is ended by a signal, so it could neither keep compiled code nor clear it away.
+        self.child = Child(run_jobs, ONE_THREAD | dict(os.environ) | {compile_cache.VARIABLE: ""})
         self.answers = queue.SimpleQueue[Any]()
         for target in (self.listen, self.close_when_abandoned):
             threading.Thread(target=target, daemon=True).start()

@@ -141,3 +141,15 @@ def test_any_batch_is_spread_evenly(batch, envs):
 def test_a_misspelt_keyword_is_a_mairl_error(verb):
     with pytest.raises(mairl.MairlError, match="Did you mean 'seed'"):
         verb("simple_spread", sede=1)
+
+
+def test_an_external_env_has_short_rollouts_only_with_a_short_discount():
+    def chosen(imitating, limit, **options):
+        env = resolve_env("gym/CartPole-v1", {"max_episode_steps": limit})
+        settings = configure(
+            imitating, None if imitating else "mack", None, None, env, options
+        ).settings
+        return settings.gamma, settings.num_envs
+
+    assert chosen(True, 50) == (0.9, 100)
+    assert chosen(True, 51) == chosen(False, 50) == chosen(True, 50, gamma=0.97) == (0.97, 20)
