@@ -29,7 +29,7 @@ RUNS = {
     "seed 1, with nothing compiled": "--seed 1",
     "seed 2": "--seed 2",
     "seed 3": "--seed 3",
-    "seed 1, `--steps 6e6`": "--seed 1 --steps 6e6",
+    "seed 1, `--steps 4e6`": "--seed 1 --steps 4e6",
 }
 
 

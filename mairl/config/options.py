@@ -192,7 +192,7 @@ class Settings:
     )
     patience: int = option(
         0,
-        whole(0, 20),
+        whole(0, 18),
         BC_THEN_ROLLOUTS,
         "stop after so many twentieths of --steps that come no closer to the demonstrations; 0 "
         "never stops early",

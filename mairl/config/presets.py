@@ -86,7 +86,7 @@ PATIENCE = 5  # an external env has none, since it is slow to play enough episod
 GPU, AIDED_GPU = "gpu", "aided-gpu"
 # Forty times the transitions in an update, and fewer updates.
 LARGE_BATCHES: dict[str, Any] = {
-    "steps": 40_000_000,
+    "steps": 80_000_000,
     "timesteps_per_batch": 40_000,
     "bc_batch": 4000,
     "disc_batch": 2500,

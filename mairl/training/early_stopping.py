@@ -6,8 +6,7 @@ It is judged at each snapshot, by the distance that `weight_average` uses. No re
 from collections.abc import Sequence
 from pathlib import Path
 
-import tensorflow as tf
-
+from mairl.algorithms.train_step import TrainState
 from mairl.config.training import Config
 from mairl.data.demos import Demos
 from mairl.policies.policy import Policy, on_device
@@ -28,14 +27,16 @@ def since_improvement(found: Sequence[float]) -> int:
 class EarlyStopping:
     """A resumed run measures its snapshots again, and so stops where it would have."""
 
-    def __init__(self, path: Path, config: Config, demos: Demos, symmetries: tf.Tensor) -> None:
-        self.config, self.demos, self.symmetries = config, demos, symmetries
+    def __init__(self, path: Path, config: Config, demos: Demos, state: TrainState) -> None:
+        self.config, self.demos, self.symmetries = config, demos, state.symmetries
         self.distances: list[float] = []
-        for snapshot in filter(runs.update_of, runs.saved(path / runs.SNAPSHOTS)):
-            self.add(on_device(read_policy(snapshot)))
+        for snapshot in runs.saved(path / runs.SNAPSHOTS):
+            if (updates := runs.update_of(snapshot)) <= state.updates:
+                self.add(on_device(read_policy(snapshot)), updates)
 
-    def add(self, policy: Policy) -> None:
-        self.distances += distances(self.config, self.demos, self.symmetries, [policy])
+    def add(self, policy: Policy, updates: int) -> None:
+        if updates > self.config.settings.warmup:  # until then the policy does not change
+            self.distances += distances(self.config, self.demos, self.symmetries, [policy])
 
     @property
     def stops(self) -> bool:

@@ -77,7 +77,7 @@ def train(
         if updating:
             stopping = None
             if demos and config.settings.patience:
-                stopping = EarlyStopping(logs.path, config, demos, state.symmetries)
+                stopping = EarlyStopping(logs.path, config, demos, trainer.state)
             trainer = GradientTrainer(logs, config, updating, trainer.state, data, stopping)
             run_loop(logs, trainer)
         state = trainer.state
@@ -169,9 +169,10 @@ class GradientTrainer(TrainingJob):
         self.done = until
         self.collect(metrics, count)
         if self.stopping and until == part_end < self.total:
-            self.stopping.add(self.state.policy)
+            self.stopping.add(self.state.policy, until)
             if self.stopping.stops:
-                self.logs.say(f"{self.name}: stopping, as it comes no closer to the demonstrations")
+                steps = f"{until * self.unit_size:,} of {self.config.settings.steps:,} steps"
+                self.logs.say(f"{self.name}: stopped at {steps}, with no gain (--patience)")
                 self.total = until
         if refreshes or until == self.total:
             self.log_metrics(seconds())

@@ -60,7 +60,6 @@ class CompiledStep:
         self, state: TrainState, data: Any, total: int, where: str
     ) -> Iterator[tuple[int, TrainState, Metrics]]:
         """The steps taken, the state and the metrics, after each call."""
-        self.compile(state, data)
         for done in range(0, total, self.every):
             state, metrics = self(state, data, count := min(self.every, total - done), where)
             yield done + count, state, metrics

@@ -25,7 +25,7 @@ def kept_folder() -> Path | None:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mairl")
     if not (named := os.environ.get(VARIABLE, usual)):
         return None
-    folder = Path(named, "xla").absolute()
+    folder = Path(named, "xla").expanduser().absolute()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.stat()
     return folder if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None

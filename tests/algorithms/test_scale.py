@@ -149,3 +149,10 @@ def test_a_crowds_final_evaluation_has_one_column_of_returns():
     crowd = ["mean of 30 agents length episodes", "policy 14.5 +- 2.0 50.0 5"]
     assert lines(30) == [*crowd, "symmetries used: mirrors"]
     assert lines(2)[:2] == ["a0 a1 length episodes", "policy 0.00 +- 2.00 1.00 +- 2.00 50.0 5"]
+
+
+@pytest.mark.slow
+def test_the_gpu_preset_learns_in_few_updates():
+    options = {"steps": 4e6, "bc_iters": 40, "symmetries": "all", "bc_stop": False, "warmup": 10}
+    run = mairl.imitate("simple_spread", algo="gail", preset="gpu", pretrain=0, **options)
+    assert run.score > run.scores["bc_start"] + 0.1

@@ -3,6 +3,7 @@
 import threading
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -34,3 +35,16 @@ def test_an_env_that_would_differ_in_a_worker_stays_here(monkeypatch):
     step = CartPoleEnv.step
     monkeypatch.setattr(CartPoleEnv, "step", lambda env, action: step(env, 1 - action))
     assert chosen("gym/CartPole-v1") == 0
+
+
+def test_copies_that_share_a_generator_stay_here():
+    class Noisy(gymnasium.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            np.random.seed(seed)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, np.random.rand(), *rest
+
+    assert chosen(lambda: Noisy(gymnasium.make("CartPole-v1"))) == 0

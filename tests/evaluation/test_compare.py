@@ -20,7 +20,7 @@ from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
 from mairl.evaluation.comparison.plan import CompareOptions, make_plan
-from mairl.evaluation.comparison.results import Result, estimate
+from mairl.evaluation.comparison.results import Result, estimate, seed_statistics
 from mairl.evaluation.comparison.views import KlReference, choose_view
 from mairl.evaluation.report import markup, plots
 from mairl.storage import archives
@@ -369,3 +369,25 @@ def test_points_with_no_density_still_plot(points):
     assert plots.joint_plot(
         points, "blue", r"$\bad{", (plots.Axis("x"), plots.Axis("y"))
     ).pdf.startswith(b"%PDF")
+
+
+def test_runs_that_stopped_early_are_seeds_of_one_method(gail_run):
+    whole, short = (variant(gail_run, name, seed=n, patience=5) for n, name in enumerate("ab"))
+    _, kind, header, arrays = archives.read_archive(
+        last := Path(mairl.inspect(short)["checkpoint"])
+    )
+    for path in *short.glob("checkpoints/*"), short / "snapshots" / last.name:
+        path.unlink()
+    stopped = header | {"updates": 45}
+    archives.write_archive(last.with_name("update-0000045.npz"), kind, stopped, arrays)
+    first, second = planned(whole, short).entries
+    assert (first.method, second.method, second.epoch) == ("gail", "gail", 45)
+
+    def point(entry, value):
+        return Result(entry, mairl.Evaluation(ENV, {}, ["a"], 1, [value], [0.0], 1.0))
+
+    points = [point(first.snapshots[1], 0.0), point(first, 4.0), point(second, 2.0)]
+    means = seed_statistics(points, "mean", lambda each: each.summed, of_curves=True)
+    assert [means(each)["method_mean"] for each in points] == [0, 3, 2]
+    means = seed_statistics(points[1:], "mean", lambda each: each.summed)
+    assert means(points[2])["method_mean"] == 3

@@ -1,6 +1,7 @@
 """What `mairl imitate` does when no method is named."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,10 +79,12 @@ def test_training_stops_when_it_comes_no_closer_and_resumes_as_it_would_have(mon
         return [measured.setdefault(weights, max(3 - len(measured), 1))]
 
     monkeypatch.setattr(early_stopping, "distances", distances)
-    run = mairl.imitate(ORIGINAL_PICKLE, patience=2, warmup=0, **SMALL)
-    assert run.steps == SMALL["steps"] * 5 // 20 and mairl.inspect(run)["complete"]
-    (run.path / "evaluation.json").unlink()
-    assert mairl.resume(run) == run
+    run = mairl.imitate(ORIGINAL_PICKLE, patience=2, warmup=12, **SMALL)
+    assert run.steps == SMALL["steps"] * 9 // 20 and mairl.inspect(run)["complete"]
+    for lost in ([], [Path(mairl.inspect(run)["checkpoint"])]):
+        for path in run.path / "evaluation.json", *lost:
+            path.unlink()
+        assert mairl.resume(run) == run
     assert mairl.resume(run, steps=SMALL["steps"]).steps == SMALL["steps"]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mairl.environments.external.copies import LocalCopies, Stacked, WorkerCopies
+from mairl.environments.external.copies import LocalCopies, WorkerCopies
 from mairl.environments.external.probe import random_action
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, reported_as
@@ -22,22 +22,22 @@ TRIAL_STEPS = 50
 log = logging.getLogger("mairl")
 
 
-def trial(env: EnvId, copies: LocalCopies | WorkerCopies) -> tuple[list[Stacked], float]:
-    """The start of one seeded episode of random play, and the median seconds of a step."""
+def trial(env: EnvId, copies: LocalCopies | WorkerCopies) -> tuple[np.ndarray, float]:
+    """All that two copies give in some seeded steps of random play, and a step's median seconds.
+
+    With two, it shows if they share a generator, as they would not in separate workers.
+    """
     rng, seconds = np.random.default_rng(0), list[float]()
     with reported_as(env.name, MairlError), importing_from(env.folder), closing(copies):
-        played = copies.reset({0: 0})
-        while played[-1].alive.any() and len(seconds) < TRIAL_STEPS:
-            pairs = zip(env.spec.actions, played[-1].obs, strict=True)
+        played = [each for copy in (0, 1) for each in copies.reset({copy: copy})]
+        while (last := played[-2]).alive.any() and len(seconds) < TRIAL_STEPS:
+            pairs = zip(env.spec.actions, last.obs, strict=True)
             actions = [random_action(rng, space, obs[0]) for space, obs in pairs]
             started = time.perf_counter()
-            played += copies.step({0: actions})
+            played += copies.step({last.numbers[0]: actions})
             seconds.append(time.perf_counter() - started)
-    return played, float(np.median(seconds))
-
-
-def numbers_in(played: list[Stacked]) -> np.ndarray:
-    return np.hstack([part for each in played for part in (*each.obs, each.reward)])
+    numbers = np.hstack([part for each in played for part in (*each.obs, each.reward)])
+    return numbers, float(np.median(seconds))
 
 
 def with_best_workers(env: EnvId, copies: int, steps: int) -> EnvId:
@@ -49,8 +49,8 @@ def with_best_workers(env: EnvId, copies: int, steps: int) -> EnvId:
     with suppress(MairlError):  # if the env itself is at fault, training reports that
         here, seconds = trial(env, LocalCopies(*recipe))
         if seconds > SLOW_STEP:
-            there, _ = trial(env, WorkerCopies(*recipe, 1))
-            if np.array_equal(numbers_in(here), numbers_in(there)):
+            there, _ = trial(env, WorkerCopies(*recipe, 2))
+            if np.array_equal(here, there):
                 log.info("%s steps in %d worker processes", env.name, count)
                 return replace(env, workers=count)
     return env

@@ -44,6 +44,7 @@ class Entry:
     steps: int = 0
     config: Config | EvolutionConfig | None = None  # only mairl's runs and checkpoints have one
     is_run: bool = False
+    planned: int = 0  # the epoch that it would have reached, if it stopped early
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
     demos: Mapping[str, Any] = field(default_factory=dict)  # as its run.json describes them
     trained_on: frozenset[bytes] | None = frozenset()  # episodes' fingerprints, or None if unknown
@@ -97,7 +98,10 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
         )
         progress = int(header["updates"]), int(header["steps"])
     label = f"{config.algo} @{header['member']}" if "member" in header else config.algo
-    return Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
+    entry = Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
+    if isinstance(config, Config) and config.settings.patience and header["complete"]:
+        return replace(entry, planned=config.settings.updates)
+    return entry
 
 
 def external_entries(policies: Iterable[ExternalPolicy]) -> list[Entry]:
@@ -207,7 +211,9 @@ def with_methods(entries: Sequence[Entry]) -> list[Entry]:
         names = {sha256: f"{name}:{sha256[:8]}" for sha256, name in names.items()}
     sources = [{"demos": (names[each.demos.get("sha256", "")], False)} for each in entries]
     entries = add_differences(entries, sources)
-    entries = add_differences(entries, [{"epoch": (each.epoch, False)} for each in entries])
+    entries = add_differences(
+        entries, [{"epoch": (each.planned or each.epoch, False)} for each in entries]
+    )
     order = list(dict.fromkeys(each.method for each in entries))
     return sorted(entries, key=lambda each: (order.index(each.method), each.seed))
 

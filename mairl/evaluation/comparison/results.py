@@ -62,8 +62,12 @@ def by_method(results: Iterable[Result]) -> dict[str, list[Result]]:
     return grouped(results, lambda entry: entry.method)
 
 
-def by_epoch(results: Iterable[Result]) -> dict[int, list[Result]]:
-    return dict(sorted(grouped(results, lambda entry: entry.epoch).items()))
+def by_epoch(results: Sequence[Result]) -> dict[int, list[Result]]:
+    """Of one method. A run that stopped early counts at every later epoch with its last policy."""
+    return {
+        epoch: [r for r in results if r.entry.epoch <= epoch <= max(r.entry.epoch, r.entry.planned)]
+        for epoch in sorted({each.entry.epoch for each in results})
+    }
 
 
 def estimate(results: Sequence[Result], measure: Metric) -> Estimate:
@@ -144,10 +148,12 @@ def common_columns(results: Results, result: Result) -> Row:
 
 
 def seed_statistics(
-    chosen: Sequence[Result], name: str, measure: Metric
+    chosen: Sequence[Result], name: str, measure: Metric, of_curves: bool = False
 ) -> Callable[[Result], Row]:
-    groups = grouped(chosen, lambda entry: (entry.method, entry.epoch))
-    estimates = {key: estimate(group, measure) for key, group in groups.items()}
+    estimates = {}
+    for method, seeds in by_method(chosen).items():
+        for epoch, group in by_epoch(seeds).items():
+            estimates[method, epoch] = estimate(group if of_curves else seeds, measure)
     columns = [f"method_{name}", *(f"method_{end}" for end in Estimate._fields[1:])]
     return lambda each: dict(
         zip(columns, estimates[each.entry.method, each.entry.epoch], strict=True)
@@ -156,7 +162,9 @@ def seed_statistics(
 
 def return_rows(kind: str, results: Results, chosen: Sequence[Result]) -> list[Row]:
     agents = range(len(results.plan.env.spec.agents))
-    statistics = seed_statistics(chosen, "mean_sum_reward", lambda each: each.summed)
+    statistics = seed_statistics(
+        chosen, "mean_sum_reward", lambda each: each.summed, kind == "curve_data"
+    )
     return [
         {
             **original_columns(kind, results, each),
