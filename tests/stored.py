@@ -68,6 +68,13 @@ def write_runs(out):
     mairl.expert(ENV, reward=codail, out=out / "transfer", **small)
     tiny = {"steps": 240, "timesteps_per_batch": 120, "samples": 2, "hidden": 2}
     mairl.imitate(WALKS, network="mlp", env_arg={"neighbours": 2}, out=out / "tracks", **tiny)
+    write_searches(out)
+
+
+def write_searches(out):
+    tiny = {"max_iter": 2, "pop_size": 4, "n_repeats": 1, "hidden": 0, "max_steps": 5}
+    mairl.evolve(ENV, algo="es", out=out / "es", **tiny)
+    mairl.evolve(ENV, algo="map-elites", bins=2, out=out / "map-elites", **tiny)
 
 
 def trim(out):
@@ -76,7 +83,7 @@ def trim(out):
         shutil.rmtree(folder)
     spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.saved(each)[:-1]]
     spare += [old for each in out.rglob(runs.SNAPSHOTS) for old in runs.saved(each)[1:-1]]
-    spare += [path for name in (".lock", runs.TEXT_LOG) for path in out.rglob(name)]
+    spare += [path for name in (".lock", "*.png", runs.TEXT_LOG) for path in out.rglob(name)]
     for path in spare:
         path.unlink(missing_ok=True)
 
