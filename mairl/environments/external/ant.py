@@ -33,6 +33,7 @@ class LeanAnt:
         quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
         # The floor is endless, but is drawn for only 40 m, which a walker passes.
         self.model.geom("floor").size[:2] = 0
+        self.model.material("MatPlane").texrepeat[:] = 1  # now counted per metre
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.env, name)
