@@ -30,7 +30,7 @@ MOST_NUMBERS = 2**22  # in the states that are compared
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the trained policy, in the averages that are tried
 # A smaller difference may be the luck of a few episodes, which the discriminator has learned too.
 AS_CLOSE = 1.05
-PLAINLY_FARTHER = 1.5
+NOISE = 0.02  # in standard deviations: about what the luck of the episodes makes of a distance
 
 
 def save_blend(
@@ -72,7 +72,7 @@ def chosen_share(found: Sequence[float], cooperates: bool) -> float:
     """
     by_share = zip(SHARES, found, strict=True)
     if cooperates:
-        return max(share for share, far in by_share if far <= PLAINLY_FARTHER * min(found))
+        return max(share for share, far in by_share if far <= min(found) + NOISE)
     return next((s for s, far in by_share if far < found[0] and far <= AS_CLOSE * min(found)), 0.0)
 
 

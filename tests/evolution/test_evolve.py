@@ -279,7 +279,7 @@ CHANGES = {
     "log_interval": 2,
 }
 ES_CHANGES = {"sigma": 0.5, "learning_rate": 2, "weight_decay": 0.5, "patience": 1}
-GRID_CHANGES = {"bins": 3, "num_emitters": 2, "archive_learning_rate": 1, "emitter": "cma"}
+GRID_CHANGES = {"bins": 3, "num_emitters": 2, "emitter": "cma"}
 GRID_CHANGES |= {"min_fitness": -12, "depth": 1, "reevaluations": 0}
 ISO_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2}
 
@@ -291,6 +291,10 @@ ISO_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2}
         ({"algo": "es", "max_iter": 5}, ES_CHANGES),
         ({"algo": "map-elites", "final_evaluations": 2}, GRID_CHANGES),
         ({"algo": "map-elites", "emitter": "iso-line", "final_evaluations": 2}, ISO_CHANGES),
+        (
+            {"algo": "map-elites", "num_emitters": 1, "max_iter": 6, "bins": 3},
+            {"archive_learning_rate": 0.9},
+        ),
         ({"algo": "map-elites", "emitter": "aria", "max_iter": 10}, {"cell_iters": 1}),
     ],
 )

@@ -50,7 +50,8 @@ def test_no_more_training_is_blended_in_than_brings_play_closer(found, share):
 
 
 @pytest.mark.parametrize(
-    ("found", "share"), [([54, 53, 55, 57, 59], 1), ([50, 50, 70, 90, 200], 0.5), ([0] * 5, 1)]
+    ("found", "share"),
+    [([0.054, 0.053, 0.055, 0.057, 0.059], 1), ([0.5, 0.5, 0.51, 0.55, 0.6], 0.5), ([0] * 5, 1)],
 )
 def test_one_team_keeps_its_training_unless_that_is_plainly_farther(found, share):
     assert weight_average.chosen_share(found, cooperates=True) == share

@@ -19,9 +19,9 @@ from mairl.environments.factory import make_env
 from mairl.environments.registry import shipped_demos
 from mairl.environments.symmetries import ColumnChange, Symmetry, exchanged
 from mairl.policies.stored import read_policy
-from mairl.training.loop import CompiledStep
-from mairl.training.pretraining import pretrained
+from mairl.training.pretraining import pretraining
 from mairl.training.state import prepare, save, training_data, with_shared_weights
+from mairl.training.steps import CompiledStep
 
 
 def rewarded(monkeypatch, config, state, data, env=None):
@@ -131,13 +131,15 @@ def test_pretraining_changes_the_discriminator_alone_and_clones_nothing():
         config, state, rows = setup(pretrain=0.3, **options)
         env = make_env(config.env)
 
-        def advance(state, data, count):
+        def eagerly(state, data, count, _refreshes):
             for _ in range(count):
-                state, metrics = train_step.update_step(config, env, state, data)
-            return state, metrics
+                state, _ = train_step.update_step(config, env, state, data)
+            return state, {}, True
 
-        step = CompiledStep(advance, lambda state: state, env)
-        return state, pretrained(config, step, state, data_of(config, rows), print)
+        step = CompiledStep(None, "acktr", 2, env, whole=False)
+        step.advance = eagerly
+        with pretraining(config, step, state, data_of(config, rows), print) as finish:
+            return state, finish()
 
     before, state = after()
     assert state.adversary.adam.taken == 3 and not same(state.adversary, before.adversary)
