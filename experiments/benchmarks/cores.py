@@ -14,7 +14,7 @@ from typing import Any
 
 from tables import markdown
 
-from benchmarks.timing import CORES, UnavailableError, ratio_cells
+from benchmarks.timing import CORES, UnavailableError, rate, ratio_cells
 
 
 def serve(case: str) -> None:
@@ -41,14 +41,11 @@ def serve(case: str) -> None:
             work = trainer("gail").work if case == "gail" else mpe2_steps(case)
         print(work(), flush=True)
         for line in sys.stdin:
-            started, steps = time.perf_counter(), work()
-            while time.perf_counter() - started < float(line):
-                steps += work()
-            print(steps / (time.perf_counter() - started), flush=True)
+            print(rate(work, float(line), time.perf_counter), flush=True)
 
 
-def rate(processes: Sequence[Any], seconds: float) -> float:
-    """Of several at once."""
+def total(processes: Sequence[Any], seconds: float) -> float:
+    """The steps a second of several at once."""
     for process in processes:
         print(seconds, file=process.stdin, flush=True)
     return sum(float(process.stdout.readline()) for process in processes)
@@ -79,7 +76,7 @@ def measure(seconds: float, turns: int) -> str:
         }
         rows = [["training", "against", "steps a second", "the other's", "ratio", "range"]]
         for names, sides in cases.items():
-            pairs = [(rate(sides[0], seconds), rate(sides[1], seconds)) for _ in range(3 * turns)]
+            pairs = [(total(sides[0], seconds), total(sides[1], seconds)) for _ in range(3 * turns)]
             rows.append([*names, *ratio_cells(pairs)])
     return f"""
 The first two rows are of navigation. The second is what a second core can give on this machine.

@@ -22,13 +22,15 @@ class UnavailableError(Exception):
     """A part cannot be measured here. The message names what it lacks."""
 
 
-def rate(work: Work | Remote, seconds: float) -> float:
+def rate(
+    work: Work | Remote, seconds: float, clock: Callable[[], float] = time.process_time
+) -> float:
     if isinstance(work, Remote):
         return work.rate(seconds)
-    started, steps = time.process_time(), work()
-    while time.process_time() - started < seconds:
+    started, steps = clock(), work()
+    while clock() - started < seconds:
         steps += work()
-    return steps / (time.process_time() - started)
+    return steps / (clock() - started)
 
 
 def ratio_cells(pairs: list[tuple[float, float]], form: str = ",.0f") -> list[str]:

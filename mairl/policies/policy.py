@@ -16,7 +16,7 @@ from mairl.policies.fields import DETERMINISTIC
 from mairl.policies.stored import StoredPolicy
 from mairl.utils import graph, prng
 from mairl.utils.graph import to_tensors
-from mairl.utils.groups import Grouped, joint, side_by_side
+from mairl.utils.groups import Grouped, joined, joint, side_by_side
 
 Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
 
@@ -125,7 +125,7 @@ def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
     """The logarithm tells small distances apart, such as that to a goal."""
     x, y = (tf.reshape(tf.matmul(obs, half), [-1]) for half in tf.split(spans, 2, axis=-1))
     lengths = graph.unfused(tf.math.log(tf.sqrt(x * x + y * y) + NEAR))
-    return side_by_side((obs,), (tf.reshape(lengths, [*obs.shape[:-1], spans.shape[-1] // 2]),))[0]
+    return joined([obs, tf.reshape(lengths, [*obs.shape[:-1], spans.shape[-1] // 2])])
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:

@@ -12,10 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mairl.algorithms.train_step import (
-    TrainingData,
-    TrainState,
-)
+from mairl.algorithms.train_step import TrainingData, TrainState
 from mairl.algorithms.transitions import Transitions
 from mairl.config.training import Config
 from mairl.data.demos import Demos

@@ -9,7 +9,7 @@ from mairl.utils.graph import unfused
 
 # One tensor per group of like agents, with axes [..., agents, batch, features].
 Grouped = tuple[tf.Tensor, ...]
-FEW_AGENTS = 4
+SMALL_GROUP = 4  # agents, for which `others` can afford operations for each pair
 
 
 def joint(values: Grouped) -> tf.Tensor:
@@ -33,7 +33,7 @@ def others(values: Grouped) -> Grouped:
     for index, value in enumerate(values):
         size, _, width = value.shape
         parts = [[tf.tile(part, [size, 1, 1])] for part in flat]
-        if size <= FEW_AGENTS:  # whole rows, which is faster
+        if size <= SMALL_GROUP:  # whole rows, which is faster
             rest = np.array([np.delete(np.arange(size), own) for own in range(size)])
             parts[index] = [tf.stack([value[each] for each in column]) for column in rest.T]
         else:  # columns before an agent's own stay, and those after it move up
