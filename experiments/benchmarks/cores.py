@@ -65,22 +65,24 @@ def measure(seconds: float, turns: int) -> str:
 
         gail = [started("gail", *cores) for cores in ([0], [1], [0, 1])]
         adapter = [started("adapter", *cores) for cores in ([0], [0, 1])]
-        bare = started("simple_speaker_listener_v4", 0)
-        for process in (*gail, *adapter, bare):
+        bare = [started("simple_speaker_listener_v4", core) for core in (0, 1)]
+        for process in (*gail, *adapter, *bare):
             process.stdout.readline()
         cases = {
             ("`--algo gail` on two cores", "on one"): (gail[2:], gail[:1]),
             ("two such runs, with a core each", "one run"): (gail[:2], gail[:1]),
-            ("through the adapter, on one core", "bare stepping"): (adapter[:1], [bare]),
-            ("through the adapter, on two", "bare stepping"): (adapter[1:], [bare]),
+            ("through the adapter, on one core", "bare stepping"): (adapter[:1], bare[:1]),
+            ("through the adapter, on two", "bare stepping"): (adapter[1:], bare[:1]),
+            ("no training: bare stepping on each core", "on one"): (bare, bare[:1]),
         }
         rows = [["training", "against", "steps a second", "the other's", "ratio", "range"]]
         for names, sides in cases.items():
             pairs = [(total(sides[0], seconds), total(sides[1], seconds)) for _ in range(3 * turns)]
             rows.append([*names, *ratio_cells(pairs)])
     return f"""
-The first two rows are of navigation. The second is what a second core can give on this machine.
-The last two are GAIL in mpe2's speaker-listener as an external env, with the default workers.
+The first two rows are of navigation. The others are of mpe2's speaker-listener as an external env,
+with GAIL and the default workers. The second row and the last show what a second core can give on
+this machine.
 
 {markdown(rows)}"""
 

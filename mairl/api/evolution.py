@@ -19,7 +19,7 @@ from mairl.api.inputs import (
     returns_warning,
     warn,
 )
-from mairl.api.plans import RunPlan, demonstrator_of, launch
+from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launch
 from mairl.config.evolution import SCORING
 from mairl.config.searches import SEARCHES
 from mairl.data.demo_files import DemoFiles, Reading, open_demos
@@ -175,7 +175,7 @@ def plan_evolve(
     if (algo := str(algo).replace("_", "-")) not in SEARCHES:
         raise unknown("algo", algo, SEARCHES, guess=False)
     env_id = env_for_init(init, env_to_evolve_in(env, env_arg, env_options, env_workers))
-    awaits_demos = isinstance(demos, EnvId)
+    awaits_demos = isinstance(demos, Unrecorded)
     how = Reading(episode_length, axes, encoding), env_arg or env_options, other_dynamics
     demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, *how)
     policy = initial_policy(init, env_id)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mairl.api.inputs import PathLike
 from mairl.config.evolution import EvolutionConfig, stored_evolution_config
@@ -41,6 +41,13 @@ from mairl.utils.parsers import parse_bool
 
 # Where the final evaluation gets the expert's returns: the shipped expert, or the demonstrations.
 Demonstrator = Literal["shipped", "recorded", None]
+
+
+class Unrecorded(NamedTuple):
+    """Demonstrations that a sweep has yet to record."""
+
+    env: EnvId
+    episodes: int
 
 
 def demonstrator_of(demo_files: DemoFiles, demos: Demos) -> Demonstrator:

@@ -17,7 +17,7 @@ from mairl.api.inputs import (
     returns_warning,
     warn,
 )
-from mairl.api.plans import RunPlan, demonstrator_of, launch, with_workers
+from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launch, with_workers
 from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.config.training import Config
@@ -220,13 +220,10 @@ def plan_imitate(
     other_dynamics: bool = False,
     **options: Any,
 ) -> RunPlan:
-    """Check the arguments of `imitate`, without training.
-
-    For demonstrations that a sweep has yet to record, `demos` is the `EnvId` that they will have.
-    """
+    """Check the arguments of `imitate`, without training. `demos` may be `Unrecorded`."""
     args, demo_files, recorded = pairs("--env-arg", env_arg), None, None
-    if isinstance(demos, EnvId):
-        env_id = choose_env(demos, env, args, env_workers)
+    if isinstance(demos, Unrecorded):
+        env_id, episodes = choose_env(demos.env, env, args, env_workers), demos.episodes
     elif holds_tracks((paths := path_list(demos, (), "files"))[0], columns, encoding, bool(env)):
         unused = {"env": env, "episode_length": episode_length, "env_workers": env_workers}
         refuse_given("tracks", **unused, geometry=geometry, expert=expert)
@@ -238,7 +235,7 @@ def plan_imitate(
         env_id = env_to_imitate_in(demo_files, algo, env, args, env_workers)
         recorded = demo_files.in_env(env_id)
         check_replay(demo_files, recorded, args, other_dynamics)
-        env_id = env_in_units(recorded, geometry is not None)
+        env_id, episodes = env_in_units(recorded, geometry is not None), recorded.episodes
     env_id = env_for_init(init, env_id)
     recorded = recorded and replace(recorded, env=env_id)
     policy = initial_policy(init, env_id)
@@ -246,7 +243,7 @@ def plan_imitate(
     fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
     encoders = encoders_of(policy.fields) if policy else ()
     inputs = env_id, options, has_actions, *fixed
-    config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders)
+    config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders, episodes=episodes)
     check_init(config, init, policy)
     plan = RunPlan(config, init=policy, queried=expert_to_query(config, expert))
     plan.check_networks(own_network(options.get("network")))

@@ -82,6 +82,9 @@ UNCLONED_EXTERNAL: dict[str, Any] = {"warmup": 40}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
 PATIENCE = 5  # an external env has none, since it is slow to play enough episodes to judge by
+# From this many episodes, cloning does most of the work, and more steps add under 1% to the score.
+MANY_EPISODES = 100
+WELL_CLONED: dict[str, Any] = {"steps": 1_000_000}
 
 GPU, AIDED_GPU = "gpu", "aided-gpu"
 # Forty times the transitions in an update, and fewer updates.
@@ -187,6 +190,7 @@ def defaults(
     clones: bool = True,
     network: str = MLP,
     recurrent: bool = False,
+    episodes: int = 0,
 ) -> dict[str, Any]:
     presets = ["paper", GPU, *[AIDED, AIDED_GPU] * method.imitates]
     if preset not in (None, *presets):
@@ -203,6 +207,7 @@ def defaults(
     layers: list[tuple[dict[str, Any], bool]] = [
         ({"state_only": method.shaped}, not expert),
         (IMITATION, not expert and not paper),
+        (WELL_CLONED, preset == AIDED and episodes >= MANY_EPISODES),
         (CLONED_ATTENTION, network == Attention.name and not expert),
         (UNCLONED, not expert and not clones and not paper),
         (PAPER, paper),

@@ -193,8 +193,9 @@ def configure(
     declared: Geometry | None = None,
     reward: Config | None = None,
     encoders: Sequence[Encoder] = (),
+    episodes: int = 0,
 ) -> Config:
-    """`first` and `encoders` are what the policy to start from has fixed."""
+    """`first` and `encoders` are what --init has fixed. `episodes` counts the demonstrations."""
     if algo is None and imitating:
         algo, preset = unnamed_method(preset, env)
     if isinstance(algo, str):
@@ -223,7 +224,8 @@ def configure(
     recurrent = (first or given).get("recurrent", False)
     check_recurrent(recurrent, given.get("hidden", Settings.hidden))
     values: dict[str, Any] = asdict(Settings()) | {"network": network}
-    values |= defaults(method, preset, env, reward is not None, clones, network, recurrent)
+    kept = 0 if "ret_threshold" in given else min(episodes, given.get("traj_limitation", episodes))
+    values |= defaults(method, preset, env, reward is not None, clones, network, recurrent, kept)
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS

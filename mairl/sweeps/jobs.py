@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.api.evolution import plan_evolve
-from mairl.api.plans import RunPlan
+from mairl.api.plans import RunPlan, Unrecorded
 from mairl.api.policies import recording_options
 from mairl.api.training import plan_expert, plan_imitate
 from mairl.config.evolution_options import SearchSettings
@@ -144,7 +144,10 @@ def non_default(command: str, settings: Mapping[str, Any]) -> Options:
 def env_and_settings(command: str, options: Options, source: Job | None) -> tuple[EnvId, Options]:
     """Check a job, as far as is possible before `source` has run."""
     if command != "record":
-        config = PLANS[command](**options, **({"demos": source.env} if source else {})).config
+        if source:
+            episodes, _, _ = recording_options(**source.options)
+            options = options | {"demos": Unrecorded(source.env, episodes)}
+        config = PLANS[command](**options).config
         return config.env, config.to_json()["settings"]
     recording_options(**options)
     name, args, workers = options.get("env"), options.get("env_arg", {}), options.get("env_workers")

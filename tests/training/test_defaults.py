@@ -10,6 +10,8 @@ from conftest import ORIGINAL_PICKLE, SMALL
 from tiny import setup
 
 import mairl
+from mairl.api.plans import Unrecorded
+from mairl.api.training import plan_imitate
 from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.environments.registry import resolve_env, shipped_demos, shipped_policy
@@ -63,6 +65,16 @@ def test_only_the_default_method_with_no_steps_given_stops_early():
 
     assert (patience(), patience(steps=10**6, patience=3)) == (5, 3)
     assert patience("gail") == patience(steps=10**6) == patience(env="gym/CartPole-v1") == 0
+
+
+def test_the_default_method_takes_fewer_steps_from_many_episodes():
+    def steps(demos="simple_spread", **options):
+        return plan_imitate(demos, **options).config.settings.steps
+
+    env = resolve_env("simple_spread", {})
+    assert steps() == steps(traj_limitation=100) == steps(Unrecorded(env, 200)) == 1_000_000
+    assert steps(traj_limitation=99) == steps(Unrecorded(env, 10)) == 2_000_000
+    assert steps(algo="gail") == steps(ret_threshold=-40) == 2_000_000
 
 
 def test_only_a_clear_gain_counts_as_coming_closer():

@@ -46,12 +46,14 @@ class EnvCopy:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
         self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
+        self.is_plain = [not (each.categories or each.entities) for each in spec.observations]
+        self.is_index = [not (each.shape or each.low) for each in spec.actions]
 
     def encoded(self, index: int, obs: Any) -> np.ndarray:
-        agent, space, like = self.agents[index], self.spec.observations[index], self.absent[index]
-        is_plain = type(obs) is np.ndarray and not (space.categories or space.entities)
+        like, is_plain = self.absent[index], self.is_plain[index] and type(obs) is np.ndarray
         if is_plain and obs.dtype == like.dtype and obs.size == like.size:
             return obs.flatten()
+        agent, space = self.agents[index], self.spec.observations[index]
         numbers = space.flatten(obs)
         if len(numbers) != space.columns:
             unmasked = space.columns - self.spec.actions[index].size
@@ -84,8 +86,9 @@ class EnvCopy:
         return arrays
 
     def native(self, index: int, columns: Sequence[float] | np.ndarray) -> Any:
-        action = self.spec.actions[index]
-        return action.native(np.array(columns)) if action.shape or action.low else int(columns[0])
+        if self.is_index[index]:
+            return int(columns[0])
+        return self.spec.actions[index].native(np.array(columns))
 
     def step(self, columns: Sequence[Sequence[float] | np.ndarray]) -> StepArrays:
         pairs = enumerate(self.agents)

@@ -172,7 +172,8 @@ def distinguishing_settings(entry: Entry) -> dict[str, tuple[Any, bool]]:
         digest = hashlib.sha256(repr(config.declared).encode()).hexdigest()[:8]
         own["geometry"] = digest, config.declared is None
         where = config.algo, config.disc_type, config.preset, config.env
-        defaults = asdict(configure(config.imitates, *where, {}).settings)
+        episodes = len(entry.trained_on or ())
+        defaults = asdict(configure(config.imitates, *where, {}, episodes=episodes).settings)
     return {
         **own,
         "preset": (config.preset, config.preset is None),
