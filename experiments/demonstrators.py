@@ -1,10 +1,7 @@
-"""Scripted demonstrators for navigation, and for five external envs.
+"""The scripted and trained demonstrators behind the results."""
 
-python experiments/demonstrators.py DIR
-"""
-
-import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 import mairl
 
+NO_EARLY_END = {"early_end": False}
 SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
@@ -62,6 +60,14 @@ def cover_in_mpe2(obs: list[np.ndarray]) -> list[int]:
     return [(0, 2, 1, 4, 3)[move] for move in cover(as_ours)]
 
 
+class Cover:
+    def __init__(self, script: Any = cover) -> None:
+        self.script = script
+
+    def act(self, obs: dict[str, np.ndarray]) -> dict[str, int]:
+        return dict(zip(obs, self.script(list(obs.values())), strict=True))
+
+
 def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
     env, transitions, lengths = gymnasium.make(name), list[Any](), []
     for seed in range(episodes):
@@ -105,31 +111,39 @@ def record_speaker_listener(episodes: int, out: Path) -> None:
 
 
 def record_navigation(out: Path, agents: int = 3, episodes: int = 200) -> None:
-    args: dict[str, Any] = {"early_end": False, "N": agents}
+    args: dict[str, Any] = NO_EARLY_END | {"N": agents}
     env = mairl.parallel_env("simple_spread", **args)
     record_parallel(env, cover, episodes, out, env="simple_spread", env_arg=args)
 
 
-def record_all(folder: Path) -> None:
-    record_gym("CartPole-v1", balance, 5, folder / "cartpole.npz")
-    record_gym("Pendulum-v1", swing_up, 200, folder / "pendulum.npz")
-    record_speaker_listener(200, folder / "speaker_listener.npz")
-    record_navigation(folder / "navigation.npz")
-    record_parallel(
-        simple_spread_v4.parallel_env(), cover_in_mpe2, 100, folder / "spread.npz", env=SPREAD
-    )
+def record_doors(out: Path) -> None:
     rng = np.random.default_rng(0)
-    record_parallel(
-        Doors(), lambda _: rng.permutation(3), 200, folder / "doors.npz", env="doors:Doors"
-    )
-    with np.load(folder / "cartpole.npz") as saved:
-        np.savez(
-            folder / "cartpole-states.npz",
-            obs=saved["obs0"],
-            rewards=saved["rewards"],
-            lengths=saved["lengths"],
-        )
+    record_parallel(Doors(), lambda _: rng.permutation(3), 200, out, env="doors:Doors")
 
 
-if __name__ == "__main__":
-    record_all(Path(sys.argv[1]))
+def record_spread(out: Path) -> None:
+    record_parallel(simple_spread_v4.parallel_env(), cover_in_mpe2, 100, out, env=SPREAD)
+
+
+SCRIPTS: dict[str, Callable[[Path], None]] = {
+    "cartpole": partial(record_gym, "CartPole-v1", balance, 5),
+    "pendulum": partial(record_gym, "Pendulum-v1", swing_up, 200),
+    "navigation": record_navigation,
+    "spread": record_spread,
+    "doors": record_doors,
+}
+
+
+def recorded(folder: Path, name: str) -> Path:
+    """A script's episodes, which are recorded once."""
+    if not (path := folder / f"demos/{name}.npz").exists():
+        SCRIPTS[name](path)
+    return path
+
+
+def trained_team(folder: Path, env: str) -> Path:
+    """200 episodes with no early end, of an expert whose run lies beside them."""
+    if not (path := folder / f"demos/{env}.npz").exists():
+        run = mairl.expert(env, env_arg=NO_EARLY_END, out=path.with_suffix(""), force=True)
+        mairl.record(run, out=path)
+    return path

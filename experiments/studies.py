@@ -1,7 +1,11 @@
-"""Pages of results in which each row is a run, over several seeds."""
+"""The driver of the pages under results/ in which each row is a run, over several seeds.
+
+The pages share one folder of runs, so no run is trained twice, and a second call goes on.
+"""
 
 import argparse
 import json
+import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -24,14 +28,21 @@ class Case(NamedTuple):
     measure: Callable[..., Figures]
     options: dict[str, Any]
     one_seed: bool = False
+
+
+class Study(NamedTuple):
+    """A section of a page."""
+
+    caption: str
+    cases: Sequence[Case]
     form: str = "{:.3f}"
 
 
 def train(out: Path, demos: Any, **options: Any) -> mairl.Run:
+    """`demos` may be a function that records them."""
     if (out / "run.json").exists():
-        return mairl.resume(out, env=options.get("env"))
-    keep = None if options.get("algo") in ("bc", "dagger") else "last"
-    return mairl.imitate(demos, out=out, keep=keep, **options)
+        return mairl.resume(out, env=options.get("env"), expert=options.get("expert"))
+    return mairl.imitate(demos() if callable(demos) else demos, out=out, **options)
 
 
 def mean_return(policy: Any, seed: int, **options: Any) -> float:
@@ -51,9 +62,9 @@ def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
             return statistics.mean(run.evaluations[row].returns)
         return mean_return(policy, seed, env=options.get("env"))
 
-    best = run.evaluations["expert"].returns
-    if isinstance(demos, Path):
-        best = mairl.inspect(demos)["returns"]
+    best = (
+        mairl.inspect(demos())["returns"] if callable(demos) else run.evaluations["expert"].returns
+    )
     worst = statistics.mean(run.evaluations["random"].returns)
     found = {"score": played("policy", run)}
     if "bc_start" in run.evaluations:
@@ -61,43 +72,45 @@ def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
     return {name: (each - worst) / (statistics.mean(best) - worst) for name, each in found.items()}
 
 
-def figures_of(folder: Path, case: Case, seed: int) -> Figures:
-    out = folder / f"{case.label.replace(' ', '-')}-seed{seed}"
-    if not (out / FIGURES).exists():
+def folder_of(study: Path, case: Case, seed: int) -> Path:
+    return study / "-".join([*re.findall(r"[\w.]+", case.label), f"seed{seed}"])
+
+
+def figures_of(study: Path, case: Case, seed: int) -> Figures:
+    if not (file := (out := folder_of(study, case, seed)) / FIGURES).exists():
         figures = case.measure(out, seed, **case.options)
-        (out / FIGURES).write_text(json.dumps(figures))
-    return json.loads((out / FIGURES).read_text())
+        out.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(figures))
+    return json.loads(file.read_text())
 
 
-def table(folder: Path, cases: Sequence[Case], seeds: Sequence[int]) -> str:
+def table(folder: Path, study: Study, seeds: Sequence[int]) -> str:
     found = {
         case.label: [figures_of(folder, case, s) for s in seeds[: 1 if case.one_seed else None]]
-        for case in cases
+        for case in study.cases
     }
     columns = list(dict.fromkeys(name for runs in found.values() for name in runs[0]))
-    form = cases[0].form
     rows = [
-        [label, *("; ".join(form.format(r[c]) for r in runs if c in r) for c in columns)]
+        [label, *("; ".join(study.form.format(r[c]) for r in runs if c in r) for c in columns)]
         for label, runs in found.items()
     ]
-    return markdown([["run", *columns], *rows])
+    return markdown([["", *columns], *rows])
 
 
 def main(
-    usage: str,
-    page: str,
-    introduction: str,
-    captions: Mapping[str, str],
-    record_demonstrations: Callable[[Path], None],
-    studies: Callable[[Path], Mapping[str, Sequence[Case]]],
-) -> None:
+    usage: str, page: str, introduction: str, studies: Callable[[Path], Mapping[str, Study]]
+) -> argparse.Namespace:
+    names = list(studies(Path()))
     parser = argparse.ArgumentParser(description=usage)
-    parser.add_argument("--only", nargs="+", default=list(captions), choices=captions)
+    parser.add_argument("--only", nargs="+", default=names, choices=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--runs", type=Path, default=Path("runs") / page)
+    parser.add_argument("--runs", type=Path, default=Path("runs/results"))
     args = parser.parse_args()
-    record_demonstrations(args.runs)
-    head = introduction.format(hardware=hardware(), seeds=", ".join(map(str, args.seeds)))
     for name in args.only:
-        text = table(args.runs / name, studies(args.runs)[name], args.seeds)
-        write_section(RESULTS / f"{page}.md", head, captions, name, f"{captions[name]}\n\n{text}")
+        study = studies(args.runs)[name]
+        seeds = args.seeds[: 1 if all(case.one_seed for case in study.cases) else None]
+        found = table(args.runs / page / name, study, seeds)
+        origin = f"Seeds: {', '.join(map(str, seeds))}. On {hardware()}."
+        text = f"{study.caption}\n\n{found}\n{origin}\n"
+        write_section(RESULTS / f"{page}.md", introduction, names, name, text)
+    return args

@@ -41,7 +41,7 @@ NAMES = (
 COMMANDS: dict[str, Callable[..., Any]] = {name: getattr(mairl, name) for name in NAMES.split()}
 REPEATABLE = ("agent", "demos", "env_arg", "env_options", "network")
 SHARED_BY_ROLE = {"identical": "agents of one role share"}
-OPTIONS_NOTE = "Defaults are for the default --algo in a compiled env."
+OPTIONS_NOTE = "Defaults vary by method, env and network: docs/reference.md has every case."
 
 # The keywords of argparse's add_argument, by flag or by a positional argument's name.
 Arguments = dict[str, dict[str, Any]]

@@ -12,6 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from unittest.mock import MagicMock
 
+import make_reference
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
@@ -21,16 +24,17 @@ from mairl.cli import main
 
 USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 USER_PAGES.remove(ROOT / "docs/architecture.md")
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
-PAGES = sorted([*PAGES, ROOT / "results/papers/README.md"])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")])
+NOTEBOOK = ROOT / "docs/start.ipynb"
 SMALL = {"critic_hidden": 4, "disc_hidden": 4}
-# With the sizes of the example in commands.md, so that it and the README's compile only once.
+# With the sizes of the example in reference.md, so that the examples compile only once.
 SMALL_DEFAULT = SMALL | {"timesteps_per_batch": 10_000, "warmup": 0, "symmetries": "none"}
 SMALL_DEFAULT |= {"bc_iters": 100, "bc_stop": False, "pretrain": 0}
 CLONING = "--bc-iters 20 --symmetries none"
+OWN_ENV = "my_lab:make_env"
 UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
-RUN_IN_FULL = "tutorial", "tracks"
+RUN_IN_FULL = "start", "tracks"
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
@@ -74,7 +78,7 @@ def tutorial(tmp_path_factory):
     """The folder in which the tutorial's commands have run."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("tutorial"))
-        for words in commands("docs/tutorial.md"):
+        for words in (each for each in commands("docs/start.md") if OWN_ENV not in each):
             training = CLONING if "bc" in words else f"{CLONING} {UPDATES}"
             small = {"imitate": training, "render": "--size 64", "compare": "--episodes 10"}
             assert main([*words, *small.get(words[0], "").split()]) == 0
@@ -84,7 +88,8 @@ def tutorial(tmp_path_factory):
 @pytest.fixture
 def modules(monkeypatch):
     """The examples that are modules of the user's."""
-    examples = {"escort": ("own-env", 0), "my_nets": ("networks", 0), "my_script": ("export", 1)}
+    examples = {"escort": ("own-env", 0), "my_nets": ("networks", 0), "my_script": ("policies", 2)}
+    examples["my_lab"] = "start", 0
     for name, (page, index) in examples.items():
         monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
         exec(blocks(f"docs/{page}.md")[index], vars(module))
@@ -103,9 +108,15 @@ def test_the_readme_lists_every_page():
     assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_reference_is_what_the_code_gives():
+    pytest.importorskip("mujoco")
+    stored = make_reference.PAGE.read_text(encoding="utf-8")
+    assert stored == make_reference.page(), "run python docs/make_reference.py"
+
+
 def test_no_python_example_is_without_a_test():
-    here = {"README": 1, "commands": 1, "reward": 1, "own-env": 2, "sweeps": 1}
-    here |= {"networks": 1, "export": 2}
+    here = {"README": 1, "reference": 1, "reward": 1, "own-env": 1, "sweeps": 1}
+    here |= {"networks": 1, "policies": 3, "start": 1}
     # The second of own-data.md runs here, and the rest in the tests of their features.
     elsewhere = {"own-data": 3, "evolution": 3, "tester": 1, "tracks": 1}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
@@ -116,6 +127,32 @@ def test_the_tutorial_leads_from_a_pickle_to_a_video_and_tables(tutorial):
     assert algos == ["bc", "constant", "gail"]
     assert (tutorial / "gail.mp4").stat().st_size
     assert "held out" in (tutorial / "report/report.html").read_text()
+
+
+def test_the_start_leads_from_an_env_and_a_script_to_a_video_and_tables(modules):
+    small = {"record": "--episodes 20", "imitate": "--algo bc --bc-iters 200 --bc-stop false"}
+    small |= {"render": "--episodes 1 --size 64", "compare": "--episodes 10"}
+    for words in (each for each in commands("docs/start.md") if OWN_ENV in each):
+        assert main([*words, *small[words[0]].split()]) == 0
+    assert mairl.resume("runs/script", env=OWN_ENV).score > 0.5
+    assert Path("script.mp4").stat().st_size and Path("script-report/densities.pdf").exists()
+
+
+def test_the_notebook_leads_to_a_video_and_a_table(budget):
+    budget(**SMALL_DEFAULT, steps=500_000, hidden=(32, 32))
+    nbformat.validate(notebook := nbformat.read(NOTEBOOK, 4))
+    exec("\n".join(c.source for c in notebook.cells if c.cell_type == "code"), names := {})
+    assert names["video"].frames and list(names["table"].index) == ["expert", "gail", "random"]
+    assert names["table"].total_kl["gail"] < names["table"].total_kl["random"]
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_in_full_in_a_kernel():
+    cells = nbclient.execute(nbformat.read(NOTEBOOK, 4), timeout=900).cells
+    shown = "".join(
+        out.get("data", {}).get("text/html", "") for c in cells for out in c.get("outputs", ())
+    )
+    assert "<video" in shown and "<table" in shown and mairl.resume("runs/notebook").score > 0.98
 
 
 def test_the_readmes_example_trains_the_default_method(tutorial, budget, capsys):
@@ -130,7 +167,7 @@ def test_the_readmes_example_trains_the_default_method(tutorial, budget, capsys)
 
 def test_the_commands_example_swaps_in_a_random_agent(budget, capsys):
     budget(**SMALL_DEFAULT)
-    names = run_example("docs/commands.md")
+    names = run_example("docs/reference.md")
     run, result = names["run"], names["result"]
     assert (run.path, run.steps) == (Path("runs/short"), 500_000)
     assert list(mairl.inspect(run)["settings"]["hidden"]) == [32, 32]
@@ -161,13 +198,13 @@ def test_the_scenario_example_follows_its_rules(modules):
 
 
 def test_the_export_examples_act_and_balance(modules):
-    assert main(commands("docs/export.md")[0]) == 0
-    assert run_example("docs/export.md")["actions"].shape == (5, 2)
+    assert main(commands("docs/policies.md")[0]) == 0
+    assert run_example("docs/policies.md", 1)["actions"].shape == (5, 2)
     assert mairl.evaluate("my_script:Balance", env="gym/CartPole-v1", episodes=1).returns == [500]
 
 
 def test_the_expert_reaches_the_goal_in_the_users_own_loop():
-    names = run_example("docs/own-env.md", 1)
+    names = run_example("docs/policies.md")
     assert names["terminated"] == {"agent_0": True, "agent_1": True, "agent_2": True}
 
 

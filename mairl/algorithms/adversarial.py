@@ -34,6 +34,8 @@ from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, average_shared
 
+LARGEST_LOGIT = 23.03  # -log(1e-10), which the original code adds to D and to 1 - D
+
 Labelled = dict[float, Transitions]  # batches by their label
 
 
@@ -122,7 +124,10 @@ def rewards(
 ) -> tf.Tensor:
     """The learned reward of each transition, [agents, batch]."""
     method = method_of(config)
-    reward = agent_rewards(method, method.reward_logit(weights, policy, batch, seed))
+    logit = method.reward_logit(weights, policy, batch, seed)
+    if config.settings.clip_logit and not config.method.shaped:  # AIRL's reward is no log of D
+        logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
+    reward = agent_rewards(method, logit)
     # With absorbing states, an absent agent's observation of zeros has a learned reward too.
     return reward if config.absorbs else reward * batch.alive[..., 0]
 

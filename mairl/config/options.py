@@ -99,11 +99,14 @@ class Settings:
         "joint environment steps, rounded up to whole batches",
     )
     timesteps_per_batch: int = option(1000, ROWS, INTERACTION, "joint steps per update")
-    num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the env that share a batch")
+    num_envs: int = option(100, ROWS, ROLLOUTS, "copies of the env; must divide the batch")
     network: str = option(MLP, parse_network, ALL, NETWORK_HELP)
     recurrent: bool = option(False, parse_bool, ALL, "make the actor's first hidden layer a GRU")
     hidden: tuple[int, ...] = option(
-        (64, 64), hidden_widths, ALL, "hidden widths of actor and opponent model"
+        (64, 64),
+        hidden_widths,
+        ALL,
+        "hidden widths of actor and opponent model, or 0 for linear ones",
     )
     critic_hidden: tuple[int, ...] = option(
         (64, 64), WIDTHS, ROLLOUTS, "the critic's hidden widths"
@@ -138,7 +141,9 @@ class Settings:
     kl_clip: float = option(0.002, POSITIVE, ALL, "K-FAC trust region")
     anneal: bool = preset_only(ROLLOUTS, "the trust region and the entropy bonus fall to 0")
     damping: float = option(0.01, POSITIVE, ALL, "K-FAC damping")
-    inverse_every: int = option(20, whole(1, 1000), ALL, "updates between K-FAC inverses")
+    inverse_every: int = option(
+        20, whole(1, 1000), ALL, "updates between K-FAC inverses, and rows of metrics"
+    )
     fisher_rows: int = option(100, ROWS, ALL, "transitions per batch for K-FAC's statistics")
     gamma: float = option(0.9, number(0, 0.9999), ROLLOUTS, "discount")
     gae_lambda: float = option(0.8, number(0, 1), ROLLOUTS, "GAE weight; 1 gives n-step returns")
@@ -150,7 +155,9 @@ class Settings:
         "standardise returns and advantages, and step the critic apart from the actor",
     )
     centre_reward: bool = preset_only(ROLLOUTS, "subtract the batch's mean from the reward")
-    g_iters: int = option(1, whole(1, 1000), REPEATED, "policy steps per update")
+    g_iters: int = option(
+        1, whole(1, 1000), REPEATED, "policy steps per update; for dagger, BC steps"
+    )
 
     traj_limitation: int = option(200, whole(1), IMITATION, "episodes kept, after shuffling")
     ret_threshold: float | None = option(
@@ -163,7 +170,7 @@ class Settings:
         "to augment the demonstrations by: none, all, or names such as mirrors,landmarks,"
         "agents; auto chooses by held-out episodes, and auto:NAMES among those",
     )
-    bc_iters: int = option(1000, whole(0), IMITATION, "behaviour-cloning steps")
+    bc_iters: int = option(1000, whole(0), IMITATION, "steps of behavioural cloning (BC)")
     halve_bc_steps: bool = preset_only(IMITATION, "cloning's steps are half as long as ACKTR's")
     bc_stop: bool = option(
         False, parse_bool, IMITATION, "stop cloning early, by the loss on held-out episodes"
@@ -175,7 +182,9 @@ class Settings:
         whole(0),
     )
     bc_batch: int = option(1000, ROWS, IMITATION, "expert transitions per cloning step")
-    warmup: int = option(40, whole(0), ROLLOUTS, "updates before the actor's first step")
+    warmup: int = option(
+        40, whole(0), ROLLOUTS, "updates before the actor's first step; by default at most half"
+    )
     bc_coef: float | str = option(
         0.2,
         weight_or_auto,
@@ -235,6 +244,7 @@ class Settings:
         ADVERSARIAL, "the reward comes from the running mean of the discriminator's weights"
     )
     logit_reward: bool = preset_only(ON_POLICY, "GAIL's reward is the logit, in place of log D")
+    clip_logit: bool = preset_only(ON_POLICY, "rewards are bounded as by log(D + 1e-10)")
     grad_penalty: float = option(
         5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert transitions"
     )

@@ -22,7 +22,7 @@ LEARNED_REWARD: dict[str, Any] = {
     "lr": 0.6,
     "kl_clip": 0.01,
 }
-# docs/methods.md gives the reason for each.
+# docs/original.md gives the reason for each.
 IMITATION: dict[str, Any] = {
     "steps": 2_000_000,
     "distances": True,
@@ -166,6 +166,7 @@ PAPER = {
     "dis_lr": 0.1,
     "disc_batch": 1000,
     "pool_refresh": 0.1,
+    "clip_logit": True,
     "grad_penalty": 0.0,
     "absorbing": False,
     "h_penalty": 0.0,

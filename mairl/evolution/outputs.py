@@ -29,7 +29,7 @@ def write_grid(
     path: Path, header: Mapping[str, Any], grid: GridArchive, problem: SearchProblem, source: str
 ) -> None:
     """`source` says in the titles where the measurements come from."""
-    from mairl.evaluation.report.plots import grid_picture  # seaborn is slow to import
+    from mairl.evolution.pictures import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
     lattices = {

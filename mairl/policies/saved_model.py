@@ -1,4 +1,4 @@
-"""A policy as a TensorFlow SavedModel. docs/export.md describes its functions."""
+"""A policy as a TensorFlow SavedModel. docs/policies.md describes its functions."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -111,6 +111,12 @@ def test_the_papers_gail_has_log_d():
     np.testing.assert_allclose(found, log_d(ON_OWN[1]), atol=1e-5)
 
 
+def test_the_papers_rewards_are_bounded_as_by_the_originals_small_constant():
+    sure = network(*[linear(0, 0, 0, -500)] * 2)
+    np.testing.assert_allclose(rewards(config(preset="paper"), sure), np.log(1e-10), atol=0.01)
+    np.testing.assert_allclose(rewards(config(), sure), -500)
+
+
 def test_a_team_shares_its_rewards_and_opponents_do_not():
     logit = tf.constant([[0.0], [3.0], [6.0], [-5.0]])
     for options, expected in ({}, [3, 3, 3, -5]), ({"team_reward": False}, [0, 3, 6, -5]):

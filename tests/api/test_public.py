@@ -8,7 +8,7 @@ import textwrap
 
 import docstring_parser
 import pytest
-from conftest import FIXTURES, ROOT
+from conftest import FIXTURES
 
 import mairl
 from mairl.cli import parse
@@ -126,14 +126,6 @@ def test_documented_methods_and_presets():
     assert not missing("ga gasm es map-elites", SEARCHES)
     for preset in ("paper", "gpu", "aided", "aided-gpu"):
         assert defaults(METHODS["gail"]["decentralized"], preset)["steps"]
-
-
-@pytest.mark.parametrize(
-    ("page", "options"), [("commands", OPTIONS), ("evolution", SEARCH_OPTIONS)]
-)
-def test_the_manual_lists_every_option(page, options):
-    page = (ROOT / f"docs/{page}.md").read_text()
-    assert [name for name in options if f"`{flag(name)}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)

@@ -22,7 +22,7 @@ from mairl.evaluation.comparison import entries, measurement, tables, views, wri
 from mairl.evaluation.comparison.plan import CompareOptions, make_plan
 from mairl.evaluation.comparison.results import Result, estimate, seed_statistics
 from mairl.evaluation.comparison.views import KlReference, choose_view
-from mairl.evaluation.report import markup, plots
+from mairl.evaluation.report import densities, markup, plots
 from mairl.storage import archives
 
 ENV = "simple_speaker_listener"
@@ -137,11 +137,12 @@ def test_plots_and_the_report(compared):
     assert {name for name in compared.files if name.endswith(".pdf")} == {
         *pdfs,
         f"curves_{ENV}_200.pdf",
+        "densities.pdf",
     }
     assert all((compared.path / name).read_bytes().startswith(b"%PDF") for name in pdfs)
     page = (compared.path / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="([^;"]*)', page)
-    assert sorted(sources) == ["data:,", *["data:image/png"] * 11, "data:video/mp4"]
+    assert sorted(sources) == ["data:,", *["data:image/png"] * 12, "data:video/mp4"]
     assert json.loads(json.dumps(compared.to_json(), allow_nan=False))["kl"] == compared.kl
 
 
@@ -369,6 +370,24 @@ def test_points_with_no_density_still_plot(points):
     assert plots.joint_plot(
         points, "blue", r"$\bad{", (plots.Axis("x"), plots.Axis("y"))
     ).pdf.startswith(b"%PDF")
+
+
+def test_a_density_has_x_across_and_leaves_out_what_is_beyond_the_grid():
+    image = densities.density_of(np.array([[1.02, -0.98], [9, 9]]))
+    assert np.unravel_index(image.argmax(), image.shape) == (20, 60)
+    assert image.sum() * (4 / densities.BINS) ** 2 == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("agents", [["a"], ["pooled", "a", "b", "c"]])
+def test_the_grid_of_densities_fits_a_column_and_has_one_scale(agents, monkeypatch):
+    monkeypatch.setattr(densities, "export", lambda figure: figure)
+    peaks = {"expert": 2, "gail": 5, r"$\bad{ " * 30: 0}
+    images = {name: [peak * np.eye(3)] * len(agents) for name, peak in peaks.items()}
+    figure = densities.density_grid(images, agents, densities.Frame("x", "y"))
+    drawn = [image for axes in figure.axes for image in axes.images]
+    assert [each.get_array().max() for each in drawn[:: len(agents)]] == [2, 5, 0]
+    assert {(*each.get_clim(), *each.get_extent()) for each in drawn} == {(0, 2, -2, 2, -2, 2)}
+    assert figure.get_figwidth() == pytest.approx(plots.COLUMN)
 
 
 def test_runs_that_stopped_early_are_seeds_of_one_method(gail_run):

@@ -61,6 +61,7 @@ def test_the_manual_leads_from_a_file_to_a_video_and_tables(manual, monkeypatch)
     first, *_, last = imageio.imread("plaza.mp4", plugin="FFMPEG")
     assert first.shape == (96, 192, 3) and (first != last).any()
     assert mairl.inspect("futures.csv")["scenes"] == 3
+    assert Path("report/densities.pdf").read_bytes().startswith(b"%PDF")
     kl = pd.read_csv("report/kl_tracks.csv", index_col="method")
     assert list(kl) == ["positions", "speeds", "accelerations", "nearest_neighbour"]
     assert kl.accelerations["plaza"] < kl.accelerations["constant velocity"] / 2

@@ -24,6 +24,7 @@ from mairl.policies.stored import StoredPolicy, is_built_in, random_policy
 from mairl.storage import archives, runs
 from mairl.utils import files, imports
 
+DENSITIES = "densities.pdf"
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 
 
@@ -190,7 +191,8 @@ class FileNames:
         }
         tables = (self.returns, self.kl, self.curve, self.hyper)
         self.possible = [
-            *(MANIFEST, REPORT, VIDEO, self.curve_plot, self.columns, *self.hyper_csvs.values()),
+            *(MANIFEST, REPORT, VIDEO, DENSITIES, self.curve_plot, self.columns),
+            *self.hyper_csvs.values(),
             *(stem + suffix for stem in tables for suffix in (".csv", ".md", ".tex")),
             *(name for each in self.densities.values() for name in each.values()),
         ]

@@ -141,10 +141,15 @@ class FeatureView:
         )
         return [tuple(values[rows][there[rows]] for values, there in by_agent) for rows in spans]
 
+    def scaled(self, cloud: Cloud) -> Cloud:
+        return tuple(
+            (points - [c.centre for c in columns]) / [c.unit for c in columns]
+            for points, columns in zip(cloud, self.columns, strict=True)
+        )
+
     def masses(self, cloud: Cloud) -> Masses:
         found = []
-        for points, columns in zip(cloud, self.columns, strict=True):
-            scaled = (points - [c.centre for c in columns]) / [c.unit for c in columns]
+        for points, scaled, columns in zip(cloud, self.scaled(cloud), self.columns, strict=True):
             found.append(
                 [kl.mass_of(scaled)]
                 if self.is_joint

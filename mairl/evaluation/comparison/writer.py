@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from mairl.data.scenes import has_scenes, scenes_of
 from mairl.errors import MairlError, MairlWarning
 from mairl.evaluation.comparison import tables
+from mairl.evaluation.comparison.densities import write_densities
 from mairl.evaluation.comparison.plan import MANIFEST, REPORT, VIDEO, FileNames, staged
 from mairl.evaluation.comparison.results import (
     Result,
@@ -23,7 +23,6 @@ from mairl.evaluation.comparison.results import (
     kl_rows,
     return_rows,
 )
-from mairl.evaluation.comparison.views import Cloud, PositionView, joined
 from mairl.evaluation.report import markup, plots
 from mairl.evaluation.report.results import Comparison
 from mairl.evaluation.report.returns import table
@@ -78,55 +77,6 @@ def write_curves(out: Path, names: FileNames, results: Results) -> str:
         for method, html in zip(methods, write_tables(out / names.curve, found), strict=True)
     )
     return markup.html_image(picture.png, title) + "".join(folded)
-
-
-def density_plot(
-    results: Results, cloud: Cloud, agent: int | None, method: str
-) -> tuple[plots.Picture, str]:
-    """The picture of the points that the KL is computed on, for one agent or all, and its title."""
-    view, agents = results.plan.view, results.plan.env.spec.agents
-    shown = range(len(view.agents)) if agent is None else [view.agents.index(agent)]
-    colour, who = ("tab:blue", "pooled") if agent is None else ("tab:green", agents[agent])
-    title = f"{method}: {who}"
-    if isinstance(view, PositionView):
-        frame = "" if view.absolute else ", relative to the landmarks"
-        axes = plots.Axis(f"x{frame}"), plots.Axis(f"y{frame}")
-        points = np.concatenate([cloud[i] for i in shown])
-        return plots.joint_plot(points, colour, title, axes), title
-    if view.is_joint and len(shown) == 1:
-        x, y = (plots.Axis(*column[:3]) for column in view.columns[shown[0]])
-        return plots.joint_plot(cloud[shown[0]], colour, title, (x, y)), title
-    expert = results.expert.cloud or cloud
-    marginals = [
-        plots.Marginal(
-            plots.Axis(
-                f"{agents[view.agents[i]]}: " * (len(shown) > 1) + column.name, *column[1:3]
-            ),
-            cloud[i][:, index],
-            expert[i][:, index],
-            column.categories is not None,
-        )
-        for i in shown
-        for index, column in enumerate(view.columns[i])
-    ]
-    return plots.marginals_plot(marginals, colour, title), title
-
-
-def write_densities(out: Path, names: FileNames, results: Results) -> str:
-    html, methods = "", by_method(results.all)
-    for method, group in tqdm(methods.items(), "plots", unit=" methods", disable=None):
-        if not (clouds := [each.cloud for each in group if each.cloud is not None]):
-            continue
-        images = []
-        for agent, name in names.densities[method].items():
-            picture, title = density_plot(results, joined(clouds), agent, method)
-            (out / name).write_bytes(picture.pdf)
-            images.append(markup.html_image(picture.png, title))
-        if isinstance(results.plan.view, PositionView):
-            html += f'<div class="row">{"".join(images)}</div>\n'
-        else:
-            html += f"<div>{''.join(images[1:])}</div>\n"
-    return html
 
 
 def write_video(out: Path, results: Results) -> str:

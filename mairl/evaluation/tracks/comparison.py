@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.environments.tracks.spec import TRACKS
-from mairl.evaluation.comparison.plan import MANIFEST, REPORT, VIDEO, staged
+from mairl.evaluation.comparison.plan import DENSITIES, MANIFEST, REPORT, VIDEO, staged
 from mairl.evaluation.report import kl, markup
 from mairl.evaluation.report.results import Comparison
 from mairl.evaluation.report.returns import table
@@ -23,9 +23,10 @@ ERRORS, KL, PLOT, TABLES = (
     "interactions_tracks.pdf",
     "tables",
 )
-FILES = ERRORS, KL, PLOT, f"{TABLES}.md", f"{TABLES}.tex", VIDEO, REPORT, MANIFEST
+FILES = ERRORS, KL, PLOT, DENSITIES, f"{TABLES}.md", f"{TABLES}.tex", VIDEO, REPORT, MANIFEST
 CONSTANT, RECORDING = "constant velocity", "recording"
 VIDEO_SIZE = 368
+MAP_REACH = 1.3  # times that of the recording
 
 Motion = dict[str, np.ndarray]  # for each of the QUANTITIES, [points, 1 or 2]
 
@@ -74,40 +75,41 @@ def divergences(own: Motion, recorded: Motion, formula: str) -> dict[str, float 
     return found
 
 
-def densities(by_method: Mapping[str, Motion]) -> Any:
-    """The densities that the KLs are of: three charts, and a map for each method."""
+def motion_plot(by_method: Mapping[str, Motion]) -> Any:
+    """The densities of speeds, accelerations and distances, that the KLs are of."""
     from matplotlib.figure import Figure
 
-    from mairl.evaluation.report import fonts, plots
+    from mairl.evaluation.report import plots
 
     recorded, axis = by_method[RECORDING], np.arange(kl.CELLS) * kl.SPACING - kl.REACH
     with plots.plot_style():
-        rows = -(-len(by_method) // 4)
-        figure = Figure((9, 2.8 + 2.4 * rows), layout="constrained")
-        above, below = figure.subfigures(2, height_ratios=(2.8, 2.4 * rows), squeeze=False)[:, 0]
+        figure = Figure((plots.COLUMN, 3.5 + 0.08 * len(by_method)), layout="constrained")
         titles = "speed, per step", "acceleration, per step squared", "distance to the nearest"
-        for chart, name, title in zip(above.subplots(1, 3), QUANTITIES[1:], titles, strict=True):
-            chart.set(xlabel=title, yticks=[])
+        for chart, name, title in zip(figure.subplots(3), QUANTITIES[1:], titles, strict=True):
+            chart.set(xlabel=title, ylabel="density", yticks=[])
             for method, own in by_method.items() if len(recorded[name]) else ():
                 centre, unit = grid_of(recorded[name])
                 look: Any = {"color": "black", "linewidth": 2} if method == RECORDING else {}
                 mass = kl.mass_of((own[name] - centre) / unit).cells
-                chart.plot(centre + unit * axis, mass, label=fonts.drawable(method), **look)
+                chart.plot(centre + unit * axis, mass, label=plots.wrapped(method, 22), **look)
                 chart.set_xlim(0, centre[0] + 1.3 * unit)
-        above.legend(
-            *above.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4
-        )
-        (x, y), unit = grid_of(recorded["positions"])
-        maps = {k: kl.mass_of((v["positions"] - (x, y)) / unit).cells for k, v in by_method.items()}
-        reach, most = kl.REACH * unit, maps[RECORDING].max()
-        for index, (method, cells) in enumerate(maps.items(), start=1):
-            chart = below.add_subplot(rows, min(len(maps), 4), index, title=fonts.drawable(method))
-            extent = x - reach, x + reach, y - reach, y + reach
-            chart.imshow(
-                np.sqrt(cells.T / most), "Blues", vmin=0, vmax=1, origin="lower", extent=extent
-            )
-            chart.set(xlim=(x - 1.3 * unit, x + 1.3 * unit), ylim=(y - 1.3 * unit, y + 1.3 * unit))
+        legend = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
         return plots.export(figure)
+
+
+def positions_plot(by_method: Mapping[str, Motion]) -> Any:
+    from mairl.evaluation.report.densities import Frame, density_grid, density_of
+
+    (x, y), unit = grid_of(by_method[RECORDING]["positions"])
+    reach = MAP_REACH * unit
+    unit = reach / kl.REACH
+    images = {
+        method: [density_of((own["positions"] - (x, y)) / unit) / unit**2]
+        for method, own in by_method.items()
+    }
+    extent = x - reach, x + reach, y - reach, y + reach
+    return density_grid(images, ["pooled"], Frame("x", "y", extent))
 
 
 def write(
@@ -150,12 +152,14 @@ def write(
             "KL", ["method", *(q.replace("_", " ") for q in QUANTITIES)], cells[1:], 1, notes[1:]
         ),
     ]
-    picture = densities({RECORDING: recorded.motion} | {k: v.motion for k, v in results.items()})
+    motions = {RECORDING: recorded.motion} | {k: v.motion for k, v in results.items()}
+    pictures = {DENSITIES: positions_plot(motions), PLOT: motion_plot(motions)}
     with staged(path, FILES, force) as out:
         video.write_video(out / VIDEO, clips, VIDEO_SIZE, 3)
         sections = [(each.title, markup.html_table(each)) for each in shown]
         sections.append(("Video", markup.html_video((out / VIDEO).read_bytes())))
-        sections.append(("Densities", markup.html_image(picture.png, "densities")))
+        images = (markup.html_image(each.png, name) for name, each in pictures.items())
+        sections.append(("Densities", "".join(images)))
         texts = {
             ERRORS: markup.csv_text(error_rows),
             KL: markup.csv_text(kl_rows),
@@ -165,7 +169,8 @@ def write(
         }
         for name, text in texts.items():
             (out / name).write_bytes(text.encode())
-        (out / PLOT).write_bytes(picture.pdf)
+        for name, picture in pictures.items():
+            (out / name).write_bytes(picture.pdf)
         lines = [f"{each.title}\n{table([each.header, *each.rows])}\n" for each in shown]
         text = "\n".join([*lines, *notes, f"saved in {path / REPORT}"])
         comparison = Comparison(path, TRACKS, error_rows, kl_rows, [], notes, sorted(FILES), text)

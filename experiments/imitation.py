@@ -1,0 +1,209 @@
+"""Each method beside its controls. Writes results/imitation.md and the README's picture.
+
+python experiments/imitation.py [--only STUDY...] [--seeds 1 2 3]
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from demonstrators import NO_EARLY_END, SPREAD, Cover, recorded, trained_team
+from studies import (
+    EPISODES,
+    Case,
+    Figures,
+    Study,
+    bc_start,
+    figures_of,
+    folder_of,
+    main,
+    mean_return,
+    scores,
+    train,
+)
+from tables import RESULTS
+
+import mairl
+
+PAGE = "imitation"
+METHODS = "gail", "airl", "ncdail", "codail"
+NAVIGATION, COMMUNICATION = "simple_spread", "simple_speaker_listener"
+KEEP_AWAY, PREDATOR_PREY = "simple_push", "simple_tag"
+
+
+def gaps(out: Path, seed: int, demos: str, **options: Any) -> Figures:
+    """The attackers' return less the expert's. In self-play, the two sides' errors can cancel."""
+    run, found = train(out, demos, seed=seed, **options), {}
+    expert = run.evaluations["expert"]
+    defender = len(expert.agents) - 1
+    for prefix, policy in {"": run.path, "bc, ": bc_start(run)}.items():
+        pairs = {"together": (policy, policy), "attackers": (policy, "expert")}
+        for name, (attackers, other) in (pairs | {"defender": ("expert", policy)}).items():
+            where: dict[str, Any] = {"env": demos, "episodes": EPISODES, "seed": seed}
+            played = mairl.evaluate(attackers, agent={defender: other}, **where)
+            found[prefix + name] = played.returns[0] - expert.returns[0]
+    return found | {"trained share, %": 100 * (run.trained_share or 0)}
+
+
+def doors(out: Path, seed: int, demos: Path, **options: Any) -> Figures:
+    env = "doors:Doors"
+    run = train(out, demos, env=env, seed=seed, **options)
+    taken = mairl.load_policy(run, seed=seed).act(np.zeros([10 * EPISODES, 3]))
+    shares = [np.bincount(each, minlength=3) / len(taken) for each in taken.T]
+    return {
+        "success": mean_return(run, seed, env=env),
+        "bc": mean_return(bc_start(run), seed, env=env),
+        "largest share of a door": float(np.max(shares)),
+    }
+
+
+def demonstrator(_: Path, seed: int, demos: Any) -> Figures:
+    """The first agent's return, and the last one's where it is an opponent."""
+    found = mairl.inspect(demos() if callable(demos) else demos)
+    random = mairl.evaluate("random", env=found["env"], env_arg=found["env_args"], seed=seed)
+    figures = {"return": found["returns"][0], "random play": random.returns[0]}
+    last = {"the defender's": found["returns"][-1], "its random play": random.returns[-1]}
+    return figures | (last if random.opposed else {})
+
+
+def expert(out: Path, seed: int, env: str) -> Figures:
+    run = mairl.expert(env, seed=seed, out=out, force=True)
+    return {"return": run.evaluations["policy"].returns[0]}
+
+
+def cases(
+    demos: Any,
+    *algos: str,
+    measure: Callable[..., Figures] = scores,
+    one_seed: bool = False,
+    name: str = "",
+    **options: Any,
+) -> list[Case]:
+    """Each of `algos` is a row, and "" has no --algo."""
+    return [
+        Case(
+            f"{name} {f'`{algo}`' if algo else 'default'}".strip(),
+            measure,
+            {"demos": demos, "algo": algo or None} | options,
+            one_seed,
+        )
+        for algo in algos
+    ]
+
+
+def studies(folder: Path) -> dict[str, Study]:
+    script = partial(partial, recorded, folder)
+    navigation, communication = (
+        partial(trained_team, folder, env) for env in (NAVIGATION, COMMUNICATION)
+    )
+    every = *METHODS, "constant"
+    demonstrators = {
+        "navigation, no early end, trained": navigation,
+        "navigation, no early end, scripted": script("navigation"),
+        "communication, no early end, trained": communication,
+        **{f"`{e}`, shipped": e for e in (NAVIGATION, COMMUNICATION, KEEP_AWAY, PREDATOR_PREY)},
+    }
+    return {
+        "navigation": Study(
+            "No early end, from 200 episodes of a trained team.", cases(navigation, "", *every)
+        ),
+        "uncloned": Study(
+            "The same with `--bc-iters 0`, so that only the reward teaches.",
+            cases(navigation, "gail", "constant", bc_iters=0),
+        ),
+        "few": Study(
+            "Navigation with no early end, from ten episodes of a scripted team.",
+            cases(script("navigation"), "", "constant", traj_limitation=10),
+        ),
+        "communication": Study(
+            "No early end, from 200 episodes of a trained team.",
+            cases(communication, *every, one_seed=True),
+        ),
+        "terminating": Study(
+            "Episodes end on success, so `constant` learns the task too. From the shipped "
+            "demonstrations.",
+            [
+                *cases(NAVIGATION, *every, name="navigation", one_seed=True),
+                *cases(COMMUNICATION, *every, name="communication", one_seed=True),
+            ],
+        ),
+        "competitive": Study(
+            "From the shipped demonstrations. These envs have no early end. A figure is the "
+            "attackers' return less the expert's against itself, so 0 is best: with imitators "
+            "together, with imitated attackers against the expert defender, and with expert "
+            "attackers against the imitated defender.",
+            [
+                *cases(KEEP_AWAY, *every, measure=gaps, name="keep-away", one_seed=True),
+                *cases(PREDATOR_PREY, *every, measure=gaps, name="predator-prey", one_seed=True),
+            ],
+            "{:.1f}",
+        ),
+        "external": Study(
+            "Envs that declare no geometry, from scripts: 100 episodes of `mpe2`'s own navigation "
+            "as a `module:factory`, 5 of CartPole with `--bc-iters 0`, and 200 of Pendulum.",
+            [
+                *cases(script("spread"), "gail", name="navigation", env=SPREAD),
+                *cases(script("spread"), "constant", name="navigation", env=SPREAD, one_seed=True),
+                *cases(script("cartpole"), "gail", name="CartPole", bc_iters=0, one_seed=True),
+                *cases(script("pendulum"), "gail", name="Pendulum", one_seed=True),
+            ],
+        ),
+        "doors": Study(
+            "Three agents see nothing, and succeed if they take three different doors. The "
+            "demonstrations are random permutations. Chance is 0.222, and an even share 0.333.",
+            [
+                *cases(script("doors"), "codail", measure=doors),
+                *cases(script("doors"), "ncdail", "constant", measure=doors, one_seed=True),
+            ],
+        ),
+        "demonstrators": Study(
+            "The first agent's return in the 200 demonstrations, and in 1,000 random episodes.",
+            [Case(name, demonstrator, {"demos": d}, True) for name, d in demonstrators.items()],
+            "{:.1f}",
+        ),
+        "experts": Study(
+            "`mairl expert ENV`, which trains on the true reward.",
+            [Case(f"`{env}`", expert, {"env": env}) for env in (NAVIGATION, COMMUNICATION)],
+            "{:.1f}",
+        ),
+    }
+
+
+def run_of(folder: Path, study: str, label: str, seed: int) -> mairl.Run:
+    """The run behind a row, which is trained if it is not there."""
+    [case] = (each for each in studies(folder)[study].cases if each.label == label)
+    figures_of(folder / PAGE / study, case, seed)
+    return mairl.resume(folder_of(folder / PAGE / study, case, seed))
+
+
+def draw_readme_picture(folder: Path, seed: int) -> None:
+    """The panels are named after their files."""
+    run, panels = run_of(folder, "few", "default", seed), folder / "picture"
+    panels.mkdir(exist_ok=True)
+    sources = {"cloning": bc_start(run), "mairl": Path(mairl.inspect(run)["checkpoint"])}
+    for name, source in sources.items():
+        (panels / name).write_bytes(source.read_bytes())
+    where: dict[str, Any] = {"env": NAVIGATION, "env_arg": NO_EARLY_END}
+    script = mairl.record(
+        Cover(), episodes=3, seed=7, out=panels / "script.npz", force=True, **where
+    )
+    gif, shown = RESULTS / "navigation.gif", [script, *(panels / name for name in sources)]
+    mairl.render(shown, episodes=3, size=280, frames_per_step=1, out=gif, force=True)
+
+
+INTRODUCTION = """# Imitation
+
+Written by `python experiments/imitation.py`. [Results](README.md) says what the figures show.
+
+Runs have the defaults, and "default" has no `--algo`. A cell lists each seed, or the first alone,
+over 1,000 fresh episodes. A score runs from 0 (random play) to 1 (the demonstrator). `bc` is the
+run's own BC initialisation, with the same symmetries and features. `constant` has those too, and no
+discriminator.
+"""
+
+if __name__ == "__main__":
+    args = main(__doc__, PAGE, INTRODUCTION, studies)
+    if "few" in args.only:
+        draw_readme_picture(args.runs, args.seeds[0])
