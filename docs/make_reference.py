@@ -61,6 +61,13 @@ def commands() -> str:
         text += f"\n### mairl {command}\n\n{summary}\n\n"
         text += table(["argument", "meaning"], rows) + "\n" if rows else ""
         text += f"Common options: {rest}.\n"
+        if cli.option_arguments(command):
+            kind, algos = (
+                "search" if command == "evolve" else "training",
+                cli.parameter_arguments(command)["--algo"]["metavar"],
+            )
+            text += f"It also takes the [{kind} options](#{kind}-options). `--algo` is one of "
+            text += f"{algos.replace('|', ', ')}.\n"
     listed = table(["option", "meaning"], [(f"`{name}`", help) for name, help in common])
     return f"\n## Commands\n{text}\n## Common options\n\n{listed}"
 
@@ -120,7 +127,10 @@ def training() -> str:
     }
     cases = {
         "no `--algo`, or `--preset aided`": (of(None), gail),
-        f"also {MANY_EPISODES} episodes or more": (of(None, episodes=MANY_EPISODES), of(None)),
+        f"also [{MANY_EPISODES} episodes or more](methods.md#the-default-method)": (
+            of(None, episodes=MANY_EPISODES),
+            of(None),
+        ),
         "`airl`": (of("airl"), gail),
         "`zero-sum`": (of(env="simple_speaker_listener", disc_type="zero-sum"), gail),
         "`dagger`": (of("dagger"), gail),
@@ -134,7 +144,7 @@ def training() -> str:
         "an external env and no cloning": (of(env=cart, bc_iters=0), gail),
         f"more than {FEW_AGENTS} agents": (of(args=crowd), gail),
         "attention": (of(network="attention"), gail),
-        f"also {crowd['N']} agents or more": (
+        f"also more than {FEW_AGENTS} agents, with a `--lr` in proportion to these {crowd['N']}": (
             of(args=crowd, network="attention"),
             of(network="attention"),
         ),
@@ -142,6 +152,7 @@ def training() -> str:
         "memory": (of(recurrent=True), gail),
         "tracks, with `variety`": (variety, gail),
         "tracks, with `gail` or `airl`": (of_tracks("gail"), gail),
+        "tracks, with `bc`": (of_tracks("bc"), gail),
         "`--preset gpu`": (of(preset="gpu"), gail),
         "`bc --preset paper`": (of("bc", preset="paper"), paper),
         "`expert --preset paper`": (of("mack", preset="paper"), paper),
@@ -153,7 +164,8 @@ def training() -> str:
 
 [Methods](methods.md) and [The learner](learner.md) explain them. The columns are the defaults in
 navigation, of `imitate --algo gail` (or the first method that has the option), of `expert`, and of
-`imitate --preset paper`. With no `--identical`, an imitator's agents share their weights if a
+`imitate --preset paper`; "none" means that the option is left out.
+With no `--identical`, an imitator's agents share their weights if a
 [symmetry](methods.md#symmetries) in use exchanges them, and an expert's if they have one role.
 
 {option_table(OPTIONS, ALIASES, columns)}

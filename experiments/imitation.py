@@ -114,8 +114,18 @@ def studies(folder: Path) -> dict[str, Study]:
             cases(navigation, "gail", "constant", bc_iters=0),
         ),
         "few": Study(
-            "Navigation with no early end, from ten episodes of a scripted team.",
-            cases(script("navigation"), "", "constant", traj_limitation=10),
+            "Navigation with no early end, from ten episodes of a scripted team. The aided "
+            "control can fall back on its BC initialisation, as the default method can.",
+            [
+                *cases(script("navigation"), "", "constant", traj_limitation=10),
+                *cases(
+                    script("navigation"),
+                    "constant",
+                    name="aided",
+                    preset="aided",
+                    traj_limitation=10,
+                ),
+            ],
         ),
         "communication": Study(
             "No early end, from 200 episodes of a trained team.",

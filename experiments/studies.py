@@ -1,6 +1,7 @@
 """The driver of the pages under results/ in which each row is a run, over several seeds.
 
 The pages share one folder of runs, so no run is trained twice, and a second call goes on.
+After a change to mairl, delete that folder.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from tables import RESULTS, hardware, markdown, write_section
 import mairl
 
 EPISODES = 1000
-FIGURES = "figures.json"
+FIGURES, HARDWARE = "figures.json", "hardware.txt"
 
 Figures = dict[str, float]
 
@@ -60,12 +61,12 @@ def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
     def played(row: str, policy: Any) -> float:
         if run.evaluations[row].episodes == EPISODES:
             return statistics.mean(run.evaluations[row].returns)
-        return mean_return(policy, seed, env=options.get("env"))
+        return mean_return(policy, seed, env=options.get("env") or run.env)
 
     best = (
         mairl.inspect(demos())["returns"] if callable(demos) else run.evaluations["expert"].returns
     )
-    worst = statistics.mean(run.evaluations["random"].returns)
+    worst = played("random", "random")
     found = {"score": played("policy", run)}
     if "bc_start" in run.evaluations:
         found["bc"] = played("bc_start", bc_start(run))
@@ -80,6 +81,7 @@ def figures_of(study: Path, case: Case, seed: int) -> Figures:
     if not (file := (out := folder_of(study, case, seed)) / FIGURES).exists():
         figures = case.measure(out, seed, **case.options)
         out.mkdir(parents=True, exist_ok=True)
+        (out / HARDWARE).write_text(hardware())
         file.write_text(json.dumps(figures))
     return json.loads(file.read_text())
 
@@ -110,7 +112,8 @@ def main(
         study = studies(args.runs)[name]
         seeds = args.seeds[: 1 if all(case.one_seed for case in study.cases) else None]
         found = table(args.runs / page / name, study, seeds)
-        origin = f"Seeds: {', '.join(map(str, seeds))}. On {hardware()}."
+        machines = {each.read_text() for each in (args.runs / page / name).glob(f"*/{HARDWARE}")}
+        origin = f"Seeds: {', '.join(map(str, seeds))}. On {' or '.join(sorted(machines))}."
         text = f"{study.caption}\n\n{found}\n{origin}\n"
         write_section(RESULTS / f"{page}.md", introduction, names, name, text)
     return args

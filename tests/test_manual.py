@@ -134,8 +134,8 @@ def test_the_start_leads_from_an_env_and_a_script_to_a_video_and_tables(modules)
     small |= {"render": "--episodes 1 --size 64", "compare": "--episodes 10"}
     for words in (each for each in commands("docs/start.md") if OWN_ENV in each):
         assert main([*words, *small[words[0]].split()]) == 0
-    assert mairl.resume("runs/script", env=OWN_ENV).score > 0.5
-    assert Path("script.mp4").stat().st_size and Path("script-report/densities.pdf").exists()
+    assert mairl.resume("runs/imitator", env=OWN_ENV).score > 0.5
+    assert Path("imitator.mp4").stat().st_size and Path("tables/densities.pdf").exists()
 
 
 def test_the_notebook_leads_to_a_video_and_a_table(budget):

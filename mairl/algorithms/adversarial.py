@@ -107,6 +107,8 @@ def method_of(config: Config) -> AdversarialMethod:
 
 def agent_rewards(method: AdversarialMethod, logit: tf.Tensor) -> tf.Tensor:
     """[agents, batch]. With --team-reward, each agent has its team's mean."""
+    if method.settings.clip_logit:
+        logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
     env, reward = method.config.env, method.reward(logit)
     reward = tf.broadcast_to(reward, [len(env.spec.agents), reward.shape[1]])
     if not method.settings.team_reward:
@@ -124,10 +126,7 @@ def rewards(
 ) -> tf.Tensor:
     """The learned reward of each transition, [agents, batch]."""
     method = method_of(config)
-    logit = method.reward_logit(weights, policy, batch, seed)
-    if config.settings.clip_logit and not config.method.shaped:  # AIRL's reward is no log of D
-        logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
-    reward = agent_rewards(method, logit)
+    reward = agent_rewards(method, method.reward_logit(weights, policy, batch, seed))
     # With absorbing states, an absent agent's observation of zeros has a learned reward too.
     return reward if config.absorbs else reward * batch.alive[..., 0]
 

@@ -55,6 +55,9 @@ ON_POLICY = Scope(
     lambda method: method.on_policy_discriminator, "it has no discriminator that trains on rollouts"
 )
 SHAPED = Scope(lambda method: method.shaped, "it has no g and h, as airl has")
+UNSHAPED = Scope(
+    lambda method: method.on_policy_discriminator and not method.shaped, "its reward is no log of D"
+)
 STATES = Scope(lambda method: method.can_skip_actions, "it has no reward of states alone")
 
 CLOSED_LOOP = Scope(lambda method: method.closed_loop, "it has no variety loss")
@@ -244,7 +247,7 @@ class Settings:
         ADVERSARIAL, "the reward comes from the running mean of the discriminator's weights"
     )
     logit_reward: bool = preset_only(ON_POLICY, "GAIL's reward is the logit, in place of log D")
-    clip_logit: bool = preset_only(ON_POLICY, "rewards are bounded as by log(D + 1e-10)")
+    clip_logit: bool = preset_only(UNSHAPED, "rewards are bounded as by log(D + 1e-10)")
     grad_penalty: float = option(
         5.0, NON_NEGATIVE, ADVERSARIAL, "gradient penalty on expert transitions"
     )

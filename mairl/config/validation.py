@@ -30,6 +30,7 @@ from mairl.utils.parsers import flag
 
 # Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
 STEPS_PER_ENV, EXTERNAL_STEPS_PER_ENV, RECURRENT_STEPS_PER_ENV = 10, 50, 50
+CLONING_OPTIONS = {"ret_threshold", "symmetries", "distances", "bc_iters"}
 MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
 MOST_LABELLED_BYTES = 2**31
 
@@ -224,7 +225,9 @@ def configure(
     recurrent = (first or given).get("recurrent", False)
     check_recurrent(recurrent, given.get("hidden", Settings.hidden))
     values: dict[str, Any] = asdict(Settings()) | {"network": network}
-    kept = 0 if "ret_threshold" in given else min(episodes, given.get("traj_limitation", episodes))
+    # Episodes make up for steps only if they are augmented, and cloned as by default.
+    clones_well = bool(env.geometry.generators) and not given.keys() & CLONING_OPTIONS
+    kept = min(episodes, given.get("traj_limitation", episodes)) * clones_well
     values |= defaults(method, preset, env, reward is not None, clones, network, recurrent, kept)
     if not has_actions:
         check_without_actions(label, method, given)

@@ -115,6 +115,8 @@ def test_the_papers_rewards_are_bounded_as_by_the_originals_small_constant():
     sure = network(*[linear(0, 0, 0, -500)] * 2)
     np.testing.assert_allclose(rewards(config(preset="paper"), sure), np.log(1e-10), atol=0.01)
     np.testing.assert_allclose(rewards(config(), sure), -500)
+    clipped = [config(a, preset="paper").settings.clip_logit for a in ("ncdail", "codail", "airl")]
+    assert clipped == [True, True, False]
 
 
 def test_a_team_shares_its_rewards_and_opponents_do_not():

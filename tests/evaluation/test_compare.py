@@ -19,6 +19,7 @@ from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
+from mairl.evaluation.comparison.densities import shown_columns
 from mairl.evaluation.comparison.plan import CompareOptions, make_plan
 from mairl.evaluation.comparison.results import Result, estimate, seed_statistics
 from mairl.evaluation.comparison.views import KlReference, choose_view
@@ -388,6 +389,12 @@ def test_the_grid_of_densities_fits_a_column_and_has_one_scale(agents, monkeypat
     assert [each.get_array().max() for each in drawn[:: len(agents)]] == [2, 5, 0]
     assert {(*each.get_clim(), *each.get_extent()) for each in drawn} == {(0, 2, -2, 2, -2, 2)}
     assert figure.get_figwidth() == pytest.approx(plots.COLUMN)
+
+
+def test_the_grid_names_its_columns_and_keeps_the_actions_of_a_wide_observation():
+    wide = [f"obs {n}" for n in range(100)]
+    shown = shown_columns([["obs 0", "action 0"], [*wide, "action 0", "action 1"]])
+    assert shown == [*wide[:32], "action 0", "action 1"]
 
 
 def test_runs_that_stopped_early_are_seeds_of_one_method(gail_run):

@@ -74,7 +74,7 @@ def test_the_default_method_takes_fewer_steps_from_many_episodes():
     env = resolve_env("simple_spread", {})
     assert steps() == steps(traj_limitation=100) == steps(Unrecorded(env, 200)) == 1_000_000
     assert steps(traj_limitation=99) == steps(Unrecorded(env, 10)) == 2_000_000
-    assert steps(algo="gail") == steps(ret_threshold=-40) == 2_000_000
+    assert steps(algo="gail") == steps(ret_threshold=-40) == steps(symmetries="none") == 2_000_000
 
 
 def test_only_a_clear_gain_counts_as_coming_closer():

@@ -10,10 +10,10 @@ from mairl.evaluation.comparison.plan import DENSITIES, FileNames
 from mairl.evaluation.comparison.results import Results, by_method
 from mairl.evaluation.comparison.views import Cloud, PositionView, joined
 from mairl.evaluation.report import markup, plots
-from mairl.evaluation.report.densities import Frame, density_grid, density_of, histograms_of
+from mairl.evaluation.report.densities import Frame, density_grid, density_of, histogram_of
 from mairl.evaluation.report.kl import REACH
 
-MOST_AGENTS, MOST_COLUMNS = 10, 64  # in the grid. The pooled panel has every agent
+MOST_AGENTS, MOST_COLUMNS = 10, 32  # in the grid. The pooled panel has every agent
 
 
 def density_plot(
@@ -36,7 +36,7 @@ def density_plot(
     marginals = [
         plots.Marginal(
             plots.Axis(
-                f"{agents[view.agents[i]]}: " * (len(shown) > 1) + column.name.replace(" ", "\xa0"),
+                f"{agents[view.agents[i]]}: " * (len(shown) > 1) + column.name,
                 *column[1:3],
             ),
             cloud[i][:, index],
@@ -47,6 +47,13 @@ def density_plot(
         for index, column in enumerate(view.columns[i])
     ]
     return plots.marginals_plot(marginals, colour, title), title
+
+
+def shown_columns(names: list[list[str]]) -> list[str]:
+    """Of all agents: the first observations, and then the first actions."""
+    every = list(dict.fromkeys(name for own in names for name in own))
+    actions = [name for name in every if name.startswith("action")]
+    return [name for name in every if name not in actions][:MOST_COLUMNS] + actions[:MOST_COLUMNS]
 
 
 def grid_plot(results: Results, clouds: Mapping[str, Cloud]) -> plots.Picture:
@@ -60,19 +67,20 @@ def grid_plot(results: Results, clouds: Mapping[str, Cloud]) -> plots.Picture:
             for method, cloud in clouds.items()
         }
         return density_grid(images, ["pooled"] * pools + agents, Frame(f"x{relative}", "y"))
-    rows = min(max(map(len, view.columns)), MOST_COLUMNS)
+    names = [[column.name for column in own] for own in view.columns[:MOST_AGENTS]]
+    rows = shown_columns(names)
 
-    def image(points: np.ndarray) -> np.ndarray:
+    def image(points: np.ndarray, own: list[str]) -> np.ndarray:
         if view.is_joint:
             return density_of(points)
-        own = histograms_of(points[:, :rows])
-        return np.pad(own, [(0, rows - len(own)), (0, 0)])
+        columns = (points[:, own.index(row)] if row in own else points[:0, 0] for row in rows)
+        return np.array(list(map(histogram_of, columns)))
 
-    images = {m: list(map(image, view.scaled(c)[:MOST_AGENTS])) for m, c in clouds.items()}
+    images = {method: list(map(image, view.scaled(c), names)) for method, c in clouds.items()}
     scaled = "the demonstrations span -1 to 1"
     frame = Frame(f"first feature: {scaled}", "second feature")
     if not view.is_joint:
-        frame = Frame(f"value: {scaled}", "column", (-REACH, REACH, -0.5, rows - 0.5), "share")
+        frame = Frame(f"value: {scaled}", "", (-REACH, REACH, -0.5, len(rows) - 0.5), "share", rows)
     return density_grid(images, agents, frame)
 
 

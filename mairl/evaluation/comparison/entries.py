@@ -172,8 +172,7 @@ def distinguishing_settings(entry: Entry) -> dict[str, tuple[Any, bool]]:
         digest = hashlib.sha256(repr(config.declared).encode()).hexdigest()[:8]
         own["geometry"] = digest, config.declared is None
         where = config.algo, config.disc_type, config.preset, config.env
-        episodes = len(entry.trained_on or ())
-        defaults = asdict(configure(config.imitates, *where, {}, episodes=episodes).settings)
+        defaults = asdict(configure(config.imitates, *where, {}).settings)
     return {
         **own,
         "preset": (config.preset, config.preset is None),

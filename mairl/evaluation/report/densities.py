@@ -1,5 +1,6 @@
 """One grid of densities, with a row for each policy, on shared axes and one colour scale."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from mairl.evaluation.report.plots import COLUMN, LINE, Picture, export, plot_st
 
 BINS, BANDWIDTH = 80, 0.08  # wider than the KL's kernel, whose noise would hide the shape
 # In inches: the margins, the gap between two panels, a line of text, and the smallest panel.
-LEFT, RIGHT, BOTTOM, GAP, TEXT, SMALLEST = 0.45, 0.08, 0.8, 0.06, 0.125, 0.6
+LEFT, RIGHT, BOTTOM, GAP, TEXT, SMALLEST = 0.5, 0.08, 0.8, 0.06, 0.125, 0.6
+STACK_HEIGHT, MOST_TICKS = 0.8, 7  # of a panel of histograms
 
 
 class Frame(NamedTuple):
@@ -23,6 +25,7 @@ class Frame(NamedTuple):
     y: str
     extent: tuple[float, float, float, float] = -REACH, REACH, -REACH, REACH
     scale: str = "density"
+    rows: Sequence[str] = ()  # their names, if the images are histograms one above another
 
 
 def density_of(points: np.ndarray) -> np.ndarray:
@@ -34,10 +37,9 @@ def density_of(points: np.ndarray) -> np.ndarray:
     )
 
 
-def histograms_of(points: np.ndarray) -> np.ndarray:
-    """[columns, bins]: the share of points [count, columns] in each bin of the KL's axis."""
-    counts = [np.histogram(column, BINS // 4 + 1, (-REACH, REACH))[0] for column in points.T]
-    return np.array(counts) / max(len(points), 1)
+def histogram_of(values: np.ndarray) -> np.ndarray:
+    """The share of the values in each bin of the KL's axis."""
+    return np.histogram(values, BINS // 4 + 1, (-REACH, REACH))[0] / max(len(values), 1)
 
 
 def density_grid(
@@ -47,10 +49,11 @@ def density_grid(
     per_row = 2 if len(agents) == 1 else 1
     across, down = per_row * len(agents), -(-len(images) // per_row)
     side = max((COLUMN - LEFT - RIGHT + GAP) / across - GAP, SMALLEST)
+    high = STACK_HEIGHT if frame.rows else side
     policies = [wrapped(name, (LINE - 8) // per_row) for name in images]
     names = [wrapped(name, int(side / COLUMN * LINE) + 2) for name in agents]
     heading, top = (TEXT * max(1 + x.count("\n") for x in each) for each in (policies, names))
-    pitch = side + heading + GAP
+    pitch = high + heading + GAP
     width = LEFT + across * (side + GAP) - GAP + RIGHT
     height = BOTTOM + down * pitch + top * (per_row == 1)
     # The first policy's peak ends the scale, so that one which stands still does not bleach it.
@@ -59,20 +62,23 @@ def density_grid(
     with plot_style():
         figure = Figure((width, height))
 
-        def panel(left: float, bottom: float, wide: float, high: float) -> Any:
-            return figure.add_axes((left / width, bottom / height, wide / width, high / height))
+        def panel(left: float, bottom: float, wide: float, tall: float) -> Any:
+            return figure.add_axes((left / width, bottom / height, wide / width, tall / height))
 
         for index, (policy, own) in enumerate(zip(policies, images.values(), strict=True)):
             row, first = divmod(index, per_row)
             bottom = BOTTOM + (down - 1 - row) * pitch
             for agent, image in enumerate(own):
                 left = LEFT + (first + agent) * (side + GAP)
-                axes = panel(left, bottom, side, side)
+                axes = panel(left, bottom, side, high)
                 drawn = axes.imshow(
                     image, extent=frame.extent, aspect="auto", interpolation="nearest", **look
                 )
                 axes.locator_params(nbins=4, prune="both")
-                is_lowest = row == down - 1
+                if frame.rows:
+                    ticks = range(len(frame.rows))[:: -math.ceil(len(frame.rows) / MOST_TICKS)]
+                    axes.set_yticks(ticks, [frame.rows[tick] for tick in ticks])
+                is_lowest = index + per_row >= len(images)
                 axes.tick_params(labelsize="small", labelleft=left == LEFT, labelbottom=is_lowest)
                 if agent == 0:
                     axes.set_title(policy, loc="left", pad=2, weight="bold", size="small")

@@ -29,7 +29,8 @@ TRAIL_STEPS = 6
 HELD_FRAMES = 12  # the pause at each episode's end
 RING = 0.11
 MAX_LABEL_LENGTH = 32
-TEXT, SMALL_TEXT = 0.032, 0.025
+TEXT, SMALL_TEXT = 0.04, 0.033
+RETURNS_ROOM = 0.95  # their letters times their height, beside the episode and the step
 
 
 def view_radii(particles: ParticleSpec, scene: Scene) -> np.ndarray:
@@ -89,10 +90,11 @@ def corner_captions(
     env: EnvId, label: str, episode: int, step: int, sums: np.ndarray | None
 ) -> list[Caption]:
     shown = label if len(label) <= MAX_LABEL_LENGTH else "..." + label[3 - MAX_LABEL_LENGTH :]
+    returns = drawable(returns_text(env, sums))
     return [
         Caption(drawable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
         Caption(f"episode {episode}  step {step}", 0.02, 0.03, "l"),
-        Caption(drawable(returns_text(env, sums)), 0.98, 0.03, "r"),
+        Caption(returns, 0.98, 0.03, "r", min(TEXT, RETURNS_ROOM / len(returns))),
     ]
 
 
@@ -140,6 +142,7 @@ def collage(
         fitted = ImageOps.contain(Image.fromarray(frame), (size, round(0.88 * size)))
         x, y = panel_origin(index, len(labels), size)
         image.paste(fitted, (x + (size - fitted.width) // 2, y + (size - fitted.height) // 2))
+        ImageDraw.Draw(image).rectangle([x, y, x + size - 1, y + size - 1], outline="silver")
         captions.append(corner_captions(env, label, episode, shot.step, shot.returns))
     return with_captions(image, captions, size)
 

@@ -134,7 +134,8 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
             )
             for values, look in zip((own, expert), looks, strict=True):
                 axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
-            axes.set(xlabel=wrapped(axis.label, LINE // across - 2), yticks=[])
+            parts = (wrapped(part, LINE // across - 2) for part in axis.label.split(": "))
+            axes.set(xlabel=":\n".join(parts), yticks=[])
             axes.locator_params("x", nbins=2, integer=discrete)
             axes.tick_params(labelsize="small")
         return export(figure)
@@ -161,8 +162,9 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
                     axes.plot(epochs, values, color=colour, linewidth=0.5, alpha=0.6)
             if chart.expert is not None:
                 axes.axhline(chart.expert, color="black", linestyle="--", lw=0.8, label="expert")
-            axes.set_ylim(axes.get_ylim())  # random play may lie far below, and flatten the rest
-            axes.axhline(chart.random, color="grey", linestyle=":", label="random")
+            lowest, highest = axes.set_ylim(axes.get_ylim())
+            if lowest < chart.random < highest:  # it may lie far below, and would flatten the rest
+                axes.axhline(chart.random, color="grey", linestyle=":", label="random")
             levels = {"expert": chart.expert, "random": chart.random}
             known = ", ".join(f"{name} {x:.3g}" for name, x in levels.items() if x is not None)
             axes.set_title(known, size="small")
@@ -172,6 +174,7 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
                 span = chart.expert - chart.random
                 scores = axes.twinx()
                 scores.set(ylim=(np.array(axes.get_ylim()) - chart.random) / span, ylabel="score")
-        legend = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*legend, loc="outside lower center", ncols=across, frameon=False)
+        named = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+        legend = [line for name, line in named.items() if not str(name).startswith("_child")]
+        figure.legend(handles=legend, loc="outside lower center", ncols=across, frameon=False)
         return export(figure)
