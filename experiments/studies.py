@@ -9,6 +9,8 @@ import json
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,11 +88,13 @@ def figures_of(study: Path, case: Case, seed: int) -> Figures:
     return json.loads(file.read_text())
 
 
-def table(folder: Path, study: Study, seeds: Sequence[int]) -> str:
-    found = {
-        case.label: [figures_of(folder, case, s) for s in seeds[: 1 if case.one_seed else None]]
-        for case in study.cases
-    }
+def row_of(study: Path, seeds: Sequence[int], case: Case) -> list[Figures]:
+    return [figures_of(study, case, seed) for seed in seeds[: 1 if case.one_seed else None]]
+
+
+def table(folder: Path, study: Study, seeds: Sequence[int], mapping: Any = map) -> str:
+    measured = mapping(partial(row_of, folder, seeds), study.cases)
+    found = dict(zip((case.label for case in study.cases), measured, strict=True))
     columns = list(dict.fromkeys(name for runs in found.values() for name in runs[0]))
     rows = [
         [label, *("; ".join(study.form.format(r[c]) for r in runs if c in r) for c in columns)]
@@ -111,7 +115,9 @@ def main(
     for name in args.only:
         study = studies(args.runs)[name]
         seeds = args.seeds[: 1 if all(case.one_seed for case in study.cases) else None]
-        found = table(args.runs / page / name, study, seeds)
+        # A process for each row, since TensorFlow never frees a compiled graph.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            found = table(args.runs / page / name, study, seeds, pool.map)
         machines = {each.read_text() for each in (args.runs / page / name).glob(f"*/{HARDWARE}")}
         origin = f"Seeds: {', '.join(map(str, seeds))}. On {' or '.join(sorted(machines))}."
         text = f"{study.caption}\n\n{found}\n{origin}\n"
