@@ -52,6 +52,7 @@ IMITATION: dict[str, Any] = {
 # lets predators come close. So cloning holds the policy, and a blend undoes what does harm.
 OPPOSED = {
     "steps": 1_000_000,
+    "bc_patience": 0,  # the policy stays near its clone, so cloning's last gains count
     "bc_coef": 20.0,
     "ent_coef": 0.0,
     "random_play": 0.0,

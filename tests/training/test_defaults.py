@@ -77,6 +77,13 @@ def test_the_default_method_takes_fewer_steps_from_many_episodes():
     assert steps(algo="gail") == steps(ret_threshold=-40) == steps(symmetries="none") == 2_000_000
 
 
+def test_cloning_goes_on_through_a_plateau_only_in_competitive_envs():
+    found = [
+        plan_imitate(env).config.settings.bc_patience for env in ("simple_tag", "simple_spread")
+    ]
+    assert found == [0, 500]
+
+
 def test_only_a_clear_gain_counts_as_coming_closer():
     found = [early_stopping.since_improvement(each) for each in ([], [3, 2], [3, 2, 4, 1.999])]
     assert found == [0, 0, 2]
