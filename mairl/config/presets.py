@@ -83,7 +83,7 @@ UNCLONED_EXTERNAL: dict[str, Any] = {"warmup": 40}
 
 AIDED = "aided"  # the preset that imitation takes when no method is named
 PATIENCE = 5  # an external env has none, since it is slow to play enough episodes to judge by
-# From this many episodes, cloning does most of the work, and more steps add under 1% to the score.
+# From this many episodes, cloning does most of the work, and more steps add about 1% to the score.
 MANY_EPISODES = 100
 WELL_CLONED: dict[str, Any] = {"steps": 1_000_000}
 
