@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from cue import Remember
 from doors import Doors
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from scipy.optimize import linear_sum_assignment
@@ -15,7 +16,14 @@ import mairl
 
 NO_EARLY_END = {"early_end": False}
 SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
-SPREAD = "mpe2.simple_spread_v4:parallel_env"
+SPREAD, COMPILED_SPREAD = "mpe2.simple_spread_v4:parallel_env", "mpe2/simple_spread_v4"
+CUE = "cue:Cue"
+# Evaders that must be surrounded are so rarely caught that the script hardly beats random play.
+PURSUIT: dict[str, Any] = {
+    "env": "pettingzoo.sisl.pursuit_v6:parallel_env",
+    "env_arg": {"max_cycles": 25, "surround": False},
+}
+MOVES = np.array([[0, -1], [0, 1], [1, 0], [-1, 0], [0, 0]])  # of a pursuer, as (row, column)
 
 
 def balance(obs: np.ndarray) -> int:
@@ -66,6 +74,27 @@ class Cover:
 
     def act(self, obs: dict[str, np.ndarray]) -> dict[str, int]:
         return dict(zip(obs, self.script(list(obs.values())), strict=True))
+
+
+class Chase:
+    """Step towards the nearest evader in sight, or else anywhere that is free."""
+
+    def __init__(self) -> None:
+        self.rng = np.random.default_rng(0)
+
+    def act(self, obs: dict[str, np.ndarray]) -> dict[str, int]:
+        return {agent: self.move(image) for agent, image in obs.items()}
+
+    def move(self, image: np.ndarray) -> int:
+        cells, evaders = len(image) // 2 + MOVES, np.argwhere(image[..., 2])
+        free = np.flatnonzero(image[cells[:, 0], cells[:, 1], 0] == 0)
+        if not len(evaders):
+            return int(self.rng.choice(free))
+        return int(free[np.square(cells[free, None] - evaders).sum(-1).min(-1).argmin()])
+
+
+def record_script(script: Any, episodes: int, out: Path, **where: Any) -> None:
+    mairl.record(script, episodes=episodes, out=out, **where)
 
 
 def record_gym(name: str, act: Callable[[np.ndarray], Any], episodes: int, out: Path) -> None:
@@ -131,6 +160,10 @@ SCRIPTS: dict[str, Callable[[Path], None]] = {
     "navigation": record_navigation,
     "spread": record_spread,
     "doors": record_doors,
+    "crowd": partial(record_navigation, agents=30, episodes=50),
+    "compiled-spread": partial(record_script, Cover(cover_in_mpe2), 200, env=COMPILED_SPREAD),
+    "cue": partial(record_script, Remember(), 200, env=CUE),
+    "pursuit": partial(record_script, Chase(), 20, **PURSUIT),
 }
 
 

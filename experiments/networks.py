@@ -8,37 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from cue import Remember
-from demonstrators import NO_EARLY_END, Cover, cover_in_mpe2
+from demonstrators import COMPILED_SPREAD, CUE, PURSUIT, Cover, cover_in_mpe2, recorded
 from studies import Case, Figures, Study, bc_start, main, scores, train
 
 import mairl
-
-SPREAD, CUE = "mpe2/simple_spread_v4", "cue:Cue"
-# Evaders that must be surrounded are so rarely caught that the script hardly beats random play.
-PURSUIT: dict[str, Any] = {
-    "env": "pettingzoo.sisl.pursuit_v6:parallel_env",
-    "env_arg": {"max_cycles": 25, "surround": False},
-}
-MOVES = np.array([[0, -1], [0, 1], [1, 0], [-1, 0], [0, 0]])  # of a pursuer, as (row, column)
-
-
-class Chase:
-    """Step towards the nearest evader in sight, or else anywhere that is free."""
-
-    def __init__(self) -> None:
-        self.rng = np.random.default_rng(0)
-
-    def act(self, obs: dict[str, np.ndarray]) -> dict[str, int]:
-        return {agent: self.move(image) for agent, image in obs.items()}
-
-    def move(self, image: np.ndarray) -> int:
-        cells, evaders = len(image) // 2 + MOVES, np.argwhere(image[..., 2])
-        free = np.flatnonzero(image[cells[:, 0], cells[:, 1], 0] == 0)
-        if not len(evaders):
-            return int(self.rng.choice(free))
-        return int(free[np.square(cells[free, None] - evaders).sum(-1).min(-1).argmin()])
 
 
 def returns(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
@@ -50,7 +23,12 @@ def returns(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
 
 def in_larger_team(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
     run = train(out, demos, seed=seed, **options)
-    where: dict[str, Any] = {"env": SPREAD, "env_arg": {"N": 6}, "seed": seed, "episodes": 250}
+    where: dict[str, Any] = {
+        "env": COMPILED_SPREAD,
+        "env_arg": {"N": 6},
+        "seed": seed,
+        "episodes": 250,
+    }
     trained, cloned, best, worst = (
         statistics.mean(mairl.evaluate(each, **where).returns)
         for each in (run, bc_start(run), Cover(cover_in_mpe2), "random")
@@ -61,20 +39,6 @@ def in_larger_team(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
         "score with 6": (trained - worst) / (best - worst),
         "bc with 6": (cloned - worst) / (best - worst),
     }
-
-
-def recorded(folder: Path, name: str) -> Path:
-    scripts: dict[str, tuple[Any, int, dict[str, Any]]] = {
-        "navigation": (Cover(), 200, {"env": "simple_spread", "env_arg": NO_EARLY_END}),
-        "crowd": (Cover(), 50, {"env": "simple_spread", "env_arg": NO_EARLY_END | {"N": 30}}),
-        "spread": (Cover(cover_in_mpe2), 200, {"env": SPREAD}),
-        "cue": (Remember(), 200, {"env": CUE}),
-        "pursuit": (Chase(), 20, PURSUIT),
-    }
-    script, episodes, where = scripts[name]
-    if not (path := folder / f"networks/{name}.npz").exists():
-        mairl.record(script, episodes=episodes, out=path, **where)
-    return path
 
 
 def studies(folder: Path) -> dict[str, Study]:
@@ -96,7 +60,7 @@ def studies(folder: Path) -> dict[str, Study]:
         "larger": Study(
             "`mpe2` navigation, trained on 200 episodes with three agents. With six, 0 and 1 are "
             "random play and the script with six, over 250 episodes.",
-            [case(in_larger_team, "spread", True, **attention)],
+            [case(in_larger_team, "compiled-spread", True, **attention)],
         ),
         "crowd": Study(
             "Navigation with 30 agents and no early end, from 50 episodes.",
