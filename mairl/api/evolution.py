@@ -147,7 +147,7 @@ def evolve(
     options |= {"descriptors": descriptors, "agents": agents, "opponent": opponent}
     options |= {"init": init, "init_params": init_params, "preset": preset, "gpu_id": gpu_id}
     plan = plan_evolve(env, algo, env_arg, env_options, env_workers, **options)
-    return launch(plan, out, force, gpu_id)
+    return launch(plan, out, force, gpu_id, env_workers)
 
 
 def plan_evolve(

@@ -209,14 +209,17 @@ def with_workers(plan: RunPlan, asked: int | None) -> RunPlan:
     return replace(plan, setup=replace(config, env=env))
 
 
-def launch(plan: RunPlan, out: PathLike | None, force: object, gpu_id: object) -> Run:
+def launch(
+    plan: RunPlan, out: PathLike | None, force: object, gpu_id: object, env_workers: int | None
+) -> Run:
     """Save a new run in its folder, and run it."""
     force, gpu, config = parse_bool("--force", force), check_gpu_id(gpu_id), plan.config
-    if out is None:
-        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
-    else:
+    if out is not None:
         plan.check_inputs_survive(path := files.as_path(out, "--out"))
         runs.check_run_output(path, force)
+    plan = with_workers(plan, env_workers)  # after the checks, since its trial takes seconds
+    if out is None:
+        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
     with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         try:

@@ -17,7 +17,7 @@ from mairl.api.inputs import (
     returns_warning,
     warn,
 )
-from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launch, with_workers
+from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launch
 from mairl.config.networks import own_network
 from mairl.config.options import Settings
 from mairl.config.training import Config
@@ -94,7 +94,7 @@ def expert(
         run = mairl.expert("simple_push", steps=1_000_000, out="runs/push")
     """
     plan = plan_expert(env, algo, init, env_arg, env_workers, preset, reward, **options)
-    return launch(with_workers(plan, env_workers), out, force, gpu_id)
+    return launch(plan, out, force, gpu_id, env_workers)
 
 
 def plan_expert(
@@ -198,7 +198,7 @@ def imitate(
     options |= {"expert": expert, "columns": columns, "encoding": encoding}
     options |= {"axes": axes, "action_type": action_type, "other_dynamics": other_dynamics}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
-    return launch(with_workers(plan, env_workers), out, force, gpu_id)
+    return launch(plan, out, force, gpu_id, env_workers)
 
 
 def plan_imitate(

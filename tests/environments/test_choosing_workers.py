@@ -1,12 +1,14 @@
 """Whether training steps an external env in workers, where the user has not said."""
 
 import threading
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
+import mairl
 from mairl.environments.external import workers
 from mairl.environments.registry import resolve_env
 
@@ -48,3 +50,10 @@ def test_copies_that_share_a_generator_stay_here():
             return obs, np.random.rand(), *rest
 
     assert chosen(lambda: Noisy(gymnasium.make("CartPole-v1"))) == 0
+
+
+def test_an_out_that_is_taken_is_refused_before_workers_are_tried(monkeypatch):
+    monkeypatch.setattr(workers, "trial", lambda *_: pytest.fail("the workers were tried"))
+    Path("taken").write_text("mine")
+    with pytest.raises(mairl.MairlError, match="not a mairl run"):
+        mairl.expert("gym/CartPole-v1", out="taken")
