@@ -7,7 +7,7 @@ at 1 for the expert's transitions and 0 for the learner's, it minimises
 
 where f(x) is the network's output, which is z unless a method builds z from more. The policy
 maximises reward(z). As in DAC (Kostrikov et al., 2019), an episode that terminates spends the steps
-left until the horizon in an absorbing state, whose logit is learned too.
+left until the time limit in an absorbing state, whose logit is learned too.
 
 The last discriminator knows only how the last policy differs from the expert. So, as in fictitious
 play, the reward comes from the mean of its weights over training. A learner that starts from
@@ -138,7 +138,7 @@ def absorbing_reward(config: Config, weights: Discriminator) -> tf.Tensor:
 
 
 def live_share(config: Config, batch: Transitions) -> tf.Tensor:
-    """The share of steps that are not absorbing, once episodes are padded to the horizon."""
+    """The share of steps that are not absorbing, once episodes are padded to the time limit."""
     return 1 / (1 + tf.reduce_mean(batch.absorbed) * float(config.absorbs))
 
 

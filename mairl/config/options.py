@@ -255,7 +255,7 @@ class Settings:
         True, parse_bool, ON_POLICY, "learn the reward after termination, in place of 0"
     )
     hold_ends: bool = option(
-        False, parse_bool, ON_POLICY, "count a terminal transition again until the horizon"
+        False, parse_bool, ON_POLICY, "count a terminal transition again until the time limit"
     )
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")

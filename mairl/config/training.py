@@ -88,7 +88,7 @@ class Config:
 
     @property
     def holds_ends(self) -> bool:
-        """Whether the discriminator counts a terminal transition again until the horizon."""
+        """Whether the discriminator counts a terminal transition again until the time limit."""
         return (
             self.settings.hold_ends and self.method.on_policy_discriminator and self.env.early_end
         )

@@ -103,7 +103,7 @@ def states(config: Config) -> int:
 
 
 def visited(config: Config, demos: Demos) -> Transitions:
-    """Evenly spaced transitions, where a terminal one repeats until the horizon."""
+    """Evenly spaced transitions, where a terminal one repeats until the time limit."""
     batch = demo_transitions(demos, config.env.spec)
     ends = np.cumsum(1 + np.ravel(batch.absorbed))
     count = states(config)
