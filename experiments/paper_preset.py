@@ -47,7 +47,8 @@ differs from the papers.
 Each run has 55M steps of navigation, from the 200 shipped demonstrations, and is measured on 1,000
 fresh episodes. `bc` is the score of its BC initialisation. The last five columns are [the
 correlations](../docs/reward.md#its-correlation-with-the-true-reward) of its reward with the true
-one. The published figures are MA-AIRL's (Yu, Song and Ermon, 2019), taken second-hand and not
+one, and a constant reward has none per step.
+The published figures are MA-AIRL's (Yu, Song and Ermon, 2019), taken second-hand and not
 checked against the paper. Their expert is another, so compare scores. We have none for CoDAIL.
 """
 
