@@ -21,7 +21,8 @@ def measure(seconds: float, turns: int) -> str:
 
     worlds = [resolve_env(NAVIGATION, {"N": count}) for count in AGENTS]
     pairs = [count * (count - 1) // 2 for count in AGENTS]
-    trainer("mack")  # a process's first compilation takes longer
+    # A process's first compilation takes longer. No row has this batch, or it would not compile.
+    trainer("mack", timesteps_per_batch=500)
     experts = [trainer("mack", world, critic_obs="own") for world in worlds]
     by_agents = [
         ["agents", *map(str, AGENTS)],

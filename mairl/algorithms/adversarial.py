@@ -151,7 +151,7 @@ def total_loss(
     threshold = tf.math.log(live[1] / live[0])
     loss = accuracy = 0.0
     for label, batch in batches.items():
-        # With --hold-ends, a terminal transition counts again for each step left to the horizon.
+        # With --hold-ends, a terminal transition counts again for each step left to the time limit.
         weight = method.usable(batch) * (1 + batch.absorbed[..., 0] * float(config.holds_ends))
         weight /= tf.maximum(tf.reduce_sum(weight), 1)
         logit = method.logit(weights, policy, batch)
