@@ -28,7 +28,7 @@ INTRODUCTION = """# Evolution
 
 Written by `python experiments/evolution.py`. Settings were tuned on seeds from 100 up.
 Returns are measured on episodes that the search never played.
-Seconds are those of the whole command. Sections that name no version are of mairl 0.1.0.
+Seconds are those of the whole command.
 """
 
 
