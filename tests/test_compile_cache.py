@@ -20,6 +20,7 @@ print(os.environ["XLA_FLAGS"], "TF_XLA_FLAGS" in os.environ)
 """
 
 
+@pytest.mark.slow
 def test_whole_entries_are_used_and_damaged_ones_are_compiled_again(plain_environment):
     flags = "--xla_cpu_enable_fast_math=false"
     environment = plain_environment | {"MAIRL_CACHE": "my cache", "XLA_FLAGS": flags}

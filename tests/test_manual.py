@@ -129,6 +129,7 @@ def test_the_tutorial_leads_from_a_pickle_to_a_video_and_tables(tutorial):
     assert "held out" in (tutorial / "report/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_start_leads_from_an_env_and_a_script_to_a_video_and_tables(modules):
     small = {"record": "--episodes 20", "imitate": "--algo bc --bc-iters 200 --bc-stop false"}
     small |= {"render": "--episodes 1 --size 64", "compare": "--episodes 10"}
@@ -177,6 +178,7 @@ def test_the_commands_example_swaps_in_a_random_agent(budget, capsys):
     assert result.returns[0] < whole_team.returns[0] - 5 * result.stderr[0]
 
 
+@pytest.mark.slow
 def test_the_reward_example_scores_each_step_for_each_agent(budget, capsys):
     budget(**SMALL, steps=1000, hidden=4, bc_iters=0)
     names = run_example("docs/reward.md")

@@ -126,6 +126,7 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
     assert set(np.ravel(kept.absorbed)) == set(range(steps)) - {0, 1, 2, 7, 8}
 
 
+@pytest.mark.slow
 def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloning_noise():
     demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
@@ -224,6 +225,7 @@ def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
         configured(symmetries="mirrors")
 
 
+@pytest.mark.slow
 def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label(without_pictures):
     demos = read_demos(shipped_demos("simple_push"))
     declared = read_geometry({"vectors": [2, 0, 7]}, demos.env)

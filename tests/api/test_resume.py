@@ -140,6 +140,7 @@ def test_the_users_code_must_be_named_again(stopped):
     ]
 
 
+@pytest.mark.slow
 def test_an_expert_in_an_external_env_resumes_with_new_episodes(stopped):
     options = {"steps": 400, "timesteps_per_batch": 100, "hidden": 4, "critic_hidden": 4}
     stopped(3, mairl.expert, "gym/CartPole-v1", out="run", **options)

@@ -237,6 +237,7 @@ def test_render_shows_the_envs_own_frames_of_the_episodes_that_evaluate_plays(re
         mairl.render("random", env=lambda: envs.Relay(), episodes=1)
 
 
+@pytest.mark.slow
 def test_compare_takes_each_columns_marginal_and_the_actions(relay_expert):
     demos = mairl.record(relay_expert, env=RELAY, episodes=100)
     policy = mairl.inspect(relay_expert)["checkpoint"]

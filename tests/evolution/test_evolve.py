@@ -287,7 +287,7 @@ ISO_CHANGES = {"iso_sigma": 0.5, "line_sigma": 2}
 @pytest.mark.parametrize(
     ("search", "changes"),
     [
-        ({"algo": "ga"}, CHANGES),
+        pytest.param({"algo": "ga"}, CHANGES, marks=pytest.mark.slow),
         ({"algo": "es", "max_iter": 5}, ES_CHANGES),
         ({"algo": "map-elites", "final_evaluations": 2}, GRID_CHANGES),
         ({"algo": "map-elites", "emitter": "iso-line", "final_evaluations": 2}, ISO_CHANGES),

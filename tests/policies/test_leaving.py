@@ -181,6 +181,7 @@ def test_dagger_learns_what_the_demonstrations_lack_from_a_script_with_memory():
     np.testing.assert_equal(outcome(mairl.resume(stopped, expert=Remember, **where)), outcome(run))
 
 
+@pytest.mark.slow
 def test_dagger_improves_on_cloning_and_resumes_exactly():
     options = {"expert": "expert", "traj_limitation": 5, "symmetries": "none", "distances": False}
     run = mairl.imitate("simple_speaker_listener", **options, **DAGGER)

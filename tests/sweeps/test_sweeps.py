@@ -117,6 +117,7 @@ def test_a_chain_from_an_expert_to_a_report():
     )
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_listed_and_stops_no_other(capsys):
     text = f"[evolve]\nenv = 'envs:Walk'\nmax_iter = 2\n{SEARCH}env_arg.max_episode_steps = 5\n"
     text += "cases = [{env_arg = {fails = 'raises', after = 9}, max_iter = 99}, {seed = 1}]"

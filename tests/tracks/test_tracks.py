@@ -168,9 +168,8 @@ def test_the_experts_actions_replay_the_recording():
     assert 0.6 < batch.alive.numpy().mean() < 0.9  # lost points demonstrate nothing
 
 
-@pytest.mark.parametrize(
-    "algo", ["gail", *(pytest.param(each, marks=pytest.mark.slow) for each in ("airl", "constant"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["gail", "airl", "constant"])
 def test_cloning_and_the_adversarial_methods_train_with_roles_and_replay(algo, fresh):
     table = fresh.assign(team=np.where(fresh.id % 2, "odd", "even"))
     options = {"replay": 0.3, "position": True, "neighbours": 2}
