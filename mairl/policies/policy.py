@@ -143,11 +143,21 @@ def is_recurrent(policy: Policy) -> bool:
     return any(actor and actor.architecture.recurrent for actor in policy.actors)
 
 
+def prediction(model: Network, x: tf.Tensor) -> tf.Tensor:
+    """What an actor reads of its opponent model: the logits, or the probabilities.
+
+    Logits go on growing as the model trains, and so move the policy outside any trust region.
+    """
+    if not (choices := model.architecture.choices):
+        return model(x)
+    return tf.concat(list(map(tf.nn.softmax, tf.split(model(x), choices, axis=-1))), axis=-1)
+
+
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
-    """The standardised observations, any opponent model's logits, and predecessors' actions."""
+    """The standardised observations, any opponent model's output, and predecessors' actions."""
     parts = [obs := normalize(policy, obs)]
     if policy.opponents:
-        parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
+        parts.append(tuple(map(prediction, policy.opponents, obs)))
     if policy.predecessors:
         converted = zip(action, policy.conversions, strict=False)
         action = tuple((each - by[0]) / by[1] for each, by in converted) or action
