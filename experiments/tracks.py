@@ -17,6 +17,7 @@ from tables import RESULTS, hardware, markdown, write_section
 
 import mairl
 
+COLLISION = 0.2  # metres
 SCENES = {
     "eth": ["biwi_eth"],
     "hotel": ["biwi_hotel"],
@@ -49,7 +50,11 @@ def held_out(args: argparse.Namespace, scene: str, algo: str) -> dict[str, Any]:
     others = [args.folder / f"{name}.txt" for name in FILES if name not in SCENES[scene]]
     cost = trained(out, others, "--algo", algo, "--seed", str(args.seed))
     if not (note := out / "held-out.json").exists():
-        found = mairl.evaluate(out, tracks=[args.folder / f"{n}.txt" for n in SCENES[scene]])
+        found = mairl.evaluate(
+            out,
+            tracks=[args.folder / f"{n}.txt" for n in SCENES[scene]],
+            collision_distance=COLLISION,
+        )
         note.write_text(json.dumps(found.to_json()))
     return cost | json.loads(note.read_text())
 
@@ -95,7 +100,12 @@ HEAD += [f"KL of {each}" for each in ("positions", "speeds", "accelerations", "n
 def methods(args: argparse.Namespace) -> str:
     costs = [f"{held_out(args, 'zara1', algo)['minutes']:.1f}" for algo in METHODS]
     runs = [args.runs / f"zara1-{algo}-seed{args.seed}" for algo in METHODS]
-    found = with_kl(runs, args.folder / "crowds_zara01.txt", args.runs / "zara1-report")
+    found = with_kl(
+        runs,
+        args.folder / "crowds_zara01.txt",
+        args.runs / "zara1-report",
+        collision_distance=COLLISION,
+    )
     parts = zip([*METHODS, "constant velocity"], found, [*costs, ""], strict=True)
     table = markdown([["method", *HEAD, "minutes"], *([a, *b, c] for a, b, c in parts)])
     return f"With zara1 held out. `gail` and `airl` start from `bc`'s policy.\n\n{table}"

@@ -31,9 +31,11 @@ from mairl.environments.symmetries import AUTO
 from mairl.errors import DivergedError, EnvError, MairlError, MairlWarning, unknown
 from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
+from mairl.utils.device import reporting_memory
+from mairl.utils.files import reason
 from mairl.utils.imports import importing_from
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
-from mairl.utils.signals import Terminated
+from mairl.utils.signals import Terminated, exit_on_second
 
 NAMES = (
     "envs expert record imitate evolve resume sweep evaluate simulate render compare export inspect"
@@ -51,6 +53,9 @@ FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 class CommandParser(argparse.ArgumentParser):
     def __init__(self, **keywords: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **keywords)
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        show(message.removesuffix("\n"))  # argparse's own hides a failure to write
 
     def error(self, message: str) -> NoReturn:
         raise MairlError(f"{message}. See {self.prog} --help.")
@@ -94,7 +99,7 @@ def training_defaults(imitating: bool) -> dict[str, str]:
     values = asdict(Settings())
     for method in reversed(methods):  # the first method that an option affects gives its default
         values |= {} if method.zero_sum else defaults(method, None)
-    values |= {"network": AUTO} | ({} if imitating else SHARED_BY_ROLE)
+    values |= {"network": AUTO, "traj_limitation": "all"} | ({} if imitating else SHARED_BY_ROLE)
     texts = {name: shown(value) for name, value in values.items()}
     return {name: texts[name] for name in OPTIONS if any(map(OPTIONS[name].scope.covers, methods))}
 
@@ -229,8 +234,10 @@ def show(text: str) -> None:
     try:
         encoding = sys.stdout.encoding or "utf-8"  # a console may lack a name's letters
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # the reader, such as head, has closed the pipe
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again
+        if not isinstance(error, BrokenPipeError):  # as when head has read enough
+            raise MairlError(f"cannot write to standard output: {reason(error)}.") from None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -239,6 +246,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         name, wants_json = options.pop("command"), options.pop("json", False)
         # A user's env may print, and may import modules from the current folder at any step.
         with (
+            exit_on_second("\nmairl: interrupted again, and ended at once.\n", INTERRUPTED),
+            reporting_memory(),
             messages_on_stderr() as warned,
             redirect_stdout(sys.stderr),
             importing_from(Path.cwd()),
@@ -253,6 +262,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MairlError as error:
         print(f"mairl: error: {error}", file=sys.stderr)
         return FAILED if isinstance(error, DivergedError | EnvError) else BAD_INPUT
+    except OSError as error:  # the machine's, such as a full disk under a library's scratch files
+        print(f"mairl: error: {error}. Is a disk full, such as that of TMPDIR?", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt as interrupt:
         print(f"mairl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
         return TERMINATED if isinstance(interrupt, Terminated) else INTERRUPTED

@@ -96,7 +96,9 @@ def bootstrap_values(
     """V(o', a'_-i) with a' freshly sampled, [time, agents, envs]; 0 where no return bootstraps."""
     env = config.env
     # An external env may truncate an episode at any step.
-    slots = gae.bootstrap_slots(steps, 1 if env.external else env.spec.horizon)
+    slots = gae.bootstrap_slots(
+        steps, 1 if env.external or not config.settings.known_ends else env.spec.horizon
+    )
     time, envs = tf.argmax(slots, axis=0, output_type=tf.int32), slots.shape[2]
     picks = tf.reshape(time * envs + tf.range(envs), [-1])
     obs, memory = tf.nest.map_structure(

@@ -13,7 +13,7 @@ from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.training import Config
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Memory, Policy, act, blank_memory, in_turn, init_policy
-from mairl.rollouts.rollout import Carry, rollout, start
+from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import unflatten_time
@@ -76,7 +76,7 @@ def init_state(
         ages = tf.constant(np.arange(copies) * spec.horizon // copies * (not env.in_step), tf.int32)
         state = state._replace(
             acktr=acktr.init_acktr(rng, config, policy),
-            envs=Carry(start(env, env_seed, copies).state, ages, blank_memory(policy, copies)),
+            envs=Carry(env.run(env.reset, env_seed, copies), ages, blank_memory(policy, copies)),
             tally=init_episode_stats(len(spec.agents), copies),
         )
     if config.reward and config.reward.settings.recurrent:
@@ -129,6 +129,9 @@ def learn(
     _, bc_seed, disc_seed, policy_seed, reward_seed, opponent_seed = seeds
     remaining = share_left(state.updates, settings.updates)
     stats, metrics = count(state.tally, steps)
+    if not settings.known_ends:  # then ending must neither pay nor cost
+        ended = steps.terminated | steps.truncated
+        steps = steps._replace(terminated=tf.zeros_like(ended), truncated=ended)
     batch, length = rollout_transitions(steps, spec.horizon), steps.age.shape[0]
 
     # An imitator's reward is -1 a step (--algo constant), unless a discriminator gives one.

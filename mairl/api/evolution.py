@@ -35,7 +35,7 @@ from mairl.policies.lookup import env_for_init
 from mairl.policies.stored import random_policy
 from mairl.storage import archives
 from mairl.utils import files
-from mairl.utils.device import check_gpu_id, cores, load_tensorflow
+from mairl.utils.device import check_gpu_id, cores, load_tensorflow, on_device
 from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool
 
 
@@ -96,6 +96,7 @@ def evolve(
     episode_length: int | None = None,
     axes: str | Sequence[str] | None = None,
     encoding: str | None = None,
+    ends: str | None = None,
     other_dynamics: bool = False,
     env_arg: Pairs = None,
     env_options: Pairs = None,
@@ -124,6 +125,7 @@ def evolve(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         encoding: Of a text file that is not UTF-8, such as cp1252.
+        ends: "terminated" or "truncated": how episodes end early, where no flag says.
         other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_options: Another name for `env_arg`.
@@ -143,7 +145,7 @@ def evolve(
         run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
     """
     options |= {"demos": demos, "reward": reward, "episode_length": episode_length}
-    options |= {"axes": axes, "encoding": encoding, "other_dynamics": other_dynamics}
+    options |= {"axes": axes, "encoding": encoding, "ends": ends, "other_dynamics": other_dynamics}
     options |= {"descriptors": descriptors, "agents": agents, "opponent": opponent}
     options |= {"init": init, "init_params": init_params, "preset": preset, "gpu_id": gpu_id}
     plan = plan_evolve(env, algo, env_arg, env_options, env_workers, **options)
@@ -161,6 +163,7 @@ def plan_evolve(
     episode_length: int | None = None,
     axes: str | Sequence[str] | None = None,
     encoding: str | None = None,
+    ends: str | None = None,
     other_dynamics: bool = False,
     descriptors: Any = None,
     agents: Any = None,
@@ -176,7 +179,8 @@ def plan_evolve(
         raise unknown("algo", algo, SEARCHES, guess=False)
     env_id = env_for_init(init, env_to_evolve_in(env, env_arg, env_options, env_workers))
     awaits_demos = isinstance(demos, Unrecorded)
-    how = Reading(episode_length, axes, encoding), env_arg or env_options, other_dynamics
+    reading = Reading(episode_length, axes, encoding, ends=ends)
+    how = reading, env_arg or env_options, other_dynamics
     demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, *how)
     policy = initial_policy(init, env_id)
     request = Request(policy, recorded, reward, agents, opponent, descriptors, awaits_demos)
@@ -208,7 +212,7 @@ class Population:
         env_name: As `env` of `mairl.evolve`. A Gymnasium id needs no gym/ before it.
         env_arg, env_options, env_workers, gpu_id: The env and the machine, as in `mairl.evolve`.
         demos, reward, descriptors: What is measured, as in `mairl.evolve`.
-        episode_length, axes, encoding, other_dynamics: How `demos` are read, as in `mairl.evolve`.
+        episode_length, axes, encoding, ends, other_dynamics: How `demos` are read, as there.
         agents, opponent, init: Who plays, as in `mairl.evolve`.
         **options: Search options for the policy and the episodes, such as `hidden` and `n_repeats`.
 
@@ -241,6 +245,7 @@ class Population:
         episode_length: int | None = None,
         axes: str | Sequence[str] | None = None,
         encoding: str | None = None,
+        ends: str | None = None,
         other_dynamics: bool = False,
         env_arg: Pairs = None,
         env_workers: int | None = None,
@@ -252,17 +257,20 @@ class Population:
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
         env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
-        how = Reading(episode_length, axes, encoding), env_arg or env_options, other_dynamics
+        reading = Reading(episode_length, axes, encoding, ends=ends)
+        how = reading, env_arg or env_options, other_dynamics
         _, recorded = optional_demos(env_id, demos, *how)
         policy = initial_policy(init, env_id)
         request = Request(policy, recorded, reward, agents, opponent, descriptors)
         problem = make_problem(SCORING, None, env_id, request, options)
-        self._device, self._generation = load_tensorflow(check_gpu_id(gpu_id)), 0
-        with self._device:
+        with load_tensorflow(check_gpu_id(gpu_id)):
+            import tensorflow as tf
+
             from mairl.evolution.scores import PopulationEvaluator
             from mairl.evolution.start import with_start
 
             self._evaluator = PopulationEvaluator(with_start(problem))
+            self._device, self._generation = tf.identity(0.0).device, 0
         self.size: int = problem.layout.size
         self.pop_size: int = problem.config.settings.pop_size
         self.start: np.ndarray = problem.layout.base.copy()
@@ -285,7 +293,7 @@ class Population:
             fitness = population.evaluate([population.start, population.start + 0.1])
         """
         members = as_array("members", members, np.float32, None, self.size)
-        with self._device:
+        with on_device(self._device):
             try:
                 scores = self._evaluator.score(members, self._generation)
             except BaseException:

@@ -46,12 +46,19 @@ def initial_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
 
 
 def check_replay(
-    demo_files: DemoFiles, demos: Demos, asked: Iterable[str], other_dynamics: object
+    demo_files: DemoFiles,
+    demos: Demos,
+    asked: Iterable[str],
+    other_dynamics: object,
+    plays: bool = True,
 ) -> None:
     """`asked` names the env's options that the user has given, on purpose."""
-    if not parse_bool("--other-dynamics", other_dynamics) and (
-        found := demo_files.mismatch(demos, asked)
-    ):
+    if not parse_bool("--other-dynamics", other_dynamics):
+        refuse_mismatch(demo_files.mismatch(demos, asked, plays), other_dynamics)
+
+
+def refuse_mismatch(found: str | None, other_dynamics: object) -> None:
+    if not parse_bool("--other-dynamics", other_dynamics) and found:
         raise MairlError(f"{found} To use them all the same, pass --other-dynamics.")
 
 

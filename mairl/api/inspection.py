@@ -1,6 +1,7 @@
 """`mairl.envs`, `inspect` and `make_demos`, none of which loads TensorFlow."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from mairl.data.demo_files import (
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers.datasets import main_file
-from mairl.data.recordings import AgentKey
+from mairl.data.recordings import AgentKey, end_of
 from mairl.data.tracks.files import holds_tracks, open_tracks
 from mairl.environments.registry import PAPER_ENVS, Name, built_in
 from mairl.errors import MairlError, checks_keywords
@@ -67,6 +68,7 @@ def inspect(
     episode_length: int | None = None,
     axes: str | Sequence[str] | None = None,
     action_type: str | None = None,
+    ends: str | None = None,
     columns: Pairs = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
@@ -79,6 +81,7 @@ def inspect(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         action_type: "continuous" or "discrete", where no env says and the numbers mislead.
+        ends: "terminated" or "truncated": how episodes end early, where no flag says.
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
 
@@ -93,10 +96,10 @@ def inspect(
     """
     if holds_tracks(path, columns, encoding, bool(env)):
         refuse_given("tracks", env=env, env_arg=env_arg, episode_length=episode_length)
-        refuse_given("tracks", axes=axes, action_type=action_type)
+        refuse_given("tracks", axes=axes, action_type=action_type, ends=ends)
         return open_tracks([path], columns, encoding)[0].describe()
     source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
-    reading = Reading(episode_length, axes, encoding, action_type)
+    reading = Reading(episode_length, axes, encoding, action_type, ends)
     is_folder = source.is_dir() and path not in list(PAPER_ENVS) and not main_file(source)
     is_member, content = "@" in source.name and not source.exists(), None
     if not is_folder and not (source / runs.MANIFEST).exists():
@@ -184,9 +187,9 @@ def make_demos(
             raise MairlError(
                 f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
             )
-        recording = recording._replace(terminated=list(map(bool, terminated)))
+        recording = recording._replace(ends=[end_of(bool(each)) for each in terminated])
     opened, args = DemoFiles([path], [[known_layout(recording)]]), pairs("env_arg", env_arg)
     demos = fitted_demos(opened, env, args)
-    check_replay(opened, demos, args, other_dynamics)
-    write_demos(path, demos)
+    check_replay(opened, demos, args, other_dynamics, plays=False)  # whatever reads it does that
+    write_demos(path, replace(demos, env=replace(demos.env, wrappers=None)))
     return path

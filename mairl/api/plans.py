@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,7 +20,7 @@ from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
 from mairl.errors import MairlError
 from mairl.evaluation.report.results import Run
-from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.evaluation.report.returns import Evaluation, recorded_returns
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
 from mairl.policies.external import ExternalPolicy, is_external
@@ -34,7 +34,7 @@ from mairl.policies.stored import (
     policy_of_archive,
     read_reward,
 )
-from mairl.storage import archives, runs
+from mairl.storage import archives, replacing, runs
 from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import parse_bool
@@ -70,6 +70,7 @@ class RunPlan:
     reward: StoredReward | None = None  # that an expert trains on, or a search
     queried: AnyPolicy | None = None  # DAgger's expert
     tracks: Sequence[Tracks] = ()
+    episodes_given: int = 0  # of which `demos` may be a part
 
     @property
     def config(self) -> Config | EvolutionConfig:
@@ -80,7 +81,7 @@ class RunPlan:
         if self.demonstrator == "shipped":
             return named_policy("expert", self.config.env)
         if self.demonstrator and self.demos:
-            return summarize(self.config.env, [self.demos])
+            return recorded_returns(self.demos)
         return None
 
     def check_networks(self, network: object) -> None:
@@ -124,26 +125,28 @@ class RunPlan:
                 )
 
     def write(self, path: Path) -> None:
-        """Save all that `resume` needs. An earlier run is replaced only once all is written."""
+        """Save all that `resume` needs, in a folder that has no checkpoint."""
         header = self.setup.to_json() | {"updates": 0, "steps": 0, "complete": False}
         start: dict[str, Any] = {"policy": self.init.fields} if self.init else {}
         with files.writing(path), files.scratch_in(path) as scratch:
+            (new := scratch / runs.NEW).mkdir()
             if isinstance(problem := self.setup, SearchProblem):
                 start = {"policy": problem.layout.template, "owners": problem.layout.owners}
             if self.reward:
-                shutil.copyfile(self.reward.weights.path, scratch / runs.REWARD)
+                shutil.copyfile(self.reward.weights.path, new / runs.REWARD)
             if start:
                 arrays = archives.to_arrays(start)
-                archives.write_archive(scratch / runs.START, "policy", header, arrays)
+                archives.write_archive(new / runs.START, "policy", header, arrays)
             if isinstance(self.queried, StoredPolicy):
                 arrays = archives.to_arrays({"policy": self.queried.fields})
-                archives.write_archive(scratch / runs.EXPERT, "policy", header, arrays)
+                archives.write_archive(new / runs.EXPERT, "policy", header, arrays)
             if self.demos:
-                write_demos(scratch / runs.DEMOS, self.demos)
+                write_demos(new / runs.DEMOS, self.demos)
             if self.tracks:
-                write_tracks(scratch / runs.TRACKS, self.tracks)
-            runs.write_manifest(scratch, self.manifest())
-            runs.replace_run(path, scratch)
+                write_tracks(new / runs.TRACKS, self.tracks)
+            runs.write_manifest(new, self.manifest())
+            replacing.finish_replacing(path)
+            replacing.replace_run(path, new)
 
 
 def stored_plan(
@@ -222,16 +225,33 @@ def launch(
         path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
     with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
-        try:
-            plan.write(path)
-            return execute(path, plan, None)
-        except BaseException as error:
-            if runs.restore_replaced(path) and isinstance(error, MairlError | KeyboardInterrupt):
-                cause = re.split(r" ?(?:The last good state is|Saved) in ", str(error))[0]
-                raise type(error)(
-                    f"{cause} {path} still holds the earlier run.".lstrip()
-                ) from error.__cause__
+        replacing.finish_replacing(path)
+        replacing.discard(path / runs.NEW)
+
+        def train(folder: Path) -> Run:
+            plan.write(folder)
+            return execute(folder, plan, None)
+
+        return in_place_of(path, train) if replacing.holds_work(path) else train(path)
+
+
+def in_place_of(path: Path, train: Callable[[Path], Run]) -> Run:
+    """The run that `train` completes in a folder inside `path`, and that only then replaces it."""
+    try:
+        with files.locked(new := path / runs.NEW):
+            run = train(new)
+    except BaseException as error:
+        checkpoint, cause = runs.newest_in(new / runs.CHECKPOINTS), str(error)
+        if checkpoint is None or runs.is_untrained(checkpoint):
+            replacing.discard(new)
+            cause = re.split(r" ?(?:The last good state is|Saved) in ", cause)[0]
+        if not isinstance(error, MairlError | KeyboardInterrupt):
             raise
+        kept = f"{cause} {path} still holds the earlier run."
+        raise type(error)(kept.lstrip()) from error.__cause__
+    with signals.deferred():
+        replacing.replace_run(path, new)
+    return replace(run, path=path)
 
 
 def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> Run:
@@ -241,13 +261,15 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
     from mairl.training.logs import run_log
 
     config = plan.config
-    with signals.handling(signals.raise_now), run_log(path, config.env.spec.agents) as logs:
+    with signals.handling(), run_log(path, config.env.spec.agents) as logs:
         logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
         if checkpoint:
             logs.say(f"resuming from {checkpoint.path.name}")
             logs.forget_after(checkpoint.header["steps"])
         elif plan.demos:
-            logs.say(f"{config.env.name}: {plan.demos.episodes} episodes of demonstrations")
+            kept, given = plan.demos.episodes, plan.episodes_given
+            count = f"{kept:,} of {given:,}" if given > kept else f"{kept:,}"
+            logs.say(f"{config.env.name}: {count} episodes of demonstrations")
         for warning_text in () if checkpoint else plan.warning_texts:
             logs.note(f"warning: {warning_text}")
         if isinstance(plan.setup, SearchProblem):

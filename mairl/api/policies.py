@@ -21,12 +21,13 @@ from mairl.data.tracks.files import open_tracks
 from mairl.environments.registry import Name, resolve_env
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies.agent import Agent
+from mairl.policies.fields import input_types
 from mairl.policies.lookup import check_det, check_named, find_team, find_weights
 from mairl.policies.stored import StoredPolicy, read_reward, reward_if_any
 from mairl.storage import exports
 from mairl.storage.exports import Export
 from mairl.utils import files
-from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.device import check_gpu_id, load_tensorflow, require_memory
 from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
 
 
@@ -84,6 +85,7 @@ def record(
     name, force = f"{env_id.slug}-{episodes}tra", parse_bool("--force", force)
     output = partial(files.file_output, out, name, (".npz", ".pkl"), force)
     output()
+    require_memory(env_id.playing_bytes(episodes), f"{episodes:,} episodes", "Lower --episodes.")
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.rollouts import runner
         from mairl.utils import prng
@@ -129,7 +131,7 @@ def evaluate(
         observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
         predict: For tracks, the steps that it predicts (default: the run's own, 12).
         samples: For tracks, the joint futures that the best is of (default: 20).
-        collision_distance: For tracks, in their units (default: 0.2).
+        collision_distance: For tracks, in their units (default: what the run has measured).
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
         det: Take the likeliest actions instead of sampling.
@@ -243,7 +245,9 @@ def export(
     with load_tensorflow(-1):
         from mairl.policies.saved_model import save
 
-        return exports.write(path, stored.env, partial(save, stored), force)
+        return exports.write(
+            path, stored.env, input_types(stored.fields)[0], partial(save, stored), force
+        )
 
 
 def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) -> Any:

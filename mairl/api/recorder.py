@@ -1,13 +1,14 @@
 """`mairl.Recorder`: demonstrations from an env that the user plays."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.api.inputs import PathLike
+from mairl.api.inputs import PathLike, warn
 from mairl.data import checks
 from mairl.data.demos import Demos
 from mairl.data.formats import write_demos
@@ -25,7 +26,7 @@ class Recorder:
     """Wraps a PettingZoo parallel env or a Gymnasium env, and keeps the episodes played in it.
 
     Use it in the env's place: `reset` and `step` return what the env's do, and any other
-    attribute is the env's.
+    attribute is the env's. It is a `gymnasium.Env` or a `ParallelEnv` itself, so it can be wrapped.
 
     Args:
         env: The env, already built.
@@ -41,6 +42,11 @@ class Recorder:
         >>> env.save("cart.npz")
     """
 
+    def __new__(cls, env: Any = None, **_: Any) -> "Recorder":
+        from mairl.api.recorder_kinds import kind_for  # the libraries are slow to import
+
+        return super().__new__(kind_for(env) if cls is Recorder else cls)
+
     def __init__(self, env: Any, *, max_entities: int = DEFAULT_SLOTS) -> None:
         self.env, self._slots = env, whole(1, 4096)("max_entities", max_entities)
         wrapper = None if hasattr(env, "agent_iter") else wrap(env, "the Recorder's env")
@@ -51,8 +57,7 @@ class Recorder:
             )
         probe.spaces_of(wrapper, "the Recorder's env", {}, self._slots)  # refuse before any play
         self._wrapper = wrapper
-        # Each is the result of a reset, and then pairs of actions and results.
-        self._episodes: list[list[tuple[Any, StepResult]]] = []
+        self._episodes: list[Episode] = []
 
     def __getattr__(self, name: str) -> Any:
         if name == "env":  # not set yet, as in a copy
@@ -80,6 +85,8 @@ class Recorder:
     def save(self, out: PathLike | None = None, *, force: bool = False) -> Path:
         """Write all episodes so far as demonstrations.
 
+        An episode with a step that no file can hold, such as one with NaN, is cut before it.
+
         Args:
             out: An .npz file, or .pkl for the original code's layout (default: a new .npz here).
             force: Replace an existing file.
@@ -97,50 +104,90 @@ class Recorder:
         if not (episodes := [each for each in self._episodes if len(each) > 1]):
             raise MairlError("the Recorder has no steps to save. Play through its reset and step.")
         with reported_as("the Recorder cannot save its episodes", MairlError):
-            demos = as_demos(self._wrapper, episodes, self._slots)
+            demos, faults = as_demos(self._wrapper, episodes, self._slots)
         write_demos(path, demos)
+        if faults:
+            more = f" So are {len(faults) - 1} more." * (len(faults) > 1)
+            warn(f"{faults[0].rstrip('.')}. That episode is saved up to the step before.{more}")
         return path
 
 
+Episode = list[tuple[Any, StepResult]]  # a reset's result, and then pairs of actions and results
+
+
+class Step(NamedTuple):
+    columns: np.ndarray  # the joint action
+    result: StepArrays
+
+
+def converted(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
+    """Raises at the first step that a file cannot hold."""
+    spec = copy.spec
+    copy.active = []
+    for actions, result in episode:
+        columns = []
+        for agent, space in zip(copy.agents, spec.actions, strict=True):
+            own = np.zeros([1, space.columns]) + (space.firsts or 0)
+            if agent in copy.active:
+                name = f"{agent}'s action"
+                row = checks.as_numbers([np.ravel(actions[agent])], name)
+                own[:] = checks.checked_actions(row, space, name.format)
+            columns.append(own[0])
+        arrays = copy.as_arrays(result)
+        for agent, obs, reward in zip(copy.agents, arrays.obs, arrays.reward, strict=True):
+            for name, value in {"observation": obs, "reward": reward}.items():
+                if not np.all(np.abs(np.asarray(value)) <= np.finfo(np.float32).max):
+                    raise MairlError(f"{agent}'s {name} holds NaN or infinity")
+        yield Step(np.hstack(columns), arrays)
+
+
+def sound_parts(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Step]], list[str]]:
+    """Each episode up to its first fault, so that one bad step costs no other, and the faults."""
+    parts, faults = [], []
+    for index, episode in enumerate(episodes):
+        steps: list[Step] = []
+        try:
+            steps.extend(converted(copy, episode))  # which keeps those before an error
+        except (MairlError, TypeError, ValueError) as error:
+            faults.append(f"in episode {index}, step {len(steps)}, counting from 0: {error}")
+        parts += [steps] * (len(steps) > 1)
+    if 2 * sum(len(each) - 1 for each in parts) < sum(len(each) - 1 for each in episodes):
+        raise MairlError(f"most of the Recorder's steps cannot be saved: {faults[0].rstrip('.')}.")
+    return parts, faults
+
+
 def as_demos(
-    wrapper: ParallelWrapper, episodes: list[list[tuple[Any, StepResult]]], slots: int
-) -> Demos:
+    wrapper: ParallelWrapper, episodes: list[Episode], slots: int
+) -> tuple[Demos, list[str]]:
+    """With the faults at which episodes were cut."""
     first = {a: result.obs[a] for each in episodes for _, result in each for a in result.active}
     spec = probe.spaces_of(wrapper, "the env", first, slots)
-    lengths = np.array([len(each) - 1 for each in episodes])
+    parts, faults = sound_parts(EnvCopy(wrapper, spec), episodes)
+    arrays = [[step.result for step in each] for each in parts]
+    lengths = np.array([len(each) - 1 for each in parts])
     spec = replace(spec, horizon=max(probe.declared_horizon(wrapper.env) or 0, int(lengths.max())))
-    copy = EnvCopy(wrapper, spec)
-    arrays = [[copy.as_arrays(result) for _, result in each] for each in episodes]
     before, after = (
         [x for each in arrays for x in each[part]] for part in (slice(-1), slice(1, None))
     )
     alive, lasts = np.array([each.alive for each in before]), [each[-1] for each in arrays]
-    taken, columns = [actions for each in episodes for actions, _ in each[1:]], []
-    for agent, space, acts in zip(wrapper.agents, spec.actions, alive.T, strict=True):
-        own = np.zeros([len(taken), space.columns]) + (space.firsts or 0)
-        if acts.any():
-            name = f"{agent}'s actions"
-            rows = checks.as_numbers(
-                [np.ravel(taken[i][agent]) for i in np.flatnonzero(acts)], name
-            )
-            own[acts] = checks.checked_actions(rows, space, f"{name}, step {{}}".format)
-        columns.append(own)
+    is_over = np.array([not any(each.alive) for each in lasts])
+    is_cut = np.array([each.truncated for each in lasts])
 
     def by_agent(steps: list[StepArrays], kept: Any = True) -> tuple[np.ndarray, ...]:
         masks = np.broadcast_to(kept, [len(steps), len(spec.agents)]).T[..., None]
         stacks = (np.stack(each) for each in zip(*(step.obs for step in steps), strict=True))
-        return tuple(
-            checks.as_numbers(x * mask, "an observation")
-            for x, mask in zip(stacks, masks, strict=True)
-        )
+        return tuple(x * mask for x, mask in zip(stacks, masks, strict=True))
 
-    return Demos(
-        env=identified(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True),
+    env = identified(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True)
+    demos = Demos(
+        env=replace(env, wrappers=probe.changing_wrappers(wrapper.env)),
         obs=by_agent(before, alive),
-        actions=np.hstack(columns).astype(spec.action_dtype),
+        actions=np.array([step.columns for each in parts for step in each[1:]], spec.action_dtype),
         lengths=lengths,
-        terminated=np.array([not any(each.alive) and not each.truncated for each in lasts]),
+        terminated=is_over & ~is_cut,
         rewards=np.array([each.reward for each in after], np.float32),
         final_obs=by_agent(lasts),
         alive=None if alive.all() else alive,
+        timed_out=is_over & is_cut,
     )
+    return demos, faults

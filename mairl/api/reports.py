@@ -9,10 +9,10 @@ from mairl.api.inputs import (
     Paths,
     Policies,
     PolicyLike,
-    check_replay,
     evaluation_episodes,
     path_list,
     refuse_given,
+    refuse_mismatch,
     warn,
 )
 from mairl.api.tracks import compare_tracks, render_tracks
@@ -174,6 +174,7 @@ def compare(
     env: Name | None = None,
     episode_length: int | None = None,
     axes: str | Sequence[str] | None = None,
+    ends: str | None = None,
     other_dynamics: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
@@ -199,12 +200,13 @@ def compare(
         observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
         predict: For tracks, the steps that it predicts (default: the run's own, 12).
         samples: For tracks, the joint futures that the best is of (default: 20).
-        collision_distance: For tracks, in their units (default: 0.2).
+        collision_distance: For tracks, in their units (default: what the first run measured).
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
+        ends: "terminated" or "truncated": how episodes end early, where no flag says.
         other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).
@@ -234,17 +236,16 @@ def compare(
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
         refuse_given("tracks", episode_length=episode_length, env_workers=env_workers)
-        refuse_given("tracks", axes=axes, other_dynamics=other_dynamics)
+        refuse_given("tracks", axes=axes, ends=ends, other_dynamics=other_dynamics)
         found, path = (
             open_tracks(paths, columns, encoding),
             files.folder_output(out, "reports/tracks"),
         )
         return compare_tracks(policies, found, path, force, options, gpu_id, **protocol)
     refuse_given("demonstrations", **protocol)
-    opened = open_demos(paths, Reading(episode_length, axes, encoding))
+    opened = open_demos(paths, Reading(episode_length, axes, encoding, ends=ends))
     plan = make_plan(policies, opened, demonstrator, env, args, options)
-    if not plan.fresh:
-        check_replay(opened, opened.in_env(plan.env), [*args, "early_end"], other_dynamics)
+    refuse_mismatch(next(iter(plan.warning_texts), None), other_dynamics)
     names, path = FileNames(plan), files.folder_output(out, f"reports/{plan.env.slug}")
     check_folder(path, names.possible, force)
     check_can_render(plan.env)

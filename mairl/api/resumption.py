@@ -8,17 +8,18 @@ from typing import Any, cast
 
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
-from mairl.api.plans import RunPlan, execute, stored_plan, with_workers
+from mairl.api.plans import RunPlan, execute, in_place_of, stored_plan, with_workers
 from mairl.config.evolution_options import SEARCH_OPTIONS
+from mairl.config.memory import check_memory
 from mairl.config.options import OPTIONS
 from mairl.config.training import Config
-from mairl.config.validation import check_aggregation
 from mairl.environments.registry import Name, choose_env, is_named, stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.report.results import Run, stored_run
 from mairl.evaluation.videos import check_can_render
-from mairl.storage import archives, runs
+from mairl.storage import archives, replacing, runs
+from mairl.storage.rewinding import rewind
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import flag
@@ -55,6 +56,9 @@ def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: in
     if stored.simulator == "none" or stored.of_tracks:
         return stored
     env = choose_env(stored, name, {}, workers)
+    env = replace(env, shown_teams=stored.shown_teams)
+    if env.guesses_limit:  # which another release may have guessed otherwise
+        env = replace(env, spec=replace(env.spec, horizon=stored.spec.horizon))
     if env.spec != stored.spec:
         raise MairlError(f"{env.name} no longer has the agents, spaces and time limit of the run.")
     return on_every_core(env) if "fitness" in manifest and workers is None else env
@@ -66,9 +70,21 @@ def with_settings(plan: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
     return replace(plan, setup=config if setup is plan.config else replace(setup, config=config))
 
 
-def is_untrained(checkpoint: archives.Archive) -> bool:
-    """Whether it is from before the first step, when validation and pretraining start anew."""
-    return not checkpoint.header["updates"] and not checkpoint.arrays.get("cloned", 1)
+def takes_back(path: Path, lengths: Mapping[str, Any]) -> bool:
+    """Whether the length suits the run as it was before an earlier `resume` gave it another."""
+    if not (path / replacing.BEFORE / runs.MANIFEST).exists() or not any(lengths.values()):
+        return False
+    before, now = (
+        (runs.read_manifest(each), runs.newest_in(each / runs.CHECKPOINTS))
+        for each in (path / replacing.BEFORE, path)
+    )
+    if not new_length(*before, lengths).keys() & lengths.keys():
+        return True
+    try:
+        new_length(*now, lengths)
+    except MairlError:  # it has gone past that length
+        return True
+    return False
 
 
 def finished(path: Path) -> Run:
@@ -115,11 +131,12 @@ def resume(
     """
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
-    with files.locked(path):
+    lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
+
+    def go_on(path: Path) -> Run:
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with archives.fields_of(path / runs.MANIFEST):
             checkpoint = runs.newest_in(path / runs.CHECKPOINTS)
-            lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
             changed = new_length(manifest, checkpoint, lengths)
             is_complete = checkpoint is None or checkpoint.header["complete"]
             if is_finished and is_complete and not changed:
@@ -133,20 +150,41 @@ def resume(
         with archives.fields_of(path / runs.MANIFEST):
             if checkpoint and not runs.of_one_run(checkpoint.header, manifest):
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
-            if checkpoint and is_untrained(checkpoint):
+            if checkpoint and runs.is_untrained(checkpoint):
                 checkpoint = None
         plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors, expert), changed)
         plan.check_networks(network)
         if isinstance(plan.config, Config):
-            check_aggregation(plan.config)
+            check_memory(plan.config)
         elif plan.config.settings.save_gif:
             check_can_render(env_id)  # which also chooses MuJoCo's renderer
         plan = with_workers(plan, env_workers)
         with load_tensorflow(gpu):
+            files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
+            rewind(path, checkpoint)
+            if changed:
+                replacing.keep_copy(path)
             with files.writing(path):
                 (path / runs.EVALUATION).unlink(missing_ok=True)
             if changed:
                 runs.write_manifest(path, manifest | {"settings": manifest["settings"] | changed})
-            files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
-            runs.rewind(path, checkpoint)
-            return execute(path, plan, checkpoint)
+            result = execute(path, plan, checkpoint)
+        replacing.discard(path / replacing.BEFORE)
+        return result
+
+    with files.locked(path):
+        replacing.finish_replacing(path)
+        if (new := path / runs.NEW / runs.MANIFEST).exists():
+            if any(each is not None for each in lengths.values()):
+                raise MairlError(
+                    f"{path} holds a run, and in {new.parent} one that --force began. Finish that "
+                    "with no new length, or delete its folder to keep the earlier run."
+                )
+            return in_place_of(path, go_on)
+        with archives.fields_of(path / runs.MANIFEST):
+            if takes_back(path, lengths):
+                aside = replacing.take_back(path)
+                log.info(
+                    "%s is as it was before its length changed. The rest is in %s", path, aside
+                )
+        return go_on(path)

@@ -57,7 +57,7 @@ def protocol_of(
         values["collision_distance"] = number(0, above=True)(
             "--collision-distance", collision_distance
         )
-    return Protocol(world.observe, world.predict)._replace(**values)
+    return windows.protocol_for(world)._replace(**values)
 
 
 def windows_in(found: Sequence[Tracks], world: World, protocol: Protocol) -> list[Windows]:

@@ -140,6 +140,7 @@ def imitate(
     episode_length: int | None = None,
     axes: str | Sequence[str] | None = None,
     action_type: str | None = None,
+    ends: str | None = None,
     other_dynamics: bool = False,
     columns: Pairs = None,
     encoding: str | None = None,
@@ -172,6 +173,7 @@ def imitate(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         action_type: "continuous" or "discrete", where no env says and the numbers mislead.
+        ends: "terminated" or "truncated": how episodes end early, where no flag says.
         other_dynamics: Use demonstrations that do not replay in the env.
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
@@ -195,7 +197,7 @@ def imitate(
     """
     paths = path_list(demos, more, "files")
     options |= {"algo": algo, "disc_type": disc_type, "geometry": geometry, "preset": preset}
-    options |= {"expert": expert, "columns": columns, "encoding": encoding}
+    options |= {"expert": expert, "columns": columns, "encoding": encoding, "ends": ends}
     options |= {"axes": axes, "action_type": action_type, "other_dynamics": other_dynamics}
     plan = plan_imitate(paths, env, init, episode_length, env_arg, env_workers, **options)
     return launch(plan, out, force, gpu_id, env_workers)
@@ -217,6 +219,7 @@ def plan_imitate(
     encoding: str | None = None,
     axes: str | Sequence[str] | None = None,
     action_type: str | None = None,
+    ends: str | None = None,
     other_dynamics: bool = False,
     **options: Any,
 ) -> RunPlan:
@@ -226,12 +229,12 @@ def plan_imitate(
         env_id, episodes = choose_env(demos.env, env, args, env_workers), demos.episodes
     elif holds_tracks((paths := path_list(demos, (), "files"))[0], columns, encoding, bool(env)):
         unused = {"env": env, "episode_length": episode_length, "env_workers": env_workers}
-        refuse_given("tracks", **unused, geometry=geometry, expert=expert)
+        refuse_given("tracks", **unused, geometry=geometry, expert=expert, ends=ends)
         refuse_given("tracks", axes=axes, action_type=action_type, other_dynamics=other_dynamics)
         found = open_tracks(paths, columns, encoding)
         return plan_tracks(found, init, args, algo, disc_type, preset, options)
     else:
-        demo_files = open_demos(paths, Reading(episode_length, axes, encoding, action_type))
+        demo_files = open_demos(paths, Reading(episode_length, axes, encoding, action_type, ends))
         env_id = env_to_imitate_in(demo_files, algo, env, args, env_workers)
         recorded = demo_files.in_env(env_id)
         check_replay(demo_files, recorded, args, other_dynamics)
@@ -243,7 +246,8 @@ def plan_imitate(
     fixed = settings_fixed_by(policy), geometry_for(geometry, policy, env_id)
     encoders = encoders_of(policy.fields) if policy else ()
     inputs = env_id, options, has_actions, *fixed
-    config = configure(True, algo, disc_type, preset, *inputs, encoders=encoders, episodes=episodes)
+    known_ends = not (recorded and recorded.has_unknown_ends)
+    config = configure(True, algo, disc_type, preset, *inputs, None, encoders, episodes, known_ends)
     check_init(config, init, policy)
     plan = RunPlan(config, init=policy, queried=expert_to_query(config, expert))
     plan.check_networks(own_network(options.get("network")))
@@ -265,7 +269,8 @@ def plan_imitate(
     texts = warn(returns_warning(recorded), termination_bias_warning(config))
     named: dict[str, Any] = {"init": init}
     named |= {"expert": expert} if isinstance(plan.queried, StoredPolicy) else {}
-    return RunPlan(config, kept, demonstrator, policy, texts, named, demo_files, None, plan.queried)
+    plan = RunPlan(config, kept, demonstrator, policy, texts, named, demo_files, None, plan.queried)
+    return replace(plan, episodes_given=episodes)
 
 
 def plan_tracks(

@@ -30,7 +30,9 @@ def new_encoders(
 ) -> tuple[Encoder, ...]:
     """`given` is the option's own value, which may be a Python object. An MLP has none."""
     network = name if name in NETWORKS else given
-    encoders = encoders_for(network, env, entities_of(env, declared), distances)
+    # Only the user, by asking for attention, can say that a Sequence is a set.
+    ordered = given in (None, AUTO)
+    encoders = encoders_for(network, env, entities_of(env, declared), distances, ordered)
     return () if name == MLP else encoders
 
 

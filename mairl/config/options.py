@@ -261,6 +261,10 @@ class Settings:
         False, parse_bool, ON_POLICY, "count a terminal transition again until the time limit"
     )
 
+    known_ends: bool = preset_only(
+        ON_POLICY, "the demonstrations say which episodes terminated; if not, no end counts", True
+    )
+
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")
     temper_log_pi: bool = preset_only(SHAPED, "AIRL: the logit weights log pi by ent_coef")
     l2: float = option(0.0, NON_NEGATIVE, SHAPED, "AIRL: penalty on the weights of g and h")

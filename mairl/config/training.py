@@ -80,18 +80,19 @@ class Config:
         return self.method.imitates
 
     @property
+    def sees_ends(self) -> bool:
+        """Whether training tells a termination from a truncation."""
+        return self.env.early_end and self.settings.known_ends
+
+    @property
     def absorbs(self) -> bool:
         """Whether a terminated episode goes on in an absorbing state, with a learned reward."""
-        return (
-            self.settings.absorbing and self.method.on_policy_discriminator and self.env.early_end
-        )
+        return self.settings.absorbing and self.method.on_policy_discriminator and self.sees_ends
 
     @property
     def holds_ends(self) -> bool:
         """Whether the discriminator counts a terminal transition again until the time limit."""
-        return (
-            self.settings.hold_ends and self.method.on_policy_discriminator and self.env.early_end
-        )
+        return self.settings.hold_ends and self.method.on_policy_discriminator and self.sees_ends
 
     @property
     def spans(self) -> tuple[np.ndarray, ...]:

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from mairl.config import tracks
+from mairl.config.memory import check_memory
 from mairl.config.methods import METHODS, Method, algos
 from mairl.config.networks import network_name, new_encoders
 from mairl.config.options import (
@@ -31,8 +30,6 @@ from mairl.utils.parsers import flag
 # Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
 STEPS_PER_ENV, EXTERNAL_STEPS_PER_ENV, RECURRENT_STEPS_PER_ENV = 10, 50, 50
 CLONING_OPTIONS = {"ret_threshold", "symmetries", "distances", "bc_iters"}
-MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
-MOST_LABELLED_BYTES = 2**31
 
 
 def check_without_actions(algo: str, method: Method, given: Mapping[str, Any]) -> None:
@@ -80,28 +77,6 @@ def check_geometry(config: Config) -> None:
         raise MairlError("the entities of --geometry need --network attention. Add it.")
 
 
-def check_critics(config: Config) -> None:
-    spec = config.env.spec
-    size = 4 * spec.joint_width([config.critic(i).encoded ** 2 for i in range(len(spec.groups))])
-    if config.settings.critic_obs == "all" and len(spec.agents) > 1 and size > MOST_FACTOR_BYTES:
-        raise MairlError(
-            f"critics that read the observations of all {len(spec.agents)} agents need several "
-            f"times {size / 2**30:.0f} GiB for K-FAC. Pass --critic-obs own."
-        )
-
-
-def check_aggregation(config: Config) -> None:
-    """DAgger keeps every step that it has labelled, in one checkpoint."""
-    spec = config.env.spec
-    obs = sum(g.size * g.obs_size * np.dtype(g.obs_dtype).itemsize for g in spec.groups)
-    most = MOST_LABELLED_BYTES // (2 * obs + 4 * (sum(spec.action_sizes) + len(spec.agents) + 4))
-    if config.method.queries_expert and config.settings.steps > most:
-        raise MairlError(
-            f"dagger keeps all its steps, and in {config.env.name} it has room for {most:,}. "
-            "Lower --steps."
-        )
-
-
 def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     """Refuse values that are fine alone but cannot act together."""
     settings, method = config.settings, config.method
@@ -112,11 +87,9 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
             f"{who} needs two agents, and {config.env.name} has {agents}. Choose another."
         )
     check_geometry(config)
-    check_aggregation(config)
+    check_memory(config)
     if config.env.of_tracks:
         tracks.check_batch(config)
-    if method.rolls_out:
-        check_critics(config)
     if settings.identical is not None:
         check_identical(settings.identical, config.env.spec)
     if settings.timesteps_per_batch % settings.num_envs:
@@ -142,6 +115,9 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
     has_positions = any(
         kind.position for each in config.encoders for kind in getattr(each, "kinds", ())
     )
+    no_ends = (not config.env.early_end, "where no episode ends early")
+    if not settings.known_ends:
+        no_ends = (True, "until the demonstrations, or --ends, say how their episodes end")
     ineffective = {
         "distances": (
             bool(config.encoders) and settings.distances and not has_positions,
@@ -157,8 +133,8 @@ def check_settings(config: Config, given: Mapping[str, Any]) -> None:
             not (can_validate and settings.bc_iters),
             "without cloning on two episodes or more",
         ),
-        "hold_ends": (not config.env.early_end, "where no episode ends early"),
-        "absorbing": (not config.env.early_end, "where no episode ends early"),
+        "hold_ends": no_ends,
+        "absorbing": no_ends,
         "rew_scale": (not config.env.sides, "where there are no opposing sides"),
         "pretrain": (
             settings.pretrain > 0 and (not settings.bc_iters or settings.recurrent),
@@ -195,8 +171,9 @@ def configure(
     reward: Config | None = None,
     encoders: Sequence[Encoder] = (),
     episodes: int = 0,
+    known_ends: bool = True,
 ) -> Config:
-    """`first` and `encoders` are what --init has fixed. `episodes` counts the demonstrations."""
+    """`first` and `encoders` are what --init has fixed. The last two are of the demonstrations."""
     if algo is None and imitating:
         algo, preset = unnamed_method(preset, env)
     if isinstance(algo, str):
@@ -229,6 +206,15 @@ def configure(
     clones_well = bool(env.geometry.generators) and not given.keys() & CLONING_OPTIONS
     kept = min(episodes, given.get("traj_limitation", episodes)) * clones_well
     values |= defaults(method, preset, env, reward is not None, clones, network, recurrent, kept)
+    if preset != "paper":  # a limit that drops none. The names of tables show it
+        values["traj_limitation"] = max(values["traj_limitation"], episodes)
+    if env.simulator in ("hosted", "scenario"):
+        has_teammates = any(len(team) > 1 for team in env.shown_teams.members)
+        values["team_reward"] &= has_teammates
+        if not has_teammates and (given.get("team_reward") or given.get("in_turn")):
+            env = replace(env, shown_teams=env.shown_teams._replace(members=()))  # all are allies
+    if not known_ends and method.on_policy_discriminator and (values | given)["absorbing"]:
+        values["known_ends"] = False
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
@@ -292,7 +278,7 @@ def termination_bias_warning(config: Config) -> str | None:
             "no value for an ended episode. It is taken as 0, so the reward's sign decides whether "
             "ending pays."
         )
-    if not config.method.adversarial or not config.env.early_end or config.absorbs:
+    if not config.method.adversarial or not config.sees_ends or config.absorbs:
         return None
     remedy = "pass --absorbing true"
     if not config.method.on_policy_discriminator:

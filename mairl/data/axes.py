@@ -5,7 +5,7 @@ Each order that could be meant is tried on a few episodes. Those that fit are `L
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     whole: Callable[[], Recording]
     rank: int = USUAL
     is_unmarked: bool = False  # then the sample is one episode, and `whole` raises
+    doubt: str = ""  # why it is refused unless an env bears it out
 
     def __str__(self) -> str:
         agents, steps = self.sample.by_agent.values(), self.sample.lengths[0]
@@ -104,10 +105,20 @@ def rank_of_start(splitter: Splitter) -> int:
         return UNFIT
 
 
+def with_doubt(layout: Layout, faults: Mapping[Axes, MairlError]) -> Layout:
+    """With steps taken for agents, a missing agent would pass for an episode that ends early."""
+    swapped = tuple({A: T, T: A}.get(axis, axis) for axis in layout.axes)
+    if swapped not in faults or len(layout.sample.by_agent) <= layout.sample.lengths.max():
+        return layout
+    return layout._replace(
+        doubt=f"{faults[swapped]} It could also be read with {layout}. If that is right, pass it."
+    )
+
+
 def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -> list[Layout]:
     """Every way in which the data fits. If there is none, the error is of the likeliest."""
     found, faults = list[Layout](), list[tuple[int, bool, MairlError]]()
-    choices = named_arrays(source, data)
+    choices, by_order = named_arrays(source, data), dict[Axes, MairlError]()
     if len(choices) > 1 and axes:  # whether the keys of its observations are agents
         choices = [choices[A not in axes]]
     for index, named in enumerate(choices):
@@ -120,6 +131,7 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
             except MairlError as fault:
                 is_odd = (E in order) != bool(named.lists), order == (E, A, T) and is_flat(named)
                 faults.append((rank_of_start(splitter), any(is_odd), fault))
+                by_order[order] = fault
                 continue
             rank = max(rank_of(splitter, sample), UNUSUAL * index * are_numbered)
             if rank < UNFIT and not any(is_same(sample, each.sample) for each in found):
@@ -143,7 +155,7 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
     if named.lists and marked:  # a list of dicts is of episodes, unless something speaks against it
         found = [each for each in found if not each.is_unmarked or each.rank < least]
     cut = [each for each in found if (each.sample.lengths == episode_length).all()]
-    return cut or found
+    return [each if named.is_keyed else with_doubt(each, by_order) for each in cut or found]
 
 
 def is_flat(named: NamedArrays) -> bool:

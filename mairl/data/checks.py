@@ -69,8 +69,8 @@ def encoded_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.n
 
 
 def check_image(shape: tuple[int, ...], part: Part, name: str) -> None:
-    """Flattened, an image with its channels first would have the right size."""
-    is_image = len(shape) == len(part.shape) == 3 and math.prod(shape) == part.columns
+    """Flattened, an image with its axes in another order would have the right size."""
+    is_image = len(shape) == len(part.shape) > 2 - part.is_grey and math.prod(shape) == part.columns
     if is_image and squeezed(shape) != squeezed(part.shape):
         raise MairlError(f"{name} has images of the shape {list(shape)}, not {list(part.shape)}.")
 
@@ -91,7 +91,7 @@ def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
             np.asarray(np.hstack(x) if isinstance(x, tuple) else x, float) for x in leaves(value)
         ]
         for given, part in zip(parts, space.parts, strict=False):
-            check_image(given.shape[-3:], part, name)
+            check_image(given.shape[-len(part.shape) :], part, name)
         shape = parts[0].shape
         has_size = not isinstance(value, Mapping) and shape[-1:] == (space.size,)
         is_whole = space.columns == math.prod(space.shape) and space.shape in (shape, shape[1:])

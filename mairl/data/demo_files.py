@@ -8,13 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mairl.data import axes, env_fit, episode_tables, replay, splitting
+from mairl.data import axes, env_fit, episode_tables, plausibility, replay, splitting
 from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate
 from mairl.data.formats import pickled_env
 from mairl.data.readers import READERS, datasets
-from mairl.data.recordings import Recording
+from mairl.data.recordings import End, Recording
 from mairl.data.rows import long_table
 from mairl.data.tables import Table
 from mairl.environments.registry import (
@@ -22,6 +22,7 @@ from mairl.environments.registry import (
     Name,
     built_in_equivalent,
     choose_env,
+    is_named,
     shipped_demos,
 )
 from mairl.environments.spec import EnvId
@@ -38,6 +39,7 @@ class Reading(NamedTuple):
     axes: Any = None
     encoding: Any = None
     action_type: Any = None
+    ends: Any = None
 
     def refuse(self, where: str) -> None:
         for name, value in self._asdict().items():
@@ -45,7 +47,7 @@ class Reading(NamedTuple):
                 raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
 
     def parsed(self) -> "Reading":
-        length, order, encoding, kind = self
+        length, order, encoding, kind, ends = self
         order = () if order is None else listed(one_of(*splitting.AXES))("--axes", order)
         if order and (splitting.T not in order or len(set(order)) < len(order)):
             raise MairlError("--axes needs step, and may have episode and agent, each once.")
@@ -54,6 +56,7 @@ class Reading(NamedTuple):
             order,
             encoding,
             None if kind is None else one_of(*env_fit.ACTION_TYPES)("--action-type", kind),
+            None if ends is None else one_of(*env_fit.ENDS)("--ends", ends),
         )
 
 
@@ -134,6 +137,8 @@ def settled(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
         best = max((fit[1] for fit in envs if fit), default=None)
         found = [x for x, fit in zip(found, envs, strict=True) if fit and fit[1] == best] or found
     first, *rest = (each for each in found if each.rank == min(x.rank for x in found))
+    if first.doubt and not env and not env_fit.built_in_env(first.sample):
+        raise MairlError(first.doubt)
     if rest:
         remedy = "Pass the right one" + ("" if env else ", or name the env with --env")
         raise MairlError(
@@ -141,6 +146,20 @@ def settled(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
             f"{remedy}."
         )
     return first
+
+
+def other_wrappers(recorded_in: EnvId | None, env: EnvId) -> list[str]:
+    if recorded_in is None or recorded_in.wrappers is None:
+        return []
+    then, now = set(recorded_in.wrappers), set(env.wrappers or ())
+    return [
+        *(
+            f"the Recorder's env had the wrapper {name}, which this one lacks (put the Recorder "
+            "inside the wrapper)"
+            for name in sorted(then - now)
+        ),
+        *(f"they were recorded without its wrapper {name}" for name in sorted(now - then)),
+    ]
 
 
 class DemoFiles:
@@ -168,14 +187,24 @@ class DemoFiles:
             raise MairlError(
                 f"--episode-length cannot affect {found[0].source}, which marks its episodes."
             )
+        if self.reading.ends and not any({End.DONE, End.UNKNOWN} & {*x.ends} for x in found):
+            raise MairlError(
+                f"--ends cannot affect {found[0].source}, which says how its episodes end."
+            )
         return found
 
     @property
+    def stored_envs(self) -> dict[str, EnvId]:
+        """By name. A Recorder that cannot name its env does not gainsay a file that does."""
+        found = {env.name: env for each in reversed(self.layouts) if (env := each[0].sample.env)}
+        return {name: env for name, env in found.items() if env.simulator != "none"} or found
+
+    @property
     def stored_env(self) -> EnvId | None:
-        named = {env.name: env for each in reversed(self.layouts) if (env := each[0].sample.env)}
-        if len(named) > 1:
+        if len(named := self.stored_envs) > 1:
             raise MairlError(
-                f"the files are from different envs: {', '.join(named)}. Give those of one."
+                f"the files are from different envs: {', '.join(named)}. Give those of one, or if "
+                "these are its names, add --env."
             )
         return next(iter(named.values()), None)
 
@@ -201,9 +230,9 @@ class DemoFiles:
         """The user's options overrule those that the files store, and then those that they show."""
         if self.reading.action_type:
             raise MairlError("--action-type cannot act with an env, which says. Leave it out.")
-        stored = self.env if name is None else self.stored_env
-        env = choose_env(stored, name, args, workers)
-        if self.stored_env and self.stored_env.simulator != "none":
+        known = sorted(self.stored_envs.values(), key=lambda x: not (name and is_named(x, name)))
+        env = choose_env(self.env if name is None else next(iter(known), None), name, args, workers)
+        if known and known[0].simulator != "none":
             return env
         return env_fit.with_shown_options(
             self.recordings(env), env, {k.replace("-", "_"): v for k, v in args.items()}
@@ -217,7 +246,7 @@ class DemoFiles:
     @property
     def shipped(self) -> str | None:
         """The env's name, if these are the demonstrations that ship with it."""
-        name = self.stored_env.name if self.stored_env else ""
+        name = next(iter(self.stored_envs), "")
         is_shipped = name in PAPER_ENVS and self.sha256 == files.sha256(shipped_demos(name))
         return name if is_shipped else None
 
@@ -229,7 +258,7 @@ class DemoFiles:
     def in_env(self, env: EnvId) -> Demos:
         recordings = self.recordings(env)
         try:
-            found = [env_fit.fit_to_env(recording, env) for recording in recordings]
+            found = [env_fit.fit_to_env(each, env, self.reading.ends) for each in recordings]
         except MairlError as error:
             raise MairlError(f"{error}{self.hint(env)}") from None
         if len({each.actions is None for each in found}) > 1:
@@ -254,8 +283,11 @@ class DemoFiles:
         without = f" without {' and '.join(added)}" if added else ""
         return f" They fit {own.name}{options}{without}."
 
-    def mismatch(self, demos: Demos, asked: Iterable[str] = ()) -> str | None:
-        """Why the demonstrations do not replay in their env, apart from the options `asked`."""
+    def mismatch(self, demos: Demos, asked: Iterable[str] = (), plays: bool = True) -> str | None:
+        """Why the demonstrations do not replay in their env, apart from the options `asked`.
+
+        If it `plays` a user's env, it also compares their observations with that env's.
+        """
         env, asked = demos.env, [name.replace("-", "_") for name in asked]
         recordings = self.recordings(env)
         for recording in recordings:
@@ -274,7 +306,12 @@ class DemoFiles:
                 if stored.get(name) != env.args.get(name)
             }
             found = [f"they were recorded with {k}={str(v).lower()}" for k, v in differing.items()]
-            if found := found or replay.differences(own, asked):
+            found = found or other_wrappers(recording.env, env) or replay.differences(own, asked)
+            if plays and not found:
+                made_in = recording.env
+                is_own = bool(made_in and made_in.name == env.name and made_in.wrappers is not None)
+                found = plausibility.other_observations(own, is_own)
+            if found:
                 fits = self.hint(built_in_equivalent(env))
                 return (
                     f"{recording.source} does not replay in {env.name}: {'; '.join(found)}.{fits}"

@@ -1,13 +1,15 @@
 """Demonstrations in memory: whole episodes, laid end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+
+MOST_CLIPS = 0.1  # of the episodes. With more, those that are whole may be the shortest
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,6 +27,8 @@ class Demos:
     # For videos of particle envs. "positions" has one more row per episode than it has steps;
     # "landmarks" and "goal" have one per episode.
     scene: dict[str, np.ndarray] = field(default_factory=dict)
+    timed_out: np.ndarray | None = None  # [episodes]: known to be truncated by the env itself
+    end_unknown: np.ndarray | None = None  # [episodes]: it may have terminated, or been cut
 
     def __repr__(self) -> str:
         return f"Demos({self.env.name}, {self.episodes} episodes, {self.steps} steps)"
@@ -44,6 +48,16 @@ class Demos:
     @property
     def present(self) -> np.ndarray:
         return np.ones([self.steps, len(self.obs)], bool) if self.alive is None else self.alive
+
+    @property
+    def whole(self) -> np.ndarray:
+        """For each episode, whether it is known to last until the env ended it."""
+        ended = self.terminated | (self.lengths >= self.env.spec.horizon)
+        return ended if self.timed_out is None else ended | self.timed_out
+
+    @property
+    def has_unknown_ends(self) -> bool:
+        return self.end_unknown is not None and bool(self.end_unknown.any())
 
     @property
     def action_vectors(self) -> list[np.ndarray]:
@@ -96,12 +110,14 @@ def concatenate(parts: Sequence[Demos]) -> Demos:
             return {key: np.concatenate([each[key] for each in values]) for key in shared}
         return np.concatenate(values)
 
-    names = ("obs", "actions", "lengths", "terminated", "rewards", "final_obs", "alive", "scene")
+    names = [each.name for each in fields(Demos) if each.name != "env"]
     return replace(parts[0], **{name: join([getattr(p, name) for p in parts]) for name in names})
 
 
 def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
     """The episodes where the mask `kept` is true."""
+    if kept.all():
+        return demos
     rows, states = np.repeat(kept, demos.lengths), np.repeat(kept, demos.lengths + 1)
     return replace(
         demos,
@@ -111,21 +127,10 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
         lengths=demos.lengths[kept],
         terminated=demos.terminated[kept],
         rewards=None if demos.rewards is None else demos.rewards[rows],
+        timed_out=None if demos.timed_out is None else demos.timed_out[kept],
+        end_unknown=None if demos.end_unknown is None else demos.end_unknown[kept],
         final_obs=demos.final_obs and tuple(each[kept] for each in demos.final_obs),
         scene={k: v[states if k == "positions" else kept] for k, v in demos.scene.items()},
-    )
-
-
-def first_steps(demos: Demos, steps: int) -> Demos:
-    """Only the observations and actions of so many steps. The last episode may be cut."""
-    kept = keep_episodes(demos, demos.first_rows < steps)
-    return Demos(
-        kept.env,
-        tuple(each[:steps] for each in kept.obs),
-        None if kept.actions is None else kept.actions[:steps],
-        np.minimum(kept.lengths, steps - kept.first_rows),
-        kept.terminated & (kept.last_rows < steps),
-        alive=None if kept.alive is None else kept.alive[:steps],
     )
 
 
@@ -154,17 +159,19 @@ def are_clips(lengths: np.ndarray) -> bool:
 def mismatch_of_ends(demos: Demos) -> str | None:
     """How the episodes end differently from their env's, to follow "the demonstrations ..."."""
     env, horizon = demos.env, demos.env.spec.horizon
-    if env.simulator in ("hosted", "none"):  # these may end an episode at any step
-        if (longest := demos.lengths.max()) > horizon:
-            return f"last up to {longest} steps, and {env.name} at most {horizon}"
-        if not demos.terminated.any() and longest < horizon and are_clips(demos.lengths):
-            return f"are clips of {longest} steps, and episodes of {env.name} last up to {horizon}"
+    if env.simulator == "none":
         return None
-    if (demos.lengths[~demos.terminated] != horizon).any() or demos.lengths.max() > horizon:
-        return (
-            f"are not all whole episodes of {env.name}: some end neither at a goal nor after its "
-            f"{horizon} steps"
-        )
+    if (longest := demos.lengths.max()) > horizon:
+        return f"last up to {longest} steps, and {env.name} at most {horizon}"
+    clips = int((~demos.whole).sum())
+    if clips > max(MOST_CLIPS * demos.episodes, demos.episodes > 2):
+        short = f"{clips} of {demos.episodes} end before the {horizon} steps of {env.name}"
+        if demos.has_unknown_ends:
+            return (
+                f"may be clips: {short}, and no flag says why (if the env ended them, pass --ends "
+                "terminated)"
+            )
+        return f"are clips: {short}, and have not terminated"
     if not env.early_end and demos.terminated.any():
         return "end early, so they do not show what to do after the goal is reached"
     return None

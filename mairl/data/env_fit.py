@@ -12,7 +12,7 @@ import numpy as np
 from mairl.data import checks, replay
 from mairl.data.checks import is_choice
 from mairl.data.demos import Demos, are_clips
-from mairl.data.recordings import AgentKey, AgentSteps, Recording, natural_order
+from mairl.data.recordings import AgentKey, AgentSteps, End, Recording, natural_order
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env, without_simulator
 from mairl.environments.spaces import MASK, Action, Observation, Part, as_dtype, box, discrete
@@ -22,6 +22,7 @@ from mairl.networks.encoder import origin_of
 
 MAX_CHOICES = 1000  # larger whole numbers are taken for continuous actions
 CONTINUOUS, DISCRETE = ACTION_TYPES = "continuous", "discrete"
+TERMINATED, TRUNCATED = ENDS = "terminated", "truncated"
 
 
 def agents_in_env_order(recording: Recording, env: EnvId) -> list[AgentKey]:
@@ -134,19 +135,32 @@ def agent_actions(
     return columns
 
 
-def terminated_of(demos: Demos) -> np.ndarray:
-    """For episodes with no flags. A built-in env says by its rules, and another cannot be asked."""
+def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
+    """With how each episode ended. Where no flag says, a built-in env does by its rules."""
     env, lengths = demos.env, demos.lengths
-    if env.name in GOAL_DISTANCES:
-        is_short = lengths < env.spec.horizon
-        return replay.reaches_goal(demos) & (
+    said = {kind: np.array([each is kind for each in ends]) for kind in End}
+    is_open, is_short = said[End.DONE] | said[End.UNKNOWN], lengths < env.spec.horizon
+    is_unknown = np.zeros_like(is_open)
+    if assumed or not is_open.any():
+        found = is_short & (assumed == TERMINATED)
+    elif env.name in GOAL_DISTANCES:
+        found = replay.reaches_goal(demos) & (
             env.early_end or (is_short & (not replay.passes_goal(demos)))
         )
-    is_cut = (lengths == lengths.max()) & are_clips(lengths)
-    return (lengths < env.spec.horizon) & ~is_cut & env.early_end
+    elif env.simulator == "none":  # an env that is named later may settle it
+        found, is_unknown = is_unknown, is_open
+    else:
+        # Episodes that are done at one length may have met another time limit.
+        is_cut = (lengths == lengths.max()) & are_clips(lengths)
+        found = said[End.DONE] & is_short & ~is_cut & env.early_end
+        is_unknown = is_open & is_short & ~found & env.early_end
+    terminated = said[End.TERMINATED] | (is_open & found)
+    return replace(
+        demos, terminated=terminated, timed_out=said[End.TIMED_OUT], end_unknown=is_unknown
+    )
 
 
-def fit_to_env(recording: Recording, env: EnvId) -> Demos:
+def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None) -> Demos:
     agents = recording.agents
     if len(agents) == len(env.spec.agents):
         agents = agents_in_env_order(recording, env)
@@ -190,18 +204,13 @@ def fit_to_env(recording: Recording, env: EnvId) -> Demos:
         obs=obs,
         actions=actions,
         lengths=recording.lengths,
-        terminated=np.array(recording.terminated, bool),
+        terminated=np.zeros(len(recording.lengths), bool),
         rewards=rewards,
         final_obs=None if finals[0] is None else finals,
         alive=None if alive.all() else alive,
         scene=dict(recording.scene or {}) if same_env else {},
     )
-    is_unknown = np.array([each is None for each in recording.terminated])
-    if is_unknown.any():
-        return replace(
-            demos, terminated=np.where(is_unknown, terminated_of(demos), demos.terminated)
-        )
-    return demos
+    return with_ends(demos, recording.ends, assumed_end)
 
 
 def with_shown_options(

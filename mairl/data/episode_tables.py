@@ -435,6 +435,6 @@ def assembled(source: str, line: Timeline, found: dict[str, AgentRows]) -> Recor
         steps if has_finals else {k: v._replace(final_obs=None) for k, v in steps.items()},
         [f"episode {label}" for label in line.labels],
         lengths,
-        [recordings.has_terminated(*each) for each in by_episode],
+        [recordings.end_of(*each) for each in by_episode],
         line.is_marked,
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mairl.data.demos import Demos
-from mairl.data.recordings import AgentKey, AgentSteps, FieldNames, Recording
+from mairl.data.recordings import AgentKey, AgentSteps, End, FieldNames, Recording
 from mairl.data.scenes import STORED
 from mairl.environments.registry import built_in, built_in_equivalent
 from mairl.environments.spec import EnvId
@@ -17,6 +17,8 @@ from mairl.storage import archives
 from mairl.utils import files
 
 ENV_KEY = "mairl_env"  # in the first episode of a pickle
+# The arrays that have a flag for each episode. All but the first are stored only if one is set.
+FLAGS = {"terminated": End.TERMINATED, "timed_out": End.TIMED_OUT, "end_unknown": End.UNKNOWN}
 
 
 def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
@@ -54,6 +56,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
             raise ValueError("'lengths' must list episodes of at least one step")
         episodes, steps, agents = len(lengths), int(lengths.sum()), len(spec.agents)
         columns, has_actions = spec.action_columns[-1].stop, archive.header.get("has_actions", True)
+        flags = {k: archive.checked(k, episodes).astype(bool) for k in FLAGS if k in arrays}
         return Demos(
             env=archive.env,
             obs=per_agent("obs", steps),
@@ -61,12 +64,18 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
             if has_actions
             else None,
             lengths=lengths,
-            terminated=archive.checked("terminated", episodes).astype(bool),
+            terminated=flags["terminated"],
+            timed_out=flags.get("timed_out"),
+            end_unknown=flags.get("end_unknown"),
             rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
             final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
             alive=archive.checked("alive", steps, agents) != 0 if "alive" in arrays else None,
             scene=stored_scene(archive, episodes, steps),
         )
+
+
+def flags_of(demos: Demos) -> dict[str, np.ndarray]:
+    return {name: getattr(demos, name) for name in FLAGS if np.any(getattr(demos, name))}
 
 
 def as_recording(demos: Demos, source: str) -> Recording:
@@ -84,7 +93,9 @@ def as_recording(demos: Demos, source: str) -> Recording:
     labels = [f"episode {i}" for i in range(demos.episodes)]
     keys = FieldNames("obs", "actions", "rewards")
     known = demos.env.simulator != "none" or demos.env.early_end or demos.terminated.any()
-    ends = [bool(each) if known else None for each in demos.terminated]
+    ends = [End.TRUNCATED if known else End.UNKNOWN] * demos.episodes
+    for name, flags in flags_of(demos).items():
+        ends = [FLAGS[name] if is_set else end for is_set, end in zip(flags, ends, strict=True)]
     recording = Recording(source, keys, by_agent, labels, demos.lengths, ends)
     return recording._replace(env=demos.env, scene=demos.scene, is_encoded=True)
 
@@ -94,6 +105,7 @@ def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
     return {
         "lengths": demos.lengths,
         "terminated": demos.terminated,
+        **flags_of(demos),
         **{name: array for name, array in optional.items() if array is not None},
         **{f"obs{agent}": each for agent, each in enumerate(demos.obs)},
         **{f"final_obs{agent}": each for agent, each in enumerate(demos.final_obs or ())},
@@ -130,9 +142,7 @@ def write_pickle(path: Path, demos: Demos) -> None:
     # The original's keys alone, where the arrays tell all.
     is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
     keeps_env = not is_default and (env.simulator != "none" or env.early_end)
-    for last, length, terminated in zip(
-        demos.last_rows, demos.lengths, demos.terminated, strict=True
-    ):
+    for index, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
         first = last + 1 - length
         there = present[first : last + 1]
         if not there[0].all() or (there[1:] > there[:-1]).any():
@@ -151,8 +161,8 @@ def write_pickle(path: Path, demos: Demos) -> None:
         if demos.rewards is not None:
             episode["rew"] = [demos.rewards[own, agent].tolist() for agent, own in enumerate(rows)]
             episode["ep_ret"] = [sum(each) for each in episode["rew"]]
-        if keeps_env:
-            episode["terminated"] = bool(terminated)
+        if keeps_env and not (demos.end_unknown is not None and demos.end_unknown[index]):
+            episode["terminated"] = bool(demos.terminated[index])
         episodes.append(episode)
     if keeps_env:
         episodes[0][ENV_KEY] = json.dumps(archives.stamp("demos") | env.to_json())

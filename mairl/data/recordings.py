@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,16 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 
 AgentKey = str | int
+
+
+class End(Enum):
+    """What a file says of an episode's end."""
+
+    TERMINATED = auto()
+    TIMED_OUT = auto()  # the env itself truncated it
+    TRUNCATED = auto()  # by a time limit, or by whoever recorded it
+    DONE = auto()  # the env ended it, in either way
+    UNKNOWN = auto()
 
 
 class AgentEpisode(NamedTuple):
@@ -27,7 +38,7 @@ class AgentEpisode(NamedTuple):
 class SavedEpisode(NamedTuple):
     label: str  # for messages, such as "episode 3"
     parts: Mapping[AgentKey, AgentEpisode]
-    terminated: bool | None = None
+    end: End = End.UNKNOWN
 
 
 class FieldNames(NamedTuple):
@@ -68,7 +79,7 @@ class Recording(NamedTuple):
     by_agent: Mapping[AgentKey, AgentSteps]  # by name, or else by position
     labels: Sequence[str]
     lengths: np.ndarray
-    terminated: Sequence[bool | None]  # None where the file does not say
+    ends: Sequence[End]
     marks_episodes: bool | None = True  # false if --episode-length cut them, and None if nothing
     env: EnvId | None = None  # if the file names it
     scene: Mapping[str, np.ndarray] | None = None  # as in Demos
@@ -100,13 +111,15 @@ def natural_order(name: object) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def has_terminated(terminated: Any, truncated: Any, done: Any) -> bool | None:
-    """From the flags of an episode's last step. None stands for a missing flag or no answer."""
+def end_of(terminated: Any, truncated: Any = None, done: Any = None) -> End:
+    """From the flags of an episode's last step. None stands for a missing flag."""
     if terminated is not None:
-        return bool(terminated)
+        return End.TERMINATED if terminated else End.TRUNCATED
     if truncated or (done is not None and not done):
-        return False
-    return True if done and truncated is not None else None
+        return End.TRUNCATED
+    if done:
+        return End.DONE if truncated is None else End.TERMINATED
+    return End.UNKNOWN
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
@@ -230,5 +243,5 @@ def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) ->
         for part in parts
     )
     steps = {agent: agent_steps(parts, lengths, has_finals) for agent, parts in by_agent.items()}
-    labels, terminated = [e.label for e in episodes], [e.terminated for e in episodes]
-    return Recording(source, keys, steps, labels, lengths, terminated, is_encoded=first.is_encoded)
+    labels, ends = [e.label for e in episodes], [e.end for e in episodes]
+    return Recording(source, keys, steps, labels, lengths, ends, is_encoded=first.is_encoded)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from mairl.data.demos import Demos
+from mairl.data.plausibility import far_actions
 from mairl.environments.particles.discs import CONTACT_FORCE, CONTACT_MARGIN, DT, MOVES, Disc
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.registry import PAPER_ENVS, TIME_LIMIT, built_in_equivalent, resolve_env
@@ -207,27 +209,16 @@ def restart_period(demos: Demos) -> int | None:
     return None
 
 
-def far_actions(demos: Demos) -> list[str]:
-    """A few actions out of bounds are normal. Many far outside are in other units."""
-    spec = demos.env.spec
-    for agent, action, columns in zip(spec.agents, spec.actions, spec.action_columns, strict=True):
-        if demos.actions is not None and not action.choices:
-            centre, unit, (low, high) = action.unscaled.scaling
-            scaled = (demos.actions[:, columns] - centre) / unit
-            if (share := ((scaled < low - 0.5) | (scaled > high + 0.5)).any(axis=1).mean()) > 0.1:
-                return [f"{share:.0%} of {agent}'s actions lie far outside its bounds"]
-    return []
-
-
 def differences(demos: Demos, asked: Any = ()) -> list[str]:
     """Why they would not replay, apart from the options that the user has `asked` for."""
     twin = replace(demos, env=built_in_equivalent(demos.env))
     if "damping" in asked and (damping := found_damping(twin)) is not None:
         twin = replace(twin, env=resolve_env(twin.env.name, twin.env.args | {"damping": damping}))
-    found = far_actions(demos) or dynamics_differences(twin)
+    found = list(islice(far_actions(demos), 1)) or dynamics_differences(twin)
     longest, horizon = int(demos.lengths.max()), demos.env.spec.horizon
     is_limit_known = demos.env.simulator != "none" and not {"max_cycles", TIME_LIMIT} & {*asked}
     if is_limit_known and longest > horizon + (demos.actions is None):
-        found.append(f"an episode has {longest} steps, and its time limit is {horizon}")
+        remedy = f" (set that with --env-arg {TIME_LIMIT}=N)" * demos.env.guesses_limit
+        found.append(f"an episode has {longest} steps, and its time limit is {horizon}{remedy}")
     options = {} if found else shown_options(twin)
     return found + [f"they show {k}={str(v).lower()}" for k, v in options.items() if k not in asked]

@@ -234,8 +234,12 @@ class Splitter(NamedTuple):
                 flags.setdefault(field, []).append(bool(as_numbers(last, where).ravel()[-1]))
         if not parts:
             raise MairlError(f"{self.source}: {label} has no {self.key(OBS)!r}, or it is empty.")
+        if (self.key(ACTIONS), self.key("terminated")) == ("acts", "terminal"):
+            flags = {
+                "done": flags.get("terminated", [False])
+            }  # imitation sets it at time limits too
         ended = (all(flags[field]) if field in flags else None for field in FLAGS)
-        return SavedEpisode(label, parts, recordings.has_terminated(*ended))
+        return SavedEpisode(label, parts, recordings.end_of(*ended))
 
     def agent_episode(
         self, own: Arrays, by_field: dict[str, dict[Any, Any]], where: str, agent: Any
@@ -255,7 +259,10 @@ class Splitter(NamedTuple):
             found = [array_of(parts[keys], rows, MASK in keys, name) for keys in order]
             if order == [()]:
                 return found[0]
-            if len({each.shape[:1] for each in found}) > 1 or not found[0].ndim:
+            if lacking := [n.keys for n in own if n.field == field and n.keys not in {(), *parts}]:
+                raise MairlError(f"{name} lacks its part {lacking[0][-1]!r}, which others have.")
+            starts = {present(each).start for each in parts.values()}
+            if len({each.shape[:1] for each in found}) > 1 or len(starts) > 1 or not found[0].ndim:
                 raise MairlError(f"{name} has parts with unequal numbers of steps.")
             return np.hstack([each.reshape(len(each), -1) for each in found])
 

@@ -1,6 +1,7 @@
 """The interface through which the rollout steps an env, and the steps that it collects."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -46,8 +47,9 @@ class Env(ABC):
         """True for the copies whose episode the env itself has truncated."""
         return tf.constant(False)
 
-    def check(self) -> None:  # noqa: B027
-        """Raise any error that occurred inside a graph."""
+    def run(self, graph: Callable[..., Any], *inputs: Any) -> Any:
+        """The result of a graph that steps this env. It raises any error of the env's."""
+        return graph(*inputs)
 
     def close(self) -> None:  # noqa: B027
         """Release its processes and other resources."""

@@ -13,14 +13,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from mairl.environments.external.probe import is_mujoco, spec_of, step_seconds
+from mairl.environments.external.probe import described
 from mairl.environments.external.protocols import Builder, make_registered, wrap
 from mairl.environments.particles import mpe2_specs, paper_specs
 from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
 from mairl.environments.scenario import Scenario, describe_scenario
 from mairl.environments.spaces import SLOTS, Entities
 from mairl.environments.spec import EnvId, Spec, stored_spec
-from mairl.environments.symmetries import Geometry
+from mairl.environments.symmetries import Geometry, frozen
+from mairl.environments.teams import Teams
 from mairl.environments.tracks.spec import TRACKS, tracks_env, world_of
 from mairl.errors import MairlError, MairlWarning, reported_as, unknown
 from mairl.utils.imports import imported, importing_from, name_of
@@ -88,8 +89,7 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
             env = describe_scenario(name, built, limit)
         else:
             with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
-                env = EnvId(name, spec_of(wrapper, name, limit, slots), "hosted", early_end=True)
-            env = replace(env, step_seconds=step_seconds(built), draws_with_gl=is_mujoco(built))
+                env = described(wrapper, name, limit, slots, built)
     return replace(env, args_json=args_json, factory=builder, folder=folder)
 
 
@@ -199,7 +199,9 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
     if simulator not in ("scenario", "hosted", "none"):
         raise ValueError(f"it names an unknown env, {name!r}")
     spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
-    return EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
+    env = EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
+    teams = Teams(**{key: frozen(value) for key, value in header.get("teams", {}).items()})
+    return replace(env, shown_teams=teams, wrappers=frozen(header.get("wrappers")))
 
 
 def must_be_named(stored: EnvId) -> bool:

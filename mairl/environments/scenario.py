@@ -1,15 +1,21 @@
 """The base class for a particle env that a user writes, and the checks of one."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mairl.environments.particles.discs import Disc, ParticleSpec, action_of
 from mairl.environments.spec import EnvId, plain_spec
+from mairl.environments.teams import teams_shown
 from mairl.errors import MairlError, reported_as
+from mairl.utils.device import start_tensorflow
 from mairl.utils.parsers import NON_NEGATIVE, POSITIVE, whole
+
+RANDOM_STATES = 2000
 
 
 class State(NamedTuple):
@@ -85,6 +91,25 @@ def check_disc(name: str, disc: Disc) -> None:
         check(f"{name}: a Disc's {field}", getattr(disc, field))
 
 
+def random_states(particles: ParticleSpec, count: int, at_start: bool) -> State:
+    """As episodes start, or else with the agents moving and speaking."""
+    import tensorflow as tf
+
+    rng, marks = np.random.default_rng(0), len(particles.landmarks)
+    pos, vel, landmarks = (
+        rng.uniform(-1, 1, [count, discs, 2]) for discs in (*[len(particles.agents)] * 2, marks)
+    )
+
+    def one_of(choices: int) -> np.ndarray:
+        return rng.integers(max(choices, 1), size=[count, 1]) == np.arange(choices)
+
+    goal = one_of(marks * particles.goals)
+    words = np.hstack([one_of(disc.words) for disc in particles.agents]) * (not at_start)
+    vel *= np.array([[disc.moves and not at_start] for disc in particles.agents])
+    with tf.device("/CPU:0"):
+        return State(*(tf.constant(np.float32(x)) for x in (pos, vel, landmarks, goal, words)))
+
+
 def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
     agents: Any = getattr(scenario, "agents", None)
     discs = tuple(agents.values()) if isinstance(agents, Mapping) else ()
@@ -99,28 +124,37 @@ def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> Env
     count, landmarks, copies = len(discs), len(scenario.landmarks), 7
     goal, words = landmarks * scenario.has_goal, sum(disc.words for disc in discs)
     shapes = [count, 2], [count, 2], [landmarks, 2], [goal], [words]
+    start_tensorflow()
     import tensorflow as tf
 
     # Call the methods in a graph, as training will: NumPy and `if` on a tensor fail only there.
     with (
-        tf.Graph().as_default(),
+        tf.Graph().as_default() as graph,
         reported_as(f"{name} must use TensorFlow's ops, and failed", MairlError),
     ):
         state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
         obs, rewards = (
-            [tuple(np.shape(x)) for x in (tf.unstack(given) if tf.is_tensor(given) else given)]
+            # The identities put into the graph which tensors are given, and in which order.
+            [
+                tuple(tf.identity(x).shape)
+                for x in (tf.unstack(given) if tf.is_tensor(given) else given)
+            ]
             for given in (scenario.observe(state), scenario.reward(state))
         )
-        done = scenario.done(state)
+        done = None if (ends := scenario.done(state)) is None else tf.identity(ends)
     if [(len(shape), *shape[:1]) for shape in obs] != [(2, copies)] * count:
         raise MairlError(f"{name}: observe must give {count} tensors [{copies}, size], not {obs}.")
     if rewards != [(copies,)] * count:
         raise MairlError(f"{name}: reward must give {count} tensors [{copies}], not {rewards}.")
-    if done is not None and tuple(np.shape(done)) != (copies,):
-        raise MairlError(f"{name}: done must give a tensor [{copies}], not {np.shape(done)}.")
+    if done is not None and tuple(done.shape) != (copies,):
+        raise MairlError(f"{name}: done must give a tensor [{copies}], not {done.shape}.")
     actions = [action_of(disc, scenario.continuous_actions) for disc in discs]
     steps = horizon or whole(1, 10_000)(f"{name}: horizon", scenario.horizon)
     goals = int(scenario.has_goal)
     spec = plain_spec(list(map(str, agents)), [shape[1] for shape in obs], actions, steps)
     particles = ParticleSpec(discs, tuple(scenario.landmarks), goals=goals, wearers=(None,) * goals)
-    return EnvId(name, spec, "scenario", early_end=done is not None, particles=particles)
+    with reported_as(f"{name} failed", MairlError):
+        paid = np.array(scenario.reward(random_states(particles, RANDOM_STATES, False)), float)
+    code = hashlib.sha256(graph.as_graph_def().SerializeToString(deterministic=True)).hexdigest()
+    env = EnvId(name, spec, "scenario", early_end=done is not None, particles=particles)
+    return replace(env, shown_teams=teams_shown(paid.T), code=code)

@@ -12,10 +12,19 @@ import numpy as np
 from mairl.errors import MairlError
 
 MASK, SLOTS = "action_mask", "max_entities"
-LEAST_SIDE = 3  # of an image
+LEAST_SIDE, FEW_CHANNELS = 3, 4  # of an image
 UNBOUNDED = 1e15  # a bound beyond it, such as the largest float, stands for none
 
-Image = tuple[int, tuple[int, ...]]  # its first column, and its height, width and channels
+# Its first column, and its height, width and channels, after any number of frames.
+Image = tuple[int, tuple[int, ...]]
+
+
+def has_channels_first(first: int, middle: int, last: int) -> bool:
+    """Channels are few, or are the odd one beside two equal sides. In doubt they are last."""
+    if last <= FEW_CHANNELS:
+        return first < LEAST_SIDE <= last == middle
+    is_few = first < last and (first < LEAST_SIDE or (middle >= 8 and 2 * first < middle))
+    return is_few or first != middle == last
 
 
 def leaves(value: Any) -> list[Any]:
@@ -31,12 +40,13 @@ def keyed_leaves(value: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any
 
 
 class Entities(NamedTuple):
-    """Like things that an agent observes, in an order that does not matter."""
+    """Like things that an agent observes, such as its neighbours."""
 
     name: str
     columns: tuple[tuple[int, ...], ...]  # of each one
     present: tuple[int, ...] = ()  # each one's column that is 0 while it is absent
     position: bool = False  # whether each one's first two columns are its offset from the agent
+    ordered: bool = False  # whether a network also reads each one's place among them
 
     @property
     def all_columns(self) -> list[int]:
@@ -62,6 +72,17 @@ class Part(NamedTuple):
     is_box: bool = True
     slots: int = 0  # of a Sequence: each is a flag for whether it is filled, and then an element
     is_stacked: bool = False  # whether a Sequence is one array
+    is_grey: bool = False  # whether it is an image with no axis of channels
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """As in `Image`. Channels that come first are read as frames of one channel each."""
+        shape = (*self.shape, 1) if self.is_grey else self.shape
+        if not self.is_box or self.slots or len(shape) not in (3, 4):
+            return None
+        if has_channels_first(*shape[-3:]):
+            shape = math.prod(shape[:-2]), *shape[-2:], 1
+        return shape if min(shape[-3:-1]) >= LEAST_SIDE else None
 
     @property
     def columns(self) -> int:
@@ -110,12 +131,7 @@ class Observation:
 
     @property
     def images(self) -> tuple[Image, ...]:
-        boxes = (each for each in self.parts if each.is_box and not each.slots)
-        return tuple(
-            (each.start, each.shape)
-            for each in boxes
-            if len(each.shape) == 3 and min(each.shape[:2]) >= LEAST_SIDE
-        )
+        return tuple((each.start, shape) for each in self.parts if (shape := each.image_shape))
 
     @property
     def is_bytes(self) -> bool:

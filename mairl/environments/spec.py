@@ -14,6 +14,7 @@ import numpy as np
 from mairl.environments.particles.discs import DT, ParticleSpec
 from mairl.environments.spaces import Action, Observation, discrete, flat
 from mairl.environments.symmetries import Geometry, frozen
+from mairl.environments.teams import Teams
 from mairl.errors import unknown
 
 
@@ -75,6 +76,12 @@ class Spec:
         if all(action.choices for action in self.actions):
             return "int32"
         return "float64" if any(each.dtype == "float64" for each in self.actions) else "float32"
+
+    @property
+    def step_bytes(self) -> int:
+        """Of one step's observations, action vectors and rewards."""
+        obs = sum(g.size * g.obs_size * np.dtype(g.obs_dtype).itemsize for g in self.groups)
+        return obs + 4 * (sum(self.action_sizes) + len(self.agents))
 
     @property
     def sizes(self) -> str:
@@ -156,6 +163,12 @@ class EnvId:
     # If true, NaN or infinity is no error: it ends the episode, with a return of NaN.
     allows_non_finite: bool = False
     points: Any = field(default=None, repr=False)  # that an env of tracks starts its episodes from
+    shown_teams: Teams = field(default_factory=Teams)  # of a user's env
+    guesses_limit: bool = field(default=False, compare=False)  # since the env declares none
+    # The names of its wrappers that change rewards, actions or statistics, if they are known.
+    wrappers: tuple[str, ...] | None = field(default=None, compare=False)
+    obs_bounds: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)  # [2, size]
+    code: str = ""  # a hash of a scenario's graph, so that an edited one is compiled anew
 
     @property
     def args(self) -> dict[str, Any]:
@@ -195,8 +208,16 @@ class EnvId:
 
     @property
     def allies(self) -> tuple[tuple[int, ...], ...]:
-        """The agents that are taken to cooperate: each side, or all if the env declares none."""
-        return self.sides or (tuple(range(len(self.spec.agents))),)
+        """The agents that may share a reward or act in turn: all, unless the env shows teams."""
+        return self.sides or self.shown_teams.members or (tuple(range(len(self.spec.agents))),)
+
+    @property
+    def has_opponents(self) -> bool:
+        return bool(self.sides) or self.shown_teams.compete
+
+    def playing_bytes(self, episodes: int) -> int:
+        """The least memory that gathering so many episodes takes. Any may end after one step."""
+        return 2 * episodes * self.spec.step_bytes * (1 if self.early_end else self.spec.horizon)
 
     def with_units(self, units: Sequence[Any]) -> "EnvId":
         """With these `Action.units` for each agent."""
@@ -215,5 +236,10 @@ class EnvId:
         return self.with_units([action.units for action in other.spec.actions])
 
     def to_json(self) -> dict[str, Any]:
-        named = {"env": self.name, "env_args": self.args, "simulator": self.simulator}
+        named: dict[str, Any] = {"env": self.name, "env_args": self.args}
+        named["simulator"] = self.simulator
+        if self.shown_teams.members:
+            named["teams"] = self.shown_teams._asdict()
+        if self.wrappers is not None:
+            named["wrappers"] = self.wrappers
         return named | {"early_end": self.early_end, "spec": self.spec.to_json()}

@@ -65,7 +65,9 @@ class MmdFitness(ReturnFitness):
         super().__init__(problem)
         assert problem.demos is not None
         self.horizon = problem.config.settings.max_steps or problem.config.env.spec.horizon
-        self.counts_ends = problem.config.settings.absorbing_state
+        self.counts_ends = (
+            problem.config.settings.absorbing_state and not problem.demos.has_unknown_ends
+        )
         self.features, rng = {}, np.random.RandomState(0)  # fixed, so that runs are comparable
         for agent in self.agents:
             mean, std = scaling_of(obs := problem.demos.obs[agent])

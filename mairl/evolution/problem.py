@@ -83,6 +83,12 @@ class SearchProblem:
 
 def choose_agents(env: EnvId, given: object, imitating: bool) -> tuple[int, ...]:
     everyone = tuple(range(len(env.spec.agents)))
+    if given is None and env.shown_teams.compete and not imitating:
+        first = ",".join(env.spec.agents[agent] for agent in env.allies[0])
+        raise MairlError(
+            f"the agents of {env.name} compete, so their mean return is no fitness. Evolve one "
+            f"side, as with --agents {first} --opponent random."
+        )
     if given is None:
         return env.sides[0] if env.sides and not imitating else everyone
     names = listed(lambda _, name: str(name))("--agents", given)

@@ -8,7 +8,8 @@ With x_j an entity's features, and o the observation's other columns, each kind 
 
 for each head h: additive attention (Bahdanau et al., 2015), as a pooling over a set (Lee et al.,
 2019). Where entities have a position, x_j also holds the logarithms of its distance from the
-agent, and from the nearest other entity of each kind.
+agent, and from the nearest other entity of each kind. Where their order may matter, it holds
+their place in it.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,23 @@ from mairl.networks.encoder import (
     subsample,
 )
 
+FIRST_PLACES = (
+    4  # in an order, each of which has a feature. One more counts, and one marks the last
+)
 ABSENT = 1e9  # far beyond any logit or squared distance, and finite so that no product is NaN
+
+
+def places(present: Tensor) -> Tensor:
+    """[..., entities, features]: where each stands in a Sequence, whose first slots are filled."""
+    import tensorflow as tf
+
+    index = np.arange(present.shape[-1])
+    fixed = np.column_stack([index[:, None] == np.arange(FIRST_PLACES), np.log1p(index)])
+    is_last = present & ~tf.concat([present[..., 1:], tf.zeros_like(present[..., :1])], -1)
+    shape = [*present.shape, fixed.shape[1]]
+    return tf.concat(
+        [tf.broadcast_to(np.float32(fixed), shape), tf.cast(is_last[..., None], tf.float32)], -1
+    )
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,13 @@ class Attention(Encoder):
     def widths(self) -> list[int]:
         """Of an entity's features, for each kind. The last is its mask, if it has one."""
         distances = 1 + sum(kind.position for kind in self.kinds)
-        return [len(k.columns[0]) + distances * k.position + bool(k.present) for k in self.kinds]
+        return [
+            len(k.columns[0])
+            + distances * k.position
+            + (FIRST_PLACES + 2) * k.ordered
+            + bool(k.present)
+            for k in self.kinds
+        ]
 
     @property
     def sections(self) -> list[int]:
@@ -112,6 +135,8 @@ class Attention(Encoder):
                 own = tf.math.log(tf.norm(value[..., :2], axis=-1) + NEAR)
                 distances = tf.stack([own, *(nearest(index, other) for other in placed)], -1)
                 value = tf.concat([value, distances], -1)
+            if self.kinds[index].ordered:
+                value = tf.concat([value, places(mask)], -1)
             if mask is not None:
                 value = tf.concat([value, tf.ones_like(value[..., :1])], -1)
                 value = tf.where(mask[..., None], value, 0.0)
@@ -164,7 +189,9 @@ class Attention(Encoder):
         """Whether the two differ at most in the numbers of their entities."""
 
         def outline(each: Attention) -> object:
-            kinds = [(kind.name, kind.position, bool(kind.present)) for kind in each.kinds]
+            kinds = [
+                (kind.name, kind.position, bool(kind.present), kind.ordered) for kind in each.kinds
+            ]
             return kinds, each.shapes
 
         return isinstance(other, Attention) and outline(self) == outline(other)

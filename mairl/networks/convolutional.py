@@ -36,6 +36,12 @@ class Convolution(NamedTuple):
     width: int
 
 
+def stacked(shape: Sequence[int]) -> tuple[int, int, int]:
+    """An image's height, width and channels, with those of all its frames side by side."""
+    *frames, height, width, channels = shape
+    return height, width, math.prod(frames) * channels
+
+
 @dataclass(frozen=True)
 class Convolutional(Encoder):
     name: ClassVar[str] = "cnn"
@@ -48,17 +54,18 @@ class Convolutional(Encoder):
 
     @classmethod
     def of(cls, space: Observation, entities: Sequence[Entities], distances: bool) -> Self | None:
-        for _, (height, width, channels) in space.images:
-            if (height <= LAST and width == channels >= SMALL) or 16 * channels > MOST_INPUTS:
+        for _, shape in space.images:
+            height, width, channels = stacked(shape)
+            if 16 * channels > MOST_INPUTS:
                 raise MairlError(
                     f"its image is read as {height} x {width} pixels with {channels} channels. "
-                    "Put the channels last in a wrapper, or pass --network mlp."
+                    "Give it fewer in a wrapper, or pass --network mlp."
                 )
         return cls(space.size, space.images) if space.images else None
 
     def convolutions(self, shape: Sequence[int]) -> Iterator[Convolution]:
         """A small image is first read at full resolution. Then each layer shrinks it."""
-        height, width, channels = shape
+        height, width, channels = stacked(shape)
         if max(height, width) <= SMALL:
             yield Convolution(3, 1, channels, height, width)
             channels = self.channels
@@ -93,6 +100,8 @@ class Convolutional(Encoder):
         found = [tf.gather(x, self.other_columns, axis=-1)] if len(self.other_columns) else []
         for start, shape in self.images:
             maps = tf.reshape(x[..., start : start + math.prod(shape)], [-1, *shape])
+            if len(shape) == 4:
+                maps = tf.reshape(tf.transpose(maps, [0, 2, 3, 1, 4]), [-1, *stacked(shape)])
             for each in self.convolutions(shape):
                 rows = [*leading, batch * each.height * each.width, -1]
                 maps = layers.hidden(tf.reshape(patches(maps, each), rows))
@@ -123,9 +132,9 @@ def scaling_by_channel(obs: np.ndarray, images: Sequence[Image]) -> Scaling:
     """The same for all pixels, so that a pattern looks alike wherever it is."""
     sample = subsample(obs, obs.shape[1])
     found = np.array(scaling_of(sample))
-    for start, (height, width, channels) in images:
-        pixels = slice(start, start + height * width * channels)
-        found[:, pixels] = np.tile(
-            scaling_of(sample[:, pixels].reshape(-1, channels)), height * width
-        )
+    for start, (*frames, height, width, channels) in images:
+        area = height * width
+        for frame in range(math.prod(frames)):
+            pixels = slice(first := start + frame * area * channels, first + area * channels)
+            found[:, pixels] = np.tile(scaling_of(sample[:, pixels].reshape(-1, channels)), area)
     return found[0], found[1]

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mairl.environments.spaces import Observation
+from mairl.environments.spaces import Observation, Part
 from mairl.errors import MairlError, reported_as
 from mairl.networks.convolutional import scaling_by_channel
 from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape, Tensor
@@ -56,7 +56,8 @@ class KerasLayer(Encoder):
         ]
 
     def scaling(self, obs: np.ndarray) -> Scaling:
-        return scaling_by_channel(obs, [(0, self.shape)] if len(self.shape) == 3 else [])
+        shape = Part((), self.shape, "", 0).image_shape
+        return scaling_by_channel(obs, [(0, shape)] if shape else [])
 
     def apply(self, layers: Layers, x: Tensor) -> Tensor:
         import tensorflow as tf

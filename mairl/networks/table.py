@@ -38,14 +38,19 @@ def suited_to(env: EnvId) -> str:
 
 
 def encoders_for(
-    network: Any, env: EnvId, declared: Sequence[Sequence[Entities]], distances: bool
+    network: Any,
+    env: EnvId,
+    declared: Sequence[Sequence[Entities]],
+    distances: bool,
+    ordered: bool = False,
 ) -> tuple[Encoder, ...]:
     """One for each group of like agents. `declared` has each agent's entities, if any has some."""
     spec, is_own = env.spec, not isinstance(network, str) or network not in NETWORKS
 
     def of_agent(index: int) -> Encoder:
         space = spec.observations[index]
-        entities = (*space.entities, *(declared[index] if declared else ()))
+        sequences = (each._replace(ordered=ordered) for each in space.entities)
+        entities = (*sequences, *(declared[index] if declared else ()))
         try:
             if is_own:
                 return keras_layer.encoder_of(network, space)

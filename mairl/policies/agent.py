@@ -1,8 +1,9 @@
 """A stored policy as an agent that acts on NumPy observations."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,15 @@ def compiled_act(spec: Spec) -> Any:
     return graph.compiled(act)
 
 
+class Asked(NamedTuple):
+    """The step that is under way, as far as its agents have been asked."""
+
+    seen: dict[str, np.ndarray]
+    actions: Any
+    memory: Any  # after it
+    det: bool
+
+
 class Agent:
     """A policy that acts for a whole team on NumPy observations. `mairl.load_policy` makes one.
 
@@ -42,13 +52,17 @@ class Agent:
 
     def __init__(self, stored: StoredPolicy, seed: int, gpu_id: int | None) -> None:
         self._spec, self._calls = stored.env.spec, 0
-        self._memory: tuple[Any, ...] = ()
+        self._memory: tuple[Any, ...] = ()  # before the step that is under way
+        self._asked: Asked | None = None
         with load_tensorflow(gpu_id):
-            from mairl.policies.policy import on_device
+            from mairl.policies.policy import is_stateless, on_device, predecessors
             from mairl.utils import prng
 
             self._policy = on_device(stored)
+            self._is_stateless = is_stateless(self._policy)
+            self._reads = predecessors(self._spec, self._policy)
             self._seed = prng.root_seed(seed, prng.ACTING)
+        self._all_act = stored.env.simulator in ("built-in", "scenario")
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
 
@@ -56,7 +70,8 @@ class Agent:
     def act(self, obs: Any, det: bool = False) -> Any:
         """Choose actions for one step.
 
-        A team that acts in turn, as CoDAIL's does, needs all its agents' observations in one call.
+        The agents may be asked together or one by one, and a new step begins when one is asked
+        again. A team that acts in turn, as CoDAIL's does, must be asked in the env's order.
 
         Args:
             obs: A dict of observations by agent name, in the env's own form; or the observation
@@ -70,7 +85,8 @@ class Agent:
 
         Raises:
             MairlError: An observation has the wrong shape or is not finite, an agent is unknown,
-                or a recurrent policy gets a batch of a new size without `reset`.
+                a recurrent policy gets a batch of a new size without `reset`, or an agent is
+                asked out of turn.
 
         Example:
             >>> agent = mairl.load_policy("expert", env="simple_push")
@@ -80,9 +96,14 @@ class Agent:
         """
         spec, det = self._spec, parse_bool("det", det)
         seen, keys = self._read(obs)
-        rows, batch = self._stacked(seen)
-        self._calls += 1
-        vectors, self._memory = self._step(rows, seen, det)
+        others, memory = self._so_far(seen)
+        self._check_turn(seen, others, det)
+        rows, batch = self._stacked(others | seen, memory)
+        # With the same noise, those who were asked before choose the same again.
+        self._calls += not others
+        vectors, following = self._step(rows, others | seen, memory, det)
+        if not self._is_stateless:
+            self._memory, self._asked = memory, Asked(others | seen, vectors, following, det)
         pairs = zip(spec.groups, vectors, strict=True)
         chosen = [x.reshape(*batch, -1) for g, each in pairs for x in g.action.decode(each.numpy())]
         if keys is not None:
@@ -114,16 +135,18 @@ class Agent:
         from mairl.policies.policy import agent_distributions, blank_memory
 
         spec, (seen, keys) = self._spec, self._read(obs)
-        rows, batch = self._stacked(seen)
-        count, (likeliest, _) = rows[0].shape[1], self._step(rows, seen, det=True)
-        taken = [each for group in likeliest for each in group.numpy()]
+        others, memory = self._so_far(seen)
+        rows, batch = self._stacked(others | seen, memory)
+        count, (likeliest, _) = rows[0].shape[1], self._step(rows, others | seen, memory, det=True)
+        chosen = self._asked.actions if self._asked and others else likeliest
+        pairs = zip(self.agents, chain(*likeliest), chain(*chosen), strict=True)
+        taken = [np.array(old if k in others else new * (k in seen)) for k, new, old in pairs]
         for key, value in (actions or {}).items():
             index = spec.agent_index(key)
             taken[index] = checked_vectors(value, spec.actions[index], f"actions[{key!r}]", count)
-        taken = [each * (name in seen) for name, each in zip(self.agents, taken, strict=True)]
         with tf.device(self._seed.device):
             earlier = tuple(tf.constant(np.stack(taken[group.agents])) for group in spec.groups)
-            memory = self._memory or blank_memory(self._policy, count)
+            memory = memory or blank_memory(self._policy, count)
             found = agent_distributions(spec, self._policy, rows, earlier, memory)
             named = zip(self.agents, found, strict=True)
             return {(keys or {}).get(k, k): pi.native(batch) for k, pi in named if k in seen}
@@ -141,6 +164,7 @@ class Agent:
             >>> agent.reset()
             >>> agent.reset([True, False])  # the second env's episode goes on
         """
+        self._memory, self._asked = self._asked.memory if self._asked else self._memory, None
         if first is None or np.all(first) or not self._memory:
             self._memory = ()
         elif np.shape(first) != (rows := self._memory[0].shape[1],):
@@ -164,7 +188,29 @@ class Agent:
         parts = [space.from_flat(x) for space, x in zip(spec.observations, parts, strict=True)]
         return dict(zip(self.agents, parts, strict=True)), None
 
-    def _stacked(self, seen: Mapping[str, np.ndarray]) -> tuple[Any, tuple[int, ...]]:
+    def _so_far(self, seen: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], Any]:
+        """The others' observations in the step that these are of, and the memory before it."""
+        if self._asked is None:
+            return {}, self._memory
+        if self._asked.seen.keys() & seen.keys():
+            return {}, self._asked.memory
+        return self._asked.seen, self._memory
+
+    def _check_turn(self, seen: Collection[str], others: Collection[str], det: bool) -> None:
+        """An agent that does not get a teammate's action would play as if that one were absent."""
+        for reader, read in self._reads:
+            is_late = reader in others and read in seen
+            is_missing = self._all_act and reader in seen and read not in {*seen, *others}
+            if is_late or is_missing:
+                raise MairlError(
+                    f"this team acts in turn, and {reader} reads the action of {read}. Ask for "
+                    f"{read} first or in the same call, and call reset() when an episode starts. "
+                    "To play some agents alone, train with --in-turn false."
+                )
+        if self._reads and others and self._asked and self._asked.det != det:
+            raise MairlError("this team acts in turn, so all its agents need the same det.")
+
+    def _stacked(self, seen: Mapping[str, np.ndarray], memory: Any) -> tuple[Any, tuple[int, ...]]:
         """The observations by group, with zeros for absent agents, and the batch's shape."""
         import tensorflow as tf
 
@@ -176,7 +222,7 @@ class Agent:
             np.atleast_2d(seen.get(name, np.zeros([*batch, size], np.float32)))
             for name, size in sized
         ]
-        if self._memory and self._memory[0].shape[1] != len(rows[0]):
+        if memory and memory[0].shape[1] != len(rows[0]):
             raise MairlError("this policy remembers a batch of another size. Call reset() first.")
         with tf.device(self._seed.device):
             return tuple(
@@ -186,14 +232,14 @@ class Agent:
                 for g in spec.groups
             ), batch
 
-    def _step(self, rows: Any, present: Container[str], det: bool) -> Any:
+    def _step(self, rows: Any, present: Container[str], memory: Any, det: bool) -> Any:
         """The action vectors by group, and the memory after them."""
         import tensorflow as tf
 
         from mairl.policies.policy import blank_memory
 
         with tf.device(self._seed.device):
-            memory = self._memory or blank_memory(self._policy, rows[0].shape[1])
+            memory = memory or blank_memory(self._policy, rows[0].shape[1])
             alive = tf.constant([[[float(name in present)]] for name in self.agents])
             return compiled_act(self._spec)(
                 self._policy, rows, memory, self._seed, tf.constant(self._calls), alive, det

@@ -192,3 +192,9 @@ def shared_weights_of(start: Fields) -> tuple[bool, ...] | None:
         same = [(layer[1:] == layer[:-1]).all(axis=(1, 2)) for layer in actor.layers]
         found += [False, *np.all(same, axis=0).tolist()]
     return tuple(found) if any(found) else None
+
+
+def input_types(fields: Fields) -> tuple[str, ...]:
+    """Those of the observations that an export takes. Far from 0, float32 is too coarse."""
+    teams = [fields, *(other for _, other in fields.get("substitutes", ()))]
+    return ("float64", "float32") if any(each.get("origins") for each in teams) else ("float32",)

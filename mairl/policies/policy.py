@@ -109,6 +109,25 @@ def takes_turns(policy: Policy) -> bool:
     return bool(policy.predecessors) or any(takes_turns(each) for _, each in policy.substitutes)
 
 
+def predecessors(spec: Spec, policy: Policy) -> list[tuple[str, str]]:
+    """Each agent that reads another's action, with that other."""
+
+    def reads(policy: Policy) -> np.ndarray:
+        found = np.zeros([len(spec.agents)] * 2, bool)
+        if policy.predecessors:
+            found = np.concatenate(policy.predecessors)[:, 0, np.cumsum(spec.action_sizes) - 1] > 0
+        for agents, other in policy.substitutes:
+            found = np.where(agents.numpy()[:, None] > 0, reads(other), found)
+        return found
+
+    return [(spec.agents[reader], spec.agents[read]) for reader, read in np.argwhere(reads(policy))]
+
+
+def is_stateless(policy: Policy) -> bool:
+    """Whether each agent's action depends on its present observation alone."""
+    return not takes_turns(policy) and not blank_memory(policy, 1)
+
+
 def on_device(policy: Policy | StoredPolicy) -> Policy:
     """The policy as tensors."""
     return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
@@ -146,7 +165,7 @@ def is_recurrent(policy: Policy) -> bool:
 def prediction(model: Network, x: tf.Tensor) -> tf.Tensor:
     """What an actor reads of its opponent model: the logits, or the probabilities.
 
-    Logits go on growing as the model trains, and so move the policy outside any trust region.
+    Logits drift without bound as the model trains, which moves the policy outside its trust region.
     """
     if not (choices := model.architecture.choices):
         return model(x)

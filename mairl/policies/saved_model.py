@@ -1,12 +1,14 @@
 """A policy as a TensorFlow SavedModel. docs/policies.md describes its functions."""
 
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from mairl.policies.distributions import decoded
+from mairl.policies.fields import input_types
 from mairl.policies.policy import act, agent_distributions, blank_memory, on_device
 from mairl.policies.stored import StoredPolicy
 from mairl.utils import graph, prng
@@ -85,7 +87,8 @@ class Functions:
 def save(stored: StoredPolicy, folder: Path) -> None:
     functions, module = Functions(stored), tf.Module()
     size = functions.state_size
-    obs_type = tf.TensorSpec([None, sum(stored.env.spec.obs_sizes)], name="obs")
+    shape = [None, sum(stored.env.spec.obs_sizes)]
+    obs_types = [tf.TensorSpec(shape, each, "obs") for each in input_types(stored.fields)]
     state_type = tf.TensorSpec([None, size], name="state")
     seed_type, rows_type = (tf.TensorSpec([], tf.int32, name) for name in ("seed", "batch"))
     if size:  # with no rows at an episode's start
@@ -112,16 +115,20 @@ def save(stored: StoredPolicy, folder: Path) -> None:
             module.state.assign(tf.zeros([0, size]))
 
     exported: dict[str, tuple[Any, ...]] = {
-        "act": (lambda obs: sample(obs, None), obs_type),
-        "sample": (sample, obs_type, seed_type),
-        "logits": (lambda obs: functions.logits(obs, current(obs)), obs_type),
+        "act": (lambda obs: sample(obs, None), obs_types),
+        "sample": (sample, obs_types, [seed_type]),
+        "logits": (lambda obs: functions.logits(obs, current(obs)), obs_types),
         "reset": (reset,),
-        "initial_state": (lambda batch: tf.zeros([batch, size]), rows_type),
-        "step": (lambda obs, state: functions.step(obs, state, None), obs_type, state_type),
+        "initial_state": (lambda batch: tf.zeros([batch, size]), [rows_type]),
+        "step": (lambda obs, state: functions.step(obs, state, None), obs_types, [state_type]),
     }
+    traced = {}
     for name, (function, *types) in exported.items():
-        setattr(module, name, graph.compiled(function, xla=False, signature=types))
+        first, *others = product(*types)
+        compiled = graph.compiled(function, xla=False, signature=None if others else first)
+        traced[name], *_ = [compiled.get_concrete_function(*each) for each in (first, *others)]
+        setattr(module, name, compiled)
     try:
-        tf.saved_model.save(module, str(folder), signatures=module.step if size else module.act)
+        tf.saved_model.save(module, str(folder), signatures=traced["step" if size else "act"])
     except tf.errors.OpError as error:
         raise OSError(error.message) from None

@@ -1,6 +1,8 @@
 """Reading the policy or learned reward that a user names, without TensorFlow."""
 
 import re
+import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from mairl.config.training import Config, stored_config
 from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError
+from mairl.errors import MairlError, MairlWarning
 from mairl.networks.network import Architecture
 from mairl.policies.external import is_external
 from mairl.policies.fields import stored_fields
@@ -63,6 +65,21 @@ def as_trained(archive: archives.Archive) -> archives.Archive:
     return archive._replace(arrays=archive.arrays | arrays)
 
 
+def check_trained(run: Path, newest: archives.Archive) -> None:
+    with archives.fields_of(newest.path):
+        header = newest.header
+        waits = header["updates"] <= header["settings"].get("warmup", 0)
+        if header["complete"]:
+            return
+        if waits and not newest.arrays.get("cloned", 1):
+            raise MairlError(
+                f"{run} was stopped before its policy took a step, so that is untrained. Go on "
+                "with mairl resume."
+            )
+        message = f"{run} is not complete: this is its policy after {header['steps']:,} steps."
+    warnings.warn(message, MairlWarning, stacklevel=2)
+
+
 def read_checkpoint(policy: object) -> Content:
     """A checkpoint or snapshot, a run's newest one, or the member of a population at RUN@CELL."""
     if is_external(policy):
@@ -86,11 +103,8 @@ def read_checkpoint(policy: object) -> Content:
     if path.is_dir():
         runs.read_manifest(path)
         if (newest := runs.newest(path)) is None:
-            earlier = (
-                f" The run before it is in {path / runs.REPLACED}."
-                * (path / runs.REPLACED).exists()
-            )
-            raise MairlError(f"{path} has no checkpoint yet.{earlier}")
+            raise MairlError(f"{path} has no checkpoint yet.")
+        check_trained(path, newest)
         return Content(newest.path, newest)
     content = Content(path)
     if not content.archive and not content.is_policy:
@@ -123,6 +137,17 @@ def named_policy(name: object, env: EnvId) -> StoredPolicy:
         sized = f" with {len(env.spec.agents)} agents" * (env.name in PAPER_ENVS)
         raise MairlError(f"no expert ships for {env.name}{sized}. Train one with mairl expert.")
     return read_policy(shipped_policy(env.name))
+
+
+def read_snapshots(run: Path) -> dict[Path, StoredPolicy]:
+    """Those that are whole, oldest first. Nothing depends on the others."""
+    found = {}
+    for path in runs.saved(run / runs.SNAPSHOTS):
+        try:
+            found[path] = read_policy(path)
+        except MairlError:
+            warnings.warn(f"{path} is damaged, so it is left out.", MairlWarning, stacklevel=2)
+    return found
 
 
 class StoredReward(NamedTuple):

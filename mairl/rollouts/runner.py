@@ -22,10 +22,11 @@ from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts.quota import EpisodeQuota
 from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng
+from mairl.utils.device import require_memory
 from mairl.utils.groups import Grouped
 
 # Episodes come in rounds of one size: one compilation, and memory that does not grow.
-COPIES = 250
+COPIES, ROUND_BYTES = 250, 2**26
 EXTERNAL_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
 SEGMENT_STEPS = 5
@@ -116,7 +117,8 @@ class Runner:
         self.advance = graph.compiled(advance, env.compiles)
 
     def first_state(self, seed: tf.Tensor, starts: Sequence[Scene] = ()) -> Any:
-        return self.start(prng.fold(seed, 0))._replace(**starts_of(starts))
+        state = self.env.run(self.start, prng.fold(seed, 0))
+        return state._replace(**starts_of(starts, self.copies))
 
     def segments(
         self,
@@ -133,15 +135,15 @@ class Runner:
         if isinstance(self.env, ExternalEnv):
             self.env.only = copies
         state, step_seed = state or self.first_state(seed), prng.fold(seed, 1)
-        self.env.check()
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
         yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
         while quota.unfinished.any():
             if ask:
                 policy = ask(self.observe(carry.state), self.env.alive(carry.state))
-            carry, *played = self.advance(policy, carry, step_seed, tf.constant(quota.steps))
-            self.env.check()
+            carry, *played = self.env.run(
+                self.advance, policy, carry, step_seed, tf.constant(quota.steps)
+            )
             steps, positions = tf.nest.map_structure(np.asarray, played)
             by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
             yield Segment(
@@ -160,15 +162,22 @@ def population_runner(env: EnvId, repeats: int, members: int, thread: int) -> Ru
     return Runner(make_env(env), False, segment_steps(env), repeats, members)
 
 
+def round_size(env: EnvId) -> int:
+    """The episodes that are played side by side: fewer where they are long or wide."""
+    if env.external:
+        return EXTERNAL_COPIES
+    return int(np.clip(ROUND_BYTES // (env.spec.step_bytes * env.spec.horizon), 1, COPIES))
+
+
 def segment_steps(env: EnvId) -> int:
     return min(env.spec.horizon, SEGMENT_STEPS)
 
 
-def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
+def starts_of(scenes: Sequence[Scene], copies: int) -> dict[str, tf.Tensor]:
     """The fields of an env's state that put its copies at the scenes' starts, at rest."""
     if not scenes:
         return {}
-    filled = [scenes[copy % len(scenes)] for copy in range(COPIES)]
+    filled = [scenes[copy % len(scenes)] for copy in range(copies)]
     marks = np.arange(len(filled[0].landmarks))
     fields = {
         # Only a speaker's place can be unknown, and it affects nothing.
@@ -179,44 +188,62 @@ def starts_of(scenes: Sequence[Scene]) -> dict[str, tf.Tensor]:
     return {name: tf.constant(np.stack(each, -1), tf.float32) for name, each in fields.items()}
 
 
-def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
-    """The first episode of each copy that counts."""
-    (quota, first, _, _), *rest = segments
-    steps, positions, counted = tf.nest.map_structure(
-        lambda *parts: np.concatenate(parts), *(each[1:] for each in rest)
-    )
-    lengths = np.array([episode.length for episode in quota.in_order])
-    copies, last = np.flatnonzero(quota.wanted), lengths - 1
-    count = len(copies)
-    copy, time = np.nonzero(counted.T)
+def picked(time: np.ndarray, copy: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From [time, agents, copies, ...] to [rows, agents, ...]."""
+    return values[time, :, copy]
 
-    def per_agent(values: Grouped, time: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(agent[time, copy] for group in values for agent in group.swapaxes(0, 1))
+
+def by_copy(parts: Sequence[Any]) -> Any:
+    """Each part is the copy of each row, and then arrays of rows. They are joined copy by copy."""
+    order = np.argsort(np.concatenate([each[0] for each in parts]), kind="stable")
+    arrays = (each[1:] for each in parts)
+    return tf.nest.map_structure(lambda *each: np.concatenate(each)[order], *arrays)
+
+
+def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
+    """The first episode of each copy that counts. No other step is kept."""
+    quota, first, _, _ = next(segments := iter(segments))
+    rows, finals = [], []
+    for _, steps, positions, counted in segments:
+        time, copy = np.nonzero(counted)
+        positions = np.moveaxis(positions, -1, 2) if env.particles else ()
+        kept = steps.obs, steps.action, steps.reward, steps.alive, positions
+        rows.append((copy, *tf.nest.map_structure(partial(picked, time, copy), kept)))
+        time, copy = np.nonzero(counted & (steps.terminated | steps.truncated))
+        final = tuple(picked(time, copy, each) for each in steps.next_obs)
+        finals.append((copy, final, steps.terminated[time, copy]))
+    obs, action, rewards, alive, positions = by_copy(rows)
+    final, terminated = by_copy(finals)
+    lengths = np.array([episode.length for episode in quota.in_order])
+    copies, alive = np.flatnonzero(quota.wanted), alive > 0
+
+    def per_agent(values: Grouped) -> tuple[np.ndarray, ...]:
+        return tuple(agent for group in values for agent in group.swapaxes(0, 1))
 
     scene = {}
     if env.particles is not None:
-        state_copy, state_time = np.nonzero(np.concatenate([counted[:1], counted]).T)
+        count, starts = len(copies), np.moveaxis(first.pos.numpy(), -1, 0)[copies]
         goals = np.nonzero(first.goal.numpy().T[copies])[1] % max(len(env.particles.landmarks), 1)
         scene = {
-            "positions": np.concatenate([first.pos[None], positions])[state_time, :, :, state_copy],
+            "positions": np.insert(positions, np.cumsum(lengths) - lengths, starts, axis=0),
             "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[copies],
             "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[
                 env.particles.goals
             ],
         }
-    pairs = zip(env.spec.actions, per_agent(steps.action, time, copy), strict=True)
+    pairs = zip(env.spec.actions, per_agent(action), strict=True)
     actions = np.hstack([space.decode(each) for space, each in pairs])
-    alive = steps.alive[time, :, copy] > 0
     return Demos(
         env=env,
-        obs=per_agent(steps.obs, time, copy),
+        obs=per_agent(obs),
         actions=actions.astype(env.spec.action_dtype),
         lengths=lengths,
-        terminated=steps.terminated[last, copies],
-        rewards=steps.reward[time, :, copy],
-        final_obs=per_agent(steps.next_obs, last, copies),
+        terminated=terminated,
+        rewards=rewards,
+        final_obs=per_agent(final),
         alive=None if alive.all() else alive,
         scene=scene,
+        timed_out=~terminated & (lengths < env.spec.horizon),
     )
 
 
@@ -259,7 +286,8 @@ def play(
     """
     weights = [each for each in team if not isinstance(each, ExternalPolicy)]
     policy = team_policy(weights) if len(weights) == len(team) else None
-    copies = EXTERNAL_COPIES if env.external else COPIES
+    copies = round_size(env)
+    require_memory(env.playing_bytes(1), f"an episode of {env.name}", "Shorten it.")
     runner = runner_for(env, det, segment_steps(env) if policy else 1, copies)
     with closing(runner.env):
         for index, done in enumerate(range(0, episodes, copies)):
@@ -277,6 +305,5 @@ def play(
 def typical_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, steps, features]: of the demonstrations, or else of random play."""
     team = [random_policy(env)] * len(env.spec.agents)
-    episodes = EXTERNAL_COPIES if env.external else COPIES
-    [seen] = [demos] if demos else play(env, team, episodes, seed, prng.CALIBRATION)
+    [seen] = [demos] if demos else play(env, team, round_size(env), seed, prng.CALIBRATION)
     return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]

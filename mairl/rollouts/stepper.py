@@ -46,8 +46,7 @@ class Stepper:
         reset_seed, self.seed = prng.split(
             reduce(prng.fold, seed[1:], prng.root_seed(seed[0], TESTING)), 2
         )
-        self.carry = start(self.env, reset_seed, self.num)
-        self.env.check()
+        self.carry = self.env.run(start, self.env, reset_seed, self.num)
         self.obs = per_agent(self.env.observe(self.carry.state))
         self.open_episode()
 
@@ -66,8 +65,9 @@ class Stepper:
             for a, own in zip(spec.actions, spec.action_columns, strict=True)
         ]
         grouped = tuple(tf.constant(np.stack(vectors[group.agents])) for group in spec.groups)
-        self.carry, self.seed, obs, steps, state = self.advance(self.carry, grouped, self.seed)
-        self.env.check()
+        self.carry, self.seed, obs, steps, state = self.env.run(
+            self.advance, self.carry, grouped, self.seed
+        )
         self.obs = per_agent(obs)
         self.states.append(state)
         self.actions.append(actions[0])

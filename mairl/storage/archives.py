@@ -30,7 +30,7 @@ MAX_DEPTH = 32
 # A small file may unpack to this much, and a larger one to this many times its size.
 ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 # The newest version of each stored format. docs/formats.md describes them.
-VERSIONS = {"demos": 1, "policy": 2, "checkpoint": 2, "run": 2, "comparison": 1}
+VERSIONS = {"demos": 1, "policy": 3, "checkpoint": 3, "run": 3, "comparison": 1}
 VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1, "tracks": 1}
 HEADER, NETWORK = "header", "network"
 

@@ -24,6 +24,7 @@ class Export:
         agents: The agents' names, in the order of the model's inputs and outputs.
         obs_sizes: Each agent's columns of the input.
         action_columns: Each agent's columns of the actions.
+        obs_dtype: Of the input: "float32", or "float64" where observations lie far from 0.
 
     Example:
         print(mairl.export("expert", env="simple_push").obs_sizes)
@@ -34,12 +35,13 @@ class Export:
     agents: list[str]
     obs_sizes: list[int]
     action_columns: list[int]
+    obs_dtype: str = "float32"
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __str__(self) -> str:
-        return f"{self.path}: act(obs) takes float32 [batch, {sum(self.obs_sizes)}]"
+        return f"{self.path}: act(obs) takes {self.obs_dtype} [batch, {sum(self.obs_sizes)}]"
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path)}
@@ -58,10 +60,10 @@ def check_output(path: Path, force: bool) -> None:
         raise files.already_exists(path)
 
 
-def write(path: Path, env: EnvId, save: Callable[[Path], None], force: bool) -> Export:
+def write(path: Path, env: EnvId, dtype: str, save: Callable[[Path], None], force: bool) -> Export:
     """An earlier model's files are replaced only once all is written, and the user's are kept."""
     columns = [each.columns for each in env.spec.actions]
-    export = Export(path, env.name, list(env.spec.agents), list(env.spec.obs_sizes), columns)
+    export = Export(path, env.name, list(env.spec.agents), list(env.spec.obs_sizes), columns, dtype)
     with files.writing(path), files.scratch_in(path) as scratch:
         save(scratch)
         described = {name: value for name, value in export.to_json().items() if name != "path"}

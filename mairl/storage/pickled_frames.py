@@ -25,14 +25,13 @@ def frame_in(path: Path, data: Any) -> Any:
         frames = [frame_in(path, each) for each in data]
         return pd.concat(frames, keys=range(len(frames)), names=["episode"])
     try:
-        manager = data.state.get("_mgr") or data.state["_data"]
-        blocks, (names, index) = manager.args[:2]
+        blocks, (names, index) = blocks_of(data.state.get("_mgr") or data.state["_data"])
         names, columns = index_of(names), dict[int, Any]()
-        for values, places, ndim in (block.args for block in blocks):
+        for values, places in blocks:
             if isinstance(places, Inert):
                 places = range(len(names))[slice(*places.args)]
             values = array_of(values)
-            is_one = isinstance(values, np.ndarray) and values.ndim < ndim
+            is_one = isinstance(values, np.ndarray) and values.ndim < 2
             columns |= dict(zip(places, [values] if is_one else values, strict=True))
         frame = pd.DataFrame({place: pd.Series(columns[place]) for place in range(len(names))})
         return frame.set_axis(names, axis=1).set_axis(index_of(index, len(frame)))
@@ -41,6 +40,14 @@ def frame_in(path: Path, data: Any) -> Any:
             f"{path} is a table that mairl cannot rebuild without running code ({error}). Save it "
             "with to_parquet or to_csv."
         ) from None
+
+
+def blocks_of(manager: Inert) -> tuple[list[Any], Any]:
+    """Each block's values and the places of its columns, and the frame's two axes."""
+    if manager.args:
+        return [block.args[:2] for block in manager.args[0]], manager.args[1]
+    state = manager.state[3]["0.14.1"]  # before pandas 1.3
+    return [(block["values"], block["mgr_locs"]) for block in state["blocks"]], state["axes"]
 
 
 def index_of(index: Inert, most: int = 2**20) -> Any:
@@ -64,15 +71,21 @@ def array_of(values: Any) -> Any:
     if isinstance(state, Mapping):
         if "_mask" in state:
             return np.where(state["_mask"], np.nan, state["_data"])
+        if "_dtype" in state:  # a Categorical, before pandas 1.3
+            return categories(state["_dtype"], state.get("_codes", state.get("_ndarray")))
         return arrow_strings(state.get("_pa_array") or state["_data"])
     dtype, data = state[:2]
     if isinstance(dtype, Inert) and dtype.name.endswith("CategoricalDtype"):
-        return np.array([*index_of(dtype.state["categories"]), None], object)[data]
+        return categories(dtype, data)
     return (
         data
         if isinstance(data, np.ndarray)
         else np.array([None if isinstance(x, Inert) else x for x in data], object)
     )
+
+
+def categories(dtype: Inert, codes: Any) -> np.ndarray:
+    return np.array([*index_of(dtype.state["categories"]), None], object)[codes]
 
 
 def arrow_strings(array: Inert) -> np.ndarray:

@@ -5,6 +5,7 @@ import io
 import math
 import pickle
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,10 @@ def as_bytes(data: Any = b"", *encoding: str) -> bytes:
     return data if isinstance(data, bytes) else latin1_bytes(data)
 
 
+def counter(counts: Any = None) -> collections.Counter[Any]:
+    return collections.Counter(counts if isinstance(counts, dict) else {})
+
+
 ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): ArrayStandIn,
     ("numpy", "dtype"): DtypeStandIn,
@@ -129,7 +134,7 @@ ALLOWED: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("collections", "defaultdict"): lambda *_: {},
     ("collections", "deque"): lambda items=(), *_: items if isinstance(items, list) else [],
-    ("collections", "Counter"): lambda *_: {},
+    ("collections", "Counter"): counter,
     ("copyreg", "_reconstructor"): lambda kind, *_: kind(),
     ("copy_reg", "_reconstructor"): lambda kind, *_: kind(),
     ("_codecs", "encode"): latin1_bytes,
@@ -222,10 +227,30 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
         plain: Any = [item for item, _ in found]
         if isinstance(value, dict):
             plain = dict(zip(value, plain, strict=True))
+            plain = counter(plain) if isinstance(value, collections.Counter) else plain
         elif isinstance(value, ArrayStandIn):
             [plain] = plain
         done[id(value)] = plain, 1 + sum(count for _, count in found)
     return done[id(value)]
+
+
+def counters_in(data: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:
+    """Each Counter, after the dict keys that lead to it."""
+    if isinstance(data, collections.Counter):
+        yield tuple(key for key in path if isinstance(key, str)), data
+    elif isinstance(data, dict | list):
+        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from counters_in(item, (*path, key))
+
+
+def fill_counters(file: Path, data: Any) -> None:
+    """A Counter leaves out its zeros. Those under one name get the same keys."""
+    found, zeros = list(counters_in(data)), collections.defaultdict[Any, dict[Any, int]](dict)
+    for path, counts in found:
+        zeros[path] |= dict.fromkeys(counts, 0)
+    archives.check_size(file, 4 * sum(len(zeros[path]) for path, _ in found))
+    for path, counts in found:
+        dict.update(counts, zeros[path] | dict(counts))
 
 
 def is_pickle(content: bytes) -> bool:
@@ -262,6 +287,8 @@ def load_data(path: Path, content: bytes) -> Any:
     if file.read(64).strip():
         raise MairlError(f"{path} goes on after its first pickle. Save all episodes as one list.")
     archives.check_size(path, 4 * numbers)
+    if b"Counter" in content:
+        fill_counters(path, data)
     return data
 
 

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import shutil
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -25,7 +24,7 @@ TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
 START, EXPERT, JOB, TRACKS = "start.npz", "expert.npz", "job.json", "tracks.npz"
 NAMED: tuple[str, ...] = (DEMOS, TRACKS, START, EXPERT, REWARD, METRICS, TEXT_LOG, EPISODES)
 NAMED += (LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
-REPLACED = "replaced-run"  # the folder of the run that --force is replacing
+NEW = "new-run"  # the folder in which --force trains a run, until it can replace the one outside
 KEPT_CHECKPOINTS = 3
 LISTED_CELLS = 20
 LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may raise
@@ -82,46 +81,6 @@ def own_files(path: Path) -> list[Path]:
     ]
 
 
-def move_run(source: Path, target: Path, manifest_last: bool = False) -> None:
-    """mairl's own files alone. Renaming them needs no room on the disk."""
-    manifest = [each for each in [source / MANIFEST] if each.exists()]
-    for file in own_files(source) + manifest if manifest_last else manifest + own_files(source):
-        (moved := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        file.replace(moved)
-
-
-def clear_run(path: Path) -> None:
-    for old in reversed(own_files(path)):
-        old.unlink()
-
-
-def replace_run(path: Path, new: Path) -> None:
-    """Move a new run's files in. An earlier run is set aside, and the user's files are kept."""
-    # The folder holds a whole run only while it has the manifest, so a move can stop anywhere.
-    if not (path / REPLACED / MANIFEST).exists():
-        restore_replaced(path)
-        if saved(path / CHECKPOINTS) + saved(path / SNAPSHOTS):
-            move_run(path, path / REPLACED, manifest_last=True)
-    clear_run(path)
-    move_run(new, path)
-
-
-def drop_replaced(path: Path) -> None:
-    """Once the new run has a checkpoint of its training."""
-    shutil.rmtree(path / REPLACED, ignore_errors=True)
-
-
-def restore_replaced(path: Path) -> bool:
-    """Put an earlier run back, if one is still set aside."""
-    if not (path / REPLACED).is_dir():
-        return False
-    if (path / REPLACED / MANIFEST).exists():
-        clear_run(path)
-    move_run(path / REPLACED, path)
-    drop_replaced(path)
-    return True
-
-
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -158,8 +117,9 @@ def file_name(header: Mapping[str, Any]) -> str:
     return f"update-{header['updates']:07d}.npz"
 
 
-def bc_snapshot(run: Path) -> Path:
-    return run / SNAPSHOTS / file_name({"updates": 0})
+def is_untrained(checkpoint: archives.Archive) -> bool:
+    """Whether it is from before the first step, when validation and pretraining start anew."""
+    return not checkpoint.header["updates"] and not checkpoint.arrays.get("cloned", 1)
 
 
 def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
@@ -222,43 +182,6 @@ def newest(run: Path) -> archives.Archive | None:
     return newest_in(run / CHECKPOINTS) or newest_in(run / SNAPSHOTS)
 
 
-def cut_log(path: Path, is_kept: Callable[[bytes], bool]) -> None:
-    """Cut a log at its first line that is incomplete, or that `is_kept` rejects."""
-    if not path.exists():
-        return
-    with files.writing(path), path.open("r+b") as file:
-        size = 0
-        for line in file:
-            try:
-                if not line.endswith(b"\n") or not is_kept(line):
-                    break
-            except (KeyError, TypeError, ValueError):
-                break
-            size += len(line)
-        file.truncate(size)
-
-
-def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
-    """Drop what was saved and logged after the checkpoint, since resuming repeats that work."""
-    for later in saved(run / CHECKPOINTS)[::-1]:
-        if checkpoint and later == checkpoint.path:
-            break
-        with files.writing(later):
-            later.replace(later.with_suffix(".damaged"))
-    header = checkpoint.header if checkpoint else {"updates": 0, "steps": 0}
-    reached = int(checkpoint.arrays.get("cloned", 0)) if checkpoint else 0, header["updates"]
-
-    def came_before(line: bytes) -> bool:
-        row = json.loads(line)
-        return (row.get("bc_iters", 0), row["updates"]) <= reached
-
-    def ended_before(line: bytes) -> bool:
-        return line.startswith(b"steps,") or int(line.partition(b",")[0]) <= header["steps"]
-
-    cut_log(run / METRICS, came_before)
-    cut_log(run / EPISODES, ended_before)
-
-
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Whether two headers agree, apart from the run's length and settings that only one has."""
     names = (first["settings"].keys() & second["settings"].keys()) - {*LENGTHS, "patience"}
@@ -307,5 +230,6 @@ def describe_run(path: Path) -> dict[str, Any]:
         "complete": as_planned and progress["complete"],
         "checkpoint": archive and str(archive.path),
         "snapshots": len(saved(path / SNAPSHOTS)),
+        **({"replacement": str(path / NEW)} if (path / NEW / MANIFEST).exists() else {}),
         **describe_grid(archive),
     }

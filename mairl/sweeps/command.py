@@ -91,7 +91,7 @@ def sweep(
         return Sweep(path, list(map(summary_of, planned)))
 
     try:
-        with signals.handling(signals.raise_now), ExitStack() as stack:
+        with signals.handling(), ExitStack() as stack:
             client = scheduler and stack.enter_context(dispatch.connected(str(scheduler)))
             stack.enter_context(files.locked(path))
             jobs.place(planned, path)  # again, since another sweep may have written there meanwhile

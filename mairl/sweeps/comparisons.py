@@ -30,7 +30,7 @@ from mairl.sweeps.jobs import (
 from mairl.utils import files
 
 FOLDER = "comparison"
-OF_DEMOS = "demos", "episode_length", "axes", "encoding", "other_dynamics"
+OF_DEMOS = "demos", "episode_length", "axes", "encoding", "ends", "other_dynamics"
 
 log = logging.getLogger("mairl")
 

@@ -15,9 +15,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+from mairl.config.networks import own_network
 from mairl.errors import MairlError, MairlWarning
-from mairl.policies.stored import is_built_in, read_checkpoint
+from mairl.policies.external import is_external
+from mairl.policies.lookup import is_file
+from mairl.policies.stored import read_checkpoint
 from mairl.storage import runs
+from mairl.storage.rewinding import rewind
 from mairl.sweeps import worker
 from mairl.sweeps.jobs import BEGUN, DONE, FAILED, NEW, Job, mark
 from mairl.sweeps.worker import JOB_FOLDER, JobRequest, Report, changed_files, write_files
@@ -107,7 +111,7 @@ class RunningJob:
 
 def recording_request(job: Job, machine: dict[str, Any]) -> JobRequest:
     keywords, files = job.keywords | machine | {"out": f"{JOB_FOLDER}/{runs.DEMOS}"}, {}
-    if not is_built_in(policy := keywords["policy"]):
+    if is_file(policy := keywords["policy"]):
         files[POLICY] = read_checkpoint(policy).path.read_bytes()
         member = "" if Path(policy).exists() else "@" + str(policy).rpartition("@")[2]
         keywords["policy"] = f"{JOB_FOLDER}/{POLICY}{member}"
@@ -129,8 +133,11 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
         with warnings.catch_warnings():  # without a source, its warnings came when it was planned
             warnings.simplefilter("default" if job.source else "ignore", MairlWarning)
             job.plan().write(job.path)
-    runs.rewind(job.path, runs.newest_in(job.path / runs.CHECKPOINTS))
+    rewind(job.path, runs.newest_in(job.path / runs.CHECKPOINTS))
     keywords = {"run": JOB_FOLDER, "descriptors": job.options.get("descriptors")} | machine
+    keywords["network"] = own_network(job.options.get("network"))
+    if is_external(expert := job.options.get("expert")):
+        keywords["expert"] = expert
     if job.env.simulator != "none":
         keywords["env"] = job.env.name
     return JobRequest("resume", keywords, changed_files(job.path, {}), job.graphs)

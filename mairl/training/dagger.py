@@ -12,8 +12,7 @@ import tensorflow as tf
 
 from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, demo_transitions, padded, real_size, take
-from mairl.config.training import Config
-from mairl.data.demos import Demos, concatenate, first_steps
+from mairl.data.demos import Demos, concatenate, keep_episodes
 from mairl.evaluation.report.returns import by_column
 from mairl.policies.agent import compiled_act
 from mairl.policies.external import ExternalPolicy
@@ -22,9 +21,10 @@ from mairl.policies.policy import blank_memory, on_device
 from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.storage import archives
+from mairl.training.history import History
 from mairl.training.job import SNAPSHOTS, TrainingJob
 from mairl.training.logs import RunLog, brief, json_mean
-from mairl.training.state import progress, save
+from mairl.training.state import progress
 from mairl.training.steps import CompiledStep
 from mairl.utils import graph, prng
 
@@ -66,6 +66,14 @@ def joined(first: Transitions, second: Transitions) -> Transitions:
     return tf.nest.map_structure(lambda *pair: tf.concat(pair, axis=1), first, second)
 
 
+def kept_rows(played: Demos, count: int, length: int, seed: int) -> np.ndarray:
+    """So many rows, in random sequences of `length`. The first alone would miss every late step."""
+    ages = np.arange(played.steps) - np.repeat(played.first_rows, played.lengths)
+    sequence = np.cumsum(ages % length == 0) - 1
+    ranks = np.random.default_rng(seed).permutation(sequence[-1] + 1)
+    return np.sort(np.argsort(ranks[sequence], kind="stable")[:count])
+
+
 class Dagger(TrainingJob):
     """An update is one iteration. `step` is cloning's."""
 
@@ -74,14 +82,15 @@ class Dagger(TrainingJob):
     def __init__(
         self,
         logs: RunLog,
-        config: Config,
+        history: History,
         step: CompiledStep,
         state: TrainState,
         demos: Transitions,
         expert: AnyPolicy,
         checkpoint: archives.Archive | None,
     ) -> None:
-        self.logs, self.config, self.step = logs, config, step
+        self.logs, self.history, self.step = logs, history, step
+        self.config = config = history.config
         self.state, self.expert = state, expert
         self.name, self.done, self.total = config.algo, int(state.updates), config.settings.updates
         self.unit_size = config.settings.timesteps_per_batch
@@ -127,9 +136,9 @@ class Dagger(TrainingJob):
     def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
         seed = int(np.random.default_rng([self.config.settings.seed, self.done]).integers(2**31))
         played = self.played(seed)
-        labelled = joined(
-            self.labelled, self.with_labels(first_steps(played, self.unit_size), seed)
-        )
+        needed = keep_episodes(played, played.first_rows < self.unit_size)
+        rows = kept_rows(needed, self.unit_size, self.config.sequence_length, seed)
+        labelled = joined(self.labelled, take(self.with_labels(needed, seed), rows))
         state, losses = self.cloned(padded(joined(self.demos, labelled), self.capacity))
         self.state, self.labelled, self.done = state, labelled, self.done + 1
 
@@ -143,6 +152,4 @@ class Dagger(TrainingJob):
         return f"returns {brief(by_column(row['returns']))}"
 
     def save(self, snapshot: bool) -> Path:
-        return save(
-            self.logs.path, self.config, self.state, snapshot, False, **{LABELLED: self.labelled}
-        )
+        return self.history.save(self.state, snapshot, False, **{LABELLED: self.labelled})

@@ -4,14 +4,11 @@ It is judged at each snapshot, by the distance that `weight_average` uses. No re
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from mairl.algorithms.train_step import TrainState
-from mairl.config.training import Config
 from mairl.data.demos import Demos
-from mairl.policies.policy import Policy, on_device
-from mairl.policies.stored import read_policy
-from mairl.storage import runs
+from mairl.policies.policy import Policy
+from mairl.training.history import History
 from mairl.training.weight_average import distances
 
 CLOSER = 0.99  # times the least distance so far
@@ -25,14 +22,14 @@ def since_improvement(found: Sequence[float]) -> int:
 
 
 class EarlyStopping:
-    """A resumed run measures its snapshots again, and so stops where it would have."""
+    """The history keeps the distances, so that a resumed run stops where it would have."""
 
-    def __init__(self, path: Path, config: Config, demos: Demos, state: TrainState) -> None:
-        self.config, self.demos, self.symmetries = config, demos, state.symmetries
-        self.distances: list[float] = []
-        for snapshot in runs.saved(path / runs.SNAPSHOTS):
-            if (updates := runs.update_of(snapshot)) <= state.updates:
-                self.add(on_device(read_policy(snapshot)), updates)
+    def __init__(self, history: History, demos: Demos, state: TrainState) -> None:
+        self.config, self.demos, self.symmetries = history.config, demos, state.symmetries
+        unmeasured = history.policies if history.distances is None else {}
+        self.distances = history.distances = history.distances or []
+        for updates, policy in unmeasured.items():
+            self.add(policy, updates)
 
     def add(self, policy: Policy, updates: int) -> None:
         if updates > self.config.settings.warmup:  # until then the policy does not change

@@ -10,7 +10,6 @@ from typing import Any
 from tqdm import tqdm
 
 from mairl.errors import DivergedError, EnvError
-from mairl.storage import runs
 from mairl.training.logs import RunLog
 from mairl.utils import signals
 
@@ -61,7 +60,6 @@ def run_loop(logs: RunLog, job: TrainingJob) -> None:
                 due = job.done >= next_part(before, job.total, SNAPSHOTS)
                 if due or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                     job.save(job.done >= next_part(before, job.total, job.snapshots))
-                    runs.drop_replaced(logs.path)
                     saved_at = time.monotonic()
                     pace = (saved_at - compiled_at) / (job.done - first)
                     left = tqdm.format_interval(pace * (job.total - job.done))
@@ -82,6 +80,8 @@ def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
         yield
     except (DivergedError, EnvError) as error:
         raise type(error)(f"{error} The last good state is in {save()}.") from error.__cause__
+    except signals.Aborted:
+        raise
     except KeyboardInterrupt as stop:
         with signals.deferred():
             raise type(stop)(f"Saved in {save()}. Go on with mairl resume.") from None

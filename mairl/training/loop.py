@@ -25,6 +25,7 @@ from mairl.storage import archives
 from mairl.training import summary, tracks, validation, weight_average
 from mairl.training.dagger import Dagger
 from mairl.training.early_stopping import EarlyStopping
+from mairl.training.history import History, stored_history
 from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, saved_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.pretraining import pretraining
@@ -32,7 +33,6 @@ from mairl.training.state import (
     prepare,
     progress,
     resumed,
-    save,
     training_data,
     with_shared_weights,
 )
@@ -55,6 +55,7 @@ def train(
         given = tracks.expert_transitions(config, env) if recorded else demos
         state, expert = prepare(config, given, env, init)
         state, test_set = resumed(config, state, checkpoint), None
+        history = stored_history(logs.path, config, state.policy, checkpoint)
 
         data = training_data(config, expert, reward)
         if demos and expert:
@@ -63,23 +64,25 @@ def train(
                 expert, lengths, test_set = validation.train_test_split(expert, lengths)
             # A run that is stopped in here saves its untouched state, and starts again.
             if not state.cloned and not state.updates:
-                with saved_on_stop(partial(save, logs.path, config, state, snapshot=False)):
+                with saved_on_stop(partial(history.save, state, snapshot=False)):
                     state = before_cloning(
                         logs, config, state, data._replace(expert=expert), lengths
                     )
-            config = config.given_symmetries(state.symmetries.numpy())
+            config = history.config = config.given_symmetries(state.symmetries.numpy())
 
         cloning, updating = compiled_steps(config)
-        run_loop(logs, trainer := GradientTrainer(logs, config, cloning, state, expert))
+        run_loop(logs, trainer := GradientTrainer(logs, history, cloning, state, expert))
         if updating:
             stopping = None
             if demos and config.settings.patience:
-                stopping = EarlyStopping(logs.path, config, demos, trainer.state)
-            trainer = GradientTrainer(logs, config, updating, trainer.state, data, stopping)
+                stopping = EarlyStopping(history, demos, trainer.state)
+            trainer = GradientTrainer(logs, history, updating, trainer.state, data, stopping)
             run_loop(logs, trainer)
         state = trainer.state
         if queried and expert:
-            run_loop(logs, job := Dagger(logs, config, cloning, state, expert, queried, checkpoint))
+            run_loop(
+                logs, job := Dagger(logs, history, cloning, state, expert, queried, checkpoint)
+            )
             state = job.state
 
     if recorded:
@@ -89,9 +92,9 @@ def train(
         return logs.finish(summary.on_test_set(logs.path, config, state, test_set))
     trained_share = None
     if demos and updating and config.settings.keep == "blend":
-        state, trained_share = weight_average.save_blend(logs, config, demos, state)
+        state, trained_share = weight_average.save_blend(logs, history, demos, state)
     logs.say("trained and saved; evaluating")
-    return logs.finish(summary.in_env(logs.path, config, state, demonstrator, trained_share))
+    return logs.finish(summary.in_env(history, state, demonstrator, trained_share))
 
 
 def before_cloning(
@@ -126,13 +129,14 @@ class GradientTrainer(TrainingJob):
     def __init__(
         self,
         logs: RunLog,
-        config: Config,
+        history: History,
         step: CompiledStep,
         state: TrainState,
         data: Transitions | TrainingData | None,
         stopping: EarlyStopping | None = None,
     ) -> None:
-        self.logs, self.config, self.step = logs, config, step
+        self.logs, self.history, self.step = logs, history, step
+        self.config = config = history.config
         self.state, self.data, self.stopping = state, data, stopping
         if step.env is None:
             self.name, self.done, self.total = "bc", int(state.cloned), int(state.bc_total)
@@ -202,4 +206,4 @@ class GradientTrainer(TrainingJob):
 
     def save(self, snapshot: bool) -> Path:
         done = bool(self.stopping) and self.done == self.total
-        return save(self.logs.path, self.config, self.state, snapshot, done)
+        return self.history.save(self.state, snapshot, done)

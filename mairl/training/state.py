@@ -1,7 +1,6 @@
 """The training state: made anew, saved in a checkpoint, and restored from one."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -19,19 +18,21 @@ from mairl.networks.network import Network
 from mairl.policies.policy import on_device
 from mairl.policies.stored import StoredPolicy, StoredReward, as_trained, random_policy
 from mairl.rollouts import runner
-from mairl.storage import archives, runs
+from mairl.storage import archives
 from mairl.utils import prng
 from mairl.utils.graph import restored
 
-MOST_PADDING = 2**17  # transitions
+MOST_PADDING = 2**24  # bytes
 FARTHEST_ACTION = 3.0
 RANDOM_EPISODES = 200  # fewer where they are slow or large
 
 
 def padded_size(demos: Demos) -> int:
     """A size that hardly depends on which episodes a seed has chosen, so seeds share graphs."""
-    full = demos.episodes * max(demos.env.spec.horizon, int(demos.lengths.max()))
-    return min(full, -(-demos.steps // MOST_PADDING) * MOST_PADDING)
+    spec = demos.env.spec
+    full = demos.episodes * max(spec.horizon, int(demos.lengths.max()))
+    unit = max(MOST_PADDING // spec.step_bytes, 1)
+    return min(full, -(-demos.steps // unit) * unit)
 
 
 def prepare(
@@ -108,14 +109,6 @@ def progress(config: Config, state: TrainState) -> dict[str, Any]:
         return {"updates": cloned, "steps": 0, "complete": cloned == int(state.bc_total)}
     steps = updates * settings.timesteps_per_batch
     return {"updates": updates, "steps": steps, "complete": updates == settings.updates}
-
-
-def save(
-    path: Path, config: Config, state: TrainState, snapshot: bool, done: bool = False, **extra: Any
-) -> Path:
-    """With `done`, the run is complete even if it has not taken all of its steps."""
-    header = config.to_json() | progress(config, state) | ({"complete": True} if done else {})
-    return runs.save(path, header, state._asdict() | extra, state.policy if snapshot else None)
 
 
 def resumed(config: Config, fresh: TrainState, checkpoint: archives.Archive | None) -> TrainState:

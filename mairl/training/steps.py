@@ -1,5 +1,6 @@
 """The steps of cloning and of updates, each compiled once to take many in a call."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -43,11 +44,10 @@ class CompiledStep:
         self, state: TrainState, data: Any, count: int, where: str, refreshes: bool = True
     ) -> tuple[TrainState, Metrics]:
         """`where` names the steps in an error."""
-        state, metrics, finite = self.advance(
-            state, data, tf.constant(count), tf.constant(refreshes)
+        run = self.env.run if self.env else operator.call
+        state, metrics, finite = run(
+            self.advance, state, data, tf.constant(count), tf.constant(refreshes)
         )
-        if self.env:
-            self.env.check()
         if not finite:
             raise DivergedError(f"the weights stopped being finite in {where}. Try lower rates.")
         return state, {name: rows.numpy()[:count] for name, rows in metrics.items()}

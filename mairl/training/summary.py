@@ -17,28 +17,27 @@ from mairl.policies.stored import (
     read_policy,
     reward_if_any,
 )
-from mairl.storage import runs
+from mairl.training.history import History
 from mairl.training.state import progress
 from mairl.training.validation import likelihood_and_accuracy
 
 
 def in_env(
-    path: Path,
-    config: Config,
+    history: History,
     state: TrainState,
     demonstrator: StoredPolicy | Evaluation | None,
     trained_share: float | None,
 ) -> Run:
     """The policy's returns, beside its BC initialisation's, the expert's and random play's."""
-    env = config.env
+    path, config, env = history.path, history.config, history.config.env
 
     def played(policy: Policy | StoredPolicy, reward: StoredReward | None = None) -> Evaluation:
         team = [policy] * len(env.spec.agents)
         return evaluate(env, team, env.default_episodes, config.settings.seed, reward)
 
     table = {"policy": played(state.policy, reward_if_any(read_policy(path)))}
-    if config.method.interacts and (bc_start := runs.bc_snapshot(path)).exists():
-        table["bc_start"] = played(read_policy(bc_start))
+    if 0 in history.policies:
+        table["bc_start"] = played(history.policies[0])
     if demonstrator is not None:
         table["expert"] = (
             demonstrator if isinstance(demonstrator, Evaluation) else played(demonstrator)

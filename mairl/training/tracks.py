@@ -61,8 +61,7 @@ def expert_transitions(config: Config, env: Any) -> Transitions:
 
 def on_held_out(path: Path, config: Config, state: TrainState, found: Sequence[Tracks]) -> Run:
     world, held_out = world_of(config.env.args), []
-    protocol = windows.Protocol(world.observe, world.predict)
-    protocol = protocol._replace(collision_distance=world.clearance * world.speed / 2)
+    protocol = windows.protocol_for(world)
     for tracks in (at_step(each, world) for each in found):
         is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
         if (first := split(tracks, world)[1]) is not None and is_small:

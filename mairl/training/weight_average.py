@@ -15,13 +15,11 @@ from mairl.algorithms.train_step import TrainState
 from mairl.algorithms.transitions import Transitions, demo_transitions, take
 from mairl.config.training import Config
 from mairl.data.demos import Demos, concatenate
-from mairl.errors import MairlError
-from mairl.policies.policy import Policy, normalize, on_device
-from mairl.policies.stored import UNBLENDED, read_policy
+from mairl.policies.policy import Policy, normalize
+from mairl.policies.stored import UNBLENDED
 from mairl.rollouts import runner
-from mairl.storage import runs
+from mairl.training.history import History
 from mairl.training.logs import RunLog
-from mairl.training.state import save
 from mairl.utils import prng
 from mairl.utils.groups import joint
 
@@ -34,24 +32,22 @@ NOISE = 0.02  # in standard deviations: about what the luck of the episodes make
 
 
 def save_blend(
-    logs: RunLog, config: Config, demos: Demos, state: TrainState
+    logs: RunLog, history: History, demos: Demos, state: TrainState
 ) -> tuple[TrainState, float]:
     """Make the best average the run's policy. Also gives the trained policy's share in it."""
-    paths = {runs.update_of(path): path for path in runs.saved(logs.path / runs.SNAPSHOTS)}
-    if not any(paths):
-        raise MairlError(f"--keep blend needs the snapshots of {logs.path}. Put them back.")
-    late = [on_device(read_policy(path)) for at, path in paths.items() if 2 * at > max(paths)]
+    history.add(int(state.updates), state.policy)
+    config, late = history.config, [each for at, each in history.policies.items() if at]
     policy, share = averaged(late, [1 / len(late)] * len(late)), 1.0
-    if config.settings.bc_iters:
-        pair = on_device(read_policy(runs.bc_snapshot(logs.path))), policy
+    if 0 in history.policies:
+        pair = history.policies[0], policy
         blends = [averaged(pair, [1 - each, each]) for each in SHARES]
         found = distances(config, demos, state.symmetries, blends)
         listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
         logs.say(f"distance to the demonstrations by trained share: {listed}")
-        share = chosen_share(found, config.settings.team_reward and not config.env.sides)
+        share = chosen_share(found, config.settings.team_reward and len(config.env.allies) == 1)
         policy = blends[SHARES.index(share)]
     blend = state._replace(policy=policy)
-    save(logs.path, config, blend, snapshot=False, done=True, **{UNBLENDED: state.policy})
+    history.save(blend, snapshot=False, done=True, **{UNBLENDED: state.policy})
     return blend, share
 
 
@@ -81,6 +77,7 @@ def distances(
 ) -> list[float]:
     """The features' mean Wasserstein distance, plus the gap in the share of absorbing steps."""
     env, seed = config.env, config.settings.seed
+    demos = replace(demos, terminated=demos.terminated & (not demos.has_unknown_ends))
     draws = prng.root_seed(seed, prng.BLENDING)
     unordered = replace(config, sequence_length=1)
     demonstrated = transitions.draw(
@@ -92,6 +89,7 @@ def distances(
     for policy in policies:
         team = [policy] * len(env.spec.agents)
         played = concatenate(list(runner.play(env, team, episodes, seed, prng.BLENDING)))
+        played = replace(played, terminated=played.terminated & (not demos.has_unknown_ends))
         quantiles, ended = marginals(policy, visited(config, played))
         found.append(float(np.abs(quantiles - expert_quantiles).mean()) + abs(ended - expert_ended))
     return found

@@ -70,7 +70,8 @@ def cache_flags(xla_flags: str) -> str:
     """For TF_XLA_FLAGS. Empty where there can be no cache, which only costs time."""
     with suppress(OSError, RuntimeError, ImportError):
         key = machine(xla_flags)
-        if kept := kept_folder():
+        has_room = shutil.disk_usage(tempfile.gettempdir()).free > 2 * MOST_BYTES
+        if has_room and (kept := kept_folder()):
             link_entries(kept, key, working := Path(tempfile.mkdtemp(prefix="mairl-xla-")))
             atexit.register(keep_entries, kept, key, working)
             folder = f"--tf_xla_persistent_cache_directory='{working}'"

@@ -17,6 +17,7 @@ from mairl.utils.parsers import whole
 # XLA's newer CPU code generator needs far more memory and time to compile a step.
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 ALWAYS_FITS = 2**28  # less than TensorFlow itself takes, so not worth importing Dask to check
+TENSORFLOW_BYTES = 3 * 2**30  # of address space
 
 log = logging.getLogger("mairl")
 
@@ -28,10 +29,28 @@ def cores() -> int:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or a container's share of it."""
+    """The machine's memory, a container's share of it, or what `ulimit -v` leaves."""
+    import psutil
     from distributed.system import memory_limit
 
-    return memory_limit()
+    process, most = psutil.Process(), memory_limit()
+    if sys.platform == "linux" and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        taken = process.memory_info().vms + TENSORFLOW_BYTES * ("tensorflow" not in sys.modules)
+        most = min(most, max(limit - taken, 0))
+    return most
+
+
+@contextmanager
+def reporting_memory() -> Iterator[None]:
+    """For work that outgrows every estimate."""
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    try:
+        yield
+    except (MemoryError, getattr(errors, "ResourceExhaustedError", MemoryError)) as error:
+        raise MairlError(
+            "there is not enough memory for this. Ask for fewer episodes, agents or members, or "
+            "for smaller batches."
+        ) from error
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
@@ -121,4 +140,12 @@ def load_tensorflow(gpu_id: int | None) -> Any:
             'its CUDA build with pip install ".[gpu]" in mairl\'s folder.'
         )
     log.info("device: %s", "CPU" if gpu_id < 0 else f"GPU {gpu_id}")
-    return tf.device("/CPU:0" if gpu_id < 0 else f"/GPU:{gpu_id}")
+    return on_device("/CPU:0" if gpu_id < 0 else f"/GPU:{gpu_id}")
+
+
+@contextmanager
+def on_device(name: str) -> Iterator[None]:
+    import tensorflow as tf
+
+    with tf.device(name), reporting_memory():
+        yield

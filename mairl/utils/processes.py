@@ -6,6 +6,7 @@ would run a script that has no main guard again.
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -41,17 +42,33 @@ def channel_to_parent() -> Channel:
     return channel
 
 
+def kill_on_hangup(pipe: IO[Any], group: int) -> None:
+    """Have Linux kill a process group when the pipe's writer ends, however that ends.
+
+    The group need not be able to act, as one that is blocked in a user's env is not.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
 class Child(Channel):
     """A process that runs `main`, a module's function that calls `channel_to_parent`."""
 
     def __init__(self, main: Callable[[], None], environ: Mapping[str, str] | None = None) -> None:
+        self.lifeline = [os.fdopen(fd, mode) for fd, mode in zip(os.pipe(), "rw", strict=True)]
         self.process = subprocess.Popen(
             [sys.executable, "-c", START.format(main.__module__, main.__name__), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environ,
+            pass_fds=[self.lifeline[0].fileno()] if sys.platform == "linux" else [],
             start_new_session=True,  # so that Ctrl-C reaches only the parent, which saves the run
         )
+        kill_on_hangup(self.lifeline[0], self.process.pid)
         assert self.process.stdout and self.process.stdin
         super().__init__(self.process.stdout, self.process.stdin)
 
@@ -69,3 +86,5 @@ class Child(Channel):
         self.process.kill()
         self.process.wait()
         self.ask_to_exit()
+        for end in reversed(self.lifeline):  # which ends what the child has started, too
+            end.close()

@@ -1,41 +1,100 @@
-"""Demonstrations in a dataset's folder: Minari's, or the Arrow files of the imitation library."""
+"""Demonstrations in a dataset's folder: Minari's, or the imitation library's, as on the Hub."""
 
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
 from mairl.data.contents import Content
+from mairl.environments.external.protocols import with_mask
 from mairl.errors import MairlError, reported_as
 from mairl.storage import archives, runs
 
-# The file that stands for each kind of folder.
-MAIN_FILES = "data/main_data.hdf5", "main_data.hdf5", "data/metadata.json", "data-00000-of-*.arrow"
+# The file that stands for each kind of folder. Of the imitation library's, it is the first shard.
+MINARI = "data/main_data.hdf5", "main_data.hdf5", "data/metadata.json"
+SHARD, FIRST = r"(.+-)(\d{5})(-of-(\d{5}).*)", "00000"
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
+TRAJECTORY = "obs", "acts", "rews", "terminal"
+
+
+def holds_trajectories(path: Path) -> bool:
+    """Whether it is a file of the imitation library, which has a row for each episode."""
+    if path.suffix != ".parquet":
+        return path.match("data-*-of-*.arrow")
+    import pyarrow.parquet
+
+    try:
+        types = {each.name: str(each.type) for each in pyarrow.parquet.read_schema(path)}
+    except (OSError, pyarrow.ArrowException):
+        return False  # the reader of tables reports the damage
+    return "terminal" in types and all(
+        "list<" in types.get(name, "") for name in ("obs", "acts", "infos")
+    )
 
 
 def main_file(folder: Path) -> Path | None:
-    return next((path for pattern in MAIN_FILES for path in folder.glob(pattern)), None)
+    if found := next((path for pattern in MINARI for path in folder.glob(pattern)), None):
+        return found
+    inner = ["*/"] if (folder / "dataset_dict.json").exists() else ["", "data/"]
+    shards = (path for each in inner for path in sorted(folder.glob(f"{each}*-{FIRST}-of-*")))
+    splits = list(filter(holds_trajectories, shards))
+    if len(splits) > 1:
+        raise MairlError(f"{folder} holds several sets. Give one: {', '.join(map(str, splits))}.")
+    return splits[0] if splits else None
 
 
 def recognises(content: Content) -> bool:
-    return any(content.path.match(pattern) for pattern in MAIN_FILES)
+    return any(map(content.path.match, MINARI)) or holds_trajectories(content.path)
 
 
 def read(content: Content) -> list[Any]:
-    folder = content.path.parent
-    size = sum(path.stat().st_size for path in folder.rglob("*"))
-    archives.check_size(folder, size, size)
+    path, folder = content.path, content.path.parent
     with reported_as(f"cannot read the dataset in {folder}", MairlError):
-        return of_imitation(folder) if content.path.suffix == ".arrow" else of_minari(folder, size)
+        if holds_trajectories(path):
+            return of_imitation(shards_of(path))
+        size = sum(each.stat().st_size for each in folder.rglob("*"))
+        archives.check_size(folder, size, size)
+        return of_minari(folder, size)
 
 
-def of_imitation(folder: Path) -> list[Any]:
+def shards_of(path: Path) -> list[Path]:
+    if not (named := re.fullmatch(SHARD, path.name)):
+        return [path]
+    found = sorted(path.parent.glob(f"{named[1]}*-of-{named[4]}*{path.suffix}"))
+    if named[2] != FIRST or len(found) != int(named[4]):
+        raise MairlError(
+            f"{path} is one of {int(named[4])} shards, and {len(found)} are there. Give the "
+            "folder, with all of them in it."
+        )
+    return found
+
+
+def of_imitation(shards: list[Path]) -> list[Any]:
     import pyarrow.ipc
+    import pyarrow.parquet
 
-    tables = (
-        pyarrow.ipc.open_stream(path).read_all() for path in sorted(folder.glob("data-*.arrow"))
-    )
-    return [episode for table in tables for episode in table.to_pylist()]
+    episodes, packed, size = [], sum(path.stat().st_size for path in shards), 0
+    archives.check_size(shards[0], packed, packed)
+    for path in shards:
+        if path.suffix == ".arrow":
+            batches = pyarrow.ipc.open_stream(path)
+        else:
+            batches = pyarrow.parquet.ParquetFile(path).iter_batches(1)
+        for batch in batches:
+            archives.check_size(path, size := size + batch.nbytes, packed)
+            episodes += batch.select([x for x in TRAJECTORY if x in batch.schema.names]).to_pylist()
+    return episodes
+
+
+def check_space(folder: Path, space: Any) -> None:
+    parts = getattr(space, "spaces", ())
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        check_space(folder, part)
+    if (kind := type(space).__name__) in ("Text", "Graph"):
+        raise MairlError(
+            f"{folder} has a {kind} space, which is not supported. Take its numbers out, and save "
+            "those with mairl.make_demos."
+        )
 
 
 def of_minari(folder: Path, packed: int) -> list[Any]:
@@ -49,9 +108,15 @@ def of_minari(folder: Path, packed: int) -> list[Any]:
     if not {"observation_space", "action_space"} <= runs.read_json(folder / "metadata.json").keys():
         raise MairlError(f"{folder} does not state its spaces, so Minari would run its env's code.")
     dataset = minari.MinariDataset(folder.absolute())
+    check_space(folder, dataset.observation_space)
+    check_space(folder, dataset.action_space)
     archives.check_size(folder, dataset.total_steps * flatdim(dataset.observation_space), packed)
 
     def plain(value: Any) -> Any:
         return {f"agent_{i}": x for i, x in enumerate(value)} if isinstance(value, tuple) else value
 
-    return [{name: plain(getattr(each, name)) for name in FIELDS} for each in dataset]
+    return [
+        {name: plain(getattr(each, name)) for name in FIELDS}
+        | {"observations": with_mask(plain(each.observations), each.infos)}
+        for each in dataset
+    ]

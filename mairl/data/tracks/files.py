@@ -42,9 +42,11 @@ def content_of(given: object, encoding: object = None) -> Content | None:
 def array_in(content: Content) -> np.ndarray | None:
     if content.arrays is None:
         return content.array
-    found = [each for each in content.arrays.values() if each.ndim == 3 and each.shape[2] == 2]
     named = {"obs", "actions", "observations", "lengths"} & content.arrays.keys()
-    return found[0] if len(found) == 1 and not named and len(content.arrays) == 1 else None
+    if named or len(content.arrays) != 1:
+        return None
+    [only] = content.arrays.values()  # an array of objects has become lists
+    return only if isinstance(only, np.ndarray) and only.shape[2:] == (2,) else None
 
 
 def holds_tracks(given: object, columns: object, encoding: object, has_env: bool = False) -> bool:

@@ -14,6 +14,9 @@ from mairl.environments.spec import EnvId
 from mairl.errors import EnvError, reported_as
 from mairl.utils.groups import Grouped
 from mairl.utils.imports import importing_from
+from mairl.utils.signals import CallThread
+
+ENDING_SECONDS = 1.0  # for a graph whose env has been interrupted
 
 
 class StepBatch(NamedTuple):
@@ -37,11 +40,13 @@ class ExternalEnv(Env):
             self.copies = WorkerCopies(build, env.name, env.spec, workers)
         self.allows_non_finite, self.folder = env.allows_non_finite, env.folder
         self.failure: EnvError | None = None
+        self.thread: CallThread | None = None
+        self.is_interrupted = False
         # If set, only these copies are used, each for one episode after a reset.
         self.only: Sequence[int] | None = None
 
     def call(self, work: Callable[..., None], count: int, *inputs: tf.Tensor) -> StepBatch:
-        """Run `work` from the graph. `check` raises its error, which TensorFlow would obscure."""
+        """Run `work` from the graph. `run` raises its error, which TensorFlow would obscure."""
 
         def guarded(*arrays: np.ndarray) -> list[np.ndarray]:
             try:
@@ -49,7 +54,7 @@ class ExternalEnv(Env):
                     if self.failure is None:
                         work(*arrays)
             except EnvError as error:
-                self.failure = error
+                self.failure = self.failure or error
             if self.failure is not None:
                 self.latest = self.blank(count)
             return [each.copy() for each in (*self.latest.obs, *self.latest[1:])]
@@ -146,13 +151,35 @@ class ExternalEnv(Env):
         with reported_as(f"{self.name} failed to render", EnvError), importing_from(self.folder):
             return self.copies.render({copy: None})[0]
 
-    def check(self) -> None:
+    def run(self, graph: Callable[..., Any], *inputs: Any) -> Any:
+        """In another thread, since this one could not be stopped while a step blocks the graph."""
+        if self.thread and self.thread.is_busy():
+            raise EnvError(f"{self.name} is still in a step of an earlier run. Restart Python.")
+        if self.is_interrupted:
+            self.close()
+        self.thread, device = self.thread or CallThread(), tf.identity(0.0).device
+
+        def on_device() -> Any:
+            with tf.device(device):  # a scope holds only in its own thread
+                return graph(*inputs)
+
+        try:
+            result = self.thread.run(on_device)
+        except KeyboardInterrupt:
+            self.failure, self.is_interrupted = EnvError(f"{self.name} was interrupted."), True
+            self.copies.interrupt()
+            raise
         if self.failure is not None:
             raise self.failure
+        return result
 
     def close(self) -> None:
         """A later reset builds new copies."""
-        self.failure = None
+        if self.thread:
+            if self.thread.is_busy(ENDING_SECONDS):
+                return  # the failure stays, so that the graph steps no further
+            self.thread.close()
+        self.thread, self.failure, self.is_interrupted = None, None, False
         # An env that has failed may fail again, and hide the cause.
         with suppress(Exception), importing_from(self.folder):
             self.copies.close()

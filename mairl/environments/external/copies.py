@@ -69,7 +69,17 @@ class EnvCopy:
         except ValueError as error:
             raise MairlError(f"{agent}'s observation is not in its space: {error}") from None
 
+    def check_names(self, rewards: Mapping[Any, Any]) -> None:
+        """An agent with no reward gets 0, unless it may be there under another name."""
+        if strange := [name for name in rewards if name not in self.agents]:
+            raise MairlError(
+                f"step gave a reward to {strange[0]!r}, and its agents are {self.agents}. Key the "
+                "rewards by those names"
+            )
+
     def as_arrays(self, result: StepResult) -> StepArrays:
+        if any(agent not in result.rewards for agent in self.active):
+            self.check_names(result.rewards)
         self.active, obs, alive, reward = result.active, [], [], []
         for index, agent in enumerate(self.agents):
             alive.append(agent in self.active)
@@ -113,6 +123,9 @@ class LocalCopies:
 
     def render(self, numbers: Mapping[int, None]) -> list[Any]:
         return [self.built[number].wrapper.render() for number in numbers]
+
+    def interrupt(self) -> None:
+        """A step in this process cannot be cut short."""
 
     def close(self) -> None:
         while self.built:
@@ -168,6 +181,11 @@ class WorkerCopies:
     reset = partialmethod(ask, "reset")
     step = partialmethod(ask, "step")
     render = partialmethod(ask, "render")
+
+    def interrupt(self) -> None:
+        """End a call that another thread waits for."""
+        for worker in self.workers:
+            worker.process.kill()
 
     def close(self) -> None:
         for worker in self.workers:

@@ -1,22 +1,29 @@
-"""Finding an external env's spaces and time limit."""
+"""Finding an external env's spaces, time limit and teams."""
 
 import logging
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain, count, islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from mairl.environments.external.copies import EnvCopy
-from mairl.environments.external.protocols import Wrapper, has_mask_key
+from mairl.environments.external.copies import EnvCopy, StepArrays
+from mairl.environments.external.protocols import GymnasiumWrapper, Wrapper, has_mask_key
 from mairl.environments.spaces import MASK, Action, Observation, Part, box, keyed_leaves
-from mairl.environments.spec import Spec
+from mairl.environments.spec import EnvId, Spec
+from mairl.environments.teams import Teams, teams_shown
 from mairl.errors import MairlError
 
 DEFAULT_HORIZON = 1000
 DEFAULT_FRAME_RATE = 25
-TEST_EPISODES = 3
+LEAST_GREY_SIDE = 8
+TEST_EPISODES, RANDOM_STEPS = 3, 200
+LONGEST_TRIED = 20_000  # steps, after which an episode is taken to be endless
+MARGIN = 4  # times the longest random episode, where they end at no one length
+CHANGING_WRAPPERS = {"RewardWrapper", "ActionWrapper", "NormalizeReward", "NormalizeObservation"}
 MOST_FEATURES = 2**18  # of an observation: a batch holds a thousand, several times over
 
 log = logging.getLogger("mairl")
@@ -49,6 +56,13 @@ def keys_in(tree: Any) -> list[tuple[Any, ...]]:
     return [(key, *rest) for key, each in tree.items() for rest in keys_in(each)]
 
 
+def is_grey_image(space: Any) -> bool:
+    """Whether a Box of two axes has a pixel's bounds. If not, its rows are of things or times."""
+    if len(space.shape) != 2 or min(space.shape) < LEAST_GREY_SIDE:
+        return False
+    return any((space.low == 0).all() and (space.high == top).all() for top in (1, 255))
+
+
 def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str) -> Part:
     kind = kind_of(space)
     if kind == "Sequence" and kind_of(element := space.feature_space) == "Box":
@@ -58,7 +72,8 @@ def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str)
             f"{who} has {kind} observations, which are not supported. Use Box, Discrete, "
             "MultiDiscrete, MultiBinary, a Sequence of a Box, or a Dict of them."
         )
-    return Part(keys, tuple(space.shape), np.dtype(space.dtype).name, start, kind == "Box")
+    part = Part(keys, tuple(space.shape), np.dtype(space.dtype).name, start, kind == "Box")
+    return part._replace(is_grey=part.is_box and is_grey_image(space))
 
 
 def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
@@ -74,7 +89,7 @@ def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
         part, categories = part_of(keys, leaf, found.size, slots, who), found.categories
         if kind_of(leaf) in ("Discrete", "MultiDiscrete"):
             pairs = enumerate(zip(*choices_of(leaf), strict=True), start=found.columns)
-            categories += tuple((column, first, count) for column, (count, first) in pairs)
+            categories += tuple((column, first, size) for column, (size, first) in pairs)
         parts = (*found.parts, part)
         shape = (parts[0].columns,) if parts[0].slots else parts[0].shape
         found = Observation(found.columns + part.columns, shape, categories, parts)
@@ -123,24 +138,83 @@ def step_seconds(env: Any) -> float:
     return float(dt if isinstance(dt, float) and dt > 0 else 1 / (rate or DEFAULT_FRAME_RATE))
 
 
+def bounds_of(space: Any, observation: Observation) -> np.ndarray:
+    """[2, size]: the bounds of each number of an encoded observation, or else infinity."""
+    found = np.tile([[-np.inf], [np.inf]], observation.size)
+    leaves = dict(keyed_leaves(as_dicts(space)))
+    for part in (each for each in observation.parts if each.is_box and not each.slots):
+        # A mask from `info` has put the rest under a key of its own.
+        leaf = leaves[part.keys if part.keys in leaves else part.keys[1:]]
+        found[:, part.start : part.start + part.columns] = np.ravel(leaf.low), np.ravel(leaf.high)
+    return found
+
+
 def is_mujoco(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
 
 
-def observed_horizon(wrapper: Wrapper, spec: Spec) -> int | None:
-    """The length at which every random episode is truncated, if there is one."""
-    copy, rng, lengths = EnvCopy(wrapper, spec), np.random.default_rng(0), set()
-    for episode in range(TEST_EPISODES):
-        result, length = copy.reset(episode), 0
-        while any(result.alive) and length < spec.horizon:
-            actions = [
-                random_action(rng, *pair) for pair in zip(spec.actions, result.obs, strict=True)
-            ]
-            result, length = copy.step(actions), length + 1
-        if any(result.alive) or (wrapper.reports_truncation and not result.truncated):
-            return None
-        lengths.add(length)
-    return lengths.pop() if len(lengths) == 1 else None
+def changing_wrappers(env: Any) -> tuple[str, ...]:
+    """The names of its wrappers whose work the observations of one step may not show."""
+    names = []
+    while (inner := getattr(env, "__dict__", {}).get("env")) is not None and inner is not env:
+        kinds = {base.__name__ for base in type(env).__mro__}
+        if kinds & CHANGING_WRAPPERS and "ClipAction" not in kinds:
+            names.append(type(env).__name__)
+        env = inner
+    return tuple(names)
+
+
+def random_episode(copy: EnvCopy, seed: int, most: int) -> Iterator[StepArrays]:
+    """The reset, and then each of at most so many steps."""
+    rng = np.random.default_rng(seed)
+    yield (result := copy.reset(seed))
+    for _ in range(most):
+        if not any(result.alive):
+            return
+        pairs = zip(copy.spec.actions, result.obs, strict=True)
+        yield (result := copy.step([random_action(rng, *pair) for pair in pairs]))
+
+
+def random_steps(copy: EnvCopy) -> Iterator[tuple[StepArrays, StepArrays]]:
+    """The results before and after each of `RANDOM_STEPS` steps, in several episodes."""
+    episodes = (pairwise(random_episode(copy, seed, RANDOM_STEPS // 2)) for seed in count())
+    return islice(chain.from_iterable(episodes), RANDOM_STEPS)
+
+
+def observed_horizon(copy: EnvCopy, name: str) -> int:
+    """The length at which random episodes are all truncated, or else one that cuts few of them."""
+    lengths, are_cut = [], True
+    for seed in range(TEST_EPISODES):
+        [(length, last)] = deque(enumerate(random_episode(copy, seed, LONGEST_TRIED)), maxlen=1)
+        if any(last.alive):
+            are_cut = False
+            break
+        lengths.append(length)
+        are_cut &= last.truncated or not copy.wrapper.reports_truncation
+    if are_cut and len(set(lengths)) == 1:
+        return lengths[0]
+    longest = max(lengths, default=0)
+    horizon = DEFAULT_HORIZON if 2 * longest <= DEFAULT_HORIZON else MARGIN * longest
+    log.info(
+        "%s shows no time limit, so episodes are cut at %d steps. "
+        "--env-arg max_episode_steps=N sets another.",
+        name,
+        horizon,
+    )
+    return horizon
+
+
+def observed_teams(copy: EnvCopy) -> Teams:
+    """An imitator's only use of the true reward."""
+    rewards = []
+    try:
+        for before, after in random_steps(copy):
+            rewards.append(np.where(before.alive, after.reward, np.nan))
+    except MairlError:
+        raise
+    except Exception:  # if it fails in training too, that reports it and saves the run
+        log.debug("the env failed in random play", exc_info=True)
+    return teams_shown(np.reshape(rewards, [-1, len(copy.agents)]))
 
 
 def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> np.ndarray:
@@ -184,17 +258,23 @@ def spaces_of(wrapper: Wrapper, name: str, first: Mapping[Any, Any], slots: int)
     return Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
 
 
-def spec_of(wrapper: Wrapper, name: str, horizon: int | None, slots: int) -> Spec:
+def described(wrapper: Wrapper, name: str, horizon: int | None, slots: int, built: Any) -> EnvId:
+    """All that the env shows of itself. `built` is what its factory gave."""
     if not wrapper.agents:
         raise MairlError(f"{name} has no agents.")
     spec = spaces_of(wrapper, name, first_observations(wrapper), slots)
-    EnvCopy(wrapper, spec).reset(0)  # raises now if an observation does not fit its space
-    horizon = horizon or declared_horizon(wrapper.env) or observed_horizon(wrapper, spec)
-    if horizon is None:
-        log.info(
-            "%s shows no time limit, so episodes are cut at %d steps. "
-            "--env-arg max_episode_steps=N sets another.",
-            name,
-            DEFAULT_HORIZON,
-        )
-    return replace(spec, horizon=horizon or DEFAULT_HORIZON)
+    (copy := EnvCopy(wrapper, spec)).reset(0)  # raises now if an observation does not fit its space
+    pairs = zip(wrapper.spaces.values(), spec.observations, strict=True)
+    declared = horizon or declared_horizon(wrapper.env)
+    return EnvId(
+        name,
+        replace(spec, horizon=declared or observed_horizon(copy, name)),
+        "hosted",
+        early_end=True,
+        step_seconds=step_seconds(built),
+        draws_with_gl=is_mujoco(built),
+        shown_teams=Teams() if isinstance(wrapper, GymnasiumWrapper) else observed_teams(copy),
+        guesses_limit=not declared,
+        obs_bounds=tuple(bounds_of(space, own) for (space, _), own in pairs),
+        wrappers=changing_wrappers(built),
+    )

@@ -18,8 +18,8 @@ from mairl.data.formats import demos_of_archive
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.policies.external import ExternalPolicy
-from mairl.policies.lookup import AnyPolicy, policy_for
-from mairl.policies.stored import StoredPolicy
+from mairl.policies.lookup import AnyPolicy, fitted
+from mairl.policies.stored import StoredPolicy, read_snapshots
 from mairl.storage import archives, runs
 from mairl.storage.runs import of_one_run
 from mairl.utils import files
@@ -116,8 +116,8 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy, env: EnvId) -> Ent
     """A run or a checkpoint, with the snapshots and demonstrations in its run's folder."""
     entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
     if path.is_dir():
-        snapshots = runs.saved(path / runs.SNAPSHOTS)
-        saved = [checkpoint_entry(name, policy_for(each, env)) for each in snapshots]
+        snapshots = read_snapshots(path).items()
+        saved = [checkpoint_entry(name, fitted(*each, env)) for each in snapshots]
         for each in saved:
             assert each.config and entry.config
             if not of_one_run(each.config.to_json(), entry.config.to_json()):

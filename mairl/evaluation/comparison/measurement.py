@@ -12,7 +12,7 @@ from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.results import Result, Results
 from mairl.evaluation.comparison.views import MAX_EPISODES, Cloud, KlReference, joined
 from mairl.evaluation.report.plots import subsample
-from mairl.evaluation.report.returns import Evaluation, summarize
+from mairl.evaluation.report.returns import Evaluation, recorded_returns, summarize
 from mairl.rollouts import runner
 from mairl.utils import prng
 
@@ -67,7 +67,7 @@ def measure(plan: Plan) -> Results:
 
     recorded = None
     if plan.demos.rewards is not None and not plan.mismatch:
-        recorded = summarize(plan.env, [plan.demos])
+        recorded = recorded_returns(plan.demos)
     played = returns_only(plan.expert).evaluation if plan.expert.policy else None
     if played and recorded:
         check_demonstrator(plan, played, recorded)

@@ -145,6 +145,7 @@ def make_plan(
         mismatch = f"go on at the goal, where episodes of {env.name} end"
     lacks_positions = env.particles and options.features is None and not has_positions(reference)
     fresh = expert_policy is not None and bool(options.held_out or mismatch or lacks_positions)
+    differs = None if fresh else opened.mismatch(reference, [*args, "early_end"])
     if options.held_out and not fresh:
         reference = held_out_episodes(reference, name, named)
     compared = [] if fresh else entries.fingerprints(reference)
@@ -159,9 +160,7 @@ def make_plan(
         demonstrator_name=name_of(demonstrator),
         demos=reference,
         view=choose_view(reference, options.features, fresh),
-        warning_texts=[]
-        if fresh
-        else list(filter(None, [opened.mismatch(reference, ["early_end"])])),
+        warning_texts=[differs] if differs else [],
         fresh=fresh,
         mismatch=mismatch,
         overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},

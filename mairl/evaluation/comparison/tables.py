@@ -14,7 +14,7 @@ from mairl.evaluation.comparison.results import (
 )
 from mairl.evaluation.comparison.views import DRAWS, PositionView
 from mairl.evaluation.report.markup import UNAVAILABLE, Table
-from mairl.evaluation.report.returns import number_format
+from mairl.evaluation.report.returns import number_format, why_no_score
 
 INTERVAL = (
     "Intervals are 95% percentile bootstraps over seeds, and too narrow with fewer than about five."
@@ -51,7 +51,7 @@ def return_columns(results: Results) -> list[TableColumn]:
         TableColumn(name or "return", partial(Result.mean_return, agents=team), form, team[0])
         for name, team in teams
     ]
-    if not results.plan.env.sides:
+    if not results.plan.env.has_opponents:
         return [*returns, TableColumn("score", results.score, "z.3f")]
     gaps = [
         TableColumn(f"{n} gap", partial(results.gap, agents=team), f"+{form}") for n, team in teams
@@ -126,9 +126,10 @@ def return_notes(results: Results) -> list[str]:
     if results.expert.evaluation is None:
         expert = f"{UNAVAILABLE}: the demonstrations " + (plan.mismatch or "hold no rewards")
     measure = "Score = (return - random) / (expert - random)."
-    if results.expert.evaluation and results.score(results.expert) is None:
-        measure = "There is no score, since the expert does not beat random play for every agent."
-    if plan.env.sides:
+    best, worst = results.expert.evaluation, results.random.evaluation
+    if best and worst and (cause := why_no_score(best, worst)):
+        measure = f"There is no score, since {cause}."
+    if plan.env.has_opponents:
         measure = (
             "Gap = return - expert's return. There is no score between opponents, since a higher "
             "return may only mean a weaker opponent."

@@ -14,6 +14,7 @@ from mairl.evaluation.report.returns import (
     returns_table,
     score,
     table,
+    why_no_score,
 )
 from mairl.evaluation.tracks.errors import TrackEvaluation
 
@@ -121,6 +122,9 @@ def final_evaluation(run: Run) -> str:
     returns = returns_table(run.evaluations, run.scores)
     tables = returns + correlation_table(run.evaluations["policy"])
     note = f"\nsymmetries used: {', '.join(run.symmetries)}" if run.symmetries else ""
+    expert, random = (run.evaluations.get(name) for name in ("expert", "random"))
+    if expert and random and (cause := why_no_score(expert, random)):
+        note += f"\nthere is no score, since {cause}"
     if (share := run.trained_share) is not None and "bc_start" in run.evaluations:
         note += f"\nthe weights are a blend: {share:.0%} trained, {1 - share:.0%} BC initialisation"
     note += evolution_lines(run.evolution) if run.evolution else ""

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.demos import Demos
+from mairl.data.demos import Demos, keep_episodes
 from mairl.environments.spec import EnvId
 
 MAX_AGENT_COLUMNS = 8
+LEAST_ERRORS = 3  # standard errors between a score's 0 and its 1
 
 
 def number_format(values: Iterable[float | None]) -> str:
@@ -139,19 +140,40 @@ def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
         returns.mean(axis=0).tolist(),
         stderr,
         float(lengths.mean()),
-        opposed=bool(env.sides),
+        opposed=env.has_opponents,
     )
 
 
-def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
-    """(return - random) / (expert - random), on means over the agents.
+def recorded_returns(demos: Demos) -> Evaluation | None:
+    """Of the whole episodes among the demonstrations, if there are any."""
+    whole = demos.whole
+    return summarize(demos.env, [keep_episodes(demos, whole)]) if whole.any() else None
 
-    Among opponents a higher return may only mean a weaker opponent, so there is no score.
-    Nor is there where the expert leaves any agent no better off than random play does.
-    """
-    span = np.mean(expert.returns) - np.mean(random.returns)
-    if played.opposed or not np.greater(expert.returns, random.returns).all():
+
+def spread(evaluation: Evaluation) -> float:
+    """At least the standard deviation of an episode's mean return, or 0 if that is unknown."""
+    return float(np.mean([each or 0.0 for each in evaluation.stderr])) * evaluation.episodes**0.5
+
+
+def why_no_score(expert: Evaluation, random: Evaluation) -> str | None:
+    """What keeps these two from being a score's 1 and 0, to follow "since"."""
+    if expert.opposed or random.opposed:
+        return "between opponents a higher return may only mean a weaker opponent"
+    # A few episodes understate their own spread. Were they random play, they would have its.
+    errors = max(spread(expert), spread(random)) / expert.episodes**0.5
+    noise = math.hypot(errors, spread(random) / random.episodes**0.5)
+    if abs(np.mean(expert.returns) - np.mean(random.returns)) <= LEAST_ERRORS * noise:
+        return "the expert's return and random play's differ by no more than noise"
+    if not np.greater(expert.returns, random.returns).all():
+        return "the expert does not beat random play for every agent"
+    return None
+
+
+def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
+    """(return - random) / (expert - random), on means over the agents, where that is defined."""
+    if why_no_score(expert, random):
         return None
+    span = np.mean(expert.returns) - np.mean(random.returns)
     return float((np.mean(played.returns) - np.mean(random.returns)) / span)
 
 

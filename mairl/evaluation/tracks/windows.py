@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mairl.data.tracks.tracks import Tracks
-from mairl.environments.tracks.spec import MOST_PRESENT
+from mairl.environments.tracks.spec import MOST_PRESENT, World
 from mairl.errors import MairlError
 from mairl.utils.device import require_memory
 
@@ -17,7 +17,13 @@ class Protocol(NamedTuple):
     observe: int
     predict: int
     samples: int = 20
-    collision_distance: float = 0.2  # in the file's units
+    collision_distance: float = 0.0  # in the file's units
+
+
+def protocol_for(world: World) -> Protocol:
+    """A run's own. Two collide within half the distance that the recorded agents keep."""
+    distance = world.clearance * world.speed / 2
+    return Protocol(world.observe, world.predict, collision_distance=distance)
 
 
 class Windows(NamedTuple):

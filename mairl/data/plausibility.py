@@ -1,0 +1,112 @@
+"""Whether demonstrations could come from an env: by its bounds, and by how its episodes start."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mairl.data.demos import Demos
+from mairl.environments import samples
+from mairl.environments.spaces import UNBOUNDED
+
+# A few numbers out of bounds are normal. Many that are far outside are in other units.
+FAR, MANY = 0.25, 0.1  # of the range, and of the steps
+MOST_NUMBERS = 2**22  # that are looked at
+LEAST_STARTS = 12  # from which a spread is judged
+NARROW = 0.15  # the least share of the env's starts that the range of the demonstrations' holds
+
+
+def spaced(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + rows.size // MOST_NUMBERS].astype(float)
+
+
+def far_actions(demos: Demos) -> Iterator[str]:
+    """An env that clips actions has played the same at its bounds, so there they are no fault."""
+    env, spec = demos.env, demos.env.spec
+    for agent, (action, columns) in enumerate(zip(spec.actions, spec.action_columns, strict=True)):
+        if demos.actions is None or action.choices:
+            continue
+        centre, unit, (low, high) = action.unscaled.scaling
+        scaled = (demos.actions[:, columns] - centre) / unit
+        is_far = ((scaled < low - 2 * FAR) | (scaled > high + 2 * FAR)).any(axis=1)
+        can_try = env.external and env.factory
+        if is_far.mean() > MANY and not (
+            can_try and samples.clips_actions(env, agent, demos.actions[is_far, columns])
+        ):
+            name = spec.agents[agent]
+            yield f"{is_far.mean():.0%} of {name}'s actions lie far outside its bounds"
+
+
+def far_observations(demos: Demos) -> Iterator[str]:
+    """Bounds that the env itself oversteps in random play say nothing."""
+    env, played = demos.env, None
+    for agent, (low, high) in enumerate(env.obs_bounds):
+        obs = spaced(demos.obs[agent][demos.present[:, agent]])
+        slack = FAR * np.where(high - low < UNBOUNDED, high - low, obs.std(axis=0))
+        shares = ((obs < low - slack) | (obs > high + slack)).mean(axis=0)
+        if not (shares > MANY).any():
+            continue
+        played = played or samples.random_observations(env)
+        shares *= ((low <= played[agent]) & (played[agent] <= high)).all(axis=0)
+        if shares[column := int(shares.argmax())] > MANY:
+            yield (
+                f"number {column} of {env.spec.agents[agent]}'s observations runs from "
+                f"{span(obs[:, column])}, far outside its bounds of "
+                f"{low[column]:.4g} to {high[column]:.4g}"
+            )
+
+
+def span(values: np.ndarray) -> str:
+    return f"{values.min():.4g} to {values.max():.4g}"
+
+
+def strange_column(first: np.ndarray, own: np.ndarray, spread: np.ndarray) -> int | None:
+    """The column in which most of the `first` observations are unlike the env's `own`, if one is.
+
+    An env that starts in many ways gives something new each time. So the demonstrations must lie
+    outside its starts in more columns than any of those lies outside the rest.
+    """
+    ranked = np.sort(own, axis=0)
+    slack = own.std(axis=0) + 0.05 * spread + 1e-3 * np.abs(ranked[len(own) // 2]) + 1e-9
+    is_outside = (first < ranked[0] - slack) | (first > ranked[-1] + slack)
+    usual = ((own < ranked[1] - slack) | (own > ranked[-2] + slack)).sum(axis=1).max()
+    if (is_outside.sum(axis=1) > usual).mean() > 0.5:
+        return int(is_outside.sum(axis=0).argmax())
+    return None
+
+
+def narrow_column(first: np.ndarray, own: np.ndarray) -> int | None:
+    """A column in which the `first` observations vary, but in a small part of the env's range."""
+    distinct = 1 + (np.diff(np.sort(first, axis=0), axis=0) > 0).sum(axis=0)
+    held = ((first.min(axis=0) <= own) & (own <= first.max(axis=0))).mean(axis=0)
+    is_narrow = (
+        (distinct >= LEAST_STARTS) & (held < NARROW) & (np.ptp(first, axis=0) < own.std(axis=0))
+    )
+    return int(is_narrow.argmax()) if is_narrow.any() else None
+
+
+def other_starts(demos: Demos) -> Iterator[str]:
+    env = demos.env
+    starts = reachable = samples.first_observations(env)
+    if demos.whole.mean() < 0.5:  # a clip may start anywhere
+        pairs = zip(starts, samples.random_observations(env), strict=True)
+        reachable = [np.vstack(pair) for pair in pairs]
+    for agent, name in enumerate(env.spec.agents):
+        first = spaced(demos.obs[agent][demos.first_rows[demos.present[demos.first_rows, agent]]])
+        own = starts[agent].astype(float)
+        if not len(first) or len(own) < LEAST_STARTS:
+            continue
+        spread = spaced(demos.obs[agent]).std(axis=0)
+        column = strange_column(first, reachable[agent].astype(float), spread)
+        if (column := narrow_column(first, own) if column is None else column) is not None:
+            yield (
+                f"number {column} of {name}'s first observations runs from "
+                f"{span(first[:, column])}, and the env's from {span(own[:, column])}"
+            )
+
+
+def other_observations(demos: Demos, is_own: bool) -> list[str]:
+    """How they differ from those of a user's env. If it `is_own`, it has recorded them itself."""
+    if demos.env.factory is None or not demos.present.any(axis=0).all():
+        return []
+    found = (not is_own and next(far_observations(demos), None)) or next(other_starts(demos), None)
+    return [f"{found} (other units, or a wrapper that only one of them has?)"] if found else []

@@ -1,0 +1,82 @@
+"""What a user's env gives in a little play, to check demonstrations against. No reward is read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from mairl.environments.external import probe
+from mairl.environments.external.copies import EnvCopy, StepArrays
+from mairl.environments.external.protocols import wrap
+from mairl.environments.scenario import random_states
+from mairl.environments.spec import EnvId
+from mairl.errors import MairlError, reported_as
+from mairl.utils.imports import importing_from
+
+STARTS, CLIPPED_STEPS = 50, 5
+
+
+@contextmanager
+def built(env: EnvId) -> Iterator[Any]:
+    """An `EnvCopy` of an external env, or a scenario."""
+    assert env.factory is not None
+    with importing_from(env.folder), reported_as(f"{env.name} failed", MairlError):
+        if not env.external:
+            yield env.factory()
+            return
+        with closing(wrap(env.factory(), env.name)) as wrapper:
+            yield EnvCopy(wrapper, env.spec)
+
+
+def by_agent(env: EnvId, results: Sequence[StepArrays]) -> list[np.ndarray]:
+    return [
+        np.reshape([each.obs[agent] for each in results if each.alive[agent]], [-1, size])
+        for agent, size in enumerate(env.spec.obs_sizes)
+    ]
+
+
+def first_observations(env: EnvId) -> list[np.ndarray]:
+    """Per agent, [episodes, size], of the episodes in which it is there from the start."""
+    with built(env) as made:
+        if env.particles:
+            return list(map(np.array, made.observe(random_states(env.particles, STARTS, True))))
+        return by_agent(env, [made.reset(seed) for seed in range(STARTS)])
+
+
+def random_observations(env: EnvId) -> list[np.ndarray]:
+    """Per agent, [steps, size], under random play."""
+    with built(env) as made:
+        if env.particles:
+            return list(map(np.array, made.observe(random_states(env.particles, STARTS, False))))
+        return by_agent(env, [before for before, _ in probe.random_steps(made)])
+
+
+def clips_actions(env: EnvId, agent: int, far: np.ndarray) -> bool:
+    """Whether the agent's actions `far`, [steps, columns], do what they would at the bounds."""
+    spec = env.spec
+
+    def seen(actions: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        with built(env) as copy:
+            results = [copy.reset(0)]
+            while len(results) <= len(actions) and any(results[-1].alive):
+                pairs = zip(spec.actions, results[-1].obs, strict=True)
+                joint = [probe.random_action(rng, *pair) for pair in pairs]
+                joint[agent] = actions[len(results) - 1]
+                results.append(copy.step(joint))
+        return np.hstack([obs for each in results for obs in each.obs])
+
+    def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+        return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-6)
+
+    far, space = far[:CLIPPED_STEPS], spec.actions[agent].unscaled
+    clipped = far.clip(*space.limits)
+    inside = (clipped + space.decode(np.zeros(space.size))) / 2
+    try:
+        # Observations that do not show the actions at all would show nothing here either.
+        return are_alike(at_bounds := seen(clipped), seen(far)) and not are_alike(
+            at_bounds, seen(inside)
+        )
+    except MairlError:  # it refuses them
+        return False
