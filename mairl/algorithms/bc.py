@@ -37,6 +37,15 @@ def weight(config: Config, demos: Transitions, remaining: tf.Tensor) -> tf.Tenso
     return config.settings.bc_coef * remaining
 
 
+def without_predictions(policy: Policy) -> Policy:
+    """The policy with opponent models that give zeros, so that the weights on those stay 0.
+
+    The models learn the demonstrations by heart, and then forget them for the learner's play.
+    A clone that leans on their logits is lost once they do, unless its own steps are large.
+    """
+    return policy._replace(opponents=tf.nest.map_structure(tf.zeros_like, policy.opponents))
+
+
 def update(
     config: Config,
     policy: Policy,
@@ -46,7 +55,8 @@ def update(
     seed: tf.Tensor,
 ) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
     settings, actors, losses = config.settings, [], []
-    batches = actor_batches(config.env.spec, policy, expert, config.sequence_length)
+    cloned = without_predictions(policy) if settings.plain_cloning else policy
+    batches = actor_batches(config.env.spec, cloned, expert, config.sequence_length)
     for index, batch in enumerate(batches):
         actor, owners = KfacNetwork(policy.actors[index], optimizers[index]), config.owners[index]
         fisher_batch = batch.part(settings.fisher_rows)

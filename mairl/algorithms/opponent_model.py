@@ -2,7 +2,7 @@
 
     L_i = -E[sum over j != i of log sigma_ij(a_j | o_i)]
 
-They take K-FAC steps, and the actor reads their output beside its observation.
+They take K-FAC steps, and the actor reads their logits beside its observation.
 """
 
 from collections.abc import Callable

@@ -132,8 +132,8 @@ class Settings:
         CORRELATED,
         "CoDAIL: each agent reads the actions of the teammates before it",
     )
-    opponent_probabilities: bool = preset_only(
-        CORRELATED, "CoDAIL's actors read the opponent models' probabilities, in place of logits"
+    plain_cloning: bool = preset_only(
+        CORRELATED, "CoDAIL's actors are cloned without their opponent models' logits"
     )
     init_gain: float = option(
         0.05, POSITIVE, ALL, "initial size of the last layer of actor and opponent model"

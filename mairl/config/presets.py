@@ -150,7 +150,7 @@ PAPER = {
     "hidden": (128, 128),
     "critic_hidden": (256, 256),
     "init_gain": 1.0,
-    "opponent_probabilities": True,  # these small steps cannot make up for logits that drift
+    "plain_cloning": True,
     "normalize_obs": False,
     "lr": 0.1,
     "kl_clip": 0.001,

@@ -130,12 +130,8 @@ class Config:
 
     def opponent_model(self, index: int) -> Architecture:
         spec, blocks = self.env.spec, self.blocks(index, False)
-        outputs, own = spec.others_outputs(spec.groups[index]), spec.groups[index].agents.start
-        model = Architecture(blocks[0][0].inputs, self.settings.hidden, outputs, blocks)
-        choices = [n for i, action in enumerate(spec.actions) if i != own for n in action.choices]
-        if self.settings.opponent_probabilities and sum(choices) == outputs:
-            return replace(model, choices=tuple(choices))
-        return model
+        outputs = spec.others_outputs(spec.groups[index])
+        return Architecture(blocks[0][0].inputs, self.settings.hidden, outputs, blocks)
 
     def critic(self, index: int) -> Architecture:
         spec, reads_all = self.env.spec, self.settings.critic_obs == "all"

@@ -28,8 +28,6 @@ class Architecture:
     blocks: tuple[Block, ...] = ()
     recurrent: bool = False  # whether the first hidden layer is a GRU
     activation: str = "relu"
-    # Of an opponent model whose actor reads probabilities: the size of each choice in its output.
-    choices: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         blocks = [each for each in self.blocks if each[1]]
@@ -101,7 +99,6 @@ def stored_architecture(text: str) -> Architecture:
         tuple((stored_encoder(encoder), int(count)) for encoder, count in stored["blocks"]),
         bool(stored["recurrent"]),
         stored["activation"],
-        tuple(map(int, stored.get("choices", ()))),
     )
 
 

@@ -1,6 +1,7 @@
 """The one policy type."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,10 @@ def init_policy(
     for index, (encoder, owners) in enumerate(
         zip(config.group_encoders, config.owners, strict=True)
     ):
-        actors.append(config.actor(index).init(rng, owners, gain))
+        actor, spec = config.actor(index), config.env.spec
+        unread = spec.others_outputs(spec.groups[index]) * config.settings.plain_cloning
+        first = replace(actor, inputs=actor.inputs - unread).init(rng, owners, gain)
+        actors.append(first.widened(unread))
         if config.method.opponent_model:
             opponents.append(config.opponent_model(index).init(rng, owners, gain))
         if sample is None:
@@ -162,21 +166,11 @@ def is_recurrent(policy: Policy) -> bool:
     return any(actor and actor.architecture.recurrent for actor in policy.actors)
 
 
-def prediction(model: Network, x: tf.Tensor) -> tf.Tensor:
-    """What an actor reads of its opponent model: the logits, or the probabilities.
-
-    Logits drift without bound as the model trains, which moves the policy outside its trust region.
-    """
-    if not (choices := model.architecture.choices):
-        return model(x)
-    return tf.concat(list(map(tf.nn.softmax, tf.split(model(x), choices, axis=-1))), axis=-1)
-
-
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
-    """The standardised observations, any opponent model's output, and predecessors' actions."""
+    """The standardised observations, any opponent model's logits, and predecessors' actions."""
     parts = [obs := normalize(policy, obs)]
     if policy.opponents:
-        parts.append(tuple(map(prediction, policy.opponents, obs)))
+        parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
     if policy.predecessors:
         converted = zip(action, policy.conversions, strict=False)
         action = tuple((each - by[0]) / by[1] for each, by in converted) or action
