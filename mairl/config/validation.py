@@ -237,7 +237,9 @@ def configure(
         if reward and not geometry.vectors and (values | given)["distances"] and not first:
             geometry = declared = geometry._replace(vectors=reward.geometry.vectors)
         values["distances"] &= bool(geometry.vectors)
-    values |= ({"pretrain": 0.0, "plain_cloning": False} if first else {}) | given | dict(first or {})
+    values |= (
+        ({"pretrain": 0.0, "plain_cloning": False} if first else {}) | given | dict(first or {})
+    )
     if "steps" in given and "patience" not in given:
         values["patience"] = 0
     if "identical" in given or first:

@@ -16,7 +16,7 @@ from mairl.data.named_arrays import (
     named_arrays,
 )
 from mairl.data.recordings import FLAGS, Recording
-from mairl.data.splitting import A, Axes, E, Splitter, T, flags_of, size_of
+from mairl.data.splitting import LENGTHS, A, Axes, E, Splitter, T, flags_of, size_of
 from mairl.errors import MairlError
 
 ORDERS = (E, A, T), (E, T), (E, T, A), (T,), (T, A), (A, T), (A, E, T)
@@ -108,7 +108,9 @@ def rank_of_start(splitter: Splitter) -> int:
 def with_doubt(layout: Layout, faults: Mapping[Axes, MairlError]) -> Layout:
     """With steps taken for agents, a missing agent would pass for an episode that ends early."""
     swapped = tuple({A: T, T: A}.get(axis, axis) for axis in layout.axes)
-    if swapped not in faults or len(layout.sample.by_agent) <= layout.sample.lengths.max():
+    agents, lengths = layout.sample.by_agent.values(), layout.sample.lengths
+    is_ragged = np.ptp(lengths) or not all(each.alive.all() for each in agents)
+    if swapped not in faults or not is_ragged or len(agents) <= lengths.max():
         return layout
     return layout._replace(
         doubt=f"{faults[swapped]} It could also be read with {layout}. If that is right, pass it."
@@ -155,7 +157,8 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
     if named.lists and marked:  # a list of dicts is of episodes, unless something speaks against it
         found = [each for each in found if not each.is_unmarked or each.rank < least]
     cut = [each for each in found if (each.sample.lengths == episode_length).all()]
-    return [each if named.is_keyed else with_doubt(each, by_order) for each in cut or found]
+    is_plain = named.is_keyed or named.others.keys() & set(LENGTHS)
+    return [each if is_plain else with_doubt(each, by_order) for each in cut or found]
 
 
 def is_flat(named: NamedArrays) -> bool:

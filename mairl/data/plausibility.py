@@ -10,6 +10,7 @@ from mairl.environments.spaces import UNBOUNDED
 
 # A few numbers out of bounds are normal. Many that are far outside are in other units.
 FAR, MANY = 0.25, 0.1  # of the range, and of the steps
+OTHER_UNITS = 25  # times the bounds: a typical action beyond that is no mere overshoot
 MOST_NUMBERS = 2**22  # that are looked at
 LEAST_STARTS = 12  # from which a spread is judged
 NARROW = 0.15  # the least share of the env's starts that the range of the demonstrations' holds
@@ -28,10 +29,10 @@ def far_actions(demos: Demos) -> Iterator[str]:
         centre, unit, (low, high) = action.unscaled.scaling
         scaled = (demos.actions[:, columns] - centre) / unit
         is_far = ((scaled < low - 2 * FAR) | (scaled > high + 2 * FAR)).any(axis=1)
-        can_try = env.external and env.factory
-        if is_far.mean() > MANY and not (
-            can_try and samples.clips_actions(env, agent, demos.actions[is_far, columns])
-        ):
+        if is_far.mean() <= MANY:
+            continue
+        can_try = env.external and env.factory and np.median(np.abs(scaled)) < OTHER_UNITS
+        if not (can_try and samples.clips_actions(env, agent, demos.actions[is_far, columns])):
             name = spec.agents[agent]
             yield f"{is_far.mean():.0%} of {name}'s actions lie far outside its bounds"
 

@@ -71,7 +71,7 @@ def array_of(values: Any) -> Any:
     if isinstance(state, Mapping):
         if "_mask" in state:
             return np.where(state["_mask"], np.nan, state["_data"])
-        if "_dtype" in state:  # a Categorical, before pandas 1.3
+        if values.name.endswith("Categorical"):  # before pandas 1.3
             return categories(state["_dtype"], state.get("_codes", state.get("_ndarray")))
         return arrow_strings(state.get("_pa_array") or state["_data"])
     dtype, data = state[:2]

@@ -117,22 +117,29 @@ def test_a_pickle_is_not_taken_for_text_whatever_its_name(pickled, protocol):
     assert np.array_equal(read(path).obs[0], OBS)
 
 
-def test_flags_overrule_the_guess_that_a_short_episode_terminated(pickled):
-    def ends(path):
-        return read(path, env=CARTPOLE).terminated.tolist()
+def test_an_episode_has_terminated_only_if_that_is_known(pickled):
+    def ends(path, **options):
+        opened = open_demos([path], Reading(**options))
+        demos = opened.in_env(opened.choose_env(CARTPOLE, {}, None))
+        pairs = zip(demos.terminated.tolist(), demos.end_unknown, strict=True)
+        return [None if is_unknown else known for known, is_unknown in pairs]
 
     first, both = np.arange(6) == 1, np.isin(range(6), [1, 5])
-    assert ends(saved(obs=OBS, actions=ACTIONS)) == [True, True]
+    assert ends(saved(obs=OBS, actions=ACTIONS)) == [None, None]
+    assert ends(saved(obs=OBS, actions=ACTIONS), ends="terminated") == [True, True]
+    assert ends(saved(obs=OBS, actions=ACTIONS), ends="truncated") == [False, False]
+    assert ends(saved(obs=OBS, actions=ACTIONS, dones=both)) == [True, True]
     assert ends(saved(obs=OBS, actions=ACTIONS, truncated=first, dones=both)) == [False, True]
     episode, short = {"obs": OBS, "actions": ACTIONS}, {"obs": OBS[:3], "actions": ACTIONS[:3]}
     flagged = [{"truncated": True}, {"terminated": [False] * 6}, {"terminated": both ^ first}, {}]
     found = [ends(pickled([episode | flags, short])) for flags in flagged]
-    assert found == [[False, True], [False, True], [True, True], [True, True]]
-    assert ends(pickled([episode, episode, short])) == [False, False, True]  # clips of one length
-    Path("a.csv").write_text(
-        "episode,step,a,b,c,d,truncated\n0,0,1,1,1,1,TRUE\n1,0,1,1,1,1,0\n1,1,1,1,1,1,0"
-    )
-    assert ends("a.csv") == [False, True]
+    assert found == [[False, None], [False, None], [True, None], [None, None]]
+    done = [each | {"done": True} for each in (episode, episode, short)]
+    assert ends(pickled(done)) == [None, None, True]  # the first two may have met a time limit
+    with pytest.raises(MairlError, match="--ends cannot affect"):
+        ends(pickled([episode | {"terminated": True}]), ends="terminated")
+    made = mairl.make_demos(OBS, ACTIONS, lengths=[2, 4], env=CARTPOLE)
+    assert ends(made) == [None, None] and ends(made, ends="terminated") == [True, True]
 
 
 def test_an_episode_length_applies_to_the_files_that_need_it(pickled):

@@ -88,7 +88,7 @@ def test_episodes_clipped_to_one_length_did_not_reach_the_goal(episodes, pickled
     clipped = {key: [agent[:3] for agent in episodes[0][key]] for key in ("ob", "ac", "rew")}
     demos = read_demos(Path(pickled([clipped] * 5)))
     assert not demos.terminated.any()
-    assert "not all whole episodes" in mismatch_of_ends(demos)
+    assert "are clips: 5 of 5" in mismatch_of_ends(demos)
 
 
 def test_episodes_in_place_of_a_path_get_a_short_error(episodes):

@@ -93,7 +93,7 @@ def test_every_method_takes_a_step_in_an_external_env(relay_demos, algo, disc_ty
         after = trained(config, state, rows if method.imitates else None, external, updates=1)
     finally:
         tf.config.run_functions_eagerly(False)
-    external.check()
+    assert external.failure is None
     assert graph.all_finite(after) and not any(map(same, state.policy.actors, after.policy.actors))
 
 
