@@ -109,6 +109,14 @@ def studies(folder: Path) -> dict[str, Study]:
         "navigation": Study(
             "No early end, from 200 episodes of a trained team.", cases(navigation, "", *every)
         ),
+        "types": Study(
+            "The same, for GAIL's other cooperative `--disc-type`s.",
+            [
+                case
+                for each in ("decentralized-all", "centralized", "single")
+                for case in cases(navigation, "gail", one_seed=True, name=each, disc_type=each)
+            ],
+        ),
         "uncloned": Study(
             "The same with `--bc-iters 0`, so that only the reward teaches.",
             cases(navigation, "gail", "constant", bc_iters=0),
