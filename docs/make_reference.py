@@ -121,7 +121,11 @@ def training() -> str:
     paper, own = of(preset="paper"), {name: variety[name] for name in variety.keys() - gail.keys()}
     images = defaults(base.method, None, base.env, network="cnn")
     columns = {
-        "`imitate`": own | of("airl") | of("codail") | gail | {"network": AUTO},
+        "`imitate`": own
+        | of("airl")
+        | of("codail")
+        | gail
+        | {"network": AUTO, "traj_limitation": "all"},
         "`expert`": expert | {"network": AUTO},
         "`paper`": of("airl", preset="paper") | of("codail", preset="paper") | paper,
     }

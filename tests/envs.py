@@ -2,6 +2,8 @@
 
 import os
 import signal
+import threading
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -223,3 +225,64 @@ def encoder(activation="tanh"):
 
 def other_encoder():
     return encoder("relu")
+
+
+class Pair(ParallelEnv):
+    """Agents on a line, paid as `pay` says. It declares no time limit."""
+
+    metadata: ClassVar = {}
+    PAY: ClassVar = {
+        "team": lambda x: [-np.abs(x).sum()] * 2,
+        "team with own costs": lambda x: -np.abs(x).sum() - 0.1 * (np.abs(x) < 0.05),
+        "apart": lambda x: -np.abs(x),
+        "chase": lambda x: np.abs(x[0] - x[1]) * np.array([-1, 1]),
+        "two on one": lambda x: np.abs(x[0] - x[2]) * np.array([-1, -1, 2]),
+        "nothing": lambda x: [0, 0],
+    }
+
+    def __init__(self, pay="team", length=10, ends=False, names=str):
+        self.pay, self.length, self.ends, self.names = self.PAY[pay], length, ends, names
+        self.possible_agents = list("abc" if pay == "two on one" else "ab")
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def by_agent(self, values):
+        return dict(zip(self.possible_agents, values, strict=False))
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        self.x = np.random.default_rng(seed).uniform(-1, 1, len(self.agents))
+        return self.by_agent(np.float32(self.x[:, None])), {}
+
+    def step(self, actions):
+        self.x, self.time = self.x + 0.1 * (np.array([*actions.values()]) - 1), self.time + 1
+        rewards = {self.names(k): float(v) for k, v in self.by_agent(self.pay(self.x)).items()}
+        is_over = self.time == self.length
+        self.agents = self.agents * (not is_over)
+        flags = (self.by_agent([is_over and each] * 3) for each in (self.ends, not self.ends))
+        return self.by_agent(np.float32(self.x[:, None])), rewards, *flags, {}
+
+
+class Blocking(gymnasium.Env):
+    """Its fifth step sends a signal to a process, and then waits."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+    max_cycles, released = 9, threading.Event()
+
+    def __init__(self, number=0, pid=0):
+        self.number, self.pid, self.steps = number, pid, 0
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 5 and not Path("blocked").exists():
+            Path("blocked").write_text(str(os.getpid()))
+            os.kill(self.pid, self.number)
+            self.released.wait(60)
+        return np.zeros(1, np.float32), 0.0, False, False, {}

@@ -1,6 +1,6 @@
 """A small file of each kind that mairl stores, and what it means.
 
-    python tests/stored.py tests/fixtures/v2
+    python tests/stored.py tests/fixtures/v3
 
 writes the fixtures of a new format version. Those of earlier versions never change.
 """
@@ -18,7 +18,6 @@ from mairl.policies.stored import read_policy, reward_if_any
 from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"
-ENV = "simple_speaker_listener"
 EXPECTED = "expected.json"
 NETWORK = "envs:encoder"
 WALKS = (1 + np.sin(np.arange(240) ** 2).reshape(40, 3, 2) / 4).cumsum(axis=0)
@@ -55,26 +54,20 @@ def weighted_sum(array):
 
 def write_runs(out):
     """A run of each kind whose files changed in the newest version."""
-    small = {"steps": 400, "timesteps_per_batch": 200, "hidden": 8, "critic_hidden": 2}
-    adversarial = small | {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "critic_obs": "own"}
-    adversarial |= {"symmetries": "mirrors", "distances": False}
-    codail = mairl.imitate(PICKLE, algo="codail", out=out / "codail", **adversarial)
-    recurrent = adversarial | {"recurrent": True, "network": "attention", "hidden": 4}
-    mairl.imitate(PICKLE, algo="gail", out=out / "recurrent", **recurrent)
-    mairl.imitate(PICKLE, algo="gail", network=NETWORK, out=out / "keras", **adversarial)
-    few = {"steps": 40, "timesteps_per_batch": 20, "g_iters": 20, "bc_iters": 60, "hidden": 8}
-    few |= {"symmetries": "none", "distances": False}
-    mairl.imitate(PICKLE, algo="dagger", expert=codail, out=out / "dagger", **few)
-    mairl.expert(ENV, reward=codail, out=out / "transfer", **small)
-    tiny = {"steps": 240, "timesteps_per_batch": 120, "samples": 2, "hidden": 2}
-    mairl.imitate(WALKS, network="mlp", env_arg={"neighbours": 2}, out=out / "tracks", **tiny)
-    write_searches(out)
-
-
-def write_searches(out):
-    tiny = {"max_iter": 2, "pop_size": 4, "n_repeats": 1, "hidden": 0, "max_steps": 5}
-    mairl.evolve(ENV, algo="es", out=out / "es", **tiny)
-    mairl.evolve(ENV, algo="map-elites", bins=2, out=out / "map-elites", **tiny)
+    small = {"steps": 400, "timesteps_per_batch": 100, "hidden": 4, "critic_hidden": 2}
+    small |= {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "symmetries": "none"}
+    mairl.imitate(PICKLE, algo="codail", preset="paper", out=out / "paper", **small)
+    chase = {"env": "envs:Pair", "env_arg": {"pay": "two on one", "max_episode_steps": 20}}
+    mairl.record("random", episodes=4, out=out / "timed-out.npz", **chase)
+    demos = read_demos(out / "timed-out.npz")
+    obs, actions = (dict(zip("abc", x, strict=True)) for x in (demos.obs, demos.actions.T))
+    unknown = mairl.make_demos(
+        obs, actions, lengths=demos.lengths, out=out / "unknown.npz", **chase
+    )
+    mairl.imitate(unknown, env=chase["env"], patience=9, out=out / "teams", **small)
+    cloning = {"algo": "bc", "bc_iters": 60, "hidden": 4, "bc_batch": 16}
+    crowd = mairl.record("random", env="envs:Crowd", episodes=3, out=out / "crowd.npz")
+    mairl.imitate(crowd, env="envs:Crowd", out=out / "ordered", **cloning)
 
 
 def trim(out):

@@ -262,7 +262,7 @@ class Settings:
     )
 
     known_ends: bool = preset_only(
-        ON_POLICY, "the demonstrations say which episodes terminated; if not, no end counts", True
+        ROLLOUTS, "the demonstrations say which episodes terminated; if not, no end counts", True
     )
 
     h_penalty: float = option(0.1, NON_NEGATIVE, SHAPED, "AIRL: gradient penalty on h")

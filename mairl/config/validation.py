@@ -215,6 +215,8 @@ def configure(
             env = replace(env, shown_teams=env.shown_teams._replace(members=()))  # all are allies
     if not known_ends and method.on_policy_discriminator and (values | given)["absorbing"]:
         values["known_ends"] = False
+    if reward:  # it has learned no value for an end that it never saw
+        values["known_ends"] = reward.settings.known_ends
     if not has_actions:
         check_without_actions(label, method, given)
         values |= NO_ACTIONS
@@ -274,7 +276,7 @@ def configure(
 
 
 def termination_bias_warning(config: Config) -> str | None:
-    if config.reward and config.env.early_end and not config.reward.absorbs:
+    if config.reward and config.sees_ends and not config.reward.absorbs:
         return (
             f"termination bias: episodes of {config.env.name} end early, and --reward has learned "
             "no value for an ended episode. It is taken as 0, so the reward's sign decides whether "

@@ -182,6 +182,11 @@ def make_problem(
     if request.reward is not None:
         fitness, reward = "learned reward", read_reward(request.reward, "--reward")
         check_plays_in(request.reward, reward.config.env, env, named=True)
+        if env.early_end and not reward.config.settings.known_ends:
+            raise MairlError(
+                "--reward has no value for an ended episode, so its sum would favour long or short "
+                "ones. Imitate with --ends, or with demonstrations that say how they end."
+            )
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)
     start = request.first and playing_for(request.first.fields, agents)

@@ -1,10 +1,11 @@
-"""Each adversarial method learns a toy task from its discriminator alone, with no cloning."""
+"""Each type of discriminator learns a toy task from its discriminator alone, with no cloning."""
 
 from functools import cache, partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tiny import ADVERSARIAL
 
 from mairl.algorithms.train_step import TrainingData, refresh_inverses, update_step
 from mairl.config.methods import METHODS
@@ -21,13 +22,6 @@ LEDGE = EnvId("ledge", plain_spec("ab", [1, 1], [3, 3], HORIZON), "scenario", ea
 SMALL = {"steps": 30_000, "timesteps_per_batch": 200, "bc_iters": 0}
 SMALL |= {"hidden": 16, "critic_hidden": 16, "disc_hidden": 16, "disc_batch": 64}
 SMALL |= {"dis_lr": 0.01}  # the default suits thousands of updates, and these are 150
-# The first line of the table that names each class.
-CLASSES = {
-    row.algorithm: (algo, disc_type)
-    for algo, rows in METHODS.items()
-    for disc_type, row in reversed(rows.items())
-    if row.adversarial
-}
 
 
 class Ledge(Env):
@@ -81,7 +75,7 @@ def test_the_constant_control_learns_to_end_the_episode():
     assert final_return("constant") < 2
 
 
-@pytest.mark.parametrize(("algo", "disc_type"), CLASSES.values())
+@pytest.mark.parametrize(("algo", "disc_type"), ADVERSARIAL)
 def test_a_discriminator_alone_teaches_the_task(algo, disc_type):
     # Untrained play earns 4. The zero-sum discriminator never sees where the learner goes.
     least = 5 if METHODS[algo][disc_type].zero_sum else 6.5

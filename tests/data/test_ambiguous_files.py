@@ -12,6 +12,7 @@ from test_own_files import CLEAN, ENV, read, tables
 
 import mairl
 from mairl import MairlError, MairlWarning
+from mairl.data.demo_files import Reading, open_demos
 
 OBS, ACTIONS = np.arange(24.0).reshape(6, 4), np.arange(6) % 2
 CARTPOLE = "gym/CartPole-v1"

@@ -7,6 +7,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
@@ -97,6 +98,11 @@ def test_units_do_not_matter(units):
     agent = mairl.load_policy(run)
     for x in (-9, 9):
         assert env.action_space.contains(agent.act([env.origin + env.unit * x, 0], det=True))
+    model = tf.saved_model.load(mairl.export(run))
+    obs = np.column_stack([env.origin + env.unit * np.linspace(-0.3, 0.3, 9), np.zeros(9)])
+    for each in (obs, np.float32(obs)):
+        np.testing.assert_allclose(model.act(each), agent.act(each, det=True), 1e-4, 1e-7)
+    assert len(np.unique(model.act(obs))) == 9
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import FIXTURES
-from tiny import same, setup
+from tiny import same, setup, trained
 
 import mairl
 from mairl.environments.spec import plain_spec
@@ -106,3 +106,32 @@ def test_codail_learns_the_doors_and_records_them():
     for each in (taken, recorded):
         assert (np.sort(each) == [0, 1, 2]).all(axis=1).mean() > 0.9
         assert np.abs(np.eye(3)[each].mean(axis=0) - 1 / 3).max() < 0.08
+
+
+@pytest.mark.parametrize("name", ["recurrent", "codail"])
+def test_a_team_that_is_asked_agent_by_agent_plays_as_one_that_is_asked_at_once(name):
+    together, apart = (mairl.load_policy(FIXTURES / "v2" / name, seed=3) for _ in range(2))
+    rng = np.random.default_rng(0)
+    for step in range(6):
+        obs = {"speaker_0": rng.normal(size=(40, 3)), "listener_0": 3 * rng.normal(size=(40, 11))}
+        expected = together.distribution(obs)["speaker_0"].logits
+        found = apart.distribution({"speaker_0": obs["speaker_0"]})["speaker_0"].logits
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        each = {agent: apart.act({agent: seen})[agent] for agent, seen in obs.items()}
+        np.testing.assert_equal(each, together.act(obs))
+        for agent in (together, apart) if step == 2 else ():
+            agent.reset(np.arange(40) < 20)
+
+
+def test_an_agent_is_not_asked_before_the_teammate_that_it_reads():
+    with pytest.raises(mairl.MairlError, match="listener_0 reads the action of speaker_0"):
+        mairl.load_policy(FIXTURES / "v2/codail").act({"listener_0": np.zeros(11)})
+
+
+def test_the_papers_codail_is_cloned_as_if_it_had_no_opponent_models():
+    plain, modelling = (
+        trained(*setup(algo, preset="paper"), updates=0).policy for algo in ("ncdail", "codail")
+    )
+    first, rows = modelling.actors[0].layers[0].numpy(), slice(16, -1)
+    assert not first[:, rows].any() and first[:, rows].size
+    np.testing.assert_allclose(np.delete(first, rows, 1), plain.actors[0].layers[0], atol=1e-5)

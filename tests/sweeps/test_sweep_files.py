@@ -197,3 +197,12 @@ def test_a_faulty_worker_fails_no_job(monkeypatch):
     monkeypatch.setattr(dispatch, "request_for", lambda *_: None)
     monkeypatch.setattr(dispatch, "POLL_SECONDS", 0)
     assert states("bad", "good") == ["done"] * 4 and states("bad") == ["failed"] * 4
+
+
+def test_a_worker_is_given_the_users_network_and_expert():
+    own = 'network = "envs:encoder"\nalgo = "dagger"\nexpert = "envs:Script"\n'
+    Path("grid.toml").write_text(f'[imitate]\ndemos = "simple_speaker_listener"\n{own}')
+    [job] = make_jobs(read_cases(Path("grid.toml")), Path("grid.toml"))
+    place([job], Path("out"))
+    keywords = dispatch.request_for(job, None).keywords
+    assert (keywords["network"], keywords["expert"]) == ("envs:encoder", "envs:Script")

@@ -18,6 +18,7 @@ from mairl.cli import main
 from mairl.data.tracks.files import open_tracks
 from mairl.environments.factory import make_env
 from mairl.environments.tracks.env import latents
+from mairl.environments.tracks.spec import world_of
 from mairl.evaluation.tracks import errors, windows
 from mairl.policies.stored import read_policy
 from mairl.training import tracks as training
@@ -238,3 +239,13 @@ def test_units_resuming_and_options_of_a_whole_run(fresh):
     resumed = outcome(mairl.resume(stopped))
     np.testing.assert_equal(resumed["arrays"], whole["arrays"])
     assert json.dumps(resumed["table"]) == json.dumps(whole["table"])
+
+
+def test_the_collision_distance_is_the_runs_own_in_any_unit(run, fresh):
+    measured = mairl.resume(run).tracks.collision_distance
+    assert mairl.evaluate(run, tracks=fresh).collision_distance == measured > 0
+    metres, pixels = (
+        windows.protocol_for(world_of(plan_imitate(each).config.env.args)).collision_distance
+        for each in (fresh, fresh.assign(x=100 * fresh.x, y=100 * fresh.y))
+    )
+    assert pixels == pytest.approx(100 * metres)
