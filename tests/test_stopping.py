@@ -31,7 +31,7 @@ GIB = 2**30
 def test_one_signal_saves_and_ends_a_run_whose_env_blocks(workers, number, monkeypatch):
     monkeypatch.setattr(signals, "GRACE_SECONDS", 0.1)
     Blocking.released.clear()
-    options = {"max_iter": 1, "pop_size": 2, "n_repeats": 1, "hidden": 0, "num_tests": 1}
+    options = {"max_iter": 1, "pop_size": 2, "n_repeats": 1, "hidden": 0, "normalize_obs": False}
     options |= {"env_arg": {"number": int(number), "pid": os.getpid()}, "env_workers": workers}
     with pytest.raises(signals.EXCEPTIONS[number], match="Saved in"):
         mairl.evolve("envs:Blocking", out="run", **options)
