@@ -237,6 +237,7 @@ class Pair(ParallelEnv):
         "apart": lambda x: -np.abs(x),
         "chase": lambda x: np.abs(x[0] - x[1]) * np.array([-1, 1]),
         "two on one": lambda x: np.abs(x[0] - x[2]) * np.array([-1, -1, 2]),
+        "lopsided chase": lambda x: np.abs(x[0] - x[1]) * np.array([-10, 1]),
         "nothing": lambda x: [0, 0],
     }
 

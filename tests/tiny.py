@@ -11,6 +11,7 @@ from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
 from mairl.environments.registry import shipped_demos
 from mairl.storage.archives import to_arrays
+from mairl.training.history import History
 from mairl.training.state import prepare
 
 TINY = {
@@ -53,6 +54,10 @@ def trained(config, state, rows, env=None, updates=2):
             config, env or make_env(config.env), state, data_of(config, rows)
         )
     return state
+
+
+def save(path, config, state, snapshot):
+    return History(path, config).save(state, snapshot)
 
 
 def same(first, second):

@@ -125,7 +125,8 @@ def evolve(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         encoding: Of a text file that is not UTF-8, such as cp1252.
-        ends: "terminated" or "truncated": how episodes end early, where no flag says.
+        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
+            truncated them) or "truncated" (they are clips).
         other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_options: Another name for `env_arg`.

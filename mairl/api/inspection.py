@@ -81,7 +81,8 @@ def inspect(
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
         action_type: "continuous" or "discrete", where no env says and the numbers mislead.
-        ends: "terminated" or "truncated": how episodes end early, where no flag says.
+        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
+            truncated them) or "truncated" (they are clips).
         columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
         encoding: Of a text file that is not UTF-8, such as cp1252.
 

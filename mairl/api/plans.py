@@ -226,7 +226,7 @@ def launch(
     with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         replacing.finish_replacing(path)
-        replacing.discard(path / runs.NEW)
+        replacing.clear_new(path)
 
         def train(folder: Path) -> Run:
             plan.write(folder)

@@ -122,18 +122,20 @@ class Step(NamedTuple):
 
 def converted(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
     """Raises at the first step that a file cannot hold."""
-    spec = copy.spec
+    spec, seen = copy.spec, list[np.ndarray]()
     copy.active = []
     for actions, result in episode:
         columns = []
-        for agent, space in zip(copy.agents, spec.actions, strict=True):
+        for index, (agent, space) in enumerate(zip(copy.agents, spec.actions, strict=True)):
             own = np.zeros([1, space.columns]) + (space.firsts or 0)
             if agent in copy.active:
                 name = f"{agent}'s action"
                 row = checks.as_numbers([np.ravel(actions[agent])], name)
                 own[:] = checks.checked_actions(row, space, name.format)
+                if space.masked and (space.encode(own) > seen[index][-space.size :]).any():
+                    raise MairlError(f"{name} is one that its mask forbids")
             columns.append(own[0])
-        arrays = copy.as_arrays(result)
+        seen = (arrays := copy.as_arrays(result)).obs
         for agent, obs, reward in zip(copy.agents, arrays.obs, arrays.reward, strict=True):
             for name, value in {"observation": obs, "reward": reward}.items():
                 if not np.all(np.abs(np.asarray(value)) <= np.finfo(np.float32).max):

@@ -13,6 +13,14 @@ class GymnasiumRecorder(Recorder, gymnasium.Wrapper[Any, Any, Any, Any]):
         gymnasium.Wrapper.__init__(self, env)
         super().__init__(env, **options)
 
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec  # from which `gymnasium.make` builds the env alone
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """Gymnasium's checker asks for these names."""
+        return super().reset(seed=seed, **({} if options is None else {"options": options}))
+
 
 class ParallelRecorder(Recorder, BaseParallelWrapper):  # type: ignore[misc]
     pass

@@ -206,7 +206,8 @@ def compare(
         env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episode_length: Steps per episode, for a file that does not mark its episodes.
         axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
-        ends: "terminated" or "truncated": how episodes end early, where no flag says.
+        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
+            truncated them) or "truncated" (they are clips).
         other_dynamics: Use demonstrations that do not replay in the env.
         env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
         env_workers: Processes that step an env that is not compiled (default: 0, this process).

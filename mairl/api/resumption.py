@@ -131,6 +131,8 @@ def resume(
     """
     path, gpu = files.as_path(run, "RUN"), check_gpu_id(gpu_id)
     runs.read_manifest(path)
+    if (whole := path.resolve()).name == runs.NEW and (whole.parent / runs.MANIFEST).exists():
+        path = whole.parent  # whose run it is to replace
     lengths = {"steps": steps, "max_iter": max_iter, "bc_iters": bc_iters}
 
     def go_on(path: Path) -> Run:

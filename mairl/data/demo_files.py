@@ -110,11 +110,10 @@ def read_layouts(content: Content, reading: Reading) -> list[Layout]:
         if reader.recognises(content):
             data = reader.read(content)
             if env := pickled_env(content.path, data):
-                return [
-                    axes.known_layout(
-                        layouts_of(str(content.path), data, reading)[0].whole()._replace(env=env)
-                    )
-                ]
+                whole = layouts_of(str(content.path), data, reading)[0].whole()
+                pairs = zip(data, whole.ends, strict=False)
+                ends = [End.TIMED_OUT if each.get("timed_out") else end for each, end in pairs]
+                return [axes.known_layout(whole._replace(env=env, ends=ends))]
             return layouts_of(str(content.path), data, reading)
     *others, last = READERS.values()
     raise MairlError(f"{content.path} is not {', '.join(others)} or {last}, or it is damaged.")
@@ -187,7 +186,9 @@ class DemoFiles:
             raise MairlError(
                 f"--episode-length cannot affect {found[0].source}, which marks its episodes."
             )
-        if self.reading.ends and not any({End.DONE, End.UNKNOWN} & {*x.ends} for x in found):
+        unsettled = {End.DONE, End.UNKNOWN}
+        unsettled |= {End.TRUNCATED} if self.reading.ends == env_fit.TIMED_OUT else set()
+        if self.reading.ends and not any(unsettled & {*x.ends} for x in found):
             raise MairlError(
                 f"--ends cannot affect {found[0].source}, which says how its episodes end."
             )

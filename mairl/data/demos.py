@@ -168,10 +168,12 @@ def mismatch_of_ends(demos: Demos) -> str | None:
         short = f"{clips} of {demos.episodes} end before the {horizon} steps of {env.name}"
         if demos.has_unknown_ends:
             return (
-                f"may be clips: {short}, and no flag says why (if the env ended them, pass --ends "
-                "terminated)"
+                f"may be clips: {short}, and nothing shows why (if the env ended them, pass "
+                "--ends terminated)"
             )
-        return f"are clips: {short}, and have not terminated"
+        return (
+            f"are clips: {short}, unterminated (if the env truncated them, pass --ends timed-out)"
+        )
     if not env.early_end and demos.terminated.any():
         return "end early, so they do not show what to do after the goal is reached"
     return None

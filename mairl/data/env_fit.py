@@ -22,7 +22,7 @@ from mairl.networks.encoder import origin_of
 
 MAX_CHOICES = 1000  # larger whole numbers are taken for continuous actions
 CONTINUOUS, DISCRETE = ACTION_TYPES = "continuous", "discrete"
-TERMINATED, TRUNCATED = ENDS = "terminated", "truncated"
+TERMINATED, TRUNCATED, TIMED_OUT = ENDS = "terminated", "truncated", "timed-out"
 
 
 def agents_in_env_order(recording: Recording, env: EnvId) -> list[AgentKey]:
@@ -153,11 +153,11 @@ def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
         # Episodes that are done at one length may have met another time limit.
         is_cut = (lengths == lengths.max()) & are_clips(lengths)
         found = said[End.DONE] & is_short & ~is_cut & env.early_end
+        found &= not replay.ends_anywhere(demos, found)
         is_unknown = is_open & is_short & ~found & env.early_end
     terminated = said[End.TERMINATED] | (is_open & found)
-    return replace(
-        demos, terminated=terminated, timed_out=said[End.TIMED_OUT], end_unknown=is_unknown
-    )
+    timed_out = ~terminated if assumed == TIMED_OUT else said[End.TIMED_OUT]
+    return replace(demos, terminated=terminated, timed_out=timed_out, end_unknown=is_unknown)
 
 
 def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None) -> Demos:

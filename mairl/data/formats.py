@@ -17,7 +17,7 @@ from mairl.storage import archives
 from mairl.utils import files
 
 ENV_KEY = "mairl_env"  # in the first episode of a pickle
-# The arrays that have a flag for each episode. All but the first are stored only if one is set.
+# The arrays that have a flag for each episode. All but the first are optional.
 FLAGS = {"terminated": End.TERMINATED, "timed_out": End.TIMED_OUT, "end_unknown": End.UNKNOWN}
 
 
@@ -75,7 +75,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
 
 
 def flags_of(demos: Demos) -> dict[str, np.ndarray]:
-    return {name: getattr(demos, name) for name in FLAGS if np.any(getattr(demos, name))}
+    return {name: flags for name in FLAGS if (flags := getattr(demos, name)) is not None}
 
 
 def as_recording(demos: Demos, source: str) -> Recording:
@@ -93,6 +93,7 @@ def as_recording(demos: Demos, source: str) -> Recording:
     labels = [f"episode {i}" for i in range(demos.episodes)]
     keys = FieldNames("obs", "actions", "rewards")
     known = demos.env.simulator != "none" or demos.env.early_end or demos.terminated.any()
+    known |= demos.end_unknown is not None
     ends = [End.TRUNCATED if known else End.UNKNOWN] * demos.episodes
     for name, flags in flags_of(demos).items():
         ends = [FLAGS[name] if is_set else end for is_set, end in zip(flags, ends, strict=True)]
@@ -104,7 +105,6 @@ def arrays_of(demos: Demos) -> dict[str, np.ndarray]:
     optional = {"actions": demos.actions, "rewards": demos.rewards, "alive": demos.alive}
     return {
         "lengths": demos.lengths,
-        "terminated": demos.terminated,
         **flags_of(demos),
         **{name: array for name, array in optional.items() if array is not None},
         **{f"obs{agent}": each for agent, each in enumerate(demos.obs)},
@@ -163,6 +163,8 @@ def write_pickle(path: Path, demos: Demos) -> None:
             episode["ep_ret"] = [sum(each) for each in episode["rew"]]
         if keeps_env and not (demos.end_unknown is not None and demos.end_unknown[index]):
             episode["terminated"] = bool(demos.terminated[index])
+            if demos.timed_out is not None and demos.timed_out[index]:
+                episode["timed_out"] = True
         episodes.append(episode)
     if keeps_env:
         episodes[0][ENV_KEY] = json.dumps(archives.stamp("demos") | env.to_json())

@@ -1,6 +1,8 @@
 """Whether demonstrations could come from an env: by its bounds, and by how its episodes start."""
 
+import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from mairl.environments.spaces import UNBOUNDED
 FAR, MANY = 0.25, 0.1  # of the range, and of the steps
 OTHER_UNITS = 25  # times the bounds: a typical action beyond that is no mere overshoot
 MOST_NUMBERS = 2**22  # that are looked at
-LEAST_STARTS = 12  # from which a spread is judged
-NARROW = 0.15  # the least share of the env's starts that the range of the demonstrations' holds
+LEAST_STARTS = 12  # of the env's, with the agent in them
+CHANCE = 1e-3  # that the env's own starts are taken for too narrow
+CLIP_RANGES = 3  # times the range of random play, by which a clip may start beyond that
 
 
 def spaced(rows: np.ndarray) -> np.ndarray:
@@ -60,14 +63,14 @@ def span(values: np.ndarray) -> str:
     return f"{values.min():.4g} to {values.max():.4g}"
 
 
-def strange_column(first: np.ndarray, own: np.ndarray, spread: np.ndarray) -> int | None:
+def strange_column(first: np.ndarray, own: np.ndarray, slack: np.ndarray) -> int | None:
     """The column in which most of the `first` observations are unlike the env's `own`, if one is.
 
     An env that starts in many ways gives something new each time. So the demonstrations must lie
     outside its starts in more columns than any of those lies outside the rest.
     """
     ranked = np.sort(own, axis=0)
-    slack = own.std(axis=0) + 0.05 * spread + 1e-3 * np.abs(ranked[len(own) // 2]) + 1e-9
+    slack = slack + own.std(axis=0) + 1e-3 * np.abs(ranked[len(own) // 2]) + 1e-9
     is_outside = (first < ranked[0] - slack) | (first > ranked[-1] + slack)
     usual = ((own < ranked[1] - slack) | (own > ranked[-2] + slack)).sum(axis=1).max()
     if (is_outside.sum(axis=1) > usual).mean() > 0.5:
@@ -75,30 +78,43 @@ def strange_column(first: np.ndarray, own: np.ndarray, spread: np.ndarray) -> in
     return None
 
 
-def narrow_column(first: np.ndarray, own: np.ndarray) -> int | None:
-    """A column in which the `first` observations vary, but in a small part of the env's range."""
+@cache
+def chance_of_holding(count: int, held: int, others: int) -> float:
+    """That the range of `count` draws holds at most `held` of so many others, drawn alike."""
+    ways = sum((others - k + 1) * math.comb(k + count - 2, k) for k in range(held + 1))
+    return ways / math.comb(count + others, count)
+
+
+def narrow_columns(first: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Whether the `first` observations vary in each column, but in a small part of its range."""
     distinct = 1 + (np.diff(np.sort(first, axis=0), axis=0) > 0).sum(axis=0)
-    held = ((first.min(axis=0) <= own) & (own <= first.max(axis=0))).mean(axis=0)
-    is_narrow = (
-        (distinct >= LEAST_STARTS) & (held < NARROW) & (np.ptp(first, axis=0) < own.std(axis=0))
-    )
-    return int(is_narrow.argmax()) if is_narrow.any() else None
+    held = ((first.min(axis=0) <= own) & (own <= first.max(axis=0))).sum(axis=0)
+    is_narrow = (distinct > 1) & (np.ptp(first, axis=0) < own.std(axis=0))
+    for column in np.flatnonzero(is_narrow):
+        chance = chance_of_holding(int(distinct[column]), int(held[column]), len(own))
+        is_narrow[column] = chance * len(distinct) < CHANCE
+    return is_narrow
 
 
 def other_starts(demos: Demos) -> Iterator[str]:
-    env = demos.env
-    starts = reachable = samples.first_observations(env)
-    if demos.whole.mean() < 0.5:  # a clip may start anywhere
-        pairs = zip(starts, samples.random_observations(env), strict=True)
-        reachable = [np.vstack(pair) for pair in pairs]
+    """A clip may start anywhere, even where random play never gets, so less is asked of clips."""
+    env, are_clips = demos.env, demos.whole.mean() < 0.5
+    starts = samples.first_observations(env)
+    played = samples.random_observations(env) if are_clips else starts
     for agent, name in enumerate(env.spec.agents):
         first = spaced(demos.obs[agent][demos.first_rows[demos.present[demos.first_rows, agent]]])
-        own = starts[agent].astype(float)
+        own = reached = starts[agent].astype(float)
         if not len(first) or len(own) < LEAST_STARTS:
             continue
-        spread = spaced(demos.obs[agent]).std(axis=0)
-        column = strange_column(first, reachable[agent].astype(float), spread)
-        if (column := narrow_column(first, own) if column is None else column) is not None:
+        slack, is_narrow = 0.05 * spaced(demos.obs[agent]).std(axis=0), narrow_columns(first, own)
+        if are_clips:
+            reached = np.vstack([own, played[agent]])
+            slack += CLIP_RANGES * np.ptp(reached, axis=0)
+            is_narrow &= is_narrow[np.ptp(own, axis=0) > 0].all()
+        column = (
+            int(is_narrow.argmax()) if is_narrow.any() else strange_column(first, reached, slack)
+        )
+        if column is not None:
             yield (
                 f"number {column} of {name}'s first observations runs from "
                 f"{span(first[:, column])}, and the env's from {span(own[:, column])}"
@@ -110,4 +126,6 @@ def other_observations(demos: Demos, is_own: bool) -> list[str]:
     if demos.env.factory is None or not demos.present.any(axis=0).all():
         return []
     found = (not is_own and next(far_observations(demos), None)) or next(other_starts(demos), None)
-    return [f"{found} (other units, or a wrapper that only one of them has?)"] if found else []
+    return (
+        [f"{found} (other units, other starts, or a wrapper that only one has?)"] if found else []
+    )

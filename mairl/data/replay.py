@@ -18,6 +18,8 @@ MIN_STEPS, MAX_STEPS = 5, 20_000
 MIN_SPEED = 0.05
 MARGIN = 1e-4  # of a distance, for rounding
 JUMP = 4  # times the usual change of an observation in a step
+LEAST_ENDS, MOST_ENDS, LEAST_LENGTH = 5, 20, 20  # of the episodes by which end flags are judged
+NEAR_END = 0.1  # of an episode
 
 
 def fit_scale(found: np.ndarray, expected: np.ndarray) -> tuple[float, float] | None:
@@ -190,12 +192,15 @@ def shown_options(demos: Demos) -> dict[str, Any]:
     return found
 
 
+def first_numbers(demos: Demos) -> np.ndarray:
+    """All agents' observations side by side, but only so many steps and columns of them."""
+    return np.hstack([x[:MAX_STEPS, :: 1 + x.shape[1] // 256] for x in demos.obs], dtype=float)
+
+
 def restart_period(demos: Demos) -> int | None:
     """For episodes that --episode-length has cut: another length, after which observations jump."""
     length, steps = int(demos.lengths[0]), demos.steps
-    obs = np.hstack([each[:MAX_STEPS, :: 1 + each.shape[1] // 256] for each in demos.obs]).astype(
-        float
-    )
+    obs = first_numbers(demos)
     changes = (np.abs(np.diff(obs, axis=0)) / (obs.std(axis=0) + 1e-30)).mean(axis=1)
     if len(changes) < 2 * length:
         return None
@@ -207,6 +212,23 @@ def restart_period(demos: Demos) -> int | None:
         if len(inside) >= 3 and np.quantile(inside, 0.25) > max(JUMP * usual, at_cuts / 2) > 0:
             return period
     return None
+
+
+def ends_anywhere(demos: Demos, done: np.ndarray) -> bool:
+    """Whether the episodes that are `done` stop in states through which others go on for long.
+
+    An env would have ended those too, so the flag only marks where a recording stops.
+    """
+    rows = min(demos.steps, MAX_STEPS)
+    lasts = demos.last_rows[done & (demos.last_rows < rows)][:MOST_ENDS]
+    if len(lasts) < LEAST_ENDS or (length := np.median(demos.lengths[done])) < LEAST_LENGTH:
+        return False
+    obs = first_numbers(demos)
+    obs /= obs.std(axis=0) + 1e-30
+    own_last = np.repeat(demos.last_rows, demos.lengths)[:rows]
+    gaps = (np.where(own_last == x, np.inf, np.square(obs - obs[x]).sum(axis=1)) for x in lasts)
+    left = [(own_last - np.arange(rows))[each == each.min()].min() for each in gaps]
+    return bool(np.median(left) > NEAR_END * length)
 
 
 def differences(demos: Demos, asked: Any = ()) -> list[str]:

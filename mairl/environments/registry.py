@@ -90,7 +90,10 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
         else:
             with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
                 env = described(wrapper, name, limit, slots, built)
-    return replace(env, args_json=args_json, factory=builder, folder=folder)
+    env = replace(env, args_json=args_json, factory=builder, folder=folder)
+    # A little random play may never see a catch.
+    sides = built_in_equivalent(env).sides
+    return replace(env, shown_teams=Teams(sides, compete=True)) if sides else env
 
 
 def is_compiled(name: str, args: Mapping[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, reported_as
 from mairl.utils.imports import importing_from
 
-STARTS, CLIPPED_STEPS = 50, 5
+STARTS, COPIES, CLIPPED_STEPS = 50, 10, 5
 
 
 @contextmanager
@@ -38,10 +38,13 @@ def by_agent(env: EnvId, results: Sequence[StepArrays]) -> list[np.ndarray]:
 
 def first_observations(env: EnvId) -> list[np.ndarray]:
     """Per agent, [episodes, size], of the episodes in which it is there from the start."""
-    with built(env) as made:
-        if env.particles:
-            return list(map(np.array, made.observe(random_states(env.particles, STARTS, True))))
-        return by_agent(env, [made.reset(seed) for seed in range(STARTS)])
+    results: list[StepArrays] = []
+    for first in range(COPIES):  # an env may draw its layout when it is built
+        with built(env) as made:
+            if env.particles:
+                return list(map(np.array, made.observe(random_states(env.particles, STARTS, True))))
+            results += map(made.reset, range(first, STARTS, COPIES))
+    return by_agent(env, results)
 
 
 def random_observations(env: EnvId) -> list[np.ndarray]:

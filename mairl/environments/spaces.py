@@ -23,7 +23,10 @@ def has_channels_first(first: int, middle: int, last: int) -> bool:
     """Channels are few, or are the odd one beside two equal sides. In doubt they are last."""
     if last <= FEW_CHANNELS:
         return first < LEAST_SIDE <= last == middle
-    is_few = first < last and (first < LEAST_SIDE or (middle >= 8 and 2 * first < middle))
+    # A grid of a few cells, such as [4, 9, 26], may have more channels than either side.
+    is_few = first < last and (
+        first < LEAST_SIDE or first == 3 <= middle / 2 or middle > max(2 * first, 15)
+    )
     return is_few or first != middle == last
 
 

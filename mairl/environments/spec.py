@@ -165,7 +165,7 @@ class EnvId:
     points: Any = field(default=None, repr=False)  # that an env of tracks starts its episodes from
     shown_teams: Teams = field(default_factory=Teams)  # of a user's env
     guesses_limit: bool = field(default=False, compare=False)  # since the env declares none
-    # The names of its wrappers that change rewards, actions or statistics, if they are known.
+    # The names of its wrappers that change what passes through them, if they are known.
     wrappers: tuple[str, ...] | None = field(default=None, compare=False)
     obs_bounds: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)  # [2, size]
     code: str = ""  # a hash of a scenario's graph, so that an edited one is compiled anew

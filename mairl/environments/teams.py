@@ -21,7 +21,7 @@ def are_teammates(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(
         both.any()
         and np.ptp(first)
-        and np.isclose(first, second, rtol=1e-4, atol=0).mean() >= EQUAL
+        and np.isclose(first, second, rtol=0, atol=0.02 * first.std()).mean() >= EQUAL
         and np.var(first - second) <= APART * (first.var() + second.var())
     )
 
@@ -39,5 +39,7 @@ def teams_shown(rewards: np.ndarray) -> Teams:
         else:
             teams.append([agent])
     by_team = changes[:, [team[0] for team in teams]]
+    by_team = by_team[:, by_team.any(axis=0)]
+    by_team /= np.abs(by_team).mean(axis=0)  # each side may have its own unit
     compete = by_team.sum(axis=1).var() < CANCELLED * by_team.var(axis=0).sum()
     return Teams(tuple(map(tuple, teams)), bool(compete))

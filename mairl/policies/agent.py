@@ -36,6 +36,7 @@ class Asked(NamedTuple):
     actions: Any
     memory: Any  # after it
     det: bool
+    before: set[str]  # who was asked in the step before
 
 
 class Agent:
@@ -103,7 +104,10 @@ class Agent:
         self._calls += not others
         vectors, following = self._step(rows, others | seen, memory, det)
         if not self._is_stateless:
-            self._memory, self._asked = memory, Asked(others | seen, vectors, following, det)
+            last = self._asked
+            before = set() if last is None else last.before if others else set(last.seen)
+            self._memory = memory
+            self._asked = Asked(others | seen, vectors, following, det, before)
         pairs = zip(spec.groups, vectors, strict=True)
         chosen = [x.reshape(*batch, -1) for g, each in pairs for x in g.action.decode(each.numpy())]
         if keys is not None:
@@ -189,10 +193,18 @@ class Agent:
         return dict(zip(self.agents, parts, strict=True)), None
 
     def _so_far(self, seen: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], Any]:
-        """The others' observations in the step that these are of, and the memory before it."""
+        """The others' observations in the step that these are of, and the memory before it.
+
+        A step begins with an agent who is asked again, or who joins ahead of those already asked.
+        """
         if self._asked is None:
             return {}, self._memory
-        if self._asked.seen.keys() & seen.keys():
+        joins = self._asked.before and not seen.keys() <= self._asked.before
+        first, last = (
+            min(map(self.agents.index, seen), default=0),
+            max(map(self.agents.index, self._asked.seen), default=0),
+        )
+        if self._asked.seen.keys() & seen.keys() or (joins and first < last):
             return {}, self._asked.memory
         return self._asked.seen, self._memory
 

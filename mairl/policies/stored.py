@@ -105,6 +105,9 @@ def read_checkpoint(policy: object) -> Content:
         if (newest := runs.newest(path)) is None:
             raise MairlError(f"{path} has no checkpoint yet.")
         check_trained(path, newest)
+        if (path / runs.NEW / runs.MANIFEST).exists():
+            message = f"this is the earlier run in {path}. Its replacement is not complete."
+            warnings.warn(message, MairlWarning, stacklevel=2)
         return Content(newest.path, newest)
     content = Content(path)
     if not content.archive and not content.is_policy:

@@ -10,7 +10,7 @@ from mairl.storage import runs
 from mairl.utils import files
 
 BEFORE = "before-resume"  # a copy of the run as it was before `resume` gave it another length
-SET_ASIDE = "set-aside"  # what was trained since, once that has been taken back
+SET_ASIDE = "set-aside"  # a run that was to replace or extend it, and has been given up
 ARRIVING = "arriving-run"  # a run whose files are being moved into the folder outside
 
 
@@ -64,9 +64,21 @@ def keep_copy(path: Path) -> None:
         (scratch / BEFORE).rename(path / BEFORE)
 
 
+def free_place(path: Path) -> Path:
+    return next(each for each in files.numbered(str(path / SET_ASIDE)) if not each.exists())
+
+
+def clear_new(path: Path) -> None:
+    """Make room for a run that is to replace this one. Another that was to is set aside."""
+    if holds_work(path / runs.NEW):
+        with files.writing(path):
+            (path / runs.NEW).rename(free_place(path))
+    discard(path / runs.NEW)
+
+
 def take_back(path: Path) -> Path:
     """Put that copy back. Returns the folder that now holds what was trained since."""
-    aside = next(each for each in files.numbered(str(path / SET_ASIDE)) if not each.exists())
+    aside = free_place(path)
     with files.writing(path):
         aside.mkdir()
         shutil.copy2(path / runs.MANIFEST, aside)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import data_of, same, setup
+from tiny import data_of, same, save, setup
 
 import mairl
 from mairl.algorithms import train_step, transitions
@@ -30,7 +30,7 @@ from mairl.environments.symmetries import (
 )
 from mairl.policies.stored import read_policy
 from mairl.training import validation
-from mairl.training.state import prepare, save
+from mairl.training.state import prepare
 from mairl.training.steps import compiled_steps
 from mairl.training.summary import used_symmetries
 from mairl.utils import prng

@@ -81,7 +81,11 @@ def test_the_earlier_run_stays_until_the_new_one_is_complete(interrupted):
     assert mairl.inspect("run")["complete"] and mairl.inspect("run")["replacement"]
     with pytest.raises(MairlError, match="one that --force began"):
         mairl.resume("run", max_iter=9)
-    assert mairl.resume("run").path == Path("run") and not Path("run", runs.NEW).exists()
+    interrupted(2, mairl.evolve, ENV, out="run", force=True, seed=5, **TINY)
+    assert mairl.inspect(f"run/{replacing.SET_ASIDE}")["updates"] == 3
+    assert (
+        mairl.resume(f"run/{runs.NEW}").path.samefile("run") and not Path("run", runs.NEW).exists()
+    )
     np.testing.assert_equal(outcome("run"), whole)
     assert Path("run/notes.txt").read_text() == "mine"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import ADVERSARIAL, setup
+from tiny import ADVERSARIAL, save, setup
 
 import mairl
 from mairl import MairlError
@@ -22,7 +22,6 @@ from mairl.evaluation.report.returns import discounted, reward_correlation
 from mairl.networks.network import Architecture
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
-from mairl.training.state import save
 from mairl.utils import prng
 from mairl.utils.groups import side_by_side
 

@@ -98,6 +98,7 @@ def test_actions_past_the_bounds_are_no_error_where_the_env_clips_them():
     [
         wrappers.NormalizeObservation,
         wrappers.NormalizeReward,
+        lambda env: wrappers.TransformObservation(env, lambda obs: 1.2 * obs, None),
         lambda env: wrappers.ClipReward(env, -1, 0),
         lambda env: wrappers.RescaleAction(env, -2, 2),
     ],
@@ -146,3 +147,36 @@ def test_a_file_of_record_and_one_of_a_recorder_are_of_one_env():
     with warnings.catch_warnings(action="error"):
         for each in (paths, paths[::-1]):
             assert plan_imitate(each, env="envs:Pair").demos.episodes == 3
+
+
+def test_a_few_episodes_show_smaller_units_too():
+    path = plain(recorded(Line(), episodes=6), lambda obs: obs / [255, 1])
+    with pytest.raises(MairlError, match="first observations"):
+        plan_imitate(path, env=Line)
+
+
+def cartpole(choose, first, lasts):
+    """Clips whose last rows are flagged as done."""
+    env, episodes = gymnasium.make("CartPole-v1"), []
+    for seed, last in enumerate(lasts):
+        (obs, _), rows, fell = env.reset(seed=seed), [], False
+        while not fell and len(rows) < last:
+            rows.append((obs, action := choose(obs)))
+            obs, _, fell, *_ = env.step(action)
+        obs, actions = map(np.array, zip(*rows[first:], strict=True))
+        episodes.append({"obs": obs, "actions": actions, "rewards": 1.0 + 0 * actions})
+        episodes[-1]["dones"] = np.arange(len(obs)) == len(obs) - 1
+    Path("a.pkl").write_bytes(pickle.dumps(episodes))
+    return plan_imitate("a.pkl", env="gym/CartPole-v1")
+
+
+@pytest.mark.parametrize("first", [0, 200])
+def test_clips_from_anywhere_are_accepted_and_their_dones_are_no_terminations(first):
+    lasts = first + np.random.default_rng(0).integers(40, 120, 14)
+    with pytest.warns(MairlWarning, match="may be clips"):
+        plan = cartpole(lambda obs: int(obs @ [0.1, 0.5, 10, 2] > 0), first, lasts)
+    assert plan.expert is None and not plan.demos.terminated.any()
+
+
+def test_dones_where_the_pole_falls_are_terminations():
+    assert cartpole(lambda obs: int(obs[2] > 0), 0, [500] * 14).demos.terminated.all()

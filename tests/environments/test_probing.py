@@ -29,6 +29,7 @@ def rewards_of(config):
         ("apart", [0, 1], False),
         ("nothing", [0, 1], False),
         ("chase", [0, 1], True),
+        ("lopsided chase", [0, 1], True),
         ("two on one", [0.5, 0.5, 2], True),
     ],
 )
@@ -97,3 +98,10 @@ def test_episodes_that_the_env_itself_truncates_are_whole():
     env_arg = {"length": 3, "max_episode_steps": 9}
     path = mairl.record(Script(), env="envs:Pair", env_arg=env_arg, episodes=3)
     assert mairl.inspect(path, env="envs:Pair")["warnings"] == []
+    path = mairl.record(Script(), env="envs:Pair", env_arg=env_arg, episodes=3, out="a.pkl")
+    assert mairl.inspect(path, env="envs:Pair")["warnings"] == []
+
+
+def test_mpe2s_own_envs_have_the_sides_of_ours():
+    env = resolve_env("mpe2.simple_tag_v4:parallel_env", {})
+    assert env.has_opponents and env.allies == ((0, 1, 2), (3,))

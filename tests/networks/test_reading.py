@@ -51,7 +51,8 @@ def test_an_image_is_read_as_with_its_channels_last(shape, channels, to_last):
 
 
 def test_a_small_grid_keeps_its_channels_last_and_a_table_is_no_image():
-    assert encoder_for(seeing((4, 5, 26))).images == ((0, (4, 5, 26)),)
+    for shape in ((4, 5, 26), (4, 9, 26), (5, 13, 26), (3, 5, 7)):
+        assert encoder_for(seeing(shape)).images == ((0, shape),)
     assert encoder_for(seeing((20, 28), 1, np.float32)).name == "cnn"
     assert encoder_for(seeing((20, 28), 50, np.float32)).name == "mlp"
     assert encoder_for(seeing((5, 5))).name == "mlp"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import FIXTURES
-from tiny import data_of, same, setup, trained
+from tiny import data_of, same, save, setup, trained
 
 import mairl
 from mairl.algorithms import acktr, bc, train_step
@@ -20,7 +20,7 @@ from mairl.environments.registry import shipped_demos
 from mairl.environments.symmetries import ColumnChange, Symmetry, exchanged
 from mairl.policies.stored import read_policy
 from mairl.training.pretraining import pretraining
-from mairl.training.state import prepare, save, training_data, with_shared_weights
+from mairl.training.state import prepare, training_data, with_shared_weights
 from mairl.training.steps import CompiledStep
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count, islice, pairwise
@@ -21,9 +20,10 @@ DEFAULT_HORIZON = 1000
 DEFAULT_FRAME_RATE = 25
 LEAST_GREY_SIDE = 8
 TEST_EPISODES, RANDOM_STEPS = 3, 200
-LONGEST_TRIED = 20_000  # steps, after which an episode is taken to be endless
+LONGEST_TRIED = 10_000  # steps, after which an episode is taken to be endless
 MARGIN = 4  # times the longest random episode, where they end at no one length
-CHANGING_WRAPPERS = {"RewardWrapper", "ActionWrapper", "NormalizeReward", "NormalizeObservation"}
+CHANGING_WRAPPERS = {"ObservationWrapper", "ActionWrapper", "RewardWrapper", "NormalizeReward"}
+HARMLESS_WRAPPERS = {"ClipAction", "FlattenObservation", "DtypeObservation", "ReshapeObservation"}
 MOST_FEATURES = 2**18  # of an observation: a batch holds a thousand, several times over
 
 log = logging.getLogger("mairl")
@@ -154,11 +154,11 @@ def is_mujoco(env: Any) -> bool:
 
 
 def changing_wrappers(env: Any) -> tuple[str, ...]:
-    """The names of its wrappers whose work the observations of one step may not show."""
+    """The names of its wrappers that change the values of observations, actions or rewards."""
     names = []
     while (inner := getattr(env, "__dict__", {}).get("env")) is not None and inner is not env:
         kinds = {base.__name__ for base in type(env).__mro__}
-        if kinds & CHANGING_WRAPPERS and "ClipAction" not in kinds:
+        if kinds & CHANGING_WRAPPERS and not kinds & HARMLESS_WRAPPERS:
             names.append(type(env).__name__)
         env = inner
     return tuple(names)
@@ -185,7 +185,11 @@ def observed_horizon(copy: EnvCopy, name: str) -> int:
     """The length at which random episodes are all truncated, or else one that cuts few of them."""
     lengths, are_cut = [], True
     for seed in range(TEST_EPISODES):
-        [(length, last)] = deque(enumerate(random_episode(copy, seed, LONGEST_TRIED)), maxlen=1)
+        for length, last in enumerate(random_episode(copy, seed, LONGEST_TRIED)):  # noqa: B007
+            if (seed, length) == (0, DEFAULT_HORIZON + 1):
+                log.info(
+                    "looking for %s's time limit. --env-arg max_episode_steps=N gives it", name
+                )
         if any(last.alive):
             are_cut = False
             break
