@@ -80,7 +80,7 @@ def test_work_that_cannot_fit_is_refused_before_it_starts(monkeypatch):
         (lambda: plan_expert("simple_spread", "mack", hidden="4096,4096"), "--hidden"),
         (lambda: plan_imitate("simple_spread", disc_batch=10**6), "--disc-batch"),
         (lambda: mairl.record("random", env="simple_tag", episodes=10**6), "--episodes"),
-        (lambda: mairl.evolve("simple_spread", pop_size=10**5), "--pop-size"),
+        (lambda: mairl.evolve("simple_spread", pop_size=10**6), "--pop-size"),
     ):
         with pytest.raises(MairlError, match=f"GiB of memory.*Lower {remedy}"):
             work()
