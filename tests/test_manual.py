@@ -252,7 +252,7 @@ def make_stand_ins(words, tutorial):
         elif name == "grid.toml":
             Path(name).write_text(blocks("docs/sweeps.md", "toml")[0])
         elif name == "cart.pkl":
-            Path(name).write_bytes(pickle.dumps([{"ob": np.eye(4), "ac": [0, 1, 1, 0]}]))
+            Path(name).write_bytes(pickle.dumps([{"ob": np.eye(4) / 50, "ac": [0, 1, 1, 0]}]))
 
 
 @pytest.mark.parametrize(

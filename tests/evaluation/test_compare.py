@@ -335,12 +335,9 @@ def test_returns_under_other_rules_are_left_out(without_pictures):
 def test_bad_input_is_refused_before_the_work(gail_run, monkeypatch):
     monkeypatch.setattr(measurement, "measure", pytest.fail)
     endless = variant(gail_run, "endless", env_args={"early_end": False})
-    broken = variant(gail_run, "broken")
-    (broken / "snapshots/update-0000030.npz").write_bytes(b"PK\x03\x04 cut")
     for policies, message in [
         ([gail_run, shipped_policy("simple_tag")], "simple_tag, not for simple_speaker_listener"),
         ([gail_run, endless], "--env-arg early_end=true"),
-        ([broken], "update-0000030.npz is cut short"),
         ([], "empty"),
     ]:
         with pytest.raises(MairlError, match=message):

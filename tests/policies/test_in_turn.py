@@ -1,5 +1,7 @@
 """Teams that act in turn, as CoDAIL's do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,6 +12,7 @@ import mairl
 from mairl.environments.spec import plain_spec
 from mairl.networks.network import mlp_of
 from mairl.policies.policy import Policy, act, in_turn, log_probs, sampled
+from mairl.policies.stored import read_policy
 from mairl.utils import prng
 
 SPEC = plain_spec("abc", [1] * 3, [3] * 3, 1)
@@ -135,3 +138,15 @@ def test_the_papers_codail_is_cloned_as_if_it_had_no_opponent_models():
     first, rows = modelling.actors[0].layers[0].numpy(), slice(16, -1)
     assert not first[:, rows].any() and first[:, rows].size
     np.testing.assert_allclose(np.delete(first, rows, 1), plain.actors[0].layers[0], atol=1e-5)
+
+
+def test_an_agent_that_joins_late_begins_a_step():
+    stored = read_policy(FIXTURES / "v2/recurrent")
+    stored = stored._replace(env=replace(stored.env, simulator="hosted"))
+    together, apart = (mairl.Agent(stored, 3, None) for _ in range(2))
+    rng = np.random.default_rng(0)
+    for step in range(5):
+        obs = {"speaker_0": rng.normal(size=(40, 3))} if step > 1 else {}
+        obs["listener_0"] = 3 * rng.normal(size=(40, 11))
+        each = {agent: apart.act({agent: seen})[agent] for agent, seen in obs.items()}
+        np.testing.assert_equal(each, together.act(obs))

@@ -81,7 +81,7 @@ def test_the_measures_of_constant_velocity_by_hand():
     # The first stops after the observation. The second goes through it, and the third leaves early.
     x = np.array([[0, 1, 1, 1], [6, 5, 4, 3.1], [9, 9, 9, np.nan]]).T
     tracks = open_tracks([np.stack([x, 0 * x], -1)])[0]
-    protocol = windows.Protocol(2, 2)
+    protocol = windows.Protocol(2, 2, collision_distance=0.2)
     pairs = errors.predicted(
         [windows.windows_of(tracks, protocol)], protocol, errors.constant_velocity
     )

@@ -142,7 +142,7 @@ def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: grown.append(a))
     start_tensorflow.__wrapped__()
-    monkeypatch.setattr(tf, "device", str)
+    monkeypatch.setattr("mairl.utils.device.on_device", str)
     with caplog.at_level("INFO", "mairl"):
         chosen = [load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
     assert chosen == ["/GPU:0", "/GPU:1", "/CPU:0"] and ("second", True) in grown
