@@ -92,7 +92,8 @@ def as_recording(demos: Demos, source: str) -> Recording:
     }
     labels = [f"episode {i}" for i in range(demos.episodes)]
     keys = FieldNames("obs", "actions", "rewards")
-    known = demos.env.simulator != "none" or demos.env.early_end or demos.terminated.any()
+    # A file of 0.2.0 with no env holds false where it was given no flags.
+    known = demos.env.simulator != "none" or demos.env.early_end or bool(demos.terminated.any())
     known |= demos.end_unknown is not None
     ends = [End.TRUNCATED if known else End.UNKNOWN] * demos.episodes
     for name, flags in flags_of(demos).items():

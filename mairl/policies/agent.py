@@ -199,20 +199,18 @@ class Agent:
         """
         if self._asked is None:
             return {}, self._memory
-        joins = self._asked.before and not seen.keys() <= self._asked.before
-        first, last = (
-            min(map(self.agents.index, seen), default=0),
-            max(map(self.agents.index, self._asked.seen), default=0),
-        )
-        if self._asked.seen.keys() & seen.keys() or (joins and first < last):
-            return {}, self._asked.memory
-        return self._asked.seen, self._memory
+        asked, place = self._asked, self.agents.index
+        joining = seen.keys() - asked.before if asked.before else ()
+        is_ahead = any(place(new) < place(old) for new in joining for old in asked.seen)
+        if is_ahead or asked.seen.keys() & seen.keys():
+            return {}, asked.memory
+        return asked.seen, self._memory
 
     def _check_turn(self, seen: Collection[str], others: Collection[str], det: bool) -> None:
         """An agent that does not get a teammate's action would play as if that one were absent."""
         for reader, read in self._reads:
             is_late = reader in others and read in seen
-            is_missing = self._all_act and reader in seen and read not in {*seen, *others}
+            is_missing = self._all_act and reader in seen and not (read in seen or read in others)
             if is_late or is_missing:
                 raise MairlError(
                     f"this team acts in turn, and {reader} reads the action of {read}. Ask for "
