@@ -21,6 +21,7 @@ from mairl.utils.graph import unfused
 MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
 AT_BOUND = 1e-6
+FAR_CENTRE = 100  # in an action's own scale. Beyond it, float32 would round the action coarsely
 TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
 
 
@@ -156,7 +157,8 @@ class ClippedNormal:
 
     def parameters(self) -> tf.Tensor:
         """The means and then the standard deviations, in the env's units."""
-        return tf.concat([decoded(self.action, self.mean), self.action.scaling[1] * self.std], -1)
+        mean = decoded(self.action, self.mean)
+        return tf.concat([mean, tf.cast(self.action.scaling[1] * self.std, mean.dtype)], -1)
 
     def native(self, batch: Sequence[int]) -> Any:
         pair = (
@@ -235,8 +237,10 @@ def decoded(action: Action, vectors: tf.Tensor) -> tf.Tensor:
     """`Action.decode` for tensors."""
     if not action.choices:
         centre, unit, _ = action.scaling
-        numbers = tf.cast(centre + unit * tf.cast(vectors, tf.float64), tf.float32)
-        return tf.clip_by_value(numbers, *replace(action, dtype="").limits)
+        is_far = action.dtype == "float64" and (np.abs(centre) > FAR_CENTRE * unit).any()
+        limits = replace(action, dtype="float64" if is_far else "").limits
+        numbers = tf.cast(centre + unit * tf.cast(vectors, tf.float64), limits.dtype)
+        return tf.clip_by_value(numbers, *limits)
     parts = tf.split(vectors, action.choices, axis=-1)
     return tf.stack([tf.argmax(part, -1) for part in parts], -1) + np.array(
         action.firsts or 0, np.int64

@@ -34,6 +34,12 @@ def in_parts(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
     )
 
 
+def join_columns(columns: list[tf.Tensor]) -> tf.Tensor:
+    """The agents' columns side by side, as float64 if their types differ."""
+    dtype = tf.float64 if len({each.dtype for each in columns}) > 1 else columns[0].dtype
+    return tf.concat([tf.cast(each, dtype) for each in columns], axis=1)
+
+
 class Functions:
     """With no state of their own: a batch's memory is a matrix, all GRUs side by side."""
 
@@ -63,8 +69,7 @@ class Functions:
             action, memory = act(self.spec, self.policy, seen, memory, own, det=seed is None)
             vectors = (each for group in action for each in tf.unstack(group))
             columns = list(map(decoded, self.spec.actions, vectors))
-            dtype = tf.float64 if len({each.dtype for each in columns}) > 1 else columns[0].dtype
-            joint = tf.concat([tf.cast(each, dtype) for each in columns], axis=1)
+            joint = join_columns(columns)
             if len(columns) == 1:
                 joint = tf.reshape(joint, [ROWS, *self.spec.actions[0].shape])
             rows = [each for group in memory for each in tf.unstack(group)]
@@ -79,7 +84,7 @@ class Functions:
                 self.spec, self.policy, seen, memory, tf.zeros(2, tf.int32), det=True
             )
             found = agent_distributions(self.spec, self.policy, seen, likeliest, memory)
-            return tf.concat([each.parameters() for each in found], axis=1)
+            return join_columns([each.parameters() for each in found])
 
         return in_parts(of_part, obs, state)
 

@@ -111,8 +111,8 @@ def test_policies_with_other_units_play_together_and_a_discriminator_trains():
     run = cloned(wide, recorded(wide()))
     weak = recorded(env := wide(), "weak.npz", choose=lambda: env.best() / 8)
     other = mairl.imitate(weak, env=wide, steps=20_000, bc_iters=200, hidden=16)
-    assert other.score > 0.8
     alone = mairl.evaluate(other, env=wide).returns
+    assert alone == pytest.approx(mairl.inspect(weak)["returns"], rel=0.2)
     assert mairl.evaluate(run, env=wide, agent={0: other}).returns == pytest.approx(alone, rel=0.05)
 
 
