@@ -5,11 +5,29 @@ Each command of `mairl --help` is a function here, with its options as keywords.
 `record`, `Recorder`, `make_demos` and `inspect` handle demonstrations. `simulate` continues tracks.
 `load_policy` and `export` take a policy elsewhere. Bad input raises `MairlError`.
 
+For methods of your own, subclass `Adversarial`, `Bc` or `Algorithm`, `Learner`, `Env` or `Reader`.
+
 Example:
     run = mairl.imitate("simple_spread", algo="airl")
     mairl.compare(run, "expert", demos="simple_spread", out="report")
 """
 
+from mairl.algorithms.adversarial import Adversarial
+from mairl.algorithms.airl import Airl
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.bc import Bc
+from mairl.algorithms.codail import Codail, Ncdail
+from mairl.algorithms.dagger import Dagger
+from mairl.algorithms.gail import Gail
+from mairl.algorithms.learners.acktr import Acktr
+from mairl.algorithms.learners.learner import Learner
+from mairl.algorithms.learners.ppo import Ppo
+from mairl.algorithms.mack import Mack
+from mairl.algorithms.optimizers.adam import Adam
+from mairl.algorithms.optimizers.kfac import Kfac
+from mairl.algorithms.optimizers.optimizer import Optimizer
+from mairl.algorithms.phases import Phase
+from mairl.algorithms.variety import Variety
 from mairl.api.evolution import Population, evolve
 from mairl.api.inspection import envs, inspect, make_demos
 from mairl.api.policies import evaluate, export, load_policy, load_reward, parallel_env, record
@@ -20,10 +38,14 @@ from mairl.api.resumption import resume
 from mairl.api.reward import Reward
 from mairl.api.tracks import simulate
 from mairl.api.training import expert, imitate
+from mairl.config.parts import option
+from mairl.data.readers.reader import Reader
+from mairl.environments.base import Env
+from mairl.environments.own import env_spec
 from mairl.environments.particles.discs import Disc
 from mairl.environments.scenario import Scenario
 from mairl.errors import MairlError, MairlWarning
-from mairl.evaluation.report.results import Comparison, Run, Simulation, Sweep, Video
+from mairl.evaluation.report.results import Comparison, Simulation, Sweep, Video
 from mairl.evaluation.report.returns import Evaluation
 from mairl.evaluation.tester import ModularTester, Tester
 from mairl.evaluation.tracks.errors import TrackEvaluation
@@ -32,21 +54,40 @@ from mairl.evolution.map_elites import MapElites
 from mairl.policies.agent import Agent
 from mairl.storage.exports import Export
 from mairl.sweeps.command import sweep
+from mairl.training.result import Run
 from mairl.version import __version__
 
 __all__ = [
+    "Acktr",
+    "Adam",
+    "Adversarial",
     "Agent",
+    "Airl",
+    "Algorithm",
+    "Bc",
+    "Codail",
     "Comparison",
+    "Dagger",
     "Descriptor",
     "Disc",
+    "Env",
     "Evaluation",
     "Export",
+    "Gail",
+    "Kfac",
+    "Learner",
+    "Mack",
     "MairlError",
     "MairlWarning",
     "MapElites",
     "ModularTester",
+    "Ncdail",
+    "Optimizer",
+    "Phase",
     "Population",
+    "Ppo",
     "Predictor",
+    "Reader",
     "Recorder",
     "Reward",
     "Run",
@@ -55,9 +96,11 @@ __all__ = [
     "Sweep",
     "Tester",
     "TrackEvaluation",
+    "Variety",
     "Video",
     "__version__",
     "compare",
+    "env_spec",
     "envs",
     "evaluate",
     "evolve",
@@ -68,6 +111,7 @@ __all__ = [
     "load_policy",
     "load_reward",
     "make_demos",
+    "option",
     "parallel_env",
     "record",
     "render",

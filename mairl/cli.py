@@ -15,19 +15,19 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
 import docstring_parser.google
 
 import mairl
-from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS, SearchSettings
-from mairl.config.methods import METHODS, algos
-from mairl.config.options import ALIASES, OPTIONS, Settings
-from mairl.config.presets import defaults
-from mairl.config.searches import SEARCHES
-from mairl.environments.symmetries import AUTO
+from mairl.algorithms.configuration import configure
+from mairl.algorithms.mack import Mack
+from mairl.api.options import ALGOS, options_of
+from mairl.config.resolution import ALIASES
+from mairl.config.task import Task
+from mairl.environments.registry import PAPER_ENVS
 from mairl.errors import DivergedError, EnvError, MairlError, MairlWarning, unknown
 from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
@@ -61,7 +61,8 @@ class CommandParser(argparse.ArgumentParser):
         raise MairlError(f"{message}. See {self.prog} --help.")
 
 
-def shown(value: object) -> str:
+def as_typed(value: Any) -> str:
+    value = getattr(value, "name", value)  # of a part
     return (",".join(map(str, value)) if isinstance(value, tuple) else str(value)).lower()
 
 
@@ -88,46 +89,35 @@ def parameter_arguments(command: str) -> Arguments:
             help = help if default is None else f"{help.rstrip('.')} (default: {default})."
             arguments[flag(name)] = {"help": help}
     if "--algo" in arguments:
-        choices = SEARCHES if command == "evolve" else algos(command == "imitate")
-        arguments["--algo"]["metavar"] = "|".join(choices)
+        arguments["--algo"]["metavar"] = "|".join(ALGOS[command].table)
     return arguments | {"--json": {"help": "Print one JSON object.", "action": "store_true"}}
 
 
-def training_defaults(imitating: bool) -> dict[str, str]:
-    """As text, for each option that can affect one of the command's methods."""
-    methods = [method for algo in algos(imitating) for method in METHODS[algo].values()]
-    values = asdict(Settings())
-    for method in reversed(methods):  # the first method that an option affects gives its default
-        values |= {} if method.zero_sum else defaults(method, None)
-    values |= {"network": AUTO, "traj_limitation": "all"} | ({} if imitating else SHARED_BY_ROLE)
-    texts = {name: shown(value) for name, value in values.items()}
-    return {name: texts[name] for name in OPTIONS if any(map(OPTIONS[name].scope.covers, methods))}
-
-
-def option_arguments(command: str) -> Arguments:
-    """An argument for each training or search option that a command takes as **options."""
-    if command == "evolve":
-        options, aliases = SEARCH_OPTIONS, SEARCH_ALIASES
-        grid = SEARCHES["map-elites"]
-        own = {name: value for name, value in grid.defaults.items() if name in grid.options}
-        texts = {name: shown(value) for name, value in asdict(SearchSettings(**own)).items()}
-        texts |= {"network": AUTO, "absorbing_state": "true"} | SHARED_BY_ROLE
-    elif command in ("expert", "imitate"):
-        options, aliases, texts = OPTIONS, ALIASES, training_defaults(command == "imitate")
-    else:
-        return {}
+def option_arguments(command: str, words: Sequence[str] = ()) -> Arguments:
+    """Return an argument for each option of a command's parts, the user's own among the words."""
+    split = [part for word in words for part in word.split("=", 1)]
+    with redirect_stdout(sys.stderr):  # the user's module may print
+        options = options_of(command, ((k.removeprefix("--"), v) for k, v in pairwise(split)))
+    values = {name: each.default for name, each in options.items()}
+    if command == "expert":  # these depend on the task
+        values |= configure(Mack(), Task(PAPER_ENVS["simple_spread"], False), {}).settings
+    values |= {"network": "auto", "traj_limitation": "all"}
+    values |= {} if command == "imitate" else SHARED_BY_ROLE
+    # An option that cannot act is hidden but still parsed, so that its refusal can say why.
+    hidden = options_of("imitate") if command == "expert" else {}
     arguments: Arguments = {}
-    for name, option in options.items():
-        # An option that cannot act is hidden but still parsed, so that its refusal can say why.
-        help = f"{option.help} (default: {texts[name]})" if name in texts else argparse.SUPPRESS
+    for name, option in (options | hidden | options).items():
+        help = f"{option.help} (default: {as_typed(values.get(name))})".replace("%", "%%")
         switch = {"metavar": "true|false", "nargs": "?"} if option.parse is parse_bool else {}
-        arguments[flag(name)] = {"metavar": "X", "help": help} | switch
-    for alias, name in aliases.items():
-        arguments[flag(alias)] = {"metavar": "X", "help": f"another name for {flag(name)}"}
+        shown = help if name in options else argparse.SUPPRESS
+        arguments[flag(name)] = {"metavar": "X", "help": shown} | switch
+    for alias, name in ALIASES.items():
+        if name in options:
+            arguments[flag(alias)] = {"metavar": "X", "help": f"another name for {flag(name)}"}
     return arguments
 
 
-def normalized(words: Sequence[str], arguments: Arguments) -> list[str]:
+def normalize(words: Sequence[str], arguments: Arguments) -> list[str]:
     """A command's words, with its flags checked and spelt so that argparse reads them right."""
     flags = ["--help", *(name for name in arguments if name.startswith("--"))]
     result, rest = [], list(words)
@@ -158,14 +148,14 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
         summary = (function.__doc__ or "").partition("\n")[0]
         subparser = subparsers.add_parser(command, help=summary, description=summary)
         if command == chosen:
-            parameters, options = parameter_arguments(command), option_arguments(command)
+            parameters, options = parameter_arguments(command), option_arguments(command, words)
             for name, argument in parameters.items():
                 subparser.add_argument(name, **argument)
             if options:
                 group = subparser.add_argument_group("the method's options", OPTIONS_NOTE)
                 for name, argument in options.items():
                     group.add_argument(name, **argument)
-            words = normalized(words, parameters | options)
+            words = normalize(words, parameters | options)
     return vars(parser.parse_args(words))
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 
 import mairl
+from mairl.algorithms.learned_reward import reward_if_any
 from mairl.data.demo_files import read_demos
-from mairl.policies.stored import read_policy, reward_if_any
+from mairl.policies.stored import read_policy
 from mairl.storage import runs
 
 PICKLE = Path(__file__).parent / "fixtures/simple_speaker_listener-one-step.pkl"

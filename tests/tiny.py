@@ -1,18 +1,25 @@
 """Training on tiny networks, run eagerly."""
 
+import inspect
+
 import numpy as np
 
-from mairl.algorithms import train_step
-from mairl.config.methods import METHODS
-from mairl.config.options import OPTIONS
-from mairl.config.validation import configure
+import mairl
+from mairl.algorithms.configuration import EXPERTS, IMITATORS, choose_algorithm, configure
+from mairl.algorithms.phases import Data, update_once
+from mairl.algorithms.transitions import padded_demos
+from mairl.config.resolution import assemble
+from mairl.config.task import Task
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
-from mairl.environments.factory import make_env
-from mairl.environments.registry import shipped_demos
+from mairl.environments.registry import resolve_env, shipped_demos
 from mairl.storage.archives import to_arrays
 from mairl.training.history import History
-from mairl.training.state import prepare
+from mairl.training.state import first_state
+
+plan_expert, plan_imitate, plan_evolve = map(
+    inspect.unwrap, (mairl.expert, mairl.imitate, mairl.evolve)
+)
 
 TINY = {
     "steps": 80,
@@ -26,38 +33,64 @@ TINY = {
     "disc_hidden": "6",
     "disc_batch": 32,
 }
-ROWS = [(algo, disc_type) for algo, rows in METHODS.items() for disc_type in rows]
-ROWS.remove(("variety", None))  # it is for tracks alone
-ADVERSARIAL = [(a, t) for a, rows in METHODS.items() for t, row in rows.items() if row.adversarial]
+ADVERSARIAL = [
+    (name, disc_type)
+    for name, cls in IMITATORS.table.items()
+    for disc_type in getattr(cls, "disc_types", ())
+] + [("gail", "zero-sum")]
+ROWS = [(name, None) for name in ("mack", "mack_om", "bc", "dagger", "constant")] + ADVERSARIAL
+
+
+def root_of(algo):
+    return choose_algorithm(algo, algo not in EXPERTS.table)
+
+
+def configured(algo="gail", disc_type=None, env="simple_spread", preset=None, **options):
+    """The algorithm in an env, or in a built-in one by its name, with no demonstrations."""
+    root, env = root_of(algo), resolve_env(env, {}) if isinstance(env, str) else env
+    return configure(
+        root, Task(env, root.imitates, preset=preset), options | {"disc_type": disc_type}
+    )
+
+
+def applicable(options, algo="gail", **chosen):
+    """Those of the options that the algorithm takes."""
+    known = assemble(root_of(algo), chosen, False)[0].all_options
+    return {name: value for name, value in options.items() if name in known}
+
+
+def start(algorithm, demos):
+    """The first state and the data. The expert's steps with others' actions are random play."""
+    rows = padded_demos(demos) if algorithm.imitates else None
+    has_random = algorithm.settings.get("random_play")
+    shuffled = rows._replace(action=tuple(a[:, ::-1] for a in rows.action)) if has_random else None
+    data = Data(rows, shuffled)
+    return first_state(algorithm, data, demos), data
 
 
 def setup(algo="gail", disc_type=None, world="simple_spread", preset=None, **options):
-    method = METHODS[algo][disc_type] if disc_type else next(iter(METHODS[algo].values()))
-    options = {k: v for k, v in TINY.items() if OPTIONS[k].scope.covers(method)} | options
+    options = applicable(TINY, algo, disc_type=disc_type, learner=options.get("learner")) | options
     demos = read_demos(shipped_demos(world))
-    config = configure(method.imitates, algo, disc_type, preset, demos.env, options)
-    state, rows = prepare(config, choose_episodes(demos, 5, None, 0))
-    return config, state, rows if method.imitates else None
+    algorithm = configured(algo, disc_type, demos.env, preset, **options)
+    return algorithm, *start(algorithm, choose_episodes(demos, 5, None, 0))
 
 
-def data_of(config, rows):
-    """The expert's observations with other steps' actions stand in for random play."""
-    shuffled = rows._replace(action=tuple(a[:, ::-1] for a in rows.action)) if rows else None
-    return train_step.TrainingData(rows, shuffled if config.settings.random_play else None)
+def step(algorithm, state, data, phase=-1):
+    """The state after one update of a phase, by default the last, and its metrics."""
+    return update_once(algorithm, algorithm.phases(state)[phase], state, data)
 
 
-def trained(config, state, rows, env=None, updates=2):
-    while rows and state.cloned < config.settings.bc_iters:
-        state, _ = train_step.clone_step(config, state, rows)
-    for _ in range(updates * config.method.rolls_out):
-        state, _ = train_step.update_step(
-            config, env or make_env(config.env), state, data_of(config, rows)
-        )
+def trained(algorithm, state, data, updates=2):
+    """The state after all of its cloning, and so many updates of its learner."""
+    while algorithm.imitates and state["cloned"] < algorithm.bc_iters:
+        state, _ = step(algorithm, state, data, 0)
+    for _ in range(updates * ("learner" in algorithm.options)):
+        state, _ = step(algorithm, state, data)
     return state
 
 
-def save(path, config, state, snapshot):
-    return History(path, config).save(state, snapshot)
+def save(path, algorithm, state, snapshot):
+    return History(path, algorithm).save(state, snapshot)
 
 
 def same(first, second):

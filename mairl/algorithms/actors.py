@@ -1,73 +1,90 @@
-"""Transitions as actors learn from them, in behaviour cloning and in ACKTR."""
+"""Transitions as a group's actors learn from them."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms import kfac
-from mairl.algorithms.kfac import KfacNetwork
 from mairl.algorithms.transitions import Transitions, weighted_mean
-from mairl.environments.spaces import Action
 from mairl.environments.spec import Spec
 from mairl.networks.gru import History
 from mairl.networks.network import Network
-from mairl.policies.distributions import distribution
-from mairl.policies.policy import Policy, actor_inputs, blank_memory, is_recurrent
+from mairl.policies.heads import HEADS
+from mairl.policies.policy import Policy, actor_inputs, blank_memory
+from mairl.utils import tf
 
 
 class ActorBatch(NamedTuple):
-    """One group's share of a batch, [agents, batch, ...]."""
+    """The share of a batch that is of one group of like agents. Tensors are [agents, rows, ...]."""
 
-    action_space: Action
+    spec: Spec
+    group: int
     actor_input: tf.Tensor
     obs: tf.Tensor
     action: tf.Tensor
     alive: tf.Tensor
     history: History | None = None  # for a recurrent actor
 
+    @property
+    def agents(self) -> slice:
+        return self.spec.groups[self.group].agents
+
+    @property
+    def sequences(self) -> int:
+        """Return how many sequences the rows hold. Without a memory, each row is one."""
+        return (self.history.memory if self.history else self.alive).shape[1]
+
+    def head(self, actor: Network, output: tf.Tensor) -> Any:
+        return HEADS[actor.architecture.head](self.spec.groups[self.group].action, output, self.obs)
+
     def distribution(self, actor: Network) -> Any:
-        return distribution(self.action_space, actor(self.actor_input, self.history), self.obs)
+        return self.head(actor, actor(self.actor_input, self.history))
 
     def mean(self, value: tf.Tensor) -> tf.Tensor:
-        """Each agent's mean over the transitions in which it acted."""
+        """Return each agent's mean over the transitions in which it acted."""
         return weighted_mean(self.alive, value)
 
+    def rows_of(self, sequences: Any) -> tf.Tensor:
+        starts = np.arange(0, self.alive.shape[1], self.sequences, dtype=np.int32)
+        return tf.reshape(starts[:, None] + sequences, [-1])
+
+    def take(self, sequences: Any) -> "ActorBatch":
+        """Return the batch of these whole sequences."""
+        rows, history = self.rows_of(sequences), self.history
+        if history:
+            memory = tf.gather(history.memory, sequences, axis=1)
+            history = History(memory, tf.gather(history.age, rows, axis=1))
+        tensors = (tf.gather(each, rows, axis=1) for each in self[2:-1])
+        return ActorBatch(self.spec, self.group, *tensors)._replace(history=history)
+
     def part(self, count: int, from_end: bool = False) -> "ActorBatch":
-        """So many transitions, or the fewest whole sequences that have as many."""
-        if self.history is None:
-            rows = slice(-count, None) if from_end else slice(count)
-            return ActorBatch(self.action_space, *(each[:, rows] for each in self[1:-1]))
-        memory, age = self.history
-        grid = np.arange(age.shape[1]).reshape(-1, memory.shape[1])[
-            :, : -(-count * memory.shape[1] // age.shape[1])
-        ]
-        *parts, age = (tf.gather(each, grid.ravel(), axis=1) for each in (*self[1:-1], age))
-        kept = ActorBatch(self.action_space, *parts)
-        return kept._replace(history=History(memory[:, : grid.shape[1]], age))
+        """Return so many transitions, or the fewest whole sequences that have as many."""
+        if self.history:
+            wanted = -(-count * self.sequences // self.alive.shape[1])
+            return self.take(np.arange(min(wanted, self.sequences), dtype=np.int32))
+        rows = slice(-count, None) if from_end else slice(count)
+        return ActorBatch(self.spec, self.group, *(each[:, rows] for each in self[2:-1]))
 
 
 def actor_batches(
     spec: Spec, policy: Policy, batch: Transitions, length: int = 1
 ) -> list[ActorBatch]:
-    """The batch holds sequences of `length` steps. They start from its memory, if it has one."""
+    """Return each group's share of sequences of `length` steps, which start from any memory."""
     inputs = actor_inputs(policy, batch.obs, batch.action)
     histories: list[History | None] = [None] * len(inputs)
-    if is_recurrent(policy):
+    if policy.is_recurrent:
         count = batch.alive.shape[1] // length
         first = [each[:, :count] for each in batch.memory] or blank_memory(policy, count)
         histories = [History(each, batch.age) for each in first]
     parts = zip(spec.groups, inputs, batch.obs, batch.action, histories, strict=True)
     return [
-        ActorBatch(group.action, x, obs, action, batch.alive[group.agents, :, 0], history)
-        for group, x, obs, action, history in parts
+        ActorBatch(spec, index, x, obs, action, batch.alive[group.agents, :, 0], history)
+        for index, (group, x, obs, action, history) in enumerate(parts)
     ]
 
 
-def remembered(spec: Spec, policy: Policy, batch: Transitions, length: int) -> Transitions:
-    """The sequences, with the memory that this policy's actors would have had in them."""
-    if not is_recurrent(policy):
+def add_memory(spec: Spec, policy: Policy, batch: Transitions, length: int) -> Transitions:
+    """Return the sequences, with the memory that this policy's actors would have had in them."""
+    if not policy.is_recurrent:
         return batch._replace(memory=(), next_memory=())
     pairs = zip(policy.actors, actor_batches(spec, policy, batch, length), strict=True)
     passes = [actor.forward(own.actor_input, own.history) for actor, own in pairs]
@@ -75,14 +92,3 @@ def remembered(spec: Spec, policy: Policy, batch: Transitions, length: int) -> T
         memory=tuple(each.memory for each in passes),
         next_memory=tuple(each.next_memory for each in passes),
     )
-
-
-def observe_actor(
-    actor: KfacNetwork, batch: ActorBatch, owners: Sequence[int], seed: tf.Tensor
-) -> KfacNetwork:
-    """Update K-FAC's statistics with the gradient of log pi at actions sampled from pi."""
-
-    def score(output: tf.Tensor) -> tf.Tensor:
-        return distribution(batch.action_space, output, batch.obs).sampled_score(seed)
-
-    return kfac.observe(actor, batch.actor_input, score, owners, batch.history)

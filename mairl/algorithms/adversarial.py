@@ -1,4 +1,4 @@
-"""What all adversarial methods share: the class that each one extends, and the training step.
+"""What all adversarial methods share: the class that each one extends, and its options.
 
 A discriminator gives each transition a logit z, which is high for the expert's. With the label y
 at 1 for the expert's transitions and 0 for the learner's, it minimises
@@ -12,256 +12,337 @@ left until the time limit in an absorbing state, whose logit is learned too.
 The last discriminator knows only how the last policy differs from the expert. So, as in fictitious
 play, the reward comes from the mean of its weights over training. A learner that starts from
 cloning never shows it bad play. So some of the transitions with label 0 are random play, and
-`training/pretraining.py` first trains it against a learner that starts from nothing.
+`pretraining.py` first trains it against a learner that starts from nothing.
 """
 
-import pkgutil
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms import discriminator
-from mairl.algorithms.adam import Adam, adam_step, init_adam
-from mairl.algorithms.discriminator import END_GAIN, Discriminator
-from mairl.algorithms.transitions import Transitions, sample
-from mairl.config.training import Config
+from mairl.algorithms import adversary, discriminator, memory
+from mairl.algorithms.adversary import Labelled
+from mairl.algorithms.discriminator import END_GAIN, Discriminator, Reads
+from mairl.algorithms.imitator import Imitator
+from mairl.algorithms.phases import Data, State
+from mairl.algorithms.pretraining import pretrain_beside
+from mairl.algorithms.reinforcement import Seeds
+from mairl.algorithms.transitions import Transitions
+from mairl.algorithms.validation import Selection
+from mairl.config.parts import Ineffective, Values, option
+from mairl.config.task import where
+from mairl.environments.base import Steps
+from mairl.errors import MairlError, unknown
 from mairl.networks.network import Architecture, Network
-from mairl.policies.policy import Policy, blank_memory
-from mairl.utils import graph, prng
+from mairl.policies.policy import Policy
+from mairl.utils import tf
 from mairl.utils.graph import Metrics
-from mairl.utils.groups import Grouped, average_shared
+from mairl.utils.groups import average_shared, unflatten_time
+from mairl.utils.parsers import FRACTION, NON_NEGATIVE, POSITIVE, ROWS, WIDTHS, number, whole
 
 LARGEST_LOGIT = 23.03  # -log(1e-10), which the original code adds to D and to 1 - D
+DECENTRALIZED = {"decentralized": Reads(), "decentralized-all": Reads("all", "all")}
 
-Labelled = dict[float, Transitions]  # batches by their label
+
+def type_name(_: str, value: Any) -> str:
+    return str(value).replace("_", "-")
 
 
-class AdversarialMethod(ABC):
-    """A method must define `reward`. Each other function has GAIL's form until it is overridden.
+class Adversarial(Imitator):
+    """An imitator whose reward comes from a discriminator. Subclass it, and define your own
+    `loss` and `reward`.
 
-    All are pure functions of tensors, which are compiled. Logits are [outputs, batch], with an
-    output for each agent or one for all.
+    Both are elementwise functions of tensors, which are compiled. It has all of GAIL's options.
+
+    Example:
+        class LeastSquares(mairl.Adversarial):
+            def loss(self, logit, label):
+                return tf.square(logit - (2 * label - 1))
+            def reward(self, logit):
+                return 1 - tf.square(logit - 1) / 4
     """
 
+    name = "adversarial"
     expert_label = 1.0  # of the batch that is all the expert's
+    disc_types: ClassVar[dict[str, Reads]] = DECENTRALIZED | {
+        "centralized": Reads("all", "all", "own_output"),
+        "single": Reads("all", "all", "shared"),
+    }
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.settings = config, config.settings
+    disc_type: str = option(
+        "decentralized",
+        "decentralized: a discriminator per agent, on its own observation with its own action "
+        "(gail), all actions (ncdail, codail) or none (airl); decentralized-all: the same on all "
+        "observations, and for gail all actions. Only gail has one network on everything: "
+        "centralized has an output per agent, single one for all (the MA-GAIL paper's "
+        "centralized), and zero-sum opposite rewards for two agents",
+        type_name,
+    )
+    disc_hidden: tuple[int, ...] = option((64, 64), "the discriminator's hidden widths", WIDTHS)
+    share_discriminators: bool = option(False, "agents that share actors share discriminators too")
+    state_only: bool = option(False, "GAIL's discriminator, or AIRL's g, reads no actions")
+    dis_lr: float = option(1e-3, "discriminator rate, falling linearly to 0", POSITIVE, tensor=True)
+    d_iters: int = option(1, "discriminator steps per update", whole(1, 1000))
+    disc_batch: int = option(256, "expert and learner transitions per step", ROWS)
+    grad_penalty: float = option(0.003, "gradient penalty on expert transitions", NON_NEGATIVE)
+    pool_refresh: float = option(
+        1.0, "share of the learner's replay buffer that an update replaces", FRACTION
+    )
+    random_play: float = option(
+        0.33,
+        "share of the learner's side of a discriminator's batch that is random",
+        number(0, 0.9),
+    )
+    pretrain: float = option(
+        0.4,
+        "before cloning, train the discriminator against a learner that starts from nothing, for "
+        "this share of --steps more",
+        number(0, 1),
+        tensor=True,
+    )
+    team_reward: bool = option(True, "each agent gets the mean of its team's learned rewards")
+    average_reward: bool = option(True, "the reward comes from the discriminator's mean weights")
+    clip_logit: bool = option(False, "rewards are bounded as by log(D + 1e-10)")
+    absorbing: bool = option(True, "learn the reward after termination, in place of 0")
+    hold_ends: bool = option(True, "count a terminal transition again until the time limit")
 
-    def init(self, rng: np.random.Generator) -> Discriminator:
-        """The first weights."""
-        stacks, hidden = self.config.stacks, self.settings.disc_hidden
-        mlps = tuple(
-            Architecture(stack.inputs, hidden, stack.outputs, stack.blocks).init(rng, owners)
-            for stack, owners in zip(stacks, self.config.stack_owners, strict=True)
-        )
-        return Discriminator(mlps, tf.zeros([sum(s.size * s.outputs for s in stacks), 1]))
-
-    def labelled(
-        self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
-    ) -> Labelled:
-        """The batches of one step, with the labels 1 and 0 among them. All weigh the same."""
-        return {1.0: expert, 0.0: learner}
-
-    def inputs(self, policy: Policy, batch: Transitions) -> Grouped:
-        return discriminator.inputs(self.config.method, policy, batch)
-
-    def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
-        return discriminator.outputs(weights.mlps, self.inputs(policy, batch))
-
-    def usable(self, batch: Transitions) -> tf.Tensor:
-        """[1, batch]: 1 for the transitions whose logit can be computed, and else 0."""
-        return tf.ones_like(batch.has_next[..., 0])
+    presets: ClassVar = {
+        "paper": {"disc_hidden": (128, 128), "share_discriminators": False, "dis_lr": 0.1}
+        | {"disc_batch": 1000, "grad_penalty": 0.0, "pool_refresh": 0.1, "random_play": 0.0}
+        | {"pretrain": 0.0, "team_reward": False, "average_reward": False, "clip_logit": True}
+        | {"absorbing": False, "hold_ends": False},
+        "gpu": {"disc_batch": 2500},
+    }
 
     def loss(self, logit: tf.Tensor, label: float) -> tf.Tensor:
-        """Elementwise: the cross-entropy of D = sigmoid(z)."""
+        """Return the loss of each logit, whose label is 1 for the expert and 0 for the learner.
+
+        Example:
+            return tf.nn.softplus(logit) - label * logit  # the default: the cross-entropy
+        """
         return tf.nn.softplus(logit) - label * logit
 
-    def penalty(self, weights: Discriminator, policy: Policy, batches: Labelled) -> tf.Tensor:
-        """The regularisers, as one number that is added to the loss."""
-        if not self.settings.grad_penalty:
-            return tf.constant(0.0)
-        expert = batches[self.expert_label]
-        slope = discriminator.gradient_penalty(weights.mlps, self.inputs(policy, expert))
-        # Weighted like the expert's transitions, so that short episodes are not smoothed more.
-        return self.settings.grad_penalty * live_share(self.config, expert) * slope
-
-    @abstractmethod
     def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        """Elementwise: the reward that the policy maximises."""
+        """Return the reward of each logit, which the policy maximises.
+
+        Example:
+            return logit  # the default
+        """
+        return logit
+
+    def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
+        """Return the logits [outputs, batch], with an output for each agent or one for all."""
+        return discriminator.outputs(weights.mlps, self.reads.inputs(policy, batch))
 
     def reward_logit(
         self, weights: Discriminator, policy: Policy, batch: Transitions, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        """What `reward` is given. There is a seed in training, and none when a user scores."""
+        """Return what `reward` is given. There is a seed in training, and none when scoring."""
         return self.logit(weights, policy, batch)
 
+    def labelled(
+        self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
+    ) -> Labelled:
+        """Return the batches of one step, with labels 1 and 0 among them. All weigh the same."""
+        return {1.0: expert, 0.0: learner}
 
-def method_of(config: Config) -> AdversarialMethod:
-    """An instance of the class that the table of methods names."""
-    return pkgutil.resolve_name(f"mairl.algorithms.{config.method.algorithm}")(config)
+    def usable(self, batch: Transitions) -> tf.Tensor:
+        """Return [1, batch]: 1 for the transitions whose logit can be computed, and else 0."""
+        return tf.ones_like(batch.has_next[..., 0])
 
+    def penalty(self, weights: Discriminator, policy: Policy, batches: Labelled) -> tf.Tensor:
+        """Return the regularisers, as one number that is added to the loss."""
+        if not self.grad_penalty:
+            return tf.constant(0.0)
+        expert = batches[self.expert_label]
+        slope = discriminator.gradient_penalty(weights.mlps, self.reads.inputs(policy, expert))
+        # Weighted like the expert's transitions, so that short episodes are not smoothed more.
+        return self.grad_penalty * self.live_share(expert) * slope
 
-def agent_rewards(method: AdversarialMethod, logit: tf.Tensor) -> tf.Tensor:
-    """[agents, batch]. With --team-reward, each agent has its team's mean."""
-    if method.settings.clip_logit:
-        logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
-    env, reward = method.config.env, method.reward(logit)
-    reward = tf.broadcast_to(reward, [len(env.spec.agents), reward.shape[1]])
-    if not method.settings.team_reward:
-        return reward
-    teams = {agent: index for index, team in enumerate(env.allies) for agent in team}
-    return average_shared(reward, [teams[agent] for agent in sorted(teams)])
-
-
-def rewards(
-    config: Config,
-    weights: Discriminator,
-    policy: Policy,
-    batch: Transitions,
-    seed: tf.Tensor | None = None,
-) -> tf.Tensor:
-    """The learned reward of each transition, [agents, batch]."""
-    method = method_of(config)
-    reward = agent_rewards(method, method.reward_logit(weights, policy, batch, seed))
-    # With absorbing states, an absent agent's observation of zeros has a learned reward too.
-    return reward if config.absorbs else reward * batch.alive[..., 0]
-
-
-def absorbing_reward(config: Config, weights: Discriminator) -> tf.Tensor:
-    """The reward of a step after the episode has terminated, [agents, 1]."""
-    learned = agent_rewards(method_of(config), END_GAIN * weights.end)
-    return learned if config.absorbs else tf.zeros_like(learned)
-
-
-def live_share(config: Config, batch: Transitions) -> tf.Tensor:
-    """The share of steps that are not absorbing, once episodes are padded to the time limit."""
-    return 1 / (1 + tf.reduce_mean(batch.absorbed) * float(config.absorbs))
-
-
-def total_loss(
-    config: Config, weights: Discriminator, policy: Policy, batches: Labelled
-) -> tuple[tf.Tensor, Metrics]:
-    method = method_of(config)
-    live = {label: live_share(config, batch) for label, batch in batches.items()}
-    # For the accuracy: unequal shares shift every logit by this much, whatever the transition.
-    threshold = tf.math.log(live[1] / live[0])
-    loss = accuracy = 0.0
-    for label, batch in batches.items():
-        # With --hold-ends, a terminal transition counts again for each step left to the time limit.
-        weight = method.usable(batch) * (1 + batch.absorbed[..., 0] * float(config.holds_ends))
-        weight /= tf.maximum(tf.reduce_sum(weight), 1)
-        logit = method.logit(weights, policy, batch)
-        on_batch = tf.reduce_sum(weight * method.loss(logit, label), axis=1)
-        on_absorbing = method.loss(END_GAIN * weights.end, label)[:, 0]
-        loss += (live[label] * on_batch + (1 - live[label]) * on_absorbing) / len(batches)
-        if label in (0, 1):
-            correct = tf.cast((logit > threshold) == bool(label), tf.float32)
-            accuracy += tf.reduce_sum(weight * correct, axis=1) / 2
-    total = tf.reduce_sum(loss) + method.penalty(weights, policy, batches)
-    return total, {"disc_loss": loss, "disc_accuracy": accuracy}
-
-
-class Adversary(NamedTuple):
-    """A discriminator in training."""
-
-    weights: Discriminator
-    adam: Adam
-    pool: Transitions  # a replay buffer of the learner's transitions, as large as one batch
-    average: Any = ()  # the mean of `weights` so far, if the reward comes from it
+    def init_discriminator(self, rng: np.random.Generator) -> Discriminator:
+        stacks = self.reads.stacks(self.networks)
+        mlps = tuple(
+            Architecture(each.inputs, self.disc_hidden, each.outputs, each.blocks).init(rng, owners)
+            for each, owners in zip(stacks, self.stack_owners, strict=True)
+        )
+        return Discriminator(mlps, tf.zeros([sum(s.size * s.outputs for s in stacks), 1]))
 
     @property
-    def reward_weights(self) -> Discriminator:
-        return self.average or self.weights
+    def reads(self) -> Reads:
+        reads = self.disc_types[self.disc_type]
+        return reads._replace(actions="none") if self.state_only else reads
 
+    @property
+    def reward_needs(self) -> set[str]:
+        """Return what the reward reads beside the observations: "actions" and "next_obs"."""
+        return set() if self.reads.actions == "none" else {"actions"}
 
-class FrozenReward(NamedTuple):
-    """What `rewards` reads of a finished run."""
+    @property
+    def stack_owners(self) -> list[tuple[int, ...]]:
+        """Return, for each stack of discriminators, which set of weights each one uses."""
+        if self.share_discriminators and self.reads.outputs == "own_network":
+            return self.networks.owners
+        return [tuple(range(stack.size)) for stack in self.reads.stacks(self.networks)]
 
-    weights: Discriminator
-    policy: Policy
+    @property
+    def allies(self) -> tuple[tuple[int, ...], ...]:
+        """Return the teams. Where an env shows no teammates, --team-reward makes all one team."""
+        env = self.task.env
+        is_told = self.team_reward and not env.sides and max(map(len, env.allies)) == 1
+        return (tuple(range(len(self.spec.agents))),) if is_told else env.allies
 
+    @property
+    def cooperates(self) -> bool:
+        return self.team_reward and len(self.allies) == 1
 
-def init_adversary(
-    rng: np.random.Generator, config: Config, policy: Policy, demos: Transitions
-) -> Adversary:
-    weights = method_of(config).init(rng)
-    size, memory = config.settings.disc_batch, blank_memory(policy, 1)
-    pool = tf.nest.map_structure(
-        lambda leaf: tf.zeros([leaf.shape[0], size, leaf.shape[2]], leaf.dtype),
-        demos._replace(age=(), memory=memory, next_memory=memory),
-    )
-    return Adversary(
-        weights, init_adam(weights), pool, weights if config.settings.average_reward else ()
-    )
+    @property
+    def absorbs(self) -> bool:
+        """Return whether an episode that terminates goes on in an absorbing state."""
+        return self.absorbing and self.sees_ends
 
+    def live_share(self, batch: Transitions) -> tf.Tensor:
+        """Return the share of steps that are not absorbing, once episodes fill the time limit."""
+        return 1 / (1 + tf.reduce_mean(batch.absorbed) * float(self.absorbs))
 
-def with_shared(
-    config: Config, weights: Discriminator, share: Callable[[tf.Tensor, Sequence[int]], tf.Tensor]
-) -> Discriminator:
-    """share(layer, owners) in place of each layer."""
-    if not config.settings.share_discriminators:
-        return weights
+    def agent_rewards(self, logit: tf.Tensor) -> tf.Tensor:
+        """Return rewards [agents, batch]. With --team-reward, each agent has its team's mean."""
+        if self.clip_logit:
+            logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
+        reward = tf.broadcast_to(self.reward(logit), [len(self.spec.agents), logit.shape[1]])
+        if not self.team_reward:
+            return reward
+        teams = {agent: index for index, team in enumerate(self.allies) for agent in team}
+        return average_shared(reward, [teams[agent] for agent in sorted(teams)])
 
-    def shared(network: Network, owners: Sequence[int]) -> Network:
-        return network.with_layers(share(layer, owners) for layer in network.layers)
+    def learned_rewards(
+        self, weights: Discriminator, policy: Policy, batch: Transitions, seed: Any = None
+    ) -> tf.Tensor:
+        """Return the learned reward of each transition, [agents, batch]."""
+        reward = self.agent_rewards(self.reward_logit(weights, policy, batch, seed))
+        # With absorbing states, an absent agent's observation of zeros has a learned reward too.
+        return reward if self.absorbs else reward * batch.alive[..., 0]
 
-    mlps, shaping = (
-        tuple(map(shared, stacks, config.stack_owners))
-        for stacks in (weights.mlps, weights.shaping)
-    )
-    return weights._replace(mlps=mlps, shaping=shaping)
+    def absorbing_reward(self, weights: Discriminator) -> tf.Tensor:
+        """Return the reward of a step after the episode has terminated, [agents, 1]."""
+        learned = self.agent_rewards(END_GAIN * weights.end)
+        return learned if self.absorbs else tf.zeros_like(learned)
 
+    def map_shared(
+        self, weights: Discriminator, share: Callable[[Network, Sequence[int]], Network]
+    ) -> Discriminator:
+        """Return the weights with share(stack, owners) in place of each stack of networks."""
+        mlps, shaping = (tuple(map(share, each, self.stack_owners)) for each in weights[::2])
+        return weights._replace(mlps=mlps, shaping=shaping)
 
-def refilled(pool: Transitions, new: Transitions, share: tf.Tensor, seed: tf.Tensor) -> Transitions:
-    """The pool with each transition replaced, with probability `share`, by one from `new`."""
-    size = pool.absorbed.shape[1]
-    pick_seed, place_seed = prng.split(seed, 2)
-    replaced = prng.uniform(place_seed, [size, 1]) < share
-    return tf.nest.map_structure(
-        lambda new, old: tf.where(replaced, new, old),
-        sample(new._replace(age=()), pick_seed, size),
-        pool,
-    )
+    def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
+        state = super().init(state, data, rng)
+        return state | {"adversary": adversary.init(self, rng, state["policy"], data)}
 
+    def complete_data(self, data: Data) -> Data:
+        played = adversary.random_play(self.task, self.seed) if self.random_play else None
+        return data._replace(random_play=played)
 
-def update(
-    config: Config,
-    adversary: Adversary,
-    policy: Policy,
-    sample_expert: Callable[[tf.Tensor, int], Transitions],
-    learner: Transitions,
-    random_play: Transitions | None,
-    remaining: tf.Tensor,
-    seed: tf.Tensor,
-) -> tuple[Adversary, Metrics]:
-    """`d_iters` Adam steps, each on a new batch of the expert's transitions."""
-    settings, method = config.settings, method_of(config)
-    pool_seed, demo_seed, label_seed, random_seed = prng.split(seed, 4)
-    share = tf.where(adversary.adam.taken == 0, 1.0, settings.pool_refresh)
-    pool = negatives = refilled(adversary.pool, learner, share, pool_seed)
-    if random_play:
-        negatives = refilled(pool, random_play, settings.random_play, random_seed)
+    def share_weights(self, state: State) -> State:
+        old = state["adversary"]
+        weights = self.map_shared(old.weights, Network.sharing)
+        new = old._replace(weights=weights, average=old.average and weights)
+        return super().share_weights(state) | {"adversary": new}
 
-    def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
-        weights, adam, _, average = carry[0]
-        expert = sample_expert(prng.fold(demo_seed, index), settings.disc_batch)
-        batches = method.labelled(policy, expert, negatives, prng.fold(label_seed, index))
-        with tf.GradientTape() as tape:
-            tape.watch(weights)
-            total, metrics = total_loss(config, weights, policy, batches)
-        gradients = with_shared(config, tape.gradient(total, weights), average_shared)
-        weights, adam = adam_step(adam, weights, gradients, settings.dis_lr * remaining)
-        if average:
-            average = tf.nest.map_structure(
-                lambda mean, new: mean + (new - mean) / adam.taken, average, weights
+    def before_cloning(self, state: State, selection: Selection) -> State:
+        if not self.pretrain:
+            return selection.choose_bc_total(state)
+        return pretrain_beside(self, state, selection)
+
+    def rewards(
+        self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
+    ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
+        weights = state["adversary"].reward_weights
+        learned = self.learned_rewards(weights, state["policy"], batch, seeds.reward)
+        found = unflatten_time(learned, self.rollout_length), self.absorbing_reward(weights)
+        trained, metrics = adversary.update(self, state, data, batch, seeds.discriminator)
+        metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)} | metrics
+        return state | {"adversary": trained}, *found, metrics
+
+    @property
+    def draws_demos(self) -> bool:
+        return True
+
+    @classmethod
+    def variant(cls, given: Mapping[str, Any]) -> type[Self]:
+        if (name := type_name("", given.get("disc_type", cls.disc_type))) not in cls.disc_types:
+            raise unknown(f"{cls.name} discriminator type", name, cls.disc_types, guess=False)
+        return cls
+
+    def task_defaults(self) -> Values:
+        task, env = self.task, self.task.env
+        has_teammates = any(len(team) > 1 for team in env.shown_teams.members)
+        return where(
+            # With attention it would soon tell a few episodes by their landmarks.
+            (task.has_attention, {"share_discriminators": True, "grad_penalty": 0.1}),
+            (task.is_crowd, {"disc_batch": 30}),
+            (task.is_opposed or env.of_tracks, {"random_play": 0.0, "pretrain": 0.0}),
+            # A discriminator reads a recurrent actor's memory, which means nothing to the next.
+            (env.external or task.is_crowd or task.recurrent, {"pretrain": 0.0}),
+            (task.has_many_agents or (env.is_users and not has_teammates), {"team_reward": False}),
+            (env.of_tracks, {"team_reward": False, "dis_lr": 0.003}),
+        )
+
+    def implied_defaults(self, usual: Values) -> Values:
+        return where(
+            (self.absorbing and not self.task.known_ends, {"known_ends": False}),
+            (not self.task.has_actions, {"state_only": True}),
+            (self.task.init or not self.task.clones, {"pretrain": 0.0}),
+        )
+
+    def ineffective(self) -> Ineffective:
+        no_ends = (not self.task.env.early_end, "where no episode ends early")
+        if not self.known_ends:
+            no_ends = (True, "until the demonstrations, or --ends, say how their episodes end")
+        is_alone = max(map(len, self.allies)) == 1 or self.reads.outputs == "shared"
+        return {
+            "hold_ends": no_ends,
+            "absorbing": no_ends,
+            "team_reward": (is_alone, "where no teammates' rewards differ"),
+            "pretrain": (
+                self.recurrent or not self.bc_iters,
+                "with --recurrent, whose discriminators read the learner's own memory"
+                if self.recurrent
+                else "with --bc-iters 0, where the learner itself starts from nothing",
+            ),
+        }
+
+    def check(self) -> None:
+        if self.task.env.of_tracks and "all" in self.disc_types[self.disc_type]:
+            raise MairlError(
+                f"{self.label} cannot imitate tracks: it needs a fixed team, and theirs changes. "
+                "Choose variety, bc, gail or airl."
             )
-        return Adversary(weights, adam, pool, average), metrics
+        if not self.task.has_actions and not self.state_only:
+            raise MairlError("--state-only false needs actions, and the demonstrations have none.")
+        if self.task.init and self.pretrain:
+            raise MairlError(
+                "--pretrain needs a learner that starts from nothing, and --init gives a trained "
+                "one. Leave one of them out."
+            )
 
-    zeros = tf.zeros(adversary.weights.end.shape[0])
-    return graph.repeat(
-        settings.d_iters, step, (adversary, {"disc_loss": zeros, "disc_accuracy": zeros})
-    )
+    @property
+    def label(self) -> str:
+        return f"{self.disc_type} {self.name}".removeprefix("decentralized ")
+
+    def memory(self) -> dict[str, int]:
+        stacks = self.reads.stacks(self.networks)
+        sized = [(s.size, Architecture(s.inputs, self.disc_hidden, s.outputs)) for s in stacks]
+        row = 2 * self.spec.step_bytes + memory.row_bytes(sized)
+        return {"disc_batch": 2 * self.disc_batch * row, "disc_hidden": memory.moment_bytes(sized)}
+
+    def warning(self) -> str | None:
+        if self.absorbs or not self.sees_ends:
+            return None
+        remedy = "pass --absorbing true"
+        if "absorbing" not in self.options:
+            remedy = "keep zero-sum for envs with opposing sides"
+        return (
+            f"termination bias: episodes of {self.task.env.name} end early and these settings "
+            "value an ended episode at 0, so the reward's sign can teach the task without the "
+            f"discriminator. Compare with --algo constant, or {remedy}."
+        )

@@ -12,69 +12,95 @@ so that is alpha: with more, g and h are spent on cancelling log pi.
 GAIL's gradient penalty is on g, and --rew-scale adds a zero-sum prior on g.
 """
 
-import numpy as np
-import tensorflow as tf
+from typing import ClassVar
 
-from mairl.algorithms.adversarial import AdversarialMethod, Labelled, live_share
-from mairl.algorithms.discriminator import Discriminator, gradient_penalty, obs_inputs, outputs
+import numpy as np
+
+from mairl.algorithms.adversarial import DECENTRALIZED, Adversarial
+from mairl.algorithms.adversary import Labelled
+from mairl.algorithms.discriminator import Discriminator, gradient_penalty, outputs
 from mairl.algorithms.transitions import Transitions
+from mairl.config.parts import Ineffective, option
 from mairl.networks.network import Architecture
 from mairl.policies.policy import Policy, log_probs
+from mairl.utils import tf
+from mairl.utils.parsers import NON_NEGATIVE, one_of
 
 
-class Airl(AdversarialMethod):
-    def init(self, rng: np.random.Generator) -> Discriminator:
-        weights, hidden = super().init(rng), self.settings.disc_hidden
+class Airl(Adversarial):
+    """AIRL, whose learned reward can be used again in other envs.
+
+    Example:
+        run = mairl.imitate("simple_spread", algo=mairl.Airl(state_only=False))
+    """
+
+    name, needs_actions, disc_types = "airl", True, DECENTRALIZED
+    without = ("optimizer", "clip_logit")
+    state_only = True
+    h_penalty: float = option(0.1, "AIRL: gradient penalty on h", NON_NEGATIVE)
+    temper_log_pi: bool = option(True, "AIRL: the logit weights log pi by --ent-coef")
+    l2: float = option(0.0, "AIRL: penalty on the weights of g and h", NON_NEGATIVE)
+    reward_from: str = option("g", "AIRL: the reward, g or logit", one_of("g", "logit"))
+    rew_scale: float = option(
+        0.0, "AIRL: above 0, turns on a zero-sum prior and weights its margin", NON_NEGATIVE
+    )
+
+    presets: ClassVar = {"paper": {"h_penalty": 0.0, "temper_log_pi": False, "l2": 0.1}}
+
+    def init_discriminator(self, rng: np.random.Generator) -> Discriminator:
+        weights, stacks = super().init_discriminator(rng), self.reads.stacks(self.networks)
         shaping = tuple(
-            Architecture(stack.obs_inputs, hidden, 1, stack.blocks).init(rng, owners)
-            for stack, owners in zip(self.config.stacks, self.config.stack_owners, strict=True)
+            Architecture(stack.obs_inputs, self.disc_hidden, 1, stack.blocks).init(rng, owners)
+            for stack, owners in zip(stacks, self.stack_owners, strict=True)
         )
         return weights._replace(shaping=shaping)
 
     def g(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
-        return outputs(weights.mlps, self.inputs(policy, batch))
+        return super().logit(weights, policy, batch)
 
     def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
         h, next_h = (
-            outputs(weights.shaping, obs_inputs(self.config.method, policy, *seen))
+            outputs(weights.shaping, self.reads.obs_inputs(policy, *seen))
             for seen in ((batch.obs, batch.memory), (batch.next_obs, batch.next_memory))
         )
         # With h = 0 after termination, shaping does not change which policy is best.
-        shaping = self.settings.gamma * (1 - batch.terminated[..., 0]) * next_h - h
-        log_pi = log_probs(self.config.env.spec, policy, batch.obs, batch.action, batch.memory)
-        alpha = self.settings.ent_coef if self.settings.temper_log_pi else 1.0
+        shaping = self.learner.gamma * (1 - batch.terminated[..., 0]) * next_h - h
+        log_pi = log_probs(self.spec, policy, batch.obs, batch.action, batch.memory)
+        alpha = self.learner.ent_coef if self.temper_log_pi else 1.0
         return self.g(weights, policy, batch) + shaping - alpha * batch.alive[..., 0] * log_pi
 
     def usable(self, batch: Transitions) -> tf.Tensor:
         return batch.has_next[..., 0]
 
     def penalty(self, weights: Discriminator, policy: Policy, batches: Labelled) -> tf.Tensor:
-        settings, expert = self.settings, batches[self.expert_label]
-        total = super().penalty(weights, policy, batches)
-        if settings.h_penalty:
-            obs = obs_inputs(self.config.method, policy, expert.obs, expert.memory)
+        total, expert = super().penalty(weights, policy, batches), batches[self.expert_label]
+        if self.h_penalty:
+            obs = self.reads.obs_inputs(policy, expert.obs, expert.memory)
             slope = gradient_penalty(weights.shaping, obs)
-            total += settings.h_penalty * live_share(self.config, expert) * slope
-        if settings.l2:
+            total += self.h_penalty * self.live_share(expert) * slope
+        if self.l2:
             layers = tf.nest.flatten((weights.mlps, weights.shaping))
-            total += settings.l2 * tf.add_n([tf.nn.l2_loss(layer) for layer in layers])
-        if settings.rew_scale:
+            total += self.l2 * tf.add_n([tf.nn.l2_loss(layer) for layer in layers])
+        if self.rew_scale:
             priors = [self.zero_sum_prior(self.g(weights, policy, b)) for b in batches.values()]
             total += tf.reduce_mean(priors)
         return total
 
     def zero_sum_prior(self, g: tf.Tensor) -> tf.Tensor:
-        """Push g to opposite values on the two sides, and by `rew_scale` away from g = 0."""
-        first, second = (tf.gather(g, side) for side in self.config.env.sides)
+        """Return a loss that makes g opposite on the two sides, and by `rew_scale` not 0."""
+        first, second = (tf.gather(g, side) for side in self.task.env.sides)
         imbalance = tf.reduce_sum(tf.square(first[:, None] + second), [0, 1])
         margin = tf.reduce_sum(tf.nn.relu(1 - first[:, None]) + tf.nn.relu(1 + second), [0, 1])
-        return tf.reduce_mean(imbalance + self.settings.rew_scale * margin)
+        return tf.reduce_mean(imbalance + self.rew_scale * margin)
 
     def reward_logit(
         self, weights: Discriminator, policy: Policy, batch: Transitions, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        term = self.g if self.settings.reward_from == "g" else self.logit
-        return term(weights, policy, batch)
+        return (self.g if self.reward_from == "g" else self.logit)(weights, policy, batch)
 
-    def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return logit
+    @property
+    def reward_needs(self) -> set[str]:
+        return super().reward_needs if self.reward_from == "g" else {"actions", "next_obs"}
+
+    def ineffective(self) -> Ineffective:
+        return {"rew_scale": (not self.task.env.sides, "where there are no opposing sides")}

@@ -1,72 +1,207 @@
-"""Behaviour cloning (Pomerleau, 1991): supervised learning of the expert's actions, by K-FAC.
+"""Behaviour cloning (Pomerleau, 1991): supervised learning of the expert's actions.
 
     L_i = -E_expert[log pi_i(a_i | o_i)]
 
-It is a method of its own, and the initialisation of every other imitator.
+It is a method of its own, and the first phase of every other imitator.
 """
 
-import tensorflow as tf
+from collections.abc import Callable
+from itertools import compress
+from typing import Any, ClassVar
 
-from mairl.algorithms import kfac
-from mairl.algorithms.actors import ActorBatch, actor_batches, observe_actor
-from mairl.algorithms.kfac import Kfac, KfacNetwork
-from mairl.algorithms.transitions import Transitions, real_size
-from mairl.config.training import Config
-from mairl.environments.symmetries import AUTO
+import numpy as np
+
+from mairl.algorithms import memory
+from mairl.algorithms.actors import ActorBatch
+from mairl.algorithms.algorithm import Algorithm, undeclared
+from mairl.algorithms.optimizers import choice
+from mairl.algorithms.optimizers.kfac import Kfac
+from mairl.algorithms.optimizers.optimizer import Optimizer
+from mairl.algorithms.phases import CLONED, Data, Phase, State
+from mairl.algorithms.validation import Selection
+from mairl.config.parts import Ineffective, Values, option
+from mairl.config.task import where
+from mairl.environments.symmetries import AUTO, EVERY, NONE, named_symmetries
+from mairl.errors import MairlError, unknown
 from mairl.networks.network import Network
 from mairl.policies.policy import Policy
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
+from mairl.utils.parsers import ROWS, listed, whole
 
-FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
-
-
-def loss(actor: Network, batch: ActorBatch) -> tf.Tensor:
-    """For each agent of a group."""
-    return -batch.mean(batch.distribution(actor).log_prob(batch.action))
+OPTIMIZERS = "cloning", "opponent_optimizers"  # in the state
 
 
-def weight(config: Config, demos: Transitions, remaining: tf.Tensor) -> tf.Tensor:
-    """Of the BC loss in a policy step.
-
-    Like a log-likelihood, `auto` grows with the data: a few episodes would hold the policy at
-    a poor fit, and many keep it from drifting where the reward says little.
-    """
-    if config.settings.bc_coef == AUTO:
-        return FULL_WEIGHT * tf.minimum(tf.cast(real_size(demos), tf.float32) / FULL_WEIGHT_AT, 1.0)
-    return config.settings.bc_coef * remaining
+def symmetry_list(name: str, value: Any) -> str:
+    if not isinstance(value, str | list | tuple):
+        raise MairlError(f"{name} takes auto, all, none or names, not {value!r}.")
+    return ",".join(listed(lambda _, word: str(word))(name, value))
 
 
-def without_predictions(policy: Policy) -> Policy:
-    """The policy with opponent models that give zeros, so that the weights on those stay 0.
+class Cloning(Algorithm):
+    """The phase of cloning, and the choices that held-out episodes make for it."""
 
-    The models learn the demonstrations by heart, and then forget them for the learner's play.
-    A clone that leans on their logits is lost once they do, unless its own steps are large.
-    """
-    return policy._replace(opponents=tf.nest.map_structure(tf.zeros_like, policy.opponents))
+    optimizer: Optimizer = choice.optimizer(Kfac)
+    symmetries: str = option(
+        AUTO,
+        "to augment the demonstrations by: none, all, or names such as mirrors,landmarks,"
+        "agents; auto chooses by held-out episodes, and auto:NAMES among those",
+        symmetry_list,
+    )
+    share_exchangeable: bool = option(True, "agents that a symmetry exchanges share their weights")
+    bc_iters: int = option(4000, "steps of behavioural cloning (BC)", whole(0), tensor=True)
+    bc_batch: int = option(1000, "expert transitions per cloning step", ROWS)
+    bc_stop: bool = option(True, "stop cloning early, by the loss on held-out episodes")
+    halve_bc_steps: bool = option(True, "cloning's steps are half as long as the learner's")
+    bc_patience = 0  # an option where a learner follows
 
+    presets: ClassVar = {
+        "paper": {"symmetries": NONE, "share_exchangeable": False, "bc_iters": 500}
+        | {"bc_batch": 1000, "bc_stop": False, "halve_bc_steps": False},
+        "gpu": {"bc_batch": 4000},
+        "aided": {},
+    }
 
-def update(
-    config: Config,
-    policy: Policy,
-    optimizers: tuple[Kfac, ...],
-    expert: Transitions,
-    remaining: tf.Tensor,
-    seed: tf.Tensor,
-) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
-    settings, actors, losses = config.settings, [], []
-    cloned = without_predictions(policy) if settings.plain_cloning else policy
-    batches = actor_batches(config.env.spec, cloned, expert, config.sequence_length)
-    for index, batch in enumerate(batches):
-        actor, owners = KfacNetwork(policy.actors[index], optimizers[index]), config.owners[index]
-        fisher_batch = batch.part(settings.fisher_rows)
-        actor = observe_actor(actor, fisher_batch, owners, prng.fold(seed, index))
-        with tf.GradientTape() as tape:
-            tape.watch(actor.mlp)
-            losses.append(loss(actor.mlp, batch))
+    def bc_loss(self, actor: Network, batch: ActorBatch) -> tf.Tensor:
+        """Return the loss of cloning for each agent of a group.
+
+        Example:
+            return -batch.mean(batch.distribution(actor).log_prob(batch.action))
+        """
+        return -batch.mean(batch.distribution(actor).log_prob(batch.action))
+
+    def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
+        optimizers = self.optimizer.init_actors(state["policy"])
+        own = {"bc_total": tf.constant(self.bc_iters), "cloning": optimizers}
+        return super().init(state, data, rng) | own
+
+    def cloning_phase(self, state: State) -> Phase:
+        return Phase(self.clone, int(state["bc_total"]), "bc", CLONED, optimizers=OPTIMIZERS)
+
+    def as_cloned(self, policy: Policy) -> Policy:
+        """Return the policy from which the actors get their inputs while they are cloned."""
+        return policy
+
+    def clone(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
+        """Return the state after one step of cloning, and its metrics."""
+        batch_seed, step_seed, model_seed = prng.split(seed, 3)
+        expert = self.sample(state, data, batch_seed, self.bc_batch)
+        state, metrics = self.fit_models(state, expert, model_seed)
+        batches = self.batches(self.as_cloned(state["policy"]), expert)
         # At full length, steps fit a few episodes before the networks have found good features.
-        length = 0.5 if settings.halve_bc_steps else 1.0
-        limits = length * settings.lr * remaining, length**2 * settings.kl_clip, settings.damping
-        actors += kfac.descend([actor], [tape.gradient(losses[-1], actor.mlp)], owners, *limits)
-    policy = policy._replace(actors=tuple(actor.mlp for actor in actors))
-    return policy, tuple(actor.kfac for actor in actors), {"bc_loss": tf.concat(losses, 0)}
+        length = 0.5 if self.halve_bc_steps else 1.0
+        optimizers, policy, loss = self.optimizer.minimize(
+            state["cloning"], state["policy"], batches, self.bc_loss, step_seed, length
+        )
+        return state | {"policy": policy, "cloning": optimizers}, {"bc_loss": loss} | metrics
+
+    def prepare(
+        self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
+    ) -> State:
+        """Return the untrained state with its symmetries, shared weights and steps of cloning."""
+        state = Selection(self, data, lengths, say).choose_symmetries(state)
+        shared = self.given_symmetries(state)
+        if flags := shared.task.exchangeable:
+            sharing = ", ".join(compress(self.spec.agents, flags))
+            say(f"symmetries: {sharing} share weights with the agent before")
+            state = shared.share_weights(state)
+        return shared.before_cloning(state, Selection(shared, data, lengths, say))
+
+    def before_cloning(self, state: State, selection: Selection) -> State:
+        return selection.choose_bc_total(state)
+
+    @property
+    def tries_symmetries(self) -> bool:
+        return self.symmetries.partition(":")[0] == AUTO
+
+    @property
+    def takes_bc_steps(self) -> bool:
+        return bool(self.bc_iters or self.tries_symmetries)
+
+    @property
+    def draws_demos(self) -> bool:
+        return bool(self.bc_iters)
+
+    def task_defaults(self) -> Values:
+        task = self.task
+        return where(
+            # The other built-in symmetries only reorder entities.
+            (task.has_attention, {"symmetries": f"{AUTO}:mirrors"}),
+            (task.is_crowd, {"bc_iters": 1000, "bc_batch": 50}),
+            (task.has_images, {"bc_batch": 128}),
+            (task.env.of_tracks, {"bc_iters": 10_000, "bc_batch": 500, "bc_stop": False}),
+        )
+
+    def implied_defaults(self, usual: Values) -> Values:
+        task = self.task
+        added = task.geometry.names[len(task.env.geometry.names) :]
+        can_choose = task.has_actions and task.geometry.generators
+        return where(
+            (added, {"symmetries": AUTO}),
+            # With no validation, symmetries that the user has declared are taken on trust.
+            (not can_choose, {"symmetries": ",".join(added) or NONE}),
+            (not task.has_actions, {"bc_iters": 0}),
+            (not task.clones, {"bc_stop": False}),
+            (task.init or self.identical != usual["identical"], {"share_exchangeable": False}),
+        )
+
+    def ineffective(self) -> Ineffective:
+        can_validate = self.traj_limitation > 1
+        return {
+            "bc_batch": (not self.takes_bc_steps, "with --bc-iters 0"),
+            "symmetries": (
+                (not can_validate, "as auto, which chooses by cloning on two episodes or more")
+                if self.tries_symmetries
+                else (not self.draws_demos, "when nothing is cloned or discriminated")
+            ),
+            "bc_stop": (
+                not (can_validate and self.bc_iters),
+                "without cloning on two episodes or more",
+            ),
+        }
+
+    def check(self) -> None:
+        names = self.task.geometry.names
+        if self.tries_symmetries and not self.task.has_actions:
+            raise MairlError(
+                "--symmetries auto chooses by cloning, and the demonstrations have no actions. "
+                "Name the symmetries."
+            )
+        if self.symmetries != NONE and not names:
+            raise undeclared("symmetries", self.task)
+        for name in set(named_symmetries(self.symmetries)) - {*names, EVERY, NONE}:
+            raise unknown("symmetry", name, names)
+
+    def memory(self) -> dict[str, int]:
+        actors = memory.by_group(self.spec, self.networks.actor)
+        row = 2 * self.spec.step_bytes + memory.row_bytes(actors)
+        return {"bc_batch": self.bc_batch * row, "hidden": memory.factor_bytes(actors)}
+
+
+class Bc(Cloning):
+    """Behaviour cloning. For an offline method, subclass it and define `bc_loss` or `update`.
+
+    It needs no simulator. `bc_iters` is its length, which held-out episodes may shorten.
+
+    Example:
+        class Smoothed(mairl.Bc):
+            def bc_loss(self, actor, batch):
+                pi = batch.distribution(actor)
+                return -batch.mean(pi.log_prob(batch.action) + 0.1 * pi.entropy())
+    """
+
+    name = "bc"
+    presets: ClassVar = {"paper": {"traj_limitation": 100, "lr": 0.01, "bc_iters": 20_000}}
+
+    def cloning_phase(self, state: State) -> Phase:
+        return Phase(self.update, int(state["bc_total"]), self.name, CLONED)
+
+    def phases(self, state: State) -> list[Phase]:
+        return [self.cloning_phase(state)]
+
+    def update(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
+        return self.clone(state, data, seed)
+
+    def check(self) -> None:
+        if not self.bc_iters:
+            raise MairlError(f"{self.name} with --bc-iters 0 would train nothing. Give at least 1.")

@@ -11,27 +11,71 @@ Without --in-turn it is the paper's code: agents act independently, and the rewa
 z_i(o_i, a_i, b) with b ~ sigma_i, and no importance weights.
 """
 
-import tensorflow as tf
+from collections.abc import Sequence
+from typing import ClassVar
 
-from mairl.algorithms import discriminator, opponent_model
-from mairl.algorithms.adversarial import AdversarialMethod
+import numpy as np
+
+from mairl.algorithms import discriminator
+from mairl.algorithms.adversarial import DECENTRALIZED, Adversarial
 from mairl.algorithms.discriminator import Discriminator
+from mairl.algorithms.opponent_model import OpponentModels, sample_others
 from mairl.algorithms.transitions import Transitions
-from mairl.policies.policy import Policy
+from mairl.config.parts import Values, option
+from mairl.config.task import where
+from mairl.policies.policy import Policy, in_turn, init_policy
+from mairl.utils import tf
 
 
-class Ncdail(AdversarialMethod):
-    def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return logit
+class Ncdail(Adversarial):
+    """NC-DAIL: each agent's discriminator reads all agents' actions.
+
+    Example:
+        run = mairl.imitate("simple_spread", algo=mairl.Ncdail(d_iters=2))
+    """
+
+    name, needs_actions = "ncdail", True
+    disc_types: ClassVar = {k: v._replace(actions="all") for k, v in DECENTRALIZED.items()}
+    without = ("optimizer", "state_only")
 
 
-class Codail(Ncdail):
+class Codail(OpponentModels, Ncdail):
+    """CoDAIL: NC-DAIL with opponent models, and teammates who act in turn.
+
+    Example:
+        run = mairl.imitate("simple_spread", algo=mairl.Codail(in_turn=False))
+    """
+
+    name = "codail"
+    in_turn: bool = option(True, "CoDAIL: each agent reads the actions of the teammates before it")
+    plain_cloning: bool = option(False, "CoDAIL: clone without the opponent models' logits")
+    presets: ClassVar = {"paper": {"in_turn": False, "plain_cloning": True}}
+
+    def implied_defaults(self, usual: Values) -> Values:
+        return where((self.task.init, {"plain_cloning": False}))
+
+    def first_policy(
+        self, rng: np.random.Generator, obs: Sequence[np.ndarray] | None, given: Policy | None
+    ) -> Policy:
+        how = self.task.env, self.networks, self.init_gain, obs, not self.plain_cloning
+        policy = given or init_policy(rng, *how)
+        return in_turn(self.spec, self.allies, policy) if self.in_turn else policy
+
+    def as_cloned(self, policy: Policy) -> Policy:
+        """Return the policy, and with `plain_cloning` its models give zeros, whose weights stay 0.
+
+        The models learn the demonstrations by heart, and then forget them for the learner's play.
+        A clone that leans on their logits is lost once they do, unless its own steps are large.
+        """
+        if not self.plain_cloning:
+            return policy
+        return policy._replace(opponents=tf.nest.map_structure(tf.zeros_like, policy.opponents))
+
     def reward_logit(
         self, weights: Discriminator, policy: Policy, batch: Transitions, seed: tf.Tensor | None
     ) -> tf.Tensor:
         # A user's transitions are scored with the actions that they hold.
-        if seed is None or self.settings.in_turn:
+        if seed is None or self.in_turn:
             return self.logit(weights, policy, batch)
-        predicted = opponent_model.sample_actions(self.config.env.spec, policy, batch, seed)
-        inputs = discriminator.inputs(self.config.method, policy, batch, predicted)
+        inputs = self.reads.inputs(policy, batch, sample_others(self.spec, policy, batch, seed))
         return discriminator.outputs(weights.mlps, inputs)

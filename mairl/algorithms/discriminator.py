@@ -1,14 +1,13 @@
-"""A discriminator's networks: their weights, their inputs and their outputs."""
+"""A discriminator's networks: their sizes, their weights, their inputs and their outputs."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import tensorflow as tf
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from mairl.algorithms.transitions import Transitions
-from mairl.config.methods import Method
-from mairl.networks.network import Network
+from mairl.networks.network import Block, Network
+from mairl.networks.team import Networks
 from mairl.policies.policy import Memory, Policy, normalize
+from mairl.utils import tf
 from mairl.utils.groups import Grouped, joint, others, side_by_side
 
 # The absorbing state's logit is one weight where other logits sum many, so Adam would move it too
@@ -24,32 +23,61 @@ class Discriminator(NamedTuple):
     shaping: tuple[Network, ...] = ()  # AIRL's h
 
 
-def obs_inputs(method: Method, policy: Policy, obs: Grouped, memory: Memory = ()) -> Grouped:
-    """The observations that each network reads, standardised as the policy's are.
+class Stack(NamedTuple):
+    """The sizes of discriminator networks that are computed together."""
 
-    It also reads recurrent actors' memory, as their belief state (Gangwani et al., 2019).
-    """
-
-    def arranged(own: Grouped) -> Grouped:
-        if method.outputs != "own_network":
-            return (joint(own),)
-        return side_by_side(own, others(own)) if method.obs == "all" else own
-
-    return side_by_side(*map(arranged, filter(None, (normalize(policy, obs), memory))))
+    size: int
+    obs_inputs: int
+    inputs: int
+    outputs: int
+    blocks: tuple[Block, ...]  # of the observations that lead its input
 
 
-def inputs(
-    method: Method, policy: Policy, batch: Transitions, others_actions: Grouped | None = None
-) -> Grouped:
-    """All that each network reads. `others_actions` replaces the batch's own a_-i."""
-    obs = obs_inputs(method, policy, batch.obs, batch.memory)
-    if method.actions == "none":
-        return obs
-    if method.outputs != "own_network":
-        return side_by_side(obs, (joint(batch.action),))
-    if method.actions == "own":
-        return side_by_side(obs, batch.action)
-    return side_by_side(obs, batch.action, others_actions or others(batch.action))
+class Reads(NamedTuple):
+    """A type of discriminator: whose observations and actions it reads, and its outputs."""
+
+    obs: Literal["own", "all"] = "own"
+    actions: Literal["none", "own", "all"] = "own"
+    # A network for each agent, one network with an output for each, or one output for all.
+    outputs: Literal["own_network", "own_output", "shared"] = "own_network"
+
+    def stacks(self, team: Networks) -> list[Stack]:
+        spec, reads_all = team.spec, self.obs == "all"
+        all_obs, all_actions = spec.joint_width(team.widths), sum(spec.action_sizes)
+        if self.outputs != "own_network":
+            outputs = 1 if self.outputs == "shared" else len(spec.agents)
+            inputs = all_obs + all_actions * (self.actions != "none")
+            return [Stack(1, all_obs, inputs, outputs, team.blocks(None))]
+        stacks = []
+        for index, (group, width) in enumerate(zip(spec.groups, team.widths, strict=True)):
+            obs = all_obs if reads_all else width
+            actions = {"none": 0, "own": group.action_size, "all": all_actions}[self.actions]
+            stacks.append(Stack(group.size, obs, obs + actions, 1, team.blocks(index, reads_all)))
+        return stacks
+
+    def obs_inputs(self, policy: Policy, obs: Grouped, memory: Memory = ()) -> Grouped:
+        """Return the observations that each network reads, standardised as the policy's are.
+
+        It also reads recurrent actors' memory, as their belief state (Gangwani et al., 2019).
+        """
+
+        def arrange(own: Grouped) -> Grouped:
+            if self.outputs != "own_network":
+                return (joint(own),)
+            return side_by_side(own, others(own)) if self.obs == "all" else own
+
+        return side_by_side(*map(arrange, filter(None, (normalize(policy, obs), memory))))
+
+    def inputs(self, policy: Policy, batch: Transitions, others_actions: Grouped = ()) -> Grouped:
+        """Return all that each network reads. `others_actions` replaces the batch's own a_-i."""
+        obs = self.obs_inputs(policy, batch.obs, batch.memory)
+        if self.actions == "none":
+            return obs
+        if self.outputs != "own_network":
+            return side_by_side(obs, (joint(batch.action),))
+        if self.actions == "own":
+            return side_by_side(obs, batch.action)
+        return side_by_side(obs, batch.action, others_actions or others(batch.action))
 
 
 def outputs(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
@@ -58,10 +86,9 @@ def outputs(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
     return tf.concat([tf.reshape(tf.transpose(y, [0, 2, 1]), [-1, y.shape[1]]) for y in found], 0)
 
 
-@tf.custom_gradient
-def relu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-    """TensorFlow's own would send its second derivative, all zeros, back through every layer."""
-    return tf.nn.relu(x), lambda gradient: tf.where(x > 0, gradient, 0.0)
+def relu(x: tf.Tensor) -> tf.Tensor:
+    """Return max(x, 0). TensorFlow's own sends its second derivative back through every layer."""
+    return tf.custom_gradient(lambda x: (tf.nn.relu(x), lambda g: tf.where(x > 0, g, 0.0)))(x)
 
 
 def gradient_penalty(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:

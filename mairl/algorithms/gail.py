@@ -8,37 +8,86 @@ policy is rewarded for transitions that look like the expert's:
 
 That reward is DAC's, and has either sign. The paper preset has the MA-GAIL code's, log D_i.
 The decentralized, centralized and single types differ only in their networks' inputs and outputs,
-which the table of methods gives.
+which `Adversarial.disc_types` gives.
 """
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms.adversarial import AdversarialMethod, Labelled
+from mairl.algorithms.adversarial import Adversarial, type_name
+from mairl.algorithms.adversary import Labelled
+from mairl.algorithms.discriminator import Reads
 from mairl.algorithms.transitions import Transitions
-from mairl.policies.policy import Policy, sampled
+from mairl.config.parts import Values, option
+from mairl.errors import MairlError, unknown
+from mairl.policies.policy import Policy, sample_actions
+from mairl.utils import tf
+
+ZERO_SUM = "zero-sum"
 
 
-class Gail(AdversarialMethod):
+class Gail(Adversarial):
+    """GAIL, with a discriminator of any `disc_type`. It is the default method.
+
+    Example:
+        run = mairl.imitate("simple_spread", algo=mairl.Gail(disc_type="centralized"))
+    """
+
+    name = "gail"
+    logit_reward: bool = option(True, "GAIL's reward is the logit, in place of log D")
+    presets: ClassVar = {"paper": {"logit_reward": False}}
+
     def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return logit if self.settings.logit_reward else tf.math.log_sigmoid(logit)
+        return logit if self.logit_reward else tf.math.log_sigmoid(logit)
+
+    @classmethod
+    def variant(cls, given: Mapping[str, Any]) -> Any:
+        types = dict.fromkeys(cls.disc_types, cls) | ({ZERO_SUM: ZeroSum} if cls is Gail else {})
+        if (name := type_name("", given.get("disc_type", cls.disc_type))) not in types:
+            raise unknown(f"{cls.name} discriminator type", name, types, guess=False)
+        return types[name]
 
 
-class ZeroSumGail(AdversarialMethod):
+class ZeroSum(Adversarial):
     """MA-GAIL for two opponents: D is high where agent 0 looks the more expert of the two.
 
     It trains on the expert's observations alone, with one agent's action drawn from the learner:
     label 1 if that is agent 1, 0 if it is agent 0, and 1/2 if it is neither. r_0 = 2D - 1 = -r_1.
     """
 
-    expert_label = 0.5
+    name, needs_actions, expert_label = "gail", True, 0.5
+    disc_types: ClassVar = {ZERO_SUM: Reads("all", "all", "shared")}
+    without: ClassVar[tuple[str, ...]] = (
+        "optimizer",
+        "state_only",
+        "pool_refresh",
+        "random_play",
+        "pretrain",
+    )
+    without += ("team_reward", "clip_logit", "absorbing", "hold_ends")
+    random_play = pretrain = 0.0
+    team_reward = absorbing = hold_ends = False
+    # It never sees where the learner goes, so only cloning keeps the policy on course. Nor has it
+    # a history of learners to remember, and a mean would keep its first, random weights.
+    disc_type, ent_coef, average_reward, dis_lr = ZERO_SUM, 0.0, False, 0.005
+
+    def task_defaults(self) -> Values:
+        return {"bc_coef": 5.0}
+
+    def check(self) -> None:
+        if (agents := len(self.spec.agents)) != 2:
+            raise MairlError(
+                f"--disc-type {ZERO_SUM} needs two agents, and {self.task.env.name} has {agents}. "
+                "Choose another."
+            )
 
     def labelled(
         self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
     ) -> Labelled:
-        spec = self.config.env.spec
-        drawn = sampled(spec, policy, expert.obs, seed, expert.memory)
-        parts = list(zip(spec.groups, drawn, expert.action, strict=True))
+        drawn = sample_actions(self.spec, policy, expert.obs, seed, expert.memory)
+        parts = list(zip(self.spec.groups, drawn, expert.action, strict=True))
 
         def with_learner_as(agent: int) -> Transitions:
             swapped = (np.arange(2) == agent)[:, None, None] & (expert.alive > 0)

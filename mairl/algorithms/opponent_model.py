@@ -2,24 +2,26 @@
 
     L_i = -E[sum over j != i of log sigma_ij(a_j | o_i)]
 
-They take K-FAC steps, and the actor reads their logits beside its observation.
+The actor reads their logits beside its observation.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from mairl.algorithms import kfac
-from mairl.algorithms.kfac import Kfac, KfacNetwork
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.optimizers.optimizer import Optimized
+from mairl.algorithms.phases import Data, State
 from mairl.algorithms.transitions import Transitions, weighted_mean
-from mairl.config.training import Config
 from mairl.environments.spaces import Action
 from mairl.environments.spec import Spec
-from mairl.policies.distributions import distribution
+from mairl.errors import MairlError
+from mairl.networks.network import head_for
+from mairl.policies.heads import HEADS
 from mairl.policies.policy import Policy, normalize
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, others
 
@@ -38,22 +40,22 @@ def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], in
 
 
 def predictions(spec: Spec, group: int, output: tf.Tensor) -> list[Any]:
-    return [distribution(*head) for head in heads(spec, group, output, lambda a: a.outputs)]
+    return [HEADS[head_for(a)](a, y) for a, y in heads(spec, group, output, lambda a: a.outputs)]
 
 
-def joined(parts: list[tf.Tensor]) -> tf.Tensor:
+def join_heads(parts: list[tf.Tensor]) -> tf.Tensor:
     """The inverse of `heads`."""
     return tf.concat([tf.reshape(part, [*part.shape[:2], -1]) for part in parts], axis=-1)
 
 
-def sample_actions(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tensor) -> Grouped:
+def sample_others(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tensor) -> Grouped:
     """For each agent, the others' actions as its own model would draw them."""
     sampled = []
     for index, x in enumerate(normalize(policy, batch.obs)):
         found = predictions(spec, index, policy.opponents[index](x))
         seeds = prng.split(prng.fold(seed, index), len(found))
         parts = zip(found, seeds, presence(spec, index, batch), strict=True)
-        sampled.append(joined([there * each.sample(own) for each, own, there in parts]))
+        sampled.append(join_heads([there * each.sample(own) for each, own, there in parts]))
     return tuple(sampled)
 
 
@@ -69,7 +71,7 @@ def loss(
     """Each agent's mean of -sum_j log sigma_ij(a_j | o_i), and its accuracy on each other agent."""
     taken = heads(spec, group, others(batch.action)[group], lambda action: action.size)
     pairs = [(pi, a) for pi, (_, a) in zip(predictions(spec, group, output), taken, strict=True)]
-    both = joined(presence(spec, group, batch)) * batch.alive[spec.groups[group].agents]
+    both = join_heads(presence(spec, group, batch)) * batch.alive[spec.groups[group].agents]
     log_probs = both * tf.concat([pi.log_prob(a) for pi, a in pairs], axis=-1)
     correct = tf.concat([pi.accuracy(a) for pi, a in pairs], axis=-1)
     return -tf.reduce_mean(tf.reduce_sum(log_probs, axis=-1), axis=1), weighted_mean(both, correct)
@@ -78,31 +80,40 @@ def loss(
 def sampled_score(spec: Spec, group: int, seed: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
     found = predictions(spec, group, output)
     pairs = zip(found, prng.split(seed, len(found)), strict=True)
-    return joined([each.sampled_score(own) for each, own in pairs])
+    return join_heads([each.sampled_score(own) for each, own in pairs])
 
 
-def update(
-    config: Config,
-    policy: Policy,
-    optimizers: tuple[Kfac, ...],
-    batch: Transitions,
-    remaining: tf.Tensor,
-    seed: tf.Tensor,
-) -> tuple[Policy, tuple[Kfac, ...], Metrics]:
-    settings, spec = config.settings, config.env.spec
-    inputs = normalize(policy, batch.obs)
-    models, losses, accuracies = [], [], []
-    for index, (mlp, owners) in enumerate(zip(policy.opponents, config.owners, strict=True)):
-        score = partial(sampled_score, spec, index, prng.fold(seed, index))
-        fisher_batch = inputs[index][:, -settings.fisher_rows :]
-        model = kfac.observe(KfacNetwork(mlp, optimizers[index]), fisher_batch, score, owners)
-        with tf.GradientTape() as tape:
-            tape.watch(mlp)
-            total, accuracy = loss(spec, index, mlp(inputs[index]), batch)
-        limits = settings.lr * remaining, settings.kl_clip, settings.damping
-        models += kfac.descend([model], [tape.gradient(total, mlp)], owners, *limits)
-        losses.append(total)
-        accuracies.append(accuracy)
-    metrics = {"opponent_loss": tf.concat(losses, 0), "opponent_accuracy": tf.concat(accuracies, 0)}
-    policy = policy._replace(opponents=tuple(model.mlp for model in models))
-    return policy, tuple(model.kfac for model in models), metrics
+class OpponentModels(Algorithm):
+    """The models take a step on each batch that the actors learn from."""
+
+    models_opponents = True
+    optimizer: Any
+
+    def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
+        optimizers = tuple(map(self.optimizer.init, state["policy"].opponents))
+        return super().init(state, data, rng) | {"opponent_optimizers": optimizers}
+
+    def fit_models(
+        self, state: State, batch: Transitions, seed: tf.Tensor
+    ) -> tuple[State, Metrics]:
+        policy, found = state["policy"], []
+        inputs = zip(normalize(policy, batch.obs), self.networks.owners, strict=True)
+        for index, (x, owners) in enumerate(inputs):
+            model = Optimized(policy.opponents[index], state["opponent_optimizers"][index])
+            score = partial(sampled_score, self.spec, index, prng.fold(seed, index))
+            model = self.optimizer.observe(model, x, score, owners)
+            with tf.GradientTape() as tape:
+                tape.watch(model.network)
+                total, accuracy = loss(self.spec, index, model.network(x), batch)
+            model = self.optimizer.step(model, tape.gradient(total, model.network), owners)
+            found.append((*model, total, accuracy))
+        models, optimizers, losses, accuracies = zip(*found, strict=True)
+        own = {"policy": policy._replace(opponents=models), "opponent_optimizers": optimizers}
+        metrics = {"opponent_loss": losses, "opponent_accuracy": accuracies}
+        return state | own, {name: tf.concat(each, 0) for name, each in metrics.items()}
+
+    def check(self) -> None:
+        if len(self.spec.agents) < 2:
+            raise MairlError(
+                f"{self.name} needs two agents, and {self.task.env.name} has 1. Choose another."
+            )

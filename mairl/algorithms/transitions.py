@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.config.training import Config
+from mairl.config.task import Task
 from mairl.data.demos import Demos
 from mairl.environments.base import Steps
 from mairl.environments.spec import Spec
 from mairl.environments.symmetries import compose, elements
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.graph import unfused
 from mairl.utils.groups import Grouped, flatten_time, joint
 
 MOST_PRODUCTS = 2**15  # numbers in a table of the products of two groups of symmetries
+MOST_PADDING = 2**24  # bytes
 
 
 class Transitions(NamedTuple):
@@ -85,11 +85,27 @@ def take(batch: Transitions, picks: tf.Tensor) -> Transitions:
     return tf.nest.map_structure(lambda x: tf.gather(x, picks, axis=1), batch)
 
 
-def padded(batch: Transitions, size: int) -> Transitions:
-    """Padded with steps in which no agent acts, so that one compilation serves many sizes."""
+def pad(batch: Transitions, size: int) -> Transitions:
+    """Return it with more steps, in which no agent acts, so that one graph serves many sizes."""
     return tf.nest.map_structure(
         lambda x: tf.pad(x, [[0, 0], [0, size - x.shape[1]], [0, 0]]), batch
     )
+
+
+def rounded_size(spec: Spec, steps: int) -> int:
+    unit = max(MOST_PADDING // spec.step_bytes, 1)
+    return -(-steps // unit) * unit
+
+
+def padded_demos(demos: Demos) -> Transitions:
+    """Return transitions whose size hardly depends on a seed's episodes, so seeds share graphs."""
+    spec = demos.env.spec
+    full = demos.episodes * max(spec.horizon, int(demos.lengths.max()))
+    return pad(demo_transitions(demos, spec), min(full, rounded_size(spec, demos.steps)))
+
+
+def join_batches(*batches: Transitions) -> Transitions:
+    return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), *batches)
 
 
 def real_size(batch: Transitions) -> tf.Tensor:
@@ -122,7 +138,7 @@ def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:
     )
 
 
-def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
+def transform(batch: Transitions, sources: tf.Tensor) -> Transitions:
     """Each transition changed by its own row of `sources`, as `symmetries.sources` gives them."""
 
     def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
@@ -141,13 +157,18 @@ def transformed(batch: Transitions, sources: tf.Tensor) -> Transitions:
 
 
 def draw(
-    config: Config, demos: Transitions, chosen: tf.Tensor, seed: tf.Tensor, count: int
+    task: Task,
+    names: Sequence[str],
+    demos: Transitions,
+    chosen: tf.Tensor,
+    seed: tf.Tensor,
+    count: int,
 ) -> Transitions:
     """A batch of whole sequences, with `count` transitions or the fewest more.
 
-    `chosen` has a flag for each symmetry, so that all choices share one graph.
+    `chosen` has a flag for each named symmetry, so that all choices share one graph.
     """
-    spec, names, length = config.env.spec, config.symmetries, config.sequence_length
+    spec, length = task.env.spec, task.sequence_length
     batch_seed, *seeds = prng.split(seed, 1 + len(names)) if names else [seed]
     if length == 1:
         batch = sample(demos, batch_seed, count)
@@ -155,7 +176,7 @@ def draw(
         batch = sample_sequences(demos, batch_seed, count := -(-count // length), length)
     stages: list[tuple[np.ndarray, tf.Tensor]] = []
     for index, name in enumerate(names):
-        table = elements(config.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
+        table = elements(task.geometry.generators, name, spec.obs_sizes, spec.action_sizes)
         picks = prng.integers(seeds[index], count, len(table)) * tf.cast(chosen[index], tf.int32)
         if stages and len(stages[-1][0]) * table.size <= MOST_PRODUCTS:  # one gather serves both
             earlier, picked = stages.pop()
@@ -164,5 +185,5 @@ def draw(
         stages.append((table, picks))
     for table, picks in stages:
         rows = tf.gather(table.astype(np.int32), unfused(tf.tile(picks, [length])))
-        batch = transformed(batch, rows)
+        batch = transform(batch, rows)
     return batch

@@ -11,21 +11,27 @@ actions through the kinematics, and not through what is observed later.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms import kfac
-from mairl.algorithms.actors import ActorBatch, observe_actor
-from mairl.algorithms.kfac import KfacNetwork
-from mairl.algorithms.train_step import UPDATING, TrainingData, TrainState, share_left
-from mairl.config.training import Config
+from mairl.algorithms.actors import ActorBatch
+from mairl.algorithms.bc import Cloning
+from mairl.algorithms.optimizers import choice
+from mairl.algorithms.optimizers.kfac import Kfac, descend
+from mairl.algorithms.optimizers.optimizer import Optimized
+from mairl.algorithms.phases import Data, Phase, State
+from mairl.algorithms.reinforcement import Online
+from mairl.config.parts import Values, option
 from mairl.environments.tracks import env as tracks
-from mairl.environments.tracks.env import Crowd, TracksEnv, length
+from mairl.environments.tracks.env import Crowd, length
+from mairl.environments.tracks.spec import SLOTS
+from mairl.errors import MairlError
 from mairl.policies.policy import act, actor_inputs
 from mairl.rollouts.rollout import Carry, rollout
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
+from mairl.utils.parsers import NON_NEGATIVE, whole
 
 FINAL_WEIGHT = 0.5  # of the last step's distance, beside the mean over all
 CENTRAL_WEIGHT = 0.5
@@ -61,62 +67,96 @@ def nearest_others(states: Crowd) -> tf.Tensor:
     return tf.where(nearness > -tracks.FAR, found, tracks.FAR**0.5)
 
 
-def update_step(
-    config: Config, env: TracksEnv, state: TrainState, _data: TrainingData
-) -> tuple[TrainState, Metrics]:
-    settings, world, steps = config.settings, env.world, env.spec.horizon
-    agents, count = settings.timesteps_per_batch // steps, 1 + settings.samples
-    seeds = prng.split(prng.fold(prng.fold(state.seed, UPDATING), state.updates), 4)
-    start = env.reset(seeds[0], agents)
-    latent = tracks.latents(seeds[1], settings.samples, tuple(start.known.shape))
-    crowd = tracks.repeated(start, tf.concat([tf.zeros_like(latent[:1]), latent], 0))
-    carry = Carry(crowd, tf.zeros(count * agents, tf.int32))
-    _, played, states = rollout(env, partial(act, env.spec, state.policy), carry, seeds[2], steps)
+class Variety(Online, Cloning):
+    """Closed-loop cloning with a variety loss. It is the default method for tracks.
 
-    def by_sample(values: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(values, [steps, count, agents, -1])
+    Example:
+        run = mairl.imitate("plaza", algo=mairl.Variety(samples=10))
+    """
 
-    def overlap(paths: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(tf.nn.relu(world.clearance - length(paths - others)), axis=0)
+    name, has_latent = "variety", True
+    optimizer: Kfac
+    steps, bc_iters, lr = 2_500_000, 0, 0.3
+    samples: int = option(20, "variety: futures that the best is of", whole(2, 100))
+    collision_coef: float = option(
+        3.0, "variety: weight of the loss for coming too close", NON_NEGATIVE, tensor=True
+    )
 
-    # Only three of an agent's samples have a gradient: the central, the best and the most crowded.
-    paths, others = by_sample(states.position), by_sample(nearest_others(states))
-    overlaps = overlap(paths, others)
-    best = 1 + tf.argmin(distance(start, paths)[1:], output_type=tf.int32)
-    samples = tf.stack([0 * best, best, 1 + tf.argmax(overlaps[1:], output_type=tf.int32)])
-    remaining = share_left(state.updates, settings.updates)
-    collision_coef = settings.collision_coef * tf.minimum((1 - remaining) / RAMP, 1) ** 2
-    alive, own = env.alive(start)[0], chosen(paths, samples)
-    with tf.GradientTape() as tape:
-        tape.watch(own)
-        central, least = tf.unstack(distance(start, own[:, :2]))
-        crowding = overlap(own[:, 2], chosen(others, samples)[:, 2])
-        loss = alive * (least + CENTRAL_WEIGHT * central + collision_coef * crowding)
-    # An acceleration moves each later position by the number of steps that it has acted for.
-    lags = np.tril(1 + np.subtract.outer(range(steps), range(steps))).astype(np.float32)
-    effects = np.stack([lags, lags, lags * BLAME_DECAY ** (lags - 1)])
-    slope = tf.einsum("kts,tkad->skad", effects, tape.gradient(loss, own))
-    before = tf.concat([crowd.velocities[None], states.velocities[:-1]], 0)
-    headings = chosen(by_sample(tracks.heading_of(before)), samples)
-    slope = tracks.in_frame(slope, headings) * world.acceleration / agents
+    def phases(self, state: State) -> list[Phase]:
+        return [self.cloning_phase(state), self.online_phase()]
 
-    obs = tf.reshape(chosen(by_sample(played.obs[0]), samples), [1, -1, env.spec.obs_sizes[0]])
-    [inputs], slope = actor_inputs(state.policy, (obs,)), tf.reshape(slope, [1, -1, 2])
-    [network], [optimizer], [owners] = state.policy.actors, state.bc_kfac, config.owners
-    if settings.bc_iters:  # cloning's curvature knows nothing of the central sample
-        optimizer = tf.cond(state.updates == 0, lambda: kfac.init_kfac(network), lambda: optimizer)
-    actor = KfacNetwork(network, optimizer)
-    rows = prng.integers(seeds[3], settings.fisher_rows, obs.shape[1])
-    fisher = (tf.gather(x, rows, axis=1) for x in (inputs, obs, slope, slope[..., 0]))
-    actor = observe_actor(actor, ActorBatch(env.spec.actions[0], *fisher), owners, seeds[2])
-    with tf.GradientTape() as tape:
-        tape.watch(actor.mlp)
-        action = actor.mlp(inputs)
-    limits = settings.lr * remaining, settings.kl_clip * remaining**2, settings.damping
-    [actor] = kfac.descend([actor], [tape.gradient(action, actor.mlp, slope)], owners, *limits)
+    def update(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
+        env: Any = self.simulator
+        policy, world, steps = state["policy"], env.world, self.spec.horizon
+        agents, count = self.timesteps_per_batch // steps, 1 + self.samples
+        seeds = prng.split(seed, 4)
+        start = env.reset(seeds[0], agents)
+        latent = tracks.latents(seeds[1], self.samples, tuple(start.known.shape))
+        crowd = tracks.repeated(start, tf.concat([tf.zeros_like(latent[:1]), latent], 0))
+        carry = Carry(crowd, tf.zeros(count * agents, tf.int32))
+        _, played, states = rollout(env, partial(act, env.spec, policy), carry, seeds[2], steps)
 
-    policy = state.policy._replace(actors=(actor.mlp,))
-    state = state._replace(policy=policy, bc_kfac=(actor.kfac,), updates=state.updates + 1)
-    metrics = {"variety_loss": least, "central_loss": central}
-    metrics["overlap"] = tf.reduce_mean(overlaps, axis=0)
-    return state, {name: tf.reduce_mean(alive * each)[None] for name, each in metrics.items()}
+        def by_sample(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(values, [steps, count, agents, -1])
+
+        def overlap(paths: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(tf.nn.relu(world.clearance - length(paths - others)), axis=0)
+
+        # Only three of an agent's samples have a gradient: the central, best and most crowded.
+        paths, others = by_sample(states.position), by_sample(nearest_others(states))
+        overlaps = overlap(paths, others)
+        best = 1 + tf.argmin(distance(start, paths)[1:], output_type=tf.int32)
+        samples = tf.stack([0 * best, best, 1 + tf.argmax(overlaps[1:], output_type=tf.int32)])
+        collision_coef = self.collision_coef * tf.minimum((1 - self.remaining) / RAMP, 1) ** 2
+        alive, own = env.acting(start)[0], chosen(paths, samples)
+        with tf.GradientTape() as tape:
+            tape.watch(own)
+            central, least = tf.unstack(distance(start, own[:, :2]))
+            crowding = overlap(own[:, 2], chosen(others, samples)[:, 2])
+            loss = alive * (least + CENTRAL_WEIGHT * central + collision_coef * crowding)
+        # An acceleration moves each later position by the number of steps that it has acted for.
+        lags = np.tril(1 + np.subtract.outer(range(steps), range(steps))).astype(np.float32)
+        effects = np.stack([lags, lags, lags * BLAME_DECAY ** (lags - 1)])
+        slope = tf.einsum("kts,tkad->skad", effects, tape.gradient(loss, own))
+        before = tf.concat([crowd.velocities[None], states.velocities[:-1]], 0)
+        headings = chosen(by_sample(tracks.heading_of(before)), samples)
+        slope = tracks.in_frame(slope, headings) * world.acceleration / agents
+
+        obs = tf.reshape(chosen(by_sample(played.obs[0]), samples), [1, -1, env.spec.obs_sizes[0]])
+        state = self.descend(state, obs, tf.reshape(slope, [1, -1, 2]), seeds)
+        metrics = {"variety_loss": least, "central_loss": central}
+        metrics["overlap"] = tf.reduce_mean(overlaps, axis=0)
+        return state, {name: tf.reduce_mean(alive * each)[None] for name, each in metrics.items()}
+
+    def descend(self, state: State, obs: tf.Tensor, slope: tf.Tensor, seeds: Any) -> State:
+        """Return the state after a step, where `slope` is the loss's gradient at each action."""
+        policy, kfac = state["policy"], self.optimizer
+        [inputs], [network] = actor_inputs(policy, (obs,)), policy.actors
+        [kept], [owners] = state["cloning"], self.networks.owners
+        # Cloning's curvature knows nothing of the central sample.
+        curvature = tf.cond(self.done == 0, lambda: kfac.init(network), lambda: kept)
+        rows = prng.integers(seeds[3], kfac.fisher_rows, obs.shape[1])
+        fisher = (tf.gather(x, rows, axis=1) for x in (inputs, obs, slope, slope[..., 0]))
+        batch = ActorBatch(self.spec, 0, *fisher)
+        actor = kfac.observe_actor(Optimized(network, curvature), batch, owners, seeds[2])
+        with tf.GradientTape() as tape:
+            tape.watch(network)
+            action = network(inputs)
+        limits = kfac.lr * self.remaining, kfac.kl_clip * self.remaining**2, kfac.damping
+        [actor] = descend([actor], [tape.gradient(action, network, slope)], owners, *limits)
+        policy = policy._replace(actors=(actor.network,))
+        return state | {"policy": policy, "cloning": (actor.optimizer,)}
+
+    def task_defaults(self) -> Values:
+        return {"timesteps_per_batch": SLOTS * self.spec.horizon, "bc_iters": type(self).bc_iters}
+
+    def check(self) -> None:
+        if not self.task.env.of_tracks:
+            raise MairlError(f"{self.name} is for tracks, and these are demonstrations.")
+        choice.require_kfac(self.name, self.optimizer)
+        agents, rest = divmod(self.timesteps_per_batch, steps := self.spec.horizon)
+        if rest or agents % min(max(agents, 1), SLOTS):
+            raise MairlError(
+                f"--timesteps-per-batch must be a multiple of the {steps} steps of an episode, and "
+                f"above {SLOTS * steps} a multiple of that."
+            )

@@ -2,67 +2,91 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mairl.api.inputs import (
-    PathLike,
-    Paths,
-    check_replay,
-    initial_policy,
-    path_list,
-    refuse_given,
-    returns_warning,
-    warn,
-)
-from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launch
-from mairl.config.evolution import SCORING
-from mairl.config.searches import SEARCHES
-from mairl.data.demo_files import DemoFiles, Reading, open_demos
-from mairl.data.demos import Demos
+from mairl.algorithms.learned_reward import read_reward
+from mairl.api.command import DEMO_FILES, RUN, command
+from mairl.api.inputs import PathLike, initial_policy, path_list, returns_warning, warn
+from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launches
+from mairl.data.demo_files import open_demos
+from mairl.data.reading import Reading
 from mairl.environments import registry
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
-from mairl.evaluation.report.results import Run
 from mairl.evaluation.videos import check_can_render
+from mairl.evolution.configuration import SEARCHES
+from mairl.evolution.outputs import check_draws
 from mairl.evolution.problem import Request, SearchProblem, make_problem
-from mairl.policies.lookup import env_for_init
+from mairl.evolution.scores import PopulationEvaluator
+from mairl.evolution.search import Scoring
+from mairl.evolution.start import with_start
+from mairl.policies.lookup import check_plays_in, env_for_init
 from mairl.policies.stored import random_policy
 from mairl.storage import archives
-from mairl.utils import files
+from mairl.utils import files, tf
 from mairl.utils.device import check_gpu_id, cores, load_tensorflow, on_device
-from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool
+from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool, refuse_given
+
+# The inputs that `evolve` and `Population` share.
+PLAYERS: tuple[str, ...] = (
+    "demos",
+    "reward",
+    "reward_algo",
+    "descriptors",
+    "agents",
+    "opponent",
+    "init",
+)
+PLAYERS += "env_arg", "env_options", "env_workers"
 
 
 def on_every_core(env: EnvId) -> EnvId:
     return replace(env, workers=min(cores(), 32)) if env.external and cores() > 1 else env
 
 
-def env_to_evolve_in(name: Name, env_arg: Pairs, env_options: Pairs, workers: int | None) -> EnvId:
-    """An external env steps on every core, unless the user gives a number of workers."""
+def plan_search(
+    root: Scoring,
+    env: Name,
+    options: dict[str, Any],
+    demos: Any = None,
+    reward: PathLike | None = None,
+    reward_algo: Any = None,
+    descriptors: Any = None,
+    agents: Any = None,
+    opponent: PathLike | None = None,
+    init: PathLike | None = None,
+    env_arg: Pairs = None,
+    env_options: Pairs = None,
+    env_workers: int | None = None,
+    preset: str | None = None,
+) -> RunPlan:
+    """Return the checked inputs of `evolve` or `Population`. `demos` may be `Unrecorded`."""
     if env_arg is not None and env_options is not None:
         raise MairlError("--env-options is another name for --env-arg. Keep one.")
-    env = choose_env(None, name, pairs("--env-arg", env_arg or env_options), workers)
-    return on_every_core(env) if workers is None else env
-
-
-def optional_demos(
-    env: EnvId, paths: object, reading: Reading, asked: Any, other_dynamics: object
-) -> tuple[DemoFiles, Demos] | tuple[None, None]:
-    if paths is None:
-        reading.refuse("without --demos")
-        refuse_given("a search with no --demos", other_dynamics=other_dynamics)
-        return None, None
-    demo_files = open_demos(path_list(paths, (), "files"), reading)
-    demos = demo_files.in_env(env)
-    check_replay(demo_files, demos, pairs("--env-arg", asked), other_dynamics)
-    warn(returns_warning(demos))
-    return demo_files, demos
+    args, reading = pairs("--env-arg", env_arg or env_options), Reading.take(options)
+    env_id = env_for_init(init, choose_env(None, env, args, env_workers))
+    env_id = on_every_core(env_id) if env_workers is None else env_id
+    opened = recorded = demonstrator = None
+    if demos is None:
+        refuse_given("a search without --demos", **reading._asdict())
+    elif not isinstance(demos, Unrecorded):
+        opened = open_demos(path_list(demos, (), "files"), reading)
+        opened.check_replay(recorded := opened.in_env(env_id), args)
+        warn(returns_warning(recorded))
+        demonstrator = demonstrator_of(opened, recorded)
+    learned = read_reward(reward, "--reward", reward_algo)
+    if learned:
+        check_plays_in(reward, learned.method.task.env, env_id, named=True)
+    inputs = recorded, learned, agents, opponent, descriptors, isinstance(demos, Unrecorded)
+    request = Request(initial_policy(init, env_id), *inputs)
+    problem = make_problem(root, preset, env_id, request, options)
+    paths = {"init": init, "opponent": opponent, "reward": reward}
+    return RunPlan(problem, recorded, demonstrator, None, (), paths, opened, learned)
 
 
 def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
@@ -71,41 +95,26 @@ def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
 
 def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:
     """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
-    if "init_params" not in problem.config.search.options or problem.has_start:
+    if not problem.search.has_grid or problem.has_start:
         raise MairlError("--init-params is for map-elites without --init. Leave it out.")
     if isinstance(init_params, str | os.PathLike):
         with files.reading(path := files.as_path(init_params, "--init-params")):
             init_params = np.load(path, allow_pickle=False)
     layout = problem.layout
     weights = finite_vector("--init-params", init_params, layout.size)
-    return replace(problem, layout=replace(layout, template=layout.fields(weights)))
+    return replace(problem, layout=replace(layout, template=layout.policy(weights)))
 
 
+@command(*PLAYERS, *DEMO_FILES, *RUN)
+@launches
 def evolve(
     env: Name,
     *,
     algo: str = "ga",
-    demos: Paths | None = None,
-    reward: PathLike | None = None,
-    descriptors: Any = None,
-    agents: Any = None,
-    opponent: PathLike | None = None,
-    out: PathLike | None = None,
-    init: PathLike | None = None,
     init_params: Any = None,
-    episode_length: int | None = None,
-    axes: str | Sequence[str] | None = None,
-    encoding: str | None = None,
-    ends: str | None = None,
-    other_dynamics: bool = False,
-    env_arg: Pairs = None,
-    env_options: Pairs = None,
-    env_workers: int | None = None,
     preset: str | None = None,
-    gpu_id: int | None = None,
-    force: bool = False,
     **options: Any,
-) -> Run:
+) -> RunPlan:
     """Evolve a policy, or a grid of different ones, for return or likeness to demonstrations.
 
     Args:
@@ -119,21 +128,8 @@ def evolve(
             also a `Descriptor`.
         agents: Who evolves, by name, number or role (default: all, or a competition's first side).
         opponent: The other agents' policy (default: `init`, or else the shipped expert).
-        out: The run's folder (default: a new one under runs/).
-        init: A run, a checkpoint or "expert", whose weights to start from.
         init_params: The weights that map-elites starts around, as a .npy file or an array.
-        episode_length: Steps per episode, for a file that does not mark its episodes.
-        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
-        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
-            truncated them) or "truncated" (they are clips).
-        other_dynamics: Use demonstrations that do not replay in the env.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_options: Another name for `env_arg`.
-        env_workers: Processes that step an env that is not compiled (default: one per core).
         preset: "paper" for the original settings, or for map-elites "small", a short try of Ant.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
-        force: Replace an existing output.
         **options: Search options, such as `max_iter` and `pop_size`. See `mairl evolve --help`.
 
     Returns:
@@ -145,65 +141,15 @@ def evolve(
     Example:
         run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
     """
-    options |= {"demos": demos, "reward": reward, "episode_length": episode_length}
-    options |= {"axes": axes, "encoding": encoding, "ends": ends, "other_dynamics": other_dynamics}
-    options |= {"descriptors": descriptors, "agents": agents, "opponent": opponent}
-    options |= {"init": init, "init_params": init_params, "preset": preset, "gpu_id": gpu_id}
-    plan = plan_evolve(env, algo, env_arg, env_options, env_workers, **options)
-    return launch(plan, out, force, gpu_id, env_workers)
-
-
-def plan_evolve(
-    env: Name,
-    algo: str,
-    env_arg: Pairs = None,
-    env_options: Pairs = None,
-    env_workers: int | None = None,
-    demos: object = None,
-    reward: PathLike | None = None,
-    episode_length: int | None = None,
-    axes: str | Sequence[str] | None = None,
-    encoding: str | None = None,
-    ends: str | None = None,
-    other_dynamics: bool = False,
-    descriptors: Any = None,
-    agents: Any = None,
-    opponent: PathLike | None = None,
-    init: PathLike | None = None,
-    init_params: Any = None,
-    preset: str | None = None,
-    gpu_id: int | None = None,
-    **options: Any,
-) -> RunPlan:
-    """Check the arguments of `evolve`, without training. `demos` is as for `plan_imitate`."""
-    if (algo := str(algo).replace("_", "-")) not in SEARCHES:
-        raise unknown("algo", algo, SEARCHES, guess=False)
-    env_id = env_for_init(init, env_to_evolve_in(env, env_arg, env_options, env_workers))
-    awaits_demos = isinstance(demos, Unrecorded)
-    reading = Reading(episode_length, axes, encoding, ends=ends)
-    how = reading, env_arg or env_options, other_dynamics
-    demo_files, recorded = optional_demos(env_id, None if awaits_demos else demos, *how)
-    policy = initial_policy(init, env_id)
-    request = Request(policy, recorded, reward, agents, opponent, descriptors, awaits_demos)
-    problem = make_problem(algo, preset, env_id, request, options)
-    if init_params is not None:
-        problem = with_init_params(problem, init_params)
-    if problem.config.settings.save_gif:
-        check_can_render(env_id)
-        with load_tensorflow(check_gpu_id(gpu_id)):
-            from mairl.evolution.outputs import check_draws
-
-            check_draws(env_id, random_policy(env_id))
-    demonstrator = demonstrator_of(demo_files, recorded) if demo_files and recorded else None
-    paths = {"init": init, "opponent": opponent, "reward": reward}
-    return RunPlan(
-        problem,
-        recorded,
-        demonstrator,
-        policy_paths=paths,
-        demo_files=demo_files,
-        reward=problem.reward,
-    )
+    inputs = {name: options.pop(name) for name in PLAYERS if name in options}
+    plan = plan_search(SEARCHES("--algo", algo), env, options, preset=preset, **inputs)
+    if plan.root.save_gif:
+        check_can_render(plan.env)
+        with load_tensorflow(-1):
+            check_draws(plan.env, random_policy(plan.env))
+    if init_params is None:
+        return plan
+    return replace(plan, setup=with_init_params(plan.setup, init_params))
 
 
 class Population:
@@ -211,11 +157,9 @@ class Population:
 
     Args:
         env_name: As `env` of `mairl.evolve`. A Gymnasium id needs no gym/ before it.
-        env_arg, env_options, env_workers, gpu_id: The env and the machine, as in `mairl.evolve`.
-        demos, reward, descriptors: What is measured, as in `mairl.evolve`.
-        episode_length, axes, encoding, ends, other_dynamics: How `demos` are read, as there.
-        agents, opponent, init: Who plays, as in `mairl.evolve`.
-        **options: Search options for the policy and the episodes, such as `hidden` and `n_repeats`.
+        gpu_id: As in `mairl.evolve`.
+        **options: Those of `mairl.evolve` for the env, the fitness, the policy and the episodes,
+            such as `env_arg`, `demos`, `descriptors`, `init`, `hidden` and `n_repeats`.
 
     Attributes:
         size: The length of a member.
@@ -233,47 +177,19 @@ class Population:
     """
 
     def __init__(
-        self,
-        env_name: Name = "gym/CartPole-v1",
-        *,
-        env_options: Pairs = None,
-        demos: Paths | None = None,
-        reward: PathLike | None = None,
-        descriptors: Any = None,
-        agents: Any = None,
-        opponent: PathLike | None = None,
-        init: PathLike | None = None,
-        episode_length: int | None = None,
-        axes: str | Sequence[str] | None = None,
-        encoding: str | None = None,
-        ends: str | None = None,
-        other_dynamics: bool = False,
-        env_arg: Pairs = None,
-        env_workers: int | None = None,
-        gpu_id: int | None = None,
-        **options: Any,
+        self, env_name: Name = "gym/CartPole-v1", *, gpu_id: int | None = None, **options: Any
     ) -> None:
         if "env" in options:
             raise unknown("option", "env", ["env_name"])
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
-        env_id = env_to_evolve_in(env_name, env_arg, env_options, env_workers)
-        reading = Reading(episode_length, axes, encoding, ends=ends)
-        how = reading, env_arg or env_options, other_dynamics
-        _, recorded = optional_demos(env_id, demos, *how)
-        policy = initial_policy(init, env_id)
-        request = Request(policy, recorded, reward, agents, opponent, descriptors)
-        problem = make_problem(SCORING, None, env_id, request, options)
+        inputs = {name: options.pop(name) for name in PLAYERS if name in options}
+        problem = plan_search(Scoring(), env_name, options, **inputs).setup
         with load_tensorflow(check_gpu_id(gpu_id)):
-            import tensorflow as tf
-
-            from mairl.evolution.scores import PopulationEvaluator
-            from mairl.evolution.start import with_start
-
             self._evaluator = PopulationEvaluator(with_start(problem))
             self._device, self._generation = tf.identity(0.0).device, 0
         self.size: int = problem.layout.size
-        self.pop_size: int = problem.config.settings.pop_size
+        self.pop_size: int = problem.search.pop_size
         self.start: np.ndarray = problem.layout.base.copy()
         self.descriptors = np.zeros([0, len(problem.measures)])
         self.steps = 0
@@ -325,7 +241,7 @@ class Population:
         path = files.file_output(out, "member", (".npz",), parse_bool("force", force))
         problem = self._evaluator.problem
         progress = {"updates": self._generation, "steps": self.steps, "complete": True}
-        policy = archives.to_arrays(problem.layout.fields(weights), "policy/")
+        policy = archives.to_arrays(problem.layout.policy(weights), "policy/")
         archives.write_archive(path, "policy", problem.to_json() | progress, policy)
         return path
 

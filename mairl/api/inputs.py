@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.tracks.files import is_in_memory
 from mairl.environments.spec import EnvId
@@ -13,7 +12,7 @@ from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import Acts
 from mairl.policies.lookup import policy_for
 from mairl.policies.stored import StoredPolicy
-from mairl.utils.parsers import flag, parse_bool, whole
+from mairl.utils.parsers import whole
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -45,39 +44,15 @@ def initial_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
     return None if init is None else policy_for(init, env)
 
 
-def check_replay(
-    demo_files: DemoFiles,
-    demos: Demos,
-    asked: Iterable[str],
-    other_dynamics: object,
-    plays: bool = True,
-) -> None:
-    """`asked` names the env's options that the user has given, on purpose."""
-    if not parse_bool("--other-dynamics", other_dynamics):
-        refuse_mismatch(demo_files.mismatch(demos, asked, plays), other_dynamics)
-
-
-def refuse_mismatch(found: str | None, other_dynamics: object) -> None:
-    if not parse_bool("--other-dynamics", other_dynamics) and found:
-        raise MairlError(f"{found} To use them all the same, pass --other-dynamics.")
-
-
 def returns_warning(demos: Demos) -> str | None:
     if demos.rewards is None or not (mismatch := mismatch_of_ends(demos)):
         return None
     return f"the demonstrations {mismatch}. Their returns are left out of the tables."
 
 
-def refuse_given(where: str, **options: object) -> None:
-    """For options that mean nothing to this kind of input."""
-    for name, value in options.items():
-        if value is not None and value is not False:
-            raise MairlError(f"{flag(name)} cannot affect {where}. Leave it out.")
-
-
 def warn(*texts: str | None) -> list[str]:
     """Warn with each text that is not None, and return those."""
     issued = [text for text in texts if text]
     for text in issued:
-        warnings.warn(text, MairlWarning, stacklevel=4)
+        warnings.warn(text, MairlWarning, stacklevel=5)
     return issued

@@ -1,35 +1,30 @@
 """`mairl.envs`, `inspect` and `make_demos`, none of which loads TensorFlow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, check_replay, refuse_given, returns_warning, warn
+from mairl.api.command import LAYOUT, command
+from mairl.api.inputs import PathLike, returns_warning, warn
 from mairl.data.axes import known_layout
 from mairl.data.checks import by_agent
 from mairl.data.contents import Content
-from mairl.data.demo_files import (
-    DEFAULT_READING,
-    DemoFiles,
-    Reading,
-    find_demos,
-    layouts_of,
-    read_contents,
-)
+from mairl.data.demo_files import DEFAULT_READING, DemoFiles, find_demos, open_demos
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers.datasets import main_file
+from mairl.data.reading import Reading, layouts_of
 from mairl.data.recordings import AgentKey, end_of
-from mairl.data.tracks.files import holds_tracks, open_tracks
+from mairl.data.tracks.files import content_of, holds_tracks, open_tracks
 from mairl.environments.registry import PAPER_ENVS, Name, built_in
-from mairl.errors import MairlError, checks_keywords
+from mairl.errors import MairlError
 from mairl.policies.stored import policy_of, read_checkpoint
 from mairl.storage import runs
 from mairl.utils import files
-from mairl.utils.parsers import Pairs, pairs, parse_bool
+from mairl.utils.parsers import Pairs, pairs, parse_bool, refuse_given
 
 
 def envs() -> list[dict[str, Any]]:
@@ -55,36 +50,23 @@ def envs() -> list[dict[str, Any]]:
     ]
 
 
-def fitted_demos(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Demos:
+def fit_demos(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> Demos:
     return opened.in_env(opened.choose_env(env, args, None) if env or args else opened.env)
 
 
-@checks_keywords
+@command(*LAYOUT, "action_type", "ends", "columns")
 def inspect(
     path: PathLike,
     *,
     env: Name | None = None,
     env_arg: Pairs = None,
-    episode_length: int | None = None,
-    axes: str | Sequence[str] | None = None,
-    action_type: str | None = None,
-    ends: str | None = None,
-    columns: Pairs = None,
-    encoding: str | None = None,
+    **more: Any,
 ) -> dict[str, Any]:
     """Describe demonstrations, tracks, a run or a checkpoint.
 
     Args:
         path: A file, a run, or a built-in env's name for the demonstrations that ship.
         env: An env to check the demonstrations against (default: the one they name or fit).
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        episode_length: Steps per episode, for a file that does not mark its episodes.
-        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
-        action_type: "continuous" or "discrete", where no env says and the numbers mislead.
-        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
-            truncated them) or "truncated" (they are clips).
-        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
 
     Returns:
         A dict, whose "kind" is "demos", "tracks", "run" or "checkpoint" and decides the rest.
@@ -95,24 +77,23 @@ def inspect(
     Example:
         print(mairl.inspect("simple_spread")["episodes"])
     """
-    if holds_tracks(path, columns, encoding, bool(env)):
-        refuse_given("tracks", env=env, env_arg=env_arg, episode_length=episode_length)
-        refuse_given("tracks", axes=axes, action_type=action_type, ends=ends)
-        return open_tracks([path], columns, encoding)[0].describe()
-    source, args = files.as_path(path, "PATH"), pairs("--env-arg", env_arg)
-    reading = Reading(episode_length, axes, encoding, action_type, ends)
+    reading, args, content = (
+        Reading(**more),
+        pairs("--env-arg", env_arg),
+        content_of(path, more.get("encoding")),
+    )
+    if holds_tracks(content or path, reading, bool(env)):
+        refuse_given("tracks", env=env, env_arg=env_arg)
+        return open_tracks([content or path], reading)[0].describe()
+    source = files.as_path(path, "PATH")
     is_folder = source.is_dir() and path not in list(PAPER_ENVS) and not main_file(source)
-    is_member, content = "@" in source.name and not source.exists(), None
-    if not is_folder and not (source / runs.MANIFEST).exists():
-        content = (
-            read_checkpoint(path) if is_member else Content(find_demos(path), encoding=encoding)
-        )
-    if content and not content.is_policy:
-        opened = read_contents([content], reading)
-        demos = fitted_demos(opened, env, args)
-        return describe(demos) | {
-            "warnings": warn(opened.mismatch(demos, args) or returns_warning(demos))
-        }
+    if not (content or is_folder or (source / runs.MANIFEST).exists()):
+        is_member = "@" in source.name and not source.exists()
+        content = read_checkpoint(path) if is_member else Content(find_demos(path))
+    if content and (reading.reader or not content.is_policy):
+        demos = fit_demos(opened := open_demos([content], reading), env, args)
+        found = opened.mismatch(demos, args) or returns_warning(demos)
+        return describe(demos) | {"warnings": warn(found)}
     if env or args or reading != DEFAULT_READING:
         raise MairlError(
             f"{source} holds no demonstrations, and the options are for those. Leave them out."
@@ -121,18 +102,18 @@ def inspect(
         return runs.describe_run(source)
     if content.archive:
         return runs.describe_checkpoint(content.archive)
-    env_id, fields, _ = policy_of(content)  # a checkpoint of the original code
+    env_id, weights, _ = policy_of(content)  # a checkpoint of the original code
     return {
         "kind": "checkpoint",
-        "env": None if env_id.simulator == "none" else env_id.name,
+        "env": None if not env_id.has_simulator else env_id.name,
         "algo": "original",
-        "opponent_model": bool(fields["opponents"]),
+        "opponent_model": bool(weights.opponents),
         "obs_sizes": list(env_id.spec.obs_sizes),
         "action_sizes": list(env_id.spec.action_sizes),
     }
 
 
-@checks_keywords
+@command()
 def make_demos(
     obs: Any,
     actions: Any = None,
@@ -155,10 +136,7 @@ def make_demos(
         lengths: The number of steps in each episode.
         terminated: For each episode, true if it terminated and false if it was truncated.
         env: The env to check them against and to name in the file (default: one that they fit).
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        other_dynamics: Use demonstrations that do not replay in the env.
         out: An .npz or .pkl file (default: a new .npz here).
-        force: Replace an existing output.
 
     Returns:
         The file's path.
@@ -182,15 +160,19 @@ def make_demos(
         "lengths": np.array(lengths),
         "agents": {k if isinstance(k, str) else f"agent_{k}": v for k, v in tables.items()},
     }
-    recording = layouts_of("make_demos", data, Reading(axes=("step",)))[0].whole()
+    reading = Reading(axes="step", other_dynamics=other_dynamics).parse()
+    recording = layouts_of("make_demos", data, reading)[0].whole()
     if terminated is not None:
         if np.shape(terminated) != recording.lengths.shape:
             raise MairlError(
                 f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
             )
         recording = recording._replace(ends=[end_of(bool(each)) for each in terminated])
-    opened, args = DemoFiles([path], [[known_layout(recording)]]), pairs("env_arg", env_arg)
-    demos = fitted_demos(opened, env, args)
-    check_replay(opened, demos, args, other_dynamics, plays=False)  # whatever reads it does that
+    opened, args = (
+        DemoFiles([path], [[known_layout(recording)]], reading),
+        pairs("env_arg", env_arg),
+    )
+    demos = fit_demos(opened, env, args)
+    opened.check_replay(demos, args, plays=False)  # whatever reads it does that
     write_demos(path, replace(demos, env=replace(demos.env, wrappers=None)))
     return path

@@ -1,4 +1,4 @@
-"""A built-in env or a Scenario as a PettingZoo ParallelEnv."""
+"""A compiled env as a PettingZoo ParallelEnv."""
 
 import secrets
 from collections.abc import Mapping
@@ -18,7 +18,11 @@ from mairl.rollouts.stepper import per_agent
 
 def space_of(action: Action) -> spaces.Space[Any]:
     if action.choices:
-        return spaces.Discrete(action.size)
+        return (
+            spaces.MultiDiscrete([*action.choices])
+            if action.shape
+            else spaces.Discrete(action.size)
+        )
     return spaces.Box(*np.array([action.low, action.high], np.float32))
 
 

@@ -4,12 +4,15 @@ import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.configuration import stored_algorithm
+from mairl.algorithms.learned_reward import StoredReward, read_reward
+from mairl.api.command import RUN, Arguments
 from mairl.api.inputs import PathLike
-from mairl.config.evolution import EvolutionConfig, stored_evolution_config
-from mairl.config.training import Config, stored_config
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.formats import write_demos
@@ -19,8 +22,9 @@ from mairl.environments.external.workers import with_best_workers
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
 from mairl.errors import MairlError
-from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, recorded_returns
+from mairl.evolution import run
+from mairl.evolution.configuration import stored_search
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
 from mairl.policies.external import ExternalPolicy, is_external
@@ -28,13 +32,14 @@ from mairl.policies.genomes import stored_layout
 from mairl.policies.lookup import AnyPolicy, check_named
 from mairl.policies.stored import (
     StoredPolicy,
-    StoredReward,
     is_built_in,
     named_policy,
     policy_of_archive,
-    read_reward,
 )
 from mairl.storage import archives, replacing, runs
+from mairl.training import loop
+from mairl.training.logs import run_log
+from mairl.training.result import Run
 from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import parse_bool
@@ -59,7 +64,7 @@ def demonstrator_of(demo_files: DemoFiles, demos: Demos) -> Demonstrator:
 
 @dataclass(frozen=True)
 class RunPlan:
-    setup: Config | SearchProblem
+    setup: Any  # an `Algorithm` or a `SearchProblem`
     demos: Demos | None = None
     demonstrator: Demonstrator = None
     init: StoredPolicy | None = None  # for gradient training; a SearchProblem holds its own
@@ -68,18 +73,26 @@ class RunPlan:
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
     reward: StoredReward | None = None  # that an expert trains on, or a search
-    queried: AnyPolicy | None = None  # DAgger's expert
     tracks: Sequence[Tracks] = ()
-    episodes_given: int = 0  # of which `demos` may be a part
 
     @property
-    def config(self) -> Config | EvolutionConfig:
-        return self.setup.config if isinstance(self.setup, SearchProblem) else self.setup
+    def root(self) -> Any:
+        """Return the part that has the run's options: its algorithm or its search."""
+        return self.setup.search if isinstance(self.setup, SearchProblem) else self.setup
+
+    @property
+    def env(self) -> EnvId:
+        return getattr(self.root, "task", self.root).env
+
+    @property
+    def queried(self) -> AnyPolicy | None:
+        """Return DAgger's expert."""
+        return self.setup.task.expert if isinstance(self.setup, Algorithm) else None
 
     @property
     def expert(self) -> StoredPolicy | Evaluation | None:
         if self.demonstrator == "shipped":
-            return named_policy("expert", self.config.env)
+            return named_policy("expert", self.env)
         if self.demonstrator and self.demos:
             return recorded_returns(self.demos)
         return None
@@ -88,9 +101,9 @@ class RunPlan:
         """Every network of the user's own that the run needs must be in --network."""
         policies = [self.init, self.queried, self.reward and self.reward.policy]
         if isinstance(setup := self.setup, SearchProblem):
-            check_named(network, [*policies, StoredPolicy(self.config.env, setup.layout.template)])
+            check_named(network, [*policies, StoredPolicy(self.env, setup.layout.template)])
         else:
-            check_named(network, policies, setup.encoders)
+            check_named(network, policies, setup.task.encoders)
 
     def manifest(self) -> dict[str, Any]:
         """The contents of run.json."""
@@ -127,7 +140,7 @@ class RunPlan:
     def write(self, path: Path) -> None:
         """Save all that `resume` needs, in a folder that has no checkpoint."""
         header = self.setup.to_json() | {"updates": 0, "steps": 0, "complete": False}
-        start: dict[str, Any] = {"policy": self.init.fields} if self.init else {}
+        start: dict[str, Any] = {"policy": self.init.weights} if self.init else {}
         with files.writing(path), files.scratch_in(path) as scratch:
             (new := scratch / runs.NEW).mkdir()
             if isinstance(problem := self.setup, SearchProblem):
@@ -138,7 +151,7 @@ class RunPlan:
                 arrays = archives.to_arrays(start)
                 archives.write_archive(new / runs.START, "policy", header, arrays)
             if isinstance(self.queried, StoredPolicy):
-                arrays = archives.to_arrays({"policy": self.queried.fields})
+                arrays = archives.to_arrays({"policy": self.queried.weights})
                 archives.write_archive(new / runs.EXPERT, "policy", header, arrays)
             if self.demos:
                 write_demos(new / runs.DEMOS, self.demos)
@@ -181,7 +194,7 @@ def stored_plan(
     with archives.fields_of(path / runs.MANIFEST):
         demos = open_demos([required(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
         demonstrator = manifest["demonstrator"]
-        reward = read_reward(required(runs.REWARD)) if manifest.get("reward") else None
+        reward = read_reward(required(runs.REWARD), "--reward") if manifest.get("reward") else None
         if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
@@ -191,38 +204,48 @@ def stored_plan(
                 env = env_of(tracks, world_of(env.args))
             has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(required(runs.START)) if has_init else checkpoint
-            init, training = start and policy_of_archive(start), stored_config(manifest, env)
-            training = replace(training, reward=reward.config if reward else None)
-            inputs = demos, demonstrator, init, manifest["warnings"]
-            return RunPlan(training, *inputs, reward=reward, queried=queried, tracks=tracks)
-        config = stored_evolution_config(manifest, env)
+            algorithm = stored_algorithm(manifest, env, reward and reward.method, queried)
+            inputs = demos, demonstrator, start and policy_of_archive(start), manifest["warnings"]
+            return RunPlan(algorithm, *inputs, reward=reward, tracks=tracks)
+        search = stored_search(manifest, env)
         start = archives.read_archive(required(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
-        measures = stored_measures(config, manifest["descriptors"], descriptors)
-        problem = SearchProblem(config, layout, manifest["has_start"], demos, reward, measures)
+        measures = stored_measures(search, manifest["descriptors"], descriptors)
+        problem = SearchProblem(search, layout, manifest["has_start"], demos, reward, measures)
         return RunPlan(problem, demos, demonstrator)
 
 
 def with_workers(plan: RunPlan, asked: int | None) -> RunPlan:
     """With --env-workers chosen for training, unless the user has given it."""
-    config = plan.setup
-    if asked is not None or not isinstance(config, Config) or not config.method.rolls_out:
+    if asked is not None or "num_envs" not in (own := plan.root).options:
         return plan
-    env = with_best_workers(config.env, config.settings.num_envs, config.settings.steps)
-    return replace(plan, setup=replace(config, env=env))
+    env = with_best_workers(plan.env, own.num_envs, own.steps)
+    return replace(plan, setup=own.for_task(replace(own.task, env=env)))
 
 
-def launch(
-    plan: RunPlan, out: PathLike | None, force: object, gpu_id: object, env_workers: int | None
-) -> Run:
+def launches(planner: Callable[Arguments, RunPlan]) -> Callable[Arguments, Run]:
+    """Return a function that also runs the plan. `inspect.unwrap` gives back the one that plans."""
+
+    @wraps(planner)
+    def train(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Run:
+        out, force, gpu_id = (keywords.pop(name, None) for name in RUN)
+        plan = planner(*positional, **keywords)
+        return launch(plan, out, force, gpu_id, keywords.get("env_workers"))
+
+    return train
+
+
+def launch(plan: RunPlan, out: object, force: object, gpu_id: object, env_workers: Any) -> Run:
     """Save a new run in its folder, and run it."""
-    force, gpu, config = parse_bool("--force", force), check_gpu_id(gpu_id), plan.config
+    force, gpu = parse_bool("--force", False if force is None else force), check_gpu_id(gpu_id)
     if out is not None:
         plan.check_inputs_survive(path := files.as_path(out, "--out"))
         runs.check_run_output(path, force)
     plan = with_workers(plan, env_workers)  # after the checks, since its trial takes seconds
     if out is None:
-        path = runs.claim_folder(f"runs/{config.env.slug}-{config.algo}-seed{config.settings.seed}")
+        path = runs.claim_folder(
+            f"runs/{plan.env.slug}-{files.slug(plan.root.name)}-seed{plan.root.seed}"
+        )
     with load_tensorflow(gpu), files.locked(path):
         runs.check_run_output(path, force)  # again, since it may have been taken meanwhile
         replacing.finish_replacing(path)
@@ -256,32 +279,18 @@ def in_place_of(path: Path, train: Callable[[Path], Run]) -> Run:
 
 def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> Run:
     """Train to the end. The caller has locked the folder and loaded TensorFlow."""
-    from mairl.evolution import run
-    from mairl.training import loop
-    from mairl.training.logs import run_log
-
-    config = plan.config
-    with signals.handling(), run_log(path, config.env.spec.agents) as logs:
-        logs.note(f"{config.algo} in {config.env.name}, seed {config.settings.seed}")
+    with signals.handling(), run_log(path, plan.env.spec.agents) as logs:
+        logs.note(f"{plan.root.name} in {plan.env.name}, seed {plan.root.seed}")
         if checkpoint:
             logs.say(f"resuming from {checkpoint.path.name}")
             logs.forget_after(checkpoint.header["steps"])
         elif plan.demos:
-            kept, given = plan.demos.episodes, plan.episodes_given
+            kept, given = plan.demos.episodes, getattr(plan.root, "task", plan.demos).episodes
             count = f"{kept:,} of {given:,}" if given > kept else f"{kept:,}"
-            logs.say(f"{config.env.name}: {count} episodes of demonstrations")
+            logs.say(f"{plan.env.name}: {count} episodes of demonstrations")
         for warning_text in () if checkpoint else plan.warning_texts:
             logs.note(f"warning: {warning_text}")
         if isinstance(plan.setup, SearchProblem):
             return run.evolve(logs, plan.setup, plan.expert, checkpoint)
-        return loop.train(
-            logs,
-            plan.setup,
-            plan.demos,
-            plan.expert,
-            plan.init,
-            plan.reward,
-            checkpoint,
-            plan.queried,
-            plan.tracks,
-        )
+        inputs = plan.demos, plan.expert, plan.init, plan.reward
+        return loop.train(logs, plan.setup, *inputs, checkpoint, plan.tracks)

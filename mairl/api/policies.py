@@ -4,31 +4,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mairl.algorithms.learned_reward import read_reward, reward_if_any
+from mairl.api.command import PROTOCOL, TRACK_FILES, command
 from mairl.api.inputs import (
     PathLike,
     PolicyLike,
     TracksLike,
     evaluation_episodes,
     path_list,
-    refuse_given,
 )
 from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
 from mairl.api.tracks import evaluate_tracks
 from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
+from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
 from mairl.environments.registry import Name, resolve_env
-from mairl.errors import MairlError, checks_keywords
+from mairl.errors import MairlError
+from mairl.evaluation import evaluator
 from mairl.policies.agent import Agent
-from mairl.policies.fields import input_types
 from mairl.policies.lookup import check_det, check_named, find_team, find_weights
-from mairl.policies.stored import StoredPolicy, read_reward, reward_if_any
+from mairl.policies.saved_model import input_types, save
+from mairl.policies.stored import StoredPolicy
+from mairl.rollouts import runner
 from mairl.storage import exports
 from mairl.storage.exports import Export
-from mairl.utils import files
+from mairl.utils import files, prng
 from mairl.utils.device import check_gpu_id, load_tensorflow, require_memory
-from mairl.utils.parsers import Pairs, pairs, parse_bool, whole
+from mairl.utils.parsers import Pairs, pairs, parse_bool, refuse_given, whole
 
 
 def recording_options(
@@ -39,7 +43,7 @@ def recording_options(
     return count, whole(0)("--seed", seed), parse_bool("--det", det)
 
 
-@checks_keywords
+@command()
 def record(
     policy: PolicyLike,
     *,
@@ -57,18 +61,8 @@ def record(
     """Record a policy's episodes as demonstrations.
 
     Args:
-        policy: A run, a checkpoint (the original code's too), "expert", "random", or your own:
-            a module:factory, or an object with `act`.
-        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to record.
         out: An .npz file, or .pkl for the original code's layout (default: a new .npz here).
-        det: Take the likeliest actions instead of sampling.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_workers: Processes that step an env that is not compiled (default: 0, this process).
-        network: The module:factory of your own network, if a policy was trained with one.
-        seed: Seed of every random draw.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
-        force: Replace an existing output.
 
     Returns:
         The file's path.
@@ -87,16 +81,13 @@ def record(
     output()
     require_memory(env_id.playing_bytes(episodes), f"{episodes:,} episodes", "Lower --episodes.")
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl.rollouts import runner
-        from mairl.utils import prng
-
         demos = concatenate(list(runner.play(env_id, team, episodes, seed, prng.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
     return path
 
 
-@checks_keywords
+@command(*PROTOCOL, *TRACK_FILES)
 def evaluate(
     policy: PolicyLike,
     *,
@@ -105,41 +96,20 @@ def evaluate(
     num_trajs: int | None = None,
     agent: Pairs = None,
     tracks: TracksLike = None,
-    observe: int | None = None,
-    predict: int | None = None,
-    samples: int | None = None,
-    collision_distance: float | None = None,
-    columns: Pairs = None,
-    encoding: str | None = None,
     det: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
+    **more: Any,
 ) -> Any:
     """Measure a policy's true returns and its learned reward, or its errors on tracks.
 
     Args:
-        policy: A run, a checkpoint (the original code's too), "expert", "random", or your own:
-            a module:factory, or an object with `act`.
-        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to play (default: 1000, or 100 in an env that is not compiled).
-        num_trajs: Another name for `episodes`.
         agent: Other policies for agents, by name or number: AGENT=POLICY (or a dict, in Python).
         tracks: Files of tracks to predict, for a run that has imitated tracks.
-        observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
-        predict: For tracks, the steps that it predicts (default: the run's own, 12).
-        samples: For tracks, the joint futures that the best is of (default: 20).
-        collision_distance: For tracks, in their units (default: what the run has measured).
-        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
-        det: Take the likeliest actions instead of sampling.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_workers: Processes that step an env that is not compiled (default: 0, this process).
-        network: The module:factory of your own network, if a policy was trained with one.
-        seed: Seed of every random draw.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
     Returns:
         An `Evaluation`, with each agent's mean return and its standard error. For tracks, a
@@ -151,14 +121,12 @@ def evaluate(
     Example:
         print(mairl.evaluate("expert", env="simple_push", agent={0: "random"}).returns)
     """
-    asked = {"observe": observe, "predict": predict, "samples": samples}
-    protocol = asked | {"collision_distance": collision_distance}
     if tracks is not None:
         unused = {"env": env, "episodes": episodes, "num_trajs": num_trajs, "agent": agent}
         refuse_given("tracks", **unused, det=det, env_arg=env_arg, env_workers=env_workers)
-        found = open_tracks(path_list(tracks, (), "files"), columns, encoding)
-        return evaluate_tracks(policy, found, network, whole(0)("--seed", seed), gpu_id, **protocol)
-    refuse_given("an evaluation with no --tracks", **protocol, columns=columns, encoding=encoding)
+        found = open_tracks(path_list(tracks, (), "files"), Reading.take(more))
+        return evaluate_tracks(policy, found, network, whole(0)("--seed", seed), gpu_id, **more)
+    refuse_given("an evaluation with no --tracks", **more)
     env_id, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers, network
     )
@@ -169,12 +137,10 @@ def evaluate(
     if isinstance(lead, StoredPolicy) and lead.env.spec.fits(env_id.spec):
         reward = reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
-        from mairl.evaluation import evaluator
-
         return evaluator.evaluate(env_id, team, episodes, seed, reward, det)
 
 
-@checks_keywords
+@command()
 def load_policy(
     policy: PathLike,
     *,
@@ -189,10 +155,7 @@ def load_policy(
     Args:
         policy: A run, a checkpoint (the original code's too), "expert" or "random".
         env: The env that it will act in. Only "expert" and "random" need one.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of its sampled actions.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
 
     Returns:
         An `Agent`. For a run of tracks it is a `Predictor`, which has `predict`.
@@ -208,7 +171,7 @@ def load_policy(
     return kind(stored, whole(0)("seed", seed), check_gpu_id(gpu_id))
 
 
-@checks_keywords
+@command()
 def export(
     policy: PathLike,
     *,
@@ -224,9 +187,6 @@ def export(
         policy: A run, a checkpoint (the original code's too), "expert" or "random".
         out: A folder (default: a new one under exports/).
         env: The env that it will act in. Only "expert" and "random" need one.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        network: The module:factory of your own network, if a policy was trained with one.
-        force: Replace an existing output.
 
     Returns:
         An `Export`, with the folder's path and the layout of the model's input.
@@ -243,18 +203,14 @@ def export(
     path = files.folder_output(out, f"exports/{stored.env.slug}")
     exports.check_output(path, force := parse_bool("--force", force))
     with load_tensorflow(-1):
-        from mairl.policies.saved_model import save
-
-        return exports.write(
-            path, stored.env, input_types(stored.fields)[0], partial(save, stored), force
-        )
+        return exports.write(path, stored.env, input_types(stored)[0], partial(save, stored), force)
 
 
 def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) -> Any:
     """Build a compiled env with PettingZoo's interface.
 
     Args:
-        env: A name from `mairl envs`, or module:factory for a `Scenario` of your own.
+        env: A name from `mairl envs`, or module:factory for an `Env` or a `Scenario` of yours.
         render_mode: None, or "rgb_array" for `render` to return pictures.
         **env_args: The env's options, such as early_end=False.
 
@@ -277,14 +233,15 @@ def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) 
         return PettingZooEnv(env_id, render_mode)
 
 
-@checks_keywords
-def load_reward(run: PathLike, *, network: Any = None, gpu_id: int | None = None) -> Reward:
+@command()
+def load_reward(
+    run: PathLike, *, algo: Any = None, network: Any = None, gpu_id: int | None = None
+) -> Reward:
     """Load the reward that adversarial imitation has learned.
 
     Args:
         run: A run, or one of its checkpoints.
-        network: The module:factory of your own network, if the run was trained with one.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        algo: The module:Class of your own algorithm, if the run was trained with one.
 
     Returns:
         A `Reward`, to call on transitions.
@@ -295,5 +252,5 @@ def load_reward(run: PathLike, *, network: Any = None, gpu_id: int | None = None
     Example:
         reward = mairl.load_reward(mairl.imitate("simple_spread", algo="airl"))
     """
-    check_named(network, [(stored := read_reward(run)).policy])
+    check_named(network, [(stored := read_reward(run, algo=algo)).policy])
     return Reward(stored, check_gpu_id(gpu_id))

@@ -11,6 +11,8 @@ from mairl.errors import MairlError, checks_keywords
 from mairl.evaluation.tracks.windows import check_present, check_room
 from mairl.policies.agent import Agent
 from mairl.policies.stored import StoredPolicy
+from mairl.rollouts.prediction import Observed, futures
+from mairl.utils import prng, tf
 from mairl.utils.parsers import as_array, parse_bool, whole
 
 
@@ -59,11 +61,6 @@ class Predictor(Agent):
             >>> predictor.predict([[[0, 0]], [[0.4, 0]]], steps=12, samples=20).shape
             (20, 12, 1, 2)
         """
-        import tensorflow as tf
-
-        from mairl.rollouts.prediction import Observed, futures
-        from mairl.utils import prng
-
         history = np.ma.filled(history.astype(float), np.nan) if np.ma.isMA(history) else history
         history = as_array("history", history, float, None, None, 2)[-self._world.observe :]
         if len(history) < 2:

@@ -1,9 +1,9 @@
 """`mairl.render` and `mairl.compare`: videos, tables and plots."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from mairl.api.command import DEMO_FILES, LAYOUT, PROTOCOL, command
 from mairl.api.inputs import (
     PathLike,
     Paths,
@@ -11,15 +11,13 @@ from mairl.api.inputs import (
     PolicyLike,
     evaluation_episodes,
     path_list,
-    refuse_given,
-    refuse_mismatch,
     warn,
 )
 from mairl.api.tracks import compare_tracks, render_tracks
-from mairl.data.demo_files import Reading, open_demos
-from mairl.data.tracks.files import holds_tracks, open_tracks
+from mairl.data.reading import Reading
+from mairl.data.tracks.files import holds_tracks, open_files, open_tracks
 from mairl.environments.registry import Name
-from mairl.errors import MairlError, checks_keywords
+from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import CompareOptions, FileNames, check_folder, make_plan
 from mairl.evaluation.comparison.views import Features
 from mairl.evaluation.report import kl, video
@@ -28,13 +26,13 @@ from mairl.evaluation.videos import VideoOptions, check_can_render, find_panels,
 from mairl.policies.lookup import check_det, check_named
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
-from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, whole
+from mairl.utils.parsers import Pairs, one_of, pairs, parse_bool, refuse_given, whole
 
 RENDERED_EPISODES = 5
 MOST_PIXELS = 8192 * 4320  # H.264's highest level
 
 
-@checks_keywords
+@command(*LAYOUT, "columns")
 def render(
     policy: Policies,
     *others: PolicyLike,
@@ -48,15 +46,12 @@ def render(
     steps: int | None = None,
     samples: int | None = None,
     scene: str | None = None,
-    columns: Pairs = None,
-    encoding: str | None = None,
-    episode_length: int | None = None,
-    axes: str | Sequence[str] | None = None,
     env_arg: Pairs = None,
     network: Any = None,
     seed: int | None = None,
     gpu_id: int | None = None,
     force: bool = False,
+    **more: Any,
 ) -> Video:
     """Write a video of policies or demonstrations, side by side from the same initial states.
 
@@ -64,25 +59,14 @@ def render(
         policy: A run, a checkpoint, "expert", "random", your own (a module:factory, or an object
             with `act`) or demonstrations, or several: a panel each. Or tracks, and runs of them.
         *others: Further panels.
-        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
         episodes: How many to show (default: 5).
         out: An .mp4 or .gif file (default: a new .mp4 here).
         size: Pixels on a panel's side.
         frames_per_step: More is slower (default: 2, or 1 in an env that is not compiled).
-        det: Take the likeliest actions instead of sampling.
         start: For tracks, the frame to start from (default: the first, or with a run busy ones).
         steps: For tracks, how many to show (default: 500, or with a run its horizon).
         samples: For tracks, the futures of each run to draw (default: 5).
-        scene: For tracks, which one, if the file has several.
-        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
-        episode_length: Steps per episode, for a file that does not mark its episodes.
-        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        network: The module:factory of your own network, if a policy was trained with one.
         seed: Seed of every random draw (default: 0).
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
-        force: Replace an existing output.
 
     Returns:
         A `Video`, with the file's path and the returns of the episodes shown.
@@ -100,18 +84,17 @@ def render(
     if frames_per_step is not None:
         frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
     shown: dict[str, Any] = {"start": start, "steps": steps, "samples": samples, "scene": scene}
-    at = [i for i, each in enumerate(named) if holds_tracks(each, None, encoding, bool(env))]
-    if at or columns is not None:
+    unnamed = (reading := Reading(**more))._replace(columns=None)
+    at = [index for index, each in enumerate(named) if holds_tracks(each, unnamed, bool(env))]
+    if at or reading.columns is not None:
         if len(at) > 1:
             raise MairlError("render takes one file of tracks, and then any runs.")
-        refuse_given(
-            "tracks", env=env, det=det, episode_length=episode_length, axes=axes, env_arg=env_arg
-        )
-        [found] = open_tracks([named.pop(at[0] if at else 0)], columns, encoding)
+        refuse_given("tracks", env=env, det=det, env_arg=env_arg)
+        [found] = open_tracks([named.pop(at[0] if at else 0)], reading)
         shown |= {"network": network, "seed": seed, "gpu_id": gpu_id, "episodes": episodes}
         return render_tracks(found, named, out, force, size, frames_per_step, **shown)
     refuse_given("a video with no tracks", **shown)
-    env_id, panels = find_panels(named, env, args, Reading(episode_length, axes, encoding))
+    env_id, panels = find_panels(named, env, args, reading)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     if episodes is None:
         episodes = min([RENDERED_EPISODES, *recorded.values()])
@@ -153,7 +136,7 @@ def comparison_options(
     )
 
 
-@checks_keywords
+@command(*PROTOCOL, *DEMO_FILES, "columns")
 def compare(
     policy: Policies,
     *others: PolicyLike,
@@ -165,23 +148,14 @@ def compare(
     demonstrator: PolicyLike | None = None,
     kl_formula: str = "normalized",
     features: Features = None,
-    observe: int | None = None,
-    predict: int | None = None,
-    samples: int | None = None,
-    collision_distance: float | None = None,
-    columns: Pairs = None,
-    encoding: str | None = None,
     env: Name | None = None,
-    episode_length: int | None = None,
-    axes: str | Sequence[str] | None = None,
-    ends: str | None = None,
-    other_dynamics: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
+    **more: Any,
 ) -> Comparison:
     """Write tables of returns and of KL from demonstrations, with plots and an HTML report.
 
@@ -192,29 +166,10 @@ def compare(
         demos: Required: files of demonstrations or of tracks, or the name of those that ship.
         out: A folder (default: a new one under reports/).
         episodes: How many each plays (default: 1000, or 100 in an env that is not compiled).
-        num_trajs: Another name for `episodes`.
         held_out: Compare only with episodes that no run was trained on.
         demonstrator: The policy that made `demos`, for absolute positions and held-out episodes.
         kl_formula: "normalized", or "original" for the original code's sum.
         features: The observation columns that the KL is over, such as 0,1 or listener_0:2.
-        observe: For tracks, the steps that a prediction is given (default: the run's own, 8).
-        predict: For tracks, the steps that it predicts (default: the run's own, 12).
-        samples: For tracks, the joint futures that the best is of (default: 20).
-        collision_distance: For tracks, in their units (default: what the first run measured).
-        columns: For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
-        env: A name from `mairl envs`, gym/ID or module:factory, where the input does not say.
-        episode_length: Steps per episode, for a file that does not mark its episodes.
-        axes: The order of a file's leading axes, where two fit: such as episode,step,agent.
-        ends: How short episodes end, where no flag says: "terminated", "timed-out" (the env
-            truncated them) or "truncated" (they are clips).
-        other_dynamics: Use demonstrations that do not replay in the env.
-        env_arg: The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.
-        env_workers: Processes that step an env that is not compiled (default: 0, this process).
-        network: The module:factory of your own network, if a policy was trained with one.
-        seed: Seed of every random draw.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
-        force: Replace an existing output.
 
     Returns:
         A `Comparison`, with the folder's path and the rows of its tables.
@@ -230,23 +185,17 @@ def compare(
     options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
     options = options._replace(features=features, workers=env_workers, network=network)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
-    paths, force = path_list(demos, (), "files"), parse_bool("--force", force)
-    asked = {"observe": observe, "predict": predict, "samples": samples}
-    protocol = asked | {"collision_distance": collision_distance}
-    if holds_tracks(paths[0], columns, encoding, bool(env)):
+    opened = open_files(path_list(demos, (), "files"), Reading.take(more), bool(env))
+    force = parse_bool("--force", force)
+    if isinstance(opened, list):
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
-        refuse_given("tracks", episode_length=episode_length, env_workers=env_workers)
-        refuse_given("tracks", axes=axes, ends=ends, other_dynamics=other_dynamics)
-        found, path = (
-            open_tracks(paths, columns, encoding),
-            files.folder_output(out, "reports/tracks"),
-        )
-        return compare_tracks(policies, found, path, force, options, gpu_id, **protocol)
-    refuse_given("demonstrations", **protocol)
-    opened = open_demos(paths, Reading(episode_length, axes, encoding, ends=ends))
+        refuse_given("tracks", env_workers=env_workers)
+        path = files.folder_output(out, "reports/tracks")
+        return compare_tracks(policies, opened, path, force, options, gpu_id, **more)
+    refuse_given("demonstrations", **more)
     plan = make_plan(policies, opened, demonstrator, env, args, options)
-    refuse_mismatch(next(iter(plan.warning_texts), None), other_dynamics)
+    opened.refuse_mismatch(next(iter(plan.warning_texts), None))
     names, path = FileNames(plan), files.folder_output(out, f"reports/{plan.env.slug}")
     check_folder(path, names.possible, force)
     check_can_render(plan.env)

@@ -1,28 +1,31 @@
 """`mairl.resume`: continuing a run from its folder."""
 
+import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.configuration import IMITATORS, check_fits
+from mairl.api.command import command
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
+from mairl.api.options import PARTS
 from mairl.api.plans import RunPlan, execute, in_place_of, stored_plan, with_workers
-from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.config.memory import check_memory
-from mairl.config.options import OPTIONS
-from mairl.config.training import Config
+from mairl.config.resolution import parse_options
 from mairl.environments.registry import Name, choose_env, is_named, stored_env
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, checks_keywords
-from mairl.evaluation.report.results import Run, stored_run
+from mairl.errors import MairlError
 from mairl.evaluation.videos import check_can_render
+from mairl.evolution.configuration import SEARCHES
 from mairl.storage import archives, replacing, runs
 from mairl.storage.rewinding import rewind
+from mairl.training.result import Run, stored_run
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
-from mairl.utils.parsers import flag
+from mairl.utils.parsers import flag, refuse_given
 
 log = logging.getLogger("mairl")
 
@@ -32,7 +35,9 @@ def new_length(
 ) -> dict[str, int]:
     """The settings that a new total changes."""
     settings = manifest["settings"]
-    unit = next(name for name in runs.LENGTHS if name in settings)
+    if (unit := next((name for name in runs.LENGTHS if name in settings), None)) is None:
+        refuse_given(f"a run of {manifest['algo']}, whose length is fixed", **lengths)
+        return {}
     for name, value in lengths.items():
         if value is not None and name != unit:
             raise MairlError(
@@ -40,7 +45,7 @@ def new_length(
             )
     if lengths[unit] is None:
         return {}
-    length = (OPTIONS | SEARCH_OPTIONS)[unit].parse(flag(unit), lengths[unit])
+    length = (IMITATORS.options | SEARCHES.options)[unit].parse(flag(unit), lengths[unit])
     if checkpoint and length != checkpoint.header["settings"][unit]:
         done = checkpoint.header["steps" if unit == "steps" else "updates"]
         if length <= done:
@@ -53,7 +58,7 @@ def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: in
     stored = stored_env(manifest)
     if name is not None and not is_named(stored, name):
         raise MairlError(f"the run is in {stored.name}, and cannot go on in another env.")
-    if stored.simulator == "none" or stored.of_tracks:
+    if not stored.has_simulator or stored.of_tracks:
         return stored
     env = choose_env(stored, name, {}, workers)
     env = replace(env, shown_teams=stored.shown_teams)
@@ -65,9 +70,24 @@ def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: in
 
 
 def with_settings(plan: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
-    setup, config = cast(tuple[Any, Any], (plan.setup, plan.config))
-    config = replace(config, settings=replace(config.settings, **changes))
-    return replace(plan, setup=config if setup is plan.config else replace(setup, config=config))
+    root = plan.root.bind(**changes)
+    return replace(
+        plan, setup=root if plan.setup is plan.root else replace(plan.setup, search=root)
+    )
+
+
+def name_parts(manifest: Mapping[str, Any], **given: object) -> None:
+    """Import the user's own parts, which must be the run's, with no other options."""
+    stored = manifest["settings"] | {"algo": manifest["algo"]}
+    for name, value in given.items():
+        if value is None:
+            continue
+        if (part := PARTS[name](flag(name), value)).name != stored.get(name):
+            raise MairlError(f"the run's {name} is {stored.get(name)}, and not {part.name}.")
+        tree, _, options = parse_options(part, {}, ())
+        for key, own in tree.bind(**options).settings.items():
+            if key in {*options, *vars(part)} and json.dumps(own) != json.dumps(stored.get(key)):
+                raise MairlError(f"the run has {flag(key)} {stored.get(key)}, which cannot change.")
 
 
 def takes_back(path: Path, lengths: Mapping[str, Any]) -> bool:
@@ -87,12 +107,12 @@ def takes_back(path: Path, lengths: Mapping[str, Any]) -> bool:
     return False
 
 
-def finished(path: Path) -> Run:
+def finished_run(path: Path) -> Run:
     with archives.fields_of(path / runs.EVALUATION):
         return stored_run(path, runs.read_stamped(path / runs.EVALUATION))
 
 
-@checks_keywords
+@command()
 def resume(
     run: PathLike,
     *,
@@ -103,6 +123,10 @@ def resume(
     descriptors: Any = None,
     network: Any = None,
     expert: Any = None,
+    algo: Any = None,
+    learner: Any = None,
+    optimizer: Any = None,
+    reward_algo: Any = None,
     env_workers: int | None = None,
     gpu_id: int | None = None,
 ) -> Run:
@@ -117,8 +141,9 @@ def resume(
         descriptors: The run's own descriptors, if they are your code.
         network: The run's own network, if it is your code.
         expert: The expert of a run of dagger, if it is your code.
-        env_workers: Processes that step an env that is not compiled (default: as in a new run).
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
+        algo: The run's algorithm, if it is your code.
+        learner: The run's learner, if it is your code.
+        optimizer: The run's optimizer, if it is your code.
 
     Returns:
         The finished `Run`. One that had finished already is returned with no training.
@@ -143,7 +168,7 @@ def resume(
             is_complete = checkpoint is None or checkpoint.header["complete"]
             if is_finished and is_complete and not changed:
                 log.info("%s is complete", path)
-                return finished(path)
+                return finished_run(path)
             env_id = env_to_resume_in(manifest, env, env_workers)
         if checkpoint is None and is_finished:
             raise MairlError(
@@ -154,11 +179,14 @@ def resume(
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
             if checkpoint and runs.is_untrained(checkpoint):
                 checkpoint = None
+            name_parts(manifest, algo=algo, learner=learner, optimizer=optimizer)
+        if reward_algo is not None:
+            IMITATORS("--reward-algo", reward_algo)
         plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors, expert), changed)
         plan.check_networks(network)
-        if isinstance(plan.config, Config):
-            check_memory(plan.config)
-        elif plan.config.settings.save_gif:
+        if isinstance(plan.root, Algorithm):
+            check_fits(plan.root)
+        elif plan.root.save_gif:
             check_can_render(env_id)  # which also chooses MuJoCo's renderer
         plan = with_workers(plan, env_workers)
         with load_tensorflow(gpu):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mairl.config.training import Config
+from mairl.algorithms.adversarial import Adversarial
+from mairl.algorithms.learned_reward import LearnedReward, StoredReward
 from mairl.data import checks
 from mairl.data.demos import Demos
 from mairl.data.recordings import squeezed
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.policies.stored import StoredReward
 from mairl.utils.device import load_tensorflow
 
 
@@ -33,13 +33,11 @@ class Reward:
     """
 
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
-        self._config, self._gpu_id = stored.config, gpu_id
+        self._method, self._gpu_id = stored.method, gpu_id
         with load_tensorflow(gpu_id):
-            from mairl.evaluation.evaluator import LearnedReward
-
             self._scorer = LearnedReward(stored)
-        self.env: str = stored.config.env.name
-        self.agents: list[str] = list(stored.config.env.spec.agents)
+        self.env: str = stored.policy.env.name
+        self.agents: list[str] = list(stored.method.spec.agents)
         self.at_end: list[float] = self._scorer.at_end.tolist()
 
     def __call__(
@@ -63,7 +61,7 @@ class Reward:
         Raises:
             MairlError: A needed argument is missing, or an array does not fit the env.
         """
-        given = transitions(self._config, obs, actions, next_obs, terminated)
+        given = transitions(self._method, obs, actions, next_obs, terminated)
         with load_tensorflow(self._gpu_id):
             rewards = self._scorer.rewards(given, np.array([given.steps]))
         if next_obs is None and np.isnan(rewards).any():
@@ -71,7 +69,7 @@ class Reward:
         return rewards
 
     def __repr__(self) -> str:
-        return f"Reward({self._config.algo} {self._config.disc_type}, {self.env})"
+        return f"Reward({self._method.name} {self._method.disc_type}, {self.env})"
 
 
 def agent_arrays(name: str, entries: object, spec: Spec) -> dict[str, np.ndarray]:
@@ -122,21 +120,22 @@ def checked_flags(terminated: object, steps: int) -> np.ndarray:
 
 
 def transitions(
-    config: Config, obs: object, actions: object, next_obs: object, terminated: object
+    method: Adversarial, obs: object, actions: object, next_obs: object, terminated: object
 ) -> Demos:
     """A user's transitions as episodes of one step each, so that their order cannot matter."""
-    spec, method = config.env.spec, config.method
-    reads_logit = method.shaped and config.settings.reward_from == "logit"
-    if actions is None and (method.actions != "none" or reads_logit):
+    env, spec = method.task.env, method.spec
+    if actions is None and "actions" in method.reward_needs:
         raise MairlError("this reward reads actions. Pass them after the observations.")
-    if reads_logit and (next_obs is None or (terminated is None and config.env.early_end)):
-        needed = "next_obs and terminated" if config.env.early_end else "next_obs"
+    if "next_obs" in method.reward_needs and (
+        next_obs is None or (terminated is None and env.early_end)
+    ):
+        needed = "next_obs and terminated" if env.early_end else "next_obs"
         raise MairlError(f"this reward is AIRL's logit, which reads {needed}. Pass them too.")
 
     now = team_obs("obs", obs, spec)
     steps, unknown = len(now[0]), tuple(np.full_like(each, np.nan) for each in now)
     return Demos(
-        env=config.env,
+        env=env,
         obs=now,
         actions=None if actions is None else team_actions(actions, spec, steps),
         lengths=np.ones(steps, int),

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, TracksLike, path_list, refuse_given
+from mairl.api.command import TRACK_FILES, command
+from mairl.api.inputs import PathLike, TracksLike, path_list
+from mairl.data.reading import Reading
 from mairl.data.tracks.files import SUFFIXES, open_tracks, write_table
 from mairl.data.tracks.tracks import Tracks, plain
 from mairl.data.tracks.world import at_step, check_units, role_codes, stride
 from mairl.environments.tracks.spec import TRACKS, World, world_of
-from mairl.errors import MairlError, checks_keywords
+from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import CompareOptions, check_folder
 from mairl.evaluation.report import video as videos
 from mairl.evaluation.report.results import Comparison, Simulation, Video
@@ -23,7 +25,7 @@ from mairl.policies.stored import StoredPolicy
 from mairl.storage import runs
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
-from mairl.utils.parsers import Pairs, listed, number, parse_bool, whole
+from mairl.utils.parsers import flag, listed, number, parse_bool, refuse_given, whole
 
 SAMPLES, STEPS = whole(1, 10_000), whole(1, 10**6)
 COMPARED_POINTS = 2_400_000  # that each run predicts in a comparison
@@ -47,16 +49,10 @@ def policies_for(
     return dict(zip(labels, policies, strict=True)), worlds[0]
 
 
-def protocol_of(
-    world: World, observe: object, predict: object, samples: object, collision_distance: object
-) -> Protocol:
-    given = {"observe": observe, "predict": predict, "samples": samples}
+def protocol_of(world: World, **given: object) -> Protocol:
     parsers = {"observe": whole(2, 1000), "predict": whole(1, 10_000), "samples": SAMPLES}
-    values = {k: parsers[k](f"--{k}", v) for k, v in given.items() if v is not None}
-    if collision_distance is not None:
-        values["collision_distance"] = number(0, above=True)(
-            "--collision-distance", collision_distance
-        )
+    parsers["collision_distance"] = number(0, above=True)
+    values = {k: parsers[k](flag(k), value) for k, value in given.items() if value is not None}
     return windows.protocol_for(world)._replace(**values)
 
 
@@ -198,7 +194,7 @@ def compare_tracks(
         )
 
 
-@checks_keywords
+@command(*TRACK_FILES)
 def simulate(
     run: PathLike,
     tracks: TracksLike,
@@ -210,12 +206,11 @@ def simulate(
     scene: str | None = None,
     replay: str | Sequence[str | int] | None = None,
     det: bool = False,
-    columns: Pairs = None,
-    encoding: str | None = None,
     network: Any = None,
     seed: int = 0,
     gpu_id: int | None = None,
     force: bool = False,
+    **more: Any,
 ) -> Simulation:
     """Continue a scene of tracks, and write what follows in the file's own units and ids.
 
@@ -226,15 +221,8 @@ def simulate(
         samples: Joint futures. With more than one, a column `sample` numbers them.
         out: A .csv, .txt, .tsv, .parquet or .npy file (default: a new .csv here).
         start: The last frame to observe (default: the file's last).
-        scene: Which one, if the file has several.
         replay: Ids or roles that follow the recording after --start, such as 3,7 or role=home.
         det: Write the one prediction, which has no noise.
-        columns: Where the header does not say: frame=t,id=who,x=2,y=3,role=team.
-        encoding: Of a text file that is not UTF-8, such as cp1252.
-        network: The module:factory of your own network, if the run was trained with one.
-        seed: Seed of every random draw.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
-        force: Replace an existing output.
 
     Returns:
         A `Simulation`, with the file's path.
@@ -253,7 +241,7 @@ def simulate(
     if det and samples > 1:
         raise MairlError("--det gives one prediction. Leave out --samples.")
     path = files.file_output(out, "simulated", SUFFIXES, parse_bool("--force", force))
-    found = open_tracks(path_list(tracks, (), "files"), columns, encoding)
+    found = open_tracks(path_list(tracks, (), "files"), Reading(**more))
     if len(found) > 1:
         raise MairlError("simulate continues one scene. Give one file.")
     if path.resolve() == Path(found[0].source).resolve():

@@ -4,19 +4,16 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mairl.data import axes, env_fit, episode_tables, plausibility, replay, splitting
+from mairl.data import env_fit, plausibility, replay
 from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate
-from mairl.data.formats import pickled_env
-from mairl.data.readers import READERS, datasets
+from mairl.data.readers import datasets
+from mairl.data.reading import Reading, read_layouts
 from mairl.data.recordings import End, Recording
-from mairl.data.rows import long_table
-from mairl.data.tables import Table
 from mairl.environments.registry import (
     PAPER_ENVS,
     Name,
@@ -29,36 +26,6 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.storage.runs import MANIFEST
 from mairl.utils import files
-from mairl.utils.parsers import flag, listed, one_of, whole
-
-
-class Reading(NamedTuple):
-    """The options that say how to read files, as the user gave them."""
-
-    episode_length: Any = None
-    axes: Any = None
-    encoding: Any = None
-    action_type: Any = None
-    ends: Any = None
-
-    def refuse(self, where: str) -> None:
-        for name, value in self._asdict().items():
-            if value is not None:
-                raise MairlError(f"{flag(name)} cannot act {where}. Leave it out.")
-
-    def parsed(self) -> "Reading":
-        length, order, encoding, kind, ends = self
-        order = () if order is None else listed(one_of(*splitting.AXES))("--axes", order)
-        if order and (splitting.T not in order or len(set(order)) < len(order)):
-            raise MairlError("--axes needs step, and may have episode and agent, each once.")
-        return Reading(
-            None if length is None else whole(1)("--episode-length", length),
-            order,
-            encoding,
-            None if kind is None else one_of(*env_fit.ACTION_TYPES)("--action-type", kind),
-            None if ends is None else one_of(*env_fit.ENDS)("--ends", ends),
-        )
-
 
 DEFAULT_READING = Reading()
 
@@ -82,44 +49,16 @@ def find_demos(demos: object) -> Path:
     return path
 
 
-def holds_demos(name: object) -> bool:
+def holds_demos(name: object, reading: Reading) -> bool:
     """Whether a name stands for demonstrations, and not for a policy."""
     path = files.as_path(name, "POLICY")
     if not path.is_file():
         is_shipped = isinstance(name, str) and name in PAPER_ENVS
         return (is_shipped or bool(datasets.main_file(path))) and not (path / MANIFEST).exists()
-    return not Content(path).is_policy
+    return (bool(reading.reader) and path.suffix != ".npz") or not Content(path).is_policy
 
 
-def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
-    """Of what a reader gives. `reading` is parsed."""
-    if isinstance(data, Recording):
-        return [axes.known_layout(data)]
-    if table := data if isinstance(data, Table) else long_table(source, data):
-        return episode_tables.layouts_of(table, reading.axes, reading.episode_length)
-    return axes.layouts_of(source, data, reading.axes, reading.episode_length)
-
-
-def read_layouts(content: Content, reading: Reading) -> list[Layout]:
-    if content.is_policy:
-        raise MairlError(
-            f"{content.path} holds a policy, not demonstrations. Make some with mairl record."
-        )
-    for name in READERS:
-        reader = import_module(f"mairl.data.readers.{name}")
-        if reader.recognises(content):
-            data = reader.read(content)
-            if env := pickled_env(content.path, data):
-                whole = layouts_of(str(content.path), data, reading)[0].whole()
-                pairs = zip(data, whole.ends, strict=False)
-                ends = [End.TIMED_OUT if each.get("timed_out") else end for each, end in pairs]
-                return [axes.known_layout(whole._replace(env=env, ends=ends))]
-            return layouts_of(str(content.path), data, reading)
-    *others, last = READERS.values()
-    raise MairlError(f"{content.path} is not {', '.join(others)} or {last}, or it is damaged.")
-
-
-def settled(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
+def choose_layout(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
     """The one layout that fits the env, or else a built-in env, or else the one that there is."""
     found = list(layouts)
     if len(found) > 1 and env:
@@ -176,7 +115,7 @@ class DemoFiles:
     def recordings(self, env: EnvId | None) -> list[Recording]:
         """As they fit the env, if there is one."""
         chosen = [
-            settled(each, env if env and env.simulator != "none" else None) for each in self.layouts
+            choose_layout(each, env if env and env.has_simulator else None) for each in self.layouts
         ]
         for layout in chosen:
             if id(layout) not in self.read:
@@ -198,7 +137,7 @@ class DemoFiles:
     def stored_envs(self) -> dict[str, EnvId]:
         """By name. A Recorder that cannot name its env does not gainsay a file that does."""
         found = {env.name: env for each in reversed(self.layouts) if (env := each[0].sample.env)}
-        return {name: env for name, env in found.items() if env.simulator != "none"} or found
+        return {name: env for name, env in found.items() if env.has_simulator} or found
 
     @property
     def stored_env(self) -> EnvId | None:
@@ -212,7 +151,7 @@ class DemoFiles:
     @cached_property
     def env(self) -> EnvId:
         """The env that the files name or fit, or else one with no simulator."""
-        if (env := self.stored_env) and env.simulator != "none":
+        if (env := self.stored_env) and env.has_simulator:
             return env
         recordings = self.recordings(None)
         longest = max(recordings, key=lambda each: each.lengths.sum())
@@ -233,7 +172,7 @@ class DemoFiles:
             raise MairlError("--action-type cannot act with an env, which says. Leave it out.")
         known = sorted(self.stored_envs.values(), key=lambda x: not (name and is_named(x, name)))
         env = choose_env(self.env if name is None else next(iter(known), None), name, args, workers)
-        if known and known[0].simulator != "none":
+        if known and known[0].has_simulator:
             return env
         return env_fit.with_shown_options(
             self.recordings(env), env, {k.replace("-", "_"): v for k, v in args.items()}
@@ -271,7 +210,7 @@ class DemoFiles:
         own = self.env_if_clear
         if (
             own is None
-            or own.simulator == "none"
+            or not own.has_simulator
             or (own.name, own.spec.sizes) == (env.name, env.spec.sizes)
         ):
             return ""
@@ -283,6 +222,15 @@ class DemoFiles:
         added = [f"--env-arg {k}" for k in env.args if own.name == env.name and k not in own.args]
         without = f" without {' and '.join(added)}" if added else ""
         return f" They fit {own.name}{options}{without}."
+
+    def check_replay(self, demos: Demos, asked: Iterable[str], plays: bool = True) -> None:
+        """Refuse a `mismatch`, unless the user has allowed for other dynamics."""
+        if not self.reading.other_dynamics:
+            self.refuse_mismatch(self.mismatch(demos, asked, plays))
+
+    def refuse_mismatch(self, found: str | None) -> None:
+        if found and not self.reading.other_dynamics:
+            raise MairlError(f"{found} To use them all the same, pass --other-dynamics.")
 
     def mismatch(self, demos: Demos, asked: Iterable[str] = (), plays: bool = True) -> str | None:
         """Why the demonstrations do not replay in their env, apart from the options `asked`.
@@ -320,21 +268,19 @@ class DemoFiles:
         return None
 
 
-def read_contents(contents: Iterable[Content], reading: Reading) -> DemoFiles:
-    reading = reading.parsed()
-    found = {content.path: read_layouts(content, reading) for content in contents}
-    if reading.axes and all(not each[0].axes for each in found.values()):
-        raise MairlError(
-            f"--axes cannot affect {next(iter(found))}, which mairl wrote. Leave it out."
-        )
-    return DemoFiles(list(found), list(found.values()), reading)
-
-
 def open_demos(names: Iterable[object], reading: Reading = DEFAULT_READING) -> DemoFiles:
-    paths = {path.resolve(): path for path in map(find_demos, names)}
-    return read_contents(
-        (Content(path, encoding=reading.encoding) for path in paths.values()), reading
-    )
+    """Return the files, read. One that has been opened already is given as its `Content`."""
+    reading, contents = reading.parse(), dict[Path, Content]()
+    for name in names:
+        content = name if isinstance(name, Content) else None
+        content = content or Content(find_demos(name), encoding=reading.encoding)
+        contents.setdefault(content.path.resolve(), content)
+    paths, layouts = [each.path for each in contents.values()], []
+    while contents:  # so that only one file's bytes are held at a time
+        layouts.append(read_layouts(contents.pop(next(iter(contents))), reading))
+    if reading.axes and all(not each[0].axes for each in layouts):
+        raise MairlError(f"--axes cannot affect {paths[0]}, which mairl wrote. Leave it out.")
+    return DemoFiles(paths, layouts, reading)
 
 
 def read_demos(path: Path) -> Demos:

@@ -159,7 +159,7 @@ def are_clips(lengths: np.ndarray) -> bool:
 def mismatch_of_ends(demos: Demos) -> str | None:
     """How the episodes end differently from their env's, to follow "the demonstrations ..."."""
     env, horizon = demos.env, demos.env.spec.horizon
-    if env.simulator == "none":
+    if not env.has_simulator:
         return None
     if (longest := demos.lengths.max()) > horizon:
         return f"last up to {longest} steps, and {env.name} at most {horizon}"
@@ -180,7 +180,7 @@ def mismatch_of_ends(demos: Demos) -> str | None:
 
 
 def describe(demos: Demos) -> dict[str, Any]:
-    returns, known = demos.returns, demos.env.simulator != "none"
+    returns, known = demos.returns, demos.env.has_simulator
     return {
         "kind": "demos",
         "env": demos.env.name if known else None,

@@ -147,7 +147,7 @@ def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
         found = replay.reaches_goal(demos) & (
             env.early_end or (is_short & (not replay.passes_goal(demos)))
         )
-    elif env.simulator == "none":  # an env that is named later may settle it
+    elif not env.has_simulator:  # an env that is named later may settle it
         found, is_unknown = is_unknown, is_open
     else:
         # Episodes that are done at one length may have met another time limit.

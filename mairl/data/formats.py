@@ -93,7 +93,7 @@ def as_recording(demos: Demos, source: str) -> Recording:
     labels = [f"episode {i}" for i in range(demos.episodes)]
     keys = FieldNames("obs", "actions", "rewards")
     # A file of 0.2.0 with no env holds false where it was given no flags.
-    known = demos.env.simulator != "none" or demos.env.early_end or bool(demos.terminated.any())
+    known = demos.env.has_simulator or demos.env.early_end or bool(demos.terminated.any())
     known |= demos.end_unknown is not None
     ends = [End.TRUNCATED if known else End.UNKNOWN] * demos.episodes
     for name, flags in flags_of(demos).items():
@@ -142,7 +142,7 @@ def write_pickle(path: Path, demos: Demos) -> None:
     env = built_in_equivalent(demos.env)
     # The original's keys alone, where the arrays tell all.
     is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
-    keeps_env = not is_default and (env.simulator != "none" or env.early_end)
+    keeps_env = not is_default and (env.has_simulator or env.early_end)
     for index, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
         first = last + 1 - length
         there = present[first : last + 1]

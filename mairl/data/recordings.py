@@ -88,7 +88,7 @@ class Recording(NamedTuple):
     @property
     def is_ordered(self) -> bool:
         """Whether the agents are in the order of a simulator."""
-        return self.env is not None and self.env.simulator != "none"
+        return self.env is not None and self.env.has_simulator
 
     @property
     def agents(self) -> list[AgentKey]:

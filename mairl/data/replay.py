@@ -238,7 +238,7 @@ def differences(demos: Demos, asked: Any = ()) -> list[str]:
         twin = replace(twin, env=resolve_env(twin.env.name, twin.env.args | {"damping": damping}))
     found = list(islice(far_actions(demos), 1)) or dynamics_differences(twin)
     longest, horizon = int(demos.lengths.max()), demos.env.spec.horizon
-    is_limit_known = demos.env.simulator != "none" and not {"max_cycles", TIME_LIMIT} & {*asked}
+    is_limit_known = demos.env.has_simulator and not {"max_cycles", TIME_LIMIT} & {*asked}
     if is_limit_known and longest > horizon + (demos.actions is None):
         remedy = f" (set that with --env-arg {TIME_LIMIT}=N)" * demos.env.guesses_limit
         found.append(f"an episode has {longest} steps, and its time limit is {horizon}{remedy}")

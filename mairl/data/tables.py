@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 import unicodedata
 import warnings
 from collections import Counter
@@ -344,3 +345,8 @@ def parsed(
     if (too_long := frame.iloc[:, width:].notna().any(axis=1)).any():
         raise MairlError(f"{path}: line {too_long.idxmax()} has more cells than the first.")
     return frame.iloc[:, :width].dropna(how="all")
+
+
+def is_frame(given: object) -> bool:
+    pandas = sys.modules.get("pandas")  # which is slow to import
+    return bool(pandas and isinstance(given, pandas.DataFrame))

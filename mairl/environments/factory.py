@@ -1,18 +1,19 @@
-"""Building the `Env` that steps a built-in env, a user's scenario or an external env."""
+"""Building the `Env` that steps a built-in env, a user's own, or an external env."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
+from mairl.environments.own import OwnEnv
 from mairl.environments.particles import mpe2_envs, paper_envs
 from mairl.environments.particles.physics import ParticleEnv, Particles
 from mairl.environments.scenario import Scenario, State
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.env import TracksEnv
+from mairl.utils import tf
 from mairl.utils.imports import importing_from
 
 BUILT_IN: Mapping[str, type[ParticleEnv]] = {
@@ -56,10 +57,16 @@ class ScenarioEnv(ParticleEnv):
         return super().solved(state) if done is None else tf.cast(done, tf.bool)
 
 
+def own_env(env: EnvId) -> Env:
+    assert env.factory is not None
+    with importing_from(env.folder):
+        return OwnEnv(env.factory(), env.spec, env.folder)
+
+
+SIMULATORS: dict[str, Callable[[EnvId], Env]] = {"hosted": ExternalEnv, "tracks": TracksEnv}
+SIMULATORS |= {"scenario": ScenarioEnv, "compiled": own_env}
+
+
 def make_env(env: EnvId) -> Env:
-    """The caller must close an external env."""
-    if env.external:
-        return ExternalEnv(env)
-    if env.of_tracks:
-        return TracksEnv(env)
-    return ScenarioEnv(env) if env.simulator == "scenario" else BUILT_IN[env.name](env)
+    """Return the `Env`. The caller must close an external one."""
+    return (SIMULATORS.get(env.simulator) or BUILT_IN[env.name])(env)

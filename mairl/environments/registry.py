@@ -13,8 +13,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from mairl.environments.base import Env
 from mairl.environments.external.probe import described
 from mairl.environments.external.protocols import Builder, make_registered, wrap
+from mairl.environments.own import describe_own
 from mairl.environments.particles import mpe2_specs, paper_specs
 from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
 from mairl.environments.scenario import Scenario, describe_scenario
@@ -87,6 +89,8 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
             built = builder()
         if isinstance(built, Scenario):
             env = describe_scenario(name, built, limit)
+        elif isinstance(built, Env):
+            env = describe_own(name, built, limit)
         else:
             with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
                 env = described(wrapper, name, limit, slots, built)
@@ -199,7 +203,7 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
         return resolve_env(name, args)
     if simulator == TRACKS:
         return tracks_env(world_of(args))
-    if simulator not in ("scenario", "hosted", "none"):
+    if simulator not in ("scenario", "compiled", "hosted", "none"):
         raise ValueError(f"it names an unknown env, {name!r}")
     spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
     env = EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
@@ -209,7 +213,7 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
 
 def must_be_named(stored: EnvId) -> bool:
     """Whether it needs --env, since mairl never imports code that only a file names."""
-    return stored.simulator == "none" or ":" in stored.name
+    return not stored.has_simulator or ":" in stored.name
 
 
 def is_named(stored: EnvId, name: Name) -> bool:
@@ -226,7 +230,7 @@ def choose_env(
             "evaluate --tracks, simulate, render TRACKS RUN, and compare --demos TRACKS."
         )
     if stored is not None and name is None and must_be_named(stored):
-        if stored.simulator == "none":
+        if not stored.has_simulator:
             raise MairlError(f"no known env has {stored.spec.sizes}. Add --env.")
         raise MairlError(
             f"this needs the env {stored.name}, and mairl imports only code that you name. "

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mairl.environments import own
 from mairl.environments.external import probe
 from mairl.environments.external.copies import EnvCopy, StepArrays
 from mairl.environments.external.protocols import wrap
+from mairl.environments.factory import make_env
 from mairl.environments.scenario import random_states
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, reported_as
@@ -36,9 +38,16 @@ def by_agent(env: EnvId, results: Sequence[StepArrays]) -> list[np.ndarray]:
     ]
 
 
+def own_observations(env: EnvId) -> list[np.ndarray]:
+    with reported_as(f"{env.name} failed", MairlError):
+        return own.random_play(make_env(env))[0]
+
+
 def first_observations(env: EnvId) -> list[np.ndarray]:
     """Per agent, [episodes, size], of the episodes in which it is there from the start."""
     results: list[StepArrays] = []
+    if not (env.external or env.particles):
+        return [each[0][each[0].any(axis=1)] for each in own_observations(env)]
     for first in range(COPIES):  # an env may draw its layout when it is built
         with built(env) as made:
             if env.particles:
@@ -49,6 +58,8 @@ def first_observations(env: EnvId) -> list[np.ndarray]:
 
 def random_observations(env: EnvId) -> list[np.ndarray]:
     """Per agent, [steps, size], under random play."""
+    if not (env.external or env.particles):
+        return [each.reshape(-1, each.shape[-1]) for each in own_observations(env)]
     with built(env) as made:
         if env.particles:
             return list(map(np.array, made.observe(random_states(env.particles, STARTS, False))))

@@ -12,7 +12,7 @@ from mairl.environments.particles.discs import Disc, ParticleSpec, action_of
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.environments.teams import teams_shown
 from mairl.errors import MairlError, reported_as
-from mairl.utils.device import start_tensorflow
+from mairl.utils import tf
 from mairl.utils.parsers import NON_NEGATIVE, POSITIVE, whole
 
 RANDOM_STATES = 2000
@@ -93,8 +93,6 @@ def check_disc(name: str, disc: Disc) -> None:
 
 def random_states(particles: ParticleSpec, count: int, at_start: bool) -> State:
     """As episodes start, or else with the agents moving and speaking."""
-    import tensorflow as tf
-
     rng, marks = np.random.default_rng(0), len(particles.landmarks)
     pos, vel, landmarks = (
         rng.uniform(-1, 1, [count, discs, 2]) for discs in (*[len(particles.agents)] * 2, marks)
@@ -124,9 +122,6 @@ def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> Env
     count, landmarks, copies = len(discs), len(scenario.landmarks), 7
     goal, words = landmarks * scenario.has_goal, sum(disc.words for disc in discs)
     shapes = [count, 2], [count, 2], [landmarks, 2], [goal], [words]
-    start_tensorflow()
-    import tensorflow as tf
-
     # Call the methods in a graph, as training will: NumPy and `if` on a tensor fail only there.
     with (
         tf.Graph().as_default() as graph,

@@ -239,6 +239,7 @@ class Action:
     # The range of the noise's logarithm, in units of half an action's range. Cloning a script would
     # shrink the standard deviation to 0, and leave no exploration.
     log_stds: ClassVar[tuple[float, float]] = -3.0, 0.5
+    is_noisy: ClassVar = True  # whether a policy that gradients train has noise in it
 
     choices: tuple[int, ...] = ()
     firsts: tuple[int, ...] = ()  # each choice's least value, if any is not 0
@@ -260,7 +261,7 @@ class Action:
     @property
     def outputs(self) -> int:
         """The size of a policy's output: logits, or means and standard deviations."""
-        return sum(self.choices) or 2 * len(self.low)
+        return sum(self.choices) or len(self.low) * (1 + self.is_noisy)
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

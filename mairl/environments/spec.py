@@ -1,7 +1,6 @@
 """Descriptions of an env, which need no TensorFlow: its agents, spaces and options."""
 
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from mairl.environments.spaces import Action, Observation, discrete, flat
 from mairl.environments.symmetries import Geometry, frozen
 from mairl.environments.teams import Teams
 from mairl.errors import unknown
+from mairl.utils.files import slug
 
 
 class Group(NamedTuple):
@@ -146,8 +146,9 @@ class EnvId:
 
     name: str
     spec: Spec
-    # "scenario" is a mairl.Scenario, "hosted" an external env, and "none" only demonstrations.
-    simulator: Literal["built-in", "scenario", "hosted", "tracks", "none"] = "built-in"
+    # "scenario" is a mairl.Scenario, "compiled" a mairl.Env, "hosted" an external env, and "none"
+    # only demonstrations.
+    simulator: Literal["built-in", "scenario", "compiled", "hosted", "tracks", "none"] = "built-in"
     args_json: str = "{}"  # as text, so that it can be hashed
     early_end: bool = False  # whether an episode can end before its time limit
     sides: tuple[tuple[int, ...], ...] = ()  # the two opposing teams' agents, attackers first
@@ -179,6 +180,19 @@ class EnvId:
         return self.simulator == "hosted"
 
     @property
+    def has_simulator(self) -> bool:
+        return self.simulator != "none"
+
+    @property
+    def is_users(self) -> bool:
+        return self.simulator in ("scenario", "compiled", "hosted")
+
+    @property
+    def may_truncate(self) -> bool:
+        """Return whether it may cut an episode short at any step."""
+        return self.simulator in ("compiled", "hosted")
+
+    @property
     def of_tracks(self) -> bool:
         return self.simulator == "tracks"
 
@@ -190,12 +204,11 @@ class EnvId:
     @property
     def mention(self) -> str:
         """The name as the subject of a sentence."""
-        return "the first file" if self.simulator == "none" else self.name
+        return "the first file" if not self.has_simulator else self.name
 
     @property
     def slug(self) -> str:
-        """The name as a part of a file's name."""
-        return re.sub(r"[^\w.-]+", "-", self.name).strip("-.")[-80:]
+        return slug(self.name)
 
     @property
     def teams(self) -> dict[str, tuple[int, ...]]:
@@ -227,11 +240,7 @@ class EnvId:
 
     def with_units_of(self, other: "EnvId | None") -> "EnvId":
         """So that a policy of `other` plays here as it was trained."""
-        if (
-            other is None
-            or not self.spec.fits(other.spec)
-            or self.simulator in ("built-in", "scenario")
-        ):
+        if other is None or not self.spec.fits(other.spec) or self.particles:
             return self
         return self.with_units([action.units for action in other.spec.actions])
 

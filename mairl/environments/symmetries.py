@@ -141,3 +141,8 @@ def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
         .reshape(size, -1)
         .astype(np.float32)
     )
+
+
+def named_symmetries(option: str) -> list[str]:
+    """Return the names in a value of --symmetries, among which `auto` chooses."""
+    return [EVERY] if option == AUTO else option.removeprefix(f"{AUTO}:").split(",")

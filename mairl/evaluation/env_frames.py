@@ -9,12 +9,13 @@ import numpy as np
 
 from mairl.data.scenes import Scene, words_of
 from mairl.environments.external.adapter import ExternalEnv
+from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot
 from mairl.policies.lookup import AnyPolicy
-from mairl.rollouts.runner import EXTERNAL_COPIES, Runner, asking, round_seed
+from mairl.rollouts.runner import Runner, asking, round_seed, round_size
 from mairl.rollouts.stepper import Stepper
-from mairl.utils import prng
+from mairl.utils import prng, tf
 
 FRAME_SIZE = 700
 
@@ -22,21 +23,21 @@ FRAME_SIZE = 700
 def watch(
     env: EnvId, policy: AnyPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
-    """The episodes that evaluation plays in an external env, each as the env's own frames."""
-    external = ExternalEnv(env, render_mode="rgb_array", **offered)
-    runner = Runner(external, det, 1, EXTERNAL_COPIES)
+    """Yield the episodes that evaluation plays, each as the env's own frames."""
+    own = ExternalEnv(env, render_mode="rgb_array", **offered) if env.external else make_env(env)
+    runner = Runner(own, det, 1, round_size(env), watched=True)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
         team, ask = asking(env, [policy] * len(env.spec.agents), copy)
         own_seed = round_seed(seed, prng.EVALUATION, index)
-        for quota, *_ in runner.segments(team, own_seed, [copy], ask=ask):
+        for quota, first, states, _ in runner.segments(team, own_seed, [copy], ask=ask):
             sums = quota.running[copy] if quota.steps else np.zeros(len(env.spec.agents))
-            if quota.finished:
-                sums = quota.finished[0].total
-            yield Shot(external.picture(copy), quota.steps, sums.copy())
-        external.close()
+            sums = quota.finished[0].total if quota.finished else sums
+            state = tf.nest.map_structure(lambda each: each[0], states) if quota.steps else first
+            yield Shot(own.picture(state, copy), quota.steps, sums.copy())
+        own.close()
 
-    with closing(external):
+    with closing(own):
         yield from (shots(*divmod(episode, runner.copies)) for episode in range(episodes))
 
 
@@ -50,8 +51,8 @@ class RenderedStepper(Stepper):
         return Canvas(self.env_id, [self.env_id.name], FRAME_SIZE)
 
     def picture(self) -> np.ndarray:
-        if isinstance(self.env, ExternalEnv):
-            return self.env.picture(0)
+        if not self.env_id.particles:
+            return self.env.picture(self.states[-1], 0)
         steps, first = len(self.actions), self.states[0]
         marks = first.landmarks.numpy()[..., 0]
         scene = Scene(

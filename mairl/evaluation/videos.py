@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from mairl.data.demo_files import Reading, holds_demos, open_demos
+from mairl.data.demo_files import holds_demos, open_demos
+from mairl.data.reading import Reading
 from mairl.data.scenes import Scene, has_scenes, scenes_of
 from mairl.environments.external.gl import require_gl
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.env_frames import watch
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
 from mairl.policies.lookup import AnyPolicy, find_policies, is_file
+from mairl.rollouts import runner
 from mairl.storage import runs
-from mairl.utils import files
+from mairl.utils import files, prng
 from mairl.utils.imports import name_of
+from mairl.utils.parsers import refuse_given
 
 Source = AnyPolicy | list[Scene]
 Panels = Sequence[tuple[str, Source]]
@@ -46,9 +50,9 @@ def find_panels(
 ) -> tuple[EnvId, Panels]:
     """The env, and a label and source for each policy or file of demonstrations."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if is_file(n)}
-    recorded = {i: open_demos([names[i]], reading) for i in paths if holds_demos(names[i])}
+    recorded = {i: open_demos([names[i]], reading) for i in paths if holds_demos(names[i], reading)}
     if not recorded:
-        reading.refuse("without demonstrations")
+        refuse_given("a video without demonstrations", **reading._asdict())
     played = [name for index, name in enumerate(names) if index not in recorded]
     env, policies = find_policies(
         played,
@@ -73,11 +77,7 @@ def find_panels(
 def played_scenes(
     env: EnvId, policy: AnyPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
 ) -> Iterator[Scene]:
-    from mairl.rollouts import runner  # a replay alone needs no TensorFlow
-    from mairl.utils import prng
-
-    team = [policy] * len(env.spec.agents)
-    rounds = runner.play(env, team, episodes, seed, prng.EVALUATION, det, starts)
+    rounds = runner.play(env, policy, episodes, seed, prng.EVALUATION, det, starts)
     for scene in chain.from_iterable(map(scenes_of, rounds)):
         assert env.particles is not None
         yield scene.relative(env.particles) if starts and not starts[0].absolute else scene
@@ -116,11 +116,10 @@ def particle_frames(
     )
 
 
-def external_frames(
+def own_frames(
     env: EnvId, panels: Panels, options: VideoOptions, returns: PanelReturns
 ) -> Iterator[np.ndarray]:
-    """An external env's own frames. A panel whose episode ends early keeps its last frame."""
-    from mairl.evaluation.env_frames import watch
+    """Yield an env's own frames. A panel whose episode ends early keeps its last frame."""
     from mairl.evaluation.report.frames import HELD_FRAMES, collage
 
     labels = [label for label, _ in panels]
@@ -147,7 +146,7 @@ def render_video(path: Path, env: EnvId, panels: Panels, options: VideoOptions) 
     count, labels = 0, [label for label, _ in panels]
     returns: PanelReturns = [[] for _ in panels]
     with video_writer(path) as add:
-        for frame in (external_frames if env.external else particle_frames)(
+        for frame in (particle_frames if env.particles else own_frames)(
             env, panels, options, returns
         ):
             add(frame)

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 from tqdm import trange
 
 from mairl.evolution.archive import Entries, GridArchive
@@ -21,26 +21,25 @@ from mairl.utils import prng
 STANDARD_ERRORS, MOST_BINS = 5, 0.75
 
 
-def measured_again(members: np.ndarray, problem: SearchProblem) -> list[Scores]:
-    own = problem.config.settings
-    settings = replace(own, max_steps=own.final_steps or own.max_steps)
-    problem = replace(problem, config=replace(problem.config, settings=settings))
+def measure_again(members: np.ndarray, problem: SearchProblem) -> list[Scores]:
+    search = problem.search
+    problem = replace(problem, search=search.bind(max_steps=search.final_steps or search.max_steps))
     with closing(PopulationEvaluator(problem)) as evaluator:
-        rounds = trange(settings.final_evaluations, desc="closing map", disable=None)
+        rounds = trange(search.final_evaluations, desc="closing map", disable=None)
         return [evaluator.score(members, each, purpose=prng.CLOSING_MAP) for each in rounds]
 
 
 def closing_map(archive: GridArchive, problem: SearchProblem) -> GridArchive:
-    members, settings = archive.entries.members, problem.config.settings
-    count = len(rounds := measured_again(members, problem))
+    members, search = archive.entries.members, problem.search
+    count = len(rounds := measure_again(members, problem))
     with np.errstate(invalid="ignore"):
         fitness = np.mean([each.fitness for each in rounds], axis=0)
         descriptors = np.mean([each.descriptors for each in rounds], axis=0)
     measured = Entries(members, fitness, descriptors, np.full(len(members), count))
     # The limit on fitness is for episodes as long as the search's.
-    grid = problem.new_archive(1, None if settings.final_steps else archive.min_fitness)
+    grid = problem.new_archive(1, None if search.final_steps else archive.min_fitness)
     measured = measured.at(finite := measured.finite)
-    if settings.reevaluations and finite.any():
+    if search.reevaluations and finite.any():
         positions = archive.position(np.array([each.descriptors[finite] for each in rounds]))
         errors = np.sqrt(positions.var(axis=0, ddof=1).mean(axis=0) / count)
         measured = distinct(grid, measured, errors)
@@ -57,7 +56,11 @@ def distinct(grid: GridArchive, measured: Entries, errors: np.ndarray) -> Entrie
     cells, bins = grid.cells_of(measured.descriptors), np.array(grid.bins)
     gaps = np.clip(STANDARD_ERRORS * errors, 1e-9, MOST_BINS)
     places = grid.position(measured.descriptors).clip(0.5, bins - 0.5) / gaps
-    tree, excluded, kept = KDTree(places), np.zeros(len(cells), bool), dict[int, int]()
+    tree, excluded, kept = (
+        scipy.spatial.KDTree(places),
+        np.zeros(len(cells), bool),
+        dict[int, int](),
+    )
     for row in np.argsort(-measured.fitness, kind="stable").tolist():
         if not excluded[row] and kept.setdefault(cells[row], row) == row:
             excluded[tree.query_ball_point(places[row], 1, p=np.inf)] = True

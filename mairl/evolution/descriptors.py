@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution import ANT, EvolutionConfig
 from mairl.data.demos import Demos
 from mairl.data.scenes import has_positions, scenes_of
 from mairl.environments.particles.discs import DT
 from mairl.errors import EnvError, MairlError, reported_as, unknown
+from mairl.evolution.search import ANT, Search
 from mairl.policies.stored import random_policy
+from mairl.rollouts import runner
+from mairl.utils import prng
 from mairl.utils.device import load_tensorflow
 from mairl.utils.imports import imported, importing_from, name_of
 from mairl.utils.parsers import ROWS, number
@@ -128,11 +130,11 @@ def change(agent: int, demos: Demos) -> np.ndarray:
     return episode_means(demos, steps)
 
 
-def built_in(config: EvolutionConfig) -> Mapping[str, list[Measure] | str]:
+def built_in(search: Search) -> Mapping[str, list[Measure] | str]:
     """By name, a descriptor's measures, or else a phrase that says what this env lacks for it."""
-    env, lead = config.env, config.agents[0]
+    env, lead = search.env, search.agents[0]
     movable = env.particles.movable if env.particles else []
-    own = [agent for agent in movable if agent in config.agents]
+    own = [agent for agent in movable if agent in search.agents]
     has_forces = env.name == ANT and env.spec.obs_sizes[0] > 6 * ANT_BODIES
     table: list[tuple[str, Any, float, float, object, str]] = [
         ("speed", partial(speed, own), 0, 2, own, "an evolving agent that moves"),
@@ -148,7 +150,7 @@ def built_in(config: EvolutionConfig) -> Mapping[str, list[Measure] | str]:
         for name, values, low, high, fits, needs in table
     }
     feet = [Measure(f"foot {i}", partial(contact, f), 0, 1) for i, f in enumerate(ANT_FEET, 1)]
-    horizon = config.settings.max_steps or env.spec.horizon
+    horizon = search.max_steps or env.spec.horizon
     length = Measure("length", lambda demos: demos.lengths, 0, horizon)
     return found | {
         "feet": feet if has_forces else f"{ANT}, with its contact forces in the observation",
@@ -181,10 +183,10 @@ def call_descriptor(name: str, function: Any, kind: type[MairlError], demos: Dem
     return np.array([value.item() for value in values], float)
 
 
-def synthetic_episode(config: EvolutionConfig) -> Demos:
+def synthetic_episode(search: Search) -> Demos:
     """Random numbers in the env's shapes, to try a user's function on before any work."""
-    env, rng = config.env, np.random.default_rng(0)
-    steps = min(config.settings.max_steps or env.spec.horizon, 10_000)
+    env, rng = search.env, np.random.default_rng(0)
+    steps = min(search.max_steps or env.spec.horizon, 10_000)
     actions = [a.decode(rng.uniform(-1, 1, [steps, a.size])) for a in env.spec.actions]
     obs, scene = tuple(rng.random([steps, size], np.float32) for size in env.spec.obs_sizes), {}
     if env.particles:
@@ -193,53 +195,49 @@ def synthetic_episode(config: EvolutionConfig) -> Demos:
     return Demos(env, obs, np.hstack(actions), np.array([steps]), np.zeros(1, bool), scene=scene)
 
 
-def random_episode(config: EvolutionConfig) -> Demos:
-    env = config.env_for(config.settings.max_steps)
+def random_episode(search: Search) -> Demos:
+    env = search.env_for(search.max_steps)
     with load_tensorflow(-1):
-        from mairl.rollouts import runner
-        from mairl.utils import prng
-
-        team = [random_policy(env)] * len(env.spec.agents)
-        [played] = runner.play(env, team, 1, config.settings.seed, prng.CALIBRATION)
+        [played] = runner.play(env, random_policy(env), 1, search.seed, prng.CALIBRATION)
     return played
 
 
-def custom_measure(config: EvolutionConfig, given: Any, name: str | None = None) -> Measure:
+def custom_measure(search: Search, given: Any, name: str | None = None) -> Measure:
     function, *axis = vars(given).values() if isinstance(given, Descriptor) else (given, None, None)
     if not callable(function):
         raise MairlError(f"a descriptor is a name or a mairl.Descriptor, not {given!r:.60}.")
     name = name or name_of(function)
     try:
-        call_descriptor(name, function, MairlError, synthetic_episode(config))
+        call_descriptor(name, function, MairlError, synthetic_episode(search))
     except MairlError:  # it may need a real episode, which takes longer to get
-        call_descriptor(name, function, MairlError, random_episode(config))
+        call_descriptor(name, function, MairlError, random_episode(search))
     measure = Measure(name, partial(call_descriptor, name, function, EnvError), *axis)
     return measure._replace(has_own_range=isinstance(given, Descriptor))
 
 
-def named_measures(config: EvolutionConfig, name: str) -> list[Measure]:
+def named_measures(search: Search, name: str) -> list[Measure]:
     if ":" in name:
-        return [custom_measure(config, imported(name), name)]
+        return [custom_measure(search, imported(name), name)]
     if found := re.fullmatch(r"obs_?(\d+)", name):
-        agent, column = config.agents[0], int(found[1])
-        if column >= (size := config.env.spec.obs_sizes[agent]):
+        agent, column = search.agents[0], int(found[1])
+        if column >= (size := search.env.spec.obs_sizes[agent]):
             raise MairlError(
                 f"the descriptor {name} does not fit: the columns are 0 to {size - 1}."
             )
         return [Measure(name, lambda d: episode_means(d, d.next_obs[agent][:, column]), None, None)]
-    if name not in (table := built_in(config)):
+    if name not in (table := built_in(search)):
         raise unknown("descriptor", name, [*table, "obs_0", "module:function"])
     if isinstance(measures := table[name], str):
         fitting = ", ".join(each for each, found in table.items() if not isinstance(found, str))
         raise MairlError(
-            f"the descriptor {name} needs {measures}. In {config.env.name}, choose from: {fitting}."
+            f"the descriptor {name} needs {measures}. In {search.env.name}, choose from: {fitting}."
         )
     return measures
 
 
-def measures_of(config: EvolutionConfig, given: Any) -> list[Measure]:
+def measures_of(search: Search, given: Any) -> list[Measure]:
     if not isinstance(given, str):
-        return [custom_measure(config, given)]
+        return [custom_measure(search, given)]
     name, equals, axis = given.partition("=")
     if equals and axis.count(":") not in (1, 2):
         raise MairlError(
@@ -250,7 +248,7 @@ def measures_of(config: EvolutionConfig, given: Any) -> list[Measure]:
         changes = dict(
             zip(("low", "high", "bins"), axis.split(":"), strict=False), has_own_range=True
         )
-    return [each._replace(**changes) for each in named_measures(config, name.strip())]
+    return [each._replace(**changes) for each in named_measures(search, name.strip())]
 
 
 def fit_range(measure: Measure, demos: Demos | None) -> Measure:
@@ -279,29 +277,27 @@ def check_axis(measure: Measure, bins: int) -> Measure:
     return measure._replace(low=low, high=high, bins=count)
 
 
-def default_names(config: EvolutionConfig) -> list[str]:
-    table = built_in(config)
+def default_names(search: Search) -> list[str]:
+    table = built_in(search)
     choices = (["feet"], ["speed", "spacing"], ["final_x", "final_y"], ["action", "change"])
     return next(each for each in choices if all(isinstance(table[name], list) for name in each))
 
 
-def given_measures(config: EvolutionConfig, given: Any) -> list[Measure]:
+def given_measures(search: Search, given: Any) -> list[Measure]:
     listed = given if isinstance(given, list | tuple) else [given]
     words = [
         word for each in listed for word in (each.split(",") if isinstance(each, str) else [each])
     ]
-    return [measure for word in words for measure in measures_of(config, word)]
+    return [measure for word in words for measure in measures_of(search, word)]
 
 
-def stored_measures(
-    config: EvolutionConfig, axes: Sequence[Mapping[str, Any]], given: Any
-) -> list[Measure]:
+def stored_measures(search: Search, axes: Sequence[Mapping[str, Any]], given: Any) -> list[Measure]:
     """The axes of a stored run. The user must give any functions of their own again."""
-    offered = [] if given is None else given_measures(config, given)
+    offered = [] if given is None else given_measures(search, given)
     if extra := {each.name for each in offered} - {axis["name"] for axis in axes}:
         raise MairlError(f"the run has no descriptor {extra.pop()}. Give those that it has.")
     known = [
-        each for found in built_in(config).values() if isinstance(found, list) for each in found
+        each for found in built_in(search).values() if isinstance(found, list) for each in found
     ]
     measures = []
     for axis in axes:
@@ -317,7 +313,7 @@ def stored_measures(
                 f"this needs the descriptor {name}, and mairl imports only code that you name. "
                 f"If you trust it, add --descriptors {name}."
             )
-        measure = (found or named_measures(config, name))[0]
+        measure = (found or named_measures(search, name))[0]
         is_given = any(each is measure for each in offered) and measure.has_own_range
         if is_given and check_axis(measure, axis["bins"]).to_json() != axis:
             raise MairlError(
@@ -329,11 +325,11 @@ def stored_measures(
 
 
 def choose_measures(
-    config: EvolutionConfig, given: Any, sets_bins: bool, demos: Demos | None
+    search: Search, given: Any, sets_bins: bool, demos: Demos | None
 ) -> list[Measure]:
-    measures = given_measures(config, default_names(config) if given is None else given)
+    measures = given_measures(search, default_names(search) if given is None else given)
     if not 1 <= len(measures) <= MAX_DIMENSIONS:
         raise MairlError(f"a grid has 1 to {MAX_DIMENSIONS} descriptors, not {len(measures)}.")
     if sets_bins and all(each.bins is not None for each in measures):
         raise MairlError("--bins cannot act where every descriptor has its own. Leave it out.")
-    return [check_axis(fit_range(each, demos), config.settings.bins) for each in measures]
+    return [check_axis(fit_range(each, demos), search.bins) for each in measures]

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from mairl.algorithms.learned_reward import LearnedReward
 from mairl.data.demos import Demos
-from mairl.evaluation.evaluator import LearnedReward
 from mairl.evolution.problem import SearchProblem
 from mairl.networks.encoder import scaling_of
 
@@ -17,8 +17,8 @@ class ReturnFitness:
     """The undiscounted return, as a mean over the agents that evolve."""
 
     def __init__(self, problem: SearchProblem) -> None:
-        self.agents = list(problem.config.agents)
-        self.takes_max = problem.config.settings.f_F == "max"
+        self.agents = list(problem.search.agents)
+        self.takes_max = problem.search.f_F == "max"
 
     def rewards(self, played: Demos) -> np.ndarray:
         assert played.rewards is not None
@@ -64,10 +64,8 @@ class MmdFitness(ReturnFitness):
     def __init__(self, problem: SearchProblem) -> None:
         super().__init__(problem)
         assert problem.demos is not None
-        self.horizon = problem.config.settings.max_steps or problem.config.env.spec.horizon
-        self.counts_ends = (
-            problem.config.settings.absorbing_state and not problem.demos.has_unknown_ends
-        )
+        self.horizon = problem.search.max_steps or problem.search.env.spec.horizon
+        self.counts_ends = problem.search.absorbing_state and not problem.demos.has_unknown_ends
         self.features, rng = {}, np.random.RandomState(0)  # fixed, so that runs are comparable
         for agent in self.agents:
             mean, std = scaling_of(obs := problem.demos.obs[agent])

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mairl.config.evolution import vector_settings
-from mairl.config.searches import EMITTERS
-from mairl.errors import MairlError, checks_keywords
+from mairl.config.resolution import parse_options
+from mairl.errors import MairlError, unknown
 from mairl.evolution.archive import Entries, GridArchive, check_grid
 from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.grid_search import EMITTERS, GridSearch, emitter_for
 from mairl.evolution.scheduler import Scheduler
 from mairl.utils.parsers import ROWS, as_array, listed, number, whole
+
+FOR_VECTORS = {"iso_sigma": 0.05, "line_sigma": 0.5, "reevaluations": 0.0}
 
 
 class MapElites:
@@ -28,14 +30,11 @@ class MapElites:
         pop_size: How many members `ask` returns.
         emitter: How members are made: "iso-line", "es", "cma" (the best on exact functions) or
             "aria" (default: the first of these that takes the given options).
-        iso_sigma: For iso-line, the size of the Gaussian noise added to a child (default: 0.05).
-        line_sigma: For iso-line, the size of a child's step along the line between two elites
-            (default: 0.5).
-        sigma, learning_rate, num_emitters: For the others, as the options of `mairl.evolve`.
-        archive_learning_rate, weight_decay, cell_iters: Likewise.
         min_fitness: No member below it enters the grid. For es and cma, thresholds start there.
         init_params: The vector that children are drawn around while the grid is empty, or zeros.
         seed: The seed of every random draw.
+        **options: The emitter's, as in `mairl.evolve`. For iso-line, `iso_sigma` is 0.05 and
+            `line_sigma` 0.5 by default.
 
     Attributes:
         generation: The number of calls of `ask` so far.
@@ -51,7 +50,6 @@ class MapElites:
         >>> best = grid.members[grid.cells[0]]
     """
 
-    @checks_keywords
     def __init__(
         self,
         size: int,
@@ -60,17 +58,10 @@ class MapElites:
         *,
         pop_size: int = 1024,
         emitter: str | None = None,
-        iso_sigma: float | None = None,
-        line_sigma: float | None = None,
-        sigma: float | None = None,
-        learning_rate: float | None = None,
-        num_emitters: int | None = None,
-        archive_learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        cell_iters: int | None = None,
         min_fitness: float | None = None,
         init_params: Any = None,
         seed: int = 0,
+        **options: Any,
     ) -> None:
         size, counts = whole(1)("size", size), listed(ROWS)("bins", bins)
         low, high = as_array("ranges", ranges, float, None, 2).T
@@ -80,18 +71,18 @@ class MapElites:
             raise MairlError(f"bins needs one number, or one for each of {len(low)} ranges.")
         self.bins: tuple[int, ...] = counts * (len(low) // len(counts))
         check_grid(self.bins, size, 1)
-        options: dict[str, Any] = {"pop_size": ROWS("pop_size", pop_size), "seed": seed}
-        options |= {"emitter": emitter, "weight_decay": weight_decay, "cell_iters": cell_iters}
-        options |= {"iso_sigma": iso_sigma, "line_sigma": line_sigma, "sigma": sigma}
-        options |= {"learning_rate": learning_rate, "num_emitters": num_emitters}
-        options |= {"archive_learning_rate": archive_learning_rate, "min_fitness": min_fitness}
-        settings = vector_settings(options)
+        for name in options.keys() - EMITTERS.options:
+            raise unknown("option", name, [*EMITTERS.options, "pop_size", "min_fitness", "seed"])
+        options |= {"emitter": emitter_for(options | {"emitter": emitter}, "iso-line")}
+        options |= {"pop_size": pop_size, "seed": seed, "min_fitness": min_fitness}
+        tree, _, given = parse_options(GridSearch(), options, ())
+        implied = tree.bind(**given).implied_defaults(tree.settings)
+        self._search = search = tree.bind(**FOR_VECTORS | implied | given)
+        search.check()
         start = np.zeros(size) if init_params is None else init_params
         start = as_array("init_params", start, np.float32, size)
-        self._archive = GridArchive(size, ranges, self.bins, 1, settings.min_fitness)
-        self._row = EMITTERS[settings.emitter]
-        inputs = Inputs(settings, start, self._archive)
-        self._scheduler = Scheduler(self._row.implementation, inputs)
+        self._archive = GridArchive(size, ranges, self.bins, 1, search.min_fitness)
+        self._scheduler = Scheduler(Inputs(search, start, self._archive))
         self._asked: np.ndarray | None = None
         self.generation, self.non_finite = 0, 0
 
@@ -128,7 +119,7 @@ class MapElites:
         members = as_array("members", members, np.float32, None, self.members.shape[-1])
         fitness = as_array("fitness", fitness, float, len(members))
         descriptors = as_array("descriptors", descriptors, float, len(members), len(self.bins))
-        if self._row.adapts and not np.array_equal(members, self._asked):  # type: ignore[arg-type]
+        if self._search.emitter.adapts and not np.array_equal(members, self._asked):  # type: ignore[arg-type]
             raise MairlError("tell needs the members of the latest ask, once and in their order.")
         unknown, self._asked = np.zeros(len(members)), None
         self.non_finite += int((~Entries(members, fitness, descriptors, unknown).finite).sum())

@@ -12,7 +12,6 @@ from mairl.data.scenes import scenes_of
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import watch
-from mairl.evaluation.report import frames
 from mairl.evaluation.report.video import video_writer
 from mairl.evolution.archive import GridArchive
 from mairl.evolution.problem import SearchProblem
@@ -38,10 +37,10 @@ def write_grid(
         "occupancy_lattice": occupied.astype(np.int32),
     }
     archives.write_archive(path / runs.LATTICES, "lattices", header, lattices)
-    axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.config.env.name
+    axes, name = [(m.name, m.low, m.high) for m in problem.measures], problem.search.env.name
     pictures = {
         runs.OCCUPANCY: (f"{name}: {occupied.sum():,} of {occupied.size:,} cells occupied", None),
-        runs.SCORE: (f"{name}: each elite's fitness", problem.config.fitness),
+        runs.SCORE: (f"{name}: each elite's fitness", problem.search.fitness),
     }
     for file_name, (title, scale) in pictures.items():
         with files.atomic(path / file_name) as file:
@@ -54,13 +53,15 @@ def frames_of(
     env: EnvId, policy: StoredPolicy, label: str, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One episode's pictures, each with the agents' returns so far."""
-    if env.external:
+    from mairl.evaluation.report import frames  # Matplotlib is slow to import
+
+    if not env.particles:
         # Only MuJoCo takes these as the picture's size: elsewhere they may size the env itself.
         size = {"width": WIDTH, "height": HEIGHT} if env.draws_with_gl else {}
         with closing(watch(env, policy, 1, seed, False, **size)) as episodes:
             yield from ((frames.picture_of(env, shot), shot.returns) for shot in next(episodes))
         return
-    [played] = runner.play(env, [policy] * len(env.spec.agents), 1, seed, prng.EVALUATION)
+    [played] = runner.play(env, policy, 1, seed, prng.EVALUATION)
     [scene], canvas = scenes_of(played), frames.Canvas(env, [label], HEIGHT)
     assert scene.rewards is not None
     for step in range(scene.steps + 1):
@@ -70,7 +71,7 @@ def frames_of(
 def check_draws(env: EnvId, policy: StoredPolicy) -> None:
     """Fail before training, and not after it, in an env that gives no picture."""
     try:
-        if env.external:
+        if not env.particles:
             with closing(frames_of(env, policy, "", 0)) as pictures:  # type: ignore[type-var]
                 next(pictures)
     except MairlError as error:
@@ -80,16 +81,16 @@ def check_draws(env: EnvId, policy: StoredPolicy) -> None:
 def write_gifs(
     path: Path, grid: GridArchive, problem: SearchProblem, say: Callable[[str], None]
 ) -> list[dict[str, Any]]:
-    config, written = problem.config, []
-    env = config.env_for(config.settings.test_steps)
+    search, written = problem.search, []
+    env = search.env_for(search.test_steps)
     for old in path.glob(runs.GIFS):
         old.unlink()
     best = grid.ranked[:GIF_COUNT]
     for cell, member in zip(grid.bins_at(best).tolist(), grid.members[best], strict=True):
-        policy = StoredPolicy(env, problem.layout.fields(member))
+        policy = StoredPolicy(env, problem.layout.policy(member))
         name, label = f"bin_{'_'.join(map(str, cell))}.gif", f"cell {','.join(map(str, cell))}"
         with video_writer(path / name, 1 / env.step_seconds) as add:
-            for picture, returns in frames_of(env, policy, label, config.settings.seed):  # noqa: B007
+            for picture, returns in frames_of(env, policy, label, search.seed):  # noqa: B007
                 fitted = ImageOps.pad(Image.fromarray(picture), (WIDTH, HEIGHT), color="white")
                 add(np.asarray(fitted))
         written.append({"file": name, "cell": cell, "returns": returns.tolist()})

@@ -8,28 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution import EvolutionConfig, Fitness, configure_evolution
-from mairl.config.networks import new_encoders, own_network
-from mairl.config.training import owners_of
+from mairl.algorithms.learned_reward import StoredReward
+from mairl.config.networks import new_encoders, own_code
 from mairl.data.demos import Demos
 from mairl.environments.registry import has_expert
 from mairl.environments.spec import EnvId, Spec
 from mairl.errors import MairlError
 from mairl.evolution.archive import GridArchive, check_grid
+from mairl.evolution.configuration import configure_search
 from mairl.evolution.descriptors import Measure, choose_measures
+from mairl.evolution.search import Fitness, Scoring, Search
 from mairl.networks.encoder import Encoder
-from mairl.networks.network import Architecture
-from mairl.policies.fields import (
-    DETERMINISTIC,
-    Fields,
-    network_settings,
-    output_width,
-    playing_for,
-    shared_weights_of,
-)
+from mairl.networks.network import Architecture, head_for
+from mairl.networks.team import owners_of
+from mairl.policies.fitting import playing_for
 from mairl.policies.genomes import GenomeLayout
-from mairl.policies.lookup import check_named, check_plays_in, policy_for
-from mairl.policies.stored import StoredPolicy, StoredReward, read_reward
+from mairl.policies.heads import HEADS
+from mairl.policies.lookup import check_named, policy_for
+from mairl.policies.policy import Policy, unscaled_policy
+from mairl.policies.settings import network_settings, shared_weights_of
+from mairl.policies.stored import StoredPolicy
 from mairl.utils.device import require_memory
 from mairl.utils.parsers import listed
 
@@ -42,7 +40,7 @@ class Request(NamedTuple):
 
     first: StoredPolicy | None  # --init
     demos: Demos | None
-    reward: object
+    reward: StoredReward | None
     agents: object
     opponent: object
     descriptors: object
@@ -51,7 +49,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchProblem:
-    config: EvolutionConfig
+    search: Any  # a `Search`, or for `mairl.Population` a `Scoring`
     layout: GenomeLayout
     has_start: bool  # whether the search starts from --init
     demos: Demos | None = None
@@ -60,25 +58,17 @@ class SearchProblem:
 
     def to_json(self) -> dict[str, Any]:
         descriptors = [each.to_json() for each in self.measures]
-        return self.config.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
+        return self.search.to_json() | {"descriptors": descriptors, "has_start": self.has_start}
 
     def new_archive(self, depth: int, min_fitness: float | None) -> GridArchive:
         ranges, bins = zip(*(((m.low, m.high), m.bins) for m in self.measures), strict=True)
         return GridArchive(self.layout.size, ranges, bins, depth, min_fitness)
 
     @property
-    def episode_bytes(self) -> int:
-        """The memory of one member's `n_repeats` episodes."""
-        settings, spec = self.config.settings, self.config.env.spec
-        row = 2 * sum(spec.obs_sizes) + sum(spec.action_sizes) + 4 * len(spec.agents)
-        return 4 * row * settings.n_repeats * (settings.max_steps or spec.horizon)
-
-    @property
     def member_bytes(self) -> int:
         """A member's peak memory in play, when agents that share weights each hold a copy."""
-        actors = filter(None, self.layout.template["actors"])
-        weights = sum(layer.size for actor in actors for layer in actor.layers)
-        return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.episode_bytes
+        weights = sum(each.size for actor in self.layout.template.actors for each in actor.layers)
+        return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.search.episode_bytes
 
 
 def choose_agents(env: EnvId, given: object, imitating: bool) -> tuple[int, ...]:
@@ -117,95 +107,89 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
         )
     fixed = request.first if request.opponent is None else None
     fixed = fixed or policy_for("expert" if request.opponent is None else request.opponent, env)
-    return ((others, playing_for(fixed.fields, np.flatnonzero(others).tolist())),)
+    return ((others, playing_for(fixed.weights, np.flatnonzero(others).tolist())),)
 
 
-def settings_from_init(start: Fields) -> dict[str, Any]:
-    if start["substitutes"]:
+def settings_from_init(start: Policy) -> dict[str, Any]:
+    if start.substitutes:
         raise MairlError(
             "--init has two policies among the agents that would evolve. Give --agents one side."
         )
     return network_settings(start) | {
-        "policy": "deterministic" if DETERMINISTIC in start.get("traits", ()) else "stochastic",
-        "activation": start["actors"][0].architecture.activation,
+        "policy": "deterministic" if start.is_deterministic else "stochastic",
+        "activation": start.actors[0].architecture.activation,
         "identical": shared_weights_of(start),
         "init_step": 1.0,
     }
 
 
-def zero_policy(config: EvolutionConfig, network: object) -> Fields:
-    """`network` is the option's own value."""
-    settings, deterministic = config.settings, config.settings.policy == "deterministic"
-    groups = config.env.spec.groups
-    encoders = new_encoders(settings.network, network, config.env, None, distances=True)
+def zero_policy(search: Search, network: object) -> Policy:
+    """Return the policy with all its weights 0. `network` is the option's own value."""
+    groups, actors = search.env.spec.groups, []
+    encoders = new_encoders(search.network, network, search.env, None, distances=True)
     encoders = encoders or tuple(Encoder(group.obs_size) for group in groups)
-    actors = []
     for group, encoder in zip(groups, encoders, strict=True):
-        sizes = encoder.inputs, settings.hidden, output_width(group.action, deterministic)
-        kind = ((encoder, 1),), settings.recurrent, settings.activation
+        head = head_for(group.action, search.policy == "deterministic")
+        sizes = encoder.inputs, search.hidden, int(HEADS[head].width(group.action))
+        kind = ((encoder, 1),), search.recurrent, search.activation, head
         actors.append(Architecture(*sizes, *kind).zeros(group.size))
-    return {
-        "actors": tuple(actors),
-        "obs_mean": tuple(np.zeros(each.inputs) for each in encoders),
-        "obs_std": tuple(np.ones(each.inputs) for each in encoders),
-        "traits": (DETERMINISTIC,) * deterministic,
-    }
+    return unscaled_policy(actors, [each.inputs for each in encoders])
 
 
-def evolving_owners(spec: Spec, config: EvolutionConfig) -> np.ndarray:
+def evolving_owners(spec: Spec, search: Search) -> np.ndarray:
     """Per agent, which set of weights it uses within its group, or -1 if it does not evolve."""
     found = np.full(len(spec.agents), -1)
-    for group, owners in zip(spec.groups, owners_of(spec, config.settings.identical), strict=True):
-        evolves = np.isin(range(len(found))[group.agents], config.agents)
+    for group, owners in zip(spec.groups, owners_of(spec, search.identical), strict=True):
+        evolves = np.isin(range(len(found))[group.agents], search.agents)
         found[group.agents][evolves] = np.unique(np.array(owners)[evolves], return_inverse=True)[1]
     return found
 
 
 def check_memory(problem: SearchProblem) -> None:
-    settings, size = problem.config.settings, problem.layout.size
-    if problem.config.search.has_grid:
-        check_grid([each.bins for each in problem.measures], size, settings.depth)
-    kept = problem.episode_bytes * problem.config.search.keeps_episodes
+    search, size = problem.search, problem.layout.size
+    if problem.search.has_grid:
+        check_grid([each.bins for each in problem.measures], size, search.depth)
+    kept = problem.search.episode_bytes * problem.search.keeps_episodes
     require_memory(
-        settings.generation_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
-        f"{settings.pop_size:,} members of {size:,} weights, "
-        f"with {settings.n_repeats:,} episodes each,",
+        search.generation_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
+        f"{search.pop_size:,} members of {size:,} weights, "
+        f"with {search.n_repeats:,} episodes each,",
         "Lower --pop-size, --hidden or --n-repeats.",
     )
 
 
 def make_problem(
-    algo: str, preset: str | None, env: EnvId, request: Request, options: Mapping[str, Any]
+    root: Scoring, preset: str | None, env: EnvId, request: Request, options: Mapping[str, Any]
 ) -> SearchProblem:
     fitness: Fitness = "likeness" if request.demos or request.awaits_demos else "return"
-    reward = None
-    if request.reward is not None:
-        fitness, reward = "learned reward", read_reward(request.reward, "--reward")
-        check_plays_in(request.reward, reward.config.env, env, named=True)
-        if env.early_end and not reward.config.settings.known_ends:
+    if reward := request.reward:
+        fitness = "learned reward"
+        if env.early_end and not reward.method.known_ends:
             raise MairlError(
                 "--reward has no value for an ended episode, so its sum would favour long or short "
                 "ones. Imitate with --ends, or with demonstrations that say how they end."
             )
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)
-    start = request.first and playing_for(request.first.fields, agents)
-    config = configure_evolution(
-        algo, preset, env, options, fitness, agents, settings_from_init(start) if start else None
+    start = request.first and playing_for(request.first.weights, agents)
+    search = configure_search(
+        root, preset, env, options, fitness, agents, settings_from_init(start) if start else None
     )
     measures = []
-    if request.descriptors is not None and "descriptors" not in config.search.options:
-        raise MairlError(f"--descriptors cannot affect {algo}: it has no grid. Leave it out.")
-    if config.search.has_grid or request.descriptors is not None:
-        sets_bins = options.get("bins") is not None
-        measures = choose_measures(config, request.descriptors, sets_bins, request.demos)
-    hidden = config.settings.hidden
+    if request.descriptors is not None and isinstance(search, Search) and not search.has_grid:
+        raise MairlError(f"--descriptors cannot affect {root.name}: it has no grid. Leave it out.")
+    if search.has_grid or request.descriptors is not None:
+        sets_bins = "bins" in search.changed
+        measures = choose_measures(search, request.descriptors, sets_bins, request.demos)
+    hidden = search.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")
-    template = (start or zero_policy(config, options.get("network"))) | {"substitutes": substitutes}
+    template = (start or zero_policy(search, options.get("network")))._replace(
+        substitutes=substitutes
+    )
     needing = [StoredPolicy(env, template), reward and reward.policy]
-    check_named(own_network(options.get("network")), needing)
-    layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, config))
-    problem = SearchProblem(config, layout, bool(start), request.demos, reward, measures)
+    check_named(own_code(options.get("network")), needing)
+    layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, search))
+    problem = SearchProblem(search, layout, bool(start), request.demos, reward, measures)
     check_memory(problem)
     return problem

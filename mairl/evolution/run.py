@@ -13,7 +13,6 @@ from mairl.data.demos import Demos, concatenate, keep_episodes
 from mairl.data.env_fit import fit_to_env
 from mairl.data.formats import arrays_of, as_recording, demos_of_archive, write_demos
 from mairl.errors import DivergedError
-from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution import outputs
 from mairl.evolution.archive import GridArchive
@@ -23,14 +22,14 @@ from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scheduler import Scheduler
 from mairl.evolution.scores import PopulationEvaluator
 from mairl.evolution.start import min_fitness, with_start
-from mairl.networks.network import Architecture
-from mairl.policies.fields import DETERMINISTIC
+from mairl.networks.network import DETERMINISTIC, Architecture
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
 from mairl.training.job import SNAPSHOTS, TrainingJob, run_loop
 from mairl.training.logs import RunLog, brief, json_mean
+from mairl.training.result import Run
 from mairl.utils import prng
 
 LOGGED_EPISODES = 128  # of a generation, for evolution strategies, which play millions
@@ -65,13 +64,15 @@ class Generations(TrainingJob):
 
     def __init__(self, logs: RunLog, evaluator: PopulationEvaluator) -> None:
         self.logs, self.evaluator, self.problem = logs, evaluator, evaluator.problem
-        self.config, self.settings = evaluator.problem.config, evaluator.settings
-        self.name, self.done, self.total = self.config.algo, 0, self.settings.max_iter
+        self.search = evaluator.search
+        self.name, self.done, self.total = self.search.name, 0, self.search.max_iter
         self.archive: GridArchive | None = None
-        if self.config.search.has_grid:
-            self.archive = self.problem.new_archive(self.settings.depth, min_fitness(evaluator))
-        inputs = Inputs(self.settings, self.problem.layout.base, self.archive, self.problem)
-        self.scheduler = Scheduler(self.config.emitter.implementation, inputs)
+        if self.search.has_grid:
+            self.archive = self.problem.new_archive(self.search.depth, min_fitness(evaluator))
+        layout, has_start = self.problem.layout, self.problem.has_start
+        self.scheduler = Scheduler(
+            Inputs(self.search, layout.base, self.archive, layout, has_start)
+        )
         self.closing: GridArchive | None = None
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
@@ -89,24 +90,24 @@ class Generations(TrainingJob):
             paths = {k.removeprefix("paths/"): v for k, v in arrays.items() if "paths/" in k}
             if paths:
                 stored = demos_of_archive(checkpoint._replace(arrays=paths))
-                self.paths = fit_to_env(as_recording(stored, str(checkpoint.path)), self.config.env)
+                self.paths = fit_to_env(as_recording(stored, str(checkpoint.path)), self.search.env)
 
     def best_paths(self, so_far: Demos | None, played: Demos) -> Demos:
-        joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.config.env)])
+        joined = concatenate([*([so_far] if so_far else []), replace(played, env=self.search.env)])
         assert joined.returns is not None
-        returns = joined.returns[:, self.config.agents].mean(axis=1)
-        best = np.argsort(-returns, kind="stable")[: self.settings.top_paths]
+        returns = joined.returns[:, self.search.agents].mean(axis=1)
+        best = np.argsort(-returns, kind="stable")[: self.search.top_paths]
         return keep_episodes(joined, np.isin(range(len(returns)), best) & np.isfinite(returns))
 
     def advance(self, seconds: Callable[[], float], check_stop: Callable[[], None]) -> str:
-        settings, paths = self.settings, self.paths
+        search, paths = self.search, self.paths
         ended: list[Any] = []
 
         def on_wave(wave: Wave) -> None:
             nonlocal paths
             ended.append((wave.lengths, wave.returns))
             self.scheduler.emitter.observe(wave)
-            if settings.top_paths and wave.played is not None:
+            if search.top_paths and wave.played is not None:
                 paths = self.best_paths(paths, wave.played)
 
         members = self.scheduler.ask(self.done)
@@ -118,25 +119,25 @@ class Generations(TrainingJob):
         self.done, self.steps, self.paths = self.done + 1, before + int(scores.steps.sum()), paths
 
         lengths, returns = map(np.concatenate, zip(*ended, strict=True))
-        stride = math.ceil(len(lengths) / LOGGED_EPISODES) if self.config.emitter.adapts else 1
+        stride = math.ceil(len(lengths) / LOGGED_EPISODES) if self.search.emitter.adapts else 1
         self.logs.episodes(*(x[::stride] for x in (before + lengths.cumsum(), lengths, returns)))
         row: dict[str, Any] = {"updates": self.done, "steps": self.steps, "episodes": len(lengths)}
         row |= {"returns": json_mean(returns), "mean_length": json_mean(lengths)}
         row |= self.summary(scores) | found
-        if self.done % settings.test_interval == 0 or self.done == self.total:
+        if self.done % search.test_interval == 0 or self.done == self.total:
             row["test_fitness"] = self.test()
         row = {
             k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
         }
-        if self.done % settings.log_interval == 0 or "test_fitness" in row:
-            self.logs.metrics(row | {"seconds": round(seconds(), 2)}, cloning=False)
+        if self.done % search.log_interval == 0 or "test_fitness" in row:
+            self.logs.metrics(row | {"seconds": round(seconds(), 2)})
         shown = ("fitness_max", "cells", "test_fitness")
         return ", ".join(f"{name} {brief(row[name])}" for name in shown if name in row)
 
     def summary(self, scores: Scores) -> dict[str, Any]:
         finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
         self.non_finite += int((~finite).sum())
-        if self.settings.debug:
+        if self.search.debug:
             rows = np.column_stack([scores.fitness, scores.descriptors]).tolist()
             self.logs.note(f"generation {self.done}: {'; '.join(map(brief, rows))}")
         std = float(scores.fitness[finite].std()) if finite.any() else np.nan
@@ -148,7 +149,7 @@ class Generations(TrainingJob):
         if (member := self.scheduler.fittest) is None:
             return np.nan
         fitness = self.challenge(member)
-        runs.save_snapshot(self.logs.path, self.header(), self.problem.layout.fields(member))
+        runs.save_snapshot(self.logs.path, self.header(), self.problem.layout.policy(member))
         if self.archive and self.done < self.total:
             self.write_grid(self.archive, "as the search has it so far")
         if self.paths and self.paths.episodes:
@@ -157,7 +158,7 @@ class Generations(TrainingJob):
 
     def challenge(self, member: np.ndarray) -> float:
         """Play a member on the test episodes, and keep it if it is the best so far."""
-        fitness = self.evaluator.test(self.evaluator.policy_of(member), self.settings.test_steps)
+        fitness = self.evaluator.test(self.evaluator.policy_of(member), self.search.test_steps)
         known = fitness if math.isfinite(fitness) else -math.inf
         if self.champion is None or known >= self.champion.test_fitness:
             self.champion = Champion(member, known, self.done)
@@ -168,7 +169,7 @@ class Generations(TrainingJob):
 
     def close_map(self, archive: GridArchive) -> dict[str, Any]:
         """Measure and save the closing map, and return its entries of `Run.evolution`."""
-        episodes = self.settings.final_evaluations * self.settings.n_repeats
+        episodes = self.search.final_evaluations * self.search.n_repeats
         self.logs.say(f"measuring the archive's members again, on {episodes:,} new episodes each")
         self.evaluator.close()
         self.closing = grid = closing_map(archive, self.problem)
@@ -177,7 +178,7 @@ class Generations(TrainingJob):
         self.save(snapshot=False)
         self.write_grid(grid, f"on {episodes:,} new episodes")
         where = self.logs.path, grid, self.problem, self.logs.say
-        gifs = outputs.write_gifs(*where) if self.settings.save_gif else []
+        gifs = outputs.write_gifs(*where) if self.search.save_gif else []
         return grid.summary() | {"best_cell": grid.bins_at(grid.ranked)[0].tolist(), "gifs": gifs}
 
     def header(self) -> dict[str, Any]:
@@ -189,7 +190,7 @@ class Generations(TrainingJob):
         layout, fittest = self.problem.layout, self.scheduler.fittest
         latest = layout.base if fittest is None else fittest
         state = {
-            "policy": layout.fields(self.champion.member if self.champion else latest),
+            "policy": layout.policy(self.champion.member if self.champion else latest),
             "template": layout.template,
             "owners": layout.owners,
             "search": self.scheduler.state(self.closing),
@@ -198,32 +199,33 @@ class Generations(TrainingJob):
             "paths": arrays_of(self.paths) if self.paths and self.paths.episodes else (),
         }
         return runs.save(
-            self.logs.path, self.header(), state, layout.fields(latest) if snapshot else None
+            self.logs.path, self.header(), state, layout.policy(latest) if snapshot else None
         )
 
 
 def with_same_opponents(problem: SearchProblem, policy: StoredPolicy) -> StoredPolicy:
-    substitutes = problem.layout.template["substitutes"]
-    return policy._replace(fields=policy.fields | {"substitutes": substitutes})
+    substitutes = problem.layout.template.substitutes
+    return policy._replace(weights=policy.weights._replace(substitutes=substitutes))
 
 
 def standing_still(problem: SearchProblem) -> StoredPolicy | None:
     """A baseline of zero actions, for envs that might reward merely staying alive."""
-    env, groups = problem.config.env, problem.config.env.spec.groups
+    env, groups = problem.search.env, problem.search.env.spec.groups
     if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
-    actors = tuple(Architecture(g.obs_size, (), g.action_size).zeros(g.size) for g in groups)
-    fields = random_policy(env).fields | {"actors": actors, "traits": (DETERMINISTIC,)}
-    return with_same_opponents(problem, StoredPolicy(env, fields))
+    actors = (Architecture(g.obs_size, (), g.action_size, head=DETERMINISTIC) for g in groups)
+    still = tuple(actor.zeros(group.size) for actor, group in zip(actors, groups, strict=True))
+    weights = random_policy(env).weights._replace(actors=still)
+    return with_same_opponents(problem, StoredPolicy(env, weights))
 
 
-def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
+def evaluate_finite(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
     """Evaluate on new episodes, leaving out those whose returns are not finite."""
-    env = problem.config.env_for()
+    env = problem.search.env_for()
 
     def finite_rounds() -> Iterator[Demos]:
-        team, seed = [policy] * len(env.spec.agents), problem.config.settings.seed
-        for played in runner.play(env, team, env.default_episodes, seed, prng.EVALUATION):
+        seed = problem.search.seed
+        for played in runner.play(env, policy, env.default_episodes, seed, prng.EVALUATION):
             assert played.returns is not None
             if (finite := np.isfinite(played.returns).all(axis=1)).any():
                 yield keep_episodes(played, finite)
@@ -232,15 +234,14 @@ def evaluated(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None
 
 
 def log_setup(logs: RunLog, evaluator: PopulationEvaluator) -> None:
-    problem, settings = evaluator.problem, evaluator.settings
-    config, still = problem.config, standing_still(problem)
-    names = ", ".join(config.env.spec.agents[agent] for agent in config.agents)
-    logs.say(f"evolving {names}: {problem.layout.size:,} weights; fitness: {config.fitness}")
+    problem, search, still = evaluator.problem, evaluator.search, standing_still(evaluator.problem)
+    names = ", ".join(search.env.spec.agents[agent] for agent in search.agents)
+    logs.say(f"evolving {names}: {problem.layout.size:,} weights; fitness: {search.fitness}")
     for each in problem.measures:
         logs.say(f"descriptor {each.name}: {each.bins} bins from {each.low:g} to {each.high:g}")
-    for steps in dict.fromkeys([settings.max_steps, settings.test_steps]) if still else ():
+    for steps in dict.fromkeys([search.max_steps, search.test_steps]) if still else ():
         assert still is not None
-        length, fitness = steps or config.env.spec.horizon, evaluator.test(still, steps)
+        length, fitness = steps or search.env.spec.horizon, evaluator.test(still, steps)
         logs.say(f"standing still has a fitness of {brief(fitness)} over {length} steps")
 
 
@@ -259,7 +260,7 @@ def evolve(
         if job.archive:
             limit = job.archive.min_fitness
             rule = f"; no member below a fitness of {limit:.4g} enters" * bool(np.isfinite(limit))
-            logs.say(f"emitter: {job.settings.emitter}{rule}")
+            logs.say(f"emitter: {job.search.emitter.name}{rule}")
         if checkpoint:
             job.restore(checkpoint)
         run_loop(logs, job)
@@ -275,27 +276,28 @@ def evolve(
             )
         of_map = job.close_map(job.archive) if job.archive else {}
     logs.say("evolved and saved; evaluating")
-    config = problem.config
+    search = problem.search
     table = {
         "policy": evaluator.policy_of(job.champion.member),
         "init": evaluator.policy_of(problem.layout.base) if problem.has_start else None,
         "expert": demonstrator,
         "still": standing_still(problem),
-        "random": with_same_opponents(problem, random_policy(config.env)),
+        "random": with_same_opponents(problem, random_policy(search.env)),
     }
     rows = {
-        n: evaluated(problem, e) if isinstance(e, StoredPolicy) else e for n, e in table.items()
+        n: evaluate_finite(problem, e) if isinstance(e, StoredPolicy) else e
+        for n, e in table.items()
     }
     if rows["policy"] is None:
         raise DivergedError(f"the policy in {logs.path} has no finite return on fresh episodes.")
     evaluations = {name: each for name, each in rows.items() if each}
     found = {
-        "fitness": config.fitness,
+        "fitness": search.fitness,
         "generations": job.done,
         "best_generation": job.champion.generation,
         "test_fitness": job.champion.test_fitness,
         "non_finite": job.non_finite,
         **of_map,
     }
-    where = logs.path, config.env.name, config.algo, job.steps
-    return logs.finish(Run(*where, evaluations, [], evolution=found, preset=config.preset))
+    where = logs.path, search.env.name, search.name, job.steps
+    return logs.finish(Run(*where, evaluations, [], evolution=found, preset=search.preset))

@@ -1,6 +1,6 @@
 """A search: an emitter and, for MAP-Elites, the archive that it fills."""
 
-import pkgutil
+import copy
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from mairl.storage import archives
 class Scheduler:
     """A generation is the emitter's members, then those to evaluate again, then the control."""
 
-    def __init__(self, implementation: str, inputs: Inputs) -> None:
-        self.emitter: Emitter = pkgutil.resolve_name(implementation)(inputs)
-        self.settings, self.archive = inputs.settings, inputs.archive
+    def __init__(self, inputs: Inputs) -> None:
+        self.emitter: Emitter = copy.copy(inputs.search.emitter)
+        self.emitter.begin(inputs)
+        self.search, self.archive = inputs.search, inputs.archive
         self.again = np.zeros(0, int)  # the slots of those members
         self.control: ControlVariate | None = None
-        if self.archive and self.settings.reevaluations:
+        if self.archive and self.search.reevaluations:
             self.control = ControlVariate.blank(1 + len(self.archive.bins))
 
     @property
@@ -32,7 +33,7 @@ class Scheduler:
         members = self.emitter.ask(generation)
         if self.archive is None or self.control is None:
             return members
-        self.again = self.archive.least_certain(self.settings.reevaluated)
+        self.again = self.archive.least_certain(self.search.reevaluated)
         return np.concatenate(
             [members, self.archive.slots.members[self.again], [self.emitter.start]]
         )
@@ -73,16 +74,7 @@ class Scheduler:
     def restore(self, checkpoint: archives.Archive) -> None:
         self.emitter.restore(checkpoint)
         if self.archive is not None:
-            self.archive.add(stored_entries(checkpoint, self.archive))
+            stored = (checkpoint.arrays[f"search/archive/{name}"] for name in Entries._fields)
+            self.archive.add(Entries(*stored))
         if self.control is not None:
             self.control = ControlVariate(*checkpoint.like(self.control, "search/control"))
-
-
-def stored_entries(checkpoint: archives.Archive, archive: GridArchive) -> Entries:
-    arrays = checkpoint.arrays
-    if "search/archive/members" in arrays:
-        return Entries(*(arrays[f"search/archive/{name}"] for name in Entries._fields))
-    # Version 1 stored no descriptors, so its elites stand at their cells' centres.
-    (low, high), fitness = archive.ranges.T, arrays["search/fitness"]
-    centres = low + (high - low) * (arrays["search/cells"] + 0.5) / archive.bins
-    return Entries(arrays["search/members"], fitness, centres, np.ones(len(fitness), int))

@@ -17,11 +17,11 @@ class PopulationEvaluator:
     """Scores members by playing them. Close it to end its envs and their workers."""
 
     def __init__(self, problem: SearchProblem) -> None:
-        self.problem, self.settings = problem, problem.config.settings
-        self.player, self.fitness = WavePlayer(problem), FITNESS[problem.config.fitness](problem)
+        self.problem, self.search = problem, problem.search
+        self.player, self.fitness = WavePlayer(problem), FITNESS[problem.search.fitness](problem)
 
     def policy_of(self, members: np.ndarray) -> StoredPolicy:
-        return StoredPolicy(self.problem.config.env, self.problem.layout.fields(members))
+        return StoredPolicy(self.problem.search.env, self.problem.layout.policy(members))
 
     def stats(self, wave: Wave) -> np.ndarray:
         if wave.played is None:
@@ -37,12 +37,12 @@ class PopulationEvaluator:
         purpose: int = prng.FITNESS,
     ) -> Scores:
         """A member whose weights are not finite does not play, and scores NaN."""
-        measures, repeats = self.problem.measures, self.settings.n_repeats
+        measures, repeats = self.problem.measures, self.search.n_repeats
         stats: list[list[np.ndarray]] = [[] for _ in members]
         descriptors = np.zeros([len(members), len(measures)])
         steps, rounds = np.zeros([2, len(members)], int)
         pending = np.flatnonzero(np.isfinite(members).all(axis=1))
-        seed = runner.round_seed(self.settings.seed, purpose, generation)
+        seed = runner.round_seed(self.search.seed, purpose, generation)
         while len(pending):
             own_seed = prng.fold(seed, int(rounds[pending[0]]))
             for wave in self.player.play(members, pending, own_seed, check_stop):
@@ -58,7 +58,7 @@ class PopulationEvaluator:
                     stats[slot].append(own)
                 steps[slots] += wave.lengths.reshape(-1, repeats).sum(axis=1)
             rounds[pending] += 1
-            pending = pending[steps[pending] < (self.settings.batch_size or 0)]
+            pending = pending[steps[pending] < (self.search.batch_size or 0)]
         with np.errstate(invalid="ignore"):
             joined = [np.concatenate(each) if each else None for each in stats]
             fitness, variance = (
@@ -69,9 +69,8 @@ class PopulationEvaluator:
 
     def test(self, policy: StoredPolicy, steps: int | None) -> float:
         """The fitness on the test episodes, a fixed set that no generation plays."""
-        env, settings = self.problem.config.env_for(steps), self.settings
-        team = [policy] * len(env.spec.agents)
-        rounds = runner.play(env, team, settings.num_tests, settings.seed, prng.ELITES)
+        env, search = self.problem.search.env_for(steps), self.search
+        rounds = runner.play(env, policy, search.num_tests, search.seed, prng.ELITES)
         stats = np.concatenate([self.fitness.stats(each) for each in rounds])
         return self.fitness.value(stats) if stats.shape[1] > 1 else float(stats.mean())
 

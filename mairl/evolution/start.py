@@ -1,15 +1,16 @@
 """The policy that a search starts from, and the fitness that a map of it must keep."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator
 from mairl.networks.encoder import Encoder, Scaling
+from mairl.networks.network import Network
 from mairl.networks.table import MLP
-from mairl.policies.fields import Fields
-from mairl.policies.policy import centred, origins_of
+from mairl.policies.policy import centre, origins_of
 from mairl.rollouts import runner
 from mairl.utils import prng
 
@@ -19,38 +20,38 @@ SKILL_KEPT, SKILL_EVALUATIONS = 0.75, 16
 
 def with_start(problem: SearchProblem) -> SearchProblem:
     """With the scaling of observations and the first weights, unless --init gives them."""
-    config, layout = problem.config, problem.layout
+    search, layout = problem.search, problem.layout
     if problem.has_start:
         return problem
-    template = layout.template | (scalings(problem) if config.settings.normalize_obs else {})
-    if config.emitter.adapts and not layout.base.any():
-        template |= first_weights(problem)
+    template = layout.template._replace(**scalings(problem) if search.normalize_obs else {})
+    if search.emitter.adapts and not layout.base.any():
+        template = template._replace(actors=first_weights(problem))
     return replace(problem, layout=replace(layout, template=template))
 
 
-def first_weights(problem: SearchProblem) -> Fields:
+def first_weights(problem: SearchProblem) -> tuple[Network, ...]:
     """Random hidden layers, since at zero both samples of a mirrored pair act alike.
 
     The last layer is zero, so that the first members act gently and pay little control cost.
     """
-    rng, actors = np.random.default_rng(problem.config.settings.seed), []
+    rng, actors = np.random.default_rng(problem.search.seed), []
     for group, actor in zip(
-        problem.layout.spec.groups, problem.layout.template["actors"], strict=True
+        problem.layout.spec.groups, problem.layout.template.actors, strict=True
     ):
         drawn = actor.architecture.init(rng, [0] * group.size, output_gain=0)
         actors.append(drawn.with_layers(layer.numpy() for layer in drawn.layers))
-    return {"actors": tuple(actors)}
+    return tuple(actors)
 
 
-def scalings(problem: SearchProblem) -> Fields:
+def scalings(problem: SearchProblem) -> dict[str, Any]:
     """What standardises observations, by the demonstrations or else by random play."""
-    config = problem.config
-    env = config.env_for(config.settings.max_steps)
-    sample = runner.typical_obs(env, problem.demos, config.settings.seed)
+    search = problem.search
+    env = search.env_for(search.max_steps)
+    sample = runner.typical_obs(env, problem.demos, search.seed)
     origins, rows = origins_of(env, sample), [obs.reshape(-1, obs.shape[-1]) for obs in sample]
-    rows = [centred(*pair).numpy() for pair in zip(rows, origins, strict=False)] or rows
-    pairs = zip(problem.layout.template["actors"], rows, strict=True)
-    rule = scaling if config.emitter.adapts else lambda encoder, obs: encoder.scaling(obs)
+    rows = [centre(*pair).numpy() for pair in zip(rows, origins, strict=False)] or rows
+    pairs = zip(problem.layout.template.actors, rows, strict=True)
+    rule = scaling if search.emitter.adapts else lambda encoder, obs: encoder.scaling(obs)
     means, stds = zip(*(rule(actor.architecture.encoder, obs) for actor, obs in pairs), strict=True)
     return {"obs_mean": means, "obs_std": stds, "origins": tuple(each.numpy() for each in origins)}
 
@@ -70,8 +71,8 @@ def scaling(encoder: Encoder, obs: np.ndarray) -> Scaling:
 
 def min_fitness(evaluator: PopulationEvaluator) -> float | None:
     """--min-fitness, or for archive completion a share of --init's lead over zero weights."""
-    problem, given = evaluator.problem, evaluator.settings.min_fitness
-    if given is not None or not (problem.has_start and problem.config.emitter.keeps_skill):
+    problem, given = evaluator.problem, evaluator.search.min_fitness
+    if given is not None or not (problem.has_start and problem.search.emitter.keeps_skill):
         return given
     pair = np.array([problem.layout.base, np.zeros_like(problem.layout.base)])
     rounds = (evaluator.score(pair, n, purpose=prng.HELD_OUT) for n in range(SKILL_EVALUATIONS))

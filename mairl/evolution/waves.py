@@ -13,12 +13,12 @@ from dataclasses import replace
 from queue import SimpleQueue
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.evolution.emitters.emitter import Wave
 from mairl.evolution.problem import SearchProblem
-from mairl.policies.policy import policy_of_fields
+from mairl.policies.stored import on_device
 from mairl.rollouts import runner
+from mairl.utils import tf
 from mairl.utils.imports import importing_from
 
 WAVE_BYTES, EXTERNAL_COPIES = 2**30, 128  # of all threads together
@@ -29,14 +29,11 @@ class WavePlayer:
     """Close it to end its envs and their workers."""
 
     def __init__(self, problem: SearchProblem) -> None:
-        config, self.layout = problem.config, problem.layout
-        settings, self.repeats = config.settings, config.settings.n_repeats
-        self.env, count = (
-            config.env_for(settings.max_steps),
-            settings.generation_size,
-        )
-        wanted = problem.measures or settings.top_paths or config.search.keeps_episodes
-        self.keeps_steps = bool(wanted or config.imitates or self.env.external)
+        search, self.layout = problem.search, problem.layout
+        self.repeats, count = search.n_repeats, search.generation_size
+        self.env = search.env_for(search.max_steps)
+        wanted = problem.measures or search.top_paths or search.keeps_episodes
+        self.keeps_steps = bool(wanted or search.imitates or self.env.external)
         threads = max(min(self.env.workers or 0, MAX_THREADS, count), 1)
         most = WAVE_BYTES // problem.member_bytes
         most = min(most, EXTERNAL_COPIES // self.repeats) if self.env.external else most
@@ -100,7 +97,7 @@ class WavePlayer:
         check_stop: Callable[[], None],
     ) -> Wave:
         check_stop()
-        policy = policy_of_fields(self.layout.fields(members[np.resize(slots, self.size)]))
+        policy = on_device(self.layout.policy(members[np.resize(slots, self.size)]))
         episodes = len(slots) * self.repeats
         if not self.keeps_steps:
             lengths, returns = (each.numpy()[:episodes] for each in player.returns(policy, seed))

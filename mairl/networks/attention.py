@@ -30,6 +30,7 @@ from mairl.networks.encoder import (
     scaling_of,
     subsample,
 )
+from mairl.utils import tf
 
 FIRST_PLACES = (
     4  # in an order, each of which has a feature. One more counts, and one marks the last
@@ -39,8 +40,6 @@ ABSENT = 1e9  # far beyond any logit or squared distance, and finite so that no 
 
 def places(present: Tensor) -> Tensor:
     """[..., entities, features]: where each stands in a Sequence, whose first slots are filled."""
-    import tensorflow as tf
-
     index = np.arange(present.shape[-1])
     fixed = np.column_stack([index[:, None] == np.arange(FIRST_PLACES), np.log1p(index)])
     is_last = present & ~tf.concat([present[..., 1:], tf.zeros_like(present[..., :1])], -1)
@@ -110,8 +109,6 @@ class Attention(Encoder):
         ]
 
     def features(self, obs: Tensor) -> Tensor:
-        import tensorflow as tf
-
         def columns(which: object) -> Tensor:
             return tf.gather(obs, np.array(which, np.int32), axis=-1)
 
@@ -160,8 +157,6 @@ class Attention(Encoder):
         return mean, std
 
     def apply(self, layers: Layers, x: Tensor) -> Tensor:
-        import tensorflow as tf
-
         *leading, batch, _ = x.shape
         own, *sections = tf.split(x, self.sections, axis=-1)
         found = [own]

@@ -24,6 +24,7 @@ from mairl.networks.encoder import (
     scaling_of,
     subsample,
 )
+from mairl.utils import tf
 
 SMALL, LARGE, LAST = 16, 32, 4  # sides of feature maps
 
@@ -94,8 +95,6 @@ class Convolutional(Encoder):
         return scaling_by_channel(obs, self.images)
 
     def apply(self, layers: Layers, x: Tensor) -> Tensor:
-        import tensorflow as tf
-
         *leading, batch, _ = x.shape
         found = [tf.gather(x, self.other_columns, axis=-1)] if len(self.other_columns) else []
         for start, shape in self.images:
@@ -112,8 +111,6 @@ class Convolutional(Encoder):
 
 def patches(maps: Tensor, layer: Convolution) -> Tensor:
     """By slices, since XLA cannot compile the gradient of tf.image.extract_patches."""
-    import tensorflow as tf
-
     kernel, stride, _, *sides = layer
     spans = [stride * (side - 1) + 1 for side in sides]
     extra = [span + kernel - 1 - side for span, side in zip(spans, maps.shape[1:3], strict=True)]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.networks.encoder import Layers, Shape, Tensor, Trace, orthogonal
+from mairl.utils import tf
 
 LONGEST_DECAY = 4.0  # as the logarithm of a number of steps
 
@@ -34,8 +35,6 @@ def init(rng: np.random.Generator, count: int, inputs: int, units: int) -> list[
 
 
 def step(memory: Tensor, from_input: Tensor, bias: Tensor, kernel: Tensor) -> Tensor:
-    import tensorflow as tf
-
     new, old = (tf.split(each, 3, -1) for each in (from_input, memory @ kernel + bias))
     reset, kept = (tf.sigmoid(new[gate] + old[gate]) for gate in (0, 1))
     return kept * memory + (1 - kept) * tf.tanh(new[2] + reset * old[2])
@@ -43,8 +42,6 @@ def step(memory: Tensor, from_input: Tensor, bias: Tensor, kernel: Tensor) -> Te
 
 def gradients(inputs: Sequence[Tensor], after: Tensor) -> list[Tensor]:
     """At each of a step's inputs, given the gradient at its result."""
-    import tensorflow as tf
-
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         result = step(*inputs)
@@ -53,8 +50,6 @@ def gradients(inputs: Sequence[Tensor], after: Tensor) -> list[Tensor]:
 
 def over_sequences(history: History, *inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Backpropagation through time has a loop of its own: that of tf.scan takes quadratic time."""
-    import tensorflow as tf
-
     first, goes_on = history.memory, tf.cast(history.age > 0, tf.float32)
 
     def scan(body: Callable[..., Any], start: Any, *rows: Tensor, reverse: bool = False) -> Any:
@@ -89,8 +84,6 @@ def over_sequences(history: History, *inputs: Tensor) -> tuple[Tensor, Tensor]:
 
 def apply(layers: Layers, x: Tensor, history: History) -> tuple[Tensor, Tensor]:
     """The memory before each row, and after it."""
-    import tensorflow as tf
-
     from_input, weights = layers.dense(x), next(layers.weights)
     # A bias for each row, whose gradient is that of the pre-activation inside the loop.
     bias = tf.broadcast_to(weights[..., -1:, :], from_input.shape)

@@ -19,7 +19,9 @@ from mairl.environments.spaces import Observation, Part
 from mairl.errors import MairlError, reported_as
 from mairl.networks.convolutional import scaling_by_channel
 from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape, Tensor
+from mairl.utils import tf
 from mairl.utils.device import quiet_tensorflow
+from mairl.utils.graph import compiled
 from mairl.utils.imports import imported, importing_from, name_of
 
 NAMED: list[Any] = []  # factories and layers
@@ -60,8 +62,6 @@ class KerasLayer(Encoder):
         return scaling_by_channel(obs, [(0, shape)] if shape else [])
 
     def apply(self, layers: Layers, x: Tensor) -> Tensor:
-        import tensorflow as tf
-
         layer = match(self)[1]
 
         def of_team(inputs: tuple[list[Tensor], Tensor]) -> Tensor:
@@ -78,8 +78,6 @@ class KerasLayer(Encoder):
 
 
 def called(layer: Any, weights: Iterable[Tensor], x: Tensor) -> Tensor:
-    import tensorflow as tf
-
     fixed = [each.value for each in layer.non_trainable_variables]  # dropout's unused seeds
     y, _ = layer.stateless_call(list(weights), fixed, x, training=False)
     return tf.reshape(tf.cast(y, tf.float32), [x.shape[0], -1])
@@ -91,8 +89,6 @@ def is_layer(value: object) -> bool:
 
 def built(network: Any, shape: tuple[int, ...], seed: int) -> Any:
     quiet_tensorflow()
-    import tensorflow as tf
-
     # Keras takes its initialisers' seeds from Python's generator.
     state = random.getstate()
     random.seed(seed)
@@ -114,8 +110,6 @@ def built(network: Any, shape: tuple[int, ...], seed: int) -> Any:
 def described(network: Any, shape: tuple[int, ...]) -> tuple[KerasLayer, Any]:
     with reported_as(f"it failed on an input of the shape {[None, *shape]}", MairlError):
         layer, rng = built(network, shape, 0), np.random.RandomState(0)
-        import tensorflow as tf
-
         shapes = tuple(tuple(each.shape) for each in layer.trainable_weights)
         weights = [rng.normal(size=s) / math.sqrt(math.prod(s[:-1])) for s in shapes]
         inputs = np.array([x * rng.normal(size=shape) for x in FINGERPRINT_SCALES], np.float32)
@@ -141,9 +135,6 @@ def name(network: Any) -> Any:
 
 def check_compiles(layer: Any, shape: tuple[int, ...]) -> None:
     """NumPy, an `if` on a tensor, and ops that XLA lacks would otherwise fail in training."""
-    import tensorflow as tf
-
-    from mairl.utils.graph import compiled
 
     def gradients(weights: list[Tensor], x: Tensor) -> Any:
         with tf.GradientTape() as tape:

@@ -8,14 +8,25 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mairl.environments.spaces import Action
 from mairl.networks import gru
 from mairl.networks.encoder import Encoder, Layers, Shape, Tensor, Trace, orthogonal
 from mairl.networks.gru import History
 from mairl.networks.table import MLP, stored_encoder
+from mairl.utils import tf
 
 ACTIVATIONS = "relu", "tanh"
+# The names of the distributions that an actor's output may stand for: see `policies/heads.py`.
+CATEGORICAL, GREEDY, NORMAL, DETERMINISTIC = "categorical", "greedy", "normal", "deterministic"
+UNIFORM = "uniform"
 
 Block = tuple[Encoder, int]  # so many observations side by side, which share the encoder
+
+
+def head_for(action: Action, deterministic: bool = False) -> str:
+    if action.choices:
+        return GREEDY if deterministic else CATEGORICAL
+    return DETERMINISTIC if deterministic or not action.is_noisy else NORMAL
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Architecture:
     blocks: tuple[Block, ...] = ()
     recurrent: bool = False  # whether the first hidden layer is a GRU
     activation: str = "relu"
+    head: str = ""  # of an actor
 
     def __post_init__(self) -> None:
         blocks = [each for each in self.blocks if each[1]]
@@ -37,7 +49,7 @@ class Architecture:
 
     @property
     def encoder(self) -> Encoder:
-        """Of the first observation, which for an actor is its own."""
+        """Return the encoder of the agent's own observation."""
         return self.blocks[0][0] if self.blocks else Encoder(self.inputs)
 
     @property
@@ -70,8 +82,6 @@ class Architecture:
         self, rng: np.random.Generator, owners: Sequence[int], output_gain: float = 1.0
     ) -> "Network":
         """Agents with the same owner start equal."""
-        import tensorflow as tf
-
         count, (*hidden, last) = max(owners) + 1, self.dense_shapes
         sets = [layer for encoder, _ in self.blocks for layer in encoder.init(rng, count)]
         sets += gru.init(rng, count, self.encoded, self.hidden[0]) if self.recurrent else []
@@ -99,6 +109,7 @@ def stored_architecture(text: str) -> Architecture:
         tuple((stored_encoder(encoder), int(count)) for encoder, count in stored["blocks"]),
         bool(stored["recurrent"]),
         stored["activation"],
+        str(stored["head"]),
     )
 
 
@@ -133,8 +144,6 @@ class Network:
         history: History | None = None,
         activation: Callable[[Tensor], Tensor] | None = None,
     ) -> Pass:
-        import tensorflow as tf
-
         architecture, memory = self.architecture, tuple[Any, ...]()
         layers = Layers(self.layers, activation or getattr(tf.nn, architecture.activation))
         if architecture.blocks:
@@ -156,6 +165,11 @@ class Network:
     def with_layers(self, layers: Iterable[Tensor]) -> "Network":
         return Network(self.architecture, tuple(layers))
 
+    def sharing(self, owners: Sequence[int]) -> "Network":
+        """Return the network in which each agent has the weights of the first with its owner."""
+        firsts = [owners.index(owner) for owner in owners]
+        return self.with_layers(tf.gather(layer, firsts) for layer in self.layers)
+
     def parted(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """The dense layers, and the other weights."""
         flags = self.architecture.is_dense
@@ -166,10 +180,8 @@ class Network:
         parts = {True: iter(dense), False: iter(others)}
         return self.with_layers(next(parts[flag]) for flag in self.architecture.is_dense)
 
-    def widened(self, count: int) -> "Network":
-        """With more inputs at the end, whose weights are 0."""
-        import tensorflow as tf
-
+    def widen(self, count: int) -> "Network":
+        """Return it with more inputs at the end, whose weights are 0."""
         layers, first = list(self.layers), len(self.architecture.encoder_shapes)
         weights = tf.pad(layers[first][:, :-1], [(0, 0), (0, count), (0, 0)])
         layers[first] = tf.concat([weights, layers[first][:, -1:]], axis=1)
@@ -177,7 +189,8 @@ class Network:
         return Network(replace(self.architecture, inputs=inputs), tuple(layers))
 
 
-def mlp_of(layers: Sequence[Tensor]) -> Network:
-    """The ReLU network that these dense layers make."""
+def mlp_of(layers: Sequence[Tensor], head: str = "") -> Network:
+    """Return the ReLU network that these dense layers make."""
     *hidden, outputs = (layer.shape[-1] for layer in layers)
-    return Network(Architecture(layers[0].shape[-2] - 1, tuple(hidden), outputs), tuple(layers))
+    inputs = layers[0].shape[-2] - 1
+    return Network(Architecture(inputs, tuple(hidden), outputs, head=head), tuple(layers))

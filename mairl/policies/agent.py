@@ -11,16 +11,20 @@ from mairl.data.checks import checked_obs, checked_vectors
 from mairl.environments.spaces import flat
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
-from mairl.policies.stored import StoredPolicy
+from mairl.policies import policy
+from mairl.policies.policy import (
+    agent_distributions,
+    blank_memory,
+    predecessors,
+)
+from mairl.policies.stored import StoredPolicy, on_device
+from mairl.utils import graph, prng, tf
 from mairl.utils.device import load_tensorflow
 from mairl.utils.parsers import parse_bool
 
 
 @lru_cache(maxsize=16)
 def compiled_act(spec: Spec) -> Any:
-    from mairl.policies import policy
-    from mairl.utils import graph, prng
-
     def act(
         weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, alive: Any, det: bool
     ) -> Any:
@@ -56,14 +60,11 @@ class Agent:
         self._memory: tuple[Any, ...] = ()  # before the step that is under way
         self._asked: Asked | None = None
         with load_tensorflow(gpu_id):
-            from mairl.policies.policy import is_stateless, on_device, predecessors
-            from mairl.utils import prng
-
             self._policy = on_device(stored)
-            self._is_stateless = is_stateless(self._policy)
+            self._is_stateless = not (self._policy.takes_turns or blank_memory(self._policy, 1))
             self._reads = predecessors(self._spec, self._policy)
             self._seed = prng.root_seed(seed, prng.ACTING)
-        self._all_act = stored.env.simulator in ("built-in", "scenario")
+        self._all_act = bool(stored.env.particles)
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
 
@@ -134,10 +135,6 @@ class Agent:
         Example:
             >>> agent.distribution(obs)["agent_0"].log_prob(2)
         """
-        import tensorflow as tf
-
-        from mairl.policies.policy import agent_distributions, blank_memory
-
         spec, (seen, keys) = self._spec, self._read(obs)
         others, memory = self._so_far(seen)
         rows, batch = self._stacked(others | seen, memory)
@@ -222,8 +219,6 @@ class Agent:
 
     def _stacked(self, seen: Mapping[str, np.ndarray], memory: Any) -> tuple[Any, tuple[int, ...]]:
         """The observations by group, with zeros for absent agents, and the batch's shape."""
-        import tensorflow as tf
-
         spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
         if len(batches) > 1:
             raise MairlError("obs must hold as many observations for each agent.")
@@ -244,10 +239,6 @@ class Agent:
 
     def _step(self, rows: Any, present: Container[str], memory: Any, det: bool) -> Any:
         """The action vectors by group, and the memory after them."""
-        import tensorflow as tf
-
-        from mairl.policies.policy import blank_memory
-
         with tf.device(self._seed.device):
             memory = memory or blank_memory(self._policy, rows[0].shape[1])
             alive = tf.constant([[[float(name in present)]] for name in self.agents])

@@ -10,10 +10,8 @@ import numpy as np
 
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.policies.fields import (
-    Fields,
-    stored_fields,
-)
+from mairl.policies.policy import Policy
+from mairl.policies.reading import stored_weights
 from mairl.storage import archives
 
 
@@ -22,7 +20,7 @@ class GenomeLayout:
     """Where each weight lies in a member: per group of agents, the actor's layers in order."""
 
     spec: Spec
-    template: Fields  # the weights that chains start from, and all that does not evolve
+    template: Policy  # the weights that chains start from, and all that does not evolve
     # Per agent, which of its group's sets of weights it uses, or -1 if it does not evolve.
     owners: np.ndarray
 
@@ -30,7 +28,7 @@ class GenomeLayout:
         """Each evolving layer's group and depth, its weights, and its agents' owners."""
         for index, group in enumerate(self.spec.groups):
             if (owners := self.owners[group.agents]).max() >= 0:
-                for depth, layer in enumerate(self.template["actors"][index].layers):
+                for depth, layer in enumerate(self.template.actors[index].layers):
                     yield index, depth, layer, owners
 
     @property
@@ -47,16 +45,16 @@ class GenomeLayout:
         ]
         return np.concatenate(parts, dtype=np.float32)
 
-    def fields(self, members: np.ndarray) -> Fields:
+    def policy(self, members: np.ndarray) -> Policy:
         """The policy of a member [size], or of a population [members, size]."""
-        actors, done = list(self.template["actors"]), 0
+        actors, done = list(self.template.actors), 0
         for index, depth, layer, owners in self.blocks():
             shape = owners.max() + 1, *layer.shape[1:]
             sets = members[..., done : (done := done + math.prod(shape))]
             layers = list(actors[index].layers)
             layers[depth] = sets.reshape(*members.shape[:-1], *shape).take(owners.clip(0), axis=-3)
             actors[index] = actors[index].with_layers(layers)
-        return self.template | {"actors": tuple(actors)}
+        return self.template._replace(actors=tuple(actors))
 
 
 class Link(NamedTuple):
@@ -118,7 +116,7 @@ def stored_layout(archive: archives.Archive, template: str = "template") -> Geno
     owners = archive.checked("owners", len(spec.agents)).astype(int)
     if owners.max() not in range(len(spec.agents)):
         raise ValueError("'owners' must name a set of weights for some agent")
-    return GenomeLayout(spec, stored_fields(archive, template), owners)
+    return GenomeLayout(spec, stored_weights(archive, template), owners)
 
 
 def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[int]) -> np.ndarray:
@@ -151,6 +149,6 @@ def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.A
         )
     with archives.fields_of(archive.path):
         layout = stored_layout(archive)
-        policy = archives.to_arrays(layout.fields(member_at(archive, layout, place)), "policy/")
+        policy = archives.to_arrays(layout.policy(member_at(archive, layout, place)), "policy/")
     header = archive.header | {"member": ",".join(map(str, place))}
     return archive._replace(kind="policy", header=header, arrays=policy)

@@ -11,8 +11,7 @@ from mairl.networks import keras_layer
 from mairl.networks.encoder import Encoder
 from mairl.networks.keras_layer import KerasLayer
 from mairl.policies.external import ExternalPolicy, is_external
-from mairl.policies.fields import converted, keras_layers
-from mairl.policies.resizing import resized
+from mairl.policies.fitting import convert_units, resize_team
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, read_policy
 from mairl.utils import files
 from mairl.utils.imports import name_of
@@ -27,7 +26,7 @@ def check_rules(source: object, own: EnvId, env: EnvId, named: bool, kind: str) 
     """
     is_particle_env = [e.simulator == "built-in" or e.name.startswith("mpe2") for e in (own, env)]
     stems = {each.name.replace("/", ".").partition(":")[0] for each in (own, env)}
-    foreign = own.name != env.name and own.simulator != "none"
+    foreign = own.name != env.name and own.has_simulator
     if foreign and (not named or (all(is_particle_env) and len(stems) > 1)):
         why = "The two differ in their rules." if named else "Give policies of one env."
         raise MairlError(f"{source} is a {kind} for {own.name}, not for {env.name}. {why}")
@@ -49,22 +48,25 @@ def check_plays_in(
         )
 
 
-def fitted(source: object, policy: StoredPolicy, env: EnvId, named: bool = True) -> StoredPolicy:
+def fit_policy(
+    source: object, policy: StoredPolicy, env: EnvId, named: bool = True
+) -> StoredPolicy:
     """The policy as it acts in `env`."""
     check_rules(source := name_of(source), policy.env, env, named, "policy")
     fits = policy.env.spec.fits(env.spec)
-    if not fits and (fields := resized(source, policy.fields, policy.env, env)):
-        return policy._replace(fields=fields)
+    if not fits and (weights := resize_team(source, policy.weights, policy.env, env)):
+        return policy._replace(weights=weights)
     check_plays_in(source, policy.env, env, named)
-    return policy._replace(fields=converted(policy.fields, policy.env.spec, env.spec))
+    return policy._replace(weights=convert_units(policy.weights, policy.env.spec, env.spec))
 
 
 def check_named(
     network: object, policies: Iterable[object], encoders: Iterable[Encoder] = ()
 ) -> None:
     """Import the user's networks in --network, and check that they are all that is needed."""
+    teams = (each for p in policies if isinstance(p, StoredPolicy) for each in p.weights.teams)
+    encoders = (*encoders, *(each for team in teams for each in team.encoders))
     needed = [each for each in encoders if isinstance(each, KerasLayer)]
-    needed += [x for p in policies if isinstance(p, StoredPolicy) for x in keras_layers(p.fields)]
     for each in network if isinstance(network, list | tuple) else [network] * (network is not None):
         if not needed:
             raise MairlError(
@@ -98,10 +100,10 @@ def find_policies(
     known = [env for env in (*(each.env for each in found.values()), stored) if env]
     if not known and name is None:
         raise needs_env(named[0])
-    own = next((env for env in known if env.simulator != "none"), next(iter(known), None))
+    own = next((env for env in known if env.has_simulator), next(iter(known), None))
     env = choose_env(own, name, args, workers)
     ready = {
-        key: fitted(each, found[key], env, name is not None)
+        key: fit_policy(each, found[key], env, name is not None)
         if key in found
         else any_policy_for(each, env)
         for key, each in given.items()
@@ -112,7 +114,7 @@ def find_policies(
 def policy_for(policy: object, env: EnvId) -> StoredPolicy:
     """Read a policy that has weights, as it acts in `env`."""
     found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
-    return fitted(policy, found, env)
+    return fit_policy(policy, found, env)
 
 
 def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
@@ -171,7 +173,7 @@ def find_weights(
         raise needs_env(policy)
     if found is None or name is not None or args:
         env = choose_env(found.env if found else None, name, args, None)
-        found = fitted(policy, found or named_policy(policy, env), env, name is not None)
+        found = fit_policy(policy, found or named_policy(policy, env), env, name is not None)
         found = found._replace(env=env)
     check_named(network, [found])
     return found

@@ -12,7 +12,8 @@ import numpy as np
 from mairl.environments.registry import PAPER_ENVS, without_simulator
 from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
-from mairl.networks.network import mlp_of
+from mairl.networks.network import CATEGORICAL, mlp_of
+from mairl.policies.policy import Policy, unscaled_policy
 from mairl.storage.archives import finite
 
 ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
@@ -51,8 +52,8 @@ def split_by_agent(
     return actors, models
 
 
-def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[str, Any]]:
-    """The env that the weights' sizes fit (or one with no simulator), and the policy's fields."""
+def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, Policy]:
+    """The env that the weights' sizes fit (or one with no simulator), and the policy."""
     pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
     dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
     layers = [
@@ -76,13 +77,9 @@ def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, dict[s
         (each for each in PAPER_ENVS.values() if each.spec.fits(spec)), without_simulator(spec)
     )
 
-    def stacked(mlps: list[Layers]) -> tuple[Any, ...]:
+    def stack(mlps: list[Layers], head: str = "") -> tuple[Any, ...]:
         groups = (zip(*mlps[g.agents], strict=True) for g in spec.groups if mlps)
-        return tuple(mlp_of(list(map(np.stack, by_layer))) for by_layer in groups)
+        return tuple(mlp_of(list(map(np.stack, by_layer)), head) for by_layer in groups)
 
-    return env, {
-        "actors": stacked(actors),
-        "opponents": stacked(models),
-        "obs_mean": tuple(np.zeros(group.obs_size) for group in spec.groups),
-        "obs_std": tuple(np.ones(group.obs_size) for group in spec.groups),
-    }
+    policy = unscaled_policy(stack(actors, CATEGORICAL), [group.obs_size for group in spec.groups])
+    return env, policy._replace(opponents=stack(models))

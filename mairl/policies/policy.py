@@ -1,31 +1,27 @@
 """The one policy type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.config.training import Config
 from mairl.environments.spec import EnvId, Spec
-from mairl.networks.encoder import NEAR, origin_of
+from mairl.networks.encoder import NEAR, Encoder, origin_of
 from mairl.networks.gru import History
-from mairl.networks.network import Network, Pass
-from mairl.policies.distributions import Uniform, distribution
-from mairl.policies.fields import DETERMINISTIC
-from mairl.policies.stored import StoredPolicy
-from mairl.utils import graph, prng
-from mairl.utils.graph import to_tensors
-from mairl.utils.groups import Grouped, joined, joint, side_by_side
+from mairl.networks.network import DETERMINISTIC, GREEDY, Network
+from mairl.networks.team import Networks
+from mairl.policies.heads import HEADS
+from mairl.utils import graph, prng, tf
+from mairl.utils.groups import Grouped, join_features, joint, side_by_side
 
 Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
 
 
 class Policy(NamedTuple):
-    """The networks and scalings have one entry per group of like agents."""
+    """The networks and scalings have one entry per group of like agents: arrays, or tensors."""
 
-    actors: tuple[Network, ...]  # () in place of one plays continuous actions at random
+    actors: tuple[Network, ...]
     obs_mean: tuple[tf.Tensor, ...]
     obs_std: tuple[tf.Tensor, ...]
     # Opponent models, if the method has them: o_i to each other agent's distribution.
@@ -37,39 +33,70 @@ class Policy(NamedTuple):
     # Where observations lie far from 0: [size], subtracted before they become float32.
     origins: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
-    traits: tuple[str, ...] = ()  # "deterministic"
     # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
     conversions: tuple[tf.Tensor, ...] = ()
     given: Grouped = ()  # in place of all the above: the actions that a user's code has chosen
     # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
+    @property
+    def teams(self) -> list["Policy"]:
+        """Return itself, and all its substitutes."""
+        return [self, *(each for _, other in self.substitutes for each in other.teams)]
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(actor.architecture.recurrent for actor in self.actors)
+
+    @property
+    def is_deterministic(self) -> bool:
+        return any(actor.architecture.head in (GREEDY, DETERMINISTIC) for actor in self.actors)
+
+    @property
+    def takes_turns(self) -> bool:
+        return any(each.predecessors for each in self.teams)
+
+    @property
+    def encoders(self) -> tuple[Encoder, ...]:
+        """Return each group's encoder, or none if all are MLPs."""
+        actors = [actor.architecture for actor in self.actors]
+        sized = zip(actors, self.obs_mean, strict=True)
+        found = (each.encoder if each.blocks else Encoder(mean.shape[0]) for each, mean in sized)
+        return tuple(found) if any(each.blocks for each in actors) else ()
+
+
+def unscaled_policy(actors: Sequence[Network], sizes: Sequence[int]) -> Policy:
+    """Return a policy whose actors read observations of these sizes as they are."""
+    return Policy(tuple(actors), tuple(map(np.zeros, sizes)), tuple(map(np.ones, sizes)))
+
 
 def init_policy(
-    rng: np.random.Generator, config: Config, sample: Sequence[np.ndarray] | None
+    rng: np.random.Generator,
+    env: EnvId,
+    team: Networks,
+    gain: float,
+    sample: Sequence[np.ndarray] | None,
+    reads_models: bool = True,
 ) -> Policy:
-    """An untrained policy that standardises by `sample`: [agents, batch, features] per group."""
-    actors, scalings, opponents, gain = [], [], [], config.settings.init_gain
-    origins = origins_of(config.env, sample)
-    for index, (encoder, owners) in enumerate(
-        zip(config.group_encoders, config.owners, strict=True)
-    ):
-        actor, spec = config.actor(index), config.env.spec
-        unread = spec.others_outputs(spec.groups[index]) * config.settings.plain_cloning
+    """Return an untrained policy that standardises by `sample`, [agents, rows, size] per group."""
+    actors, scalings, opponents, origins = [], [], [], origins_of(env, sample)
+    for index, (encoder, owners) in enumerate(zip(team.encoders, team.owners, strict=True)):
+        actor = team.actor(index)
+        unread = 0 if reads_models else actor.inputs - encoder.inputs
         first = replace(actor, inputs=actor.inputs - unread).init(rng, owners, gain)
-        actors.append(first.widened(unread))
-        if config.method.opponent_model:
-            opponents.append(config.opponent_model(index).init(rng, owners, gain))
+        actors.append(first.widen(unread))
+        if team.models_opponents:
+            opponents.append(team.opponent_model(index).init(rng, owners, gain))
         if sample is None:
             scalings.append(np.array([[0], [1]], np.float32).repeat(encoder.inputs, axis=1))
             continue
         obs = sample[index].reshape(-1, sample[index].shape[-1])
-        obs = centred(obs, origins[index]).numpy() if origins else obs
-        if config.spans:
-            obs = with_lengths(tf.cast(obs, tf.float32), config.spans[index]).numpy()
+        obs = centre(obs, origins[index]).numpy() if origins else obs
+        if team.spans:
+            obs = with_lengths(tf.cast(obs, tf.float32), team.spans[index]).numpy()
         scalings.append(np.array(encoder.scaling(obs)))
     means, stds = (tuple(tf.constant(each[part]) for each in scalings) for part in (0, 1))
-    spans = tuple(map(tf.constant, config.spans))
+    spans = tuple(map(tf.constant, team.spans))
     return Policy(tuple(actors), means, stds, tuple(opponents), spans, origins=origins)
 
 
@@ -85,8 +112,8 @@ def origins_of(env: EnvId, sample: Sequence[np.ndarray] | None) -> tuple[tf.Tens
     return tuple(map(tf.constant, found)) if any(map(np.any, found)) else ()
 
 
-def centred(obs: Any, origin: tf.Tensor) -> tf.Tensor:
-    """An absent agent's zeros stay zeros."""
+def centre(obs: Any, origin: tf.Tensor) -> tf.Tensor:
+    """Return the observations less their origin. An absent agent's zeros stay zeros."""
     moved = tf.cast(tf.cast(obs, tf.float64) - tf.cast(origin, tf.float64), tf.float32)
     return tf.where(tf.reduce_any(obs != 0, axis=-1, keepdims=True), moved, 0.0)
 
@@ -104,13 +131,9 @@ def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Polic
         reads[np.ix_(team, team)] = np.tri(len(team), k=-1)
     masks = np.repeat(reads, spec.action_sizes, axis=1)[:, None]
     return policy._replace(
-        actors=tuple(actor.widened(masks.shape[-1]) for actor in policy.actors),
+        actors=tuple(actor.widen(masks.shape[-1]) for actor in policy.actors),
         predecessors=tuple(tf.constant(masks[group.agents]) for group in spec.groups),
     )
-
-
-def takes_turns(policy: Policy) -> bool:
-    return bool(policy.predecessors) or any(takes_turns(each) for _, each in policy.substitutes)
 
 
 def predecessors(spec: Spec, policy: Policy) -> list[tuple[str, str]]:
@@ -127,43 +150,22 @@ def predecessors(spec: Spec, policy: Policy) -> list[tuple[str, str]]:
     return [(spec.agents[reader], spec.agents[read]) for reader, read in np.argwhere(reads(policy))]
 
 
-def is_stateless(policy: Policy) -> bool:
-    """Whether each agent's action depends on its present observation alone."""
-    return not takes_turns(policy) and not blank_memory(policy, 1)
-
-
-def on_device(policy: Policy | StoredPolicy) -> Policy:
-    """The policy as tensors."""
-    return policy if isinstance(policy, Policy) else policy_of_fields(policy.fields)
-
-
-def policy_of_fields(fields: Mapping[str, Any]) -> Policy:
-    own = dict(fields)
-    traits, substitutes = own.pop("traits", ()), own.pop("substitutes", ())
-    others = tuple((tf.constant(a, tf.float32), policy_of_fields(f)) for a, f in substitutes)
-    return Policy(**to_tensors(own), traits=traits, substitutes=others)
-
-
 def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
-    """The logarithm tells small distances apart, such as that to a goal."""
+    """Return `obs` and the logarithms of its vectors' lengths, which tell small ones apart."""
     x, y = (tf.reshape(tf.matmul(obs, half), [-1]) for half in tf.split(spans, 2, axis=-1))
     lengths = graph.unfused(tf.math.log(tf.sqrt(x * x + y * y) + NEAR))
-    return joined([obs, tf.reshape(lengths, [*obs.shape[:-1], spans.shape[-1] // 2])])
+    return join_features([obs, tf.reshape(lengths, [*obs.shape[:-1], spans.shape[-1] // 2])])
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:
     """What every network reads of observations: its encoder's features, standardised."""
-    obs = tuple(map(centred, obs, policy.origins)) or tuple(tf.cast(x, tf.float32) for x in obs)
+    obs = tuple(map(centre, obs, policy.origins)) or tuple(tf.cast(x, tf.float32) for x in obs)
     obs = tuple(map(with_lengths, obs, policy.spans)) or obs
     parts = zip(obs, policy.actors, policy.obs_mean, policy.obs_std, strict=True)
     return tuple(
-        ((actor.architecture.encoder.features(value) if actor else value) - mean) / std
+        (actor.architecture.encoder.features(value) - mean) / std
         for value, actor, mean, std in parts
     )
-
-
-def is_recurrent(policy: Policy) -> bool:
-    return any(actor and actor.architecture.recurrent for actor in policy.actors)
 
 
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
@@ -186,7 +188,7 @@ def own_outputs(
     histories: list[History | None] = [History(each) for each in memory]
     histories = histories or [None] * len(inputs)
     passes = [
-        actor.forward(x, history) if actor else Pass(x, [])
+        actor.forward(x, history)
         for actor, x, history in zip(policy.actors, inputs, histories, strict=True)
     ]
     return tuple(each.output for each in passes), memory and tuple(p.next_memory for p in passes)
@@ -199,9 +201,7 @@ def distributions(
     conversions = policy.conversions or (None,) * len(obs)
     parts = zip(spec.groups, policy.actors, outputs, obs, conversions, strict=True)
     return [
-        distribution(group.action, output, seen, conversion)
-        if actor
-        else Uniform(group.action, seen.shape[:-1])
+        HEADS[actor.architecture.head](group.action, output, seen, conversion)
         for group, actor, output, seen, conversion in parts
     ]
 
@@ -219,7 +219,7 @@ def blank_memory(policy: Policy, copies: int) -> Memory:
     """At an episode's start: the policy's own, and then each substitute's."""
     own = (
         tf.zeros([actor.layers[-1].shape[-3], copies, actor.architecture.hidden[0]])
-        for actor in policy.actors * is_recurrent(policy)
+        for actor in policy.actors * policy.is_recurrent
     )
     others = (each for _, other in policy.substitutes for each in blank_memory(other, copies))
     return (*own, *others)
@@ -238,7 +238,7 @@ def act(
 
     `alive` is [agents, batch, 1]. To those who act after it, an absent agent's action is 0.
     """
-    if not takes_turns(policy):
+    if not policy.takes_turns:
         return act_given(spec, policy, obs, (), memory, seed, det)
 
     # Every pass draws the same noise, so the k-th pass settles the k-th agent's action for good.
@@ -264,48 +264,41 @@ def act_given(
     """All agents at once. Those that act in turn read their predecessors' actions in `earlier`."""
     if policy.given:
         return policy.given, ()
-    own = memory[: len(policy.actors) * is_recurrent(policy)]
+    own = memory[: len(policy.actors) * policy.is_recurrent]
     outputs, kept = own_outputs(policy, obs, own, earlier)
     action = tuple(
-        pi.mode() if det or DETERMINISTIC in policy.traits else pi.sample(prng.fold(seed, index))
+        pi.mode() if det else pi.sample(prng.fold(seed, index))
         for index, pi in enumerate(distributions(spec, policy, obs, outputs))
     )
     for agents, other in policy.substitutes:
-        theirs, remembered = act_given(spec, other, obs, earlier, memory[len(kept) :], seed, det)
+        theirs, their_memory = act_given(spec, other, obs, earlier, memory[len(kept) :], seed, det)
         parts = zip(spec.groups, theirs, action, strict=True)
         action = tuple(tf.where(agents[g.agents, None, None] > 0, a, b) for g, a, b in parts)
-        kept += remembered
+        kept += their_memory
     return action, kept
-
-
-def agent_outputs(
-    spec: Spec, policy: Policy, obs: Grouped, earlier: Grouped, memory: Memory
-) -> tuple[list[tf.Tensor | None], Memory]:
-    """For each agent, the output [batch, features] of the actor that plays it, if one does."""
-    own = memory[: len(policy.actors) * is_recurrent(policy)]
-    outputs, kept = own_outputs(policy, obs, own, earlier)
-    pairs = zip(policy.actors, outputs, strict=True)
-    found = [each if actor else None for actor, output in pairs for each in tf.unstack(output)]
-    for agents, other in policy.substitutes:
-        theirs, remembered = agent_outputs(spec, other, obs, earlier, memory[len(kept) :])
-        chosen = zip(tf.get_static_value(agents), theirs, found, strict=True)
-        found, kept = [new if plays else old for plays, new, old in chosen], kept + remembered
-    return found, kept
 
 
 def agent_distributions(
     spec: Spec, policy: Policy, obs: Grouped, earlier: Grouped, memory: Memory
 ) -> list[Any]:
-    """Each agent's own, over [batch, features]."""
-    outputs, _ = agent_outputs(spec, policy, obs, earlier, memory)
-    seen = [each for group in obs for each in tf.unstack(group)]
-    return [
-        Uniform(action, own.shape[:-1]) if output is None else distribution(action, output, own)
-        for action, output, own in zip(spec.actions, outputs, seen, strict=True)
-    ]
+    """Return each agent's distribution over [batch, features], from the actor that plays it."""
+    taken, found = len(policy.actors) * policy.is_recurrent, []
+    outputs, _ = own_outputs(policy, obs, memory[:taken], earlier)
+    conversions = policy.conversions or (None,) * len(obs)
+    for index, (group, actor) in enumerate(zip(spec.groups, policy.actors, strict=True)):
+        pairs = zip(tf.unstack(outputs[index]), tf.unstack(obs[index]), strict=True)
+        found += [
+            HEADS[actor.architecture.head](group.action, *x, conversions[index]) for x in pairs
+        ]
+    for agents, other in policy.substitutes:
+        theirs = agent_distributions(spec, other, obs, earlier, memory[taken:])
+        chosen = zip(tf.get_static_value(agents), theirs, found, strict=True)
+        found = [new if plays else old for plays, new, old in chosen]
+        taken += len(blank_memory(other, 1))
+    return found
 
 
-def sampled(
+def sample_actions(
     spec: Spec, policy: Policy, obs: Grouped, seed: tf.Tensor, memory: Memory = ()
 ) -> Grouped:
     return act(spec, policy, obs, memory, seed)[0]

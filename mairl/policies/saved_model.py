@@ -5,13 +5,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
-from mairl.policies.distributions import decoded
-from mairl.policies.fields import input_types
-from mairl.policies.policy import act, agent_distributions, blank_memory, on_device
-from mairl.policies.stored import StoredPolicy
-from mairl.utils import graph, prng
+from mairl.policies.heads import decode
+from mairl.policies.policy import act, agent_distributions, blank_memory
+from mairl.policies.stored import StoredPolicy, on_device
+from mairl.utils import graph, prng, tf
 
 ROWS = 16  # a policy's graph has fixed shapes, so a batch is computed in parts of this size
 
@@ -68,7 +65,7 @@ class Functions:
             seen, memory = self.inputs(obs, state)
             action, memory = act(self.spec, self.policy, seen, memory, own, det=seed is None)
             vectors = (each for group in action for each in tf.unstack(group))
-            columns = list(map(decoded, self.spec.actions, vectors))
+            columns = list(map(decode, self.spec.actions, vectors))
             joint = join_columns(columns)
             if len(columns) == 1:
                 joint = tf.reshape(joint, [ROWS, *self.spec.actions[0].shape])
@@ -89,11 +86,17 @@ class Functions:
         return in_parts(of_part, obs, state)
 
 
+def input_types(stored: StoredPolicy) -> tuple[str, ...]:
+    """Return those of the observations that an export takes. Far from 0, float32 is too coarse."""
+    is_far = any(each.origins for each in stored.weights.teams)
+    return ("float64", "float32") if is_far else ("float32",)
+
+
 def save(stored: StoredPolicy, folder: Path) -> None:
     functions, module = Functions(stored), tf.Module()
     size = functions.state_size
     shape = [None, sum(stored.env.spec.obs_sizes)]
-    obs_types = [tf.TensorSpec(shape, each, "obs") for each in input_types(stored.fields)]
+    obs_types = [tf.TensorSpec(shape, each, "obs") for each in input_types(stored)]
     state_type = tf.TensorSpec([None, size], name="state")
     seed_type, rows_type = (tf.TensorSpec([], tf.int32, name) for name in ("seed", "batch"))
     if size:  # with no rows at an episode's start

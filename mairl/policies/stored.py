@@ -1,61 +1,59 @@
-"""Reading the policy or learned reward that a user names, without TensorFlow."""
+"""Reading the policy that a user names, without TensorFlow."""
 
 import re
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from mairl.config.training import Config, stored_config
 from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
-from mairl.networks.network import Architecture
+from mairl.networks.network import CATEGORICAL, UNIFORM, Architecture
 from mairl.policies.external import is_external
-from mairl.policies.fields import stored_fields
 from mairl.policies.genomes import stored_member
+from mairl.policies.heads import HEADS
 from mairl.policies.originals import original_policy
+from mairl.policies.policy import Policy, unscaled_policy
+from mairl.policies.reading import stored_weights
 from mairl.storage import archives, runs
-from mairl.utils import files
+from mairl.utils import files, tf
 from mairl.utils.imports import name_of
 
 UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")
-WEIGHTS, AVERAGE = "adversary/weights", "adversary/average"
 
 
 class StoredPolicy(NamedTuple):
-    """A policy's env, and its fields as nested tuples of arrays."""
+    """A policy's env, and its weights as arrays."""
 
     env: EnvId
-    fields: dict[str, Any]
+    weights: Policy
     archive: archives.Archive | None = None  # where it was read
 
 
-def random_policy(env: EnvId) -> StoredPolicy:
-    """Uniformly random actions: one layer of zeros if they are discrete, and none otherwise."""
-    groups = env.spec.groups
-    return StoredPolicy(
-        env,
-        {
-            "actors": tuple(
-                Architecture(g.obs_size, (), g.action_size).zeros(g.size)
-                if g.action.choices
-                else ()
-                for g in groups
-            ),
-            "obs_mean": tuple(np.zeros(g.obs_size) for g in groups),
-            "obs_std": tuple(np.ones(g.obs_size) for g in groups),
-        },
+def on_device(policy: Policy | StoredPolicy) -> Policy:
+    """Return the policy as tensors."""
+    weights = policy if isinstance(policy, Policy) else policy.weights
+    return tf.nest.map_structure(
+        lambda each: each if tf.is_tensor(each) else tf.constant(each, tf.float32), weights
     )
+
+
+def random_policy(env: EnvId) -> StoredPolicy:
+    """Return the policy whose actions are uniformly random."""
+    groups, actors = env.spec.groups, []
+    for group in groups:
+        head = CATEGORICAL if group.action.choices else UNIFORM
+        sizes = group.obs_size, (), HEADS[head].width(group.action)
+        actors.append(Architecture(*sizes, head=head).zeros(group.size))
+    return StoredPolicy(env, unscaled_policy(actors, [group.obs_size for group in groups]))
 
 
 def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
     if archive.kind in ("demos", "tracks"):
         raise MairlError(f"{archive.path} holds demonstrations, not a policy. Give a run.")
-    return StoredPolicy(archive.env, stored_fields(archive, "policy"), archive)
+    return StoredPolicy(archive.env, stored_weights(archive, "policy"), archive)
 
 
 def as_trained(archive: archives.Archive) -> archives.Archive:
@@ -151,59 +149,3 @@ def read_snapshots(run: Path) -> dict[Path, StoredPolicy]:
         except MairlError:
             warnings.warn(f"{path} is damaged, so it is left out.", MairlWarning, stacklevel=2)
     return found
-
-
-class StoredReward(NamedTuple):
-    """A discriminator's weights, with the policy whose scaling and log pi it reads."""
-
-    config: Config
-    policy: StoredPolicy
-    weights: archives.Archive  # only the method knows their shapes, so it checks them
-    prefix: str  # of their names
-
-
-def reward_of_archive(archive: archives.Archive) -> StoredReward:
-    policy = policy_of_archive(as_trained(archive))
-    if "fitness" in archive.header:
-        raise MairlError(f"{archive.path} was evolved, and has no reward. Give a run of imitate.")
-    with archives.fields_of(archive.path):
-        config = stored_config(archive.header, archive.env)
-        if not config.method.adversarial:
-            raise MairlError(
-                f"{archive.path} was trained by {config.algo}, which learns no reward. "
-                "Give a run of a method with a discriminator, such as airl."
-            )
-        if archive.kind == "policy":
-            raise MairlError(
-                f"{archive.path} is a snapshot of the policy alone. The learned reward is in "
-                "the files under the run's checkpoints folder."
-            )
-        if not archive.header["updates"]:
-            raise MairlError(
-                f"{archive.path} was saved before the first update, so it has learned no reward "
-                "yet. Give a later checkpoint."
-            )
-    prefix = AVERAGE if config.settings.average_reward else WEIGHTS
-    own = {k: v for k, v in archive.arrays.items() if k.startswith(prefix)}
-    arrays = {k: v for k, v in own.items() if not k.endswith(f"/{archives.NETWORK}")}
-    checked = {k: archives.finite(v, f"{archive.path}: {k!r}") for k, v in arrays.items()}
-    return StoredReward(config, policy, archive._replace(arrays=checked), prefix)
-
-
-def reward_if_any(policy: StoredPolicy) -> StoredReward | None:
-    """The reward that was saved in the same file as a policy."""
-    archive = policy.archive
-    if archive is None or not archive.header.get("updates"):
-        return None
-    learned = any(name.startswith(WEIGHTS) for name in archive.arrays)
-    return reward_of_archive(archive) if learned else None
-
-
-def read_reward(run: object, role: str = "run") -> StoredReward:
-    if is_built_in(run):
-        raise MairlError(f"{run!r} has no learned reward. Give a run of mairl imitate.")
-    if not (path := files.as_path(run, role)).exists():
-        raise MairlError(f"{path} does not exist. Give a run of mairl imitate, or its checkpoint.")
-    if (content := read_checkpoint(path)).archive is None:
-        raise MairlError(f"{path} holds a policy of the original code, and no reward.")
-    return reward_of_archive(content.archive)

@@ -1,11 +1,10 @@
 """Joint futures from observed positions, by the rollout in the env of tracks."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks import env as tracks
@@ -14,7 +13,7 @@ from mairl.environments.tracks.spec import SLOTS, World, tracks_env, world_of
 from mairl.errors import DivergedError
 from mairl.policies.policy import Policy, distributions
 from mairl.rollouts.rollout import Carry, rollout
-from mairl.utils import graph, prng
+from mairl.utils import graph, prng, tf
 
 MOST_PAIRS, MOST_SAMPLES = 2**23, 32  # in one call
 
@@ -123,7 +122,7 @@ def scene_futures(
     for episode in range(episodes):
         times = slice(episode * world.predict, (episode + 1) * world.predict)
         latent_seed, *seeds = prng.split(prng.fold(seed, episode), 1 + calls)
-        drawn = compiled_latents(latent_seed, max(samples, 1), (slots,))[:samples]
+        drawn = compiled_latents()(latent_seed, max(samples, 1), (slots,))[:samples]
         latent = tf.pad(drawn, [(1, len(found) - 1 - samples), (0, 0), (0, 0)])
         future = np.broadcast_to(replay[:, times], [together, slots, world.predict, 2])
         for call, crowd in enumerate(crowds):
@@ -145,7 +144,9 @@ def scene_futures(
     return found
 
 
-compiled_latents = graph.compiled(tracks.latents)
+@cache
+def compiled_latents() -> Any:
+    return graph.compiled(tracks.latents)
 
 
 def futures(

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from mairl.environments.base import Env, Steps
 from mairl.policies.policy import Memory
-from mairl.utils import graph, prng
+from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
+
+STEPPING = 2**20  # a child of the seed of a reset that no reset takes
 
 Act = Callable[[Grouped, Memory, tf.Tensor, tf.Tensor], tuple[Grouped, Memory]]  # `policy.act`
 
@@ -50,14 +50,14 @@ def rollout(
     def step(time: tf.Tensor, carry: Carry) -> tuple[Carry, tuple[Steps, Any]]:
         act_seed, reset_seed = prng.split(prng.fold(seed, clock + time), 2)
         obs = env.observe(carry.state)
-        alive = tf.broadcast_to(env.alive(carry.state), [agents, copies])
+        alive = tf.broadcast_to(env.acting(carry.state), [agents, copies])
         action, memory = act(obs, carry.memory, act_seed, alive[..., None])
-        if not env.compiles:  # only an external env has agents that come and go
+        if env.has_absences:
             pairs = zip(env.spec.groups, action, strict=True)
             action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
-        state, reward, terminated = env.step(carry.state, action)
+        state, reward, terminated = env.step(carry.state, action, prng.fold(reset_seed, STEPPING))
         age = carry.age + 1
-        truncated = ((age >= env.spec.horizon) | env.cut(state)) & ~terminated
+        truncated = ((age >= env.spec.horizon) | env.truncated(state)) & ~terminated
         ended = terminated | truncated
         kept = tuple(tf.where(ended[:, None], 0.0, each) for each in memory)
         following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age), kept)

@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.data.demos import Demos, concatenate
 from mairl.data.scenes import Scene
@@ -17,11 +16,11 @@ from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
 from mairl.policies.external import ExternalPolicy
 from mairl.policies.lookup import AnyPolicy
-from mairl.policies.policy import Policy, act, act_as_members, blank_memory, on_device
-from mairl.policies.stored import StoredPolicy, random_policy
+from mairl.policies.policy import Policy, act, act_as_members, blank_memory
+from mairl.policies.stored import StoredPolicy, on_device, random_policy
 from mairl.rollouts.quota import EpisodeQuota
 from mairl.rollouts.rollout import Carry, rollout
-from mairl.utils import graph, prng
+from mairl.utils import graph, prng, tf
 from mairl.utils.device import require_memory
 from mairl.utils.groups import Grouped
 
@@ -31,14 +30,14 @@ EXTERNAL_COPIES = 25
 # Steps in one call. Under `device.LEAN_COMPILER`, a step costs more the longer its rollout is.
 SEGMENT_STEPS = 5
 
-Team = Sequence[Policy | AnyPolicy]  # per agent
+Team = list[Any] | Policy | AnyPolicy  # a policy for each agent, or one for all
 Ask = Callable[[Grouped, Any], Policy]  # the policy of one step, from its observations and `alive`
 
 
 class Segment(NamedTuple):
     quota: EpisodeQuota
     steps: Any  # or at the start, the state
-    positions: Any
+    states: Any  # after each step: the positions alone, unless the episode is watched
     counted: np.ndarray  # [time, copies]
 
 
@@ -52,7 +51,7 @@ def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
     return policy._replace(substitutes=(*policy.substitutes, *substitutes))
 
 
-def asking(env: EnvId, team: Team, copy: int) -> tuple[Policy, Ask | None]:
+def asking(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask | None]:
     """The team's policy for one episode in `copy`. The user's code acts between its steps."""
     spec, stand_in = env.spec, random_policy(env)
     policy = team_policy([stand_in if isinstance(each, ExternalPolicy) else each for each in team])
@@ -79,7 +78,15 @@ class Runner:
     Given `members`, it plays a population, in which every member meets the same `copies` starts.
     """
 
-    def __init__(self, env: Env, det: bool, segment: int, copies: int, members: int = 0) -> None:
+    def __init__(
+        self,
+        env: Env,
+        det: bool,
+        segment: int,
+        copies: int,
+        members: int = 0,
+        watched: bool = False,
+    ) -> None:
         self.env, self.copies, times = env, copies * (members or 1), members or 1
         self.start = graph.compiled(lambda s: env.reset_repeated(s, copies, times), env.compiles)
         acting = partial(act, env.spec, det=det)
@@ -90,7 +97,11 @@ class Runner:
             carry, steps, states = rollout(
                 env, partial(acting, policy), carry, seed, segment, clock
             )
-            return carry, steps._replace(memory=(), next_memory=()), getattr(states, "pos", ())
+            return (
+                carry,
+                steps._replace(memory=(), next_memory=()),
+                states if watched else getattr(states, "pos", ()),
+            )
 
         def returns(policy: Policy, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             """The lengths and returns [copies, agents] of `segments`' episodes, in one graph."""
@@ -118,7 +129,7 @@ class Runner:
 
     def first_state(self, seed: tf.Tensor, starts: Sequence[Scene] = ()) -> Any:
         state = self.env.run(self.start, prng.fold(seed, 0))
-        return state._replace(**starts_of(starts, self.copies))
+        return state._replace(**starts_of(starts, self.copies)) if starts else state
 
     def segments(
         self,
@@ -134,13 +145,13 @@ class Runner:
         """
         if isinstance(self.env, ExternalEnv):
             self.env.only = copies
-        state, step_seed = state or self.first_state(seed), prng.fold(seed, 1)
+        state, step_seed = self.first_state(seed) if state is None else state, prng.fold(seed, 1)
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
         yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
         while quota.unfinished.any():
             if ask:
-                policy = ask(self.observe(carry.state), self.env.alive(carry.state))
+                policy = ask(self.observe(carry.state), self.env.acting(carry.state))
             carry, *played = self.env.run(
                 self.advance, policy, carry, step_seed, tf.constant(quota.steps)
             )
@@ -175,8 +186,6 @@ def segment_steps(env: EnvId) -> int:
 
 def starts_of(scenes: Sequence[Scene], copies: int) -> dict[str, tf.Tensor]:
     """The fields of an env's state that put its copies at the scenes' starts, at rest."""
-    if not scenes:
-        return {}
     filled = [scenes[copy % len(scenes)] for copy in range(copies)]
     marks = np.arange(len(filled[0].landmarks))
     fields = {
@@ -188,7 +197,7 @@ def starts_of(scenes: Sequence[Scene], copies: int) -> dict[str, tf.Tensor]:
     return {name: tf.constant(np.stack(each, -1), tf.float32) for name, each in fields.items()}
 
 
-def picked(time: np.ndarray, copy: np.ndarray, values: np.ndarray) -> np.ndarray:
+def pick(time: np.ndarray, copy: np.ndarray, values: np.ndarray) -> np.ndarray:
     """From [time, agents, copies, ...] to [rows, agents, ...]."""
     return values[time, :, copy]
 
@@ -208,9 +217,9 @@ def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
         time, copy = np.nonzero(counted)
         positions = np.moveaxis(positions, -1, 2) if env.particles else ()
         kept = steps.obs, steps.action, steps.reward, steps.alive, positions
-        rows.append((copy, *tf.nest.map_structure(partial(picked, time, copy), kept)))
+        rows.append((copy, *tf.nest.map_structure(partial(pick, time, copy), kept)))
         time, copy = np.nonzero(counted & (steps.terminated | steps.truncated))
-        final = tuple(picked(time, copy, each) for each in steps.next_obs)
+        final = tuple(pick(time, copy, each) for each in steps.next_obs)
         finals.append((copy, final, steps.terminated[time, copy]))
     obs, action, rewards, alive, positions = by_copy(rows)
     final, terminated = by_copy(finals)
@@ -251,9 +260,9 @@ def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
     return prng.fold(prng.root_seed(seed, purpose), index)
 
 
-def checked(played: Demos) -> Demos:
-    """A user's scenario cannot raise from inside its graph."""
-    if played.env.simulator == "scenario" and not played.env.allows_non_finite:
+def check_finite(played: Demos) -> Demos:
+    """Return the episodes, if they are finite. A user's compiled env cannot raise in its graph."""
+    if played.env.is_users and not (played.env.external or played.env.allows_non_finite):
         for name, parts in {"an observation": played.obs, "a reward": [played.rewards]}.items():
             if not all(np.isfinite(np.asarray(part)).all() for part in parts):
                 raise EnvError(f"{played.env.name} gave {name} that is not finite.")
@@ -261,11 +270,11 @@ def checked(played: Demos) -> Demos:
 
 
 def one_episode(
-    env: EnvId, team: Team, runner: Runner, seed: tf.Tensor, state: Any, copy: int
+    env: EnvId, team: list[Any], runner: Runner, seed: tf.Tensor, state: Any, copy: int
 ) -> Demos:
     """From where `copy` starts. A compiled env would step all copies, so this one is cut out."""
     if not env.external:
-        state = tf.nest.map_structure(lambda each: each[..., copy, None], state)
+        state = runner.env.take(state, [copy])
         runner, seed, copy = runner_for(env, False, 1, 1), prng.fold(seed, copy), 0
     policy, ask = asking(env, team, copy)
     return first_episodes(env, runner.segments(policy, seed, [copy], state, ask))
@@ -284,6 +293,7 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
+    team = team if isinstance(team, list) else [team] * len(env.spec.agents)
     weights = [each for each in team if not isinstance(each, ExternalPolicy)]
     policy = team_policy(weights) if len(weights) == len(team) else None
     copies = round_size(env)
@@ -299,11 +309,12 @@ def play(
             else:
                 where = env, team, runner, own_seed, state
                 played = concatenate([one_episode(*where, copy) for copy in range(count)])
-            yield checked(played)
+            yield check_finite(played)
 
 
 def typical_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
     """Per group, [agents, steps, features]: of the demonstrations, or else of random play."""
-    team = [random_policy(env)] * len(env.spec.agents)
-    [seen] = [demos] if demos else play(env, team, round_size(env), seed, prng.CALIBRATION)
+    [seen] = (
+        [demos] if demos else play(env, random_policy(env), round_size(env), seed, prng.CALIBRATION)
+    )
     return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]

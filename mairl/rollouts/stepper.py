@@ -4,14 +4,13 @@ from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
-from mairl.utils import graph, prng
+from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
 from mairl.utils.prng import TESTING
 

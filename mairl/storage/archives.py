@@ -23,6 +23,7 @@ from mairl.environments.registry import stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, UnreadableError
 from mairl.networks.network import Network
+from mairl.storage import migrations
 from mairl.utils.files import atomic, reading, reason
 
 MAX_BYTES = 4 * 2**30
@@ -193,7 +194,7 @@ def to_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
     """Flatten nested tuples and dicts into arrays with keys such as policy/actors/0."""
     if isinstance(tree, Network):
         tree = {NETWORK: tree.architecture.to_json(), **dict(enumerate(tree.layers))}
-    if isinstance(tree, tuple):
+    if isinstance(tree, tuple | list):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if not isinstance(tree, dict):
         return {prefix.rstrip("/"): np.asarray(tree)}
@@ -279,7 +280,10 @@ def archive_of(path: Path, arrays: dict[str, np.ndarray]) -> Archive:
         header = json.loads(str(arrays.pop(HEADER, "null")))
     except (RecursionError, ValueError):
         header = None
-    return Archive(path, stamped_kind(header, path), header, arrays)
+    if (kind := stamped_kind(header, path)) in ("policy", "checkpoint"):
+        with fields_of(path):
+            header, arrays = migrations.new_header(header), migrations.new_arrays(header, arrays)
+    return Archive(path, kind, header, arrays)
 
 
 def read_archive(path: Path) -> Archive:

@@ -201,7 +201,7 @@ class PythonUnpickler(pickle._Unpickler):
     dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: load_bytearray}
 
 
-def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
+def as_plain_data(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
     """Replace the stand-ins, and count the numbers that the data expands to.
 
     A container that is reached many times is converted once, and counted each time.
@@ -212,7 +212,7 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
         if id(value) not in done:
             done[id(value)] = value, 1  # it may hold itself
             value.kept = parts = value.args, value.state
-            (value.args, value.state), count = resolved(parts, done, depth + 1)
+            (value.args, value.state), count = as_plain_data(parts, done, depth + 1)
             is_record = value.name.startswith(("imitation", "argparse", "types"))
             done[id(value)] = value.state if is_record else value, count
         return done[id(value)]
@@ -223,7 +223,7 @@ def resolved(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tu
     if id(value) not in done:
         items: Any = [value.value] if isinstance(value, ArrayStandIn) else value
         items = items.values() if isinstance(items, dict) else items
-        found = [resolved(item, done, depth + 1) for item in items]
+        found = [as_plain_data(item, done, depth + 1) for item in items]
         plain: Any = [item for item, _ in found]
         if isinstance(value, dict):
             plain = dict(zip(value, plain, strict=True))
@@ -264,7 +264,7 @@ def load_data(path: Path, content: bytes) -> Any:
     in_python = len(content) < FAST_FROM_BYTES or JOBLIB in content
     try:
         unpickler = PythonUnpickler(file) if in_python else FastUnpickler(file, encoding="latin1")
-        data, numbers = resolved(unpickler.load(), {})
+        data, numbers = as_plain_data(unpickler.load(), {})
     except RecursionError:
         raise MairlError(
             f"{path} is nested over {archives.MAX_DEPTH} deep, which is the limit."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.errors import MairlError, MairlWarning, UnreadableError
-from mairl.storage import archives
+from mairl.storage import archives, migrations
 from mairl.utils import files
 from mairl.version import __version__
 
@@ -100,7 +100,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
         hint = f" It holds runs, such as {inner.parent}." if inner else ""
         hint += " To go on with a sweep, repeat its command." * any(path.glob(f"*/{JOB}"))
         raise MairlError(f"{path} is not a run: it has no {MANIFEST}.{hint}")
-    return read_stamped(path / MANIFEST)
+    with archives.fields_of(path / MANIFEST):
+        return migrations.new_header(read_stamped(path / MANIFEST))
 
 
 def update_of(path: Path) -> int:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mairl.api.command import DEMO_FILES, TRACK_FILES
 from mairl.api.inputs import path_list
 from mairl.api.reports import compare, comparison_options
-from mairl.config.networks import own_network
-from mairl.data.demo_files import Reading, open_demos
-from mairl.data.tracks.files import holds_tracks
+from mairl.config.networks import own_code
+from mairl.data.reading import Reading
+from mairl.data.tracks.files import open_files
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import MANIFEST
@@ -30,7 +31,6 @@ from mairl.sweeps.jobs import (
 from mairl.utils import files
 
 FOLDER = "comparison"
-OF_DEMOS = "demos", "episode_length", "axes", "encoding", "ends", "other_dynamics"
 
 log = logging.getLogger("mairl")
 
@@ -38,12 +38,10 @@ log = logging.getLogger("mairl")
 def check_options(options: Options, jobs: Sequence[Job]) -> None:
     comparison_options(**options)
     if demos := options.get("demos"):
-        paths, columns = path_list(demos, (), "files"), options.get("columns")
-        if not holds_tracks(paths[0], columns, options.get("encoding")):
-            open_demos(paths, Reading(*map(options.get, Reading._fields)))
+        open_files(path_list(demos, (), "files"), Reading.take(dict(options)), "env" in options)
     identity_of(options)  # raises if a file is missing
     for own in {job.env for job in jobs if job.command != "record"}:
-        if not own.of_tracks and ("env" in options or own.simulator != "none"):
+        if not own.of_tracks and ("env" in options or own.has_simulator):
             env = choose_env(own, options.get("env", own.name), options.get("env_arg", {}), None)
             if "features" in options:
                 chosen_columns(options["features"], env.spec)
@@ -51,7 +49,7 @@ def check_options(options: Options, jobs: Sequence[Job]) -> None:
 
 def options_for(job: Job, given: Options) -> Options:
     """The keywords of `compare` for a run, or none if it lacks a simulator or demonstrations."""
-    found = {k: v for k, v in job.keywords.items() if k in OF_DEMOS}
+    found = {k: v for k, v in job.keywords.items() if k in ("demos", *DEMO_FILES, *TRACK_FILES)}
     if "demos" in given:
         found = {}
     elif "demos" not in found:
@@ -61,9 +59,8 @@ def options_for(job: Job, given: Options) -> Options:
     elif job.source and job.source.source and not job.source.options.get("det"):
         found["demonstrator"] = job.source.source.path
     if job.env.of_tracks:
-        read = {k: v for k, v in job.keywords.items() if k in ("columns", "encoding")}
-        return (read if found else {}) | found | given
-    if job.env.simulator == "none":
+        return found | given
+    if not job.env.has_simulator:
         return found | given if "env" in given else {}
     env_arg = job.env.args | given.get("env_arg", {})
     return {"env": job.env.name} | found | given | {"env_arg": env_arg}
@@ -90,7 +87,7 @@ def compare_all(
         taken = [Path(each["path"]) for each in summaries]
         path = next(each for each in files.numbered(str(out / name)) if each not in taken)
         if finished := [job.path for job in members if job.state == DONE]:
-            own = (own_network(job.options.get("network")) for job in members if job.state == DONE)
+            own = (own_code(job.options.get("network")) for job in members if job.state == DONE)
             if networks := sorted({str(each) for each in own if each}):
                 options = {"network": networks} | options
             summaries.append(compare_group(finished, options, path, gpu_id))

@@ -15,7 +15,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mairl.config.networks import own_network
+from mairl.api.options import PARTS
+from mairl.config.networks import own_code
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import is_external
 from mairl.policies.lookup import is_file
@@ -135,10 +136,10 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
             job.plan().write(job.path)
     rewind(job.path, runs.newest_in(job.path / runs.CHECKPOINTS))
     keywords = {"run": JOB_FOLDER, "descriptors": job.options.get("descriptors")} | machine
-    keywords["network"] = own_network(job.options.get("network"))
+    keywords |= {k: own_code(job.options.get(k)) for k in ("network", "reward_algo", *PARTS)}
     if is_external(expert := job.options.get("expert")):
         keywords["expert"] = expert
-    if job.env.simulator != "none":
+    if job.env.has_simulator:
         keywords["env"] = job.env.name
     return JobRequest("resume", keywords, changed_files(job.path, {}), job.graphs)
 

@@ -1,21 +1,19 @@
 """A sweep's jobs: each is linked to the job that makes its input, checked, and given a folder."""
 
 import hashlib
+import inspect
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mairl.api.evolution import plan_evolve
 from mairl.api.plans import RunPlan, Unrecorded
 from mairl.api.policies import recording_options
-from mairl.api.training import plan_expert, plan_imitate
-from mairl.config.evolution_options import SearchSettings
-from mairl.config.networks import own_network
-from mairl.config.options import Settings
+from mairl.config.networks import own_code
+from mairl.config.parts import Part
 from mairl.data.demo_files import find_demos
 from mairl.data.tracks.files import SHIPPED
 from mairl.environments.registry import PAPER_ENVS, choose_env
@@ -24,15 +22,10 @@ from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import is_external
 from mairl.policies.lookup import find_team
 from mairl.policies.stored import BUILT_IN, read_checkpoint
-from mairl.storage import archives, runs
-from mairl.sweeps.grids import SETTINGS, Case, Options
+from mairl.storage import archives, migrations, runs
+from mairl.sweeps.grids import COMMANDS, Case, Options, inputs_of
 from mairl.utils import files
 
-PLANS: dict[str, Callable[..., RunPlan]] = {
-    "expert": plan_expert,
-    "imitate": plan_imitate,
-    "evolve": plan_evolve,
-}
 # The options that name a file, each with the values that are built-in names instead.
 FILES = {"demos": (*PAPER_ENVS, *SHIPPED), "init_params": (), "geometry": ()}
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert")
@@ -53,7 +46,8 @@ class Job:
     env: EnvId
     identity: Options  # everything that its result depends on, as JSON
     labels: list[str]  # the parts of its folder's name that tell it from other jobs
-    path: Path = Path()  # set by `folder.place`
+    graphs: str  # equal for jobs that can share compiled graphs
+    path: Path = Path()  # set by `place`
     state: str = "new"
     error: str | None = None
 
@@ -61,11 +55,6 @@ class Job:
     def result_file(self) -> Path:
         """The file that exists once the job is done."""
         return self.path / (runs.DEMOS if self.command == "record" else runs.EVALUATION)
-
-    @property
-    def graphs(self) -> str:
-        """Equal for jobs that differ only in their seeds, which can share compiled graphs."""
-        return fingerprint(without_seeds(self.identity))
 
     @property
     def keywords(self) -> Options:
@@ -76,7 +65,7 @@ class Job:
         return self.options | {"demos": self.source.result_file}
 
     def plan(self) -> RunPlan:
-        return PLANS[self.command](**self.keywords)
+        return inspect.unwrap(COMMANDS[self.command])(**self.keywords)
 
 
 def fingerprint(identity: object) -> str:
@@ -89,7 +78,7 @@ def without_seeds(identity: Options) -> Options:
 
 def with_paths(command: str, options: Options, folder: Path) -> Options:
     """The options, with each file name as a path relative to the sweep file's folder."""
-    path_options = {*FILES, *POLICIES} - SETTINGS.get(command, {}).keys()
+    path_options = {*FILES, *POLICIES} & {*inputs_of(command)}
 
     def resolved(name: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -137,23 +126,27 @@ def folder_name(*labels: str) -> str:
 
 def non_default(command: str, settings: Mapping[str, Any]) -> Options:
     """Only these settings enter an identity, so that adding an option to mairl changes no job."""
-    usual = json.loads(json.dumps(asdict(SearchSettings() if command == "evolve" else Settings())))
+    usual = json.loads(
+        json.dumps(migrations.SEARCH if command == "evolve" else migrations.TRAINING)
+    )
     return {k: v for k, v in json.loads(json.dumps(settings)).items() if v != usual.get(k)}
 
 
-def env_and_settings(command: str, options: Options, source: Job | None) -> tuple[EnvId, Options]:
-    """Check a job, as far as is possible before `source` has run."""
+def check_job(command: str, options: Options, source: Job | None) -> tuple[EnvId, Part]:
+    """Return a job's env and its parts, checked as far as is possible before `source` has run."""
     if command != "record":
         if source:
             episodes, _, _ = recording_options(**source.options)
             options = options | {"demos": Unrecorded(source.env, episodes)}
-        config = PLANS[command](**options).config
-        return config.env, config.to_json()["settings"]
+        plan = inspect.unwrap(COMMANDS[command])(**options)
+        return plan.env, plan.root
     recording_options(**options)
     name, args, workers = options.get("env"), options.get("env_arg", {}), options.get("env_workers")
     if source is None:
-        return find_team(options["policy"], name, args, {}, workers, options.get("network")).env, {}
-    return choose_env(source.env, name, args, workers), {}
+        return find_team(
+            options["policy"], name, args, {}, workers, options.get("network")
+        ).env, Part()
+    return choose_env(source.env, name, args, workers), Part()
 
 
 def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
@@ -164,10 +157,10 @@ def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
     if source and (command == "evolve" or ":" in source.env.name) and "env" not in options:
         options["env"] = source.env.name
         options["env_arg"] = source.env.args | options.get("env_arg", {})
-    if source and command == "record" and (network := own_network(source.options.get("network"))):
+    if source and command == "record" and (network := own_code(source.options.get("network"))):
         options.setdefault("network", network)
-    env, settings = env_and_settings(command, options, source)
-    inputs = {k: v for k, v in options.items() if k not in SETTINGS.get(command, {})}
+    env, root = check_job(command, options, source)
+    inputs, settings = {k: v for k, v in options.items() if k in inputs_of(command)}, root.settings
     identity = {"verb": command, **identity_of(inputs), **non_default(command, settings)}
     identity |= {"source": source.identity} if source else {}
     leading = [MAIN_INPUT[command], "algo"] if source is None else ["algo"]
@@ -176,7 +169,9 @@ def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
     if settings or "seed" in case.varied:
         shown["seed"] = (options | settings)["seed"]
     labels = [*(source.labels if source else ()), *(label(*each) for each in shown.items())]
-    return Job(command, options, source, env, identity, labels)
+    tensors = {name for name, each in root.all_options.items() if each.is_tensor}
+    graphs = fingerprint(without_seeds({k: v for k, v in identity.items() if k not in tensors}))
+    return Job(command, options, source, env, identity, labels, graphs)
 
 
 def jobs_of(command: str, case: Case, sources: Sequence[Job], path: Path) -> Iterator[Job]:
@@ -246,7 +241,7 @@ def current_identity(folder: Path) -> Options | None:
         return identity
     with archives.fields_of(folder / runs.MANIFEST):
         command, manifest = identity["verb"], runs.read_manifest(folder)
-        inputs = {k: v for k, v in identity.items() if k not in SETTINGS[command]}
+        inputs = {k: v for k, v in identity.items() if k in ("verb", "source", *inputs_of(command))}
         return inputs | non_default(command, manifest["settings"])
 
 

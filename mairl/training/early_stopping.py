@@ -4,8 +4,9 @@ It is judged at each snapshot, by the distance that `weight_average` uses. No re
 """
 
 from collections.abc import Sequence
+from typing import Any
 
-from mairl.algorithms.train_step import TrainState
+from mairl.algorithms.phases import State
 from mairl.data.demos import Demos
 from mairl.policies.policy import Policy
 from mairl.training.history import History
@@ -24,17 +25,18 @@ def since_improvement(found: Sequence[float]) -> int:
 class EarlyStopping:
     """The history keeps the distances, so that a resumed run stops where it would have."""
 
-    def __init__(self, history: History, demos: Demos, state: TrainState) -> None:
-        self.config, self.demos, self.symmetries = history.config, demos, state.symmetries
+    def __init__(self, history: History, demos: Demos, state: State) -> None:
+        self.algorithm: Any = history.algorithm
+        self.demos, self.symmetries = demos, state["symmetries"]
         unmeasured = history.policies if history.distances is None else {}
         self.distances = history.distances = history.distances or []
         for updates, policy in unmeasured.items():
             self.add(policy, updates)
 
     def add(self, policy: Policy, updates: int) -> None:
-        if updates > self.config.settings.warmup:  # until then the policy does not change
-            self.distances += distances(self.config, self.demos, self.symmetries, [policy])
+        if updates > self.algorithm.learner.warmup:  # until then the policy does not change
+            self.distances += distances(self.algorithm, self.demos, self.symmetries, [policy])
 
     @property
     def stops(self) -> bool:
-        return since_improvement(self.distances) >= self.config.settings.patience
+        return since_improvement(self.distances) >= self.algorithm.patience

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mairl.algorithms.train_step import TrainState
-from mairl.config.training import Config
-from mairl.policies.policy import Policy, on_device
-from mairl.policies.stored import read_snapshots
-from mairl.storage import archives, runs
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.phases import State
+from mairl.policies.policy import Policy
+from mairl.policies.stored import UNBLENDED, on_device, read_snapshots
+from mairl.storage import archives, migrations, runs
 from mairl.training.state import progress
-from mairl.utils.graph import restored
+from mairl.utils.graph import restore
 
 EARLIER, DISTANCES = "earlier", "distances"  # in a checkpoint
 
@@ -20,46 +20,52 @@ EARLIER, DISTANCES = "earlier", "distances"  # in a checkpoint
 @dataclass
 class History:
     path: Path
-    config: Config
+    algorithm: Algorithm
     # By update: the BC initialisation as 0, and those that --keep blend may come to average.
     policies: dict[int, Policy] = field(default_factory=dict)
     distances: list[float] | None = field(default_factory=list)  # of --patience; None if not stored
+    blend: Policy | None = None  # once --keep blend has chosen it
+
+    def policy(self, state: State) -> Policy:
+        """Return the run's policy."""
+        return self.blend or self.algorithm.policy(state)
 
     def add(self, update: int, policy: Policy) -> None:
-        blends = self.config.settings.keep == "blend"
+        blends = self.algorithm.keep == "blend"
         known = sorted((self.policies | {update: policy}).items())
         self.policies = {at: each for at, each in known if not at or (blends and 2 * at > update)}
 
-    def save(self, state: TrainState, snapshot: bool, done: bool = False, **extra: Any) -> Path:
+    def save(self, state: State, snapshot: bool, done: bool = False) -> Path:
         """Write a checkpoint. With `done`, the run is complete even if it has steps left."""
-        header = self.config.to_json() | progress(self.config, state)
+        header, policy = (
+            self.algorithm.to_json() | progress(self.algorithm, state),
+            self.policy(state),
+        )
         header |= {"complete": True} if done else {}
-        if snapshot and self.config.method.interacts:
-            self.add(header["updates"], state.policy)
-        extra[EARLIER] = {at: (each.actors, each.opponents) for at, each in self.policies.items()}
+        if snapshot:
+            self.add(header["updates"], policy)
+        arrays: dict[str, Any] = state | {"policy": policy}
+        arrays |= {} if policy is state["policy"] else {UNBLENDED: state["policy"]}
+        arrays[EARLIER] = {at: (each.actors, each.opponents) for at, each in self.policies.items()}
         if self.distances is not None:
-            extra[DISTANCES] = np.array(self.distances)
-        arrays = state._asdict() | extra
-        return runs.save(self.path, header, arrays, state.policy if snapshot else None)
+            arrays[DISTANCES] = np.array(self.distances)
+        return runs.save(self.path, header, arrays, policy if snapshot else None)
 
 
 def stored_history(
-    path: Path, config: Config, like: Policy, checkpoint: archives.Archive | None
+    path: Path, algorithm: Algorithm, like: Policy, checkpoint: archives.Archive | None
 ) -> History:
-    if checkpoint is None or not config.method.interacts:
-        return History(path, config)
-    arrays, policies = checkpoint.arrays, {}
+    history = History(path, algorithm)
+    if checkpoint is None:
+        return history
+    arrays, last = checkpoint.arrays, checkpoint.header["updates"]
+    history.distances = arrays[DISTANCES].tolist() if DISTANCES in arrays else None
+    for file, each in read_snapshots(path).items() if migrations.is_old(checkpoint.header) else ():
+        if runs.update_of(file) <= last:  # then only the snapshots held them
+            history.policies[runs.update_of(file)] = on_device(each)
     with archives.fields_of(checkpoint.path):
-        if checkpoint.header["version"] < 3:  # then only the snapshots held them
-            found = {runs.update_of(file): each for file, each in read_snapshots(path).items()}
-            last = checkpoint.header["updates"]
-            return History(
-                path, config, {k: on_device(v) for k, v in found.items() if k <= last}, None
-            )
         updates = {int(name.split("/")[1]) for name in arrays if name.startswith(f"{EARLIER}/")}
         for at in sorted(updates):
-            actors, opponents = restored((like.actors, like.opponents), arrays, f"{EARLIER}/{at}/")
-            policies[at] = like._replace(actors=actors, opponents=opponents)
-        return History(
-            path, config, policies, arrays[DISTANCES].tolist() if DISTANCES in arrays else None
-        )
+            actors, opponents = restore((like.actors, like.opponents), arrays, f"{EARLIER}/{at}/")
+            history.policies[at] = like._replace(actors=actors, opponents=opponents)
+    return history

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.errors import MairlError
 from mairl.evaluation.report.markup import csv_lines
-from mairl.evaluation.report.results import Run, final_evaluation
 from mairl.storage import runs
-from mairl.utils import files
+from mairl.training.result import Run, final_evaluation
+from mairl.utils import files, tf
 
 CLOCKS = ("updates", "steps", "bc_iters", "seconds")
 
@@ -28,7 +27,8 @@ def scalars(name: str, value: Any, agents: Sequence[str]) -> Iterator[tuple[str,
     if not isinstance(value, list):
         yield from [] if value is None else [(name, value)]
         return
-    for agent, each in zip(agents if len(value) == len(agents) else ["all"], value, strict=True):
+    labels = agents if len(value) == len(agents) else range(len(value)) if value[1:] else ["all"]
+    for agent, each in zip(labels, value, strict=False):
         yield from scalars(f"{name}/{agent}", each, [other for other in agents if other != agent])
 
 
@@ -87,11 +87,11 @@ class RunLog:
             self.writer.write(event.SerializeToString())
             self.writer.flush()
 
-    def metrics(self, row: Mapping[str, Any], cloning: bool) -> None:
+    def metrics(self, row: Mapping[str, Any], offline: int | None = None) -> None:
+        """Log a row. `offline` counts the updates of a phase that takes no env steps."""
         self.append(self.path / runs.METRICS, json.dumps(row).encode() + b"\n")
         self.note(", ".join(f"{name} {brief(value)}" for name, value in row.items()))
-        # Cloning takes no environment steps, so its tags stand apart and count its own.
-        prefix, step = ("cloning/", row["bc_iters"]) if cloning else ("", row["steps"])
+        prefix, step = ("", row["steps"]) if offline is None else ("cloning/", offline)
         values = [
             {"tag": tag, "simple_value": number}
             for name, value in row.items()

@@ -1,67 +1,56 @@
 """The evaluation that ends a run."""
 
 from itertools import compress
-from pathlib import Path
+from typing import Any
 
-from mairl.algorithms.train_step import TrainState
+from mairl.algorithms.learned_reward import StoredReward, reward_if_any
+from mairl.algorithms.phases import State
 from mairl.algorithms.transitions import Transitions
-from mairl.config.training import Config
+from mairl.algorithms.validation import likelihood_and_accuracy
 from mairl.evaluation.evaluator import evaluate
-from mairl.evaluation.report.results import Run
 from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.policy import Policy
-from mairl.policies.stored import (
-    StoredPolicy,
-    StoredReward,
-    random_policy,
-    read_policy,
-    reward_if_any,
-)
+from mairl.policies.stored import StoredPolicy, random_policy, read_policy
 from mairl.training.history import History
+from mairl.training.result import Run
 from mairl.training.state import progress
-from mairl.training.validation import likelihood_and_accuracy
+
+
+def finished_run(history: History, state: State, table: dict[str, Evaluation], **more: Any) -> Run:
+    algorithm, task = history.algorithm, history.algorithm.task
+    used = list(compress(algorithm.symmetry_names, state["symmetries"].numpy()))
+    named = history.path, task.env.name, algorithm.name
+    return Run(*named, progress(algorithm, state)["steps"], table, used, preset=task.preset, **more)
 
 
 def in_env(
     history: History,
-    state: TrainState,
+    state: State,
     demonstrator: StoredPolicy | Evaluation | None,
     trained_share: float | None,
 ) -> Run:
-    """The policy's returns, beside its BC initialisation's, the expert's and random play's."""
-    path, config, env = history.path, history.config, history.config.env
+    """Return the policy's returns, beside its clone's, the expert's and random play's."""
+    env, seed = history.algorithm.task.env, history.algorithm.seed
 
-    def played(policy: Policy | StoredPolicy, reward: StoredReward | None = None) -> Evaluation:
-        team = [policy] * len(env.spec.agents)
-        return evaluate(env, team, env.default_episodes, config.settings.seed, reward)
+    def play(policy: Policy | StoredPolicy, reward: StoredReward | None = None) -> Evaluation:
+        return evaluate(env, policy, env.default_episodes, seed, reward)
 
-    table = {"policy": played(state.policy, reward_if_any(read_policy(path)))}
+    table = {"policy": play(history.policy(state), reward_if_any(read_policy(history.path)))}
     if 0 in history.policies:
-        table["bc_start"] = played(history.policies[0])
-    if demonstrator is not None:
-        table["expert"] = (
-            demonstrator if isinstance(demonstrator, Evaluation) else played(demonstrator)
-        )
-    table["random"] = played(random_policy(env))
-    found = progress(config, state)["steps"], table, used_symmetries(config, state)
-    return Run(
-        path, env.name, config.algo, *found, trained_share=trained_share, preset=config.preset
-    )
+        table["bc_start"] = play(history.policies[0])
+    if expert := play(demonstrator) if isinstance(demonstrator, StoredPolicy) else demonstrator:
+        table["expert"] = expert
+    table["random"] = play(random_policy(env))
+    return finished_run(history, state, table, trained_share=trained_share)
 
 
-def on_test_set(path: Path, config: Config, state: TrainState, test_set: Transitions) -> Run:
-    likelihood, accuracy = likelihood_and_accuracy(config, state.policy, test_set)
+def on_test_set(history: History, state: State, test_set: Transitions) -> Run:
+    spec = history.algorithm.spec
+    likelihood, accuracy = likelihood_and_accuracy(spec, history.policy(state), test_set)
     held_out = {
-        "agents": list(config.env.spec.agents),
+        "agents": list(spec.agents),
         "steps": test_set.alive.shape[1],
         "log_likelihood": likelihood.numpy().tolist(),
         "accuracy": accuracy.numpy().tolist(),
     }
-    symmetries = used_symmetries(config, state)
-    return Run(
-        path, config.env.name, config.algo, 0, {}, symmetries, held_out, preset=config.preset
-    )
-
-
-def used_symmetries(config: Config, state: TrainState) -> list[str]:
-    return list(compress(config.symmetries, state.symmetries.numpy()))
+    return finished_run(history, state, {}, held_out=held_out)

@@ -2,31 +2,30 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from mairl.algorithms.train_step import TrainState
-from mairl.algorithms.transitions import Transitions, rollout_transitions, take
-from mairl.config.training import Config
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.phases import State
+from mairl.algorithms.transitions import Transitions, join_batches, rollout_transitions, take
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import at_step, split
 from mairl.environments.tracks.env import TracksEnv, heading_of, in_frame
 from mairl.environments.tracks.spec import MOST_PRESENT, SLOTS, world_of
-from mairl.evaluation.report.results import Run
 from mairl.evaluation.tracks import errors, windows
 from mairl.rollouts.rollout import Carry, playing_back, rollout
-from mairl.training.state import progress
-from mairl.utils import graph, prng
+from mairl.training.history import History
+from mairl.training.result import Run
+from mairl.training.summary import finished_run
+from mairl.utils import graph, prng, tf
 
 COPIES = 8 * SLOTS
 USES, MOST_NUMBERS = 8, 2**25  # of each point, with its own augmentation, and in all observations
 EVALUATED = 5000  # agents in the held-out windows
 
 
-def replayed(env: TracksEnv, seed: tf.Tensor) -> Transitions:
+def replay_episode(env: TracksEnv, seed: tf.Tensor) -> Transitions:
     """An episode in which all follow the recording, with the actions that would have done so."""
     start = env.reset(seed, COPIES)
     start = start._replace(replayed=tf.ones_like(start.replayed))
@@ -45,22 +44,23 @@ def replayed(env: TracksEnv, seed: tf.Tensor) -> Transitions:
     return rollout_transitions(steps._replace(action=(action,), alive=alive), env.spec.horizon)
 
 
-def expert_transitions(config: Config, env: Any) -> Transitions:
-    """They follow from the seed, so a resumed run makes them again."""
-    settings, episode = config.settings, graph.compiled(partial(replayed, env))
+def expert_transitions(algorithm: Algorithm) -> Transitions:
+    """Return the demonstrations. They follow from the seed, so a resumed run makes them again."""
+    env: Any = algorithm.simulator
+    episode = graph.compiled(partial(replay_episode, env))
     wanted = min(USES * env.points.starts.shape[0], MOST_NUMBERS // env.spec.obs_sizes[0])
-    # With no cloning and no discriminator, they only scale the observations.
-    is_needed = settings.bc_iters or config.method.rolls_out
-    episodes = -(-wanted // (COPIES * env.spec.horizon)) if is_needed else 4
+    # Where no update draws from them, they only scale the observations.
+    episodes = -(-wanted // (COPIES * env.spec.horizon)) if algorithm.draws_demos else 4
     parts = []
-    for seed in prng.split(prng.root_seed(settings.seed, prng.RECORDING), episodes):
+    for seed in prng.split(prng.root_seed(algorithm.seed, prng.RECORDING), episodes):
         batch = episode(seed)
         parts.append(take(batch, np.flatnonzero(batch.alive)))
-    return tf.nest.map_structure(lambda *each: tf.concat(each, axis=1), *parts)
+    return join_batches(*parts)
 
 
-def on_held_out(path: Path, config: Config, state: TrainState, found: Sequence[Tracks]) -> Run:
-    world, held_out = world_of(config.env.args), []
+def on_held_out(history: History, state: State, found: Sequence[Tracks]) -> Run:
+    env, seed = history.algorithm.task.env, history.algorithm.seed
+    world, held_out = world_of(env.args), []
     protocol = windows.protocol_for(world)
     for tracks in (at_step(each, world) for each in found):
         is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
@@ -68,8 +68,7 @@ def on_held_out(path: Path, config: Config, state: TrainState, found: Sequence[T
             held_out.append(windows.windows_of(tracks, protocol, first))
     measured = None
     if any(len(each.steps) for each in held_out):
-        predict = errors.predictor(config.env, state.policy, protocol.samples, config.settings.seed)
+        predict = errors.predictor(env, history.policy(state), protocol.samples, seed)
         pairs = errors.predicted(windows.thinned(held_out, EVALUATED), protocol, predict)
         measured = errors.evaluation(pairs, protocol)
-    steps = progress(config, state)["steps"]
-    return Run(path, config.env.name, config.algo, steps, {}, [], tracks=measured)
+    return finished_run(history, state, {}, tracks=measured)

@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.algorithms import transitions
-from mairl.algorithms.train_step import TrainState
+from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.phases import UPDATES, State
 from mairl.algorithms.transitions import Transitions, demo_transitions, take
-from mairl.config.training import Config
 from mairl.data.demos import Demos, concatenate
+from mairl.environments.spec import Spec
 from mairl.policies.policy import Policy, normalize
-from mairl.policies.stored import UNBLENDED
 from mairl.rollouts import runner
 from mairl.training.history import History
 from mairl.training.logs import RunLog
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.groups import joint
 
 EPISODES, STATES, QUANTILES = 500, 10_000, 200
@@ -31,27 +30,25 @@ AS_CLOSE = 1.05
 NOISE = 0.02  # in standard deviations: about what the luck of the episodes makes of a distance
 
 
-def save_blend(
-    logs: RunLog, history: History, demos: Demos, state: TrainState
-) -> tuple[TrainState, float]:
-    """Make the best average the run's policy. Also gives the trained policy's share in it."""
-    history.add(int(state.updates), state.policy)
-    config, late = history.config, [each for at, each in history.policies.items() if at]
-    policy, share = averaged(late, [1 / len(late)] * len(late)), 1.0
+def save_blend(logs: RunLog, history: History, demos: Demos, state: State) -> float:
+    """Make the best average the run's policy, and return the trained policy's share in it."""
+    history.add(int(state[UPDATES]), history.policy(state))
+    algorithm, late = history.algorithm, [each for at, each in history.policies.items() if at]
+    policy, share = weighted_average(late, [1 / len(late)] * len(late)), 1.0
     if 0 in history.policies:
         pair = history.policies[0], policy
-        blends = [averaged(pair, [1 - each, each]) for each in SHARES]
-        found = distances(config, demos, state.symmetries, blends)
+        blends = [weighted_average(pair, [1 - each, each]) for each in SHARES]
+        found = distances(algorithm, demos, state["symmetries"], blends)
         listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
         logs.say(f"distance to the demonstrations by trained share: {listed}")
-        share = chosen_share(found, config.settings.team_reward and len(config.env.allies) == 1)
+        share = chosen_share(found, algorithm.cooperates)
         policy = blends[SHARES.index(share)]
-    blend = state._replace(policy=policy)
-    history.save(blend, snapshot=False, done=True, **{UNBLENDED: state.policy})
-    return blend, share
+    history.blend = policy
+    history.save(state, snapshot=False, done=True)
+    return share
 
 
-def averaged(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
+def weighted_average(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
     """The weighted mean of their weights, which is meaningful only for policies of one run."""
     actors, opponents = tf.nest.map_structure(
         lambda *layers: tf.add_n([x * float(s) for x, s in zip(layers, shares, strict=True)]),
@@ -73,38 +70,35 @@ def chosen_share(found: Sequence[float], cooperates: bool) -> float:
 
 
 def distances(
-    config: Config, demos: Demos, symmetries: tf.Tensor, policies: Sequence[Policy]
+    algorithm: Algorithm, demos: Demos, symmetries: tf.Tensor, policies: Sequence[Policy]
 ) -> list[float]:
     """The features' mean Wasserstein distance, plus the gap in the share of absorbing steps."""
-    env, seed = config.env, config.settings.seed
+    env, seed, count = algorithm.task.env, algorithm.seed, state_count(algorithm.spec)
     demos = replace(demos, terminated=demos.terminated & (not demos.has_unknown_ends))
     draws = prng.root_seed(seed, prng.BLENDING)
-    unordered = replace(config, sequence_length=1)
-    demonstrated = transitions.draw(
-        unordered, visited(config, demos), symmetries, draws, states(config)
-    )
+    how = replace(algorithm.task, sequence_length=1), algorithm.symmetry_names
+    demonstrated = transitions.draw(*how, visited_states(demos), symmetries, draws, count)
     expert_quantiles, expert_ended = marginals(policies[0], demonstrated)
-    episodes = runner.EXTERNAL_COPIES if env.external else EPISODES * states(config) // STATES
+    episodes = runner.EXTERNAL_COPIES if env.external else EPISODES * count // STATES
     found = []
     for policy in policies:
-        team = [policy] * len(env.spec.agents)
-        played = concatenate(list(runner.play(env, team, episodes, seed, prng.BLENDING)))
+        played = concatenate(list(runner.play(env, policy, episodes, seed, prng.BLENDING)))
         played = replace(played, terminated=played.terminated & (not demos.has_unknown_ends))
-        quantiles, ended = marginals(policy, visited(config, played))
+        quantiles, ended = marginals(policy, visited_states(played))
         found.append(float(np.abs(quantiles - expert_quantiles).mean()) + abs(ended - expert_ended))
     return found
 
 
-def states(config: Config) -> int:
-    """Fewer where they are large, as images are."""
-    return int(np.clip(MOST_NUMBERS // sum(config.env.spec.obs_sizes), 5 * QUANTILES, STATES))
+def state_count(spec: Spec) -> int:
+    """Return how many to compare: fewer where they are large, as images are."""
+    return int(np.clip(MOST_NUMBERS // sum(spec.obs_sizes), 5 * QUANTILES, STATES))
 
 
-def visited(config: Config, demos: Demos) -> Transitions:
+def visited_states(demos: Demos) -> Transitions:
     """Evenly spaced transitions, where a terminal one repeats until the time limit."""
-    batch = demo_transitions(demos, config.env.spec)
+    batch = demo_transitions(demos, demos.env.spec)
     ends = np.cumsum(1 + np.ravel(batch.absorbed))
-    count = states(config)
+    count = state_count(demos.env.spec)
     return take(batch, np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count))
 
 

@@ -104,8 +104,8 @@ def preceded(variable: str, flags: str) -> Iterator[None]:
 
 
 @cache
-def start_tensorflow() -> None:
-    """XLA reads its flags once, when it starts, so the environment need not keep ours."""
+def start_tensorflow() -> Any:
+    """Return the module. XLA reads its flags once, so the environment need not keep ours."""
     quiet_tensorflow()
     fresh = "tensorflow" not in sys.modules
     caches = fresh and "TF_XLA_FLAGS" not in os.environ
@@ -124,14 +124,12 @@ def start_tensorflow() -> None:
             log.debug("TensorFlow has started already, so its memory settings cannot change")
         with tf.init_scope(), tf.device("/CPU:0"):
             tf.function(tf.identity, jit_compile=True, autograph=False)(tf.constant(0))
+    return tf
 
 
 def load_tensorflow(gpu_id: int | None) -> Any:
     """Import TensorFlow and return a device scope. None is the first GPU if any; -1 is the CPU."""
-    start_tensorflow()
-    import tensorflow as tf
-
-    gpus = tf.config.list_physical_devices("GPU")
+    gpus = start_tensorflow().config.list_physical_devices("GPU")
     if gpu_id is None:
         gpu_id = 0 if gpus else -1
     if gpu_id >= len(gpus):
@@ -145,7 +143,5 @@ def load_tensorflow(gpu_id: int | None) -> Any:
 
 @contextmanager
 def on_device(name: str) -> Iterator[None]:
-    import tensorflow as tf
-
-    with tf.device(name), reporting_memory():
+    with start_tensorflow().device(name), reporting_memory():
         yield

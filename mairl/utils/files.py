@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import reprlib
 import shutil
 import tempfile
@@ -179,3 +180,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         hint = " Put a path with backslashes in single quotes." * ("\\" in text)
         hint += " It has a no-break space: retype that as a plain one." * ("\xa0" in text)
         raise MairlError(f"{path} is not valid TOML: {error}.{hint}") from None
+
+
+def slug(name: str) -> str:
+    """Return the name as a part of a file's name."""
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[-80:]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+
+from mairl.utils import tf
 
 Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
@@ -27,6 +27,7 @@ def unfused(x: tf.Tensor) -> tf.Tensor:
     """
     if not in_xla() or tf.config.get_visible_devices("GPU"):
         return x
+    from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
     @tf.custom_gradient
     def barrier(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
@@ -90,20 +91,20 @@ def many_steps(step: Callable[[Any, Any], tuple[Any, Metrics]], most: int, xla: 
     return compiled(advance, xla)
 
 
-def to_tensors(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return tf.nest.map_structure(lambda array: tf.constant(array, tf.float32), dict(fields))
-
-
-def restored(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Any:
-    """The inverse of `archives.to_arrays`, for nested tuples with the shapes of `like`."""
+def restore(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> Any:
+    """Return the nest of `archives.to_arrays`, in the shapes of `like`. An empty axis may grow."""
     if hasattr(like, "layers"):  # a network
-        return like.with_layers(restored(like.layers, arrays, prefix))
-    if isinstance(like, tuple):
+        return like.with_layers(restore(like.layers, arrays, prefix))
+    if isinstance(like, dict):
+        return {name: restore(each, arrays, f"{prefix}{name}/") for name, each in like.items()}
+    if isinstance(like, tuple | list):
         names = getattr(like, "_fields", range(len(like)))
-        parts = [restored(p, arrays, f"{prefix}{n}/") for n, p in zip(names, like, strict=True)]
-        return type(like)(*parts) if hasattr(like, "_fields") else tuple(parts)
-    array = arrays[name := prefix.rstrip("/")]
-    if array.shape != tuple(like.shape):
+        parts = [restore(p, arrays, f"{prefix}{n}/") for n, p in zip(names, like, strict=True)]
+        return type(like)(*parts) if hasattr(like, "_fields") else type(like)(parts)
+    if (name := prefix.rstrip("/")) not in arrays and 0 in like.shape:
+        return like
+    sizes = zip((array := arrays[name]).shape, like.shape, strict=False)
+    if array.ndim != len(like.shape) or any(wanted not in (0, size) for size, wanted in sizes):
         raise ValueError(f"{name!r} has shape {list(array.shape)}, not {list(like.shape)}")
     return tf.constant(array.astype(like.dtype.as_numpy_dtype))
 

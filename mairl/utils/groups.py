@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
+from mairl.utils import tf
 from mairl.utils.graph import unfused
 
 # One tensor per group of like agents, with axes [..., agents, batch, features].
@@ -39,15 +39,15 @@ def others(values: Grouped) -> Grouped:
         else:  # columns before an agent's own stay, and those after it move up
             before = tf.range((size - 1) * width) < width * tf.range(size)[:, None, None]
             parts[index] = [tf.where(before, flat[index][..., :-width], flat[index][..., width:])]
-        result.append(joined([each for part in parts for each in part] or [value[..., :0]]))
+        result.append(join_features([each for part in parts for each in part] or [value[..., :0]]))
     return tuple(result)
 
 
 def side_by_side(*parts: Grouped) -> Grouped:
-    return tuple(map(joined, zip(*parts, strict=True)))
+    return tuple(map(join_features, zip(*parts, strict=True)))
 
 
-def joined(pieces: Sequence[tf.Tensor]) -> tf.Tensor:
+def join_features(pieces: Sequence[tf.Tensor]) -> tf.Tensor:
     """On the last axis. Apart from other operations, XLA does that by copying whole rows."""
     return unfused(tf.concat(list(map(unfused, pieces)), axis=-1)) if pieces[1:] else pieces[0]
 

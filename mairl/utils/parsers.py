@@ -119,3 +119,26 @@ def as_array(name: str, value: Any, dtype: type, *shape: int | None) -> np.ndarr
         shown = ", ".join("any" if each is None else str(each) for each in shape)
         raise MairlError(f"{name} must have the shape [{shown}], not {list(array.shape)}.")
     return array
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise MairlError(f"{name} must be text, not {value!r}.")
+    return value
+
+
+def parser_like(example: Any) -> Parser:
+    """Return a parser of values of the example's type."""
+    if isinstance(example, tuple) and example:
+        return listed(parser_like(example[0]))
+    parsers = {bool: parse_bool, int: whole(-(2**31)), float: number(), str: text}
+    if type(example) not in parsers:
+        raise MairlError(f"an option whose default is {example!r} needs a function to parse it.")
+    return parsers[type(example)]
+
+
+def refuse_given(where: str, **options: object) -> None:
+    """Refuse options that mean nothing to this kind of input."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise MairlError(f"{flag(name)} cannot affect {where}. Leave it out.")

@@ -7,7 +7,7 @@ about 8 times as long (results/speed.md).
 import math
 from collections.abc import Sequence
 
-import tensorflow as tf
+from mairl.utils import tf
 
 # Purposes of root seeds: under one --seed, no two of them share an episode.
 TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4

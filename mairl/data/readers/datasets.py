@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.data.contents import Content
+from mairl.data.readers.reader import Reader
 from mairl.environments.external.protocols import with_mask
 from mairl.errors import MairlError, reported_as
 from mairl.storage import archives, runs
@@ -43,18 +44,20 @@ def main_file(folder: Path) -> Path | None:
     return splits[0] if splits else None
 
 
-def recognises(content: Content) -> bool:
-    return any(map(content.path.match, MINARI)) or holds_trajectories(content.path)
+class Datasets(Reader):
+    name, kind = "dataset", "a dataset of Minari or imitation"
 
+    def recognises(self, file: Content) -> bool:
+        return any(map(file.path.match, MINARI)) or holds_trajectories(file.path)
 
-def read(content: Content) -> list[Any]:
-    path, folder = content.path, content.path.parent
-    with reported_as(f"cannot read the dataset in {folder}", MairlError):
-        if holds_trajectories(path):
-            return of_imitation(shards_of(path))
-        size = sum(each.stat().st_size for each in folder.rglob("*"))
-        archives.check_size(folder, size, size)
-        return of_minari(folder, size)
+    def read(self, file: Content) -> list[Any]:
+        path, folder = file.path, file.path.parent
+        with reported_as(f"cannot read the dataset in {folder}", MairlError):
+            if holds_trajectories(path):
+                return of_imitation(shards_of(path))
+            size = sum(each.stat().st_size for each in folder.rglob("*"))
+            archives.check_size(folder, size, size)
+            return of_minari(folder, size)
 
 
 def shards_of(path: Path) -> list[Path]:

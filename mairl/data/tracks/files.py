@@ -1,7 +1,6 @@
 """Telling tracks from demonstrations, opening them, and writing them as a tracker would."""
 
 import io
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,27 +9,30 @@ import numpy as np
 
 from mairl.data import episode_tables
 from mairl.data.contents import Content
-from mairl.data.readers import datasets
-from mairl.data.tables import frame_table
+from mairl.data.demo_files import DEFAULT_READING, DemoFiles, open_demos
+from mairl.data.readers.datasets import Datasets
+from mairl.data.reading import Reading
+from mairl.data.tables import frame_table, is_frame
 from mairl.data.tracks import reading
 from mairl.data.tracks.columns import candidates, parse_columns, wide_columns
 from mairl.data.tracks.tracks import Tracks, stored_tracks
 from mairl.environments.registry import FOLDER
 from mairl.errors import MairlError
 from mairl.utils import files
+from mairl.utils.parsers import refuse_given
 
 SHIPPED = {"plaza": FOLDER / "plaza.csv.gz"}
 SUFFIXES = (".csv", ".txt", ".tsv", ".parquet", ".npy")
 
 
 def is_in_memory(given: object) -> bool:
-    """An array or a DataFrame."""
-    pandas = sys.modules.get("pandas")
-    return isinstance(given, np.ndarray) or bool(pandas and isinstance(given, pandas.DataFrame))
+    return isinstance(given, np.ndarray) or is_frame(given)
 
 
 def content_of(given: object, encoding: object = None) -> Content | None:
-    """None unless it names a file."""
+    """Return the file that it names, if it names one."""
+    if isinstance(given, Content):
+        return given
     if not isinstance(given, str | Path) and not hasattr(given, "__fspath__"):
         return None
     path = files.as_path(given, "TRACKS")
@@ -49,13 +51,13 @@ def array_in(content: Content) -> np.ndarray | None:
     return only if isinstance(only, np.ndarray) and only.shape[2:] == (2,) else None
 
 
-def holds_tracks(given: object, columns: object, encoding: object, has_env: bool = False) -> bool:
-    """A table with episodes and steps is of demonstrations if it has more than positions."""
-    if columns is not None or is_in_memory(given):
+def holds_tracks(given: object, how: Reading, has_env: bool = False) -> bool:
+    """Return whether it does. A table of episodes and steps needs to have nothing but positions."""
+    if how.columns is not None or is_in_memory(given):
         return True
-    if (content := content_of(given, encoding)) is None:
+    if how.reader is not None or (content := content_of(given, how.encoding)) is None:
         return False
-    if datasets.recognises(content):
+    if Datasets().recognises(content):
         return False
     if content.archive:
         return content.archive.kind == "tracks"
@@ -69,16 +71,21 @@ def holds_tracks(given: object, columns: object, encoding: object, has_env: bool
     return has_positions or not episode_tables.names_fields(table)
 
 
-def open_tracks(
-    given: Sequence[object], columns: object = None, encoding: object = None
-) -> list[Tracks]:
-    named, found, seen = parse_columns(columns), list[Tracks](), set[Path]()
+def open_files(given: Sequence[object], how: Reading, has_env: bool) -> list[Tracks] | DemoFiles:
+    """Return the files as tracks or as demonstrations, whichever the first one holds."""
+    given = [content_of(given[0], how.encoding) or given[0], *given[1:]]
+    return (open_tracks if holds_tracks(given[0], how, has_env) else open_demos)(given, how)
+
+
+def open_tracks(given: Sequence[object], how: Reading = DEFAULT_READING) -> list[Tracks]:
+    refuse_given("tracks", **how._replace(columns=None, encoding=None)._asdict())
+    named, found, seen = parse_columns(how.columns), list[Tracks](), set[Path]()
     for each in given:
         if isinstance(each, np.ndarray):
             source, array, table = "the array", each, None
         elif is_in_memory(each):
             source, array, table = "", None, frame_table("the DataFrame", each)
-        elif (content := content_of(each, encoding)) is None:
+        elif (content := content_of(each, how.encoding)) is None:
             path = files.as_path(each, "TRACKS")
             fault = "is a folder" if path.is_dir() else "does not exist"
             raise MairlError(
@@ -91,7 +98,7 @@ def open_tracks(
             continue
         else:
             seen.add(content.path.resolve())
-            source = str(each if content.path in SHIPPED.values() else content.path)
+            source = next((k for k, v in SHIPPED.items() if v == content.path), str(content.path))
             array = array_in(content)
             table = content.table if array is None else None
         if array is not None and named:

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.base import Env
 from mairl.environments.external.copies import LocalCopies, Stacked, WorkerCopies
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError, reported_as
+from mairl.utils import tf
 from mairl.utils.groups import Grouped
 from mairl.utils.imports import importing_from
 from mairl.utils.signals import CallThread
@@ -122,7 +122,7 @@ class ExternalEnv(Env):
         # The state is an input only so that the graph runs this call after the step.
         return self.call(work, ended.shape[0], ended, seed, state.truncated)
 
-    def step(self, state: StepBatch, action: Grouped) -> tuple[StepBatch, tf.Tensor, tf.Tensor]:
+    def step(self, state: StepBatch, action: Grouped, seed: Any) -> tuple[StepBatch, Any, Any]:
         def work(*vectors: np.ndarray) -> None:
             pairs = zip(self.spec.groups, vectors, strict=True)
             columns = [
@@ -141,13 +141,13 @@ class ExternalEnv(Env):
     def observe(self, state: StepBatch) -> Grouped:
         return state.obs
 
-    def alive(self, state: StepBatch) -> tf.Tensor:
+    def present(self, state: StepBatch) -> tf.Tensor:
         return state.alive
 
-    def cut(self, state: StepBatch) -> tf.Tensor:
+    def truncated(self, state: StepBatch) -> tf.Tensor:
         return self.is_over(state) & state.truncated
 
-    def picture(self, copy: int) -> Any:
+    def picture(self, state: Any, copy: int) -> Any:
         with reported_as(f"{self.name} failed to render", EnvError), importing_from(self.folder):
             return self.copies.render({copy: None})[0]
 

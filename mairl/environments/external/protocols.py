@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.environments.external.ant import LeanAnt, is_default_ant
 from mairl.environments.external.gl import follow_the_body
 from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
@@ -26,7 +25,19 @@ def make_registered(gymnasium_id: str, /, **keywords: Any) -> Any:
         raise MairlError(f"cannot make gym/{gymnasium_id}: {error}") from None
     if hasattr(env.unwrapped, "mujoco_renderer") and not any("camera" in key for key in keywords):
         follow_the_body(env.unwrapped)
-    return LeanAnt(env) if is_default_ant(gymnasium_id, keywords) else env
+    if gymnasium_id == "Ant-v5" and keywords.get("render_mode") and "xml_file" not in keywords:
+        draw_ant_quickly(env.unwrapped)
+    return env
+
+
+def draw_ant_quickly(ant: Any) -> None:
+    model = ant.model
+    # Without a GPU, shadows, reflections and fine meshes make a frame ten times as slow.
+    model.light_castshadow[:], model.mat_reflectance[:] = 0, 0
+    model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.numquads = 12, 6, 1
+    # The floor is endless, but is drawn for only 40 m, which a walker passes.
+    model.geom("floor").size[:2] = 0
+    model.material("MatPlane").texrepeat[:] = 1  # now counted per metre
 
 
 def build(factory: Callable[..., Any], offered: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import tensorflow as tf
-
 from mairl.environments.particles import paper_envs
 from mairl.environments.particles.discs import Disc
 from mairl.environments.particles.physics import (
@@ -16,6 +14,7 @@ from mairl.environments.particles.physics import (
     offsets_to_others,
     without_self,
 )
+from mairl.utils import tf
 
 Blocks = Sequence[tf.Tensor]
 

@@ -1,7 +1,5 @@
 """Observations and rewards of the papers' four particle envs."""
 
-import tensorflow as tf
-
 from mairl.environments.particles.discs import PREDATOR, PREY
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.particles.physics import (
@@ -13,6 +11,7 @@ from mairl.environments.particles.physics import (
     offsets,
     offsets_to_others,
 )
+from mairl.utils import tf
 from mairl.utils.groups import Grouped
 
 

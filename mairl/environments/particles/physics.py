@@ -4,10 +4,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.base import Env
 from mairl.environments.particles.discs import (
@@ -19,7 +18,7 @@ from mairl.environments.particles.discs import (
     ParticleSpec,
 )
 from mairl.environments.spec import EnvId, Group
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.graph import unfused
 from mairl.utils.groups import Grouped
 
@@ -123,6 +122,9 @@ def moves_and_words(group: Group, disc: Disc, action: tf.Tensor) -> tuple[tf.Ten
 class ParticleEnv(Env):
     """A particle env's physics. Subclasses give the observations and rewards."""
 
+    has_absences = False
+    copy_axis = -1  # which XLA vectorises
+
     def __init__(self, env: EnvId) -> None:
         assert env.particles is not None
         self.spec = env.spec
@@ -147,7 +149,9 @@ class ParticleEnv(Env):
             word=tf.zeros([sum(disc.words for disc in particles.agents), copies]),
         )
 
-    def step(self, state: Particles, action: Grouped) -> tuple[Particles, tf.Tensor, tf.Tensor]:
+    def step(
+        self, state: Particles, action: Grouped, seed: Any = None
+    ) -> tuple[Particles, Any, Any]:
         moves, words = [], []
         for group, taken in zip(self.spec.groups, action, strict=True):
             done = 0

@@ -9,12 +9,11 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.environments.base import Env
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import GRID, SLOTS, Points, world_of
-from mairl.utils import prng
+from mairl.utils import prng, tf
 from mairl.utils.groups import Grouped
 
 FAR = 1e12  # a squared distance beyond any
@@ -103,6 +102,7 @@ def squared_distances(crowd: Crowd, position: tf.Tensor, others: tf.Tensor) -> t
 class TracksEnv(Env):
     """Its true reward, which only logs show, is minus the distance from the recording."""
 
+    has_absences = False  # a replayed agent ignores its action
     in_step = True
 
     def __init__(self, env: EnvId) -> None:
@@ -172,7 +172,7 @@ class TracksEnv(Env):
         shape = tuple(state.known.shape)
         return tf.cond(ended[0], lambda: self.recorded_moments(seed, shape), lambda: state)
 
-    def alive(self, state: Crowd) -> tf.Tensor:
+    def acting(self, state: Crowd) -> tf.Tensor:
         return tf.reshape(tf.cast(state.present & ~state.replayed, tf.float32), [1, -1])
 
     def observe(self, state: Crowd) -> Grouped:
@@ -216,7 +216,7 @@ class TracksEnv(Env):
         found = tf.concat([*squashed, velocity, theirs[..., 4:], flag], -1)
         return tf.where(nearness[..., None] > -FAR, found, 0.0)
 
-    def step(self, state: Crowd, action: Grouped) -> tuple[Crowd, tf.Tensor, tf.Tensor]:
+    def step(self, state: Crowd, action: Grouped, seed: Any = None) -> tuple[Crowd, Any, Any]:
         change = tf.clip_by_value(action[0], -MOST_ACTION, MOST_ACTION) * self.world.acceleration
         change = tf.reshape(change, state.position.shape)
         velocity = state.velocities[..., -1, :] + rotated(change, heading_of(state.velocities))

@@ -77,11 +77,7 @@ class Acceleration(Action):
 
     log_stds: ClassVar[tuple[float, float]] = -6.0, 2.0
 
-    is_noisy: bool = True
-
-    @property
-    def outputs(self) -> int:
-        return self.size * (1 + self.is_noisy)
+    is_noisy: bool = True  # type: ignore[misc]
 
 
 @dataclass(frozen=True, eq=False)

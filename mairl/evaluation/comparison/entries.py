@@ -3,22 +3,19 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from mairl.config.evolution import EvolutionConfig, default_settings, stored_evolution_config
-from mairl.config.training import Config, stored_config
-from mairl.config.validation import configure
 from mairl.data.demos import Demos
 from mairl.data.formats import demos_of_archive
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.policies.external import ExternalPolicy
-from mairl.policies.lookup import AnyPolicy, fitted
+from mairl.policies.lookup import AnyPolicy, fit_policy
 from mairl.policies.stored import StoredPolicy, read_snapshots
 from mairl.storage import archives, runs
 from mairl.storage.runs import of_one_run
@@ -27,6 +24,7 @@ from mairl.utils import files
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
 ORIGINAL, EXTERNAL = "original", "external"
 MAX_SLUG_LENGTH = 80
+USUAL = {"disc_type": "decentralized", "learner": "acktr"}  # which labels leave out
 
 Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
 
@@ -42,7 +40,7 @@ class Entry:
     policy: AnyPolicy | None  # None for a demonstrator that is known only by its recordings
     epoch: int = 0
     steps: int = 0
-    config: Config | EvolutionConfig | None = None  # only mairl's runs and checkpoints have one
+    header: Mapping[str, Any] = field(default_factory=dict)  # of a run or a checkpoint of mairl's
     is_run: bool = False
     planned: int = 0  # the epoch that it would have reached, if it stopped early
     snapshots: Sequence["Entry"] = ()  # a run's earlier policies
@@ -56,15 +54,14 @@ class Entry:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.config.to_json()["settings"] if self.config else {}
+        return self.header.get("settings", {})
 
     @property
     def hyper(self) -> Hyper | None:
         """The settings that the CoDAIL paper varies, if the method is adversarial."""
-        if not isinstance(self.config, Config) or not self.config.method.adversarial:
+        if "d_iters" not in (own := self.settings):
             return None
-        settings = self.config.settings
-        return settings.d_iters, settings.g_iters, float(settings.ent_coef)
+        return own["d_iters"], own.get("g_iters", own.get("epochs", 1)), own.get("ent_coef", 0.0)
 
     def renamed(self, method: str) -> "Entry":
         return replace(self, method=method)
@@ -93,14 +90,12 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
         )
     header = policy.archive.header
     with archives.fields_of(policy.archive.path):
-        config = (stored_evolution_config if "fitness" in header else stored_config)(
-            header, policy.env
-        )
+        algo, own = str(header["algo"]), header["settings"]
+        label = f"{algo} @{header['member']}" if "member" in header else algo
         progress = int(header["updates"]), int(header["steps"])
-    label = f"{config.algo} @{header['member']}" if "member" in header else config.algo
-    entry = Entry(name, config.algo, label, config.settings.seed, policy, *progress, config)
-    if isinstance(config, Config) and config.settings.patience and header["complete"]:
-        return replace(entry, planned=config.settings.updates)
+        entry = Entry(name, algo, label, int(own["seed"]), policy, *progress, header)
+        if own.get("patience") and "steps" in own and header["complete"]:
+            return replace(entry, planned=-(-own["steps"] // own["timesteps_per_batch"]))
     return entry
 
 
@@ -117,14 +112,13 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy, env: EnvId) -> Ent
     entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
     if path.is_dir():
         snapshots = read_snapshots(path).items()
-        saved = [checkpoint_entry(name, fitted(*each, env)) for each in snapshots]
+        saved = [checkpoint_entry(name, fit_policy(*each, env)) for each in snapshots]
         for each in saved:
-            assert each.config and entry.config
-            if not of_one_run(each.config.to_json(), entry.config.to_json()):
+            if not of_one_run(each.header, entry.header):
                 raise MairlError(f"{path} holds a snapshot of another run, at update {each.epoch}.")
         earlier = [each for each in saved if each.epoch < entry.epoch]
         entry = replace(entry, is_run=True, snapshots=earlier)
-    if entry.config is None or not entry.config.imitates:
+    if not entry.header.get("imitates"):
         return entry
     if run is None or not runs.read_manifest(run).get("demos"):
         return replace(entry, trained_on=None)
@@ -143,11 +137,8 @@ def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any])
     """Runs must have the env's options, but for those that the user sets for all."""
     settled = {key.replace("-", "_") for key in args}
     for entry in entries:
-        own = (
-            entry.config.env.args
-            if entry.config and entry.config.env.name == env.name
-            else env.args
-        )
+        is_its_env = entry.header.get("env") == env.name and isinstance(entry.policy, StoredPolicy)
+        own = cast(StoredPolicy, entry.policy).env.args if is_its_env else env.args
         for key in sorted((own.keys() | env.args.keys()) - settled):
             if own.get(key) != env.args.get(key):
                 first, second = (f"{key}={json.dumps(each.get(key))}" for each in (own, env.args))
@@ -157,63 +148,47 @@ def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any])
                 )
 
 
-def distinguishing_settings(entry: Entry) -> dict[str, tuple[Any, bool]]:
-    """Whatever can differ between two runs of one algo, as (value, whether it is the default)."""
-    config = entry.config
-    if config is None:
-        return {}
-    own: dict[str, tuple[Any, bool]]
-    if isinstance(config, EvolutionConfig):
-        own = {"fitness": (config.fitness, config.fitness == "return")}
-        defaults = default_settings(config.search, config.preset, config.env)
-    else:
-        plain = configure(config.imitates, config.algo, None, None, config.env, {})
-        own = {"disc_type": (config.disc_type, config.disc_type == plain.disc_type)}
-        digest = hashlib.sha256(repr(config.declared).encode()).hexdigest()[:8]
-        own["geometry"] = digest, config.declared is None
-        where = config.algo, config.disc_type, config.preset, config.env
-        defaults = asdict(configure(config.imitates, *where, {}).settings)
-    return {
-        **own,
-        "preset": (config.preset, config.preset is None),
-        **{
-            name: (value, value == defaults[name])
-            for name, value in entry.settings.items()
-            if name != "seed"
-        },
-        **{name: (value, False) for name, value in config.env.args.items()},
-    }
+def chosen(entry: Entry) -> dict[str, tuple[Any, bool]]:
+    """Return what may differ between runs of one algo, each with whether the user asked for it."""
+    header, own = entry.header, entry.settings
+    digest = hashlib.sha256(json.dumps(header.get("geometry")).encode()).hexdigest()[:8]
+    found = {"fitness": (header.get("fitness"), header.get("fitness", "return") != "return")}
+    found["geometry"] = digest, bool(header.get("geometry"))
+    found["preset"] = header.get("preset"), bool(header.get("preset"))
+    asked = [*header.get("changed", ()), *(k for k, v in USUAL.items() if own.get(k, v) != v)]
+    found |= {name: (value, name in asked) for name, value in own.items() if name != "seed"}
+    return found | {name: (value, True) for name, value in header.get("env_args", {}).items()}
+
+
+def add_differences(entries: Sequence[Entry], describe: Callable[[Entry], Any]) -> list[Entry]:
+    """Return the entries with what sets each apart from others of its method in its label.
+
+    describe(entry) has values by name, each with whether the label may show it.
+    """
+    found, labelled = [describe(each) for each in entries], []
+    for entry, own in zip(entries, found, strict=True):
+        alike = [f for e, f in zip(entries, found, strict=True) if e.method == entry.method]
+        words = [
+            f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+            for name, (value, is_shown) in own.items()
+            if is_shown and any(each.get(name, [value])[0] != value for each in alike)
+        ]
+        labelled.append(entry.renamed(" ".join([entry.method, *words])))
+    return labelled
 
 
 def with_methods(entries: Sequence[Entry]) -> list[Entry]:
-    """Label each entry by its algo, and by what sets it apart from others of that algo."""
-
-    def add_differences(
-        entries: Sequence[Entry], found: Sequence[Mapping[str, Any]]
-    ) -> list[Entry]:
-        labelled = []
-        for entry, own in zip(entries, found, strict=True):
-            same_method = [
-                f for e, f in zip(entries, found, strict=True) if e.method == entry.method
-            ]
-            words = [
-                f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
-                for name, (value, is_default) in own.items()
-                if not is_default
-                and any(each.get(name, [value])[0] != value for each in same_method)
-            ]
-            labelled.append(entry.renamed(" ".join([entry.method, *words])))
-        return labelled
-
-    entries = add_differences(entries, [distinguishing_settings(each) for each in entries])
+    """Return each entry labelled by its algo, and by what sets it apart from others of that."""
     names = {each.demos.get("sha256", ""): each.demos.get("name", "unknown") for each in entries}
     if len(set(names.values())) < len(names):
         names = {sha256: f"{name}:{sha256[:8]}" for sha256, name in names.items()}
-    sources = [{"demos": (names[each.demos.get("sha256", "")], False)} for each in entries]
-    entries = add_differences(entries, sources)
-    entries = add_differences(
-        entries, [{"epoch": (each.planned or each.epoch, False)} for each in entries]
-    )
+    for describe in (
+        chosen,
+        lambda each: {"demos": (names[each.demos.get("sha256", "")], True)},
+        lambda each: {k: (v, k != "seed") for k, v in each.settings.items()},
+        lambda each: {"epoch": (each.planned or each.epoch, True)},
+    ):
+        entries = add_differences(entries, describe)
     order = list(dict.fromkeys(each.method for each in entries))
     return sorted(entries, key=lambda each: (order.index(each.method), each.seed))
 

@@ -21,8 +21,7 @@ MAX_STANDARD_ERRORS, MIN_EPISODES = 6, 20  # with fewer, a standard error is unr
 
 def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demos]:
     assert entry.policy is not None
-    team = [entry.policy] * len(plan.env.spec.agents)
-    return runner.play(plan.env, team, episodes, plan.options.seed, purpose)
+    return runner.play(plan.env, entry.policy, episodes, plan.options.seed, purpose)
 
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:

@@ -67,7 +67,7 @@ def seed_blocks(chosen: Sequence[Result], columns: Sequence[TableColumn]) -> lis
             [
                 "",
                 e.name * e.is_given,
-                str(e.seed) if e.config else "",
+                str(e.seed) if e.header else "",
                 *(c.cell(each) for c in columns),
             ]
             for each in group

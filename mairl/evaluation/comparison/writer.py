@@ -93,7 +93,7 @@ def write_video(out: Path, results: Results) -> str:
     try:
         render_video(out / VIDEO, plan.env, panels[:VIDEO_PANELS], take)
     except MairlError as error:
-        if not plan.env.external:
+        if plan.env.particles:
             raise
         warnings.warn(f"the report has no video: {error}", MairlWarning, stacklevel=4)
         return ""

@@ -125,8 +125,9 @@ def with_captions(
 def picture_of(env: EnvId, shot: Shot) -> np.ndarray:
     if (frame := as_rgb(shot.picture)) is None:
         raise MairlError(
-            f"{env.name} gives no picture. Its factory must take render_mode='rgb_array', and "
-            "render() must then give uint8 [height, width, 3]."
+            f"{env.name} gives no picture. Its render must give uint8 [height, width, 3]"
+            + ", and its factory must take render_mode='rgb_array'" * env.external
+            + "."
         )
     return frame
 

@@ -14,6 +14,7 @@ from mairl.environments.external.protocols import build, make_registered
 from mairl.environments.registry import GYM, resolve_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
+from mairl.evaluation.env_frames import RenderedStepper
 from mairl.utils.device import load_tensorflow
 
 DEFAULT_NUM = 16  # copies of a mairl env
@@ -76,8 +77,6 @@ class NamedEnvCopies:
     def __init__(
         self, env_id: EnvId, seed: list[int], num: int = DEFAULT_NUM, **offered: Any
     ) -> None:
-        from mairl.evaluation.env_frames import RenderedStepper  # it imports TensorFlow
-
         if env_id.draws_with_gl and "render_mode" in offered:
             require_gl()
         self.stepper, self.num = RenderedStepper(env_id, num, **offered), num

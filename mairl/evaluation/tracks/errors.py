@@ -14,6 +14,9 @@ from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
 from mairl.evaluation.report.returns import table
 from mairl.evaluation.tracks.windows import Batch, Protocol, Windows, batches
+from mairl.policies.stored import on_device
+from mairl.rollouts.prediction import Observed, futures
+from mairl.utils import prng
 
 MEASURES = "ade", "fde", "min_ade", "min_fde", "collision_rate"
 
@@ -87,10 +90,6 @@ def constant_velocity(batch: Batch) -> np.ndarray:
 
 def predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
     """It is given the observed steps alone."""
-    from mairl.policies.policy import on_device
-    from mairl.rollouts.prediction import Observed, futures
-    from mairl.utils import prng
-
     policy, world, root = (
         on_device(policy),
         world_of(env.args),

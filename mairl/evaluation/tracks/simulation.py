@@ -11,8 +11,9 @@ from mairl.data.tracks.world import role_codes
 from mairl.environments.tracks.spec import world_of
 from mairl.errors import MairlError
 from mairl.evaluation.tracks.windows import check_present
-from mairl.policies.stored import StoredPolicy
-from mairl.utils import files
+from mairl.policies.stored import StoredPolicy, on_device
+from mairl.rollouts.prediction import Observed, futures
+from mairl.utils import files, prng
 
 
 class Moment(NamedTuple):
@@ -90,10 +91,6 @@ def continued(
     stored: StoredPolicy, moment: Moment, steps: int, samples: int, seed: int
 ) -> np.ndarray:
     """[1 + samples, steps, agents, 2]: the one prediction, and then the samples."""
-    from mairl.policies.policy import on_device
-    from mairl.rollouts.prediction import Observed, futures
-    from mairl.utils import prng
-
     world, tracks = world_of(stored.env.args), moment.tracks
     roles = role_codes(tracks.roles.tolist(), world, tracks.source)[tracks.role[moment.rows]]
     observed = Observed(moment.recorded(range(1 - world.observe, 1)), 0 * roles, roles)

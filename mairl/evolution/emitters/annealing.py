@@ -7,14 +7,16 @@ For the ranking we interpolate between the cells' centres, or a strategy whose s
 one cell would never find its way out.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.ndimage import map_coordinates
+import scipy
 
+from mairl.config.parts import option
 from mairl.evolution.emitters.emitter import Inputs, Scores
-from mairl.evolution.emitters.es import EvolutionStrategy
+from mairl.evolution.emitters.es import ON_ANT, EvolutionStrategy
 from mairl.storage import archives
+from mairl.utils.parsers import ROWS, number
 
 FLAT = 1e-12
 
@@ -34,10 +36,20 @@ class Thresholds(NamedTuple):
 
 
 class AnnealedStrategies(EvolutionStrategy):
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs, inputs.settings.num_emitters)
+    name = "es"
+    num_emitters: int = option(4, "evolution strategies that share the population", ROWS)
+    archive_learning_rate: float = option(
+        0.1, "how soon a strategy leaves the cells that it has visited", number(0, 1)
+    )
+    # Among 10,000 cells a new one is always near, and a strategy that chases them stops walking.
+    # And the fastest over 200 steps often falls before 1,000.
+    on_ant: ClassVar = ON_ANT | {"num_emitters": 1, "archive_learning_rate": 0.0001}
+    on_ant |= {"final_evaluations": 2, "final_steps": 1000}
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
         assert inputs.archive is not None
-        self.archive, given = inputs.archive, self.settings.min_fitness
+        self.archive, given = inputs.archive, self.search.min_fitness
         zeros, start = np.zeros(self.archive.cell_count), np.inf if given is None else given
         self.thresholds = Thresholds(zeros + 1, zeros, np.array(start))
 
@@ -53,7 +65,7 @@ class AnnealedStrategies(EvolutionStrategy):
         finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
         fitness, descriptors = scores.fitness[finite], scores.descriptors[finite]
         share, rest, start = self.thresholds
-        if self.settings.min_fitness is None:
+        if self.search.min_fitness is None:
             start = fitness.min(initial=start)
         found = np.full(len(finite), -np.inf)
         if not finite.any():
@@ -62,9 +74,11 @@ class AnnealedStrategies(EvolutionStrategy):
             (share * start + rest).reshape(self.archive.bins),
             self.archive.position(descriptors),
         )
-        found[finite] = fitness - map_coordinates(grid, places.T - 0.5, order=1, mode="nearest")
+        found[finite] = fitness - scipy.ndimage.map_coordinates(
+            grid, places.T - 0.5, order=1, mode="nearest"
+        )
         cells = self.archive.cells_of(descriptors)
-        above, rate = fitness > grid.flat[cells], self.settings.archive_learning_rate
+        above, rate = fitness > grid.flat[cells], self.archive_learning_rate
         self.thresholds = Thresholds(share, rest, start).raised(cells[above], fitness[above], rate)
         return found
 
@@ -73,7 +87,7 @@ class AnnealedStrategies(EvolutionStrategy):
         if stuck.any() and len(occupied := self.archive.occupied):
             [rng] = self.rng(generation).spawn(1)
             elites = self.archive.members[rng.choice(occupied, stuck.sum())]
-            fresh = self.kind.around(elites, self.settings.sigma)
+            fresh = self.kind.around(elites, self.sigma)
             for own, new in zip(self.gaussians, fresh, strict=True):
                 own[stuck] = new
 

@@ -8,14 +8,16 @@ We rank samples by fitness less the distance to the centre. The paper counts fit
 the cell, but a trained policy would have lost its skill by then.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.ndimage import generate_binary_structure, maximum_filter
+import scipy
 
+from mairl.config.parts import option
 from mairl.evolution.emitters.emitter import Inputs, Scores
 from mairl.evolution.emitters.es import EvolutionStrategy
 from mairl.storage import archives
+from mairl.utils.parsers import whole
 
 OFFER_INTERVAL = 4  # generations between two means that are offered to the archive
 SMOOTHING = 0.15  # the latest generation's share in the estimate of the mean's position
@@ -32,8 +34,13 @@ class Target(NamedTuple):
 
 
 class ArchiveCompletion(EvolutionStrategy):
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs, means=1)
+    name, keeps_skill, means = "aria", True, 1
+    cell_iters: int = option(40, "generations until a target cell is given up", whole(1))
+    with_init: ClassVar = {"max_iter": 800, "pop_size": 129, "n_repeats": 8, "sigma": 0.02}
+    with_init |= {"learning_rate": 0.2, "final_evaluations": 128, "test_interval": 100}
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
         assert inputs.archive is not None
         self.archive = archive = inputs.archive
         nowhere, tries = np.zeros(len(archive.bins)), np.zeros(archive.cell_count, int)
@@ -76,15 +83,17 @@ class ArchiveCompletion(EvolutionStrategy):
         known = known.at(known.evaluations >= min(known.evaluations.max(), 2 * OFFER_INTERVAL))
         best = np.full(archive.bins, -np.inf)
         np.maximum.at(best, tuple(archive.bins_of(known.descriptors).T), known.fitness)
-        near = maximum_filter(best, footprint=generate_binary_structure(best.ndim, 1)).ravel()
+        near = scipy.ndimage.maximum_filter(
+            best, footprint=scipy.ndimage.generate_binary_structure(best.ndim, 1)
+        ).ravel()
         cell = np.array(np.lexsort([-near, tries, near == -np.inf])[0])
         tries[cell] += 1
         positions = archive.position(known.descriptors)
         distances = np.linalg.norm(positions - self.centre(cell), axis=1)
         source = np.argmax(known.fitness - self.worth_of_a_bin * distances)
-        deadline = np.array(generation + self.settings.cell_iters)
+        deadline = np.array(generation + self.cell_iters)
         self.target = Target(cell, deadline, positions[source], tries)
-        self.gaussians = self.kind.around(known.members[source, None], self.settings.sigma)
+        self.gaussians = self.kind.around(known.members[source, None], self.sigma)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"target": self.target}

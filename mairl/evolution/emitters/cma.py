@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mairl.config.evolution_options import SearchSettings
 from mairl.evolution.emitters.annealing import AnnealedStrategies
 from mairl.evolution.emitters.es import by_rank
 
@@ -39,7 +38,7 @@ class CmaGaussians(NamedTuple):
         condition = self.variance.max(axis=1) / self.variance.min(axis=1)
         return ~((self.std.max(axis=1) > SMALLEST_STD) & (condition < LARGEST_CONDITION))
 
-    def updated(self, noise: np.ndarray, values: np.ndarray, settings: SearchSettings) -> Self:
+    def updated(self, noise: np.ndarray, values: np.ndarray, owner: object) -> Self:
         _, pairs, size = noise.shape
         weights = np.maximum(np.log(pairs + 0.5) - np.log(np.arange(1, 2 * pairs + 1)), 0)
         weights /= weights.sum()
@@ -67,4 +66,5 @@ class CmaGaussians(NamedTuple):
 
 
 class DiagonalCmaMae(AnnealedStrategies):
-    kind = CmaGaussians
+    name, kind = "cma", CmaGaussians
+    without = ("learning_rate", "weight_decay")

@@ -1,14 +1,15 @@
 """The interface of an emitter, as in pyribs: `ask` for members, and `tell` it their scores."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mairl.config.evolution_options import SearchSettings
+from mairl.config.parts import Part, Values
 from mairl.data.demos import Demos
 from mairl.evolution.archive import GridArchive
-from mairl.evolution.problem import SearchProblem
+from mairl.evolution.search import Scoring
+from mairl.policies.genomes import GenomeLayout
 from mairl.storage import archives
 
 
@@ -32,25 +33,34 @@ class Scores(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    settings: SearchSettings
+    search: Scoring
     start: np.ndarray  # the member to search around
     archive: GridArchive | None = None  # with MAP-Elites. An emitter only reads it
-    problem: SearchProblem | None = None  # None in `mairl.MapElites`, which has plain vectors
+    layout: GenomeLayout | None = None  # None in `mairl.MapElites`, which has plain vectors
+    has_start: bool = False  # whether the search starts from --init
 
 
-class Emitter(ABC):
+class Emitter(Part, ABC):
     """Proposes members, which are flat vectors of a policy's weights, and learns from their scores.
 
     Draw from `rng`, and change nothing in `ask`, so that a resumed run equals an unbroken one.
     """
 
     fittest: np.ndarray | None = None  # the member that a run with no archive tests
+    adapts: ClassVar = False  # whether it is an evolution strategy, which follows its own samples
+    keeps_skill: ClassVar = False  # whether --init gives --min-fitness a default
+    on_ant: ClassVar[Values] = {}  # its defaults there, and with --init in a compiled env
+    with_init: ClassVar[Values] = {}
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.settings, self.start = inputs.settings, inputs.start
+    def begin(self, inputs: Inputs) -> None:
+        """Make the first state, as attributes of a copy that the scheduler keeps."""
+        self.search, self.start = inputs.search, inputs.start
+
+    def check_population(self, size: int) -> None:
+        """Raise MairlError if it cannot work with so few members."""
 
     def rng(self, generation: int) -> np.random.Generator:
-        return np.random.default_rng([self.settings.seed, generation])
+        return np.random.default_rng([self.search.seed, generation])
 
     @abstractmethod
     def ask(self, generation: int) -> np.ndarray:
@@ -68,10 +78,10 @@ class Emitter(ABC):
         """The arrays to keep in a checkpoint, where each is stored as "search/NAME"."""
         return {}
 
-    def restore(self, checkpoint: archives.Archive) -> None:  # noqa: B027
+    def restore(self, checkpoint: archives.Archive) -> None:
         """The inverse of `state`. It must also set `fittest`."""
 
-    def observe(self, wave: Wave) -> None:  # noqa: B027
+    def observe(self, wave: Wave) -> None:
         """Receive episodes as they are played, between `ask` and `tell`."""
 
 

@@ -5,15 +5,23 @@ Members are mirrored samples, mean +- sigma * N(0, I). Their ranks estimate the 
 and Adam moves the mean along it.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mairl.config.evolution_options import SearchSettings
+from mairl.config.parts import Values, option
+from mairl.errors import MairlError
 from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores
+from mairl.evolution.search import Search
 from mairl.storage import archives
+from mairl.utils.parsers import POSITIVE, number, whole
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+# A linear policy walks (Mania et al., 2018), and short episodes buy more generations.
+ON_ANT: Values = {"hidden": (), "normalize_obs": True, "sigma": 0.02, "max_steps": 200}
+ON_ANT |= {"max_iter": 200, "pop_size": 49, "n_repeats": 1, "num_tests": 8, "test_interval": 50}
+# Noise in the gradient makes weights drift, and large weights pay a large control cost.
+ON_ANT |= {"learning_rate": 0.2, "weight_decay": 0.008}
 
 
 def by_rank(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -46,7 +54,7 @@ class AdamGaussians(NamedTuple):
     def converged(self) -> np.ndarray:
         return np.zeros(len(self.mean), bool)
 
-    def updated(self, noise: np.ndarray, values: np.ndarray, settings: SearchSettings) -> Self:
+    def updated(self, noise: np.ndarray, values: np.ndarray, owner: "EvolutionStrategy") -> Self:
         """`noise` is [strategies, pairs, size], and `values` [strategies, 2 * pairs]."""
         ranks = by_rank(values, np.arange(values.shape[1], 0, -1))[:, None]
         gradient = ((ranks[..., ::2] - ranks[..., 1::2]) @ noise)[:, 0]
@@ -54,20 +62,34 @@ class AdamGaussians(NamedTuple):
         first = fast * self.first_moment + (1 - fast) * gradient
         second = slow * self.second_moment + (1 - slow) * np.square(gradient)
         step = first / (1 - fast**updates) / (np.sqrt(second / (1 - slow**updates)) + EPSILON)
-        mean = (1 - settings.weight_decay) * self.mean + settings.learning_rate * self.std * step
+        mean = (1 - owner.weight_decay) * self.mean + owner.learning_rate * self.std * step
         return type(self)(mean, self.std, first, second, updates)
 
 
 class EvolutionStrategy(Emitter):
-    """`count` strategies share the population. Places that fit no pair go to their means."""
+    """`num_emitters` strategies share the population. Places that fit no pair go to their means."""
 
     kind: Any = AdamGaussians
+    adapts, num_emitters, means = True, 1, 0  # `means` is the least number of places for them
+    on_ant: ClassVar = ON_ANT
+    sigma: float = option(0.2, "standard deviation of a strategy's samples", POSITIVE)
+    learning_rate: float = option(0.3, "Adam's step, in units of --sigma", POSITIVE)
+    weight_decay: float = option(
+        0.0, "share by which a strategy's mean shrinks each generation", number(0, 1)
+    )
 
-    def __init__(self, inputs: Inputs, count: int = 1, means: int = 0) -> None:
-        super().__init__(inputs)
-        self.gaussians = self.kind.around(np.tile(self.start, [count, 1]), self.settings.sigma)
-        pairs = (self.settings.pop_size - means) // (2 * count)
-        self.spare = self.settings.pop_size - 2 * count * pairs
+    def check_population(self, size: int) -> None:
+        if size <= (least := 2 * self.num_emitters):
+            raise MairlError(
+                f"--pop-size must be above {least}: each evolution strategy samples in pairs."
+            )
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
+        count = self.num_emitters
+        self.gaussians = self.kind.around(np.tile(self.start, [count, 1]), self.sigma)
+        pairs = (self.search.pop_size - self.means) // (2 * count)
+        self.spare = self.search.pop_size - 2 * count * pairs
         self.noise = np.zeros([count, pairs, len(self.start)], np.float32)  # of the latest `ask`
 
     def ask(self, generation: int) -> np.ndarray:
@@ -87,7 +109,7 @@ class EvolutionStrategy(Emitter):
 
     def move(self, values: np.ndarray) -> None:
         """Update each Gaussian toward its samples whose values are higher."""
-        self.gaussians = self.gaussians.updated(self.noise, values, self.settings)
+        self.gaussians = self.gaussians.updated(self.noise, values, self)
         self.fittest = self.gaussians.mean[0].astype(np.float32)
 
     def state(self) -> dict[str, Any]:
@@ -98,16 +120,24 @@ class EvolutionStrategy(Emitter):
         self.fittest = self.gaussians.mean[0].astype(np.float32)
 
 
-class RestartingStrategy(EvolutionStrategy):
+class RestartingStrategy(EvolutionStrategy, Search):
     """Starts again when it has stopped gaining, as in a local optimum. The run keeps its best."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
+    name, max_iter, n_repeats, test_interval = "es", 5000, 8, 50
+    patience: int = option(
+        100, "start again after this many generations with no gain; 0: never", whole(0)
+    )
+
+    def check(self) -> None:
+        self.check_population(self.pop_size)
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
         self.history = np.zeros(0)  # the mean fitness of its latest generations
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
         super().tell(generation, members, scores)
-        if (patience := self.settings.patience) and (finite := np.isfinite(scores.fitness)).any():
+        if (patience := self.patience) and (finite := np.isfinite(scores.fitness)).any():
             self.history = np.append(self.history, scores.fitness[finite].mean())
         if not patience or len(self.history) < 2 * patience:
             return {}
@@ -115,7 +145,7 @@ class RestartingStrategy(EvolutionStrategy):
         self.history = later
         if later.mean() - earlier.mean() > np.sqrt(2 * later.var() / patience):  # a standard error
             return {}
-        self.gaussians = self.kind.around(self.start[None], self.settings.sigma)
+        self.gaussians = self.kind.around(self.start[None], self.sigma)
         self.history = np.zeros(0)
         return {"restarted": 1}
 

@@ -9,11 +9,14 @@ A member is stored as its chain of (seed, magnitude) pairs, which rebuilds its w
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from mairl.config.parts import Ineffective, Values, option
+from mairl.errors import MairlError
 from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores, max_mean_min
+from mairl.evolution.search import STEPS, Search
 from mairl.policies.genomes import (
     Chain,
     Link,
@@ -24,19 +27,54 @@ from mairl.policies.genomes import (
     stored_chains,
 )
 from mairl.storage import archives
+from mairl.utils.parsers import FRACTION, POSITIVE, ROWS, whole
+
+PARENTS_SHARE = 4  # by default, at most one member in this many is a parent
 
 
-class GeneticAlgorithm(Emitter):
+class GeneticAlgorithm(Emitter, Search):
     """Keeps each member's weights beside its chain, so that chains are replayed only to resume."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
-        assert inputs.problem is not None
+    name = "ga"
+    truncation_size: int = option(16, "how many of the fittest become parents", ROWS)
+    keep_best: int = option(1, "how many of the fittest survive unchanged", whole(0))
+    batch_size: int | None = option(
+        None, "play more rounds of episodes, until a member has this many steps", STEPS
+    )
+    init_step: float = option(0.3, "size of the first generation's weights", POSITIVE)
+    step_size: float = option(
+        0.05, "size of a mutation; for gasm, the bound on its divergence", POSITIVE
+    )
+    step_size_anneal: float = option(
+        1.0, "factor by which the step size shrinks each generation", FRACTION
+    )
+
+    presets: ClassVar = {
+        "paper": {"max_iter": 2, "pop_size": 5, "n_repeats": 1, "batch_size": 500}
+        | {"step_size": 0.01, "truncation_size": 2, "init_step": 1.0, "normalize_obs": False}
+    }
+
+    def implied_defaults(self, usual: Values) -> Values:
+        most = self.pop_size // (1 if self.preset else PARENTS_SHARE)
+        return {"truncation_size": max(min(usual["truncation_size"], most), self.keep_best, 1)}
+
+    def ineffective(self) -> Ineffective:
+        return {"batch_size": ((self.batch_size or 0) <= self.n_repeats, "within one round")}
+
+    def check(self) -> None:
+        if sorted(sizes := [self.keep_best, self.truncation_size, self.pop_size]) != sizes:
+            raise MairlError(
+                "the sizes must be in the order --keep-best <= --truncation-size <= --pop-size, "
+                "and are {}, {} and {}.".format(*sizes)
+            )
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
-        count, size = self.settings.pop_size, self.settings.init_step
+        count, size = self.pop_size, self.init_step
         self.chains: list[Chain] = [()] * count
         self.members = np.tile(self.start, [count, 1])
-        if not inputs.problem.has_start:
+        if not inputs.has_start:
             seeds = self.rng(0).integers(2**63, size=count).tolist()
             self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
 
@@ -44,14 +82,13 @@ class GeneticAlgorithm(Emitter):
         return self.members
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
-        settings, rng = self.settings, self.rng(generation + 1)
-        count, top = settings.pop_size, settings.truncation_size
+        count, top, rng = self.pop_size, self.truncation_size, self.rng(generation + 1)
         fitness = np.where(np.isfinite(scores.fitness), scores.fitness, -np.inf)
         ranked = np.argsort(-fitness, kind="stable")
         parents = ranked[[*range(top), *rng.integers(top, size=count - top)]]
-        children = range(settings.keep_best, count)
+        children = range(self.keep_best, count)
         seeds = rng.integers(2**63, size=len(children)).tolist()
-        step_size = settings.step_size * settings.step_size_anneal**generation
+        step_size = self.step_size * self.step_size_anneal**generation
         directions = self.directions(seeds)
         sizes, metrics = self.magnitudes(parents[children], directions, step_size)
 

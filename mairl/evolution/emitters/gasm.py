@@ -14,7 +14,6 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from mairl.data.demos import keep_episodes
 from mairl.environments.spec import Spec
@@ -27,9 +26,9 @@ from mairl.policies.policy import (
     blank_memory,
     distributions,
     own_outputs,
-    policy_of_fields,
 )
-from mairl.utils import graph
+from mairl.policies.stored import on_device
+from mairl.utils import graph, tf
 from mairl.utils.groups import Grouped
 
 DAMPING, TINY = 1e-5, 1e-8
@@ -110,11 +109,13 @@ def compiled_for(spec: Spec) -> tuple[Any, Any]:
 
 
 class SafeGeneticAlgorithm(GeneticAlgorithm):
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
-        assert inputs.problem is not None
-        self.layout = inputs.problem.layout
-        self.chunk = int(np.clip(CHUNK_BYTES // inputs.problem.episode_bytes, 1, CHUNK))
+    name, keeps_episodes, step_size = "gasm", True, 0.1
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
+        assert inputs.layout is not None
+        self.layout = inputs.layout
+        self.chunk = int(np.clip(CHUNK_BYTES // self.episode_bytes, 1, CHUNK))
         self.divergence, self.curvature = compiled_for(self.layout.spec)
         self.waves: list[Wave] = []  # this generation's
 
@@ -157,7 +158,7 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
         wave = next((each for each in reversed(self.waves) if slot in each.members), self.waves[0])
         own = np.arange(len(wave.members)) == np.argmax(wave.members == slot)
         assert wave.played is not None
-        played = keep_episodes(wave.played, np.repeat(own, self.settings.n_repeats))
+        played = keep_episodes(wave.played, np.repeat(own, self.n_repeats))
         spec = played.env.spec
         episode, time = np.nonzero(np.arange(spec.horizon) < played.lengths[:, None])
 
@@ -166,7 +167,7 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
                 [spec.horizon, played.episodes, len(by_agent), *by_agent.shape[2:]], np.float32
             )
             full[time, episode] = by_agent.swapaxes(0, 1)
-            if not self.settings.recurrent:
+            if not self.recurrent:
                 full = full.reshape(1, -1, *full.shape[2:])
             return full.swapaxes(1, 2)
 
@@ -188,12 +189,10 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
         found = []
         for start in range(0, len(episodes), self.chunk):
             rows = np.minimum(np.arange(start, start + self.chunk), len(episodes) - 1)
-            fields = (
-                self.layout.fields(each[rows]) | {"substitutes": ()} for each in (first, second)
-            )
+            pair = (self.layout.policy(x[rows])._replace(substitutes=()) for x in (first, second))
             batch = tf.nest.map_structure(
                 lambda *parts: tf.constant(np.stack(parts, axis=1)),
                 *(episodes[row] for row in rows),
             )
-            found.append(function(*map(policy_of_fields, fields), batch).numpy())
+            found.append(function(*map(on_device, pair), batch).numpy())
         return np.concatenate(found)[: len(episodes)].astype(float)

@@ -5,18 +5,26 @@ child = a + iso_sigma * N(0, I) + line_sigma * N(0, 1) * (b - a)
 
 import numpy as np
 
+from mairl.config.parts import option
 from mairl.evolution.emitters.emitter import Emitter, Inputs
+from mairl.utils.parsers import NON_NEGATIVE, POSITIVE
 
 
 class IsoLine(Emitter):
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
+    name = "iso-line"
+    iso_sigma: float = option(0.1, "size of the Gaussian noise added to a child", POSITIVE)
+    line_sigma: float = option(
+        0.3, "size of a child's step along the line between two elites", NON_NEGATIVE
+    )
+
+    def begin(self, inputs: Inputs) -> None:
+        super().begin(inputs)
         assert inputs.archive is not None
         self.archive = inputs.archive
 
     def ask(self, generation: int) -> np.ndarray:
-        rng, count = self.rng(generation), self.settings.pop_size
-        iso, line = np.float32(self.settings.iso_sigma), np.float32(self.settings.line_sigma)
+        rng, count = self.rng(generation), self.search.pop_size
+        iso, line = np.float32(self.iso_sigma), np.float32(self.line_sigma)
         children = iso * rng.standard_normal([count, len(self.start)], np.float32)
         if not len(occupied := self.archive.occupied):
             return self.start + children

@@ -1,0 +1,131 @@
+"""Imitation in an env: cloning, and then a learner that a cloning loss holds near the clone.
+
+With no discriminator it is the control, `constant`: a reward of -1 a step.
+"""
+
+from typing import Any, ClassVar
+
+from mairl.algorithms.bc import Cloning
+from mairl.algorithms.optimizers.optimizer import Loss
+from mairl.algorithms.phases import CLONED, Data, Phase, State
+from mairl.algorithms.reinforcement import Reinforcement, Seeds
+from mairl.algorithms.transitions import Transitions, real_size
+from mairl.config.parts import Values, option
+from mairl.config.task import where
+from mairl.environments.base import Steps
+from mairl.environments.symmetries import AUTO
+from mairl.errors import MairlError
+from mairl.utils import tf
+from mairl.utils.graph import Metrics
+from mairl.utils.parsers import NON_NEGATIVE, ROWS, flag, one_of, whole
+
+FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
+# From this many episodes, cloning does most of the work, and more steps add about 1% to the score.
+MANY_EPISODES = 100
+
+
+def weight_or_auto(name: str, value: Any) -> float | str:
+    if isinstance(value, str) and value.isalpha():
+        return one_of(AUTO)(name, value.lower())
+    return NON_NEGATIVE(name, value)
+
+
+class Imitator(Reinforcement, Cloning):  # type: ignore[override]
+    name, needs_actions = "constant", False
+    bc_patience: int = option(
+        500, "steps with no lower held-out loss, after which cloning stops", whole(0), tensor=True
+    )
+    bc_coef: float | str = option(
+        AUTO,
+        "weight of a cloning loss in policy steps: a number that falls to 0, or auto, which "
+        "lasts and grows with the demonstrations",
+        weight_or_auto,
+    )
+    bc_loss_batch: int = option(256, "expert transitions in that loss", ROWS)
+    keep: str = option(
+        "last",
+        "the last policy, or the blend with the BC initialisation closest to the demonstrations",
+        one_of("last", "blend"),
+    )
+    patience: int = option(
+        0,
+        "stop after so many twentieths of --steps that come no closer to the demonstrations; 0 "
+        "never stops early",
+        whole(0, 18),
+        tensor=True,
+    )
+
+    presets: ClassVar = {
+        "paper": {"bc_patience": 0, "bc_coef": 0.0, "bc_loss_batch": 256, "keep": "last"},
+        "aided": {"keep": "blend", "patience": 5},
+    }
+
+    def phases(self, state: State) -> list[Phase]:
+        return [self.cloning_phase(state), *super().phases(state)]
+
+    def rewards(
+        self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
+    ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
+        return state, -steps.alive, tf.constant(0.0), {}
+
+    def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> Loss:
+        if not self.bc_coef:
+            return super().extra_loss(state, data, seed)
+        batches = self.batches(state["policy"], self.sample(state, data, seed, self.bc_loss_batch))
+        has_cloned = tf.cast(state[CLONED] >= state["bc_total"], tf.float32)  # not in pretraining
+        weight = has_cloned * self.bc_weight(data)
+        return lambda actor, batch: weight * self.bc_loss(actor, batches[batch.group])
+
+    def bc_weight(self, data: Data) -> tf.Tensor:
+        """Return the weight of the cloning loss in a policy step.
+
+        Like a log-likelihood, `auto` grows with the data: a few episodes would hold the policy at
+        a poor fit, and many keep it from drifting where the reward says little.
+        """
+        if self.bc_coef != AUTO:
+            return self.bc_coef * self.remaining
+        assert data.demos
+        size = tf.cast(real_size(data.demos), tf.float32)
+        return FULL_WEIGHT * tf.minimum(size / FULL_WEIGHT_AT, 1.0)
+
+    @property
+    def draws_demos(self) -> bool:
+        return bool(self.bc_iters or self.bc_coef)
+
+    @property
+    def is_well_cloned(self) -> bool:
+        """Return whether many episodes are augmented, and cloned at least as by default."""
+        task, all_kept = self.task, self.ret_threshold is None
+        episodes = min(task.episodes, self.traj_limitation or task.episodes) * all_kept
+        is_augmented = task.env.geometry.generators and self.symmetries == AUTO
+        has_distances = self.distances or task.has_many_agents or task.init  # or cannot have them
+        is_usual = self.bc_iters >= Cloning.bc_iters and has_distances
+        return bool(is_augmented and is_usual and episodes >= MANY_EPISODES)
+
+    def task_defaults(self) -> Values:
+        task = self.task
+        return where(
+            (task.preset == "aided" and self.is_well_cloned, {"steps": 1_000_000}),
+            (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
+            (not task.clones, {"steps": 4_000_000}),
+            (task.env.external, {"steps": 500_000}),
+            # The policy stays near its clone, so cloning's last gains count.
+            (task.is_opposed, {"steps": 1_000_000, "bc_patience": 0}),
+            (task.is_opposed, {"bc_coef": 20.0, "keep": "blend"}),
+            (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
+            (task.has_images, {"bc_loss_batch": 128}),
+            (task.env.of_tracks, {"steps": 1_500_000, "bc_coef": 1.0}),
+        )
+
+    def implied_defaults(self, usual: Values) -> Values:
+        # An external env is too slow to play enough episodes to judge by.
+        takes_all_steps = self.steps != usual["steps"] or self.task.env.external
+        # `--bc-iters 0` also turns off the cloning loss.
+        return where((takes_all_steps, {"patience": 0}), (not self.task.clones, {"bc_coef": 0.0}))
+
+    def check(self) -> None:
+        for name in () if self.task.has_actions else ("bc_iters", "bc_coef"):
+            if value := getattr(self, name):
+                raise MairlError(
+                    f"{flag(name)} {value} needs actions, and the demonstrations have none."
+                )

@@ -1,0 +1,1 @@
+"""Learners: reinforcement learning from whatever reward an algorithm gives them."""

@@ -1,0 +1,90 @@
+"""The base class of learners."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mairl.algorithms.actors import ActorBatch, actor_batches
+from mairl.algorithms.learners import gae
+from mairl.algorithms.optimizers import choice
+from mairl.algorithms.optimizers.adam import Adam
+from mairl.algorithms.optimizers.optimizer import Loss, Optimizer
+from mairl.algorithms.part import TrainingPart
+from mairl.algorithms.transitions import rollout_transitions
+from mairl.config.parts import Values, option
+from mairl.config.task import where
+from mairl.environments.base import Steps
+from mairl.policies.policy import Policy
+from mairl.utils import tf
+from mairl.utils.graph import Metrics
+from mairl.utils.groups import flatten_time
+from mairl.utils.parsers import number
+
+GAMMA = 0.9
+
+
+class Learner(TrainingPart):
+    """On-policy reinforcement learning, from whatever reward an algorithm gives it.
+
+    Subclass it, and pass the class or "module:Class" as `learner`.
+
+    Attributes:
+        optimizer: Its `Optimizer`, by default Adam. An imitator also clones with it.
+        gamma: The discount.
+
+    Example:
+        run = mairl.expert("simple_spread", learner=mairl.Ppo(clip=0.1))
+    """
+
+    optimizer: Optimizer = choice.optimizer(Adam)
+    gamma: float = option(GAMMA, "the discount", number(0, 0.9999))
+    ent_coef, warmup = 0.0, 0  # options of some subclasses
+
+    presets: ClassVar = {"paper": {"gamma": 0.99}}
+
+    def task_defaults(self) -> Values:
+        return where((self.task.looks_far, {"gamma": 0.97}))
+
+    def init(self, policy: Policy, rng: np.random.Generator) -> Any:
+        """Return its first state, a nest of tensors. By default that is the optimizer's.
+
+        Example:
+            return self.optimizer.init_actors(policy), tf.zeros([])
+        """
+        return self.optimizer.init_actors(policy)
+
+    @abstractmethod
+    def update(
+        self, state: Any, policy: Policy, steps: Steps, extra_loss: Loss, seed: tf.Tensor
+    ) -> tuple[Any, Policy, Metrics]:
+        """Return its next state, the policy and a dict of tensors to log. It is compiled.
+
+        `steps.reward` is what to maximise, [time, agents, copies]. An imitator's is not the env's.
+        Add `extra_loss(actor, batch)`, which holds an imitator near its clone, to the loss.
+
+        Example:
+            state, policy, loss = self.optimizer.minimize(state, policy, batches, objective, seed)
+        """
+
+    def batches(self, policy: Policy, steps: Steps) -> list[ActorBatch]:
+        """Return the steps as the actors read them, one batch for each group of like agents.
+
+        Example:
+            batches = self.batches(policy, steps)
+        """
+        played = rollout_transitions(steps, self.spec.horizon)
+        return actor_batches(self.spec, policy, played, steps.age.shape[0])
+
+    def returns(self, steps: Steps) -> tf.Tensor:
+        """Return the discounted sums of the rewards up to an episode's or the batch's end.
+
+        Example:
+            own = self.returns(steps)[batch.agents]  # [agents, rows]
+        """
+        zeros = tf.zeros_like(steps.reward)
+        return flatten_time(gae.advantages(steps, zeros, zeros, self.gamma, 1.0))
+
+    def share_weights(self, state: Any) -> Any:
+        """Return an untrained state in which agents that share their weights start equal."""
+        return state

@@ -1,0 +1,1 @@
+"""Optimizers of a group's networks."""

@@ -1,0 +1,163 @@
+"""Choosing the symmetries and the length of behaviour cloning on held-out episodes."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from mairl.algorithms.actors import actor_batches
+from mairl.algorithms.phases import Data, State, Updater
+from mairl.algorithms.transitions import Transitions, pad, take
+from mairl.environments.spec import Spec
+from mairl.errors import DivergedError
+from mairl.policies.policy import Policy
+from mairl.utils import graph, tf
+
+HELD_OUT_EVERY = 5  # episodes
+VALIDATION_BATCHES = 5  # of cloning's size
+SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
+# In nats. A policy's returns go on rising for a while after its validation loss has begun to.
+TOLERANCE = 0.1
+PATIENCE = 100  # steps
+LEAST_GAIN = 0.01  # in nats, that counts as an improvement
+# In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
+LOSS_NOISE = 0.5
+# In nats. A trained team is never quite symmetric, yet its clone plays better for the symmetries.
+LEAST_MARGIN = 0.04
+
+Split = tuple[Transitions, Transitions]  # for training, and for validation
+
+
+def held_out(lengths: np.ndarray) -> np.ndarray:
+    """Return a mask over transitions: every fifth episode, or the last fifth of a single one."""
+    if len(lengths) == 1:
+        return np.arange(lengths[0]) >= lengths[0] - max(lengths[0] // HELD_OUT_EVERY, 1)
+    return np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
+
+
+def train_test_split(
+    expert: Transitions, lengths: np.ndarray
+) -> tuple[Transitions, np.ndarray, Transitions]:
+    """Return the transitions to train on, their episodes' lengths, and the test set."""
+    held = held_out(lengths)
+    kept = np.add.reduceat(~held, np.cumsum(lengths) - lengths, dtype=int)
+    training = pad(take(expert, np.flatnonzero(~held)), expert.alive.shape[1])
+    return training, kept[kept > 0], take(expert, np.flatnonzero(held))
+
+
+def validation_split(expert: Transitions, lengths: np.ndarray, most: int) -> Split:
+    """Return the two parts. The first is repeated to the shape that cloning is compiled for."""
+    held = held_out(lengths)
+    kept = np.resize(np.flatnonzero(~held), len(held))
+    validating = np.flatnonzero(held)[:most]
+    return pad(take(expert, kept), expert.alive.shape[1]), take(expert, validating)
+
+
+def likelihood_and_accuracy(
+    spec: Spec, policy: Policy, expert: Transitions
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return each agent's mean log-likelihood of the expert's actions, and its accuracy on them."""
+    is_plain = not policy.encoders and not policy.is_recurrent  # quick even when not compiled
+    return fit_to(spec, policy, expert) if is_plain else compiled_fit(spec)(policy, expert)
+
+
+@lru_cache(maxsize=16)
+def compiled_fit(spec: Spec) -> Any:
+    return graph.compiled(partial(fit_to, spec))
+
+
+def fit_to(spec: Spec, policy: Policy, expert: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
+    likelihoods, accuracies = [], []
+    batches = actor_batches(spec, policy, expert, length=expert.alive.shape[1])
+    for actor, batch in zip(policy.actors, batches, strict=True):
+        pi = batch.distribution(actor)
+        likelihoods.append(batch.mean(pi.log_prob(batch.action)))
+        accuracies.append(batch.mean(pi.accuracy(batch.action)))
+    return tf.concat(likelihoods, 0), tf.concat(accuracies, 0)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Short runs of cloning, of which only the validation loss is kept."""
+
+    algorithm: Any  # a `Cloning`
+    data: Data
+    lengths: np.ndarray
+    say: Callable[[str], None]
+
+    @cached_property
+    def split(self) -> Split:
+        assert self.data.demos
+        most = VALIDATION_BATCHES * self.algorithm.bc_batch
+        return validation_split(self.data.demos, self.lengths, most)
+
+    def updater(self, state: State) -> Updater:
+        return Updater(self.algorithm, self.algorithm.cloning_phase(state))
+
+    def choose_bc_total(self, state: State) -> State:
+        """Return the untrained state, with the number of steps that validates best."""
+        settings = self.algorithm
+        if not settings.bc_stop:
+            return state
+        if len(self.lengths) < 2:
+            self.say("no episode can be held out, so cloning is not stopped")
+            return state
+        _, steps = self.best(state, settings.bc_iters)
+        self.say(f"held-out episodes stop cloning at {steps:,} of {settings.bc_iters:,} steps")
+        return state | {"bc_total": tf.constant(steps)}
+
+    def choose_symmetries(self, state: State) -> State:
+        """Return the state with those that, tried in turn, raise the loss only by chance."""
+        names, settings = self.algorithm.symmetry_names, self.algorithm
+        steps = min(settings.bc_iters or SYMMETRY_STEPS, SYMMETRY_STEPS)
+
+        def using(chosen: list[str]) -> State:
+            return state | {"symmetries": tf.constant([name in chosen for name in names])}
+
+        if not settings.tries_symmetries:
+            return state
+        if len(self.lengths) < 2:
+            self.say("no episode can be held out, so no symmetry is tried")
+            built_in = settings.task.env.geometry.names  # those that the user declares are trusted
+            return using([name for name in names if name not in built_in])
+        self.say(f"symmetries: cloning with and without {', '.join(names)}")
+        margin = max(LOSS_NOISE / math.sqrt(self.split[1].alive.shape[1]), LEAST_MARGIN)
+        chosen, least = list[str](), self.best(using([]), steps)[0]
+        for name in names:
+            loss = self.best(using([*chosen, name]), steps)[0]
+            is_used = loss < least + margin
+            losses = f"held-out loss {loss:.3f} with, {least:.3f} without"
+            self.say(f"symmetries: {name} {'used' if is_used else 'not used'} ({losses})")
+            if is_used:
+                chosen, least = [*chosen, name], loss
+        return using(chosen)
+
+    def best(self, state: State, steps: int) -> tuple[float, int]:
+        """Return the least validation loss, and the last step whose loss is near it."""
+        least, last, patience = math.inf, steps, self.algorithm.bc_patience or steps
+        to_beat, improved_at = math.inf, 0
+        for done, loss in self.losses(state, steps):
+            least = min(least, loss)
+            if loss < to_beat:
+                to_beat, improved_at = loss - LEAST_GAIN, done
+            if loss <= least + TOLERANCE:
+                last = done
+            elif done > 2 * last + PATIENCE:
+                break
+            if done >= improved_at + patience:
+                break
+        return least, last
+
+    def losses(self, state: State, steps: int) -> Iterator[tuple[int, float]]:
+        """Yield the steps taken so far, and the validation loss then."""
+        state, (training, held) = state | {"bc_total": tf.constant(steps)}, self.split
+        calls = self.updater(state).run(state, self.data._replace(demos=training), steps, "")
+        with suppress(DivergedError):
+            for done, cloned, _ in calls:
+                policy = self.algorithm.policy(cloned)
+                likelihood, _ = likelihood_and_accuracy(self.algorithm.spec, policy, held)
+                yield done, -float(np.mean(likelihood))

@@ -1,0 +1,89 @@
+"""What the public functions share: the help of their common options, written once."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from mairl.errors import unknown
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+HELP = {
+    "policy": 'A run, a checkpoint (the original code\'s too), "expert", "random", or your own: a '
+    "module:factory, or an object with `act`.",
+    "env": "A name from `mairl envs`, gym/ID or module:factory, where the input does not say.",
+    "env_arg": "The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.",
+    "env_options": "Another name for `env_arg`.",
+    "env_workers": "Processes that step an env that is not compiled, or 0 for this one (default: "
+    "0, but in training one per core, where that is faster).",
+    "init": 'A run, a checkpoint or "expert", whose weights to start from.',
+    "reward_algo": "The module:Class of your own algorithm, if it learned the `reward`.",
+    "network": "The module:factory of your own network, if a policy was trained with one.",
+    "num_trajs": "Another name for `episodes`.",
+    "det": "Take the likeliest actions instead of sampling.",
+    "seed": "Seed of every random draw.",
+    "out": "The run's folder (default: a new one under runs/).",
+    "force": "Replace an existing output.",
+    "gpu_id": "Which GPU, or -1 for the CPU (default: the first GPU, if there is one).",
+    "reader": "The module:Class of your own `Reader`, for files in a format of your own.",
+    "encoding": "Of a text file that is not UTF-8, such as cp1252.",
+    "episode_length": "Steps per episode, for a file that does not mark its episodes.",
+    "axes": "The order of a file's leading axes, where two fit: such as episode,step,agent.",
+    "action_type": '"continuous" or "discrete", where no env says and the numbers mislead.',
+    "ends": 'How short episodes end, where no flag says: "terminated", "timed-out" (the env '
+    'truncated them) or "truncated" (they are clips).',
+    "other_dynamics": "Use demonstrations that do not replay in the env.",
+    "columns": "For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.",
+    "scene": "For tracks, which one, if the file has several.",
+    "observe": "For tracks, the steps that a prediction is given (default: the run's own, 8).",
+    "predict": "For tracks, the steps that it predicts (default: the run's own, 12).",
+    "samples": "For tracks, the joint futures that the best is of (default: 20).",
+    "collision_distance": "For tracks, in their units (default: what the first run measured).",
+}
+SWITCHES = "force", "other_dynamics"
+# Options that several functions take among their ** keywords.
+TRACK_FILES = "encoding", "columns"
+LAYOUT = "reader", "encoding", "episode_length", "axes"
+DEMO_FILES = *LAYOUT, "ends", "other_dynamics"
+PROTOCOL = "observe", "predict", "samples", "collision_distance"
+RUN = "out", "force", "gpu_id"
+
+
+def command(*shared: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Return a decorator that completes a signature and its docstring, and checks the keywords.
+
+    `shared` are further keywords. Any other is refused, unless the docstring has "**options".
+    """
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        own, text = inspect.signature(function), inspect.getdoc(function) or ""
+        named = [p for p in own.parameters.values() if p.kind != p.VAR_KEYWORD]
+        for name in dict.fromkeys(shared):
+            default = False if name in SWITCHES else None
+            named.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+        rest = [own.parameters["options"]] if "**options:" in text else []
+        known = [p.name for p in named if p.kind != p.VAR_POSITIONAL and p.name != "self"]
+
+        @wraps(function)
+        def checked(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            for keyword in () if rest else keywords.keys() - known:
+                raise unknown("option", keyword, known)
+            return function(*positional, **keywords)
+
+        vars(checked)["__signature__"] = own.replace(parameters=named + rest)
+        checked.__doc__ = with_shared_help(text, known)
+        return checked
+
+    return decorate
+
+
+def with_shared_help(text: str, names: list[str]) -> str:
+    """Return a docstring whose "Args" also has each of these options that it does not describe."""
+    lacking = (k for k in names if k in HELP and not re.search(rf"(?m)^    {k}:", text))
+    indents: dict[str, Any] = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
+    lines = "".join("\n" + textwrap.fill(f"{k}: {HELP[k]}", 96, **indents) for k in lacking)
+    return re.sub(r"(?s)(Args:.*?)(?=\n    \*\*|\n\n)", lambda m: m[0] + lines, text, count=1)

@@ -1,0 +1,207 @@
+"""Parts: classes that declare their options, such as algorithms, learners and optimizers.
+
+A part may hold others, as an algorithm holds its learner. The options of a whole tree share one
+namespace, so each can be given as a flag, as a keyword, or to the part that declares it.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+from mairl.errors import MairlError, unknown
+from mairl.utils.imports import imported, name_of
+from mairl.utils.parsers import Parser, flag, parser_like
+
+Values = dict[str, Any]
+Ineffective = dict[str, tuple[bool, str]]  # for each option, whether it has no effect, and why
+
+NAMED: dict[str, type["Part"]] = {}  # the user's own classes that this process has been given
+
+
+class Option(NamedTuple):
+    default: Any
+    help: str
+    parse: Parser
+    is_tensor: bool
+
+
+def option(
+    default: Any, help: str = "", parse: Parser | None = None, *, tensor: bool = False
+) -> Any:
+    """Declare an option of a part. It becomes a flag, a keyword and a key of sweep files.
+
+    Args:
+        default: Its value unless another is given: a bool, a number, text, or a tuple of one kind.
+        help: What `--help` says of it.
+        parse: A function of a flag and a value that checks and returns the value (default: one
+            for the type of `default`).
+        tensor: Whether it is a tensor during an update, so that another value compiles nothing.
+
+    Returns:
+        The declaration, to assign in the body of a class. On an instance, that name has the value.
+
+    Raises:
+        MairlError: If `default` is of another type, and there is no `parse`.
+
+    Example:
+        class Smoothed(mairl.Bc):
+            smoothing = mairl.option(0.1, "weight of the entropy")
+    """
+    return Option(default, help, parse or parser_like(default), tensor)
+
+
+class Part:
+    """An instance holds only the options that it was given, until `configure` binds the rest.
+
+    A subclass changes a default, its own parts' too, with a plain attribute of that name.
+    The hooks of all its base classes are called, so none of them calls `super`.
+    """
+
+    name: ClassVar[str]
+    options: ClassVar[dict[str, Option]] = {}
+    without: ClassVar[tuple[str, ...]] = ()  # inherited options that are constants here
+    presets: ClassVar[Mapping[str, Values]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = {name: each for name, each in vars(cls).items() if isinstance(each, Option)}
+        for name, each in own.items():
+            setattr(cls, name, each.default)
+        inherited = {k: v for base in cls.__mro__[:0:-1] for k, v in options_of(base).items()}
+        cls.options = {k: v for k, v in (inherited | own).items() if k not in cls.without}
+        if not cls.__module__.startswith("mairl."):
+            cls.name = name_of(cls)
+
+    def __init__(self, **options: Any) -> None:
+        vars(self).update(options)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    @classmethod
+    def variant(cls, given: Mapping[str, Any]) -> type[Self]:
+        """Return the class that these options ask for."""
+        return cls
+
+    def task_defaults(self) -> Values:
+        """Return the defaults that differ for this kind of task."""
+        return {}
+
+    def implied_defaults(self, usual: Values) -> Values:
+        """Return the defaults that follow from the user's inputs. `usual` has those without."""
+        return {}
+
+    def ineffective(self) -> Ineffective:
+        """Return the options that may have no effect here, each with whether and why."""
+        return {}
+
+    def check(self) -> None:
+        """Raise MairlError if the options do not suit each other or the task."""
+
+    def memory(self) -> dict[str, int]:
+        """Return the least bytes that training needs, by the option that sets them."""
+        return {}
+
+    @property
+    def label(self) -> str:
+        """Return its name in messages."""
+        return self.name
+
+    @property
+    def parts(self) -> list["Part"]:
+        """Return the whole tree, with each part after those that it holds."""
+        held = (each for each in vars(self).values() if isinstance(each, Part))
+        return [*(part for each in held for part in each.parts), self]
+
+    @property
+    def all_options(self) -> dict[str, Option]:
+        return {name: each for part in self.parts[::-1] for name, each in part.options.items()}
+
+    @property
+    def settings(self) -> Values:
+        """Return the value of every option in the tree, with each part as its name."""
+        found = {name: getattr(part, name) for part in self.parts[::-1] for name in part.options}
+        return {k: v.name if isinstance(v, Part) else v for k, v in found.items()}
+
+    def declared(self, name: str) -> Iterator[tuple["Part", Any]]:
+        """Yield each part with what each of its classes has under a name, base classes first."""
+        for part in self.parts:
+            classes = reversed(type(part).__mro__)
+            yield from ((part, vars(cls)[name]) for cls in classes if name in vars(cls))
+
+    def hooks(self, name: str, *arguments: Any) -> list[Any]:
+        """Return the results of every hook of that name in the tree."""
+        return [hook(part, *arguments) for part, hook in self.declared(name)]
+
+    def bind(self, shared: Mapping[str, Any] = {}, /, **options: Any) -> Self:
+        """Return a copy of the tree with these options. Every part gets what is `shared`."""
+        new = copy.copy(self)
+        held = {k: v.bind(shared, **options) for k, v in vars(self).items() if isinstance(v, Part)}
+        own = {k: v for k, v in options.items() if hasattr(self, k) and self.takes(k)}
+        vars(new).update(own | dict(shared) | held)
+        return new
+
+    def takes(self, name: str) -> bool:
+        return any(name in part.options for part in self.parts)
+
+
+def options_of(cls: type) -> dict[str, Option]:
+    return vars(cls).get("options", {})
+
+
+class Among:
+    """A parser of a part: a built-in name, a module:Class, a class or an instance."""
+
+    def __init__(self, base: type[Part], *built_in: type[Part]) -> None:
+        self.base, self.table = base, {each.name: each for each in built_in}
+
+    def __call__(self, name: str, value: Any) -> Any:
+        found = value
+        if isinstance(value, str):
+            found = imported(value) if ":" in value else self.find(value)
+        if found is None:
+            raise unknown(name.lstrip("-"), value, [*self.table, "module:Class"], guess=False)
+        if not issubclass(cls := found if isinstance(found, type) else type(found), self.base):
+            raise MairlError(
+                f"{name} needs a subclass of mairl.{self.base.__name__}, not {name_of(value)}."
+            )
+        if lacking := sorted(getattr(cls, "__abstractmethods__", ())):
+            raise MairlError(f"{name_of(cls)} must define {' and '.join(lacking)}.")
+        NAMED[cls.name] = cls
+        return object.__new__(cls) if found is cls else found
+
+    def find(self, name: str) -> type[Part] | None:
+        """Return the built-in part of that name, in which hyphens and underscores are alike."""
+        return self.table.get(name.replace("-", "_")) or self.table.get(name.replace("_", "-"))
+
+    def choices(self, chosen_by: str = "") -> Iterator[tuple[str, type[Part]]]:
+        """Yield each built-in part, and those that it can hold, with the words that choose it."""
+        for name, cls in self.table.items():
+            yield f"{chosen_by} {name}".lstrip(), cls
+            for key, each in cls.options.items():
+                yield from each.parse.choices(flag(key)) if isinstance(each.parse, Among) else ()
+
+    @property
+    def options(self) -> dict[str, Option]:
+        """Return every option of those, each with the default of the first part that has it."""
+        found: dict[str, Option] = {}
+        for _, cls in self.choices():
+            found |= {
+                k: v._replace(default=getattr(cls, k)) for k, v in cls.options.items()
+            } | found
+        return found
+
+    def stored(self, name: str, value: str) -> Any:
+        """Return the part that a file names. Nothing is imported."""
+        if ":" in value and value not in NAMED:
+            raise MairlError(
+                f"this needs your own {value}, and mairl imports only code that you name. If you "
+                f"trust it, add {name} {value}."
+            )
+        return self(name, NAMED[value] if ":" in value else value)

@@ -1,0 +1,90 @@
+"""The task of a run: its env and inputs, and the kinds of task that change defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mairl.environments.spec import EnvId
+from mairl.environments.symmetries import Geometry
+from mairl.networks.attention import Attention
+from mairl.networks.convolutional import Convolutional
+from mairl.networks.encoder import Encoder
+from mairl.networks.table import MLP
+
+# With more agents than this, inputs that grow with their pairs would take most of the time,
+# and a team's mean reward would say little about any one agent's action.
+FEW_AGENTS = 6
+SHORT_EPISODE = 50  # steps
+
+
+@dataclass(frozen=True)
+class Task:
+    env: EnvId
+    imitates: bool = True
+    declared: Geometry | None = None  # the env's, with the user's additions or the found vectors
+    reward: Any = None  # the algorithm of the run whose learned reward an expert trains on
+    encoders: tuple[Encoder, ...] = ()  # per group, unless the network is an MLP
+    sequence_length: int = 1  # steps in a row that are drawn from the demonstrations
+    exchangeable: tuple[bool, ...] | None = None  # per agent, once the symmetries are chosen
+    network: str = MLP
+    recurrent: bool = False
+    known_ends: bool = True  # whether the demonstrations say which episodes terminated
+    # No graph reads the rest, so tasks that differ only in those share their graphs.
+    preset: str | None = field(default=None, compare=False)
+    expert: Any = field(default=None, compare=False)  # the policy that DAgger asks
+    init: Mapping[str, Any] | None = field(
+        default=None, compare=False
+    )  # the options that --init settles
+    episodes: int = field(default=0, compare=False)
+    has_actions: bool = field(default=True, compare=False)
+    clones: bool = field(default=False, compare=False)
+    changed: tuple[str, ...] = field(
+        default=(), compare=False
+    )  # the options that the user has changed
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.declared or self.env.geometry
+
+    @property
+    def uses_true_reward(self) -> bool:
+        return not self.imitates and self.reward is None
+
+    @property
+    def is_opposed(self) -> bool:
+        """Return whether cloning must hold the policy, since the env has opposing sides.
+
+        A side can match the expert's states by playing badly, as a prey that lets predators close.
+        """
+        return bool(self.env.sides) and self.clones
+
+    @property
+    def has_many_agents(self) -> bool:
+        return len(self.env.spec.agents) > FEW_AGENTS
+
+    @property
+    def has_attention(self) -> bool:
+        return self.network == Attention.name
+
+    @property
+    def has_images(self) -> bool:
+        return self.network == Convolutional.name
+
+    @property
+    def is_crowd(self) -> bool:
+        """Return whether many agents share weights. Each brings samples, so batches are small."""
+        return self.has_many_agents and self.has_attention
+
+    @property
+    def looks_far(self) -> bool:
+        """Return whether it needs a higher discount, as most envs that step in Python do.
+
+        A learned reward comes at every step, so in short episodes the usual one serves.
+        """
+        is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
+        return self.env.external and not is_short
+
+
+def where(*cases: tuple[object, dict[str, Any]]) -> dict[str, Any]:
+    """Return the values of the cases whose condition holds. Later cases win."""
+    return {name: value for holds, values in cases if holds for name, value in values.items()}

@@ -1,0 +1,93 @@
+"""How files are read: the user's options, the table of readers, and the layouts that they give."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from mairl.config.parts import Among
+from mairl.data import axes, env_fit, episode_tables, splitting
+from mairl.data.axes import Layout
+from mairl.data.contents import Content
+from mairl.data.formats import pickled_env
+from mairl.data.readers.datasets import Datasets
+from mairl.data.readers.reader import Arrays, OwnFormat, Pickles, Reader, Tables
+from mairl.data.recordings import End, Recording
+from mairl.data.rows import long_table
+from mairl.data.tables import Table, frame_table, is_frame
+from mairl.errors import MairlError, reported_as
+from mairl.storage.pickles import as_plain_data
+from mairl.utils.imports import importing_from
+from mairl.utils.parsers import listed, one_of, parse_bool, whole
+
+READERS = Among(Reader, OwnFormat, Datasets, Arrays, Tables, Pickles)  # the first to recognise
+
+
+class Reading(NamedTuple):
+    """The options that say how to read files."""
+
+    episode_length: Any = None
+    axes: Any = None
+    encoding: Any = None
+    action_type: Any = None
+    ends: Any = None
+    reader: Any = None
+    columns: Any = None
+    other_dynamics: Any = False
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        """Return those among the options, and remove them there."""
+        return cls(**{name: options.pop(name) for name in cls._fields if name in options})
+
+    def parse(self) -> Self:
+        order = () if self.axes is None else listed(one_of(*splitting.AXES))("--axes", self.axes)
+        if order and (splitting.T not in order or len(set(order)) < len(order)):
+            raise MairlError("--axes needs step, and may have episode and agent, each once.")
+        length, kind, ends, reader = self.episode_length, self.action_type, self.ends, self.reader
+        return self._replace(
+            episode_length=None if length is None else whole(1)("--episode-length", length),
+            axes=order,
+            action_type=None
+            if kind is None
+            else one_of(*env_fit.ACTION_TYPES)("--action-type", kind),
+            ends=None if ends is None else one_of(*env_fit.ENDS)("--ends", ends),
+            reader=None if reader is None else READERS("--reader", reader),
+            other_dynamics=parse_bool("--other-dynamics", self.other_dynamics or False),
+        )
+
+
+def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
+    """Return the ways to take what a reader gives. `reading` is parsed."""
+    if isinstance(data, Recording):
+        return [axes.known_layout(data)]
+    if table := data if isinstance(data, Table) else long_table(source, data):
+        return episode_tables.layouts_of(table, reading.axes, reading.episode_length)
+    return axes.layouts_of(source, data, reading.axes, reading.episode_length)
+
+
+def read_data(content: Content, reader: Reader | None) -> Any:
+    if reader and ":" in reader.name:
+        with reported_as(f"{reader.name} cannot read {content.path}", MairlError):
+            with importing_from(Path.cwd()):
+                data = reader.read(content)
+            if is_frame(data):
+                return frame_table(str(content.path), data)
+            return as_plain_data(data, {})[0]
+    if content.is_policy:
+        raise MairlError(
+            f"{content.path} holds a policy, not demonstrations. Make some with mairl record."
+        )
+    readers: list[Any] = [reader] if reader else [each() for each in READERS.table.values()]
+    if found := next((each for each in readers if each.recognises(content)), None):
+        return found.read(content)
+    kinds = " or ".join(", ".join(each.kind for each in readers).rsplit(", ", 1))
+    raise MairlError(f"{content.path} is not {kinds}, or it is damaged.")
+
+
+def read_layouts(content: Content, reading: Reading) -> list[Layout]:
+    data = read_data(content, reading.reader)
+    layouts = layouts_of(str(content.path), data, reading)
+    if not (env := pickled_env(content.path, data)):
+        return layouts
+    pairs = zip(data, (whole := layouts[0].whole()).ends, strict=False)
+    ends = [End.TIMED_OUT if each.get("timed_out") else end for each, end in pairs]
+    return [axes.known_layout(whole._replace(env=env, ends=ends))]

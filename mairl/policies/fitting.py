@@ -1,0 +1,79 @@
+"""A policy for another env than its own: other units, other teammates, a team of another size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mairl.environments.registry import entities_of
+from mairl.environments.spec import EnvId, Spec
+from mairl.errors import MairlError
+from mairl.networks.attention import Attention
+from mairl.networks.network import Network
+from mairl.policies.policy import Policy
+
+
+def convert_units(policy: Policy, own: Spec, spec: Spec) -> Policy:
+    """The policy of `own`, for the same spaces with other units of their actions."""
+    if own.actions == spec.actions:
+        return policy
+    conversions = []
+    for index, group in enumerate(spec.groups):
+        shift, scale = np.zeros(group.action_size), np.ones(group.action_size)
+        if policy.conversions:
+            shift, scale = policy.conversions[index]
+        if not group.action.choices:
+            (old_centre, old, _), (centre, unit, _) = (
+                own.groups[index].action.scaling,
+                group.action.scaling,
+            )
+            shift, scale = (old_centre + old * shift - centre) / unit, old * scale / unit
+        conversions.append(np.array([shift, scale], np.float32))
+    others = tuple((k, convert_units(v, own, spec)) for k, v in policy.substitutes)
+    return policy._replace(conversions=tuple(conversions), substitutes=others)
+
+
+def playing_for(policy: Policy, agents: Sequence[int]) -> Policy:
+    """The policy that controls these agents, without the substitutes that control none of them."""
+    needed = [each for each in policy.substitutes if each[0][list(agents)].any()]
+    if needed and needed[-1][0][list(agents)].all():
+        return playing_for(needed[-1][1], agents)
+    return policy._replace(substitutes=tuple(needed))
+
+
+def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Policy | None:
+    """Return the policy for `env`, or None if its networks cannot read the entities there."""
+    encoders, declared = policy.encoders, entities_of(env)
+    if policy.substitutes or not len(encoders) == len(own.spec.groups) == len(env.spec.groups):
+        return None
+    actors, means, stds = [], [], []
+    for index, (old, group) in enumerate(zip(encoders, env.spec.groups, strict=True)):
+        if (
+            not isinstance(old, Attention)
+            or group.action != own.spec.groups[index].action
+            or policy.origins
+        ):
+            return None
+        space, actor = env.spec.observations[group.agents.start], policy.actors[index]
+        entities = (*space.entities, *(declared[group.agents.start] if declared else ()))
+        new = Attention.of(space, entities, any(kind.position for kind in old.kinds))
+        if new is None or not old.reads_like(new):
+            return None
+        if policy.opponents or policy.predecessors:
+            raise MairlError(
+                f"{source} reads each teammate's action or models it, so it plays only in a team "
+                "of its own size. Train with another --algo, such as gail."
+            )
+        layers = actor.layers
+        if group.size != len(layers[0]):
+            if any((layer != layer[:1]).any() for layer in layers):
+                raise MairlError(
+                    f"the agents of {source} have weights of their own, so a team of another size "
+                    "has none. Train with --identical."
+                )
+            layers = tuple(np.repeat(layer[:1], group.size, axis=0) for layer in layers)
+        architecture = replace(actor.architecture, inputs=new.inputs, blocks=((new, 1),))
+        actors.append(Network(architecture, layers))
+        means.append(old.resized(policy.obs_mean[index], new))
+        stds.append(old.resized(policy.obs_std[index], new))
+    return policy._replace(actors=tuple(actors), obs_mean=tuple(means), obs_std=tuple(stds))

@@ -1,0 +1,277 @@
+"""Heads: the distributions over action vectors that an actor's output stands for, by name.
+
+TensorFlow Probability gives a normal's log-probabilities, entropy and KL. A categorical's need only
+a log-softmax, which spares its import. The samplers are our own: under XLA, the library's take
+longer (results/speed.md), and a population's members must share their noise.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from mairl.environments.spaces import Action
+from mairl.networks.network import CATEGORICAL, DETERMINISTIC, GREEDY, NORMAL, UNIFORM
+from mairl.utils import prng, tf
+from mairl.utils.graph import unfused
+
+MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
+LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
+AT_BOUND = 1e-6
+FAR_CENTRE = 100  # in an action's own scale. Beyond it, float32 would round the action coarsely
+TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
+
+
+@cache
+def tfd() -> Any:
+    """Imported on first use: it takes seconds, and few policies need it."""
+    with tf.init_scope():  # so that nothing it makes belongs to a graph that is being traced
+        from tensorflow_probability import distributions
+    return distributions
+
+
+def one_hot_argmax(scores: tf.Tensor) -> tf.Tensor:
+    """The first among equals. XLA's argmax is slower than these two reductions."""
+    places = np.arange(scores.shape[-1], dtype=np.float32)
+    below = scores < tf.reduce_max(scores, -1, keepdims=True)
+    first = tf.reduce_min(tf.where(below, np.inf, places), -1, keepdims=True)
+    return tf.cast(tf.equal(places, first), tf.float32)
+
+
+def gumbel_max(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    shape = logits.shape[-TEAM_AXES:]
+    noise = unfused(tf.math.log(-tf.math.log(prng.uniform(seed, [math.prod(shape)]))))
+    return one_hot_argmax(logits - tf.reshape(noise, shape))
+
+
+class Head:
+    """It is made of an action space, an actor's output, its observation and any conversion."""
+
+    @staticmethod
+    def width(action: Action) -> int:
+        """Return the size of the actor's output."""
+        return action.size
+
+
+class MultiCategorical(Head):
+    """Independent categorical choices, as one-hot vectors side by side."""
+
+    def __init__(self, action: Action, logits: tf.Tensor, obs: Any = None, _: Any = None) -> None:
+        if action.masked and obs is not None:  # then the observation ends with the mask
+            logits = tf.where(obs[..., -action.size :] > 0, logits, MASKED_LOGIT)
+        self.action, self.sizes = action, action.choices
+        self.logits = self.split(logits)
+
+    def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
+        return tf.split(vector, self.sizes, axis=-1) if len(self.sizes) > 1 else [vector]
+
+    @cached_property
+    def log_pi(self) -> tf.Tensor:
+        return tf.concat(list(map(tf.nn.log_softmax, self.logits)), -1)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        seeds = prng.split(seed, len(self.sizes)) if len(self.sizes) > 1 else [seed]
+        return tf.concat(list(map(gumbel_max, self.logits, seeds)), -1)
+
+    def mode(self) -> tf.Tensor:
+        return tf.concat(list(map(one_hot_argmax, self.logits)), -1)
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(vector * self.log_pi, -1)
+
+    def entropy(self) -> tf.Tensor:
+        return -tf.reduce_sum(tf.exp(self.log_pi) * self.log_pi, -1)
+
+    def kl(self, other: "MultiCategorical") -> tf.Tensor:
+        return tf.reduce_sum(tf.exp(self.log_pi) * (self.log_pi - other.log_pi), -1)
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        """The gradient of a sample's log-probability at the network's output, for K-FAC."""
+        return self.sample(seed) - tf.exp(self.log_pi)
+
+    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
+        """The share of choices in which the likeliest is the one taken."""
+        return tf.reduce_sum(self.mode() * vector, axis=-1) / len(self.sizes)
+
+    def parameters(self) -> tf.Tensor:
+        return tf.concat(self.logits, -1)
+
+    def native(self, batch: Sequence[int]) -> Any:
+        """Return it as a TensorFlow Probability distribution in the env's units."""
+        firsts = np.array(self.action.firsts or [0] * len(self.sizes))
+        values = np.arange(firsts.min(), (firsts + self.sizes).max())
+        padded = [
+            tf.pad(
+                x, [(0, 0), (first - values[0], values[-1] + 1 - first - size)], "CONSTANT", -np.inf
+            )
+            for x, first, size in zip(self.logits, firsts, self.sizes, strict=True)
+        ]
+        logits = tf.reshape(tf.stack(padded, 1), [*batch, *self.action.shape, len(values)])
+        if values[0]:
+            return independent(tfd().FiniteDiscrete(values, logits), self.action)
+        return independent(tfd().Categorical(logits, dtype=tf.int64), self.action)
+
+
+class Greedy(MultiCategorical):
+    """A deterministic policy's discrete choices."""
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        return self.mode()
+
+
+class ClippedNormal(Head):
+    """Independent normal numbers, clipped to their bounds (Fujita and Maeda, 2018).
+
+    A bound's probability is the whole tail beyond it, so that demonstrators who saturate are cloned
+    as such. Entropy and KL are those before clipping.
+    """
+
+    @staticmethod
+    def width(action: Action) -> int:
+        return action.outputs
+
+    def __init__(self, action: Action, output: Any, _: Any = None, conversion: Any = None) -> None:
+        self.action, (self.low, self.high) = action, action.scaling[2]
+        self.mean, spread = tf.split(output, 2, axis=-1)
+        self.share = tf.sigmoid(spread + LOG_STD_SHIFT)
+        self.span = action.log_stds[1] - action.log_stds[0]
+        self.std = tf.exp(action.log_stds[0] + self.span * self.share)
+        if conversion is not None:
+            self.mean, self.std = (
+                conversion[0] + conversion[1] * self.mean,
+                conversion[1] * self.std,
+            )
+
+    @cached_property
+    def normal(self) -> Any:
+        return tfd().Normal(self.mean, self.std)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        noise = prng.normal(seed, self.mean.shape[-TEAM_AXES:])
+        return tf.clip_by_value(self.mean + self.std * noise, self.low, self.high)
+
+    def mode(self) -> tf.Tensor:
+        return tf.clip_by_value(self.mean, self.low, self.high)
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        at_low, at_high = vector <= self.low + AT_BOUND, vector >= self.high - AT_BOUND
+        # The upper tail is the lower one of the action's mirror image about the mean.
+        tail = self.normal.log_cdf(tf.where(at_low, vector, 2 * self.mean - vector))
+        return tf.reduce_sum(tf.where(at_low | at_high, tail, self.normal.log_prob(vector)), -1)
+
+    def entropy(self) -> tf.Tensor:
+        return tf.reduce_sum(self.normal.entropy(), axis=-1)
+
+    def kl(self, other: "ClippedNormal") -> tf.Tensor:
+        return tf.reduce_sum(self.normal.kl_divergence(other.normal), axis=-1)
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        noise = prng.normal(seed, self.mean.shape)
+        slope = self.span * self.share * (1 - self.share)
+        return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
+
+    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
+        """The share of numbers that the mode has within a twentieth of their range."""
+        return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
+
+    def parameters(self) -> tf.Tensor:
+        """The means and then the standard deviations, in the env's units."""
+        mean = decode(self.action, self.mean)
+        return tf.concat([mean, tf.cast(self.action.scaling[1] * self.std, mean.dtype)], -1)
+
+    def native(self, batch: Sequence[int]) -> Any:
+        pair = (
+            tf.reshape(x, [*batch, *self.action.shape]) for x in tf.split(self.parameters(), 2, -1)
+        )
+        return independent(tfd().Normal(*pair), self.action)
+
+
+class Deterministic(Head):
+    """A deterministic policy's continuous action: tanh between two bounds, and else clipped."""
+
+    def __init__(self, action: Action, output: Any, _: Any = None, conversion: Any = None) -> None:
+        self.action = action
+        self.low, self.high = bounds = action.scaling[2]
+        self.value = tf.where(np.isfinite(bounds).all(axis=0), tf.tanh(output), output)
+        if conversion is not None:
+            self.value = conversion[0] + conversion[1] * self.value
+
+    def mode(self) -> tf.Tensor:
+        return tf.clip_by_value(self.value, self.low, self.high)
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        return self.mode()
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        """To cloning and K-FAC it is the mean of a unit normal, which gives least squares."""
+        return -tf.reduce_sum(tf.square(vector - self.value), axis=-1) / 2
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        return prng.normal(seed, self.value.shape)
+
+    def kl(self, other: "Deterministic") -> tf.Tensor:
+        """Two points have no finite KL, so the squared distance stands in."""
+        return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
+
+    def parameters(self) -> tf.Tensor:
+        return decode(self.action, self.mode())
+
+    def native(self, batch: Sequence[int]) -> Any:
+        value = tf.reshape(self.parameters(), [*batch, *self.action.shape])
+        return independent(tfd().Deterministic(value), self.action)
+
+
+class Uniform(Head):
+    """Random play among continuous actions. An unbounded side ends 2 from the other, or at 1."""
+
+    @staticmethod
+    def width(action: Action) -> int:
+        return 0
+
+    def __init__(self, action: Action, output: tf.Tensor, *_: Any) -> None:
+        low, high = action.scaling[2]
+        self.low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        self.span = np.where(np.isfinite(high), high - self.low, 2)
+        self.action, self.shape = action, [*output.shape[:-1], action.size]
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        shares = tf.broadcast_to(prng.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
+        return shares * self.span + self.low
+
+    def mode(self) -> tf.Tensor:
+        return tf.fill(self.shape, 0.5) * self.span + self.low
+
+    def parameters(self) -> tf.Tensor:
+        return decode(self.action, self.mode())
+
+    def native(self, batch: Sequence[int]) -> Any:
+        ends = (
+            decode(self.action, tf.fill(self.shape, x) * self.span + self.low) for x in (0.0, 1.0)
+        )
+        pair = (tf.reshape(each, [*batch, *self.action.shape]) for each in ends)
+        return independent(tfd().Uniform(*pair), self.action)
+
+
+def independent(parts: Any, action: Action) -> Any:
+    return tfd().Independent(parts, len(action.shape)) if action.shape else parts
+
+
+def decode(action: Action, vectors: tf.Tensor) -> tf.Tensor:
+    """`Action.decode` for tensors."""
+    if not action.choices:
+        centre, unit, _ = action.scaling
+        is_far = action.dtype == "float64" and (np.abs(centre) > FAR_CENTRE * unit).any()
+        limits = replace(action, dtype="float64" if is_far else "").limits
+        numbers = tf.cast(centre + unit * tf.cast(vectors, tf.float64), limits.dtype)
+        return tf.clip_by_value(numbers, *limits)
+    parts = tf.split(vectors, action.choices, axis=-1)
+    return tf.stack([tf.argmax(part, -1) for part in parts], -1) + np.array(
+        action.firsts or 0, np.int64
+    )
+
+
+HEADS: dict[str, Any] = {CATEGORICAL: MultiCategorical, GREEDY: Greedy, NORMAL: ClippedNormal}
+HEADS |= {DETERMINISTIC: Deterministic, UNIFORM: Uniform}
