@@ -1,6 +1,6 @@
 """Synthetic tracks: walkers on a plaza, which ship with the package, and a school of fish.
 
-python experiments/synthetic_tracks.py plaza mairl/experts/plaza.csv.gz
+python experiments/synthetic_tracks.py plaza experts/plaza.csv.gz
 python experiments/synthetic_tracks.py fish fish.npy
 """
 

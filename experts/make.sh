@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train the shipped experts and record their demonstrations: bash mairl/experts/make.sh [ENV...]
+# Train the shipped experts and record their demonstrations: bash experts/make.sh [ENV...]
 set -euo pipefail
 here=$(dirname "$0")
 runs=${RUNS:-runs/shipped}
