@@ -25,6 +25,7 @@ import mairl
 from mairl.algorithms.configuration import configure
 from mairl.algorithms.mack import Mack
 from mairl.api.options import ALGOS, options_of
+from mairl.config.parts import Among
 from mairl.config.resolution import ALIASES
 from mairl.config.task import Task
 from mairl.environments.registry import PAPER_ENVS
@@ -67,7 +68,7 @@ def as_typed(value: Any) -> str:
 
 
 def parameter_arguments(command: str) -> Arguments:
-    """An argument for each named parameter of a command's function."""
+    """Return an argument for each named parameter of a command's function."""
     docstring = docstring_parser.google.parse(COMMANDS[command].__doc__)
     described = {each.arg_name: each.description or "" for each in docstring.params}
     parameters = inspect.signature(COMMANDS[command]).parameters.values()
@@ -88,7 +89,7 @@ def parameter_arguments(command: str) -> Arguments:
         elif parameter.kind == parameter.KEYWORD_ONLY:
             help = help if default is None else f"{help.rstrip('.')} (default: {default})."
             arguments[flag(name)] = {"help": help}
-    if "--algo" in arguments:
+    if command in ALGOS:
         arguments["--algo"]["metavar"] = "|".join(ALGOS[command].table)
     return arguments | {"--json": {"help": "Print one JSON object.", "action": "store_true"}}
 
@@ -109,6 +110,8 @@ def option_arguments(command: str, words: Sequence[str] = ()) -> Arguments:
     for name, option in (options | hidden | options).items():
         help = f"{option.help} (default: {as_typed(values.get(name))})".replace("%", "%%")
         switch = {"metavar": "true|false", "nargs": "?"} if option.parse is parse_bool else {}
+        if isinstance(option.parse, Among):
+            switch = {"metavar": "|".join(option.parse.table)}
         shown = help if name in options else argparse.SUPPRESS
         arguments[flag(name)] = {"metavar": "X", "help": shown} | switch
     for alias, name in ALIASES.items():
@@ -117,8 +120,8 @@ def option_arguments(command: str, words: Sequence[str] = ()) -> Arguments:
     return arguments
 
 
-def normalize(words: Sequence[str], arguments: Arguments) -> list[str]:
-    """A command's words, with its flags checked and spelt so that argparse reads them right."""
+def normalize_flags(words: Sequence[str], arguments: Arguments) -> list[str]:
+    """Return a command's words, with its flags checked and spelt as argparse needs them."""
     flags = ["--help", *(name for name in arguments if name.startswith("--"))]
     result, rest = [], list(words)
     while rest and rest[0] != "--":
@@ -139,7 +142,7 @@ def normalize(words: Sequence[str], arguments: Arguments) -> list[str]:
 
 
 def parse(words: Sequence[str]) -> dict[str, Any]:
-    """The command, and only the options that were given."""
+    """Return the command, and only the options that were given."""
     parser = CommandParser(prog="mairl", description="Multi-agent imitation learning.")
     parser.add_argument("--version", action="version", version=f"mairl {mairl.__version__}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -155,7 +158,7 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
                 group = subparser.add_argument_group("the method's options", OPTIONS_NOTE)
                 for name, argument in options.items():
                     group.add_argument(name, **argument)
-            words = normalize(words, parameters | options)
+            words = normalize_flags(words, parameters | options)
     return vars(parser.parse_args(words))
 
 
@@ -167,11 +170,13 @@ def as_json(result: Any) -> dict[str, Any]:
     return result if isinstance(result, dict) else result.to_json()
 
 
-def cell(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(f"{key}={cell(item).replace(', ', ',')}" for key, item in value.items())
+        return " ".join(
+            f"{key}={format_value(item).replace(', ', ',')}" for key, item in value.items()
+        )
     if isinstance(value, list):
-        return ", ".join(map(cell, value))
+        return ", ".join(map(format_value, value))
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value)
@@ -180,14 +185,16 @@ def cell(value: Any) -> str:
 def as_text(result: Any) -> str:
     if isinstance(result, list):
         shown = [name for name in result[0] if name != "agents"]
-        rows = [shown, *([cell(row[name]) for name in shown] for row in result)]
+        rows = [shown, *([format_value(row[name]) for name in shown] for row in result)]
         return table(rows, text_columns=len(shown))
     if isinstance(result, Path | dict):
         rows = [
             [key if index == 0 else "", line]
             for key, value in as_json(result).items()
             for index, line in enumerate(
-                textwrap.wrap(cell(value), 80, break_long_words=False, break_on_hyphens=False)
+                textwrap.wrap(
+                    format_value(value), 80, break_long_words=False, break_on_hyphens=False
+                )
             )
         ]
         return table(rows, text_columns=2)
@@ -196,7 +203,7 @@ def as_text(result: Any) -> str:
 
 @contextmanager
 def messages_on_stderr() -> Iterator[list[str]]:
-    """Yields the warnings so far. Each is shown once."""
+    """Show progress and each distinct warning on stderr, and yield the list of those warnings."""
     texts: list[str] = []
 
     def warn(message: object, *_: Any, **__: Any) -> None:

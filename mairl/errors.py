@@ -45,7 +45,7 @@ class MairlWarning(UserWarning):
 
 
 def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -> MairlError:
-    """The error for a wrong name, which suggests the nearest known name or lists them all.
+    """Return the error for a wrong name, which suggests the nearest known one or lists them.
 
     Do not `guess` among methods: a similar name there is a different experiment, not a typo.
     """
@@ -59,14 +59,15 @@ def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -
 
 
 def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make a misspelt keyword raise MairlError, like any other bad input."""
+    """Return the function, made to raise MairlError for a keyword that its signature lacks."""
     parameters = inspect.signature(function).parameters.values()
     known = [p.name for p in parameters if p.kind != p.VAR_POSITIONAL and p.name != "self"]
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
     @wraps(function)
     def checked(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         for keyword in keywords:
-            if keyword not in known:
+            if keyword not in known and not takes_any:
                 raise unknown("option", keyword, known)
         return function(*positional, **keywords)
 

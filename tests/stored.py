@@ -29,7 +29,7 @@ def own_network(path):
 
 
 def meaning(path):
-    """How a stored file reads: its episodes, or its policy's actions and its rewards."""
+    """Return how a stored file reads: its episodes, or its policy's actions and its rewards."""
     if mairl.inspect(path)["kind"] == "demos":
         demos = read_demos(path)
         parts = {name: getattr(demos, name) for name in ("actions", "rewards", "alive", "lengths")}
@@ -54,10 +54,11 @@ def weighted_sum(array):
 
 
 def write_runs(out):
-    """A run of each kind whose files changed in the newest version."""
+    """Write a run of each kind whose files changed in the newest version."""
     small = {"steps": 400, "timesteps_per_batch": 100, "hidden": 4, "critic_hidden": 2}
     small |= {"bc_iters": 60, "disc_hidden": 2, "disc_batch": 8, "symmetries": "none"}
     mairl.imitate(PICKLE, algo="codail", preset="paper", out=out / "paper", **small)
+    mairl.imitate(PICKLE, algo="airl", learner="ppo", out=out / "ppo", **small)
     chase = {"env": "envs:Pair", "env_arg": {"pay": "two on one", "max_episode_steps": 20}}
     mairl.record("random", episodes=4, out=out / "timed-out.npz", **chase)
     demos = read_demos(out / "timed-out.npz")

@@ -1,5 +1,7 @@
+import inspect
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,7 +15,7 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 
 import mairl
-from mairl.cli import COMMANDS, main, parse
+from mairl.cli import COMMANDS, as_typed, main, parse
 from mairl.utils.parsers import flag
 
 BAD_INPUT = [
@@ -31,6 +33,12 @@ BAD_INPUT = [
     ("expert simple_spread --seed -1", "--seed must be at least 0"),
     ("expert simple_spread --preset fast", "unknown preset"),
     ("expert simple_spread --bc-iters 5", "--bc-iters cannot affect mack"),
+    ("expert simple_spread --learner pop", "Choose from: acktr, ppo"),
+    (
+        "expert simple_spread --clip 0.1",
+        "--clip cannot affect mack with acktr: it is for --learner",
+    ),
+    ("imitate simple_spread --algo bc --learner ppo", "--learner cannot affect bc"),
     ("expert simple_spread --num-envs 7", "does not divide"),
     ("expert simple_spread --steps 2000 --warmup 2", "never move"),
     ("expert simple_spread --identical F,T", "each of the 3 agents"),
@@ -46,8 +54,8 @@ BAD_INPUT = [
     ("imitate simple_spread --env-arg N=10", "They fit simple_spread without --env-arg N."),
     ("imitate simple_spread --algo bc --steps 10", "--steps cannot affect bc"),
     ("imitate simple_spread --algo bc --bc-iters 0", "train nothing"),
-    ("imitate simple_spread --algo constant --dis_lr 1", "no discriminator"),
-    ("imitate simple_spread --algo bc --disc-type single", "no discriminator"),
+    ("imitate simple_spread --algo constant --dis_lr 1", "cannot affect constant: it is for gail"),
+    ("imitate simple_spread --algo bc --disc-type single", "cannot affect bc: it is for gail"),
     ("imitate simple_spread --disc-type dentralized", "Choose from: decentralized"),
     ("imitate simple_spread --algo airl --disc-type single", "unknown airl discriminator type"),
     ("imitate simple_spread --disc-type zero-sum", "needs two agents, and simple_spread has 3"),
@@ -80,7 +88,7 @@ BAD_INPUT = [
     ("expert mpe2/simple_spread_v4 --env-arg N=0", "N must be at least 1"),
     ("evaluate expert --env mpe2/simple_v3", "no expert ships"),
     ("imitate simple_spread --env mpe2/simple_spread_v4", "They fit simple_spread"),
-    ("imitate simple_spread --algo ncdail --state-only true", "no reward of states alone"),
+    ("imitate simple_spread --algo ncdail --state-only true", "it is for gail, airl"),
     ("imitate simple_spread --episode-length 50", "marks its episodes"),
     ("compare random --demos simple_tag --features 16", "at most 15"),
     ("render expert", "needs an env"),
@@ -180,6 +188,21 @@ def test_help_describes_every_keyword_as_the_docstring_does(command, capsys, mon
                 else argument.arg_name.upper()
             ) in shown
             assert " ".join(argument.description.split()).rstrip(".") in shown
+
+
+@pytest.mark.parametrize("command", ["expert", "imitate", "evolve"])
+def test_help_gives_the_defaults_that_run(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    text = capsys.readouterr().out.partition("the method's options")[2]
+    shown = dict(re.findall(r"(?ms)^  (--[\w-]+) .*?\(default: ([^()]*)\)$", text))
+    algo = {"algo": "gail"} if command == "imitate" else {}
+    settings = inspect.unwrap(getattr(mairl, command))("simple_spread", **algo).root.settings
+    by_task = {"network", "traj_limitation", "identical", "absorbing_state"}
+    expected = {flag(k): as_typed(v) for k, v in settings.items() if k not in by_task}
+    assert {name: shown[name] for name in expected} == expected
+    assert command == "evolve" or "--learner acktr|ppo" in text
 
 
 def test_a_file_in_place_of_a_module_is_named():

@@ -15,13 +15,13 @@ import psutil
 import pytest
 from conftest import wait_for
 from envs import Blocking
+from tiny import plan_expert, plan_imitate
 
 import mairl
 from mairl import MairlError
-from mairl.api.training import plan_expert, plan_imitate
+from mairl.algorithms.transitions import padded_demos
 from mairl.environments.registry import resolve_env
 from mairl.rollouts import runner
-from mairl.training.state import padded_size
 from mairl.utils import compile_cache, device, signals
 
 GIB = 2**30
@@ -76,8 +76,8 @@ def test_a_second_ctrl_c_ends_a_command_and_no_worker_outlives_it(started, numbe
 def test_work_that_cannot_fit_is_refused_before_it_starts(monkeypatch):
     monkeypatch.setattr(device, "memory_bytes", lambda: 2 * GIB)
     for work, remedy in (
-        (lambda: plan_expert("simple_spread", "mack", timesteps_per_batch=10**6), "--timesteps"),
-        (lambda: plan_expert("simple_spread", "mack", hidden="4096,4096"), "--hidden"),
+        (lambda: plan_expert("simple_spread", timesteps_per_batch=10**6), "--timesteps"),
+        (lambda: plan_expert("simple_spread", hidden="4096,4096"), "--hidden"),
         (lambda: plan_imitate("simple_spread", disc_batch=10**6), "--disc-batch"),
         (lambda: mairl.record("random", env="simple_tag", episodes=10**6), "--episodes"),
         (lambda: mairl.evolve("simple_spread", pop_size=10**6), "--pop-size"),
@@ -104,7 +104,7 @@ def test_memory_follows_the_data_and_not_the_time_limit_or_the_agents():
     )
     options = {"env": Blocking, "env_arg": {"max_episode_steps": 10**7}, "other_dynamics": True}
     demos = plan_imitate(path, algo="bc", **options).demos
-    assert (padded_size(demos) - demos.steps) * demos.env.spec.step_bytes <= 2**24
+    assert (padded_demos(demos).age.shape[1] - demos.steps) * demos.env.spec.step_bytes <= 2**24
     for agents in (3, 50, 100):
         spec = (env := resolve_env("simple_spread", {"N": agents})).spec
         assert 0 < runner.round_size(env) * spec.horizon * spec.step_bytes <= 2**26

@@ -4,13 +4,9 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from mairl.errors import unknown
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from mairl.errors import Arguments, Result, checks_keywords
 
 HELP = {
     "policy": 'A run, a checkpoint (the original code\'s too), "expert", "random", or your own: a '
@@ -30,19 +26,21 @@ HELP = {
     "force": "Replace an existing output.",
     "gpu_id": "Which GPU, or -1 for the CPU (default: the first GPU, if there is one).",
     "reader": "The module:Class of your own `Reader`, for files in a format of your own.",
-    "encoding": "Of a text file that is not UTF-8, such as cp1252.",
+    "encoding": "The encoding of a text file that is not UTF-8, such as cp1252.",
     "episode_length": "Steps per episode, for a file that does not mark its episodes.",
     "axes": "The order of a file's leading axes, where two fit: such as episode,step,agent.",
     "action_type": '"continuous" or "discrete", where no env says and the numbers mislead.',
     "ends": 'How short episodes end, where no flag says: "terminated", "timed-out" (the env '
     'truncated them) or "truncated" (they are clips).',
     "other_dynamics": "Use demonstrations that do not replay in the env.",
-    "columns": "For tracks, where the header does not say: frame=t,id=who,x=2,y=3,role=team.",
-    "scene": "For tracks, which one, if the file has several.",
+    "columns": "For tracks, which column is which, if the header does not say: "
+    "frame=t,id=who,x=2,y=3,role=team.",
+    "scene": "For tracks, which scene, if the file has several.",
     "observe": "For tracks, the steps that a prediction is given (default: the run's own, 8).",
     "predict": "For tracks, the steps that it predicts (default: the run's own, 12).",
-    "samples": "For tracks, the joint futures that the best is of (default: 20).",
-    "collision_distance": "For tracks, in their units (default: what the first run measured).",
+    "samples": "For tracks, how many joint futures to draw and take the best of (default: 20).",
+    "collision_distance": "For tracks, the distance below which two agents collide, in the tracks' "
+    "units (default: what the first run measured).",
 }
 SWITCHES = "force", "other_dynamics"
 # Options that several functions take among their ** keywords.
@@ -66,24 +64,19 @@ def command(*shared: str) -> Callable[[Callable[Arguments, Result]], Callable[Ar
             default = False if name in SWITCHES else None
             named.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
         rest = [own.parameters["options"]] if "**options:" in text else []
-        known = [p.name for p in named if p.kind != p.VAR_POSITIONAL and p.name != "self"]
-
-        @wraps(function)
-        def checked(*positional: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            for keyword in () if rest else keywords.keys() - known:
-                raise unknown("option", keyword, known)
-            return function(*positional, **keywords)
-
-        vars(checked)["__signature__"] = own.replace(parameters=named + rest)
-        checked.__doc__ = with_shared_help(text, known)
-        return checked
+        vars(function)["__signature__"] = own.replace(parameters=named + rest)
+        function.__doc__ = with_shared_help(text, [p.name for p in named])
+        return checks_keywords(function)
 
     return decorate
 
 
 def with_shared_help(text: str, names: list[str]) -> str:
-    """Return a docstring whose "Args" also has each of these options that it does not describe."""
-    lacking = (k for k in names if k in HELP and not re.search(rf"(?m)^    {k}:", text))
+    """Return a docstring whose "Args" describes these parameters in order, with HELP as needed."""
+    before, title, rest = text.partition("Args:\n")
+    args, gap, after = rest.partition("\n\n")
+    own = {found[1]: found[0] for found in re.finditer(r"(?m)^    \**(\w+).*(\n {8}.*)*", args)}
     indents: dict[str, Any] = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
-    lines = "".join("\n" + textwrap.fill(f"{k}: {HELP[k]}", 96, **indents) for k in lacking)
-    return re.sub(r"(?s)(Args:.*?)(?=\n    \*\*|\n\n)", lambda m: m[0] + lines, text, count=1)
+    shared = {k: textwrap.fill(f"{k}: {HELP[k]}", 96, **indents) for k in names if k in HELP}
+    entries = dict.fromkeys(names, "") | shared | own
+    return before + title + "\n".join(filter(None, entries.values())) + gap + after

@@ -11,14 +11,13 @@ import numpy as np
 from mairl.algorithms.learned_reward import read_reward
 from mairl.api.command import DEMO_FILES, RUN, command
 from mairl.api.inputs import PathLike, initial_policy, path_list, returns_warning, warn
-from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launches
+from mairl.api.plans import RunPlan, SearchPlan, Unrecorded, demonstrator_of, launches
 from mairl.data.demo_files import open_demos
 from mairl.data.reading import Reading
 from mairl.environments import registry
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, unknown
-from mairl.evaluation.videos import check_can_render
 from mairl.evolution.configuration import SEARCHES
 from mairl.evolution.outputs import check_draws
 from mairl.evolution.problem import Request, SearchProblem, make_problem
@@ -32,17 +31,8 @@ from mairl.utils import files, tf
 from mairl.utils.device import check_gpu_id, cores, load_tensorflow, on_device
 from mairl.utils.parsers import Pairs, as_array, pairs, parse_bool, refuse_given
 
-# The inputs that `evolve` and `Population` share.
-PLAYERS: tuple[str, ...] = (
-    "demos",
-    "reward",
-    "reward_algo",
-    "descriptors",
-    "agents",
-    "opponent",
-    "init",
-)
-PLAYERS += "env_arg", "env_options", "env_workers"
+# The keywords of `plan_search` that `evolve` shows in its signature.
+INPUTS = "demos", "reward", "reward_algo", "descriptors", "agents", "opponent", "init", "env_arg"
 
 
 def on_every_core(env: EnvId) -> EnvId:
@@ -52,7 +42,8 @@ def on_every_core(env: EnvId) -> EnvId:
 def plan_search(
     root: Scoring,
     env: Name,
-    options: dict[str, Any],
+    preset: str | None,
+    /,
     demos: Any = None,
     reward: PathLike | None = None,
     reward_algo: Any = None,
@@ -63,7 +54,7 @@ def plan_search(
     env_arg: Pairs = None,
     env_options: Pairs = None,
     env_workers: int | None = None,
-    preset: str | None = None,
+    **options: Any,
 ) -> RunPlan:
     """Return the checked inputs of `evolve` or `Population`. `demos` may be `Unrecorded`."""
     if env_arg is not None and env_options is not None:
@@ -86,7 +77,9 @@ def plan_search(
     request = Request(initial_policy(init, env_id), *inputs)
     problem = make_problem(root, preset, env_id, request, options)
     paths = {"init": init, "opponent": opponent, "reward": reward}
-    return RunPlan(problem, recorded, demonstrator, None, (), paths, opened, learned)
+    return SearchPlan(
+        problem, recorded, demonstrator, learned, policy_paths=paths, demo_files=opened
+    )
 
 
 def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
@@ -94,7 +87,7 @@ def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
 
 
 def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:
-    """MAP-Elites' first batch is drawn around these weights, and not around zeros."""
+    """Return the problem in which MAP-Elites draws its first batch around these weights."""
     if not problem.search.has_grid or problem.has_start:
         raise MairlError("--init-params is for map-elites without --init. Leave it out.")
     if isinstance(init_params, str | os.PathLike):
@@ -105,7 +98,7 @@ def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:
     return replace(problem, layout=replace(layout, template=layout.policy(weights)))
 
 
-@command(*PLAYERS, *DEMO_FILES, *RUN)
+@command(*INPUTS, "env_options", "env_workers", *DEMO_FILES, *RUN)
 @launches
 def evolve(
     env: Name,
@@ -128,6 +121,7 @@ def evolve(
             also a `Descriptor`.
         agents: Who evolves, by name, number or role (default: all, or a competition's first side).
         opponent: The other agents' policy (default: `init`, or else the shipped expert).
+        env_workers: Processes that step an env that is not compiled (default: one per core).
         init_params: The weights that map-elites starts around, as a .npy file or an array.
         preset: "paper" for the original settings, or for map-elites "small", a short try of Ant.
         **options: Search options, such as `max_iter` and `pop_size`. See `mairl evolve --help`.
@@ -141,10 +135,9 @@ def evolve(
     Example:
         run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
     """
-    inputs = {name: options.pop(name) for name in PLAYERS if name in options}
-    plan = plan_search(SEARCHES("--algo", algo), env, options, preset=preset, **inputs)
+    plan = plan_search(SEARCHES("--algo", algo), env, preset, **options)
+    plan.check_machine()
     if plan.root.save_gif:
-        check_can_render(plan.env)
         with load_tensorflow(-1):
             check_draws(plan.env, random_policy(plan.env))
     if init_params is None:
@@ -183,8 +176,7 @@ class Population:
             raise unknown("option", "env", ["env_name"])
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
-        inputs = {name: options.pop(name) for name in PLAYERS if name in options}
-        problem = plan_search(Scoring(), env_name, options, **inputs).setup
+        problem = plan_search(Scoring(), env_name, None, **options).setup
         with load_tensorflow(check_gpu_id(gpu_id)):
             self._evaluator = PopulationEvaluator(with_start(problem))
             self._device, self._generation = tf.identity(0.0).device, 0

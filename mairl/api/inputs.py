@@ -3,6 +3,9 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 from mairl.data.demos import Demos, mismatch_of_ends
@@ -22,7 +25,7 @@ Policies = PolicyLike | Iterable[PolicyLike]
 
 
 def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:
-    """The number given under either name, or 0 if there is none."""
+    """Return the number of episodes that is given under either name, or 0 if there is none."""
     counts = [count for count in (episodes, num_trajs) if count is not None]
     if len(counts) > 1:
         raise MairlError("--num-trajs is another name for --episodes. Keep one.")
@@ -30,7 +33,7 @@ def evaluation_episodes(episodes: int | None, num_trajs: int | None) -> int:
 
 
 def path_list(first: object, others: Sequence[object], what: str) -> list[object]:
-    """Paths that were given one by one, or as a list."""
+    """Return the paths as one list, whether they were given one by one or as a list."""
     if isinstance(first, str | Mapping) or is_in_memory(first) or not isinstance(first, Iterable):
         return [first, *others]
     if not (paths := [*first, *others]):
@@ -51,8 +54,10 @@ def returns_warning(demos: Demos) -> str | None:
 
 
 def warn(*texts: str | None) -> list[str]:
-    """Warn with each text that is not None, and return those."""
+    """Warn with each text that is not None, at the line of the user's call, and return those."""
     issued = [text for text in texts if text]
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    ours = list(takewhile(lambda name: name.startswith("mairl."), modules))
     for text in issued:
-        warnings.warn(text, MairlWarning, stacklevel=5)
+        warnings.warn(text, MairlWarning, stacklevel=len(ours) + 1)
     return issued

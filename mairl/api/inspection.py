@@ -77,11 +77,8 @@ def inspect(
     Example:
         print(mairl.inspect("simple_spread")["episodes"])
     """
-    reading, args, content = (
-        Reading(**more),
-        pairs("--env-arg", env_arg),
-        content_of(path, more.get("encoding")),
-    )
+    reading, args = Reading(**more), pairs("--env-arg", env_arg)
+    content = content_of(path, more.get("encoding"))
     if holds_tracks(content or path, reading, bool(env)):
         refuse_given("tracks", env=env, env_arg=env_arg)
         return open_tracks([content or path], reading)[0].describe()
@@ -168,10 +165,8 @@ def make_demos(
                 f"terminated needs true or false for each of the {len(recording.lengths)} episodes."
             )
         recording = recording._replace(ends=[end_of(bool(each)) for each in terminated])
-    opened, args = (
-        DemoFiles([path], [[known_layout(recording)]], reading),
-        pairs("env_arg", env_arg),
-    )
+    opened = DemoFiles([path], [[known_layout(recording)]], reading)
+    args = pairs("env_arg", env_arg)
     demos = fit_demos(opened, env, args)
     opened.check_replay(demos, args, plays=False)  # whatever reads it does that
     write_demos(path, replace(demos, env=replace(demos.env, wrappers=None)))

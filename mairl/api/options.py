@@ -15,7 +15,7 @@ PARTS = {"algo": IMITATORS, "learner": LEARNERS, "optimizer": OPTIMIZERS}  # a u
 
 
 def options_of(command: str, given: Iterable[tuple[str, object]] = ()) -> dict[str, Option]:
-    """Return them, with those of any module:Class among the `given` options, which is imported."""
+    """Return the options of a command's parts, and import any module:Class among `given`."""
     found = ALGOS[command].options if command in ALGOS else {}
     for name, value in given if command in ("expert", "imitate") else ():
         if name in PARTS and isinstance(value, str) and ":" in value:

@@ -1,17 +1,19 @@
 """A run's checked settings and inputs: saved in its folder, read back, and run."""
 
+import inspect
 import re
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from mairl.algorithms.algorithm import Algorithm
-from mairl.algorithms.configuration import stored_algorithm
+from mairl.algorithms.configuration import check_fits, stored_algorithm
 from mairl.algorithms.learned_reward import StoredReward, read_reward
-from mairl.api.command import RUN, Arguments
+from mairl.api.command import RUN
 from mairl.api.inputs import PathLike
 from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import Demos, mismatch_of_ends
@@ -21,8 +23,9 @@ from mairl.data.tracks.world import env_of
 from mairl.environments.external.workers import with_best_workers
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
-from mairl.errors import MairlError
+from mairl.errors import Arguments, MairlError
 from mairl.evaluation.report.returns import Evaluation, recorded_returns
+from mairl.evaluation.videos import check_can_render
 from mairl.evolution import run
 from mairl.evolution.configuration import stored_search
 from mairl.evolution.descriptors import stored_measures
@@ -30,15 +33,10 @@ from mairl.evolution.problem import SearchProblem
 from mairl.policies.external import ExternalPolicy, is_external
 from mairl.policies.genomes import stored_layout
 from mairl.policies.lookup import AnyPolicy, check_named
-from mairl.policies.stored import (
-    StoredPolicy,
-    is_built_in,
-    named_policy,
-    policy_of_archive,
-)
+from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, policy_of_archive
 from mairl.storage import archives, replacing, runs
 from mairl.training import loop
-from mairl.training.logs import run_log
+from mairl.training.logs import RunLog, run_log
 from mairl.training.result import Run
 from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
@@ -63,56 +61,70 @@ def demonstrator_of(demo_files: DemoFiles, demos: Demos) -> Demonstrator:
 
 
 @dataclass(frozen=True)
-class RunPlan:
-    setup: Any  # an `Algorithm` or a `SearchProblem`
+class RunPlan(ABC):
+    """All that a run needs before it starts: its `setup`, and its inputs."""
+
+    setup: Any
     demos: Demos | None = None
     demonstrator: Demonstrator = None
-    init: StoredPolicy | None = None  # for gradient training; a SearchProblem holds its own
+    reward: StoredReward | None = None  # that an expert trains on, or a search
+    init: StoredPolicy | None = None  # a search's setup holds its own
+    tracks: Sequence[Tracks] = ()
     warning_texts: Sequence[str] = ()
     # Where a new run's inputs came from. The policies are keyed by the option that named each.
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
-    reward: StoredReward | None = None  # that an expert trains on, or a search
-    tracks: Sequence[Tracks] = ()
+    given_episodes: int = 0  # in those files, before any were dropped
 
     @property
+    @abstractmethod
     def root(self) -> Any:
         """Return the part that has the run's options: its algorithm or its search."""
-        return self.setup.search if isinstance(self.setup, SearchProblem) else self.setup
 
     @property
-    def env(self) -> EnvId:
-        return getattr(self.root, "task", self.root).env
+    @abstractmethod
+    def env(self) -> EnvId: ...
+
+    @abstractmethod
+    def with_settings(self, changes: Mapping[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def check_networks(self, network: object) -> None:
+        """Refuse a run that needs a network of the user's own that --network does not name."""
+
+    @abstractmethod
+    def check_machine(self) -> None:
+        """Refuse a stored run that this machine cannot go on with."""
+
+    @abstractmethod
+    def first_weights(self) -> dict[str, Any]:
+        """Return the contents of start.npz, which is not written if there are none."""
+
+    @abstractmethod
+    def train(self, logs: RunLog, checkpoint: archives.Archive | None) -> Run: ...
 
     @property
-    def queried(self) -> AnyPolicy | None:
-        """Return DAgger's expert."""
-        return self.setup.task.expert if isinstance(self.setup, Algorithm) else None
+    def asked_expert(self) -> AnyPolicy | None:
+        """Return the policy that DAgger asks."""
+        return None
 
     @property
     def expert(self) -> StoredPolicy | Evaluation | None:
+        """Return the policy, or the recorded returns, that the run is scored against."""
         if self.demonstrator == "shipped":
             return named_policy("expert", self.env)
         if self.demonstrator and self.demos:
             return recorded_returns(self.demos)
         return None
 
-    def check_networks(self, network: object) -> None:
-        """Every network of the user's own that the run needs must be in --network."""
-        policies = [self.init, self.queried, self.reward and self.reward.policy]
-        if isinstance(setup := self.setup, SearchProblem):
-            check_named(network, [*policies, StoredPolicy(self.env, setup.layout.template)])
-        else:
-            check_named(network, policies, setup.task.encoders)
-
     def manifest(self) -> dict[str, Any]:
-        """The contents of run.json."""
+        """Return the contents of run.json."""
         inputs: dict[str, Any] = {
             option: None if path is None else runs.short_names([files.as_path(path, option)])[0]
             for option, path in self.policy_paths.items()
         }
-        if isinstance(self.queried, ExternalPolicy):
-            inputs["external_expert"] = self.queried.name
+        if isinstance(self.asked_expert, ExternalPolicy):
+            inputs["external_expert"] = self.asked_expert.name
         inputs |= {"demos": None, "warnings": self.warning_texts, "demonstrator": self.demonstrator}
         if self.demos and self.demo_files:
             source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
@@ -140,18 +152,16 @@ class RunPlan:
     def write(self, path: Path) -> None:
         """Save all that `resume` needs, in a folder that has no checkpoint."""
         header = self.setup.to_json() | {"updates": 0, "steps": 0, "complete": False}
-        start: dict[str, Any] = {"policy": self.init.weights} if self.init else {}
         with files.writing(path), files.scratch_in(path) as scratch:
             (new := scratch / runs.NEW).mkdir()
-            if isinstance(problem := self.setup, SearchProblem):
-                start = {"policy": problem.layout.template, "owners": problem.layout.owners}
             if self.reward:
                 shutil.copyfile(self.reward.weights.path, new / runs.REWARD)
-            if start:
-                arrays = archives.to_arrays(start)
-                archives.write_archive(new / runs.START, "policy", header, arrays)
-            if isinstance(self.queried, StoredPolicy):
-                arrays = archives.to_arrays({"policy": self.queried.weights})
+            if start := self.first_weights():
+                archives.write_archive(
+                    new / runs.START, "policy", header, archives.to_arrays(start)
+                )
+            if isinstance(self.asked_expert, StoredPolicy):
+                arrays = archives.to_arrays({"policy": self.asked_expert.weights})
                 archives.write_archive(new / runs.EXPERT, "policy", header, arrays)
             if self.demos:
                 write_demos(new / runs.DEMOS, self.demos)
@@ -162,6 +172,68 @@ class RunPlan:
             replacing.replace_run(path, new)
 
 
+class TrainingPlan(RunPlan):
+    """The plan of `expert` or `imitate`, whose setup is an `Algorithm`."""
+
+    @property
+    def root(self) -> Algorithm:
+        return self.setup
+
+    @property
+    def env(self) -> EnvId:
+        return self.root.task.env
+
+    @property
+    def asked_expert(self) -> AnyPolicy | None:
+        return self.root.task.expert
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, setup=self.root.bind(**changes))
+
+    def check_networks(self, network: object) -> None:
+        policies = [self.init, self.asked_expert, self.reward and self.reward.policy]
+        check_named(network, policies, self.root.task.encoders)
+
+    def check_machine(self) -> None:
+        check_fits(self.root)
+
+    def first_weights(self) -> dict[str, Any]:
+        return {"policy": self.init.weights} if self.init else {}
+
+    def train(self, logs: RunLog, checkpoint: archives.Archive | None) -> Run:
+        inputs = self.demos, self.expert, self.init, self.reward
+        return loop.train(logs, self.root, *inputs, checkpoint, self.tracks)
+
+
+class SearchPlan(RunPlan):
+    """The plan of `evolve`, whose setup is a `SearchProblem`."""
+
+    @property
+    def root(self) -> Any:
+        return self.setup.search
+
+    @property
+    def env(self) -> EnvId:
+        return self.root.env
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, setup=replace(self.setup, search=self.root.bind(**changes)))
+
+    def check_networks(self, network: object) -> None:
+        start = StoredPolicy(self.env, self.setup.layout.template)
+        check_named(network, [self.reward and self.reward.policy, start])
+
+    def check_machine(self) -> None:
+        if self.root.save_gif:
+            check_can_render(self.env)  # which also chooses MuJoCo's renderer
+
+    def first_weights(self) -> dict[str, Any]:
+        return {"policy": self.setup.layout.template, "owners": self.setup.layout.owners}
+
+    def train(self, logs: RunLog, checkpoint: archives.Archive | None) -> Run:
+        return run.evolve(logs, self.setup, self.expert, checkpoint)
+
+
 def stored_plan(
     path: Path,
     env: EnvId,
@@ -169,54 +241,56 @@ def stored_plan(
     descriptors: Any = None,
     expert: object = None,
 ) -> RunPlan:
-    """The inverse of `RunPlan.write`."""
+    """Return the plan that `RunPlan.write` saved in the folder."""
     manifest = runs.read_manifest(path)
 
-    def required(name: str) -> Path:
+    def require_file(name: str) -> Path:
         if not (path / name).is_file():
             raise MairlError(f"{path} cannot go on without its {name}. Restore it, or start anew.")
         return path / name
 
-    queried: AnyPolicy | None = None
+    asked: AnyPolicy | None = None
     if name := manifest.get("external_expert"):
         if not is_external(expert):
             raise MairlError(
                 f"{path} asks your own expert, and mairl imports only code that you name. If you "
                 f"trust it, add --expert {name}."
             )
-        queried = ExternalPolicy(expert)
+        asked = ExternalPolicy(expert)
     elif expert is not None:
         raise MairlError(
             f"--expert cannot affect {path}, which asks no code of yours. Leave it out."
         )
     elif manifest.get("expert"):
-        queried = policy_of_archive(archives.read_archive(required(runs.EXPERT)))
+        asked = policy_of_archive(archives.read_archive(require_file(runs.EXPERT)))
     with archives.fields_of(path / runs.MANIFEST):
-        demos = open_demos([required(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
+        demos = open_demos([require_file(runs.DEMOS)]).in_env(env) if manifest["demos"] else None
         demonstrator = manifest["demonstrator"]
-        reward = read_reward(required(runs.REWARD), "--reward") if manifest.get("reward") else None
+        reward = (
+            read_reward(require_file(runs.REWARD), "--reward") if manifest.get("reward") else None
+        )
         if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
             tracks = []
             if env.of_tracks:
-                tracks = stored_tracks(archives.read_archive(required(runs.TRACKS)))
+                tracks = stored_tracks(archives.read_archive(require_file(runs.TRACKS)))
                 env = env_of(tracks, world_of(env.args))
             has_init = manifest["init"] and not checkpoint
-            start = archives.read_archive(required(runs.START)) if has_init else checkpoint
-            algorithm = stored_algorithm(manifest, env, reward and reward.method, queried)
-            inputs = demos, demonstrator, start and policy_of_archive(start), manifest["warnings"]
-            return RunPlan(algorithm, *inputs, reward=reward, tracks=tracks)
+            start = archives.read_archive(require_file(runs.START)) if has_init else checkpoint
+            algorithm = stored_algorithm(manifest, env, reward and reward.method, asked)
+            init, texts = start and policy_of_archive(start), manifest["warnings"]
+            return TrainingPlan(algorithm, demos, demonstrator, reward, init, tracks, texts)
         search = stored_search(manifest, env)
-        start = archives.read_archive(required(runs.START))
+        start = archives.read_archive(require_file(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
         measures = stored_measures(search, manifest["descriptors"], descriptors)
         problem = SearchProblem(search, layout, manifest["has_start"], demos, reward, measures)
-        return RunPlan(problem, demos, demonstrator)
+        return SearchPlan(problem, demos, demonstrator, reward)
 
 
 def with_workers(plan: RunPlan, asked: int | None) -> RunPlan:
-    """With --env-workers chosen for training, unless the user has given it."""
+    """Return the plan with the fastest --env-workers for training, unless the user has chosen."""
     if asked is not None or "num_envs" not in (own := plan.root).options:
         return plan
     env = with_best_workers(plan.env, own.num_envs, own.steps)
@@ -232,6 +306,8 @@ def launches(planner: Callable[Arguments, RunPlan]) -> Callable[Arguments, Run]:
         plan = planner(*positional, **keywords)
         return launch(plan, out, force, gpu_id, keywords.get("env_workers"))
 
+    train.__annotations__ = planner.__annotations__ | {"return": Run}
+    vars(train)["__signature__"] = inspect.signature(planner).replace(return_annotation=Run)
     return train
 
 
@@ -259,7 +335,7 @@ def launch(plan: RunPlan, out: object, force: object, gpu_id: object, env_worker
 
 
 def in_place_of(path: Path, train: Callable[[Path], Run]) -> Run:
-    """The run that `train` completes in a folder inside `path`, and that only then replaces it."""
+    """Return the run that `train` completes inside `path`, and that only then replaces it."""
     try:
         with files.locked(new := path / runs.NEW):
             run = train(new)
@@ -285,12 +361,9 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
             logs.say(f"resuming from {checkpoint.path.name}")
             logs.forget_after(checkpoint.header["steps"])
         elif plan.demos:
-            kept, given = plan.demos.episodes, getattr(plan.root, "task", plan.demos).episodes
+            kept, given = plan.demos.episodes, plan.given_episodes
             count = f"{kept:,} of {given:,}" if given > kept else f"{kept:,}"
             logs.say(f"{plan.env.name}: {count} episodes of demonstrations")
         for warning_text in () if checkpoint else plan.warning_texts:
             logs.note(f"warning: {warning_text}")
-        if isinstance(plan.setup, SearchProblem):
-            return run.evolve(logs, plan.setup, plan.expert, checkpoint)
-        inputs = plan.demos, plan.expert, plan.init, plan.reward
-        return loop.train(logs, plan.setup, *inputs, checkpoint, plan.tracks)
+        return plan.train(logs, checkpoint)

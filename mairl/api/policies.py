@@ -6,13 +6,7 @@ from typing import Any
 
 from mairl.algorithms.learned_reward import read_reward, reward_if_any
 from mairl.api.command import PROTOCOL, TRACK_FILES, command
-from mairl.api.inputs import (
-    PathLike,
-    PolicyLike,
-    TracksLike,
-    evaluation_episodes,
-    path_list,
-)
+from mairl.api.inputs import PathLike, PolicyLike, TracksLike, evaluation_episodes, path_list
 from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
 from mairl.api.tracks import evaluate_tracks
@@ -38,7 +32,7 @@ from mairl.utils.parsers import Pairs, pairs, parse_bool, refuse_given, whole
 def recording_options(
     episodes: object = 200, seed: object = 0, det: object = False, **_: object
 ) -> tuple[int, int, bool]:
-    """The options of `record` that a sweep can check before the policy exists."""
+    """Return the parsed options of `record` that a sweep can check before the policy exists."""
     count = whole(1, 10**6)("--episodes", episodes)
     return count, whole(0)("--seed", seed), parse_bool("--det", det)
 

@@ -120,8 +120,8 @@ class Step(NamedTuple):
     result: StepArrays
 
 
-def converted(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
-    """Raises at the first step that a file cannot hold."""
+def convert_steps(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
+    """Yield the episode's steps as arrays, and raise at the first that a file cannot hold."""
     spec, seen = copy.spec, list[np.ndarray]()
     copy.active = []
     for actions, result in episode:
@@ -143,13 +143,13 @@ def converted(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
         yield Step(np.hstack(columns), arrays)
 
 
-def sound_parts(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Step]], list[str]]:
-    """Each episode up to its first fault, so that one bad step costs no other, and the faults."""
+def cut_at_faults(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Step]], list[str]]:
+    """Return each episode up to its first fault, and the faults. A bad step costs no other."""
     parts, faults = [], []
     for index, episode in enumerate(episodes):
         steps: list[Step] = []
         try:
-            steps.extend(converted(copy, episode))  # which keeps those before an error
+            steps.extend(convert_steps(copy, episode))  # which keeps those before an error
         except (MairlError, TypeError, ValueError) as error:
             faults.append(f"in episode {index}, step {len(steps)}, counting from 0: {error}")
         parts += [steps] * (len(steps) > 1)
@@ -161,10 +161,10 @@ def sound_parts(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Step]
 def as_demos(
     wrapper: ParallelWrapper, episodes: list[Episode], slots: int
 ) -> tuple[Demos, list[str]]:
-    """With the faults at which episodes were cut."""
+    """Return the episodes as demonstrations, and the faults at which any were cut."""
     first = {a: result.obs[a] for each in episodes for _, result in each for a in result.active}
     spec = probe.spaces_of(wrapper, "the env", first, slots)
-    parts, faults = sound_parts(EnvCopy(wrapper, spec), episodes)
+    parts, faults = cut_at_faults(EnvCopy(wrapper, spec), episodes)
     arrays = [[step.result for step in each] for each in parts]
     lengths = np.array([len(each) - 1 for each in parts])
     spec = replace(spec, horizon=max(probe.declared_horizon(wrapper.env) or 0, int(lengths.max())))

@@ -18,7 +18,7 @@ class GymnasiumRecorder(Recorder, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.spec  # from which `gymnasium.make` builds the env alone
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Gymnasium's checker asks for these names."""
+        """Start an episode, with the keywords by name, as Gymnasium's checker requires."""
         return super().reset(seed=seed, **({} if options is None else {"options": options}))
 
 

@@ -7,18 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mairl.algorithms.algorithm import Algorithm
-from mairl.algorithms.configuration import IMITATORS, check_fits
+from mairl.algorithms.configuration import IMITATORS
 from mairl.api.command import command
 from mairl.api.evolution import on_every_core
 from mairl.api.inputs import PathLike
 from mairl.api.options import PARTS
-from mairl.api.plans import RunPlan, execute, in_place_of, stored_plan, with_workers
+from mairl.api.plans import execute, in_place_of, stored_plan, with_workers
 from mairl.config.resolution import parse_options
 from mairl.environments.registry import Name, choose_env, is_named, stored_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.evaluation.videos import check_can_render
 from mairl.evolution.configuration import SEARCHES
 from mairl.storage import archives, replacing, runs
 from mairl.storage.rewinding import rewind
@@ -33,7 +31,7 @@ log = logging.getLogger("mairl")
 def new_length(
     manifest: Mapping[str, Any], checkpoint: archives.Archive | None, lengths: Mapping[str, Any]
 ) -> dict[str, int]:
-    """The settings that a new total changes."""
+    """Return the settings that a new total of steps, generations or cloning steps changes."""
     settings = manifest["settings"]
     if (unit := next((name for name in runs.LENGTHS if name in settings), None)) is None:
         refuse_given(f"a run of {manifest['algo']}, whose length is fixed", **lengths)
@@ -69,15 +67,8 @@ def env_to_resume_in(manifest: Mapping[str, Any], name: Name | None, workers: in
     return on_every_core(env) if "fitness" in manifest and workers is None else env
 
 
-def with_settings(plan: RunPlan, changes: Mapping[str, Any]) -> RunPlan:
-    root = plan.root.bind(**changes)
-    return replace(
-        plan, setup=root if plan.setup is plan.root else replace(plan.setup, search=root)
-    )
-
-
-def name_parts(manifest: Mapping[str, Any], **given: object) -> None:
-    """Import the user's own parts, which must be the run's, with no other options."""
+def import_parts(manifest: Mapping[str, Any], **given: object) -> None:
+    """Import the user's own parts, and refuse any that differ from the run's, even in an option."""
     stored = manifest["settings"] | {"algo": manifest["algo"]}
     for name, value in given.items():
         if value is None:
@@ -91,7 +82,7 @@ def name_parts(manifest: Mapping[str, Any], **given: object) -> None:
 
 
 def takes_back(path: Path, lengths: Mapping[str, Any]) -> bool:
-    """Whether the length suits the run as it was before an earlier `resume` gave it another."""
+    """Return whether the length suits the run as it was before `resume` gave it another."""
     if not (path / replacing.BEFORE / runs.MANIFEST).exists() or not any(lengths.values()):
         return False
     before, now = (
@@ -179,15 +170,12 @@ def resume(
                 raise MairlError(f"{checkpoint.path} is of another run. Move it away.")
             if checkpoint and runs.is_untrained(checkpoint):
                 checkpoint = None
-            name_parts(manifest, algo=algo, learner=learner, optimizer=optimizer)
+            import_parts(manifest, algo=algo, learner=learner, optimizer=optimizer)
         if reward_algo is not None:
             IMITATORS("--reward-algo", reward_algo)
-        plan = with_settings(stored_plan(path, env_id, checkpoint, descriptors, expert), changed)
+        plan = stored_plan(path, env_id, checkpoint, descriptors, expert).with_settings(changed)
         plan.check_networks(network)
-        if isinstance(plan.root, Algorithm):
-            check_fits(plan.root)
-        elif plan.root.save_gif:
-            check_can_render(env_id)  # which also chooses MuJoCo's renderer
+        plan.check_machine()
         plan = with_workers(plan, env_workers)
         with load_tensorflow(gpu):
             files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)

@@ -61,7 +61,7 @@ class Reward:
         Raises:
             MairlError: A needed argument is missing, or an array does not fit the env.
         """
-        given = transitions(self._method, obs, actions, next_obs, terminated)
+        given = as_episodes(self._method, obs, actions, next_obs, terminated)
         with load_tensorflow(self._gpu_id):
             rewards = self._scorer.rewards(given, np.array([given.steps]))
         if next_obs is None and np.isnan(rewards).any():
@@ -73,7 +73,7 @@ class Reward:
 
 
 def agent_arrays(name: str, entries: object, spec: Spec) -> dict[str, np.ndarray]:
-    """Each agent's array, in the env's order and under its name in messages."""
+    """Return each agent's array, in the env's order, keyed by what a message calls it."""
     found = checks.by_agent(entries, name)
     keys: Any = spec.agents if isinstance(entries, Mapping) else range(len(spec.agents))
     if found.keys() != set(keys):
@@ -111,7 +111,7 @@ def team_actions(entries: object, spec: Spec, steps: int) -> np.ndarray:
     return np.hstack(found)
 
 
-def checked_flags(terminated: object, steps: int) -> np.ndarray:
+def parse_terminated(terminated: object, steps: int) -> np.ndarray:
     with suppress(ValueError):  # from entries of unequal shapes
         flags = np.array(terminated, object, ndmin=1)
         if flags.shape == (steps,) and all(np.ndim(x) == 0 and x in (0, 1) for x in flags):
@@ -119,10 +119,10 @@ def checked_flags(terminated: object, steps: int) -> np.ndarray:
     raise MairlError(f"terminated must hold true or false for each of the {steps} steps.")
 
 
-def transitions(
+def as_episodes(
     method: Adversarial, obs: object, actions: object, next_obs: object, terminated: object
 ) -> Demos:
-    """A user's transitions as episodes of one step each, so that their order cannot matter."""
+    """Return the transitions as episodes of one step each, so that their order cannot matter."""
     env, spec = method.task.env, method.spec
     if actions is None and "actions" in method.reward_needs:
         raise MairlError("this reward reads actions. Pass them after the observations.")
@@ -139,6 +139,6 @@ def transitions(
         obs=now,
         actions=None if actions is None else team_actions(actions, spec, steps),
         lengths=np.ones(steps, int),
-        terminated=checked_flags([False] * steps if terminated is None else terminated, steps),
+        terminated=parse_terminated([False] * steps if terminated is None else terminated, steps),
         final_obs=unknown if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.configuration import choose_algorithm, configure
-from mairl.algorithms.learned_reward import read_reward
+from mairl.algorithms.learned_reward import StoredReward, read_reward
 from mairl.api.command import DEMO_FILES, RUN, command
 from mairl.api.inputs import (
     PathLike,
@@ -19,7 +19,7 @@ from mairl.api.inputs import (
     returns_warning,
     warn,
 )
-from mairl.api.plans import RunPlan, Unrecorded, demonstrator_of, launches
+from mairl.api.plans import RunPlan, TrainingPlan, Unrecorded, demonstrator_of, launches
 from mairl.config.networks import own_code
 from mairl.config.task import Task
 from mairl.data.demo_files import DemoFiles
@@ -39,6 +39,7 @@ from mairl.errors import MairlError
 from mairl.networks.attention import Attention
 from mairl.networks.table import MLP
 from mairl.policies.lookup import any_policy_for, check_plays_in, env_for_init, tracks_policy
+from mairl.policies.policy import Policy
 from mairl.policies.settings import network_settings, shared_weights_of
 from mairl.policies.stored import StoredPolicy
 from mairl.utils.imports import name_of
@@ -93,8 +94,7 @@ def expert(
     if source and source.geometry.vectors and not (policy or env_id.geometry.vectors):
         declared = env_id.geometry._replace(vectors=source.geometry.vectors)
     task = Task(env_id, False, declared, learned and learned.method, preset=preset)
-    plan = RunPlan(configure_from(root, task, init, policy, options), init=policy, reward=learned)
-    plan.check_networks(own_code(options.get("network")))
+    plan = plan_training(root, task, init, policy, options, learned)
     texts = warn(plan.setup.warning())
     return replace(plan, warning_texts=texts, policy_paths={"init": init, "reward": reward})
 
@@ -159,14 +159,10 @@ def imitate(
     asked = expert_to_ask(root, expert, env_id)
     task = replace(task, env=env_id, preset=preset, expert=asked)
     task = replace(task, declared=geometry_for(geometry, policy, env_id))
-    plan = RunPlan(configure_from(root, task, init, policy, options), init=policy)
-    plan.check_networks(own_code(options.get("network")))
-    if recorded is None:
-        return plan
-    named: dict[str, Any] = {"init": init} | (
-        {"expert": expert} if isinstance(asked, StoredPolicy) else {}
-    )
-    return with_demos(replace(plan, policy_paths=named), given, replace(recorded, env=env_id))
+    plan = plan_training(root, task, init, policy, options)
+    if isinstance(asked, StoredPolicy):
+        plan = replace(plan, policy_paths={"init": init, "expert": cast(PathLike, expert)})
+    return plan if recorded is None else with_demos(plan, given, replace(recorded, env=env_id))
 
 
 def task_of(demos: Demos, env: EnvId) -> Task:
@@ -175,7 +171,7 @@ def task_of(demos: Demos, env: EnvId) -> Task:
 
 
 def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
-    """Return the plan with the episodes that it keeps, and what those show."""
+    """Return the plan with the episodes that it keeps, and the settings that depend on them."""
     algorithm, task = plan.setup, plan.setup.task
     kept = choose_episodes(
         demos, algorithm.traj_limitation, algorithm.ret_threshold, algorithm.seed
@@ -188,7 +184,9 @@ def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
         task = with_found_vectors(task, kept)
     texts = warn(returns_warning(demos), algorithm.warning())
     plan = replace(plan, demos=kept, demo_files=files, demonstrator=demonstrator_of(files, demos))
-    return replace(plan, setup=algorithm.for_task(task), warning_texts=texts)
+    return replace(
+        plan, setup=algorithm.for_task(task), warning_texts=texts, given_episodes=demos.episodes
+    )
 
 
 def plan_tracks(
@@ -211,21 +209,29 @@ def plan_tracks(
     for each in found if policy or len(found) > 1 else ():
         check_units(each, world, "--init" if policy else "the other files")
     task = Task(env_of(found, world), preset=preset)
-    algorithm = configure_from(root, task, init, policy, options)
-    plan = RunPlan(algorithm, init=policy, policy_paths={"init": init}, tracks=found)
+    return replace(plan_training(root, task, init, policy, options), tracks=found)
+
+
+def plan_training(
+    root: Algorithm,
+    task: Task,
+    init: PathLike | None,
+    policy: StoredPolicy | None,
+    options: Mapping[str, Any],
+    reward: StoredReward | None = None,
+) -> RunPlan:
+    """Return a plan with no demonstrations yet. `policy` is the one that --init names."""
+    if policy:
+        task = replace(task, init=settings_fixed_by(policy), encoders=policy.weights.encoders)
+    algorithm = configure(root, task, options)
+    if policy:
+        check_can_start(algorithm, init, policy.weights)
+    plan = TrainingPlan(algorithm, reward=reward, init=policy, policy_paths={"init": init})
     plan.check_networks(own_code(options.get("network")))
     return plan
 
 
-def configure_from(
-    root: Algorithm, task: Task, init: object, policy: StoredPolicy | None, options: Any
-) -> Algorithm:
-    """Return the configured algorithm, for a run that starts from the `policy` of --init."""
-    if policy is None:
-        return configure(root, task, options)
-    weights = policy.weights
-    task = replace(task, init=settings_fixed_by(policy), encoders=weights.encoders)
-    algorithm = configure(root, task, options)
+def check_can_start(algorithm: Algorithm, init: object, weights: Policy) -> None:
     if any(map(np.any, weights.predecessors)) and not algorithm.in_turn:
         raise MairlError(
             f"the agents of --init {name_of(init)} act in turn, and this run's would not. Go on "
@@ -236,7 +242,6 @@ def configure_from(
             f"{algorithm.name} needs opponent models, and --init {name_of(init)} has none. "
             "Choose another --algo."
         )
-    return algorithm
 
 
 def expert_to_ask(root: Algorithm, expert: PolicyLike | None, env: EnvId) -> Any:
@@ -293,7 +298,7 @@ def settings_fixed_by(policy: StoredPolicy) -> dict[str, Any]:
 
 
 def geometry_for(geometry: object, policy: StoredPolicy | None, env: EnvId) -> Geometry | None:
-    """The user's geometry, with the vectors whose distances the policy of --init reads."""
+    """Return the user's geometry, with the vectors whose distances the policy of --init reads."""
     declared = read_geometry(geometry, env)
     if policy is None or not (spans := policy.weights.spans):
         return declared

@@ -73,14 +73,14 @@ DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[bytes, int], bytes]] = {
 
 
 def members_of(zipped: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """Without folders, and what macOS adds."""
+    """Return the zip's files, without its folders and the entries that macOS adds."""
     return [
         m for m in zipped.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX")
     ]
 
 
 def is_npz(path: Path) -> bool:
-    """As opposed to any other file, or a zip of one such."""
+    """Return whether the file is a zip of NumPy arrays. A zip of several other files is refused."""
     if not is_zip(path):
         return False
     try:
@@ -101,7 +101,7 @@ def is_npz(path: Path) -> bool:
 
 
 def decompressed(path: Path) -> bytes:
-    """A file's content, whatever it was compressed with."""
+    """Return a file's content, whatever it was compressed with."""
     check_size(path, path.stat().st_size)
     if is_zip(path):
         with zipfile.ZipFile(path) as zipped:
@@ -127,7 +127,7 @@ def stamp(kind: str) -> dict[str, Any]:
 
 
 def stamped_kind(header: object, path: Path) -> str:
-    """The kind of file that a header declares, if this release can read its version."""
+    """Return the kind of file that a header declares. A version that is too new is refused."""
     kinds = {f"mairl-{kind}": kind for kind in VERSIONS}
     if not isinstance(header, dict) or str(header.get("format")) not in kinds:
         raise MairlError(f"{path} was not written by mairl: it has no mairl header.")
@@ -152,7 +152,7 @@ def fields_of(path: Path) -> Iterator[None]:
 
 
 def finite(array: np.ndarray, name: str) -> np.ndarray:
-    """The array as float32, the type that training uses. NaN and infinity are refused."""
+    """Return the array as float32, the type that training uses. NaN and infinity are refused."""
     with np.errstate(over="ignore"):
         converted = array.astype(np.float32)
     if not np.isfinite(converted).all():
@@ -183,7 +183,7 @@ class Archive(NamedTuple):
         return self.arrays[name] if is_kept else converted
 
     def like(self, example: Any, prefix: str) -> list[np.ndarray]:
-        """The stored fields of a named tuple of arrays, which must have the example's shapes."""
+        """Return the stored fields of a named tuple, which must have the example's shapes."""
         found = [self.arrays[f"{prefix}/{name}"] for name in example._fields]
         if list(map(np.shape, found)) != list(map(np.shape, example)):
             raise ValueError(f"the arrays of {prefix!r} do not have the shapes of this run's")
@@ -226,7 +226,7 @@ def write_archive(
 
 
 def read_arrays(path: Path, objects: Callable[[bytes], Any] | None = None) -> dict[str, np.ndarray]:
-    """`objects` reads the pickle in an array of objects, which is otherwise refused."""
+    """Return an .npz file's arrays. One of objects is refused, unless `objects` can unpickle it."""
     try:
         with zipfile.ZipFile(path) as zipped:
             if "params_lattice.npy" in (names := zipped.namelist()):

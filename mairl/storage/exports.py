@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError
-from mairl.storage.runs import write_json
+from mairl.storage.runs import is_free, not_replaceable, write_json
 from mairl.utils import files
 from mairl.version import __version__
 
@@ -49,19 +48,16 @@ class Export:
 
 def check_output(path: Path, force: bool) -> None:
     files.require_writable(path)
-    if not path.exists() or (path.is_dir() and all(map(files.is_leftover, path.iterdir()))):
+    if is_free(path):
         return
     if not (path / DESCRIPTION).is_file():
-        raise MairlError(
-            f"{path} exists and is not an exported policy, so even --force will not replace it. "
-            "Choose another --out."
-        )
+        raise not_replaceable(path, "an exported policy")
     if not force:
         raise files.already_exists(path)
 
 
 def write(path: Path, env: EnvId, dtype: str, save: Callable[[Path], None], force: bool) -> Export:
-    """An earlier model's files are replaced only once all is written, and the user's are kept."""
+    """Write the model, and only then replace an earlier one's files. The user's are kept."""
     columns = [each.columns for each in env.spec.actions]
     export = Export(path, env.name, list(env.spec.agents), list(env.spec.obs_sizes), columns, dtype)
     with files.writing(path), files.scratch_in(path) as scratch:

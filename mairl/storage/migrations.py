@@ -87,44 +87,44 @@ def new_arrays(header: Mapping[str, Any], arrays: Arrays) -> Arrays:
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     for name in list(arrays):
         if name.endswith("/obs_mean/0"):
-            arrays |= described_networks(header, arrays, name.removesuffix("/obs_mean/0"))
+            arrays |= describe_policy(header, arrays, name.removesuffix("/obs_mean/0"))
     if "search/cells" in arrays and "search/archive/members" not in arrays:
         arrays |= archive_of_elites(header, arrays)
     return arrays
 
 
-def numbered(arrays: Arrays, prefix: str) -> list[np.ndarray]:
+def listed_arrays(arrays: Arrays, prefix: str) -> list[np.ndarray]:
     names = takewhile(arrays.__contains__, (f"{prefix}/{index}" for index in count()))
     return [arrays[name] for name in names]
 
 
-def description(arrays: Arrays, name: str, gru: list[np.ndarray]) -> dict[str, Any]:
+def describe_network(arrays: Arrays, name: str, gru: list[np.ndarray]) -> dict[str, Any]:
     """Return a network's JSON. Version 1 stored an MLP's layers alone, and a GRU's apart."""
     if f"{name}/network" in arrays:
         return json.loads(str(arrays[f"{name}/network"]))
-    layers = gru + (numbered(arrays, name) or [arrays[f"{name}/0"]])
+    layers = gru + (listed_arrays(arrays, name) or [arrays[f"{name}/0"]])
     inputs, *hidden = (layer.shape[1] - 1 for layer in layers[:1] + layers[1 + bool(gru) :])
     found = Architecture(inputs, tuple(hidden), layers[-1].shape[2], (), bool(gru))
     return json.loads(found.to_json())
 
 
-def described_networks(header: Mapping[str, Any], arrays: Arrays, prefix: str) -> Arrays:
+def describe_policy(header: Mapping[str, Any], arrays: Arrays, prefix: str) -> Arrays:
     """Return a policy's networks, each with its description and its named head."""
-    traits, found = list(map(str, numbered(arrays, f"{prefix}/traits"))), Arrays()
+    traits, found = list(map(str, listed_arrays(arrays, f"{prefix}/traits"))), Arrays()
     if not set(traits) <= {"tanh", "deterministic"}:
         raise ValueError(f"it has unknown traits, {traits}")
     for index, group in enumerate(stored_env(header).spec.groups):
         actor, model = f"{prefix}/actors/{index}", f"{prefix}/opponents/{index}"
-        gru = numbered(arrays, f"{prefix}/grus/{index}")
+        gru = listed_arrays(arrays, f"{prefix}/grus/{index}")
         own = {"head": head_for(group.action, "deterministic" in traits)}
         own |= {"activation": "tanh"} if "tanh" in traits else {}
         if "substitutes" in prefix and not group.action.choices and f"{actor}/0" not in arrays:
             arrays = arrays | {f"{actor}/0": np.zeros([group.size, group.obs_size + 1, 0])}
             own["head"] = UNIFORM  # random play had no actor
-        found[f"{actor}/network"] = np.array(json.dumps(description(arrays, actor, gru) | own))
-        found |= {f"{actor}/{k}": each for k, each in enumerate(gru + numbered(arrays, actor))}
+        found[f"{actor}/network"] = np.array(json.dumps(describe_network(arrays, actor, gru) | own))
+        found |= {f"{actor}/{k}": each for k, each in enumerate(gru + listed_arrays(arrays, actor))}
         if f"{model}/0" in arrays:
-            headless = description(arrays, model, []) | {"head": ""}
+            headless = describe_network(arrays, model, []) | {"head": ""}
             found[f"{model}/network"] = np.array(json.dumps(headless))
     return found
 

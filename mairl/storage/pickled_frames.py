@@ -15,7 +15,7 @@ def is_frame(data: Any) -> bool:
 
 
 def frame_in(path: Path, data: Any) -> Any:
-    """None unless the data is a DataFrame, or a list with one for each episode."""
+    """Return the DataFrame, or a list of one per episode as a single one. Else return None."""
     is_list = isinstance(data, list) and bool(data) and all(map(is_frame, data))
     if not is_list and not is_frame(data):
         return None
@@ -43,7 +43,7 @@ def frame_in(path: Path, data: Any) -> Any:
 
 
 def blocks_of(manager: Inert) -> tuple[list[Any], Any]:
-    """Each block's values and the places of its columns, and the frame's two axes."""
+    """Return each block's values and the places of its columns, and the frame's two axes."""
     if manager.args:
         return [block.args[:2] for block in manager.args[0]], manager.args[1]
     state = manager.state[3]["0.14.1"]  # before pandas 1.3
@@ -64,7 +64,7 @@ def index_of(index: Inert, most: int = 2**20) -> Any:
 
 
 def array_of(values: Any) -> Any:
-    """One of pandas' own arrays as NumPy's."""
+    """Return a pandas extension array as a NumPy array, and any other value as it is."""
     if not isinstance(values, Inert):
         return values
     state = values.state
@@ -72,19 +72,17 @@ def array_of(values: Any) -> Any:
         if "_mask" in state:
             return np.where(state["_mask"], np.nan, state["_data"])
         if values.name.endswith("Categorical"):  # before pandas 1.3
-            return categories(state["_dtype"], state.get("_codes", state.get("_ndarray")))
+            return decode_categories(state["_dtype"], state.get("_codes", state.get("_ndarray")))
         return arrow_strings(state.get("_pa_array") or state["_data"])
     dtype, data = state[:2]
     if isinstance(dtype, Inert) and dtype.name.endswith("CategoricalDtype"):
-        return categories(dtype, data)
-    return (
-        data
-        if isinstance(data, np.ndarray)
-        else np.array([None if isinstance(x, Inert) else x for x in data], object)
-    )
+        return decode_categories(dtype, data)
+    if isinstance(data, np.ndarray):
+        return data
+    return np.array([None if isinstance(x, Inert) else x for x in data], object)
 
 
-def categories(dtype: Inert, codes: Any) -> np.ndarray:
+def decode_categories(dtype: Inert, codes: Any) -> np.ndarray:
     return np.array([*index_of(dtype.state["categories"]), None], object)[codes]
 
 

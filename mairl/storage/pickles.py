@@ -107,19 +107,19 @@ def inert_class(name: str) -> type[Inert]:
 
 
 def as_written(items: list[Any]) -> list[Any]:
-    """Stands in for numpy.array: readers take nested lists as they take arrays."""
+    """Return the lists given to numpy.array as they are, since readers take lists too."""
     return items
 
 
 def latin1_bytes(text: str = "", encoding: str = "latin1") -> bytes:
-    """How protocols 0 to 2 spell bytes."""
+    """Return the bytes that pickle's protocols 0 to 2 write as text."""
     if encoding != "latin1":
         raise ForbiddenError(f"text in the encoding {encoding}")
     return text.encode("latin1")
 
 
 def as_bytes(data: Any = b"", *encoding: str) -> bytes:
-    """A number would be a size to allocate."""
+    """Return a bytearray's content. A number, which would be a size to allocate, is refused."""
     return data if isinstance(data, bytes) else latin1_bytes(data)
 
 
@@ -162,8 +162,8 @@ class FastUnpickler(pickle.Unpickler):
 
 
 class PythonUnpickler(pickle._Unpickler):
-    """Slower, but it does not read ahead, which joblib's files rule out, and it allocates no
-    memory for sizes that a file only claims."""
+    """A slower unpickler, which does not read ahead (joblib's files rule that out) and allocates
+    no memory for sizes that a file only claims."""
 
     def __init__(self, file: io.BytesIO, depth: int = 0) -> None:
         super().__init__(file, encoding="latin1")
@@ -181,7 +181,7 @@ class PythonUnpickler(pickle._Unpickler):
         return Wrapper
 
     def joblib_array(self, state: dict[str, Any]) -> Any:
-        """joblib writes an array's bytes after the pickle's description of it."""
+        """Return the array whose bytes joblib wrote after the pickle's description of it."""
         dtype, shape = state["dtype"], state["shape"]
         if dtype.dtype.kind == "O" and self.depth < archives.MAX_DEPTH:
             return PythonUnpickler(self.file, self.depth + 1).load()
@@ -202,7 +202,7 @@ class PythonUnpickler(pickle._Unpickler):
 
 
 def as_plain_data(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) -> tuple[Any, int]:
-    """Replace the stand-ins, and count the numbers that the data expands to.
+    """Return the data without its stand-ins, and how many numbers it expands to.
 
     A container that is reached many times is converted once, and counted each time.
     """
@@ -235,7 +235,7 @@ def as_plain_data(value: Any, done: dict[int, tuple[Any, int]], depth: int = 0) 
 
 
 def counters_in(data: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:
-    """Each Counter, after the dict keys that lead to it."""
+    """Yield the dict keys that lead to each Counter, and that Counter."""
     if isinstance(data, collections.Counter):
         yield tuple(key for key in path if isinstance(key, str)), data
     elif isinstance(data, dict | list):
@@ -244,7 +244,7 @@ def counters_in(data: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, An
 
 
 def fill_counters(file: Path, data: Any) -> None:
-    """A Counter leaves out its zeros. Those under one name get the same keys."""
+    """Give all Counters under one name the same keys, since a Counter leaves out its zeros."""
     found, zeros = list(counters_in(data)), collections.defaultdict[Any, dict[Any, int]](dict)
     for path, counts in found:
         zeros[path] |= dict.fromkeys(counts, 0)
@@ -254,7 +254,7 @@ def fill_counters(file: Path, data: Any) -> None:
 
 
 def is_pickle(content: bytes) -> bool:
-    """Protocols from 2 have a signature. Older ones start with a list, a dict or a class."""
+    """Return whether it has pickle's signature, or starts as an older pickle of episodes does."""
     start = rb"\x80|\(*([ld]p\d+\r?\n|[\]}]q|c(collections|copy_reg|(numpy|pandas)[\w.]*)\r?\n)"
     return re.match(start, content) is not None
 
@@ -293,5 +293,5 @@ def load_data(path: Path, content: bytes) -> Any:
 
 
 def is_weights(data: Any) -> bool:
-    """Whether a pickle holds a checkpoint of the original code: one flat list of arrays."""
+    """Return whether a pickle holds a checkpoint of the original code: a list of arrays."""
     return isinstance(data, list) and bool(data) and all(isinstance(x, np.ndarray) for x in data)

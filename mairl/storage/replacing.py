@@ -15,7 +15,7 @@ ARRIVING = "arriving-run"  # a run whose files are being moved into the folder o
 
 
 def move_files(source: Path, target: Path, with_manifest: bool = True) -> None:
-    """The manifest comes first, so that a folder never has files that it does not describe."""
+    """Move a run, its manifest first, so that no folder has files that it does not describe."""
     manifest = [each for each in [source / runs.MANIFEST] if with_manifest and each.exists()]
     for file in manifest + runs.own_files(source):
         (moved := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def replace_run(path: Path, new: Path) -> None:
 
 
 def finish_replacing(path: Path) -> None:
-    """Of a move that is under way, or that a kill has cut short."""
+    """Finish a replacement that is under way, or that a kill has cut short."""
     if (path / ARRIVING).is_dir():
         discard(path / BEFORE)
         with files.writing(path):
@@ -51,15 +51,14 @@ def holds_work(path: Path) -> bool:
 
 
 def keep_copy(path: Path) -> None:
-    """Before the run gets another length. An older copy stays until the run is complete."""
+    """Copy the run before its length changes. An older copy stays until the run is complete."""
     if (path / BEFORE / runs.MANIFEST).exists():
         return
     discard(path / BEFORE)
     with files.writing(path), files.scratch_in(path) as scratch:
         for file in [path / runs.MANIFEST, *runs.own_files(path)]:
-            (copy := scratch / BEFORE / file.relative_to(path)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            copy = scratch / BEFORE / file.relative_to(path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy)
         (scratch / BEFORE).rename(path / BEFORE)
 
@@ -77,7 +76,7 @@ def clear_new(path: Path) -> None:
 
 
 def take_back(path: Path) -> Path:
-    """Put that copy back. Returns the folder that now holds what was trained since."""
+    """Restore the copy of `keep_copy`, and return the folder with what was trained since."""
     aside = free_place(path)
     with files.writing(path):
         aside.mkdir()

@@ -18,7 +18,7 @@ def lines_of(path: Path) -> list[str]:
 
 
 def kept_lines(path: Path, lines: list[str], is_kept: Callable[[str], bool]) -> list[str]:
-    """Only the last line may be unreadable, as a kill leaves it."""
+    """Return the lines to keep. Only the last may be unreadable, as a kill leaves it."""
     kept = []
     for number, line in enumerate(lines, start=1):
         try:
@@ -41,7 +41,7 @@ def metrics_until(path: Path, cloned: int, updates: int) -> list[str]:
 
 
 def episodes_until(path: Path, steps: int) -> list[str]:
-    """With commas and decimal points, whatever a spreadsheet has made of them."""
+    """Return the log's lines up to `steps`, as plain CSV even if a spreadsheet has saved it."""
     header, *lines = lines_of(path) or [""]
     if not lines and not path.read_bytes().endswith(b"\n"):
         return []  # the header itself may be cut short

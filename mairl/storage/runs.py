@@ -41,20 +41,29 @@ def claim_folder(stem: str) -> Path:
                 return path
 
 
+def is_free(path: Path) -> bool:
+    """Return whether nothing is there, but for what a killed process leaves in a folder."""
+    return not path.exists() or (path.is_dir() and all(map(files.is_leftover, path.iterdir())))
+
+
 def check_run_output(path: Path, force: bool) -> None:
     files.require_writable(path)
-    if not path.exists() or (path.is_dir() and all(map(files.is_leftover, path.iterdir()))):
+    if is_free(path):
         return
     try:
         read_manifest(path)
     except MairlError:
-        raise MairlError(
-            f"{path} exists and is not a mairl run, so even --force will not replace it. "
-            "Choose another --out."
-        ) from None
+        raise not_replaceable(path, "a mairl run") from None
     if not force:
         hint = "" if (path / EVALUATION).exists() else " Or go on: mairl resume."
         raise MairlError(f"{files.already_exists(path)}{hint}")
+
+
+def not_replaceable(path: Path, kind: str) -> MairlError:
+    return MairlError(
+        f"{path} exists and is not {kind}, so even --force will not replace it. "
+        "Choose another --out."
+    )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -67,13 +76,13 @@ def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def write_evaluation(path: Path, table: Mapping[str, Any]) -> None:
-    """Leaves out the run's path, since a run may be moved, as a sweep's always are."""
+    """Write the table without the run's path, since runs are moved, a sweep's always."""
     kept = {name: value for name, value in table.items() if name != "path"}
     write_json(path / EVALUATION, archives.stamp("evaluation") | kept)
 
 
 def own_files(path: Path) -> list[Path]:
-    """The files that mairl wrote, except run.json. Last is the one that marks a finished run."""
+    """Return the files that mairl wrote, but for run.json. The evaluation, if any, is last."""
     named = [path / name for name in NAMED[:-1]] + list(path.glob(GIFS))
     named += [*(path / EVENTS).glob(f"{EVENTS_PREFIX}*"), *saved(path / SNAPSHOTS)]
     return [
@@ -109,7 +118,7 @@ def update_of(path: Path) -> int:
 
 
 def saved(folder: Path) -> list[Path]:
-    """The checkpoints or snapshots in a folder, oldest first."""
+    """Return the checkpoints or snapshots in a folder, oldest first."""
     named = [p for p in folder.glob("update-*.npz") if re.fullmatch(r"update-\d+", p.stem)]
     return sorted(named, key=update_of)
 
@@ -119,7 +128,7 @@ def file_name(header: Mapping[str, Any]) -> str:
 
 
 def is_untrained(checkpoint: archives.Archive) -> bool:
-    """Whether it is from before the first step, when validation and pretraining start anew."""
+    """Return whether it is from before the first step. Such a run resumes from its start."""
     return not checkpoint.header["updates"] and not checkpoint.arrays.get("cloned", 1)
 
 
@@ -150,7 +159,7 @@ def run_folder(checkpoint: Path) -> Path | None:
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest endings that tell the paths apart, so that no table shows a home folder."""
+    """Return the shortest endings that tell the paths apart, so no table shows a home folder."""
     whole = [Path(os.path.normpath(path.absolute())) for path in paths]
     for depth in count(1):
         ends = [path.parts[-depth - (2 if run_folder(path) else 0) :] for path in whole]
@@ -160,7 +169,7 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def newest_in(folder: Path) -> archives.Archive | None:
-    """The newest file in the folder that is not damaged."""
+    """Return the newest file in the folder that is not damaged."""
     for path in reversed(saved(folder)):
         try:
             arrays = archives.read_arrays(path)
@@ -179,23 +188,23 @@ def newest_in(folder: Path) -> archives.Archive | None:
 
 
 def newest(run: Path) -> archives.Archive | None:
-    """The run's newest policy. A snapshot is used if there is no checkpoint."""
+    """Return the run's newest checkpoint, or its newest snapshot if it has no checkpoint."""
     return newest_in(run / CHECKPOINTS) or newest_in(run / SNAPSHOTS)
 
 
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether two headers agree, apart from the run's length and settings that only one has."""
+    """Return whether two headers agree, but for the length and settings that only one has."""
     names = (first["settings"].keys() & second["settings"].keys()) - {*LENGTHS, "patience"}
 
-    def fixed(header: Mapping[str, Any]) -> list[Any]:
+    def identity_of(header: Mapping[str, Any]) -> list[Any]:
         settings = {name: header["settings"][name] for name in names}
         return [settings, *(header[name] for name in ("algo", "disc_type", "env", "env_args"))]
 
-    return fixed(first) == fixed(second)
+    return identity_of(first) == identity_of(second)
 
 
 def describe_grid(archive: archives.Archive | None) -> dict[str, Any]:
-    """The axes of a MAP-Elites archive, and its best cells, written as in RUN@CELL."""
+    """Return the axes of a MAP-Elites archive, and its best cells, written as in RUN@CELL."""
     if archive is None or "search/cells" not in archive.arrays:
         return {}
     with archives.fields_of(archive.path):

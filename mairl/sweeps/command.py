@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mairl.api.command import command
 from mairl.api.inputs import PathLike
-from mairl.errors import MairlError, checks_keywords
+from mairl.errors import MairlError
 from mairl.evaluation.report.results import Sweep
 from mairl.storage import archives, runs
 from mairl.sweeps import comparisons, dispatch, jobs
@@ -18,7 +19,7 @@ from mairl.utils.device import check_gpu_id
 from mairl.utils.parsers import parse_bool, whole
 
 
-def summary_of(job: Job) -> dict[str, Any]:
+def summarize_job(job: Job) -> dict[str, Any]:
     summary: dict[str, Any] = {"verb": job.command, "path": str(job.path), "state": job.state}
     if job.state == jobs.DONE and job.command != "record":
         with archives.fields_of(job.result_file):
@@ -37,7 +38,7 @@ def check_cluster(workers: object, scheduler: object, dashboard: bool) -> int | 
     return None if workers is None else whole(1, 1024)("--workers", workers)
 
 
-@checks_keywords
+@command()
 def sweep(
     file: PathLike,
     *,
@@ -58,7 +59,6 @@ def sweep(
         scheduler: The address or .json file of your own Dask scheduler.
         dashboard: Serve the local cluster's dashboard on 127.0.0.1.
         dry_run: Only check the file, and list its jobs with their states.
-        gpu_id: Which GPU, or -1 for the CPU (default: the first GPU, if there is one).
         force: Move runs whose settings have changed to replaced/, and run them anew.
 
     Returns:
@@ -88,20 +88,22 @@ def sweep(
         raise MairlError(f"{source}: [compare]: {error}") from None
     jobs.place(planned, path)
     if parse_bool("--dry-run", dry_run):
-        return Sweep(path, list(map(summary_of, planned)))
+        return Sweep(path, list(map(summarize_job, planned)))
 
     try:
         with signals.handling(), ExitStack() as stack:
-            client = scheduler and stack.enter_context(dispatch.connected(str(scheduler)))
+            client = scheduler and stack.enter_context(dispatch.connect_cluster(str(scheduler)))
             stack.enter_context(files.locked(path))
             jobs.place(planned, path)  # again, since another sweep may have written there meanwhile
             jobs.set_aside([job for job in planned if job.state == jobs.CHANGED], force)
             if left := sum(job.state != jobs.DONE for job in planned):
                 with ExitStack() as own:
                     size = min(count or dispatch.default_workers(left), left)
-                    client = client or own.enter_context(dispatch.local(size, path, dashboard))
+                    client = client or own.enter_context(
+                        dispatch.start_local_cluster(size, path, dashboard)
+                    )
                     Dispatcher(client, planned, gpu).run()
             compared = comparisons.compare_all(planned, compare_options, path, local_gpu)
-            return Sweep(path, [*map(summary_of, planned), *compared])
+            return Sweep(path, [*map(summarize_job, planned), *compared])
     except KeyboardInterrupt as stop:
         raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

@@ -48,7 +48,7 @@ def check_options(options: Options, jobs: Sequence[Job]) -> None:
 
 
 def options_for(job: Job, given: Options) -> Options:
-    """The keywords of `compare` for a run, or none if it lacks a simulator or demonstrations."""
+    """Return the keywords of `compare` for a run: none if it lacks a simulator or demos."""
     found = {k: v for k, v in job.keywords.items() if k in ("demos", *DEMO_FILES, *TRACK_FILES)}
     if "demos" in given:
         found = {}

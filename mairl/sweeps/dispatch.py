@@ -32,8 +32,6 @@ from mairl.utils.files import reason
 
 LOOPBACK, SCRATCH = "127.0.0.1", ".workers"
 CONNECT_SECONDS, RUN_BYTES = 5, 2 * 2**30
-
-
 POLL_SECONDS = 0.1
 MOST_CRASHES = 3  # in a row, with no checkpoint between them
 POLICY = "policy.npz"
@@ -46,7 +44,7 @@ def default_workers(jobs: int) -> int:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def connect_cluster(address: str) -> Iterator[Any]:
     from distributed import Client
 
     is_file = address.endswith(".json")
@@ -65,8 +63,8 @@ def connected(address: str) -> Iterator[Any]:
 
 
 @contextmanager
-def local(workers: int, out: Path, dashboard: bool) -> Iterator[Any]:
-    """The workers are threads that only watch over the jobs' processes.
+def start_local_cluster(workers: int, out: Path, dashboard: bool) -> Iterator[Any]:
+    """Yield a client of a new cluster, whose workers are threads that watch the jobs' processes.
 
     To start worker processes, Dask would run a script that has no main guard again.
     """
@@ -120,7 +118,7 @@ def recording_request(job: Job, machine: dict[str, Any]) -> JobRequest:
 
 
 def request_for(job: Job, gpu_id: int | None) -> JobRequest:
-    """Create the run's folder here if it is new, so that a worker only ever resumes a run."""
+    """Return what a worker is sent. A new run's folder is made here, so workers only resume."""
     if job.state == NEW:
         mark(job.path, job.identity)
         job.state = BEGUN
@@ -145,7 +143,7 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
 
 
 class Dispatcher:
-    """Each worker has one job at a time, and prefers jobs whose graphs it has compiled.
+    """Gives each worker one job at a time, by preference one whose graphs it has compiled.
 
     A job's failure may be the worker's fault. So it is final only if that worker is healthy (it
     has sent a checkpoint or finished a job since its last failure), or every worker has tried.
@@ -153,7 +151,7 @@ class Dispatcher:
 
     def __init__(self, client: Any, jobs: Sequence[Job], gpu_id: int | None) -> None:
         self.client, self.jobs, self.gpu_id, self.sweep_id = client, jobs, gpu_id, uuid.uuid4().hex
-        self.waiting = {job: job.graphs for job in jobs if job.state != DONE}
+        self.waiting = [job for job in jobs if job.state != DONE]
         self.running: dict[str, RunningJob] = {}  # by the worker's address
         self.compiled: dict[str, str] = {}  # each worker's Job.graphs
         self.crashes = Counter[Job]()
@@ -176,7 +174,7 @@ class Dispatcher:
             cause = f": {job.error}" if error else ""
             self.announce(f"{count} of {len(self.jobs)}: {job.path.name} {job.state}{cause}")
         for dependent in [each for each in self.waiting if error and each.source is job]:
-            del self.waiting[dependent]
+            self.waiting.remove(dependent)
             self.end(dependent, f"it needs {job.path.name}, which failed.")
 
     def submit(self, address: str, request: JobRequest | None) -> Any:
@@ -186,7 +184,7 @@ class Dispatcher:
                 worker.work, self.sweep_id, request, workers=[address], pure=False
             )
 
-    def untried(self, job: Job) -> set[str]:
+    def untried_workers(self, job: Job) -> set[str]:
         return {*self.workers} - self.failed_on[job]
 
     def give_work(self, address: str) -> None:
@@ -194,20 +192,19 @@ class Dispatcher:
             job
             for job in self.waiting
             if (job.source is None or job.source.state == DONE)
-            and (address not in self.failed_on[job] or not self.untried(job))
+            and (address not in self.failed_on[job] or not self.untried_workers(job))
         ]
         if not ready:
             return
         # Best is a job that needs no compiling, then one that no other worker has compiled.
         own, busy = self.compiled.get(address), {self.compiled[each] for each in self.running}
-        job = min(ready, key=lambda job: (self.waiting[job] != own, self.waiting[job] in busy))
-        self.compiled[address] = self.waiting.pop(job)
+        job = min(ready, key=lambda job: (job.graphs != own, job.graphs in busy))
+        self.waiting.remove(job)
+        self.compiled[address] = job.graphs
         try:
             with ExitStack() as lock:
                 lock.enter_context(files.locked(job.path))
-                if (
-                    job.state == BEGUN and job.result_file.exists()
-                ):  # the user has resumed it meanwhile
+                if job.state == BEGUN and job.result_file.exists():  # the user has resumed it
                     return self.end(job, None)
                 future = self.submit(address, request_for(job, self.gpu_id))
                 self.running[address] = RunningJob(job, future, lock.pop_all())
@@ -238,12 +235,12 @@ class Dispatcher:
             return self.end(job, None)
         self.crashes[job] += report.crashed
         self.failed_on[job].add(address)
-        try_elsewhere = address not in self.healthy and bool(self.untried(job))
+        try_elsewhere = address not in self.healthy and bool(self.untried_workers(job))
         self.healthy.discard(address)
         if self.crashes[job] < MOST_CRASHES if report.crashed else try_elsewhere:
             cause = report.error.replace(JOB_FOLDER, str(job.path))
             self.announce(f"{job.path.name}: {cause} It goes on from its last checkpoint.")
-            self.waiting = {job: job.graphs} | self.waiting
+            self.waiting.insert(0, job)
         else:
             self.end(job, report.error)
 

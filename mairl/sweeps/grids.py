@@ -50,7 +50,7 @@ def values_in(table: Any) -> Iterator[tuple[str, Any]]:
             yield from values_in(each) if key == CASES else [(key, each)]
 
 
-def checked_keys(command: str, table: Mapping[str, Any], allowed: Iterable[str]) -> Options:
+def check_keys(command: str, table: Mapping[str, Any], allowed: Iterable[str]) -> Options:
     """Return the table, with each key under the name that the command's function has for it."""
     options, known = Options(), [*inputs_of(command), *allowed]
     known += [alias for alias, name in ALIASES.items() if name in known]
@@ -66,7 +66,7 @@ def checked_keys(command: str, table: Mapping[str, Any], allowed: Iterable[str])
 
 
 def axes_of(table: Options, known: Mapping[str, Option]) -> dict[str, list[Any]]:
-    """Each key's values. Each env option gets a key of its own, such as env_arg.early_end."""
+    """Return each key's values. An env option gets its own key, such as env_arg.early_end."""
     flat = dict(table)
     given = flat.get(ENV_ARG)
     if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
@@ -92,16 +92,16 @@ def cases_of(command: str, table: Any) -> Iterator[Case]:
     if not isinstance(table, dict):
         raise MairlError(f"it must be a table. Start it with the line [{command}].")
     if command == "compare":
-        options = checked_keys(command, table, ())
+        options = check_keys(command, table, ())
         yield Case({k: pairs(k, v) if k == ENV_ARG else v for k, v in options.items()}, {})
         return
     known = options_of(command, values_in(table))
-    common = checked_keys(command, table, [*known, CASES])
+    common = check_keys(command, table, [*known, CASES])
     listed = common.pop(CASES, [{}])
     if not (isinstance(listed, list) and listed and all(isinstance(c, dict) for c in listed)):
         raise MairlError(f'{CASES} must be a list of tables, such as [{{algo = "airl"}}].')
     for case in listed:
-        own = axes_of(checked_keys(command, case, known), known)
+        own = axes_of(check_keys(command, case, known), known)
         axes = axes_of(common, known) | own
         if (count := math.prod(map(len, axes.values()))) > MOST_CASES:
             raise MairlError(f"it makes {count:,} runs, and the most is {MOST_CASES:,}. Split it.")
@@ -113,7 +113,7 @@ def cases_of(command: str, table: Any) -> Iterator[Case]:
 
 
 def read_cases(path: Path) -> dict[str, list[Case]]:
-    """The cases of each command. One written [[imitate]] may have several tables."""
+    """Return each command's cases. A command written as [[imitate]] may have several tables."""
     found: dict[str, list[Case]] = {command: [] for command in COMMANDS}
     for name, table in read_toml(path).items():
         if (command := name.lower()) not in COMMANDS:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mairl.api.inputs import warn
 from mairl.api.plans import RunPlan, Unrecorded
 from mairl.api.policies import recording_options
 from mairl.config.networks import own_code
@@ -48,12 +49,12 @@ class Job:
     labels: list[str]  # the parts of its folder's name that tell it from other jobs
     graphs: str  # equal for jobs that can share compiled graphs
     path: Path = Path()  # set by `place`
-    state: str = "new"
+    state: str = NEW
     error: str | None = None
 
     @property
     def result_file(self) -> Path:
-        """The file that exists once the job is done."""
+        """Return the file that exists once the job is done."""
         return self.path / (runs.DEMOS if self.command == "record" else runs.EVALUATION)
 
     @property
@@ -77,27 +78,27 @@ def without_seeds(identity: Options) -> Options:
 
 
 def with_paths(command: str, options: Options, folder: Path) -> Options:
-    """The options, with each file name as a path relative to the sweep file's folder."""
+    """Return the options, with each file name as a path from the sweep file's folder."""
     path_options = {*FILES, *POLICIES} & {*inputs_of(command)}
 
-    def resolved(name: str, value: Any) -> Any:
+    def resolve_path(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [resolved(name, each) for each in value]
+            return [resolve_path(name, each) for each in value]
         if not isinstance(value, str) or value in FILES.get(name, BUILT_IN):
             return value
         if name in POLICIES and is_external(value) and not (folder / value).exists():
             return value
         return folder / files.as_path(value, name)
 
-    return {k: resolved(k, v) if k in path_options else v for k, v in options.items()}
+    return {k: resolve_path(k, v) if k in path_options else v for k, v in options.items()}
 
 
 def identity_of(options: Options) -> Options:
-    """The options as JSON, with each file replaced by the hash of its content."""
+    """Return the options as JSON, with each file replaced by the hash of its content."""
 
-    def hashed(name: str, value: Any) -> Any:
+    def hash_files(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [hashed(name, each) for each in value]
+            return [hash_files(name, each) for each in value]
         if not isinstance(value, Path):
             return value
         if name in FILES:
@@ -105,12 +106,12 @@ def identity_of(options: Options) -> Options:
         member = "" if value.exists() else str(value).rpartition("@")[2]
         return files.sha256(read_checkpoint(value).path) + member
 
-    identity = {k: hashed(k, v) for k, v in options.items() if k != "env_workers"}
+    identity = {k: hash_files(k, v) for k, v in options.items() if k != "env_workers"}
     return json.loads(json.dumps(identity, default=str))
 
 
 def label(name: str, value: Any) -> str:
-    """An option as a part of a folder's name."""
+    """Return an option as a part of a folder's name."""
     if isinstance(value, dict):
         return "-".join(label(*each) for each in value.items())
     listed = value if isinstance(value, list) else [value]
@@ -125,7 +126,7 @@ def folder_name(*labels: str) -> str:
 
 
 def non_default(command: str, settings: Mapping[str, Any]) -> Options:
-    """Only these settings enter an identity, so that adding an option to mairl changes no job."""
+    """Return the settings that enter a job's identity. A new option of mairl's changes no job."""
     usual = json.loads(
         json.dumps(migrations.SEARCH if command == "evolve" else migrations.TRAINING)
     )
@@ -143,9 +144,8 @@ def check_job(command: str, options: Options, source: Job | None) -> tuple[EnvId
     recording_options(**options)
     name, args, workers = options.get("env"), options.get("env_arg", {}), options.get("env_workers")
     if source is None:
-        return find_team(
-            options["policy"], name, args, {}, workers, options.get("network")
-        ).env, Part()
+        team = find_team(options["policy"], name, args, {}, workers, options.get("network"))
+        return team.env, Part()
     return choose_env(source.env, name, args, workers), Part()
 
 
@@ -175,7 +175,7 @@ def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
 
 
 def jobs_of(command: str, case: Case, sources: Sequence[Job], path: Path) -> Iterator[Job]:
-    """A job for each job of the previous step, or only one if the case names its own input."""
+    """Yield a job for each job of the previous step, or one if the case names its own input."""
     has_input = {MAIN_INPUT[command], "demos", "reward"} & case.options.keys()
     for source in sources if sources and not has_input else [None]:
         try:
@@ -186,7 +186,7 @@ def jobs_of(command: str, case: Case, sources: Sequence[Job], path: Path) -> Ite
 
 
 def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
-    """All jobs of a sweep file, without duplicates. Each distinct warning is given once."""
+    """Return the jobs of a sweep file, without duplicates. Each distinct warning is given once."""
     learners = [(command, case) for command in ("imitate", "evolve") for case in cases[command]]
     needs_demos = any(MAIN_INPUT[command] not in case.options for command, case in learners)
     if cases["expert"] and needs_demos and not cases["record"]:
@@ -197,8 +197,7 @@ def make_jobs(cases: Mapping[str, Sequence[Case]], path: Path) -> list[Job]:
             sources = made.get(previous, [])
             jobs = (job for case in cases[command] for job in jobs_of(command, case, sources, path))
             made[command] = list({fingerprint(job.identity): job for job in jobs}.values())
-    for text in dict.fromkeys(str(w.message) for w in caught if w.category is MairlWarning):
-        warnings.warn(text, MairlWarning, stacklevel=4)
+    warn(*dict.fromkeys(str(w.message) for w in caught if w.category is MairlWarning))
     return [job for jobs in made.values() for job in jobs]
 
 
@@ -212,12 +211,6 @@ def stored_identity(folder: Path) -> Options | None:
 
 def mark(folder: Path, identity: Options) -> None:
     runs.write_json(folder / runs.JOB, archives.stamp("job") | {"identity": identity})
-
-
-def is_free(folder: Path) -> bool:
-    return not folder.exists() or (
-        folder.is_dir() and all(map(files.is_leftover, folder.iterdir()))
-    )
 
 
 def differences(old: Options | None, new: Options) -> str:
@@ -235,7 +228,7 @@ def differences(old: Options | None, new: Options) -> str:
 
 
 def current_identity(folder: Path) -> Options | None:
-    """The stored identity with run.json's settings, which `resume` or `--force` may change."""
+    """Return the stored identity with run.json's settings, which `resume` or --force change."""
     identity = stored_identity(folder)
     if identity is None or not (folder / runs.MANIFEST).is_file():
         return identity
@@ -263,7 +256,7 @@ def place(jobs: Sequence[Job], out: Path) -> None:
         name = folder_name(job.command, *job.labels).lower()
         job.path = next(path for path in files.numbered(str(out / name)) if path not in taken)
         taken.add(job.path)
-        if not is_free(job.path):
+        if not runs.is_free(job.path):
             job.state, job.error = CHANGED, differences(stored.get(job.path), job.identity)
 
 

@@ -37,7 +37,7 @@ JOB_FOLDER = "<here>"  # at the start of a path, stands for the job's folder on 
 
 
 def changed_files(folder: Path, sent: Stamps) -> Files:
-    """The files that differ from their stamps in `sent`, which is updated. Safe during a run."""
+    """Return the files that differ from their stamps in `sent`, and update it. A run may go on."""
     files: Files = {}
     # Checkpoints are read first and written last, so that none is ever ahead of the logs.
     for path in reversed([folder / runs.MANIFEST, *runs.own_files(folder)]):
@@ -88,7 +88,7 @@ class NoTerminal(io.TextIOWrapper):
 
 
 def run_jobs() -> None:
-    """The child's main function. It answers each job with its error, if any, and its warnings."""
+    """Run jobs in the child process, and answer each with its error, if any, and its warnings."""
     parent, requests = channel_to_parent(), queue.SimpleQueue[Any]()
     sys.stderr = NoTerminal(sys.stderr.buffer, errors="backslashreplace", line_buffering=True)
     threading.Thread(target=listen_or_exit, args=[parent, requests], daemon=True).start()
@@ -106,7 +106,7 @@ def run_jobs() -> None:
 
 
 def listen_or_exit(parent: Channel, requests: queue.SimpleQueue[Any]) -> None:
-    """In a thread, so that the child ends with its worker even in the middle of a job."""
+    """Queue the worker's requests, and end the child when the worker ends, even within a job."""
     for request in parent:
         requests.put(request)
     os._exit(0)
@@ -185,7 +185,7 @@ PROCESSES: dict[tuple[str, str], JobProcess] = {}  # by sweep and worker
 
 
 def work(sweep: str, request: JobRequest | None) -> Report:
-    """The Dask task: begin the requested job, or with None, report on the one that is running."""
+    """Begin the requested job, if any, and return the next report of the one that is running."""
     from distributed import get_worker
 
     worker = get_worker()
@@ -202,6 +202,6 @@ def work(sweep: str, request: JobRequest | None) -> Report:
 
 
 def close_process(sweep: str, dask_worker: Any) -> None:
-    """`Client.run` passes the worker to an argument of this name."""
+    """End the sweep's child process on a worker, which `Client.run` passes as `dask_worker`."""
     if process := PROCESSES.pop((sweep, dask_worker.address), None):
         process.close()

@@ -3,28 +3,41 @@
 import ast
 import dataclasses
 import inspect
+import pydoc
 import re
 import textwrap
+import typing
 
 import docstring_parser
 import pytest
 from conftest import FIXTURES
+from tiny import configured, plan_imitate
 
 import mairl
+from mairl.api.options import ALGOS
 from mairl.cli import parse
-from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.config.methods import METHODS
-from mairl.config.options import OPTIONS
-from mairl.config.presets import defaults
-from mairl.config.searches import SEARCHES
 from mairl.environments.scenario import State
 from mairl.evolution.descriptors import Episode
 from mairl.utils.parsers import flag
 
-NAMES = """Agent Comparison Descriptor Disc Evaluation MairlError MairlWarning MapElites
-ModularTester Population Reward Run Scenario Sweep Tester Video __version__ compare envs evaluate
-evolve expert imitate inspect load_policy load_reward make_demos parallel_env record render resume
+NAMES = """Acktr Adam Adversarial Agent Airl Algorithm Bc Codail Comparison Dagger Descriptor Disc
+Env Evaluation Export Gail Kfac Learner Mack MairlError MairlWarning MapElites ModularTester Ncdail
+Optimizer Phase Population Ppo Predictor Reader Recorder Reward Run Scenario Simulation Sweep Tester
+TrackEvaluation Variety Video __version__ compare env_spec envs evaluate evolve expert export
+imitate inspect load_policy load_reward make_demos option parallel_env record render resume simulate
 sweep"""
+METHODS = {  # that users call, or define in a subclass
+    "Algorithm": "init phases update policy sample batches",
+    "Adversarial": "loss reward",
+    "Learner": "init update batches returns",
+    "Optimizer": "init step refresh init_actors minimize",
+    "Env": "reset observe step present acting render",
+    "Reader": "recognises read",
+    "Agent": "act distribution reset",
+    "Predictor": "predict",
+    "Recorder": "reset step save",
+    "Population": "evaluate save close",
+}
 RESULTS = {
     "Run": "path env algo steps evaluations symmetries held_out evolution trained_share preset "
     "score scores",
@@ -33,6 +46,10 @@ RESULTS = {
     "Sweep": "path jobs failed",
     "Video": "path env panels episodes frames seconds returns",
     "Comparison": "path env returns kl curves notes files",
+    "Export": "path env agents obs_sizes action_columns obs_dtype",
+    "Simulation": "path agents start steps samples",
+    "TrackEvaluation": "ade fde min_ade min_fde collision_rate constant_velocity "
+    "recorded_collision_rate agent_windows observe predict samples collision_distance",
 }
 STORED = "kind env env_args algo disc_type steps updates complete"
 RUN = f"{STORED} preset mairl_version demos settings checkpoint snapshots"
@@ -44,30 +61,41 @@ INSPECTED = {
     "sweep/*map-elites*": f"{RUN} descriptors cells fittest_cells",
 }
 TRAINING = """out force init preset algo env_arg env_workers gpu_id seed hidden identical
-normalize_obs"""
+normalize_obs network recurrent"""
 GRADIENTS = f"""{TRAINING} steps num_timesteps timesteps_per_batch num_envs critic_hidden critic_obs
 init_gain distances lr kl_clip damping inverse_every fisher_rows gamma gae_lambda ent_coef
-normalize_returns g_iters warmup"""
-PLAYING = "env env_arg episodes seed gpu_id"
+normalize_returns g_iters warmup learner optimizer max_grad_norm clip epochs minibatches"""
+READING = "reader encoding episode_length axes"
+PROTOCOL = "observe predict samples collision_distance"
+PLAYING = "env env_arg episodes seed gpu_id network"
 FLAGS = {
-    "expert": GRADIENTS,
-    "imitate": f"""{GRADIENTS} env episode_length geometry disc_type traj_limitation ret_threshold
+    "expert": f"{GRADIENTS} reward reward_algo",
+    "imitate": f"""{GRADIENTS} {READING} env geometry disc_type traj_limitation ret_threshold
     symmetries bc_iters bc_stop bc_batch bc_coef keep disc_hidden dis_lr d_iters disc_batch
-    pool_refresh grad_penalty absorbing hold_ends h_penalty l2 state_only reward_from rew_scale""",
-    "evolve": f"""{TRAINING} demos reward descriptors agents opponent init_params episode_length
-    max_iter n_itr pop_size n_repeats max_steps batch_size f_F policy activation recurrent
+    pool_refresh grad_penalty absorbing hold_ends h_penalty l2 state_only reward_from rew_scale
+    expert ends other_dynamics action_type columns in_turn patience random_play pretrain team_reward
+    samples collision_coef""",
+    "evolve": f"""{TRAINING} demos reward descriptors agents opponent init_params {READING}
+    max_iter n_itr pop_size n_repeats max_steps batch_size f_F policy activation
     truncation_size keep_best init_step step_size step_size_anneal iso_sigma line_sigma bins
-    save_gif num_tests test_steps test_interval log_interval top_paths debug""",
-    "resume": "steps max_iter bc_iters env descriptors env_workers gpu_id",
+    save_gif num_tests test_steps test_interval log_interval top_paths debug reward_algo ends
+    other_dynamics env_options absorbing_state sigma learning_rate weight_decay patience emitter
+    num_emitters archive_learning_rate cell_iters min_fitness depth reevaluations final_evaluations
+    final_steps""",
+    "resume": """steps max_iter bc_iters env descriptors env_workers gpu_id network expert algo
+    learner optimizer reward_algo""",
     "sweep": "out force workers scheduler dashboard dry_run gpu_id",
     "record": f"{PLAYING} env_workers det out force",
-    "evaluate": f"{PLAYING} env_workers det num_trajs agent",
-    "render": f"{PLAYING} det out force size frames_per_step episode_length",
+    "evaluate": f"{PLAYING} {PROTOCOL} env_workers det num_trajs agent tracks encoding columns",
+    "simulate": "steps samples out start scene replay det network seed gpu_id force columns",
+    "export": "out env env_arg network force",
+    "render": f"""{PLAYING} {READING} det out force size frames_per_step start steps samples scene
+    columns""",
     "compare": f"""{PLAYING} env_workers out force num_trajs demos held_out demonstrator kl_formula
-    features episode_length""",
-    "inspect": "env env_arg episode_length",
+    features {READING} {PROTOCOL} ends other_dynamics columns""",
+    "inspect": f"env env_arg {READING} action_type ends columns",
 }
-STANDALONE = {"force", "det", "held_out", "dashboard", "dry_run"}  # flags that take no value
+STANDALONE = {"force", "det", "held_out", "dashboard", "dry_run", "other_dynamics"}  # take no value
 FUNCTIONS = {n: f for n in mairl.__all__ if inspect.isfunction(f := getattr(mairl, n))}
 POPULATION = inspect.getmembers(mairl.Population, inspect.isfunction)
 DOCUMENTED = FUNCTIONS | {"Population": mairl.Population}
@@ -79,8 +107,32 @@ def missing(names, present):
 
 
 def test_public_names():
-    assert not missing(NAMES, mairl.__all__)
+    assert NAMES.split() == mairl.__all__  # so a new name must be added here
     assert all(hasattr(mairl, name) for name in mairl.__all__)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_public_methods(name):
+    assert not missing(METHODS[name], dict(inspect.getmembers(getattr(mairl, name), callable)))
+
+
+@pytest.mark.parametrize("function", [mairl.expert, mairl.imitate, mairl.evolve, mairl.resume])
+def test_help_says_that_training_returns_a_run(function):
+    assert inspect.signature(function).return_annotation is mairl.Run
+    assert typing.get_type_hints(function)["return"] is mairl.Run
+    assert "RunPlan" not in pydoc.render_doc(function)
+
+
+@pytest.mark.parametrize("function", [mairl.imitate, mairl.inspect, mairl.sweep, mairl.record])
+def test_a_misspelt_keyword_is_bad_input(function):
+    with pytest.raises(mairl.MairlError, match=r"unknown option 'encodng'"):
+        function("simple_spread", encodng=1)
+
+
+def test_a_warning_points_at_the_users_own_line():
+    with pytest.warns(mairl.MairlWarning, match="termination bias") as caught:
+        plan_imitate("simple_spread", absorbing=False)
+    assert [each.filename for each in caught] == [__file__]
 
 
 @pytest.mark.parametrize("name", RESULTS)
@@ -113,19 +165,24 @@ def test_a_rewards_attributes():
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_documented_flags_become_keywords(command):
-    names = FLAGS[command].split()
+    names, inputs = FLAGS[command].split(), ["input"] * (2 if command == "simulate" else 1)
     words = [flag(name) if name in STANDALONE else f"{flag(name)}=1" for name in names]
-    assert not missing(FLAGS[command], parse([command, "input", *words]))
+    assert not missing(FLAGS[command], parse([command, *inputs, *words]))
 
 
 def test_documented_methods_and_presets():
-    assert not missing("mack mack_om bc constant gail airl ncdail codail", METHODS)
+    assert not missing("mack mack_om", ALGOS["expert"].table)
+    assert not missing("bc dagger variety constant gail airl ncdail codail", ALGOS["imitate"].table)
+    assert not missing("ga gasm es map-elites", ALGOS["evolve"].table)
     for algo in ("gail", "airl", "ncdail", "codail"):
-        assert list(METHODS[algo])[:2] == ["decentralized", "decentralized-all"]
-    assert not missing("centralized single zero-sum", METHODS["gail"])
-    assert not missing("ga gasm es map-elites", SEARCHES)
+        assert configured(algo).disc_type == "decentralized"
+        assert configured(algo, "decentralized-all").label == f"decentralized-all {algo}"
+        for learner in ("acktr", "ppo"):
+            assert configured(algo, learner=learner).learner.name == learner
+    for disc_type in ("centralized", "single", "zero-sum"):
+        assert configured("gail", disc_type, "simple_push").disc_type == disc_type
     for preset in ("paper", "gpu", "aided", "aided-gpu"):
-        assert defaults(METHODS["gail"]["decentralized"], preset)["steps"]
+        assert configured(preset=preset).settings != configured().settings
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
@@ -152,8 +209,9 @@ def calls_in_example(documented):
 def test_help_gives_an_example_whose_calls_fit_the_signatures(name):
     calls = calls_in_example(DOCUMENTED.get(name) or getattr(mairl, name, mairl))
     assert name in dict(calls) or name not in DOCUMENTED
+    known = {name for among in ALGOS.values() for name in among.options}
     for called, call in calls:
         instance = ["self"] if called.startswith("population.") else []
         keywords = {each.arg: each.value for each in call.keywords}
         bound = inspect.signature(DOCUMENTED[called]).bind(*instance, *call.args, **keywords)
-        assert bound.arguments.get("options", {}).keys() <= {*OPTIONS, *SEARCH_OPTIONS}
+        assert bound.arguments.get("options", {}).keys() <= known

@@ -53,7 +53,7 @@ def test_a_run_that_stops_before_a_checkpoint_leaves_the_earlier_one(gail_run, m
         with mairl.utils.files.writing(Path("run")):
             raise fault
 
-    monkeypatch.setattr("mairl.training.loop.before_cloning", fail)
+    monkeypatch.setattr(mairl.Gail, "prepare", fail)
     with pytest.raises((MairlError, KeyboardInterrupt), match="run still holds the earlier"):
         mairl.imitate(ORIGINAL_PICKLE, out="run", force=True, seed=5, **SMALL)
     assert contents("run", without=None) == before
@@ -63,7 +63,7 @@ def test_a_run_that_was_stopped_before_its_first_step_is_no_policy(monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("mairl.training.loop.before_cloning", stop)
+    monkeypatch.setattr(mairl.Gail, "prepare", stop)
     with pytest.raises(KeyboardInterrupt, match="Saved in"):
         mairl.imitate(ORIGINAL_PICKLE, out="run", **SMALL)
     for function in (mairl.evaluate, mairl.record, mairl.export, mairl.load_policy):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -13,10 +14,7 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, SMALL, outcome, wait_for
 
 import mairl
 from mairl import Descriptor, MairlError, MairlWarning
-from mairl.config.training import stored_config
-from mairl.policies.stored import read_policy
 from mairl.storage import runs
-from mairl.training.steps import compiled_steps
 
 ENV = "mpe2/simple_v3"
 TINY = {"max_iter": 6, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
@@ -63,14 +61,22 @@ def test_an_imitation_resumes_bit_for_bit_after_it_and_its_demonstrations_are_mo
     np.testing.assert_equal(found, expected)
 
 
-def test_another_seed_with_other_episodes_compiles_nothing(gail_run):
-    options = {"algo": "bc", "bc_iters": 3, "traj_limitation": 3, "symmetries": "none", "hidden": 4}
-    first, second = (mairl.imitate("simple_speaker_listener", seed=n, **options) for n in (1, 2))
+class Traced(mairl.Bc):
+    traces: ClassVar = []
+
+    def clone(self, state, data, seed):
+        self.traces.append(seed)
+        return super().clone(state, data, seed)
+
+
+def test_another_seed_rate_or_length_with_other_episodes_compiles_nothing():
+    options = {"algo": Traced, "traj_limitation": 3, "symmetries": "none", "hidden": 4}
+    first = mairl.imitate("simple_speaker_listener", seed=1, bc_iters=3, **options)
+    traced = len(Traced.traces)
+    second = mairl.imitate("simple_speaker_listener", seed=2, bc_iters=4, lr=0.01, **options)
     assert len({mairl.inspect(run.path / runs.DEMOS)["steps"] for run in (first, second)}) == 2
-    config = read_policy(first).archive
-    phase = compiled_steps(stored_config(config.header, config.env))[0]
-    assert phase.advance.experimental_get_tracing_count() == 1
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
+    assert len(Traced.traces) == traced > 0
 
 
 def test_a_run_resumes_past_its_end_and_a_finished_one_is_left_alone(gail_run):
@@ -119,7 +125,7 @@ def test_a_search_that_saves_gifs_sets_up_drawing_when_it_resumes(stopped, monke
         raise MairlError("cannot draw")
 
     stopped(2, mairl.evolve, ENV, out="run", algo="map-elites", save_gif=True, **TINY)
-    monkeypatch.setattr("mairl.api.resumption.check_can_render", refuse)
+    monkeypatch.setattr("mairl.api.plans.check_can_render", refuse)
     with pytest.raises(MairlError, match="cannot draw"):
         mairl.resume("run")
 
@@ -135,9 +141,8 @@ def test_the_users_code_must_be_named_again(stopped):
     ):
         with pytest.raises(MairlError, match=message):
             mairl.resume("run", **given)
-    assert mairl.resume("run", env="envs:Walk", descriptors=[last, named], env_workers=0).evolution[
-        "cells"
-    ]
+    run = mairl.resume("run", env="envs:Walk", descriptors=[last, named], env_workers=0)
+    assert run.evolution["cells"]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tiny import ADVERSARIAL, save, setup
 
 import mairl
 from mairl import MairlError
-from mairl.algorithms import adversarial, gail
+from mairl.algorithms.discriminator import outputs
 from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
@@ -23,6 +23,7 @@ from mairl.networks.network import Architecture
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
 from mairl.utils import prng
+from mairl.utils.files import slug
 from mairl.utils.groups import side_by_side
 
 ENV = "simple_speaker_listener"
@@ -30,9 +31,9 @@ DEMOS = choose_episodes(read_demos(shipped_demos(ENV)), 2, None, 0)
 
 
 def checkpoint(algo, disc_type=None, **options):
-    config, state, _ = setup(algo, disc_type, ENV, **options)
-    state = state._replace(updates=state.updates + 1)
-    return save(Path(algo), config, state, snapshot=True), config, state
+    algorithm, state, _ = setup(algo, disc_type, ENV, **options)
+    state["updates"] += 1
+    return save(Path(slug(algorithm.name)), algorithm, state, snapshot=True), algorithm, state
 
 
 @pytest.mark.parametrize(
@@ -43,9 +44,9 @@ def checkpoint(algo, disc_type=None, **options):
     ],
 )
 def test_a_loaded_reward_is_the_one_that_trained(algo, disc_type, options):
-    path, config, state = checkpoint(algo, disc_type, **options)
-    rows = demo_transitions(DEMOS, config.env.spec)
-    expected = adversarial.rewards(config, state.adversary.weights, state.policy, rows)
+    path, algorithm, state = checkpoint(algo, disc_type, **options)
+    rows = demo_transitions(DEMOS, algorithm.spec)
+    expected = algorithm.learned_rewards(state["adversary"].weights, state["policy"], rows)
     terminated = np.ravel(rows.terminated)
     found = mairl.load_reward(path)(DEMOS.obs, DEMOS.actions.T, DEMOS.next_obs, terminated)
     np.testing.assert_allclose(found, expected.numpy().T, atol=1e-5)
@@ -101,8 +102,8 @@ def test_bad_transitions_are_named(arguments, message, gail_run):
 
 def test_a_source_without_a_reward_is_refused_with_the_reason(gail_run):
     snapshot = min((gail_run.path / "snapshots").iterdir())
-    config, state, _ = setup(world=ENV)
-    untrained = save(Path("untrained"), config, state, snapshot=False)
+    algorithm, state, _ = setup(world=ENV)
+    untrained = save(Path("untrained"), algorithm, state, snapshot=False)
     for source, message in (
         ("nowhere", "does not exist. Give a run of mairl imitate"),
         (untrained, "before the first update"),
@@ -116,23 +117,21 @@ def test_a_source_without_a_reward_is_refused_with_the_reason(gail_run):
         assert mairl.evaluate(source, episodes=1).reward_correlation is None
 
 
-class OnStatePairs(gail.Gail):
-    """A method whose networks read (o, o'), which the table of methods cannot say."""
+class OnStatePairs(mairl.Gail):
+    """A method whose networks read (o, o'), which no discriminator type does."""
 
-    def inputs(self, policy, batch):
-        return side_by_side(batch.obs, batch.next_obs)
+    def logit(self, weights, policy, batch):
+        return outputs(weights.mlps, side_by_side(batch.obs, batch.next_obs))
 
-    def init(self, rng):
-        sizes = self.config.env.spec.obs_sizes
-        mlps = tuple(Architecture(2 * size, (4,), 1).init(rng, [0]) for size in sizes)
-        return super().init(rng)._replace(mlps=mlps)
+    def init_discriminator(self, rng):
+        mlps = tuple(Architecture(2 * size, (4,), 1).init(rng, [0]) for size in self.spec.obs_sizes)
+        return super().init_discriminator(rng)._replace(mlps=mlps)
 
 
-def test_a_method_with_inputs_of_its_own_loads_and_asks_for_them(monkeypatch):
-    monkeypatch.setattr(gail, "Gail", OnStatePairs)
-    path, config, state = checkpoint("gail", state_only=True)
-    batch, reward = demo_transitions(DEMOS, config.env.spec), mairl.load_reward(path)
-    expected = adversarial.rewards(config, state.adversary.weights, state.policy, batch)
+def test_a_method_with_inputs_of_its_own_loads_and_asks_for_them():
+    path, algorithm, state = checkpoint(OnStatePairs, state_only=True)
+    batch, reward = demo_transitions(DEMOS, algorithm.spec), mairl.load_reward(path)
+    expected = algorithm.learned_rewards(state["adversary"].weights, state["policy"], batch)
     np.testing.assert_allclose(reward(DEMOS.obs, None, DEMOS.next_obs).T, expected, atol=1e-5)
     with pytest.raises(MairlError, match="reads next_obs"):
         reward(DEMOS.obs)

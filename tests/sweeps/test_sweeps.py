@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from conftest import outcome, wait_for
+from conftest import ORIGINAL_PICKLE, outcome, wait_for
 
 import mairl
 from mairl import MairlError, cli
@@ -39,6 +39,19 @@ def states(*given, **options):
 
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/[!.]*")}
+
+
+def test_a_small_sweep_trains_and_compares_its_runs_once():
+    text = f"[imitate]\ndemos = '{ORIGINAL_PICKLE}'\nalgo = 'bc'\nlr = [0.1, 0.2]\nbc_iters = 3\n"
+    grid = written(text + "hidden = 4\nsymmetries = 'none'\n[compare]\nepisodes = 2")
+    done = mairl.sweep(grid, out="out", workers=1)
+    assert [(job["state"], job["error"]) for job in done.jobs] == [("done", None)] * 3
+    described = [mairl.inspect(job["path"]) for job in done.jobs[:2]]
+    assert [(each["settings"]["lr"], each["updates"]) for each in described] == [(0.1, 3), (0.2, 3)]
+    report = Path("out/comparison/report.html").read_text()
+    assert "lr=0.1" in report and "lr=0.2" in report
+    before = stamps("out")
+    assert mairl.sweep(grid, out="out").jobs == done.jobs and stamps("out") == before
 
 
 @pytest.fixture(scope="module")

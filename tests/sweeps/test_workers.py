@@ -28,7 +28,7 @@ def test_a_job_can_start_a_process_while_a_thread_listens(monkeypatch, tmp_path)
 
 def test_a_local_cluster_leaves_the_environment_alone(tmp_path):
     before = dict(os.environ)
-    with dispatch.local(1, tmp_path, False):
+    with dispatch.start_local_cluster(1, tmp_path, False):
         pass
     assert os.environ == before
 
