@@ -21,8 +21,8 @@ from tables import hardware, write_section
 from mairl.utils.device import load_tensorflow
 
 PARTS = ["waiting", "cores", "peer", "training", "products", "scale", "crowd"]
-PARTS += ["samplers", "ant", "reports", "outside", "populations", "sweeps"]
-ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "mujoco", "ribs")
+PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
+ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 
 Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
@@ -33,7 +33,7 @@ are joint steps of the env, and their time includes K-FAC's eigendecompositions.
 """
 
 
-def measured(name: str, seconds: float, turns: int) -> str:
+def measure_part(name: str, seconds: float, turns: int) -> str:
     try:
         with load_tensorflow(-1):
             return importlib.import_module(f"benchmarks.{name}").measure(seconds, turns)
@@ -55,7 +55,7 @@ def main() -> None:
 
     for name in args.only:
         try:
-            found = measured(name, args.seconds, args.turns)
+            found = measure_part(name, args.seconds, args.turns)
         except UnavailableError as lacking:
             print(f"Skipped {name}: it needs {lacking}.")
             continue

@@ -21,7 +21,7 @@ class Done(NamedTuple):
 
 
 def launcher(cores: Sequence[int] = ()) -> list[str]:
-    """Runs the command that follows it on these cores, and then prints its peak KiB."""
+    """Return a prefix that runs a command on these cores, and then prints its peak KiB."""
     pinned = ["taskset", "-c", ",".join(map(str, cores))] if cores else []
     return [sys.executable, "-c", LAUNCHER, *pinned]
 

@@ -17,7 +17,7 @@ import mairl
 NO_EARLY_END = {"early_end": False}
 SPEAKER_LISTENER = "mpe2.simple_speaker_listener_v4:parallel_env"
 SPREAD, COMPILED_SPREAD = "mpe2.simple_spread_v4:parallel_env", "mpe2/simple_spread_v4"
-CUE = "cue:Cue"
+CUE, DOORS = "cue:Cue", "doors:Doors"
 # Evaders that must be surrounded are so rarely caught that the script hardly beats random play.
 PURSUIT: dict[str, Any] = {
     "env": "pettingzoo.sisl.pursuit_v6:parallel_env",
@@ -49,7 +49,7 @@ def listen(obs: np.ndarray) -> int:
 
 
 def steer(gap: np.ndarray, velocity: np.ndarray) -> int:
-    """The move that best closes a gap, allowing for the distance that the agent will coast."""
+    """Return the move that best closes a gap, allowing for how far the agent will coast."""
     left = gap - 0.3 * velocity
     axis = np.abs(left).argmax()
     return 0 if abs(left[axis]) < 0.1 else int(1 + 2 * axis + (left[axis] < 0))
@@ -63,7 +63,7 @@ def cover(obs: list[np.ndarray]) -> list[int]:
 
 
 def cover_in_mpe2(obs: list[np.ndarray]) -> list[int]:
-    """mpe2 adds the agent's position, moves the other way, and coasts one step longer."""
+    """Return `cover`'s moves in mpe2, which adds a position, reverses moves and coasts longer."""
     as_ours = [np.concatenate([seen[:2] * 4 / 3, seen[4:]]) for seen in obs]
     return [(0, 2, 1, 4, 3)[move] for move in cover(as_ours)]
 
@@ -147,7 +147,7 @@ def record_navigation(out: Path, agents: int = 3, episodes: int = 200) -> None:
 
 def record_doors(out: Path) -> None:
     rng = np.random.default_rng(0)
-    record_parallel(Doors(), lambda _: rng.permutation(3), 200, out, env="doors:Doors")
+    record_parallel(Doors(), lambda _: rng.permutation(3), 200, out, env=DOORS)
 
 
 def record_spread(out: Path) -> None:
@@ -167,16 +167,19 @@ SCRIPTS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def recorded(folder: Path, name: str) -> Path:
-    """A script's episodes, which are recorded once."""
+def script_demos(folder: Path, name: str) -> Path:
+    """Return the file of a script's episodes, which are recorded once."""
     if not (path := folder / f"demos/{name}.npz").exists():
         SCRIPTS[name](path)
     return path
 
 
 def trained_team(folder: Path, env: str) -> Path:
-    """200 episodes with no early end, of an expert whose run lies beside them."""
-    if not (path := folder / f"demos/{env}.npz").exists():
-        run = mairl.expert(env, env_arg=NO_EARLY_END, out=path.with_suffix(""), force=True)
+    """Return a file of 200 episodes with no early end, of an expert whose run lies beside it."""
+    if not (path := folder / f"demos/trained-{env}.npz").exists():
+        if ((run := path.with_suffix("")) / "run.json").exists():
+            mairl.resume(run)
+        else:
+            mairl.expert(env, env_arg=NO_EARLY_END, out=run, force=True)
         mairl.record(run, out=path)
     return path

@@ -6,6 +6,7 @@ With --only, the page's other sections are kept.
 """
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -19,11 +20,11 @@ from commands import Done, run_mairl
 from tables import RESULTS, hardware, markdown, write_section
 
 import mairl
-from mairl.storage import runs
 
 SEEDS, FRESH_SEED, GOOD = (1, 2, 3), 1001, 0.9
 CHECKS, CHECK_EPISODES = 5, 200
 NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"
+LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"  # in a run's folder
 INTRODUCTION = """# Evolution
 
 Written by `python experiments/evolution.py`. Settings were tuned on seeds from 100 up.
@@ -32,7 +33,7 @@ Seconds are those of the whole command.
 """
 
 
-def evolved(command: str, seed: int, folder: Path) -> Done:
+def run_command(command: str, seed: int, folder: Path) -> Done:
     out = folder / "".join(c if c.isalnum() else "_" for c in f"{command} {seed}")
     words = [word.replace("RUNS/", f"{folder}/") for word in command.split()]
     return run_mairl([*words, f"--seed={seed}", f"--out={out}", "--force"])
@@ -42,7 +43,7 @@ def searches(env: str, algos: tuple[str, ...], folder: Path) -> str:
     rows = [["command", "seeds", "return", "random play", "episodes", "steps", "seconds"]]
     for algo in algos:
         command = f"evolve {env} --algo {algo}"
-        done = [evolved(command, seed, folder) for seed in SEEDS]
+        done = [run_command(command, seed, folder) for seed in SEEDS]
         tables = [each.result["evaluations"] for each in done]
         columns = [
             map(str, SEEDS),
@@ -84,9 +85,9 @@ The reduced size has 50,000 evaluations in 20 dimensions, and the full one 5,400
 
 def ant(folder: Path) -> str:
     command = f"evolve {ANT} --algo map-elites --save-gif"
-    done = evolved(command, SEEDS[0], folder)
+    done = run_command(command, SEEDS[0], folder)
     path, found = Path(done.result["path"]), done.result["evolution"]
-    for name in (runs.OCCUPANCY, runs.SCORE):
+    for name in (OCCUPANCY, SCORE):
         shutil.copy(path / name, RESULTS / f"ant-{name}")
     with mairl.Population(ANT, pop_size=1) as population:
         still = population.save(population.start, folder / "still.npz", force=True)
@@ -108,12 +109,12 @@ def ant(folder: Path) -> str:
 The search plays episodes of 200 steps. Those below have up to 1,000, and standard errors are given.
 
 {markdown(rows)}
-![Occupied cells](ant-{runs.OCCUPANCY}) ![Each elite's fitness](ant-{runs.SCORE})
+![Occupied cells](ant-{OCCUPANCY}) ![Each elite's fitness](ant-{SCORE})
 """
 
 
 def imitators(folder: Path) -> str:
-    start = evolved(f"imitate {NAVIGATION} --algo gail", SEEDS[0], folder).result
+    start = run_command(f"imitate {NAVIGATION} --algo gail", SEEDS[0], folder).result
     shutil.copy(mairl.inspect(start["path"])["checkpoint"], folder / "gail.npz")
     command = f"evolve {NAVIGATION} --algo map-elites --bins 6 --demos {NAVIGATION}"
     command += " --init RUNS/gail.npz"
@@ -124,11 +125,11 @@ def imitators(folder: Path) -> str:
     rows = [["seed", "cells claimed", "that hold", "claimed / held", "in their own cell"]]
     rows[0] += ["lowest score", "seconds"]
     for seed in SEEDS:
-        done = evolved(command, seed, folder)
+        done = run_command(command, seed, folder)
         path = Path(done.result["path"])
-        axes = runs.read_manifest(path)["descriptors"]
+        axes = json.loads((path / "run.json").read_text())["descriptors"]
         grid = mairl.MapElites(1, [(a["low"], a["high"]) for a in axes], [a["bins"] for a in axes])
-        with np.load(path / runs.LATTICES) as saved:
+        with np.load(path / LATTICES) as saved:
             claimed = np.flatnonzero(saved["occupancy_lattice"])
             elites = saved["params_lattice"][claimed]
         fresh: dict[str, Any] = {"pop_size": 16, "n_repeats": CHECK_EPISODES, "seed": FRESH_SEED}
@@ -146,7 +147,7 @@ def imitators(folder: Path) -> str:
         row += [f"{len(elites) / statistics.mean(held):.2f}", "; ".join(map(str, own))]
         rows.append([*row, f"{np.mean(scores, axis=0).min():.3f}", f"{done.seconds:.0f}"])
         if seed == SEEDS[0]:
-            shutil.copy(path / runs.SCORE, RESULTS / "imitators.png")
+            shutil.copy(path / SCORE, RESULTS / "imitators.png")
     return f"""`mairl {command}`,
 where `gail.npz` is `mairl imitate {NAVIGATION} --algo gail --seed {SEEDS[0]}`, which scores
 {start["score"]:.3f}. The elites get {CHECKS} checks of {CHECK_EPISODES} fresh episodes each.

@@ -1,6 +1,6 @@
 """Each method beside its controls. Writes results/imitation.md and the README's picture.
 
-python experiments/imitation.py [--only STUDY...] [--seeds 1 2 3]
+python experiments/imitation.py [--only STUDY...] [--seeds 1 2 3] [--workers 2] [--runs FOLDER]
 """
 
 from collections.abc import Callable
@@ -9,34 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from demonstrators import NO_EARLY_END, SPREAD, Cover, recorded, trained_team
-from studies import (
-    EPISODES,
-    Case,
-    Figures,
-    Study,
-    bc_start,
-    figures_of,
-    folder_of,
-    main,
-    mean_return,
-    scores,
-    train,
-)
-from tables import RESULTS
+from demonstrators import DOORS, NO_EARLY_END, SPREAD, Cover, script_demos, trained_team
+from studies import EPISODES, Case, Figures, Study, bc_start, main, mean_return, scores, train
 
 import mairl
 
-PAGE = "imitation"
 METHODS = "gail", "airl", "ncdail", "codail"
 NAVIGATION, COMMUNICATION = "simple_spread", "simple_speaker_listener"
 KEEP_AWAY, PREDATOR_PREY = "simple_push", "simple_tag"
 
 
-def gaps(out: Path, seed: int, demos: str, **options: Any) -> Figures:
-    """The attackers' return less the expert's. In self-play, the two sides' errors can cancel."""
-    run, found = train(out, demos, seed=seed, **options), {}
-    expert = run.evaluations["expert"]
+def gaps(run: mairl.Run, seed: int, demos: str, **_: Any) -> Figures:
+    """Return the attackers' return less the expert's. In self-play, errors can cancel."""
+    expert, found = run.evaluations["expert"], {}
     defender = len(expert.agents) - 1
     for prefix, policy in {"": run.path, "bc, ": bc_start(run)}.items():
         pairs = {"together": (policy, policy), "attackers": (policy, "expert")}
@@ -47,9 +32,7 @@ def gaps(out: Path, seed: int, demos: str, **options: Any) -> Figures:
     return found | {"trained share, %": 100 * (run.trained_share or 0)}
 
 
-def doors(out: Path, seed: int, demos: Path, **options: Any) -> Figures:
-    env = "doors:Doors"
-    run = train(out, demos, env=env, seed=seed, **options)
+def doors(run: mairl.Run, seed: int, env: str, **_: Any) -> Figures:
     taken = mairl.load_policy(run, seed=seed).act(np.zeros([10 * EPISODES, 3]))
     shares = [np.bincount(each, minlength=3) / len(taken) for each in taken.T]
     return {
@@ -59,8 +42,8 @@ def doors(out: Path, seed: int, demos: Path, **options: Any) -> Figures:
     }
 
 
-def demonstrator(_: Path, seed: int, demos: Any) -> Figures:
-    """The first agent's return, and the last one's where it is an opponent."""
+def demonstrator(seed: int, demos: Any) -> Figures:
+    """Return the first agent's return, and the last one's where it is an opponent."""
     found = mairl.inspect(demos() if callable(demos) else demos)
     random = mairl.evaluate("random", env=found["env"], env_arg=found["env_args"], seed=seed)
     figures = {"return": found["returns"][0], "random play": random.returns[0]}
@@ -68,8 +51,7 @@ def demonstrator(_: Path, seed: int, demos: Any) -> Figures:
     return figures | (last if random.opposed else {})
 
 
-def expert(out: Path, seed: int, env: str) -> Figures:
-    run = mairl.expert(env, seed=seed, out=out, force=True)
+def expert(run: mairl.Run, _seed: int, **_: Any) -> Figures:
     return {"return": run.evaluations["policy"].returns[0]}
 
 
@@ -81,12 +63,12 @@ def cases(
     name: str = "",
     **options: Any,
 ) -> list[Case]:
-    """Each of `algos` is a row, and "" has no --algo."""
+    """Return a row for each of `algos`, of which "" has no --algo."""
     return [
         Case(
             f"{name} {f'`{algo}`' if algo else 'default'}".strip(),
             measure,
-            {"demos": demos, "algo": algo or None} | options,
+            {"demos": demos} | ({"algo": algo} if algo else {}) | options,
             one_seed,
         )
         for algo in algos
@@ -94,7 +76,7 @@ def cases(
 
 
 def studies(folder: Path) -> dict[str, Study]:
-    script = partial(partial, recorded, folder)
+    script = partial(partial, script_demos, folder)
     navigation, communication = (
         partial(trained_team, folder, env) for env in (NAVIGATION, COMMUNICATION)
     )
@@ -172,33 +154,39 @@ def studies(folder: Path) -> dict[str, Study]:
             "Three agents see nothing, and succeed if they take three different doors. The "
             "demonstrations are random permutations. Chance is 0.222, and an even share 0.333.",
             [
-                *cases(script("doors"), "codail", measure=doors),
-                *cases(script("doors"), "ncdail", "constant", measure=doors, one_seed=True),
+                *cases(script("doors"), "codail", measure=doors, env=DOORS),
+                *cases(
+                    script("doors"), "ncdail", "constant", measure=doors, env=DOORS, one_seed=True
+                ),
             ],
         ),
         "demonstrators": Study(
             "The first agent's return in the 200 demonstrations, and in 1,000 random episodes.",
-            [Case(name, demonstrator, {"demos": d}, True) for name, d in demonstrators.items()],
+            [
+                Case(name, demonstrator, {"demos": d}, True, None)
+                for name, d in demonstrators.items()
+            ],
             "{:.1f}",
         ),
         "experts": Study(
             "`mairl expert ENV`, which trains on the true reward.",
-            [Case(f"`{env}`", expert, {"env": env}) for env in (NAVIGATION, COMMUNICATION)],
+            [
+                Case(f"`{env}`", expert, {"env": env}, command="expert")
+                for env in (NAVIGATION, COMMUNICATION)
+            ],
             "{:.1f}",
         ),
     }
 
 
-def run_of(folder: Path, study: str, label: str, seed: int) -> mairl.Run:
-    """The run behind a row, which is trained if it is not there."""
+def case_of(folder: Path, study: str, label: str) -> Case:
     [case] = (each for each in studies(folder)[study].cases if each.label == label)
-    figures_of(folder / PAGE / study, case, seed)
-    return mairl.resume(folder_of(folder / PAGE / study, case, seed))
+    return case
 
 
-def draw_readme_picture(folder: Path, seed: int) -> None:
-    """The panels are named after their files."""
-    run, panels = run_of(folder, "few", "default", seed), folder / "picture"
+def draw_readme_picture(folder: Path, seed: int, gif: Path) -> None:
+    [path] = train(folder, [case_of(folder, "few", "default")], [seed]).values()
+    run, panels = mairl.resume(path), folder / "picture"  # whose files give the panels their names
     panels.mkdir(exist_ok=True)
     sources = {"cloning": bc_start(run), "mairl": Path(mairl.inspect(run)["checkpoint"])}
     for name, source in sources.items():
@@ -207,7 +195,7 @@ def draw_readme_picture(folder: Path, seed: int) -> None:
     script = mairl.record(
         Cover(), episodes=3, seed=7, out=panels / "script.npz", force=True, **where
     )
-    gif, shown = RESULTS / "navigation.gif", [script, *(panels / name for name in sources)]
+    shown = [script, *(panels / name for name in sources)]
     mairl.render(shown, episodes=3, size=280, frames_per_step=1, out=gif, force=True)
 
 
@@ -222,6 +210,6 @@ discriminator.
 """
 
 if __name__ == "__main__":
-    args = main(__doc__, PAGE, INTRODUCTION, studies)
+    args = main(__doc__, "imitation", INTRODUCTION, studies)
     if "few" in args.only:
-        draw_readme_picture(args.runs, args.seeds[0])
+        draw_readme_picture(args.runs, args.seeds[0], args.out.with_name("navigation.gif"))

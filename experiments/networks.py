@@ -1,6 +1,6 @@
 """What each network adds. Writes results/networks.md.
 
-python experiments/networks.py [--only STUDY...] [--seeds 1 2 3]
+python experiments/networks.py [--only STUDY...] [--seeds 1 2 3] [--workers 2] [--runs FOLDER]
 """
 
 import statistics
@@ -8,21 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from demonstrators import COMPILED_SPREAD, CUE, PURSUIT, Cover, cover_in_mpe2, recorded
-from studies import Case, Figures, Study, bc_start, main, scores, train
+from demonstrators import COMPILED_SPREAD, CUE, PURSUIT, Cover, cover_in_mpe2, script_demos
+from studies import Case, Figures, Study, bc_start, main, scores
 
 import mairl
 
+SCRIPT = "demonstrators:Cover"
 
-def returns(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
-    """From the run's final evaluation."""
-    rows = train(out, demos, seed=seed, **options).evaluations
+
+def returns(run: mairl.Run, _seed: int, **_: Any) -> Figures:
+    """Return the mean returns of the run's final evaluation."""
     names = {"policy": "return", "bc_start": "bc", "expert": "script", "random": "random"}
-    return {names[row]: statistics.mean(each.returns) for row, each in rows.items()}
+    return {names[row]: statistics.mean(each.returns) for row, each in run.evaluations.items()}
 
 
-def in_larger_team(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
-    run = train(out, demos, seed=seed, **options)
+def in_larger_team(run: mairl.Run, seed: int, **_: Any) -> Figures:
     where: dict[str, Any] = {
         "env": COMPILED_SPREAD,
         "env_arg": {"N": 6},
@@ -44,7 +44,7 @@ def in_larger_team(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
 def studies(folder: Path) -> dict[str, Study]:
     def case(measure: Any, name: str, one_seed: bool = False, **options: Any) -> Case:
         shown = (f"{k}={v}" for k, v in options.items() if k not in ("env", "env_arg", "expert"))
-        demos = partial(recorded, folder, name)
+        demos = partial(script_demos, folder, name)
         return Case(" ".join(shown), measure, {"demos": demos} | options, one_seed)
 
     attention: dict[str, Any] = {"algo": "gail", "network": "attention"}
@@ -55,7 +55,7 @@ def studies(folder: Path) -> dict[str, Study]:
         ),
         "dagger": Study(
             "The same, with an MLP and the script as `--expert`.",
-            [case(scores, "navigation", True, traj_limitation=10, algo="dagger", expert=Cover())],
+            [case(scores, "navigation", True, traj_limitation=10, algo="dagger", expert=SCRIPT)],
         ),
         "larger": Study(
             "`mpe2` navigation, trained on 200 episodes with three agents. With six, 0 and 1 are "

@@ -1,42 +1,42 @@
 """The papers' own setting, at its full 55M steps. Writes results/papers.md.
 
-python experiments/paper_preset.py [--only METHOD...]
+python experiments/paper_preset.py [--only METHOD...] [--runs FOLDER]
 """
 
 from pathlib import Path
+from typing import Any
 
 from reward import on_own_episodes
-from studies import Case, Figures, Study, main, train
+from studies import Case, Figures, Study, main
+
+import mairl
 
 # MA-AIRL's (Yu, Song and Ermon, 2019) expert, random play and methods, in navigation.
 EXPERT, RANDOM, PUBLISHED = -43.195, -391.3, {"gail": -52.81, "airl": -47.515}
 PUBLISHED_CORRELATION = {"airl": {"returns, Pearson": 0.882, "Spearman": 0.934}}
 
 
-def ours(out: Path, seed: int, algo: str) -> Figures:
-    run = train(out, "simple_spread", algo=algo, preset="paper", seed=seed)
+def ours(run: mairl.Run, seed: int, **_: Any) -> Figures:
     assert run.score is not None
     figures = {"return": run.evaluations["policy"].returns[0], "score": run.score}
-    return figures | {"bc": run.scores["bc_start"]} | on_own_episodes(run)
+    return figures | {"bc": run.scores["bc_start"]} | on_own_episodes(run, seed)
 
 
-def published(_out: Path, _seed: int, algo: str) -> Figures:
+def published(_seed: int, algo: str) -> Figures:
     score = (PUBLISHED[algo] - RANDOM) / (EXPERT - RANDOM)
     return {"return": PUBLISHED[algo], "score": score} | PUBLISHED_CORRELATION.get(algo, {})
 
 
+def study_of(algo: str) -> Study:
+    options = {"demos": "simple_spread", "algo": algo, "preset": "paper"}
+    cases = [Case("here", ours, options, one_seed=True)]
+    if algo in PUBLISHED:
+        cases.append(Case("published", published, {"algo": algo}, one_seed=True, command=None))
+    return Study(f"`mairl imitate simple_spread --algo {algo} --preset paper`", cases)
+
+
 def studies(_: Path) -> dict[str, Study]:
-    return {
-        algo: Study(
-            f"`mairl imitate simple_spread --algo {algo} --preset paper`",
-            [
-                Case(label, measure, {"algo": algo}, one_seed=True)
-                for label, measure in {"here": ours, "published": published}.items()
-                if measure is ours or algo in PUBLISHED
-            ],
-        )
-        for algo in ("gail", "airl", "codail")
-    }
+    return {algo: study_of(algo) for algo in ("gail", "airl", "codail")}
 
 
 INTRODUCTION = """# The papers' setting

@@ -26,7 +26,7 @@ REDUCED, FULL = Size(20, 50, 100, 500, 5), Size(100, 100, 540, 10_000, 15)
 
 
 def sphere(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fitness and descriptors."""
+    """Return the members' fitness and descriptors."""
     x = members.astype(float)
     fitness = 100 * (1 - np.square(x - 2.048).mean(axis=1) / 7.168**2)
     clipped = np.divide(5.12, x, out=x.copy(), where=np.abs(x) > 5.12)
@@ -64,7 +64,7 @@ def their_scheduler(seed: int, emitter: str, size: Size) -> Any:
 
 
 def ours(seed: int, emitter: str = "iso-line", size: Size = REDUCED) -> tuple[float, float]:
-    """Coverage and QD score."""
+    """Return the coverage and QD score of mairl's search."""
     grid = our_grid(seed, emitter, size)
     for _ in range(size.iterations):
         members = grid.ask()
@@ -73,7 +73,7 @@ def ours(seed: int, emitter: str = "iso-line", size: Size = REDUCED) -> tuple[fl
 
 
 def theirs(seed: int, emitter: str = "iso-line", size: Size = REDUCED) -> tuple[float, float]:
-    """`emitter` is iso-line or CMA-MAE."""
+    """Return the coverage and QD score of pyribs' search, with iso-line or CMA-MAE."""
     scheduler = their_scheduler(seed, emitter, size)
     for _ in range(size.iterations):
         scheduler.tell(*sphere(scheduler.ask()))

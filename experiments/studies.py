@@ -1,7 +1,7 @@
 """The driver of the pages under results/ in which each row is a run, over several seeds.
 
-The pages share one folder of runs, so no run is trained twice, and a second call goes on.
-After a change to mairl, delete that folder.
+`mairl.sweep` trains each section's runs. The pages share one sweep folder, so no run is trained
+twice, and a second call goes on. After a change to mairl, delete the folder of `--runs`.
 """
 
 import argparse
@@ -19,88 +19,148 @@ from tables import RESULTS, hardware, markdown, write_section
 import mairl
 
 EPISODES = 1000
-FIGURES, HARDWARE = "figures.json", "hardware.txt"
 
 Figures = dict[str, float]
+Rows = dict[str, list[Figures]]  # by label, the figures of each seed
+Runs = dict[tuple[str, int], Path]  # by label and seed
 
 
 class Case(NamedTuple):
-    """A row of a table. With `one_seed`, only the first seed is run."""
+    """A row of a table.
+
+    For each seed, `command` trains a run with `options`, of which a function is called for its
+    value. `measure` takes the run, unless there is no command, then the seed and the options.
+    """
 
     label: str
     measure: Callable[..., Figures]
     options: dict[str, Any]
-    one_seed: bool = False
+    one_seed: bool = False  # whether only the first seed is run
+    command: str | None = "imitate"
+
+    def seeds(self, seeds: Sequence[int]) -> Sequence[int]:
+        return seeds[:1] if self.one_seed else seeds
 
 
 class Study(NamedTuple):
-    """A section of a page."""
+    """A section of a page. `summary` gives any text that follows its table."""
 
     caption: str
     cases: Sequence[Case]
     form: str = "{:.3f}"
+    summary: Callable[[Rows], str] | None = None
 
 
-def train(out: Path, demos: Any, **options: Any) -> mairl.Run:
-    """`demos` may be a function that records them."""
-    if (out / "run.json").exists():
-        return mairl.resume(out, env=options.get("env"), expert=options.get("expert"))
-    return mairl.imitate(demos() if callable(demos) else demos, out=out, **options)
+def to_toml(value: Any) -> str:
+    value = value() if callable(value) else value
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key} = {to_toml(each)}' for key, each in value.items())}}}"
+    return json.dumps(str(value.resolve()) if isinstance(value, Path) else value)
+
+
+def sweep_table(case: Case, seed: int) -> str:
+    # Options under `cases` enter a job's name, which keeps the pages' runs apart.
+    return f"[[{case.command}]]\nseed = {seed}\ncases = [{to_toml(case.options)}]\n"
+
+
+def train(
+    folder: Path, cases: Sequence[Case], seeds: Sequence[int], workers: int | None = None
+) -> Runs:
+    """Return the finished run of each label and seed. The cases must share their command."""
+    tables = {
+        (case.label, seed): sweep_table(case, seed)
+        for case in cases
+        if case.command
+        for seed in case.seeds(seeds)
+    }
+    if not (distinct := list(dict.fromkeys(tables.values()))):
+        return {}
+    folder.mkdir(parents=True, exist_ok=True)
+    # A sweep always ends with a comparison. No page uses it, so it is kept small.
+    (file := folder / "sweep.toml").write_text("\n".join([*distinct, "[compare]\nepisodes = 2\n"]))
+    done = mairl.sweep(file, out=folder / "sweep", workers=workers)
+    jobs = dict(zip(distinct, (job for job in done.jobs if job["verb"] != "compare"), strict=True))
+    if any(job in done.failed for job in jobs.values()):
+        raise SystemExit(str(done))
+    return {key: Path(jobs[table]["path"]) for key, table in tables.items()}
+
+
+def compute_once(file: Path, compute: Callable[[], Any]) -> Any:
+    """Return the JSON in `file`, which `compute` gives if it is not there yet."""
+    if not file.exists():
+        text = json.dumps(compute())
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    return json.loads(file.read_text())
+
+
+def file_of(folder: Path, label: str, seed: int) -> Path:
+    return folder / "-".join([*re.findall(r"[\w.]+", label), f"seed{seed}.json"])
 
 
 def mean_return(policy: Any, seed: int, **options: Any) -> float:
     return statistics.mean(mairl.evaluate(policy, episodes=EPISODES, seed=seed, **options).returns)
 
 
+def random_return(run: mairl.Run, seed: int) -> float:
+    """Return the mean return of random play in a run's env. It is kept for the other runs."""
+    args = mairl.inspect(run)["env_args"]
+    file = file_of(run.path.parents[1] / "random", f"{run.env} {args}", seed)
+    return compute_once(file, partial(mean_return, "random", seed, env=run.env, env_arg=args))
+
+
 def bc_start(run: mairl.Run) -> Path:
     return run.path / "snapshots/update-0000000.npz"
 
 
-def scores(out: Path, seed: int, demos: Any, **options: Any) -> Figures:
-    """Against all of a file's episodes, however many the run has kept."""
-    run = train(out, demos, seed=seed, **options)
+def scores(run: mairl.Run, seed: int, demos: Any, **_: Any) -> Figures:
+    """Return the scores of a run and its BC initialisation, against all of a file's episodes."""
+    rows = run.evaluations
 
-    def played(row: str, policy: Any) -> float:
-        if run.evaluations[row].episodes == EPISODES:
-            return statistics.mean(run.evaluations[row].returns)
-        return mean_return(policy, seed, env=options.get("env") or run.env)
+    def return_of(row: str, play: Callable[[], float]) -> float:
+        return statistics.mean(rows[row].returns) if rows[row].episodes == EPISODES else play()
 
-    best = (
-        mairl.inspect(demos())["returns"] if callable(demos) else run.evaluations["expert"].returns
-    )
-    worst = played("random", "random")
-    found = {"score": played("policy", run)}
-    if "bc_start" in run.evaluations:
-        found["bc"] = played("bc_start", bc_start(run))
+    best = mairl.inspect(demos())["returns"] if callable(demos) else rows["expert"].returns
+    worst = return_of("random", partial(random_return, run, seed))
+    found = {"score": return_of("policy", partial(mean_return, run, seed, env=run.env))}
+    if "bc_start" in rows:
+        found["bc"] = return_of("bc_start", partial(mean_return, bc_start(run), seed, env=run.env))
     return {name: (each - worst) / (statistics.mean(best) - worst) for name, each in found.items()}
 
 
-def folder_of(study: Path, case: Case, seed: int) -> Path:
-    return study / "-".join([*re.findall(r"[\w.]+", case.label), f"seed{seed}"])
+def measure_row(
+    folder: Path, study: str, seeds: Sequence[int], runs: Runs, case: Case
+) -> list[dict[str, Any]]:
+    """Return each seed's figures and hardware. They are kept in its run, or else in `folder`."""
+
+    def measure(seed: int) -> dict[str, Any]:
+        run = [mairl.resume(runs[case.label, seed])] if case.command else []
+        return {"figures": case.measure(*run, seed, **case.options), "hardware": hardware()}
+
+    found = []
+    for seed in case.seeds(seeds):
+        kept = runs.get((case.label, seed), folder) / "figures"
+        file = file_of(kept, f"{study} {case.label}", seed)
+        found.append(compute_once(file, partial(measure, seed)))
+    return found
 
 
-def figures_of(study: Path, case: Case, seed: int) -> Figures:
-    if not (file := (out := folder_of(study, case, seed)) / FIGURES).exists():
-        figures = case.measure(out, seed, **case.options)
-        out.mkdir(parents=True, exist_ok=True)
-        (out / HARDWARE).write_text(hardware())
-        file.write_text(json.dumps(figures))
-    return json.loads(file.read_text())
-
-
-def row_of(study: Path, seeds: Sequence[int], case: Case) -> list[Figures]:
-    return [figures_of(study, case, seed) for seed in seeds[: 1 if case.one_seed else None]]
-
-
-def table(folder: Path, study: Study, seeds: Sequence[int], mapping: Any = map) -> str:
-    measured = mapping(partial(row_of, folder, seeds), study.cases)
-    found = dict(zip((case.label for case in study.cases), measured, strict=True))
+def section_text(study: Study, seeds: Sequence[int], measured: Sequence[Any]) -> str:
+    """Return a study's Markdown, from what `measure_row` gave for each case."""
+    found: Rows = {
+        case.label: [each["figures"] for each in row]
+        for case, row in zip(study.cases, measured, strict=True)
+    }
     columns = list(dict.fromkeys(name for runs in found.values() for name in runs[0]))
     rows = [
         [label, *("; ".join(study.form.format(r[c]) for r in runs if c in r) for c in columns)]
         for label, runs in found.items()
     ]
-    return markdown([["", *columns], *rows])
+    summary = f"{study.summary(found)}\n\n" if study.summary else ""
+    used = ", ".join(map(str, seeds[: max(map(len, measured))]))
+    machines = " or ".join(sorted({each["hardware"] for row in measured for each in row}))
+    table = markdown([["", *columns], *rows])
+    return f"{study.caption}\n\n{table}\n{summary}Seeds: {used}. On {machines}.\n"
 
 
 def main(
@@ -110,16 +170,16 @@ def main(
     parser = argparse.ArgumentParser(description=usage)
     parser.add_argument("--only", nargs="+", default=names, choices=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--workers", type=int, help="runs at once (default: one per core)")
     parser.add_argument("--runs", type=Path, default=Path("runs/results"))
+    parser.add_argument("--out", type=Path, default=RESULTS / f"{page}.md")
     args = parser.parse_args()
     for name in args.only:
         study = studies(args.runs)[name]
-        seeds = args.seeds[: 1 if all(case.one_seed for case in study.cases) else None]
+        runs = train(args.runs, study.cases, args.seeds, args.workers)
+        measure = partial(measure_row, args.runs, f"{page} {name}", args.seeds, runs)
         # A process for each row, since TensorFlow never frees a compiled graph.
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-            found = table(args.runs / page / name, study, seeds, pool.map)
-        machines = {each.read_text() for each in (args.runs / page / name).glob(f"*/{HARDWARE}")}
-        origin = f"Seeds: {', '.join(map(str, seeds))}. On {' or '.join(sorted(machines))}."
-        text = f"{study.caption}\n\n{found}\n{origin}\n"
-        write_section(RESULTS / f"{page}.md", introduction, names, name, text)
+            text = section_text(study, args.seeds, list(pool.map(measure, study.cases)))
+        write_section(args.out, introduction, names, name, text)
     return args

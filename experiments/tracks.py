@@ -36,8 +36,8 @@ Errors are ADE / FDE.
 """
 
 
-def trained(out: Path, files: list[Path], *options: str) -> dict[str, Any]:
-    """The run's time and peak memory. One that has finished is not repeated."""
+def train_once(out: Path, files: list[Path], *options: str) -> dict[str, Any]:
+    """Return a run's time and peak memory. One that has finished is not repeated."""
     if not (note := out.with_suffix(".json")).exists():
         words = ["imitate", *map(str, files), *options, "--out", str(out), "--force"]
         done = run_mairl(words, cores=[min(os.sched_getaffinity(0))])
@@ -48,7 +48,7 @@ def trained(out: Path, files: list[Path], *options: str) -> dict[str, Any]:
 def held_out(args: argparse.Namespace, scene: str, algo: str) -> dict[str, Any]:
     out = args.runs / f"{scene}-{algo}-seed{args.seed}"
     others = [args.folder / f"{name}.txt" for name in FILES if name not in SCENES[scene]]
-    cost = trained(out, others, "--algo", algo, "--seed", str(args.seed))
+    cost = train_once(out, others, "--algo", algo, "--seed", str(args.seed))
     if not (note := out / "held-out.json").exists():
         found = mairl.evaluate(
             out,
@@ -115,7 +115,7 @@ def school(args: argparse.Namespace) -> str:
     seen, fresh, out = (args.runs / name for name in ("fish.npy", "fresh.npy", f"fish{args.seed}"))
     np.save(seen, fish())
     np.save(fresh, fish(300, seed=1))
-    cost = trained(out, [seen], "--seed", str(args.seed))
+    cost = train_once(out, [seen], "--seed", str(args.seed))
     found = with_kl([out], fresh, args.runs / "fish-report", collision_distance=5)
     mairl.render(fresh, out, out=args.runs / "fish.mp4", force=True)
     table = markdown([["", *HEAD], ["variety", *found[0]], ["constant velocity", *found[1]]])
