@@ -5,22 +5,23 @@ python docs/make_reference.py
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from inspect import unwrap
 from pathlib import Path
 from typing import Any
 
 import mairl
 from mairl import cli
-from mairl.api.training import plan_imitate
-from mairl.config.evolution import configure_evolution, default_settings
-from mairl.config.evolution_options import SEARCH_ALIASES, SEARCH_OPTIONS
-from mairl.config.options import ALIASES, OPTIONS, Option
-from mairl.config.presets import FEW_AGENTS, MANY_EPISODES, SHORT_EPISODE, defaults
-from mairl.config.searches import SEARCHES
-from mairl.config.training import Config
-from mairl.config.validation import configure
+from mairl.algorithms.configuration import choose_algorithm, configure
+from mairl.algorithms.imitator import MANY_EPISODES
+from mairl.api.options import options_of
+from mairl.config.parts import Option
+from mairl.config.resolution import ALIASES
+from mairl.config.task import FEW_AGENTS, SHORT_EPISODE, Task
 from mairl.environments.registry import resolve_env
 from mairl.environments.symmetries import AUTO
 from mairl.environments.tracks.spec import PARSERS, World
+from mairl.evolution.configuration import SEARCHES, configure_search
 from mairl.utils.parsers import flag
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -40,7 +41,7 @@ def shown(value: Any) -> str:
     """As it is typed."""
     if value == ():
         return "0"
-    return f"{value:g}" if isinstance(value, float) else cli.shown(value)
+    return f"{value:g}" if isinstance(value, float) else cli.as_typed(value)
 
 
 def commands() -> str:
@@ -72,12 +73,10 @@ def commands() -> str:
     return f"\n## Commands\n{text}\n## Common options\n\n{listed}"
 
 
-def option_table(
-    options: Mapping[str, Option], aliases: Mapping[str, str], columns: Mapping[str, Values]
-) -> str:
+def option_table(options: Mapping[str, Option], columns: Mapping[str, Values]) -> str:
     rows = []
     for name, option in options.items():
-        others = "".join(f"; also `{flag(a)}`" for a, same in aliases.items() if same == name)
+        others = "".join(f"; also `{flag(a)}`" for a, same in ALIASES.items() if same == name)
         values = (shown(each[name]) if name in each else "" for each in columns.values())
         rows.append([f"`{flag(name)}`", *values, option.help + others])
     return table(["option", *columns, "meaning"], rows)
@@ -93,18 +92,17 @@ def differences(cases: Mapping[str, tuple[Values, Values]]) -> str:
     return table(["case", "defaults"], [(k, f"`{changed(*v)}`") for k, v in cases.items()])
 
 
-def values_of(config: Config) -> Values:
-    """`identical` depends on the env's agents, so it is left to its own description."""
-    settings = config.to_json()["settings"]
-    return {name: settings[name] for name in OPTIONS if name in settings and name != "identical"}
+def values_of(part: Any) -> Values:
+    """Return its settings. `identical` depends on the env's agents, so it is left to its help."""
+    return {name: value for name, value in part.settings.items() if name != "identical"}
 
 
 def configured(
-    algo: str | None = "gail", env: str = NAVIGATION, args: Values | None = None, **given: Any
-) -> Config:
-    where = given.pop("disc_type", None), given.pop("preset", None), resolve_env(env, args or {})
-    inputs = {name: given.pop(name) for name in ("reward", "episodes") if name in given}
-    return configure(algo != "mack", algo, *where, given, **inputs)
+    algo: str = "gail", env: str = NAVIGATION, args: Values | None = None, **given: Any
+) -> mairl.Algorithm:
+    inputs = {name: given.pop(name) for name in ("reward", "episodes", "preset") if name in given}
+    task = Task(resolve_env(env, args or {}), algo != "mack", **inputs)
+    return configure(choose_algorithm(algo, task.imitates), task, given)
 
 
 def training() -> str:
@@ -112,14 +110,14 @@ def training() -> str:
         return values_of(configured(*positional, **keywords))
 
     def of_tracks(algo: str) -> Values:
-        config = plan_imitate("plaza", algo=algo).config
-        assert isinstance(config, Config)
-        return values_of(config)
+        return values_of(unwrap(mairl.imitate)("plaza", algo=algo).setup)
 
     base, cart, crowd = configured(), "gym/CartPole-v1", {"N": FEW_AGENTS + 1}
     gail, expert, external, variety = of(), of("mack"), of(env=cart), of_tracks("variety")
-    paper, own = of(preset="paper"), {name: variety[name] for name in variety.keys() - gail.keys()}
-    images = defaults(base.method, None, base.env, network="cnn")
+    paper, ppo, aided = of(preset="paper"), of(learner="ppo"), of(preset="aided")
+    own = {name: value for name, value in (variety | ppo).items() if name not in gail}
+    seeing = base.for_task(replace(base.task, network="cnn"))
+    images = {k: v for layer in seeing.hooks("task_defaults") for k, v in layer.items()}
     columns = {
         "`imitate`": own
         | of("airl")
@@ -130,11 +128,12 @@ def training() -> str:
         "`paper`": of("airl", preset="paper") | of("codail", preset="paper") | paper,
     }
     cases = {
-        "no `--algo`, or `--preset aided`": (of(None), gail),
+        "no `--algo`, or `--preset aided`": (aided, gail),
         f"also [{MANY_EPISODES} episodes or more](methods.md#the-default-method)": (
-            of(None, episodes=MANY_EPISODES),
-            of(None),
+            of(preset="aided", episodes=MANY_EPISODES),
+            aided,
         ),
+        "`--learner ppo`": (ppo, gail),
         "`airl`": (of("airl"), gail),
         "`zero-sum`": (of(env="simple_speaker_listener", disc_type="zero-sum"), gail),
         "`dagger`": (of("dagger"), gail),
@@ -172,7 +171,7 @@ navigation, of `imitate --algo gail` (or the first method that has the option), 
 With no `--identical`, an imitator's agents share their weights if a
 [symmetry](methods.md#symmetries) in use exchanges them, and an expert's if they have one role.
 
-{option_table(OPTIONS, ALIASES, columns)}
+{option_table(options_of("imitate"), columns)}
 ## Training defaults by case
 
 A row has what differs from those columns, and one that starts with "also" from the row before it.
@@ -183,19 +182,14 @@ A row has what differs from those columns, and one that starts with "also" from 
 
 def searching() -> str:
     def of(
-        algo: str = "ga", env: str = NAVIGATION, preset: Any = None, init: bool = False
+        algo: str = "ga", env: str = NAVIGATION, preset: Any = None, init: Any = None, **given: Any
     ) -> Values:
-        where = resolve_env(env, {})
-        config = configure_evolution(algo, preset, where, {}, "likeness", (0,), None)
-        values = config.to_json()["settings"]
-        if init:
-            values = default_settings(config.search, preset, where, has_init=True)
-        acting = (name for name, each in SEARCH_OPTIONS.items() if each.scope.covers(config.search))
-        return {name: values[name] for name in acting if name in values and name != "identical"}
+        root, where = SEARCHES("--algo", algo), resolve_env(env, {})
+        return values_of(configure_search(root, preset, where, given, "likeness", (0,), init))
 
-    cart, ant = "gym/CartPole-v1", "gym/Ant-v5"
-    every = default_settings(SEARCHES["map-elites"], None, resolve_env(NAVIGATION, {}))
-    grid = {name: every[name] for name in SEARCHES["map-elites"].options if name in every}
+    cart, ant, options = "gym/CartPole-v1", "gym/Ant-v5", options_of("evolve")
+    grids = (of("map-elites", emitter=name) for name in options["emitter"].parse.table)
+    grid = {name: value for each in grids for name, value in each.items()}
     usual = {"ga": of(), "es": of("es"), "map-elites": grid | of("map-elites")}
     columns = {f"`{algo}`": values | {"network": AUTO} for algo, values in usual.items()}
     cases = {"`gasm`, where it differs from `ga`": (of("gasm"), of())}
@@ -203,10 +197,10 @@ def searching() -> str:
         cases |= {
             f"`{algo}` in an external env": (of(algo, cart), values),
             f"`{algo}` on Ant": (of(algo, ant), values),
-            f"`{algo} --init`": (of(algo, init=True), values | {"absorbing_state": False}),
+            f"`{algo} --init`": (of(algo, init={"network": "mlp"}), values),
         }
     for algo, env in {"ga": NAVIGATION, "map-elites": ant}.items():
-        for preset in SEARCHES[algo].presets:
+        for preset in SEARCHES.table[algo].presets:
             label = f"`{algo} --preset {preset}`" + ", against its row for Ant" * (env == ant)
             cases[label] = of(algo, env, preset), usual[algo] | of(algo, env)
     return f"""
@@ -214,7 +208,7 @@ def searching() -> str:
 
 [Evolution](evolution.md) explains them. The columns are the defaults in a compiled env.
 
-{option_table(SEARCH_OPTIONS, SEARCH_ALIASES, columns)}
+{option_table(options, columns)}
 ## Search defaults by case
 
 {differences(cases)}"""

@@ -34,7 +34,7 @@ CLONING = "--bc-iters 20 --symmetries none"
 OWN_ENV = "my_lab:make_env"
 UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
-RUN_IN_FULL = "start", "tracks"
+RUN_IN_FULL = "start", "tracks", "own-methods"
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
@@ -118,7 +118,7 @@ def test_no_python_example_is_without_a_test():
     here = {"README": 1, "reference": 1, "reward": 1, "own-env": 1, "sweeps": 1}
     here |= {"networks": 1, "policies": 3, "start": 1}
     # The second of own-data.md runs here, and the rest in the tests of their features.
-    elsewhere = {"own-data": 3, "evolution": 3, "tester": 1, "tracks": 1}
+    elsewhere = {"own-data": 3, "evolution": 3, "tester": 1, "tracks": 1, "own-methods": 7}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
 
 

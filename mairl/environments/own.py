@@ -147,26 +147,33 @@ def random_play(env: Env) -> tuple[list[np.ndarray], np.ndarray]:
     return [np.stack(each) for each in zip(*seen, strict=True)], np.stack(paid)
 
 
+def traced(env: Env, seed: tf.Tensor, action: Grouped) -> Any:
+    """Return the results of all its methods, the terminations first."""
+    first = env.reset(seed, TRACED_COPIES)
+    if any(x.shape[env.copy_axis :][:1] != [TRACED_COPIES] for x in tf.nest.flatten(first)):
+        raise ValueError("each tensor of a state needs the copies on its first axis")
+    state, reward, ended = env.step(first, action, seed)
+    if layout_of(first) != layout_of(state):
+        raise ValueError(f"reset gives a state {layout_of(first)}, and step {layout_of(state)}")
+    return ended, reward, env.observe(state), env.acting(state), env.truncated(state)
+
+
 def describe_own(name: str, own: Env, horizon: int | None) -> EnvId:
     """Return what a trace of its methods and a little random play show."""
     if not isinstance(spec := getattr(own, "spec", None), Spec):
         raise MairlError(f"{name} needs a spec: make it with mairl.env_spec.")
     env = OwnEnv(own, spec := replace(spec, horizon=horizon or spec.horizon), Path.cwd())
+    action = tuple(tf.TensorSpec([g.size, TRACED_COPIES, g.action_size]) for g in spec.groups)
     # In a graph, as training will: NumPy and `if` on a tensor fail only there.
-    with tf.Graph().as_default() as graph, reported_as(f"{name} cannot be compiled", MairlError):
-        seed = tf.compat.v1.placeholder(tf.int32, [2])
-        first = env.reset(seed, TRACED_COPIES)
-        if any(x.shape[env.copy_axis :][:1] != [TRACED_COPIES] for x in tf.nest.flatten(first)):
-            raise ValueError("each tensor of a state needs the copies on its first axis")
-        blanks = ([g.size, TRACED_COPIES, g.action_size] for g in spec.groups)
-        action = tuple(tf.compat.v1.placeholder(tf.float32, shape) for shape in blanks)
-        state, reward, ended = env.step(first, action, seed)
-        if layout_of(first) != layout_of(state):
-            raise ValueError(f"reset gives a state {layout_of(first)}, and step {layout_of(state)}")
-        tf.identity_n([*env.observe(state), reward, env.acting(state), env.truncated(state)])
-    known = tf.get_static_value(ended)
+    with reported_as(f"{name} cannot be compiled", MairlError):
+        function = tf.function(lambda *inputs: traced(env, *inputs), autograph=False)
+        graph = function.get_concrete_function(tf.TensorSpec([2], tf.int32), action).graph
+    known = tf.get_static_value(graph.outputs[0])
     ends = known is None or bool(known.any())  # unless the graph shows that no episode can end
     with reported_as(f"{name} failed", MairlError):
         paid = random_play(env)[1].transpose(2, 0, 1).reshape(-1, len(spec.agents))
-    code = hashlib.sha256(graph.as_graph_def().SerializeToString(deterministic=True)).hexdigest()
-    return EnvId(name, spec, "compiled", early_end=ends, shown_teams=teams_shown(paid), code=code)
+    code = hashlib.sha256(graph.as_graph_def().SerializeToString(deterministic=True))
+    for captured in graph.external_captures:
+        code.update(tf.io.serialize_tensor(captured).numpy())
+    teams = teams_shown(paid)
+    return EnvId(name, spec, "compiled", early_end=ends, shown_teams=teams, code=code.hexdigest())
