@@ -12,7 +12,8 @@ from test_own_files import CLEAN, ENV, read, tables
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.data.demo_files import Reading, open_demos
+from mairl.data.demo_files import open_demos
+from mairl.data.reading import Reading
 
 OBS, ACTIONS = np.arange(24.0).reshape(6, 4), np.arange(6) % 2
 CARTPOLE = "gym/CartPole-v1"

@@ -357,6 +357,33 @@ def test_a_table_in_any_form(name):
     assert_same_episodes(read(name), CLEAN)
 
 
+@pytest.mark.parametrize("has_finals", [True, False])
+def test_a_table_and_a_pickle_agree_on_agents_that_join_and_leave(pickled, has_finals):
+    spans = {"early": range(2), "late": range(1, 4), "steady": range(4)}
+    steps, rows = [{"obs": {}, "actions": {}} for _ in range(5)], []
+    for agent, span in spans.items():
+        for step in range(span.start, span.stop + (has_finals or agent == "late")):
+            steps[step]["obs"][agent] = obs = [step + 1, len(agent)]
+            if step in span:
+                steps[step]["actions"][agent] = step % 2
+            rows.append([0, step, agent, *obs, step % 2 if step in span else None])
+    columns = ["episode", "step", "agent", "obs_0", "obs_1", "action"]
+    pd.DataFrame(rows, columns=columns).to_csv("a.csv", index=False)
+    for found in read("a.csv"), read(pickled([steps])):
+        assert found.alive.T.tolist() == [[1, 1, 0, 0], [0, 1, 1, 1], [1, 1, 1, 1]]
+        assert [x[:, 0].tolist() for x in found.obs] == [[1, 2, 0, 0], [0, 2, 3, 4], [1, 2, 3, 4]]
+        assert found.actions.T.tolist() == [[0, 1, 0, 0], [0, 1, 0, 1], [0, 1, 0, 1]]
+        finals = found.final_obs and [each.tolist() for each in found.final_obs]
+        assert finals == ([[[0, 0]], [[5, 4]], [[5, 6]]] if has_finals else None)
+
+
+def test_an_episode_of_blank_rows_is_named():
+    header = "episode,step,a_obs_0,a_obs_1,a_action,b_obs_0,b_obs_1,b_action"
+    Path("a.csv").write_text(f"{header}\n0,0,1,2,0,3,4,1\n7,0,,,,,,\n9,0,1,2,0,3,4,1\n")
+    with pytest.raises(MairlError, match="episode 7 has no observations"):
+        read("a.csv")
+
+
 def test_a_missing_last_row_is_named():
     table = clean_table()
     table.drop(2 * CLEAN.lengths[0] - 1).to_csv("a.csv")

@@ -13,10 +13,10 @@ from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from test_demos import assert_same_episodes
 from test_own_files import CLEAN, read, tables
+from tiny import plan_imitate
 
 import mairl
 from mairl import MairlError
-from mairl.api.training import plan_imitate
 from mairl.cli import main
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
@@ -253,11 +253,11 @@ def test_an_envs_options_are_stored_in_a_pickle_or_found_by_replay(other_options
         [{k: e[k] for k in ("ob", "ac", "rew")} for e in pickle.loads(path.read_bytes())]
     )
     for demos in (path, bare):
-        assert plan_imitate(demos).config.env.args == options
-        assert plan_imitate(demos, "simple_spread").config.env.args == options
+        assert plan_imitate(demos).env.args == options
+        assert plan_imitate(demos, env="simple_spread").env.args == options
         with pytest.raises(MairlError, match="does not replay"):
             plan_imitate(["simple_spread", demos])
-    assert plan_imitate(bare, env_arg={"damping": 0.1}).config.env.args["damping"] == 0.1
+    assert plan_imitate(bare, env_arg={"damping": 0.1}).env.args["damping"] == 0.1
 
 
 def test_mirrored_actions_are_refused_unless_they_are_meant(pickled):

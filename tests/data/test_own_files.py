@@ -9,13 +9,13 @@ import lzma
 import pickle
 import re
 import shutil
-import sys
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 from hypothesis import given
@@ -24,16 +24,17 @@ from test_demos import assert_same_episodes, in_one_folder
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.data.demo_files import Reading, open_demos, read_demos
+from mairl.data.demo_files import open_demos, read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
-from mairl.data.readers import READERS
+from mairl.data.reading import Reading
 from mairl.data.replay import dynamics_differences
+from mairl.data.tracks.files import open_files
 from mairl.environments.registry import PAPER_ENVS, resolve_env, shipped_demos
 from mairl.evaluation.comparison import writer
-from mairl.policies.policy import distributions, on_device
-from mairl.policies.stored import read_policy
-from mairl.storage import archives
+from mairl.policies.policy import distributions
+from mairl.policies.stored import on_device, read_policy
+from mairl.storage import archives, pickles
 
 ENV, NAMES = "simple_speaker_listener", ("speaker_0", "listener_0")
 CLEAN = read_demos(ORIGINAL_PICKLE)
@@ -474,12 +475,53 @@ def test_a_flipped_bit_is_refused_or_changes_at_most_one_step(name):
     assert outcomes == {"refused", 0, 1}
 
 
-def test_a_new_reader_is_one_module_and_one_line(monkeypatch):
-    reader = SimpleNamespace(
-        recognises=lambda content: content.raw[:1] == b"{",
-        read=lambda content: json.loads(content.raw),
-    )
-    monkeypatch.setitem(sys.modules, "mairl.data.readers.json_arrays", reader)
-    monkeypatch.setitem(READERS, "json_arrays", "a JSON object")
-    Path("a.json").write_text(json.dumps({"obs": [[1, 2], [3, 4]], "actions": [0, 1]}))
-    assert mairl.inspect("a.json", episode_length=1)["episodes"] == 2
+class Json(mairl.Reader):
+    def read(self, file):
+        assert file.raw == gzip.decompress(file.path.read_bytes())
+        return json.loads(file.raw)
+
+
+class JsonRows(mairl.Reader):
+    def read(self, file):
+        return pd.DataFrame(json.loads(file.raw))
+
+
+@pytest.mark.parametrize("reader", [Json, Json(), f"{__name__}:Json", JsonRows], ids=str)
+def test_a_users_reader_gives_a_pickles_layout_or_a_dataframe(reader):
+    data = {"obs": [[1, 2], [3, 4]], "actions": [0, 1]}
+    Path("a.json.gz").write_bytes(gzip.compress(json.dumps(data).encode()))
+    found = read("a.json.gz", length=1, reader=reader)
+    assert (found.obs[0].tolist(), found.actions.tolist()) == (data["obs"], [[0], [1]])
+    assert mairl.inspect("a.json.gz", episode_length=1, reader=reader)["episodes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("reader", "message"),
+    [
+        (JsonRows, r"JsonRows cannot read .*pkl"),
+        ("table", "is not a table with a header"),
+        (dict, r"needs a subclass of mairl\.Reader"),
+        ("json", "unknown reader"),
+    ],
+    ids=str,
+)
+def test_the_wrong_reader_is_named(reader, message):
+    with pytest.raises(MairlError, match=message):
+        mairl.inspect(ORIGINAL_PICKLE, reader=reader)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.pkl", "a.npz", "tracks.csv"])
+def test_a_file_is_parsed_once(name, monkeypatch):
+    header, rows = csv_rows()
+    Path("a.csv").write_text("\n".join(map(",".join, [header, *rows])))
+    Path("tracks.csv").write_text("frame,id,x,y\n0,1,0.5,2\n1,1,0.7,2\n")
+    shutil.copy(ORIGINAL_PICKLE, "a.pkl")
+    write_demos(Path("a.npz"), CLEAN)
+    parsers = (pd, "read_csv"), (pickles, "load_data"), (archives, "read_arrays")
+    spies = [Mock(wraps=getattr(*each)) for each in parsers]
+    for each, spy in zip(parsers, spies, strict=True):
+        monkeypatch.setattr(*each, spy)
+    open_files([name, f"./{name}"], Reading(), False)
+    assert sum(spy.call_count for spy in spies) == 1
+    mairl.inspect(name)
+    assert sum(spy.call_count for spy in spies) == 2

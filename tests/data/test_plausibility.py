@@ -11,10 +11,10 @@ import pytest
 from envs import Glimpse, Pair, Relay, Script
 from gymnasium import spaces, wrappers
 from test_own_envs import Line, recorded
+from tiny import plan_imitate
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.api.training import plan_imitate
 from mairl.data.demo_files import read_demos
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from tiny import plan_imitate
 
 import mairl
-from mairl.api.training import plan_imitate
 from mairl.data.demo_files import read_demos
 from mairl.data.vectors import MOST_VECTORS, find_vectors
 from mairl.environments.registry import PAPER_ENVS, shipped_demos
@@ -30,14 +30,13 @@ def test_their_number_is_limited():
     assert len(find_vectors(obs, following)) == MOST_VECTORS
 
 
-def test_a_run_takes_those_that_it_finds_and_refuses_distances_without_any():
+def test_a_run_takes_those_that_it_finds_and_goes_without_if_there_are_none():
     obs = np.random.default_rng(0).normal(size=[200, 3]) * [100, 1, 1]
     for name, columns in {"some": obs, "none": obs[:, :2]}.items():
         mairl.make_demos(columns, np.arange(200) % 2, lengths=[20] * 10, out=f"{name}.npz")
-    config = plan_imitate(["some.npz"], algo="bc").config
-    assert config.geometry.vectors == ((1,),) and config.widths == [4]
-    config = plan_imitate(["none.npz"], algo="bc").config
+    algorithm = plan_imitate(["some.npz"], algo="bc").root
+    assert algorithm.task.geometry.vectors == ((1,),) and algorithm.networks.widths == [4]
+    algorithm = plan_imitate(["none.npz"], algo="bc").root
     # A sweep plans a run before it has the demonstrations, so they must not change a setting.
-    assert config.widths == [2] and config.settings.distances
-    with pytest.raises(mairl.MairlError, match="--distances cannot act"):
-        plan_imitate(["none.npz"], algo="bc", distances=True)
+    assert algorithm.networks.widths == [2] and algorithm.distances
+    assert plan_imitate(["none.npz"], algo="bc", distances=True).root.settings == algorithm.settings

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import mairl
 from mairl import MairlError
+from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
 from mairl.data.tracks.world import at_step, measured, points_of
 
@@ -23,7 +24,7 @@ TABLE = pd.DataFrame(ROWS, columns=["frame", "id", "x", "y"])
 
 
 def points(source, **options):
-    [tracks] = open_tracks([source], **options)
+    [tracks] = open_tracks([source], Reading(**options))
     columns = tracks.step.tolist(), tracks.ids[tracks.agent].tolist(), *tracks.position.T.tolist()
     return sorted(zip(*columns, strict=True))
 
@@ -101,7 +102,7 @@ def test_names_roles_and_scenes():
     path = saved(text(pd.concat([named.assign(play=1), named.assign(play=2)])).encode("cp1252"))
     with pytest.raises(MairlError, match=r"line 2 .*--encoding"):
         mairl.inspect(path)
-    [tracks] = open_tracks([path], encoding="cp1252")
+    [tracks] = open_tracks([path], Reading(encoding="cp1252"))
     assert tracks.ids.tolist() == ["José", "NA", "ball"] * 2
     assert tracks.roles.tolist() == ["", "Home"]
     assert max(map(len, tracks.by_step.values())) == 3  # the plays never meet
