@@ -6,17 +6,14 @@ Each order that could be meant is tried on a few episodes. Those that fit are `L
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.named_arrays import (
-    OBS,
-    NamedArrays,
-    named_arrays,
-)
+from mairl.data.named_arrays import OBS, NamedArrays, named_arrays
 from mairl.data.recordings import FLAGS, Recording
-from mairl.data.splitting import LENGTHS, A, Axes, E, Splitter, T, flags_of, size_of
+from mairl.data.splitting import LENGTHS, A, Axes, E, Splitter, T, first_obs, flags_of, size_of
 from mairl.errors import MairlError
 
 ORDERS = (E, A, T), (E, T), (E, T, A), (T,), (T, A), (A, T), (A, E, T)
@@ -28,10 +25,13 @@ USUAL, UNUSUAL, SCALARS, ONE_STEP, UNFIT = range(5)
 class Layout(NamedTuple):
     axes: Axes
     sample: Recording  # its first episodes
-    whole: Callable[[], Recording]
+    whole: Callable[[], Recording]  # which raises if nothing marks its episodes
     rank: int = USUAL
-    is_unmarked: bool = False  # then the sample is one episode, and `whole` raises
     doubt: str = ""  # why it is refused unless an env bears it out
+
+    @property
+    def is_unmarked(self) -> bool:
+        return self.sample.marks_episodes is None
 
     def __str__(self) -> str:
         agents, steps = self.sample.by_agent.values(), self.sample.lengths[0]
@@ -43,8 +43,8 @@ class Layout(NamedTuple):
 
 
 def orders_for(named: NamedArrays) -> list[Axes]:
-    """Those that the file's names and dicts allow."""
-    obs = next(value for name, value in named.arrays.items() if name.field == OBS)
+    """Return the orders of axes that the file's names and dicts allow."""
+    obs = first_obs(named.arrays)
     if "all_ob" in named.others and not named.is_keyed and named.lists and isinstance(obs[0], list):
         return [(E, A, T)]  # the original code's
     if size_of(named.others.get("ep_rets")) == size_of(obs) and size_of(obs, 1):
@@ -69,14 +69,13 @@ def is_same(first: Recording, second: Recording) -> bool:
 
 
 def are_unfinished(splitter: Splitter) -> bool:
-    """Whether each episode has one flag, and some say that it goes on, as a step's would."""
+    """Return whether each episode has one flag and some are unset, as if episodes were steps."""
+    if splitter.axes[0] != E:
+        return False
     flags = {
         name.field: flags_of(value[:TRIED_EPISODES], splitter.source)
         for name, value in splitter.named.arrays.items()
-        if name.field in FLAGS
-        and splitter.axes[0] == E
-        and size_of(value)
-        and not size_of(value, 1)
+        if name.field in FLAGS and size_of(value) and not size_of(value, 1)
     }
     tells = "done" in flags or len(flags) > 1
     return tells and bool(np.any(list(flags.values()), axis=0).mean() < 1)
@@ -84,15 +83,12 @@ def are_unfinished(splitter: Splitter) -> bool:
 
 def rank_of(splitter: Splitter, sample: Recording) -> int:
     if sample.lengths.max() > 1:
-        is_scalar = max(each.obs.shape[1] for each in sample.by_agent.values()) == 1
-        return SCALARS if is_scalar else UNUSUAL if are_unfinished(splitter) else USUAL
+        return SCALARS if sample.has_scalar_obs else UNUSUAL if are_unfinished(splitter) else USUAL
     # Any list could pass for episodes of one step whose axis has been dropped.
     named, order = splitter.named, splitter.axes
     if E in order:
-        obs = next(value for name, value in named.arrays.items() if name.field == OBS)
-        is_shown = size_of(obs, order.index(T)) in (1, 2) or (
-            order == (E, A, T) and splitter.key(OBS) == "ob"
-        )
+        is_original = order == (E, A, T) and splitter.key(OBS) == "ob"
+        is_shown = is_original or size_of(first_obs(named.arrays), order.index(T)) in (1, 2)
     else:
         is_shown = not named.lists or splitter.episode_length == 1
     return ONE_STEP if is_shown or splitter.is_asked else UNFIT
@@ -106,19 +102,21 @@ def rank_of_start(splitter: Splitter) -> int:
 
 
 def with_doubt(layout: Layout, faults: Mapping[Axes, MairlError]) -> Layout:
-    """With steps taken for agents, a missing agent would pass for an episode that ends early."""
+    """Return the layout, marked as doubtful if it may take steps for agents.
+
+    A missing agent would then pass for an episode that ends early.
+    """
     swapped = tuple({A: T, T: A}.get(axis, axis) for axis in layout.axes)
     agents, lengths = layout.sample.by_agent.values(), layout.sample.lengths
-    is_ragged = np.ptp(lengths) or not all(each.alive.all() for each in agents)
+    is_ragged = np.ptp(lengths) or layout.sample.has_absences
     if swapped not in faults or not is_ragged or len(agents) <= lengths.max():
         return layout
-    return layout._replace(
-        doubt=f"{faults[swapped]} It could also be read with {layout}. If that is right, pass it."
-    )
+    doubt = f"{faults[swapped]} It could also be read with {layout}. If that is right, pass it."
+    return layout._replace(doubt=doubt)
 
 
 def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -> list[Layout]:
-    """Every way in which the data fits. If there is none, the error is of the likeliest."""
+    """Return every layout that the data fits. If none does, raise the likeliest one's error."""
     found, faults = list[Layout](), list[tuple[int, bool, MairlError]]()
     choices, by_order = named_arrays(source, data), dict[Axes, MairlError]()
     if len(choices) > 1 and axes:  # whether the keys of its observations are agents
@@ -137,15 +135,8 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
                 continue
             rank = max(rank_of(splitter, sample), UNUSUAL * index * are_numbered)
             if rank < UNFIT and not any(is_same(sample, each.sample) for each in found):
-                found.append(
-                    Layout(
-                        (*order, *[A] * named.is_keyed),
-                        sample,
-                        splitter.recording,
-                        rank,
-                        sample.marks_episodes is None,
-                    )
-                )
+                shown = (*order, A) if named.is_keyed else order
+                found.append(Layout(shown, sample, cache(splitter.recording), rank))
     likeliest = min(faults, key=lambda each: each[:2], default=None)
     marked = [each for each in found if not each.is_unmarked]
     # A fault in a later episode must not let a far-fetched layout in.
@@ -162,7 +153,7 @@ def layouts_of(source: str, data: Any, axes: Axes, episode_length: int | None) -
 
 
 def is_flat(named: NamedArrays) -> bool:
-    """Whether each episode's observations have no more axes than steps and features."""
+    """Return whether each episode's observations have no more axes than steps and features."""
     return all(size_of(v, 3) is None for name, v in named.arrays.items() if name.field == OBS)
 
 

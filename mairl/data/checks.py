@@ -16,7 +16,7 @@ RowName = Callable[[int], str]  # what an error calls the row of that index
 
 
 def as_numbers(value: Any, name: str) -> np.ndarray:
-    """A finite array, in its own type. Dict observations are flattened."""
+    """Return the value as a finite array of its own type. Dict observations are flattened."""
     try:
         if isinstance(value, Mapping):
             value = np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(value)])
@@ -48,19 +48,19 @@ def refuse_rows(bad: Any, row_name: RowName, problem: str) -> None:
 
 
 def is_choice(values: np.ndarray, firsts: object, counts: object) -> np.ndarray:
-    """Whether each value is one of the `counts` whole numbers that start at `firsts`."""
+    """Return whether each value is one of the `counts` whole numbers that start at `firsts`."""
     offsets = values - np.array(firsts)
     return (offsets >= 0) & (offsets < np.array(counts)) & (offsets % 1 == 0)
 
 
 def bad_categories(rows: np.ndarray, space: Observation) -> np.ndarray:
-    """[rows, categories]: true where a discrete part of an observation is out of its range."""
+    """Return whether each discrete part of each row is out of its range, as [rows, parts]."""
     columns, firsts, counts = zip(*space.categories, strict=True)
     return ~is_choice(rows[:, columns], firsts, counts)
 
 
-def encoded_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.ndarray:
-    """[rows, columns] to [rows, size], with the discrete parts one-hot."""
+def encode_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.ndarray:
+    """Return the observations with their discrete parts one-hot, as [rows, size]."""
     try:
         return space.encode(rows)
     except ValueError as error:  # which is about the first bad value of the first bad column
@@ -69,14 +69,14 @@ def encoded_obs(rows: np.ndarray, space: Observation, row_name: RowName) -> np.n
 
 
 def check_image(shape: tuple[int, ...], part: Part, name: str) -> None:
-    """Flattened, an image with its axes in another order would have the right size."""
+    """Refuse an image whose axes are in another order, which flattening would hide."""
     is_image = len(shape) == len(part.shape) > 2 - part.is_grey and math.prod(shape) == part.columns
     if is_image and squeezed(shape) != squeezed(part.shape):
         raise MairlError(f"{name} has images of the shape {list(shape)}, not {list(part.shape)}.")
 
 
 def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
-    """[size] or [num, size], from one observation or a batch, in the env's form or flattened."""
+    """Return an observation or a batch, flat or in the env's form, as [size] or [num, size]."""
     if space.entities and getattr(value, "shape", ())[-1:] != (space.size,):
         try:
             [row] = space.encode(as_numbers(space.flatten(value), name).reshape(1, space.columns))
@@ -108,14 +108,14 @@ def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
                 f"{name} has shape {list(shape)}, not [{space.size}] or [num, {space.size}], nor "
                 "the env's own form."
             )
-        rows = encoded_obs(rows, space, lambda row: f"{name}, row {row}")
+        rows = encode_obs(rows, space, lambda row: f"{name}, row {row}")
     if not isinstance(value, Mapping):
         rows = space.from_flat(rows)
     return rows.reshape(*batch, space.size)
 
 
 def checked_actions(rows: np.ndarray, action: Action, row_name: RowName) -> np.ndarray:
-    """[rows, columns], as the env takes them. Discrete actions may be numbers or one-hot."""
+    """Return the actions as the env takes them. Discrete ones may come as numbers or one-hot."""
     if not action.choices:
         return rows
     if rows.shape[1] != action.columns:
@@ -133,7 +133,7 @@ def checked_actions(rows: np.ndarray, action: Action, row_name: RowName) -> np.n
 
 
 def checked_vectors(value: object, action: Action, name: str, rows: int = 1) -> np.ndarray:
-    """[rows, size], from actions as the env takes them."""
+    """Return the env's actions as the networks read them, [rows, size], with choices one-hot."""
     numbers = as_numbers(value, name)
     if numbers.size != rows * action.columns:
         raise MairlError(f"{name} has {numbers.size} numbers, and not {rows * action.columns}.")

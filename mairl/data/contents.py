@@ -29,7 +29,7 @@ class Content:
 
     @cached_property
     def raw(self) -> bytes:
-        """The file's bytes, decompressed if they were in gzip, zlib, bz2, xz or a zip."""
+        """Return the file's bytes, decompressed if they were in gzip, zlib, bz2, xz or a zip."""
         try:
             with files.reading(self.path):
                 return archives.decompressed(self.path)
@@ -38,21 +38,21 @@ class Content:
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray] | None:
-        """The members of an .npz file. None for other files."""
+        """Return the members of an .npz file, or None for other files."""
         if not archives.is_npz(self.path):
             return None
         return archives.read_arrays(self.path, partial(pickles.load_data, self.path))
 
     @cached_property
     def archive(self) -> archives.Archive | None:
-        """None unless it is an .npz file that mairl wrote."""
+        """Return the header and arrays of an .npz file that mairl wrote, or else None."""
         if self.arrays and archives.HEADER in self.arrays:
             return archives.archive_of(self.path, self.arrays)
         return None
 
     @cached_property
     def array(self) -> np.ndarray | None:
-        """That of an .npy file."""
+        """Return the array of an .npy file, or None for other files."""
         if self.arrays is not None or not self.raw.startswith(b"\x93NUMPY"):
             return None
         try:
@@ -67,7 +67,7 @@ class Content:
 
     @cached_property
     def table(self) -> tables.Table | None:
-        """None unless it is Parquet, a pickled DataFrame, or text with rows of numbers."""
+        """Return the table in Parquet, a pickled DataFrame or rows of text, or else None."""
         if self.arrays is not None or self.array is not None:
             return None
         if self.is_pickle:
@@ -79,9 +79,8 @@ class Content:
         if not is_named and self.encoding is None and b"\0\0" in self.raw[:4096]:
             return None  # binary
         remedy = ", or name its encoding, as in --encoding cp1252"
-        return tables.text_table(
-            self.path, files.decoded(self.path, self.raw, self.encoding, remedy)
-        )
+        text = files.decoded(self.path, self.raw, self.encoding, remedy)
+        return tables.text_table(self.path, text)
 
     @property
     def is_pickle(self) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ DEFAULT_READING = Reading()
 
 
 def find_demos(demos: object) -> Path:
-    """The path of a file, or of the demonstrations that ship with the built-in env of that name."""
+    """Return the path of a file, or of the demonstrations that ship with an env of that name."""
     path = files.as_path(demos, "DEMOS")
     if isinstance(demos, str) and demos in PAPER_ENVS and not path.is_file():
         return shipped_demos(demos)
@@ -50,7 +51,7 @@ def find_demos(demos: object) -> Path:
 
 
 def holds_demos(name: object, reading: Reading) -> bool:
-    """Whether a name stands for demonstrations, and not for a policy."""
+    """Return whether a name stands for demonstrations, and not for a policy."""
     path = files.as_path(name, "POLICY")
     if not path.is_file():
         is_shipped = isinstance(name, str) and name in PAPER_ENVS
@@ -59,14 +60,13 @@ def holds_demos(name: object, reading: Reading) -> bool:
 
 
 def choose_layout(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
-    """The one layout that fits the env, or else a built-in env, or else the one that there is."""
+    """Return the one layout that fits the env, or else a built-in env, or else the likeliest."""
     found = list(layouts)
     if len(found) > 1 and env:
         sized = [each for each in found if env_fit.may_be_of(each.sample, env)]
         if not sized:  # `fit_to_env` says why
-            return min(
-                found, key=lambda x: (len(x.sample.by_agent) != len(env.spec.agents), x.rank)
-            )
+            agents = len(env.spec.agents)
+            return min(found, key=lambda x: (len(x.sample.by_agent) != agents, x.rank))
         twin = built_in_equivalent(env)
         found = [each for each in sized if env_fit.replays_in(each.sample, twin)] or sized
     elif len(found) > 1:
@@ -86,6 +86,10 @@ def choose_layout(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
     return first
 
 
+def option_names(given: Iterable[str]) -> set[str]:
+    return {name.replace("-", "_") for name in given}
+
+
 def other_wrappers(recorded_in: EnvId | None, env: EnvId) -> list[str]:
     if recorded_in is None or recorded_in.wrappers is None:
         return []
@@ -100,27 +104,19 @@ def other_wrappers(recorded_in: EnvId | None, env: EnvId) -> list[str]:
     ]
 
 
+@dataclass(eq=False, repr=False)
 class DemoFiles:
     """One or more files that have been read, and not yet checked against an env."""
 
-    def __init__(
-        self,
-        paths: list[Path],
-        layouts: Sequence[Sequence[Layout]],
-        reading: Reading = DEFAULT_READING,
-    ) -> None:
-        self.paths, self.layouts, self.reading = paths, layouts, reading
-        self.read: dict[int, Recording] = {}  # by the id of its layout
+    paths: list[Path]
+    layouts: Sequence[Sequence[Layout]]  # those that each file may have
+    reading: Reading
 
     def recordings(self, env: EnvId | None) -> list[Recording]:
-        """As they fit the env, if there is one."""
-        chosen = [
-            choose_layout(each, env if env and env.has_simulator else None) for each in self.layouts
-        ]
-        for layout in chosen:
-            if id(layout) not in self.read:
-                self.read[id(layout)] = layout.whole()
-        found, length = [self.read[id(layout)] for layout in chosen], self.reading.episode_length
+        """Return each file's episodes, in the layout that fits the env if there is one."""
+        env, length = env if env and env.has_simulator else None, self.reading.episode_length
+        chosen = [choose_layout(each, env) for each in self.layouts]
+        found = [layout.whole() for layout in chosen]
         if length and all(x.marks_episodes and (x.lengths != length).any() for x in found):
             raise MairlError(
                 f"--episode-length cannot affect {found[0].source}, which marks its episodes."
@@ -135,28 +131,24 @@ class DemoFiles:
 
     @property
     def stored_envs(self) -> dict[str, EnvId]:
-        """By name. A Recorder that cannot name its env does not gainsay a file that does."""
+        """Return the files' envs by name. Those with no simulator count only if none has one."""
         found = {env.name: env for each in reversed(self.layouts) if (env := each[0].sample.env)}
         return {name: env for name, env in found.items() if env.has_simulator} or found
 
-    @property
-    def stored_env(self) -> EnvId | None:
+    @cached_property
+    def env(self) -> EnvId:
+        """Return the env that the files name or fit, or else one with no simulator."""
         if len(named := self.stored_envs) > 1:
             raise MairlError(
                 f"the files are from different envs: {', '.join(named)}. Give those of one, or if "
                 "these are its names, add --env."
             )
-        return next(iter(named.values()), None)
-
-    @cached_property
-    def env(self) -> EnvId:
-        """The env that the files name or fit, or else one with no simulator."""
-        if (env := self.stored_env) and env.has_simulator:
+        if (env := next(iter(named.values()), None)) and env.has_simulator:
             return env
         recordings = self.recordings(None)
         longest = max(recordings, key=lambda each: each.lengths.sum())
         if not self.reading.action_type and (fit := env_fit.built_in_env(longest)):
-            return env_fit.with_shown_options(recordings, fit[0], {})
+            return env_fit.with_shown_options(recordings, fit[0])
         return env or env_fit.env_without_simulator(recordings, self.reading.action_type)
 
     @property
@@ -167,16 +159,14 @@ class DemoFiles:
             return None
 
     def choose_env(self, name: Name | None, args: Mapping[str, Any], workers: object) -> EnvId:
-        """The user's options overrule those that the files store, and then those that they show."""
+        """Return the env, with the user's options over those that the files store or show."""
         if self.reading.action_type:
             raise MairlError("--action-type cannot act with an env, which says. Leave it out.")
         known = sorted(self.stored_envs.values(), key=lambda x: not (name and is_named(x, name)))
         env = choose_env(self.env if name is None else next(iter(known), None), name, args, workers)
         if known and known[0].has_simulator:
             return env
-        return env_fit.with_shown_options(
-            self.recordings(env), env, {k.replace("-", "_"): v for k, v in args.items()}
-        )
+        return env_fit.with_shown_options(self.recordings(env), env, option_names(args))
 
     @cached_property
     def sha256(self) -> str:
@@ -185,7 +175,7 @@ class DemoFiles:
 
     @property
     def shipped(self) -> str | None:
-        """The env's name, if these are the demonstrations that ship with it."""
+        """Return the env's name if these are the demonstrations that ship with it, or else None."""
         name = next(iter(self.stored_envs), "")
         is_shipped = name in PAPER_ENVS and self.sha256 == files.sha256(shipped_demos(name))
         return name if is_shipped else None
@@ -206,20 +196,17 @@ class DemoFiles:
         return concatenate(found)
 
     def hint(self, env: EnvId) -> str:
-        """A sentence that names the env that the files do fit, if it is not `env`."""
+        """Return a sentence that names the env that the files do fit, if it is not `env`."""
         own = self.env_if_clear
-        if (
-            own is None
-            or not own.has_simulator
-            or (own.name, own.spec.sizes) == (env.name, env.spec.sizes)
-        ):
+        if own is None or not own.has_simulator:
             return ""
-        options = "".join(
-            f" --env-arg {k}={json.dumps(v)}"
-            for k, v in own.args.items()
-            if own.name == env.name and env.args.get(k) != v
-        )
-        added = [f"--env-arg {k}" for k in env.args if own.name == env.name and k not in own.args]
+        if own.name != env.name:
+            return f" They fit {own.name}."
+        if own.spec.sizes == env.spec.sizes:
+            return ""
+        differing = {k: v for k, v in own.args.items() if env.args.get(k) != v}
+        options = "".join(f" --env-arg {k}={json.dumps(v)}" for k, v in differing.items())
+        added = [f"--env-arg {k}" for k in env.args if k not in own.args]
         without = f" without {' and '.join(added)}" if added else ""
         return f" They fit {own.name}{options}{without}."
 
@@ -233,11 +220,11 @@ class DemoFiles:
             raise MairlError(f"{found} To use them all the same, pass --other-dynamics.")
 
     def mismatch(self, demos: Demos, asked: Iterable[str] = (), plays: bool = True) -> str | None:
-        """Why the demonstrations do not replay in their env, apart from the options `asked`.
+        """Return why the demonstrations do not replay in their env, apart from options `asked`.
 
         If it `plays` a user's env, it also compares their observations with that env's.
         """
-        env, asked = demos.env, [name.replace("-", "_") for name in asked]
+        env, asked = demos.env, option_names(asked)
         recordings = self.recordings(env)
         for recording in recordings:
             own = demos if len(recordings) == 1 else env_fit.fit_to_env(recording, env)
@@ -246,25 +233,20 @@ class DemoFiles:
                     f"{recording.source} restarts every {period} rows, inside the episodes of "
                     f"--episode-length {self.reading.episode_length}. Pass {period}."
                 )
-            stored = (
-                recording.env.args if recording.env and recording.env.name == env.name else env.args
-            )
-            differing = {
-                name: stored.get(name, "its default")
-                for name in {**stored, **env.args}.keys() - {*asked, "render_mode"}
+            made_in = recording.env if recording.env and recording.env.name == env.name else None
+            stored = (made_in or env).args
+            found = [
+                f"they were recorded with {name}={str(stored.get(name, 'its default')).lower()}"
+                for name in sorted({*stored, *env.args} - {*asked, "render_mode"})
                 if stored.get(name) != env.args.get(name)
-            }
-            found = [f"they were recorded with {k}={str(v).lower()}" for k, v in differing.items()]
+            ]
             found = found or other_wrappers(recording.env, env) or replay.differences(own, asked)
             if plays and not found:
-                made_in = recording.env
-                is_own = bool(made_in and made_in.name == env.name and made_in.wrappers is not None)
+                is_own = bool(made_in and made_in.wrappers is not None)
                 found = plausibility.other_observations(own, is_own)
             if found:
-                fits = self.hint(built_in_equivalent(env))
-                return (
-                    f"{recording.source} does not replay in {env.name}: {'; '.join(found)}.{fits}"
-                )
+                why, fits = "; ".join(found), self.hint(built_in_equivalent(env))
+                return f"{recording.source} does not replay in {env.name}: {why}.{fits}"
         return None
 
 
@@ -284,6 +266,6 @@ def open_demos(names: Iterable[object], reading: Reading = DEFAULT_READING) -> D
 
 
 def read_demos(path: Path) -> Demos:
-    """A file's demonstrations, in the env that it names or fits."""
+    """Return a file's demonstrations, in the env that it names or fits."""
     opened = open_demos([path])
     return opened.in_env(opened.env)

@@ -51,7 +51,7 @@ class Demos:
 
     @property
     def whole(self) -> np.ndarray:
-        """For each episode, whether it is known to last until the env ended it."""
+        """Return whether each episode is known to last until the env ended it."""
         ended = self.terminated | (self.lengths >= self.env.spec.horizon)
         return ended if self.timed_out is None else ended | self.timed_out
 
@@ -61,7 +61,7 @@ class Demos:
 
     @property
     def action_vectors(self) -> list[np.ndarray]:
-        """Per agent, with zeros where it is absent or its actions are unknown."""
+        """Return each agent's actions, choices one-hot, and zeros where there are none."""
         spec = self.env.spec
         if self.actions is None:
             return [np.zeros([self.steps, size], np.float32) for size in spec.action_sizes]
@@ -77,8 +77,12 @@ class Demos:
         return np.cumsum(self.lengths) - 1
 
     @property
+    def episode_rows(self) -> list[slice]:
+        return list(map(slice, self.first_rows, self.last_rows + 1))
+
+    @property
     def next_obs(self) -> tuple[np.ndarray, ...]:
-        """After each action. Where no final observation was recorded, the last one repeats."""
+        """Return the observations after each action. With no final one, the last repeats."""
         following = tuple(np.roll(each, -1, axis=0) for each in self.obs)
         final = self.final_obs or tuple(each[self.last_rows] for each in self.obs)
         for each, last in zip(following, final, strict=True):
@@ -87,14 +91,14 @@ class Demos:
 
     @property
     def returns(self) -> np.ndarray | None:
-        """Undiscounted, [episodes, agents]."""
+        """Return each agent's undiscounted return in each episode, as [episodes, agents]."""
         if self.rewards is None:
             return None
         return np.add.reduceat(self.rewards.astype(np.float64), self.first_rows)
 
 
 def concatenate(parts: Sequence[Demos]) -> Demos:
-    """Join demonstrations of one env. A field that only some of them have is left out."""
+    """Return the parts joined. A field that only some of them have is left out."""
     if len(parts) == 1:
         return parts[0]
     if any(each.alive is not None for each in parts):
@@ -115,7 +119,7 @@ def concatenate(parts: Sequence[Demos]) -> Demos:
 
 
 def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
-    """The episodes where the mask `kept` is true."""
+    """Return the episodes where the mask `kept` is true."""
     if kept.all():
         return demos
     rows, states = np.repeat(kept, demos.lengths), np.repeat(kept, demos.lengths + 1)
@@ -135,7 +139,7 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
 
 
 def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: int) -> Demos:
-    """Drop the episodes below `min_return`, then keep a random `limit` of the rest."""
+    """Return a random `limit` of the episodes whose mean return is at least `min_return`."""
     candidates = np.arange(demos.episodes)
     if min_return is not None:
         if demos.returns is None:
@@ -152,12 +156,12 @@ def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: in
 
 
 def are_clips(lengths: np.ndarray) -> bool:
-    """Whether most are cut to one length, as episodes that end by themselves would not be."""
+    """Return whether most are cut to one length, as episodes that end by themselves are not."""
     return int((lengths == lengths.max()).sum()) >= max(2, len(lengths) / 2)
 
 
 def mismatch_of_ends(demos: Demos) -> str | None:
-    """How the episodes end differently from their env's, to follow "the demonstrations ..."."""
+    """Return how the episodes end unlike their env's, to follow "the demonstrations ..."."""
     env, horizon = demos.env, demos.env.spec.horizon
     if not env.has_simulator:
         return None
@@ -167,13 +171,10 @@ def mismatch_of_ends(demos: Demos) -> str | None:
     if clips > max(MOST_CLIPS * demos.episodes, demos.episodes > 2):
         short = f"{clips} of {demos.episodes} end before the {horizon} steps of {env.name}"
         if demos.has_unknown_ends:
-            return (
-                f"may be clips: {short}, and nothing shows why (if the env ended them, pass "
-                "--ends terminated)"
-            )
-        return (
-            f"are clips: {short}, unterminated (if the env truncated them, pass --ends timed-out)"
-        )
+            remedy = "if the env ended them, pass --ends terminated"
+            return f"may be clips: {short}, and nothing shows why ({remedy})"
+        remedy = "if the env truncated them, pass --ends timed-out"
+        return f"are clips: {short}, unterminated ({remedy})"
     if not env.early_end and demos.terminated.any():
         return "end early, so they do not show what to do after the goal is reached"
     return None

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from mairl.data.recordings import AgentKey, AgentSteps, End, Recording, natural_
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env, without_simulator
 from mairl.environments.spaces import MASK, Action, Observation, Part, as_dtype, box, discrete
-from mairl.environments.spec import EnvId, plain_spec
+from mairl.environments.spec import EnvId, Spec, plain_spec
 from mairl.errors import MairlError
 from mairl.networks.encoder import origin_of
 
@@ -26,17 +26,17 @@ TERMINATED, TRUNCATED, TIMED_OUT = ENDS = "terminated", "truncated", "timed-out"
 
 
 def agents_in_env_order(recording: Recording, env: EnvId) -> list[AgentKey]:
-    """Agents are matched by name, or by number if they have no names."""
-    names = [str(agent).strip().casefold() for agent in recording.by_agent]
+    """Return the agents in the env's order: by name, or by number if they have no names."""
+    if len(recording.by_agent) != len(env.spec.agents):
+        return recording.agents
+    names = {str(agent).strip().casefold(): agent for agent in recording.by_agent}
     for suffix in ("$", "_0$"):  # "speaker" matches "speaker_0"
-        own = {
-            re.sub(suffix, "", n): agent for n, agent in zip(names, recording.by_agent, strict=True)
-        }
+        own = {re.sub(suffix, "", name): agent for name, agent in names.items()}
         wanted = [re.sub(suffix, "", name.casefold()) for name in env.spec.agents]
-        if len(own) == len(names) and own.keys() == set(wanted):
+        if len(own) == len(recording.by_agent) and own.keys() == set(wanted):
             return [own[name] for name in wanted]
     numbered = all(re.fullmatch(r"(agent[ _-]?)?\d+", name) for name in names)
-    if numbered or recording.is_ordered or len(names) == 1:
+    if numbered or recording.is_ordered or len(recording.by_agent) == 1:
         return recording.agents
     raise MairlError(
         f"{recording.source} has the agents {list(recording.by_agent)}, but {env.mention} has "
@@ -44,15 +44,17 @@ def agents_in_env_order(recording: Recording, env: EnvId) -> list[AgentKey]:
     )
 
 
-def describe_sizes(recording: Recording, agents: Sequence[AgentKey]) -> str:
-    arrays = [recording.by_agent[agent] for agent in agents]
+def sizes_error(source: str, arrays: Sequence[AgentSteps], env: EnvId) -> MairlError:
     widths = [each.actions.shape[1] for each in arrays if each.actions is not None]
     actions = f" and action widths {widths}" if widths else ""
-    return f"observation sizes {[each.obs.shape[1] for each in arrays]}{actions}"
+    masks = " An action mask counts as the observation's last numbers."
+    return MairlError(
+        f"{source} has observation sizes {[each.obs.shape[1] for each in arrays]}{actions}, but "
+        f"{env.mention} has {env.spec.sizes}.{masks * any(x.masked for x in env.spec.actions)}"
+    )
 
 
-def has_sizes(recording: Recording, agents: Sequence[AgentKey], env: EnvId) -> bool:
-    spec, arrays = env.spec, [recording.by_agent[agent] for agent in agents]
+def has_sizes(arrays: Sequence[AgentSteps], spec: Spec) -> bool:
     return len(arrays) == len(spec.agents) and all(
         each.obs.shape[1] in (seen.size, seen.columns)
         and (each.actions is None or each.actions.shape[1] in (action.size, action.columns))
@@ -61,24 +63,25 @@ def has_sizes(recording: Recording, agents: Sequence[AgentKey], env: EnvId) -> b
 
 
 def step_names(recording: Recording, agent: AgentKey, field: str) -> checks.RowName:
-    """For errors about the steps in which the agent is present."""
+    """Return a function that names the n-th step that the agent is present in, for errors."""
     steps = np.flatnonzero(recording.by_agent[agent].alive)
     return lambda row: f"{recording.place(steps[row], agent)}: {field!r}"
 
 
 def flat_columns(own: AgentSteps, space: Observation, action: Action) -> np.ndarray:
-    """Of flat observations. A mask is last or where Gymnasium puts it, as the actions show."""
+    """Return the order in which to read a flat observation's columns.
+
+    A mask may be last or where Gymnasium puts it, and the actions show which.
+    """
     last, placed = space.flat_columns(), space.flat_columns(with_mask=True)
     if not action.masked or not any(space.parts[i].keys == (MASK,) for i in space.flat_order):
         return last
 
     def faults(columns: np.ndarray) -> int:
         mask = own.obs[own.alive][:, columns[-action.size :]]
-        is_bad = ~is_choice(mask, 0, 2).all(axis=1)
+        is_bad, names = ~is_choice(mask, 0, 2).all(axis=1), "the action in row {}".format
         if own.actions is not None:
-            taken = checks.checked_actions(
-                own.actions[own.alive], action, "the action in row {}".format
-            )
+            taken = checks.checked_actions(own.actions[own.alive], action, names)
             is_bad |= (action.encode(taken) > mask).any(axis=1)
         return int(is_bad.sum())
 
@@ -88,35 +91,32 @@ def flat_columns(own: AgentSteps, space: Observation, action: Action) -> np.ndar
 def agent_obs(
     recording: Recording, agent: AgentKey, space: Observation, action: Action
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """An agent's observations and final observations, with their discrete parts one-hot."""
+    """Return an agent's observations and final observations, with discrete parts one-hot."""
     own, names = recording.by_agent[agent], step_names(recording, agent, recording.keys.obs)
     for part in space.parts:
         checks.check_image(own.obs_shape, part, f"{recording.source}: agent {agent}")
+    is_flattened = space.flat_order and not recording.is_encoded
     if own.obs.shape[1] == space.size:
-        if recording.is_encoded or not space.flat_order:
+        if not is_flattened:
             return own.obs, own.final_obs
         columns = flat_columns(own, space, action)
         return own.obs[:, columns], None if own.final_obs is None else own.final_obs[:, columns]
-    if (
-        space.flat_order
-        and not recording.is_encoded
-        and (space.flat_columns() != range(space.size)).any()
-    ):
+    if is_flattened and (space.flat_columns() != range(space.size)).any():
         raise MairlError(
             f"{recording.source}: agent {agent} has a Dict observation that is neither dicts nor "
             f"the {space.size} numbers of gymnasium.spaces.flatten. Save one of those."
         )
 
-    def encoded(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    def encode(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
         found = np.zeros([len(rows), space.size], np.result_type(rows, np.float32))
-        found[kept] = checks.encoded_obs(rows[kept], space, names)
+        found[kept] = checks.encode_obs(rows[kept], space, names)
         return found
 
-    obs, final = encoded(own.obs, own.alive), own.final_obs
+    obs, final = encode(own.obs, own.alive), own.final_obs
     if final is None:
         return obs, None
     at_end = own.alive[np.cumsum(recording.lengths) - 1]
-    return obs, encoded(final, at_end & ~checks.bad_categories(final, space).any(axis=1))
+    return obs, encode(final, at_end & ~checks.bad_categories(final, space).any(axis=1))
 
 
 def agent_actions(
@@ -136,7 +136,7 @@ def agent_actions(
 
 
 def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
-    """With how each episode ended. Where no flag says, a built-in env does by its rules."""
+    """Return `demos` with how each episode ended. With no flag, a built-in env's rules say."""
     env, lengths = demos.env, demos.lengths
     said = {kind: np.array([each is kind for each in ends]) for kind in End}
     is_open, is_short = said[End.DONE] | said[End.UNKNOWN], lengths < env.spec.horizon
@@ -144,9 +144,8 @@ def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
     if assumed or not is_open.any():
         found = is_short & (assumed == TERMINATED)
     elif env.name in GOAL_DISTANCES:
-        found = replay.reaches_goal(demos) & (
-            env.early_end or (is_short & (not replay.passes_goal(demos)))
-        )
+        may_end = env.early_end or (is_short & (not replay.passes_goal(demos)))
+        found = replay.reaches_goal(demos) & may_end
     elif not env.has_simulator:  # an env that is named later may settle it
         found, is_unknown = is_unknown, is_open
     else:
@@ -161,30 +160,23 @@ def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
 
 
 def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None) -> Demos:
-    agents = recording.agents
-    if len(agents) == len(env.spec.agents):
-        agents = agents_in_env_order(recording, env)
-    if not has_sizes(recording, agents, env):
-        masks = " An action mask counts as the observation's last numbers." * any(
-            a.masked for a in env.spec.actions
-        )
-        raise MairlError(
-            f"{recording.source} has {describe_sizes(recording, agents)}, but {env.mention} has "
-            f"{env.spec.sizes}.{masks}"
-        )
+    agents = agents_in_env_order(recording, env)
     arrays = [recording.by_agent[agent] for agent in agents]
-    if env.simulator not in ("hosted", "none"):
-        for agent, each in zip(agents, arrays, strict=True):
-            if not each.alive.all():
-                raise MairlError(
-                    f"{recording.place(int(each.alive.argmin()), agent)}: it has no such step, "
-                    f"and in {env.name} every agent acts in every step."
-                )
+    if not has_sizes(arrays, env.spec):
+        raise sizes_error(recording.source, arrays, env)
+    alive = np.stack([each.alive for each in arrays], axis=1)
+    if env.simulator not in ("hosted", "none") and not alive.all():
+        agent, row = np.argwhere(~alive.T)[0]
+        raise MairlError(
+            f"{recording.place(row, agents[agent])}: it has no such step, and in {env.name} every "
+            "agent acts in every step."
+        )
     spaces = zip(agents, env.spec.observations, env.spec.actions, strict=True)
     obs, finals = zip(*(agent_obs(recording, *each) for each in spaces), strict=True)
+    has_finals = all(each is not None for each in finals)
     try:
         obs = tuple(map(as_dtype, obs, env.spec.obs_dtypes))
-        finals = finals if finals[0] is None else tuple(map(as_dtype, finals, env.spec.obs_dtypes))
+        final_obs = tuple(map(as_dtype, finals, env.spec.obs_dtypes)) if has_finals else None
     except ValueError as error:
         raise MairlError(
             f"{recording.source} has images that are not in the env's space: {error}."
@@ -196,7 +188,6 @@ def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None)
         actions = np.hstack(columns).astype(env.spec.action_dtype)
     if arrays[0].rewards is not None:
         rewards = np.stack([np.asarray(each.rewards) for each in arrays], 1, dtype=np.float32)
-    alive = np.stack([each.alive for each in arrays], axis=1)
     stored = recording.env
     same_env = stored and (stored.name, stored.spec.obs_sizes) == (env.name, env.spec.obs_sizes)
     demos = Demos(
@@ -206,7 +197,7 @@ def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None)
         lengths=recording.lengths,
         terminated=np.zeros(len(recording.lengths), bool),
         rewards=rewards,
-        final_obs=None if finals[0] is None else finals,
+        final_obs=final_obs,
         alive=None if alive.all() else alive,
         scene=dict(recording.scene or {}) if same_env else {},
     )
@@ -214,9 +205,9 @@ def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None)
 
 
 def with_shown_options(
-    recordings: Sequence[Recording], env: EnvId, given: Mapping[str, Any]
+    recordings: list[Recording], env: EnvId, given: Container[str] = ()
 ) -> EnvId:
-    """A built-in env with the options that replay shows, except those that the user has given."""
+    """Return a built-in env with the options that replay shows, except those `given`."""
     shown: dict[str, Any] = {}
     for recording in recordings if env.simulator == "built-in" else ():
         with suppress(MairlError):  # `fit_to_env` reports it later
@@ -230,15 +221,14 @@ def with_shown_options(
 
 def replays_in(recording: Recording, env: EnvId) -> bool:
     try:
-        return not replay.dynamics_differences(
-            fit_to_env(recording, with_shown_options([recording], env, {}))
-        )
+        demos = fit_to_env(recording, with_shown_options([recording], env))
+        return not replay.dynamics_differences(demos)
     except MairlError:
         return False
 
 
 def built_in_env(recording: Recording) -> tuple[EnvId, bool] | None:
-    """The built-in env whose sizes fit, and whether its dynamics do. If not, one of the papers'."""
+    """Return the built-in env whose sizes fit, if any, and whether its dynamics fit too."""
     by_size = []
     for env in built_in(len(recording.by_agent)):
         if not may_be_of(recording, env):
@@ -246,28 +236,24 @@ def built_in_env(recording: Recording) -> tuple[EnvId, bool] | None:
         if replays_in(recording, env):
             return env, True
         # So that a faulty step gets reported, and does not pass for another env.
-        is_named = len(env.spec.agents) > 1 and list(map(str, recording.agents)) == sorted(
-            env.spec.agents, key=natural_order
-        )
-        if env in PAPER_ENVS.values() or (
-            is_named and not all(each.alive.all() for each in recording.by_agent.values())
-        ):
+        names = list(map(str, recording.agents))
+        is_named = len(names) > 1 and names == sorted(env.spec.agents, key=natural_order)
+        if env in PAPER_ENVS.values() or (is_named and recording.has_absences):
             by_size.append(env)
     return (by_size[0], False) if by_size else None
 
 
 def may_be_of(recording: Recording, env: EnvId) -> bool:
-    """By the number, names and sizes of its agents."""
-    if len(recording.by_agent) != len(env.spec.agents):
-        return False
+    """Return whether the number, names and sizes of its agents are the env's."""
     try:
-        return has_sizes(recording, agents_in_env_order(recording, env), env)
+        agents = agents_in_env_order(recording, env)
     except MairlError:
         return False
+    return has_sizes([recording.by_agent[agent] for agent in agents], env.spec)
 
 
 def action_space(files: Sequence[AgentSteps], kind: str | None) -> Action:
-    """The space that one agent's actions in these files suggest, unless `kind` says."""
+    """Return the space that one agent's actions in these files suggest, unless `kind` says."""
     taken = [each.actions[each.alive] for each in files if each.actions is not None]
     if not taken:
         return discrete(1)
@@ -289,12 +275,11 @@ def action_space(files: Sequence[AgentSteps], kind: str | None) -> Action:
 
 
 def check_names(recording: Recording) -> None:
-    """With no env to check names against, a misspelt one would pass for another agent."""
+    """Refuse a misspelt name, which with no env to check it would pass for another agent."""
     steps = {str(agent): each.alive for agent, each in recording.by_agent.items()}
     for name, alive in steps.items():
-        others = [
-            k for k, v in steps.items() if v.sum() > 10 * alive.sum() and not (v & alive).any()
-        ]
+        least = 10 * alive.sum()
+        others = [k for k, v in steps.items() if v.sum() > least and not (v & alive).any()]
         near = difflib.get_close_matches(name, others, 1, 0.6) or [k for k in others if k in name]
         if near and re.sub(r"\d", "", name) != re.sub(r"\d", "", near[0]):
             raise MairlError(

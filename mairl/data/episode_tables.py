@@ -4,16 +4,18 @@ import logging
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from itertools import chain, product
+from typing import NamedTuple
 
 import numpy as np
 
-from mairl.data import axes, recordings, splitting
-from mairl.data.axes import Layout
+from mairl.data import recordings
+from mairl.data.axes import SCALARS, USUAL, Layout
 from mairl.data.named_arrays import MODIFIERS
-from mairl.data.recordings import FLAGS, NAMES, AgentKey, AgentSteps, Recording, natural_order
-from mairl.data.tables import UNIT, Cells, Labels, Table, joined, times_of
+from mairl.data.recordings import FLAGS, NAMES, AgentRows, FieldNames, Recording, natural_order
+from mairl.data.splitting import MOST_AGENTS, A, Axes, E, T, episode_ends
+from mairl.data.tables import UNIT, Cells, Labels, Table, times_of
 from mairl.errors import MairlError, MairlWarning
 
 ROLES = {
@@ -23,8 +25,9 @@ ROLES = {
     "ignored": r"unnamed\d*|level\d|index(level\d)?|idx|row(id|number)?|id|seed"
     r"|next(ob|state).*|(obs|observation|state)next.*|",
 }
-STEMS = {"actions": NAMES.actions, "reward": NAMES.rewards, **FLAGS}
+OUTCOMES = [each.split() for each in (NAMES.rewards, *FLAGS.values())]
 ABOUT_ACTIONS = r"mask|prob|logit|logp|name|label|value|mean|std"
+REDUNDANT = r"(unnamed|level|index)\w*|next.*|.*next\d*"
 EXPECTED = "episode, step, agent, obs_0, obs_1, ..., action, reward"
 GAP = 1.75  # times the usual interval between steps, which may be times or frames
 
@@ -36,22 +39,23 @@ class Columns(NamedTuple):
 
     obs: list[int]
     actions: list[int]
-    others: dict[str, int]  # the reward and the flags
+    reward: list[int]  # one or none, as for each flag
+    terminated: list[int]
+    truncated: list[int]
+    done: list[int]
 
 
-def lowered(table: Table) -> list[str]:
+def lower_names(table: Table) -> list[str]:
     return [re.sub(UNIT, "", name.strip().lower()) for name in table.names]
 
 
 def roles_of(table: Table) -> dict[int, str]:
-    words = enumerate(table.words)
-    return {
-        i: role for i, word in words for role, form in ROLES.items() if re.fullmatch(form, word)
-    }
+    pairs = product(enumerate(table.words), ROLES.items())
+    return {index: role for (index, word), (role, form) in pairs if re.fullmatch(form, word)}
 
 
 def key_columns(table: Table) -> dict[str, int]:
-    """A file with both "step" and "time" is ordered by "step"."""
+    """Return the columns of the episode, step and agent. "step" is preferred to "time"."""
     found, words = roles_of(table), table.words
     ranked = sorted(found, key=lambda index: not words[index].startswith(found[index]))
     return {found[index]: index for index in reversed(ranked) if found[index] != "ignored"}
@@ -63,19 +67,18 @@ def marks_episodes(table: Table) -> bool:
 
 def has_stem(name: str, stems: str) -> re.Match[str] | None:
     either = "|".join(sorted(stems.split(), key=len, reverse=True))
-    return re.fullmatch(
-        rf"(?:(?P<before>.+?)[\W_])??(?:{either})(?:(?:[\W_]|(?=\d))(?P<after>.*))?", name
-    )
+    form = rf"(?:(?P<before>.+?)[\W_])??(?:{either})(?:(?:[\W_]|(?=\d))(?P<after>.*))?"
+    return re.fullmatch(form, name)
 
 
 def names_fields(table: Table) -> bool:
-    """Whether it has columns of observations or actions."""
+    """Return whether it has columns of observations, actions or rewards."""
     stems = "obs observation observations ac action actions reward rewards"
-    return any(has_stem(name, stems) for name in lowered(table))
+    return any(has_stem(name, stems) for name in lower_names(table))
 
 
 def columns_named(names: Sequence[str], stems: str, among: Iterable[int]) -> list[int]:
-    """Columns such as obs, obs0 or obs_x, for the first of the stems that has any."""
+    """Return columns such as obs, obs0 or obs_x, for the first of the stems that has any."""
     for stem in stems.split():
         if found := [i for i in among if re.fullmatch(rf"{stem}([\W_].*|\d+)?", names[i])]:
             return found
@@ -83,34 +86,32 @@ def columns_named(names: Sequence[str], stems: str, among: Iterable[int]) -> lis
 
 
 def in_numeric_order(names: Sequence[str], columns: list[int]) -> list[int]:
-    """Sorted if their names differ only by a number, and otherwise in the file's order."""
+    """Return the columns sorted if their names differ only by a number, or else as they are."""
     alike = len({re.sub(r"\d+", "0", names[index]) for index in columns}) == 1
     return sorted(columns, key=lambda index: natural_order(names[index])) if alike else columns
 
 
 def own_columns(names: Sequence[str], among: list[int]) -> Columns:
-    kinds = [(kind, stems.split()) for kind, stems in STEMS.items() if kind != "actions"]
-    others = {kind: i for i in reversed(among) for kind, stems in kinds if names[i] in stems}
-    free = [i for i in among if not any(names[i] in stems for _, stems in kinds)]
+    outcomes = [[i for i in among if names[i] in stems] for stems in OUTCOMES]
+    free = [i for i in among if not any(i in each for each in outcomes)]
     acts = columns_named(names, NAMES.actions, free)
-    acts = acts or [
-        i
-        for i in free
-        if (m := has_stem(names[i], "action actions"))
-        and not re.match(MODIFIERS, m["before"] or "")
-    ]
+    if not acts:
+        matches = {i: has_stem(names[i], "action actions") for i in free}
+        acts = [i for i, m in matches.items() if m and not re.match(MODIFIERS, m["before"] or "")]
     exact = [index for index in acts if names[index] in NAMES.actions.split()]
     actions = exact or [index for index in acts if not re.search(ABOUT_ACTIONS, names[index])]
     free = [index for index in free if index not in acts]
     obs = columns_named(names, NAMES.obs, free)
     if not obs or [names[index] for index in obs] == ["state"]:  # one feature among others
         obs = [i for i in free if not (names[i].startswith("next") and names[i][5:] in names)]
-    return Columns(in_numeric_order(names, obs), in_numeric_order(names, actions), others)
+    return Columns(
+        *(in_numeric_order(names, x) for x in (obs, actions)), *(x[:1] for x in outcomes)
+    )
 
 
 def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Columns]], bool]:
-    """The ways to share the columns out among agents, and whether one agent could have them all."""
-    names, agents, is_sure = lowered(table), list[str](), False
+    """Return the ways to share the columns among agents, and whether one could have them all."""
+    names, agents, is_sure = lower_names(table), list[str](), False
     for stems in (NAMES.actions, NAMES.rewards, NAMES.obs):
         found = [m for i in among if (m := has_stem(names[i], stems))]
         found = [m for m in found if not re.search(ABOUT_ACTIONS, m["after"] or "")]
@@ -123,9 +124,7 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
             if stems == NAMES.rewards and any(names[i] in stems.split() for i in among):
                 continue  # they are the terms of one reward
             agents, is_sure = after, stems == NAMES.rewards
-    shared = [
-        i for i in among if any(names[i] in v.split() for k, v in STEMS.items() if k != "actions")
-    ]
+    shared = [i for i in among if any(names[i] in stems for stems in OUTCOMES)]
     forms = r"{}[\W_](.+)()", r"([^\W\d_]+)[\W_]?{}((?:[\W_].+)?)", r"(.+)[\W_]{}()"
     readings = []
     for form in forms if agents and not set(agents) <= set("xyz") else ():
@@ -135,24 +134,16 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
             short = [m[1] + m[2] if (m := matches.get(i)) else name for i, name in enumerate(names)]
             longer = [other for other in agents if other != agent and agent in other]
             own = [i for i, m in matches.items() if m and not any(o in names[i] for o in longer)]
-            spelt = next(
-                (table.names[i].strip()[names[i].find(agent) :][: len(agent)] for i in own), agent
-            )
-            reading[spelt] = own_columns(short, own + shared)
+            spellings = (table.names[i].strip()[names[i].find(agent) :][: len(agent)] for i in own)
+            reading[next(spellings, agent)] = own_columns(short, own + shared)
         used = [i for own in reading.values() for i in (*own.obs, *own.actions)]
         unread = [i for i in among if i not in used and has_stem(names[i], NAMES.obs)]
         if all(own.obs for own in reading.values()) and not unread and reading not in readings:
             readings.append(reading)
     plain_obs = columns_named(names, NAMES.obs, among)
-    has_plain_obs = bool(plain_obs) and not any(
-        agent in names[i] for agent in agents for i in plain_obs if len(agent) > 1
-    )
-    if (
-        is_sure
-        and not readings
-        and not has_plain_obs
-        and any(has_stem(names[i], NAMES.actions) for i in among)
-    ):
+    is_agents = any(agent in names[i] for agent in agents for i in plain_obs if len(agent) > 1)
+    has_actions = any(has_stem(names[i], NAMES.actions) for i in among)
+    if is_sure and has_actions and not readings and (is_agents or not plain_obs):
         raise MairlError(
             f"{table.source} has actions or rewards of {', '.join(agents)}, and not each one's "
             f"observations. Name the columns as in {agents[0]}_obs_0, or give each agent a row."
@@ -160,8 +151,8 @@ def wide_readings(table: Table, among: list[int]) -> tuple[list[dict[str, Column
     return readings, not (is_sure and readings)
 
 
-def layouts_of(table: Table, asked: splitting.Axes, episode_length: int | None) -> list[Layout]:
-    keys, names, source = key_columns(table), lowered(table), table.source
+def layouts_of(table: Table, asked: Axes, episode_length: int | None) -> list[Layout]:
+    keys, names, source = key_columns(table), lower_names(table), table.source
     if not table.has_header or not (names_fields(table) or marks_episodes(table)):
         raise MairlError(f"{source} has no header that names its columns. Expected {EXPECTED}.")
     roles = roles_of(table)
@@ -171,9 +162,7 @@ def layouts_of(table: Table, asked: splitting.Axes, episode_length: int | None) 
     readings, may_be_one = ([], True) if "agent" in keys else wide_readings(table, among)
     readings += [{"0": own_columns(names, among)}] * may_be_one
     if asked and len(readings) > 1:
-        readings = [
-            each for each in readings if (len(each) > 1) == (splitting.A in asked)
-        ] or readings
+        readings = [each for each in readings if (len(each) > 1) == (A in asked)] or readings
     cells = table.read([keys[role] for role in ("episode", "agent") if role in keys])
     found, faults = [], []
     for reading in readings:
@@ -182,41 +171,23 @@ def layouts_of(table: Table, asked: splitting.Axes, episode_length: int | None) 
         except MairlError as fault:
             faults.append(fault)
             continue
-        is_scalar = max(each.obs.shape[1] for each in own.by_agent.values()) == 1
-        order = (
-            (splitting.E, splitting.T, splitting.A)
-            if len(reading) > 1
-            else (splitting.E, splitting.T)
-        )
-        whole = partial(announced, table, cells, keys, reading, own)
-        found.append(Layout(order, own, whole, axes.SCALARS if is_scalar and may_be_one else 0))
+        rank = SCALARS if own.has_scalar_obs and may_be_one else USUAL
+        whole = cache(partial(report_columns, table, cells, reading, own))
+        found.append(Layout((E, T, A) if len(reading) > 1 else (E, T), own, whole, rank))
     if not found:
         raise faults[-1]
     return found
 
 
-def announced(
-    table: Table,
-    cells: Cells,
-    keys: dict[str, int],
-    reading: dict[str, Columns],
-    recording: Recording,
+def report_columns(
+    table: Table, cells: Cells, reading: dict[str, Columns], recording: Recording
 ) -> Recording:
-    """Say which columns were read."""
-    obs, actions = ([i for own in reading.values() for i in own[part]] for part in (0, 1))
-    taken = {
-        *obs,
-        *actions,
-        *keys.values(),
-        *(i for c in reading.values() for i in c.others.values()),
-    }
+    """Log which columns were read, and warn of numbers that were not. Return the recording."""
+    keys, words, names = key_columns(table), table.words, lower_names(table)
+    fields = [list(chain(*each)) for each in zip(*reading.values(), strict=True)]
+    taken = {*keys.values(), *chain(*fields)}
     others = [index for index, name in enumerate(table.names) if name and index not in taken]
-    words, names = table.words, lowered(table)
-    unknown = [
-        i
-        for i in others
-        if not re.fullmatch(r"(unnamed|level|index)\w*|next.*|.*next\d*", words[i])
-    ]
+    unknown = [i for i in others if not re.fullmatch(REDUNDANT, words[i])]
     if "step" not in keys and unknown:
         raise MairlError(
             f"{table.source} has no step, so its column {table.names[unknown[0]]!r} may tell its "
@@ -226,13 +197,9 @@ def announced(
     lost = [i for i in unknown if cells.frame[i].dtype.kind == "f" and i not in roles]
     if lost := [i for i in lost if not has_stem(names[i], stems)]:
         text = ", ".join(table.names[i] for i in lost[:8])
-        remedy = "To observe them, name them as the other observations are"
-        warnings.warn(
-            f"{table.source}: the numbers in {text} are not read. {remedy}.",
-            MairlWarning,
-            stacklevel=2,
-        )
-    kinds: dict[str, Any] = {"observations": obs, "actions": actions, "not read": others}
+        message = f"{table.source}: the numbers in {text} are not read. To observe them, name them"
+        warnings.warn(f"{message} as the other observations are.", MairlWarning, stacklevel=2)
+    kinds = {"observations": fields[0], "actions": fields[1], "not read": others}
     lists = {kind: [table.names[i] for i in columns] for kind, columns in kinds.items() if columns}
     shown = {k: [*v[:6], "...", v[-1]] if len(v) > 8 else v for k, v in lists.items()}
     log.info("%s: %s", table.source, "; ".join(f"{k}: {', '.join(v)}" for k, v in shown.items()))
@@ -254,21 +221,19 @@ def timeline_of(
 ) -> Timeline:
     import pandas as pd
 
-    source, count = cells.source, len(agents.codes)
+    source = cells.source
     turn = pd.Series(agents.codes).groupby(agents.codes).cumcount().to_numpy(float)
     step = times_of(cells, keys["step"]) if "step" in keys else turn
-    lacking = np.isnan(step) | np.array([not name for name in agents.names])[agents.codes]
+    lacking = np.isnan(step) | agents.is_blank
     if "episode" in keys:
-        episodes = joined([cells.labels(keys["episode"])], count)
-        lacking |= np.array([not name for name in episodes.names])[episodes.codes]
+        episodes = cells.joint_labels([keys["episode"]])
+        lacking |= episodes.is_blank
     else:  # a step that does not rise starts an episode
         falls = pd.Series(step).groupby(agents.codes).diff().le(0)
         codes = falls.groupby(agents.codes).cumsum().to_numpy(int)
         episodes = Labels(codes, list(map(str, range(codes.max() + 1))))
     if lacking.any():
-        raise MairlError(
-            f"{source}: {cells.place(lacking.argmax())} lacks its episode, step or agent."
-        )
+        raise cells.error(lacking.argmax(), "lacks its episode, step or agent")
     values, ranks = np.unique(step, return_inverse=True)
     pairs, of_row = np.unique(episodes.codes * len(values) + ranks, return_inverse=True)
     episode, step, labels = pairs // len(values), values[pairs % len(values)], episodes.names
@@ -280,7 +245,7 @@ def timeline_of(
             f"{step[early.argmax()]:g}, and goes on. Give each episode a number of its own."
         )
     if not is_marked:
-        ends = splitting.episode_ends(source, len(pairs), marked, None, length)
+        ends = episode_ends(source, len(pairs), marked, None, length)
         episode, is_marked = np.searchsorted(ends, np.arange(len(pairs)), "right"), marked.any()
         labels = list(map(str, range(len(ends))))
     intervals = pd.Series(np.where(np.diff(episode), np.nan, np.diff(step)))
@@ -295,74 +260,68 @@ def timeline_of(
 
 
 class Values(NamedTuple):
-    """[rows, numbers], with NaN for blanks."""
+    """What is in an agent's columns, with NaN for blanks."""
 
-    obs: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    flags: np.ndarray  # one for each of FLAGS
-    names: list[str]  # of the numbers in the first three
-
-
-def values_of(cells: Cells, own: Columns) -> Values:
-    parts = (
-        own.obs,
-        own.actions,
-        *([own.others[k]] if k in own.others else [] for k in ("reward", *FLAGS)),
-    )
-    numbers, columns = cells.vectors([column for part in parts for column in part])
-    obs, actions, rewards, *flags = (numbers[:, np.isin(columns, part)] for part in parts)
-    blank = np.full([len(numbers), 1], np.nan)
-    stacked = np.hstack([each[:, :1] if each.shape[1] else blank for each in flags])
-    return Values(obs, actions, rewards, stacked, [cells.names[each] for each in columns])
+    numbers: np.ndarray  # [rows, numbers]
+    columns: np.ndarray  # the table's column of each number
+    fields: np.ndarray  # [3, numbers]: whether each is observed, an action, and a reward
+    flags: np.ndarray  # [rows, FLAGS]
 
 
-class AgentRows(NamedTuple):
-    values: Values  # without the columns that the agent never has
-    times: np.ndarray  # rising
-    is_final: np.ndarray  # whether the row is only an observation after the last step
+def read_values(cells: Cells, own: Columns) -> Values:
+    numbers, columns = cells.vectors(list(chain(*own)))
+    fields = np.array([np.isin(columns, part) for part in own])
+    blank = np.full(len(numbers), np.nan)
+    flags = [numbers[:, each.argmax()] if each.any() else blank for each in fields[3:]]
+    return Values(numbers, columns, fields[:3], np.column_stack(flags))
 
 
 def agent_rows(
-    cells: Cells, line: Timeline, agent: str, all_rows: Values, rows: np.ndarray
-) -> AgentRows:
+    cells: Cells, line: Timeline, agent: str, values: Values, rows: np.ndarray
+) -> tuple[AgentRows, np.ndarray, np.ndarray]:
+    """Return an agent's steps, their times, and its flags at the end of each of its episodes.
+
+    Its `start` is still an index into `line`: which times are steps depends on the other agents.
+    """
     source, rows = cells.source, rows[np.argsort(line.of_row[rows], kind="stable")]
     times = line.of_row[rows]
-    goes_on = np.diff(line.episode[times]) == 0
-
-    def who(at: Any) -> str:
-        return f"{source}: episode {line.labels[line.episode[times[at]]]}, agent {agent}"
-
+    episode, step = line.episode[times], line.step[times]
+    goes_on = np.diff(episode) == 0
     if (twice := np.diff(times) == 0).any():
         at = twice.argmax()
         raise MairlError(
             f"{source}: {cells.row_word}s {cells.line(rows[at])} and {cells.line(rows[at + 1])} "
-            f"are both episode {line.labels[line.episode[times[at]]]}, step "
-            f"{line.step[times[at]]:g}, agent {agent}. Keep one."
+            f"are both episode {line.labels[episode[at]]}, step {step[at]:g}, agent {agent}. Keep "
+            "one."
         )
+
+    def who(at: np.integer) -> str:
+        return f"{source}: episode {line.labels[episode[at]]}, agent {agent}"
+
     if (skips := goes_on & (np.diff(times) > 1)).any():
         at = skips.argmax()
         raise MairlError(f"{who(at)} has no row for step {line.step[times[at] + 1]:g}.")
-    parts = [
-        each if len(rows) == len(each) and (np.diff(rows) > 0).all() else each[rows]
-        for each in all_rows[:3]
-    ]
-    filled = [~np.isnan(each).all(axis=0) for each in parts]
-    obs, actions, rewards = (each[:, kept] for each, kept in zip(parts, filled, strict=True))
-    if not obs.size:
+    blank = np.isnan(numbers := values.numbers[rows])
+    is_obs, is_action, is_reward = fields = values.fields & ~blank.all(axis=0)
+    if not is_obs.any():
         raise MairlError(f"{source}: agent {agent} has no observations. Expected {EXPECTED}.")
     # A last row with no action (or, in a file without actions, no reward) is the final observation.
-    acted = actions if actions.size else rewards
-    is_final = np.append(~goes_on, True) & np.append(False, goes_on) & bool(acted.size)
-    is_final &= np.isnan(acted).all(axis=1)
-    blank = np.hstack(
-        [np.isnan(obs), *(np.isnan(x) & ~is_final[:, None] for x in (actions, rewards))]
-    )
-    if blank.any():
-        at, column = np.argwhere(blank)[0]
-        name = all_rows.names[np.flatnonzero(np.concatenate(filled))[column]]
+    acted, is_last = is_action if is_action.any() else is_reward, np.append(~goes_on, True)
+    is_final = is_last & np.append(False, goes_on) & acted.any() & blank[:, acted].all(axis=1)
+    if (lacking := blank & np.where(is_final[:, None], is_obs, fields.any(axis=0))).any():
+        at, number = np.argwhere(lacking)[0]
+        name = cells.names[values.columns[number]]
         raise MairlError(f"{who(at)}: {name!r} is blank on {cells.place(rows[at])}.")
-    return AgentRows(Values(obs, actions, rewards, all_rows.flags[rows], []), times, is_final)
+    steps = numbers[~is_final] if is_final.any() else numbers
+    actions, rewards = (steps.compress(x, axis=1) if x.any() else None for x in fields[1:])
+    if actions is not None and not (actions % 1).any() and np.abs(actions).max() < 2**53:
+        actions = actions.astype(np.int64)
+    firsts, lasts = np.flatnonzero(np.roll(is_last, 1)), np.flatnonzero(is_last)
+    has_final = is_final[lasts]
+    spans = episode[lasts], times[firsts], lasts + 1 - firsts - has_final, has_final
+    obs, final_obs = (each.compress(is_obs, axis=1) for each in (steps, numbers[is_final]))
+    flags = (values.flags[rows[lasts]] == 1) | (values.flags[rows[lasts - has_final]] == 1)
+    return AgentRows(obs, actions, rewards, final_obs, *spans), times[~is_final], flags
 
 
 def recording_of(
@@ -371,70 +330,40 @@ def recording_of(
     source, count = cells.source, len(cells.frame)
     if not count:
         raise MairlError(f"{source} holds no episodes.")
-    values = {agent: values_of(cells, own) for agent, own in reading.items()}
+    values = {agent: read_values(cells, own) for agent, own in reading.items()}
     agents = Labels(np.zeros(count, int), ["0"])
     if "agent" in keys:
-        agents = joined([cells.labels(keys["agent"], str.casefold)], count)
+        agents = cells.joint_labels([keys["agent"]], str.casefold)
     ended = np.all([(each.flags == 1).any(axis=1) for each in values.values()], axis=0)
     line = timeline_of(cells, keys, agents, ended, length)
-    if len(values) > 1:  # an agent whose cells are all blank is absent
-        owned = {k: (v, np.flatnonzero(~np.isnan(v.obs).all(axis=1))) for k, v in values.items()}
+    if len(values) > 1:  # an agent whose observations are all blank is absent
+        seen = {k: ~np.isnan(v.numbers[:, v.fields[0]]).all(axis=1) for k, v in values.items()}
+        owned = {k: (v, np.flatnonzero(seen[k])) for k, v in values.items()}
     else:
-        by_code = np.split(
-            np.argsort(agents.codes, kind="stable"), np.bincount(agents.codes).cumsum()
-        )
-        owned = {k: (values["0"], rows) for k, rows in zip(agents.names, by_code, strict=False)}
-    if len(owned) > splitting.MOST_AGENTS:
-        raise MairlError(
-            f"{source} has {len(owned):,} agents, and {splitting.MOST_AGENTS:,} is the most."
-        )
-    found = {agent: agent_rows(cells, line, agent, *own) for agent, own in owned.items()}
-    for field, name in (1, "action"), (2, "reward"):
-        has = {bool(np.size(own.values[field])): agent for agent, own in found.items()}
-        if len(has) > 1:
+        by_code = sorted(cells.frame.groupby(agents.codes).indices.items())
+        owned = {agents.names[code]: (values["0"], rows) for code, rows in by_code}
+    if len(owned) > MOST_AGENTS:
+        raise MairlError(f"{source} has {len(owned):,} agents, and {MOST_AGENTS:,} is the most.")
+    found, is_step = dict[str, AgentRows](), np.zeros(len(line.episode), bool)
+    flags = np.ones([len(line.labels), len(FLAGS)], bool)
+    for agent, own in owned.items():
+        found[agent], times, last_flags = agent_rows(cells, line, agent, *own)
+        is_step[times] = True
+        flags[found[agent].episode] &= last_flags
+    names = FieldNames("obs", "action", "reward")
+    for field, name in enumerate(names):
+        if len(has := {each[field] is not None: agent for agent, each in found.items()}) > 1:
             raise MairlError(
                 f"{source}: agent {has[True]} has {name!r}, and {has[False]} has none."
             )
-    return assembled(source, line, found)
-
-
-def assembled(source: str, line: Timeline, found: dict[str, AgentRows]) -> Recording:
-    is_step = np.zeros(len(line.episode), bool)
-    for own in found.values():
-        is_step[own.times[~own.is_final]] = True
-    row_of, lengths = np.cumsum(is_step) - 1, np.bincount(line.episode[is_step])
-    last_rows, steps = np.cumsum(lengths) - 1, dict[AgentKey, AgentSteps]()
-    flags, has_finals = np.ones([len(lengths), len(FLAGS)], bool), True
-    for agent, (values, times, is_final) in found.items():
-        rows, episode = row_of[times[~is_final]], line.episode[times]
-
-        def spread(own: np.ndarray, at: np.ndarray = rows, size: int = lengths.sum()) -> Any:
-            whole = np.zeros([size, *own.shape[1:]], own.dtype)
-            whole[at] = own
-            return whole if own.size or own.ndim == 1 else None
-
-        obs, actions, rewards = (spread(each[~is_final]) for each in values[:3])
-        if actions is not None and not (actions % 1).any() and np.abs(actions).max() < 2**53:
-            actions = actions.astype(np.int64)
-        alive, final = spread(np.ones(len(rows), bool)), np.zeros([len(lengths), obs.shape[1]])
-        at_end = is_final & (row_of[times - 1] == last_rows[episode])
-        final[episode[at_end]] = values.obs[at_end]
-        has_finals &= alive[last_rows].sum() == at_end.sum()
-        steps[agent] = AgentSteps(
-            obs, actions, None if rewards is None else rewards[:, 0], final, alive
-        )
-        lasts = np.flatnonzero(np.diff(episode, append=-1))
-        flags[episode[lasts]] &= (values.flags[lasts] == 1) | (
-            values.flags[lasts - is_final[lasts]] == 1
-        )
-    is_given = np.any([~np.isnan(own.values.flags).all(axis=0) for own in found.values()], axis=0)
-    by_episode = np.where(is_given, flags, np.array(None)).tolist()
-    return Recording(
-        source,
-        recordings.FieldNames("obs", "action", "reward"),
-        steps if has_finals else {k: v._replace(final_obs=None) for k, v in steps.items()},
-        [f"episode {label}" for label in line.labels],
-        lengths,
-        [recordings.end_of(*each) for each in by_episode],
-        line.is_marked,
-    )
+    before = np.cumsum(is_step) - is_step  # a time with nothing but final observations is no step
+    step = before - before[np.searchsorted(line.episode, line.episode)]
+    found = {agent: each._replace(start=step[each.start]) for agent, each in found.items()}
+    steps, lengths = recordings.align_agents(found)
+    if not lengths.all():
+        raise MairlError(f"{source}: episode {line.labels[lengths.argmin()]} has no observations.")
+    is_given = np.any([~np.isnan(v.flags[rows]).all(axis=0) for v, rows in owned.values()], axis=0)
+    by_episode = np.where(is_given, flags[: len(lengths)], np.array(None)).tolist()
+    ends = [recordings.end_of(*each) for each in by_episode]
+    labels = [f"episode {label}" for label in line.labels]
+    return Recording(source, names, steps, labels, lengths, ends, line.is_marked)

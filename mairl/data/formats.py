@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +42,12 @@ def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[s
 
 
 def demos_of_archive(archive: archives.Archive) -> Demos:
-    """Checks the shapes. The values are checked later, by `env_fit.fit_to_env`."""
+    """Return the demonstrations with their shapes checked. `fit_to_env` checks their values."""
     arrays, spec = archive.arrays, archive.env.spec
+    checked = partial(archive.checked, keeps_type=True)
 
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
-        return tuple(
-            archive.checked(f"{name}{i}", rows, size, keeps_type=True)
-            for i, size in enumerate(spec.obs_sizes)
-        )
+        return tuple(checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes))
 
     with archives.fields_of(archive.path):
         lengths = arrays["lengths"].astype(np.int64, casting="same_kind")
@@ -60,9 +59,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
         return Demos(
             env=archive.env,
             obs=per_agent("obs", steps),
-            actions=archive.checked("actions", steps, columns, keeps_type=True)
-            if has_actions
-            else None,
+            actions=checked("actions", steps, columns) if has_actions else None,
             lengths=lengths,
             terminated=flags["terminated"],
             timed_out=flags.get("timed_out"),
@@ -143,17 +140,16 @@ def write_pickle(path: Path, demos: Demos) -> None:
     # The original's keys alone, where the arrays tell all.
     is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
     keeps_env = not is_default and (env.has_simulator or env.early_end)
-    for index, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
-        first = last + 1 - length
-        there = present[first : last + 1]
+    for index, span in enumerate(demos.episode_rows):
+        there = present[span]
         if not there[0].all() or (there[1:] > there[:-1]).any():
             raise MairlError(
                 f"cannot write {path}: a pickle cannot say that an agent joins late. Use .npz."
             )
-        rows = [slice(first, first + steps) for steps in there.sum(axis=0)]
+        rows = [slice(span.start, span.start + steps) for steps in there.sum(axis=0)]
         episode: dict[str, Any] = {
             "ob": [PortableArray(each[own]) for each, own in zip(obs, rows, strict=True)],
-            "all_ob": PortableArray(np.hstack([each[first : last + 1] for each in obs])),
+            "all_ob": PortableArray(np.hstack([each[span] for each in obs])),
         }
         if taken:
             episode["ac"] = [

@@ -28,13 +28,8 @@ FIELDS = {
     FILLED: "filled",
 }
 FIELD_OF = {name: field for field, names in FIELDS.items() for name in names.split()}
-JOINABLE = "|".join(
-    sorted(
-        (k for k, v in FIELD_OF.items() if v not in (STARTS, EPISODE, FILLED)),
-        key=len,
-        reverse=True,
-    )
-)
+OF_AGENTS = [name for name, field in FIELD_OF.items() if field not in (STARTS, EPISODE, FILLED)]
+JOINABLE = "|".join(sorted(OF_AGENTS, key=len, reverse=True))
 JOINED = (
     rf"(?P<field>{JOINABLE})(?:[/_]|(?=\d))(?P<agent>.+)",
     rf"(?P<agent>.+?)[/_](?P<field>{JOINABLE})",
@@ -75,7 +70,7 @@ class NamedArrays(NamedTuple):
 
     @property
     def is_keyed(self) -> bool:
-        """Whether dict keys name the agents, so that no axis is of them."""
+        """Return whether dict keys name the agents, so that no axis is of them."""
         return any(name.agent is not None for name in self.arrays)
 
 
@@ -91,9 +86,9 @@ def is_step_result(value: Any) -> bool:
 
 
 def from_step_results(steps: list[Any]) -> list[dict[str, Any]]:
-    """What `step` returned, after what `reset` did if that was kept. It holds no actions."""
+    """Return a dict for each step, from what `step` returned, and `reset` if that was kept."""
 
-    def seen(obs: Any, info: Any) -> Any:
+    def add_mask(obs: Any, info: Any) -> Any:
         if isinstance(obs, Mapping) and obs.keys() <= info.keys() and MASK not in obs:
             return {agent: with_mask(each, info[agent]) for agent, each in obs.items()}
         return with_mask(obs, info)
@@ -102,12 +97,12 @@ def from_step_results(steps: list[Any]) -> list[dict[str, Any]]:
     results = [each for each in steps if is_step_result(each)]
     records = [dict(zip(names, each[1:4], strict=True)) for each in results]
     if len(results) == len(steps):
-        return [r | {"obs": seen(s[0], s[4])} for r, s in zip(records, steps, strict=True)]
+        return [r | {"obs": add_mask(s[0], s[4])} for r, s in zip(records, steps, strict=True)]
     if not all(isinstance(each, list) and each and isinstance(each[-1], Mapping) for each in steps):
         raise ValueError("a list of what step returned may hold only what reset returned besides")
     pairs = pairwise(steps)
-    before = [seen(first[0], first[-1]) for first, second in pairs if is_step_result(second)]
-    following = (seen(each[0], each[4]) for each in results)
+    before = [add_mask(first[0], first[-1]) for first, second in pairs if is_step_result(second)]
+    following = (add_mask(each[0], each[4]) for each in results)
     return [
         r | {"obs": a, "next_obs": b} for r, a, b in zip(records, before, following, strict=True)
     ]
@@ -116,33 +111,30 @@ def from_step_results(steps: list[Any]) -> list[dict[str, Any]]:
 def holds_dicts(value: Any) -> bool:
     if isinstance(value, list):  # the ends are enough, and a million steps stay quick
         first = next((each for each in value if each is not None), None)
-        return holds_dicts(first) or (
-            first is not None and (is_step_result(value) or is_transition(value))
-        )
+        return holds_dicts(first) or is_step_result(value) or is_transition(value)
     return isinstance(value, Mapping)
 
 
 def is_transition(steps: list[Any]) -> bool:
-    """Whether they are (obs, action, reward, next_obs, done), as the first two show."""
+    """Return whether the first two steps look like (obs, action, reward, next_obs, done)."""
     if len(steps) < 2 or not all(isinstance(each, list) and len(each) == 5 for each in steps[:2]):
         return False
-    return (
-        is_flag(steps[0][4]) and repr(steps[0][3]) == repr(steps[1][0]) and not is_flag(steps[0][3])
-    )
+    following, done = steps[0][3:]
+    return is_flag(done) and repr(following) == repr(steps[1][0]) and not is_flag(following)
 
 
 def name_in(record: Any) -> Any:
-    """The agent that a dict says it is of."""
-    keys = (
-        (key for key in record if re.fullmatch(AGENT_NAME, str(key)))
-        if isinstance(record, Mapping)
-        else ()
-    )
-    return next((record[key] for key in keys if isinstance(record[key], str | int)), None)
+    """Return the agent that a dict names under a key such as "agent", or else None."""
+    items = record.items() if isinstance(record, Mapping) else ()
+    names = (value for key, value in items if re.fullmatch(AGENT_NAME, str(key)))
+    return next((name for name in names if isinstance(name, str | int)), None)
 
 
 def with_dicts(node: Any) -> Any:
-    """Where the entries of a list or dict say what they are, in the form that says so by keys."""
+    """Return the node with its tuples as dicts, and its numbered episodes as a list.
+
+    Records that each name an agent become a dict by agent.
+    """
     if isinstance(node, Mapping) and node and all(re.fullmatch(EPISODE_KEY, str(k)) for k in node):
         node = [node[key] for key in sorted(node, key=natural_order)]
     if not isinstance(node, list) or not node:
@@ -160,7 +152,7 @@ def with_dicts(node: Any) -> Any:
 
 
 def leaves_of(node: Any, in_field: bool = False) -> dict[Path, Leaf]:
-    """A list of dicts becomes a dict of lists."""
+    """Return the values by the dict keys that lead to them. A list of dicts gives lists."""
 
     def inner(key: Any, value: Any) -> dict[Path, Leaf]:
         if key == "__all__" or (key in SKIPPED and not in_field) or value is None:
@@ -169,9 +161,7 @@ def leaves_of(node: Any, in_field: bool = False) -> dict[Path, Leaf]:
 
     node = node if in_field and not isinstance(node, Mapping) else with_dicts(node)
     if isinstance(node, Mapping):
-        return {
-            (key, *path): leaf for key, v in node.items() for path, leaf in inner(key, v).items()
-        }
+        return {(k, *path): leaf for k, v in node.items() for path, leaf in inner(k, v).items()}
     if not isinstance(node, list) or not (holds_dicts(node) or holds_dicts(node[-1:])):
         return {(): Leaf(node)}
     if all(isinstance(each, Mapping) or each is None for each in node):
@@ -192,7 +182,7 @@ def leaves_of(node: Any, in_field: bool = False) -> dict[Path, Leaf]:
 
 
 def place_of(path: Path) -> tuple[Path, str, Path] | None:
-    """The keys above the field's name, that name, and the keys below it."""
+    """Return the keys above a field's name, that name and the keys below, if it has one."""
     for index, key in enumerate(path):
         word = str(key).lower()
         if word in FIELD_OF and (FIELD_OF[word] != EPISODE or index == len(path) - 1):
@@ -209,7 +199,7 @@ Group = dict[str, dict[Path, Leaf]]  # by the field's spelling, and the keys bel
 
 
 def spelling(group: Group, field: str) -> str | None:
-    """Where a file has several names for a field, the first in FIELDS."""
+    """Return the file's name for a field. Of several, it is the first in FIELDS."""
     held = {name.lower(): name for name in group}
     return next((held[name] for name in FIELDS[field].split() if name in held), None)
 
@@ -220,7 +210,7 @@ def rows_of(group: Group) -> int:
 
 
 def real_groups(source: str, groups: Mapping[Path, Group]) -> list[Path]:
-    """Without what only looks like an agent's name, as in obs_mean and action_mask."""
+    """Return the keys of the agents, without what only looks like one, as in obs_mean."""
     with_obs = [above for above, group in groups.items() if spelling(group, OBS)]
     with_actions = [above for above, group in groups.items() if spelling(group, ACTIONS)]
     complete = [above for above in with_obs if above in with_actions]
@@ -252,7 +242,7 @@ def real_groups(source: str, groups: Mapping[Path, Group]) -> list[Path]:
 
 
 def named_arrays(source: str, data: Any) -> list[NamedArrays]:
-    """The likeliest first. There are two if the keys of `obs` may be agents or parts."""
+    """Return one reading of the data, or two if the keys of `obs` may be agents or parts."""
     is_numbered = isinstance(data, Mapping) and all(str(key).isdecimal() for key in data)
     if is_numbered:
         data = [data[key] for key in sorted(data, key=natural_order)]
@@ -275,17 +265,14 @@ def named_arrays(source: str, data: Any) -> list[NamedArrays]:
 
     found: dict[Name, Leaf] = {}
     spellings: dict[str, str] = {}
+    results = [each for each in groups if len(real) == 1 and spelling(groups[each], "terminated")]
     for above in real:
         agent = agent_key(above[-1]) if len(real) > 1 else None
         for field in FIELDS:
             near = [above]
             if field not in (OBS, ACTIONS, NEXT_OBS):  # these may be for all, or in a step's result
                 near += [above[:count] for count in reversed(range(len(above)))]
-                near += [
-                    each
-                    for each in groups
-                    if len(real) == 1 and spelling(groups[each], "terminated")
-                ]
+                near += results
             for group in (groups.get(each, {}) for each in near):
                 if name := spelling(group, field):
                     found |= {Name(agent, field, keys): v for keys, v in group[name].items()}
@@ -302,7 +289,7 @@ def named_arrays(source: str, data: Any) -> list[NamedArrays]:
 
 
 def by_agent(source: str, arrays: dict[Name, Any]) -> list[dict[Name, Any]]:
-    """The keys below actions, rewards and flags are agents. Those below `obs` may be parts."""
+    """Return the readings with keys below fields as agents. Those below `obs` may be parts."""
     keyed = {name.field for name in arrays if name.keys}
     seen = {name.keys[0] for name in arrays if name.field == OBS and name.keys}
     are_agents = keyed - {OBS, NEXT_OBS}

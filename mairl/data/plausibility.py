@@ -19,12 +19,12 @@ CHANCE = 1e-3  # that the env's own starts are taken for too narrow
 CLIP_RANGES = 3  # times the range of random play, by which a clip may start beyond that
 
 
-def spaced(rows: np.ndarray) -> np.ndarray:
+def thin_rows(rows: np.ndarray) -> np.ndarray:
     return rows[:: 1 + rows.size // MOST_NUMBERS].astype(float)
 
 
 def far_actions(demos: Demos) -> Iterator[str]:
-    """An env that clips actions has played the same at its bounds, so there they are no fault."""
+    """Yield a message for each agent with many actions far out of bounds, unless the env clips."""
     env, spec = demos.env, demos.env.spec
     for agent, (action, columns) in enumerate(zip(spec.actions, spec.action_columns, strict=True)):
         if demos.actions is None or action.choices:
@@ -41,10 +41,10 @@ def far_actions(demos: Demos) -> Iterator[str]:
 
 
 def far_observations(demos: Demos) -> Iterator[str]:
-    """Bounds that the env itself oversteps in random play say nothing."""
+    """Yield a message for each agent that is far outside bounds that random play stays within."""
     env, played = demos.env, None
     for agent, (low, high) in enumerate(env.obs_bounds):
-        obs = spaced(demos.obs[agent][demos.present[:, agent]])
+        obs = thin_rows(demos.obs[agent][demos.present[:, agent]])
         slack = FAR * np.where(high - low < UNBOUNDED, high - low, obs.std(axis=0))
         shares = ((obs < low - slack) | (obs > high + slack)).mean(axis=0)
         if not (shares > MANY).any():
@@ -64,7 +64,7 @@ def span(values: np.ndarray) -> str:
 
 
 def strange_column(first: np.ndarray, own: np.ndarray, slack: np.ndarray) -> int | None:
-    """The column in which most of the `first` observations are unlike the env's `own`, if one is.
+    """Return the column in which most `first` observations are unlike the env's `own`, if any.
 
     An env that starts in many ways gives something new each time. So the demonstrations must lie
     outside its starts in more columns than any of those lies outside the rest.
@@ -80,13 +80,13 @@ def strange_column(first: np.ndarray, own: np.ndarray, slack: np.ndarray) -> int
 
 @cache
 def chance_of_holding(count: int, held: int, others: int) -> float:
-    """That the range of `count` draws holds at most `held` of so many others, drawn alike."""
+    """Return the chance that the range of `count` draws holds at most `held` of `others` more."""
     ways = sum((others - k + 1) * math.comb(k + count - 2, k) for k in range(held + 1))
     return ways / math.comb(count + others, count)
 
 
 def narrow_columns(first: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Whether the `first` observations vary in each column, but in a small part of its range."""
+    """Return whether the `first` observations vary in each column, but far less than `own`."""
     distinct = 1 + (np.diff(np.sort(first, axis=0), axis=0) > 0).sum(axis=0)
     held = ((first.min(axis=0) <= own) & (own <= first.max(axis=0))).sum(axis=0)
     is_narrow = (distinct > 1) & (np.ptp(first, axis=0) < own.std(axis=0))
@@ -97,23 +97,29 @@ def narrow_columns(first: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 
 def other_starts(demos: Demos) -> Iterator[str]:
-    """A clip may start anywhere, even where random play never gets, so less is asked of clips."""
+    """Yield a message for each agent whose first observations are unlike the env's.
+
+    A clip may start anywhere, even where random play never gets, so less is asked of clips.
+    """
     env, are_clips = demos.env, demos.whole.mean() < 0.5
     starts = samples.first_observations(env)
     played = samples.random_observations(env) if are_clips else starts
     for agent, name in enumerate(env.spec.agents):
-        first = spaced(demos.obs[agent][demos.first_rows[demos.present[demos.first_rows, agent]]])
+        first = thin_rows(
+            demos.obs[agent][demos.first_rows[demos.present[demos.first_rows, agent]]]
+        )
         own = reached = starts[agent].astype(float)
         if not len(first) or len(own) < LEAST_STARTS:
             continue
-        slack, is_narrow = 0.05 * spaced(demos.obs[agent]).std(axis=0), narrow_columns(first, own)
+        slack, is_narrow = (
+            0.05 * thin_rows(demos.obs[agent]).std(axis=0),
+            narrow_columns(first, own),
+        )
         if are_clips:
             reached = np.vstack([own, played[agent]])
             slack += CLIP_RANGES * np.ptp(reached, axis=0)
             is_narrow &= is_narrow[np.ptp(own, axis=0) > 0].all()
-        column = (
-            int(is_narrow.argmax()) if is_narrow.any() else strange_column(first, reached, slack)
-        )
+        column = is_narrow.argmax() if is_narrow.any() else strange_column(first, reached, slack)
         if column is not None:
             yield (
                 f"number {column} of {name}'s first observations runs from "
@@ -122,10 +128,9 @@ def other_starts(demos: Demos) -> Iterator[str]:
 
 
 def other_observations(demos: Demos, is_own: bool) -> list[str]:
-    """How they differ from those of a user's env. If it `is_own`, it has recorded them itself."""
+    """Return how the observations differ from a user's env's. If `is_own`, it recorded them."""
     if demos.env.factory is None or not demos.present.any(axis=0).all():
         return []
     found = (not is_own and next(far_observations(demos), None)) or next(other_starts(demos), None)
-    return (
-        [f"{found} (other units, other starts, or a wrapper that only one has?)"] if found else []
-    )
+    causes = "other units, other starts, or a wrapper that only one has?"
+    return [f"{found} ({causes})"] if found else []

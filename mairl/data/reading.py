@@ -16,9 +16,17 @@ from mairl.data.tables import Table, frame_table, is_frame
 from mairl.errors import MairlError, reported_as
 from mairl.storage.pickles import as_plain_data
 from mairl.utils.imports import importing_from
-from mairl.utils.parsers import listed, one_of, parse_bool, whole
+from mairl.utils.parsers import Parser, flag, listed, one_of, parse_bool, whole
 
 READERS = Among(Reader, OwnFormat, Datasets, Arrays, Tables, Pickles)  # the first to recognise
+PARSERS: dict[str, Parser] = {
+    "episode_length": whole(1),
+    "axes": listed(one_of(*splitting.AXES)),
+    "action_type": one_of(*env_fit.ACTION_TYPES),
+    "ends": one_of(*env_fit.ENDS),
+    "reader": READERS,
+    "other_dynamics": parse_bool,
+}
 
 
 class Reading(NamedTuple):
@@ -39,20 +47,11 @@ class Reading(NamedTuple):
         return cls(**{name: options.pop(name) for name in cls._fields if name in options})
 
     def parse(self) -> Self:
-        order = () if self.axes is None else listed(one_of(*splitting.AXES))("--axes", self.axes)
-        if order and (splitting.T not in order or len(set(order)) < len(order)):
+        given = {k: v for k, v in self._asdict().items() if k in PARSERS and v is not None}
+        parsed = self._replace(**{k: PARSERS[k](flag(k), v) for k, v in given.items()})
+        if (order := parsed.axes) and (splitting.T not in order or len(set(order)) < len(order)):
             raise MairlError("--axes needs step, and may have episode and agent, each once.")
-        length, kind, ends, reader = self.episode_length, self.action_type, self.ends, self.reader
-        return self._replace(
-            episode_length=None if length is None else whole(1)("--episode-length", length),
-            axes=order,
-            action_type=None
-            if kind is None
-            else one_of(*env_fit.ACTION_TYPES)("--action-type", kind),
-            ends=None if ends is None else one_of(*env_fit.ENDS)("--ends", ends),
-            reader=None if reader is None else READERS("--reader", reader),
-            other_dynamics=parse_bool("--other-dynamics", self.other_dynamics or False),
-        )
+        return parsed
 
 
 def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
@@ -60,8 +59,8 @@ def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
     if isinstance(data, Recording):
         return [axes.known_layout(data)]
     if table := data if isinstance(data, Table) else long_table(source, data):
-        return episode_tables.layouts_of(table, reading.axes, reading.episode_length)
-    return axes.layouts_of(source, data, reading.axes, reading.episode_length)
+        return episode_tables.layouts_of(table, reading.axes or (), reading.episode_length)
+    return axes.layouts_of(source, data, reading.axes or (), reading.episode_length)
 
 
 def read_data(content: Content, reader: Reader | None) -> Any:
@@ -88,6 +87,6 @@ def read_layouts(content: Content, reading: Reading) -> list[Layout]:
     layouts = layouts_of(str(content.path), data, reading)
     if not (env := pickled_env(content.path, data)):
         return layouts
-    pairs = zip(data, (whole := layouts[0].whole()).ends, strict=False)
+    pairs = zip(data, (recording := layouts[0].whole()).ends, strict=False)
     ends = [End.TIMED_OUT if each.get("timed_out") else end for each, end in pairs]
-    return [axes.known_layout(whole._replace(env=env, ends=ends))]
+    return [axes.known_layout(recording._replace(env=env, ends=ends))]

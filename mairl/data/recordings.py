@@ -32,7 +32,6 @@ class AgentEpisode(NamedTuple):
     start: int = 0  # the step at which it joins
     has_final: bool = False  # whether `obs` is known to end with one after the last step
     is_encoded: bool = False  # whether it was put together from a Dict's parts
-    obs_shape: tuple[int, ...] = ()  # of one, once `obs` has a row per step
 
 
 class SavedEpisode(NamedTuple):
@@ -62,6 +61,20 @@ FLAGS = {
 }
 
 
+class AgentRows(NamedTuple):
+    """One agent's steps in all episodes, end to end, without those in which it is absent."""
+
+    obs: np.ndarray  # [steps, numbers], as are the next two
+    actions: np.ndarray | None
+    rewards: np.ndarray | None
+    final_obs: np.ndarray  # a row for each episode that `has_final`
+    episode: np.ndarray  # those that it takes part in; the next three have an entry for each
+    start: np.ndarray  # the step at which it joins
+    steps: np.ndarray
+    has_final: np.ndarray
+    obs_shape: tuple[int, ...] = ()
+
+
 class AgentSteps(NamedTuple):
     """One agent's steps in all episodes, end to end, with zeros where it is absent."""
 
@@ -87,13 +100,21 @@ class Recording(NamedTuple):
 
     @property
     def is_ordered(self) -> bool:
-        """Whether the agents are in the order of a simulator."""
+        """Return whether the agents are in the order of a simulator."""
         return self.env is not None and self.env.has_simulator
 
     @property
     def agents(self) -> list[AgentKey]:
         own = list(self.by_agent)
         return own if self.is_ordered else sorted(own, key=natural_order)
+
+    @property
+    def has_scalar_obs(self) -> bool:
+        return all(each.obs.shape[1] == 1 for each in self.by_agent.values())
+
+    @property
+    def has_absences(self) -> bool:
+        return not all(each.alive.all() for each in self.by_agent.values())
 
     def place(self, row: int, agent: AgentKey) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))
@@ -106,13 +127,13 @@ def agent_key(key: Any) -> AgentKey:
 
 
 def natural_order(name: object) -> list[Any]:
-    """A sort key by which obs_10 follows obs_2."""
+    """Return a sort key by which obs_10 follows obs_2."""
     parts = re.split(r"(\d{1,18})", str(name))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def end_of(terminated: Any, truncated: Any = None, done: Any = None) -> End:
-    """From the flags of an episode's last step. None stands for a missing flag."""
+    """Return how an episode ended, from its last step's flags. None stands for a missing flag."""
     if terminated is not None:
         return End.TERMINATED if terminated else End.TRUNCATED
     if truncated or (done is not None and not done):
@@ -123,22 +144,19 @@ def end_of(terminated: Any, truncated: Any = None, done: Any = None) -> End:
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
-    """Without its axes of 1, which some users' code drops and some leaves in."""
+    """Return the shape without its axes of 1, which some users' code drops and some leaves in."""
     return tuple(size for size in shape if size != 1)
 
 
 def step_shapes(part: AgentEpisode) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape of one observation and one action, judged from a long episode."""
+    """Return the shapes of one observation and one action, judged from a long episode."""
     obs = part.obs.shape
     while len(obs) > 2 and obs[0] == 1:
         obs = obs[1:]
     counted = part.rewards if part.rewards is not None else part.actions
     if len(obs) < 2 and counted is not None and len(np.atleast_1d(counted)) == 1:
         obs = (1, *obs)
-    rows, actions = (
-        obs[0] if obs else 1,
-        squeezed(() if part.actions is None else part.actions.shape),
-    )
+    rows, actions = obs[0] if obs else 1, squeezed(np.shape(part.actions))
     has_time = rows > 2 or (rows == 2 and actions[:1] == (2,))
     return squeezed(obs[1:]), actions[has_time:]
 
@@ -152,20 +170,19 @@ def as_rows(array: np.ndarray, step: tuple[int, ...], name: str, example: str) -
     return array.reshape(-1, int(np.prod(step)))
 
 
-def agent_episodes(
+def stack_episodes(
     source: str, keys: FieldNames, episodes: Sequence[SavedEpisode], agent: AgentKey
-) -> list[AgentEpisode | None]:
-    """An agent's arrays for each episode, with a row per step and with `has_final` worked out."""
-    present = [each for each in episodes if agent in each.parts]
-    longest = max(present, key=lambda each: each.parts[agent].obs.size)
-    shapes, found = (*step_shapes(longest.parts[agent]), ()), dict[int, AgentEpisode]()
-    for episode in present:
+) -> AgentRows:
+    """Return an agent's steps, after checking that its episodes agree in their shapes."""
+    present = {index: each for index, each in enumerate(episodes) if agent in each.parts}
+    longest = max(present.values(), key=lambda each: each.parts[agent].obs.size)
+    shapes, arrays, spans = (*step_shapes(longest.parts[agent]), ()), [], []
+    for index, episode in present.items():
         part, where = episode.parts[agent], f"{source}: {episode.label}, agent {agent}"
-        rows = [
+        rows: list[Any] = [
             None if array is None else as_rows(array, shape, f"{where}: {key!r}", longest.label)
             for array, shape, key in zip(part[:3], shapes, keys, strict=True)
         ]
-        assert rows[0] is not None
         counts = {key: len(each) for key, each in zip(keys, rows, strict=True) if each is not None}
         seen = counts.pop(keys.obs)
         steps = next(iter(counts.values()), seen - part.has_final)
@@ -175,53 +192,48 @@ def agent_episodes(
                 f"{where}: {keys.obs!r} has {seen} steps, {listed}. They must agree, except for "
                 "one final observation."
             )
-        found[id(episode)] = AgentEpisode(
-            rows[0], rows[1], rows[2], part.start, seen > steps, part.is_encoded, shapes[0]
-        )
-    return [found.get(id(episode)) for episode in episodes]
-
-
-def step_count(part: AgentEpisode) -> int:
-    return len(part.obs) - part.has_final
-
-
-def common_type(parts: Sequence[AgentEpisode | None], field: int) -> np.dtype:
-    return np.result_type(*{np.asarray(part[field]).dtype for part in parts if part})
-
-
-def agent_steps(
-    parts: Sequence[AgentEpisode | None], lengths: np.ndarray, has_finals: bool
-) -> AgentSteps:
-    total, example = int(lengths.sum()), next(part for part in parts if part)
-    arrays = example[:3]
+        arrays.append((rows[0][:steps], *rows[1:], rows[0][steps:]))
+        spans.append((index, part.start, steps, seen > steps))
     # Images stay uint8, float64 keeps its precision, and integers say that actions are choices.
-    obs, actions, rewards = (
-        None if x is None else np.zeros([total, x.shape[1]], common_type(parts, field))
-        for field, x in enumerate(arrays)
-    )
-    assert obs is not None
-    final, alive = np.zeros([len(parts), obs.shape[1]], obs.dtype), np.zeros(total, bool)
-    for episode, (part, first) in enumerate(zip(parts, np.cumsum(lengths) - lengths, strict=True)):
-        if part is None:
-            continue
-        steps = step_count(part)
-        rows = slice(first + part.start, first + part.start + steps)
-        alive[rows] = True
-        for whole, own in zip((obs, actions, rewards), part[:3], strict=True):
-            if whole is not None and own is not None:
-                whole[rows] = own[:steps]
-        if part.has_final and part.start + steps == lengths[episode]:
-            final[episode] = part.obs[-1]
-    rewards = None if rewards is None else rewards[:, 0]
-    return AgentSteps(
-        obs, actions, rewards, final if has_finals else None, alive, example.obs_shape
-    )
+    stacked = (None if x[0] is None else np.concatenate(x) for x in zip(*arrays, strict=True))
+    return AgentRows._make([*stacked, *map(np.array, zip(*spans, strict=True)), shapes[0]])
+
+
+def scatter_rows(rows: Any, at: np.ndarray, count: int) -> Any:
+    """Return `count` rows: the given ones at the rising indices `at`, and zeros elsewhere."""
+    if rows is None:
+        return None
+    if len(at) == count:
+        return np.ascontiguousarray(rows)
+    whole = np.zeros([count, *rows.shape[1:]], rows.dtype)
+    whole[at] = rows
+    return whole
+
+
+def align_agents(found: Mapping[Any, AgentRows]) -> tuple[dict[AgentKey, AgentSteps], np.ndarray]:
+    """Return the agents' steps in rows that all of them share, and the episodes' lengths."""
+    lengths = np.zeros(1 + max(own.episode[-1] for own in found.values()), int)
+    for own in found.values():
+        np.maximum.at(lengths, own.episode, own.start + own.steps)
+    firsts, total, aligned = np.cumsum(lengths) - lengths, lengths.sum(), {}
+    for agent, own in found.items():
+        shifts = firsts[own.episode] + own.start - (np.cumsum(own.steps) - own.steps)
+        rows = np.arange(len(own.obs)) + np.repeat(shifts, own.steps)
+        stays = own.start + own.steps == lengths[own.episode]
+        finals = own.final_obs[stays[own.has_final]] if own.has_final[stays].all() else None
+        aligned[agent] = AgentSteps(
+            scatter_rows(own.obs, rows, total),
+            scatter_rows(own.actions, rows, total),
+            None if own.rewards is None else scatter_rows(own.rewards[:, 0], rows, total),
+            scatter_rows(finals, own.episode[stays], len(lengths)),
+            scatter_rows(np.ones(len(rows), bool), rows, total),
+            own.obs_shape,
+        )
+    return aligned, lengths
 
 
 def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) -> Recording:
-    """Check that the episodes agree in their fields and shapes, and lay them end to end."""
-    if not episodes:
-        raise MairlError(f"{source} holds no episodes.")
+    """Return the episodes laid end to end, after checking that they have the same fields."""
     first_agent, first = next(iter(episodes[0].parts.items()))
     for episode in episodes:
         for agent, part in episode.parts.items():
@@ -232,16 +244,6 @@ def assemble(source: str, keys: FieldNames, episodes: Sequence[SavedEpisode]) ->
                         f"{episode.label}, agent {agent} has {key!r}. Give it for all, or for none."
                     )
     agents = dict.fromkeys(agent for episode in episodes for agent in episode.parts)
-    by_agent = {agent: agent_episodes(source, keys, episodes, agent) for agent in agents}
-    by_episode = [
-        [part for part in parts if part] for parts in zip(*by_agent.values(), strict=True)
-    ]
-    lengths = np.array([max(p.start + step_count(p) for p in parts) for parts in by_episode])
-    has_finals = all(
-        part.has_final or part.start + step_count(part) < length
-        for parts, length in zip(by_episode, lengths, strict=True)
-        for part in parts
-    )
-    steps = {agent: agent_steps(parts, lengths, has_finals) for agent, parts in by_agent.items()}
+    steps, lengths = align_agents({x: stack_episodes(source, keys, episodes, x) for x in agents})
     labels, ends = [e.label for e in episodes], [e.end for e in episodes]
     return Recording(source, keys, steps, labels, lengths, ends, is_encoded=first.is_encoded)

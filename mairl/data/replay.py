@@ -23,7 +23,7 @@ NEAR_END = 0.1  # of an episode
 
 
 def fit_scale(found: np.ndarray, expected: np.ndarray) -> tuple[float, float] | None:
-    """The factor that best takes `expected` to `found`, and the relative error that remains."""
+    """Return the factor that best takes `expected` to `found`, and the relative error left."""
     sizes = np.linalg.norm(expected, axis=1)
     found, expected, sizes = (each[sizes > MIN_SPEED] for each in (found, expected, sizes))
     if len(sizes) < MIN_STEPS:
@@ -36,7 +36,7 @@ def fit_scale(found: np.ndarray, expected: np.ndarray) -> tuple[float, float] | 
 def motion_differences(
     moved: np.ndarray, old: np.ndarray, new: np.ndarray, moves_first: bool
 ) -> list[str]:
-    """`moves_first`: whether the env updates positions before velocities, as mpe2 does."""
+    """Return how the steps differ from the velocities. If `moves_first`, the old one applies."""
     fits = {True: fit_scale(moved / DT, old), False: fit_scale(moved / DT, new)}
     own, other = fits[moves_first], fits[not moves_first]
     if own is None or other is None:
@@ -68,7 +68,7 @@ def thrust_differences(
 
 
 def action_directions(demos: Demos, agent: int, rows: np.ndarray) -> np.ndarray:
-    """The direction in which each action would push the agent in the papers' envs."""
+    """Return the direction in which each action would push the agent in the papers' envs."""
     assert demos.actions is not None
     spec = demos.env.spec
     moves = demos.actions[rows, spec.action_columns[agent]]
@@ -79,7 +79,7 @@ def action_directions(demos: Demos, agent: int, rows: np.ndarray) -> np.ndarray:
 
 
 def dynamics_differences(demos: Demos) -> list[str]:
-    """How the recorded motion differs from that in `demos.env`. Empty if it cannot be judged.
+    """Return how the recorded motion differs from that in `demos.env`, if it can be judged.
 
     Every measure is a median, so that the few steps with a collision do not affect it.
     """
@@ -108,31 +108,29 @@ def dynamics_differences(demos: Demos) -> list[str]:
 
 
 def goal_gaps(demos: Demos, obs: list[np.ndarray], moves: Any = 0) -> np.ndarray:
-    """How far from solved each row is, after `moves` [agents, rows, 2]."""
+    """Return how far from solved each row is, after `moves` [agents, rows, 2]."""
     particles = demos.env.particles
     assert particles and particles.obs_layout
     layout, count = particles.obs_layout, len(particles.landmarks)
     starts = ((obs[agent], layout.landmarks[agent] or 0) for agent in particles.movable)
     offsets = np.stack([x[:, at : at + 2 * count].reshape(len(x), -1, 2) for x, at in starts])
-    gaps = np.linalg.norm(
-        offsets - np.expand_dims(np.broadcast_to(moves, offsets[:, :, 0].shape), 2), axis=-1
-    ).min(axis=0)
+    moves = np.broadcast_to(moves, offsets[:, :, 0].shape)[:, :, None]
+    gaps = np.linalg.norm(offsets - moves, axis=-1).min(axis=0)
     for agent, start in layout.goals:
         return gaps[np.arange(len(gaps)), obs[agent][:, start : start + count].argmax(axis=1)]
     return gaps.max(axis=1)
 
 
 def last_moves(demos: Demos) -> np.ndarray:
-    """[agents, episodes, 2]: the step that `physics.advance` would take after each last row."""
+    """Return how `physics.advance` would move agents after the end, as [agents, episodes, 2]."""
     particles, rows = demos.env.particles, demos.last_rows
     assert particles
     obs = np.stack([demos.obs[agent][rows, :4] for agent in particles.movable])
     disc, old, pos = particles.agents[particles.movable[0]], obs[..., :2], -obs[..., 2:]
     force = np.zeros_like(old)
     if demos.actions is not None:
-        force += disc.acceleration * np.stack(
-            [action_directions(demos, i, rows) for i in particles.movable]
-        )
+        directions = [action_directions(demos, agent, rows) for agent in particles.movable]
+        force += disc.acceleration * np.stack(directions)
     for other in pos if disc.collides else ():
         distance = np.linalg.norm(pos - other, axis=-1, keepdims=True)
         push = CONTACT_MARGIN * np.logaddexp(0, (2 * disc.radius - distance) / CONTACT_MARGIN)
@@ -141,7 +139,7 @@ def last_moves(demos: Demos) -> np.ndarray:
 
 
 def reaches_goal(demos: Demos) -> np.ndarray:
-    """For each episode, whether its last step solves the task, in an env of GOAL_DISTANCES."""
+    """Return whether each episode's last step solves the task, in an env of GOAL_DISTANCES."""
     if demos.final_obs:
         gaps = goal_gaps(demos, list(demos.final_obs))
     else:
@@ -152,7 +150,7 @@ def reaches_goal(demos: Demos) -> np.ndarray:
 
 
 def passes_goal(demos: Demos) -> bool:
-    """Whether episodes go on from a state in which an early end would have stopped them."""
+    """Return whether episodes go on from a state in which an early end would have stopped them."""
     if demos.env.name not in GOAL_DISTANCES:
         return False
     is_solved = goal_gaps(demos, list(demos.obs)) < GOAL_DISTANCES[demos.env.name] - MARGIN
@@ -162,16 +160,13 @@ def passes_goal(demos: Demos) -> bool:
     return bool(is_solved.any())
 
 
-def found_damping(demos: Demos) -> float | None:
-    """The damping that explains nearly every step, if that is not the env's own."""
+def fit_damping(demos: Demos) -> float | None:
+    """Return the damping that explains nearly every step, if that is not the env's own."""
     particles, rows = demos.env.particles, np.setdiff1d(np.arange(demos.steps), demos.last_rows)
     if demos.env.name not in PAPER_ENVS or particles is None or demos.actions is None:
         return None
     agent, rows = particles.movable[0], rows[:MAX_STEPS]
-    disc, (old, new) = (
-        particles.agents[agent],
-        (demos.obs[agent][at, :2] for at in (rows, rows + 1)),
-    )
+    disc, old, new = particles.agents[agent], *(demos.obs[agent][at, :2] for at in (rows, rows + 1))
     kept = new - DT * disc.acceleration / disc.mass * action_directions(demos, agent, rows)
     free = np.linalg.norm(new, axis=1) < 0.95 * disc.top_speed
     fit = fit_scale(kept[free], old[free])
@@ -181,9 +176,9 @@ def found_damping(demos: Demos) -> float | None:
 
 
 def shown_options(demos: Demos) -> dict[str, Any]:
-    """The options of a built-in env in which the episodes differ from `demos.env`."""
+    """Return the options of a built-in env in which the episodes differ from `demos.env`."""
     env, found = demos.env, dict[str, Any]()
-    if (damping := found_damping(demos)) is not None:
+    if (damping := fit_damping(demos)) is not None:
         found["damping"] = damping
     if env.early_end and passes_goal(demos):
         found["early_end"] = False
@@ -193,12 +188,12 @@ def shown_options(demos: Demos) -> dict[str, Any]:
 
 
 def first_numbers(demos: Demos) -> np.ndarray:
-    """All agents' observations side by side, but only so many steps and columns of them."""
+    """Return all agents' observations side by side, but only so many steps and columns."""
     return np.hstack([x[:MAX_STEPS, :: 1 + x.shape[1] // 256] for x in demos.obs], dtype=float)
 
 
 def restart_period(demos: Demos) -> int | None:
-    """For episodes that --episode-length has cut: another length, after which observations jump."""
+    """Return the period at which observations jump, if --episode-length cut them at another."""
     length, steps = int(demos.lengths[0]), demos.steps
     obs = first_numbers(demos)
     changes = (np.abs(np.diff(obs, axis=0)) / (obs.std(axis=0) + 1e-30)).mean(axis=1)
@@ -215,7 +210,7 @@ def restart_period(demos: Demos) -> int | None:
 
 
 def ends_anywhere(demos: Demos, done: np.ndarray) -> bool:
-    """Whether the episodes that are `done` stop in states through which others go on for long.
+    """Return whether episodes that are `done` stop in states from which others go on for long.
 
     An env would have ended those too, so the flag only marks where a recording stops.
     """
@@ -232,9 +227,9 @@ def ends_anywhere(demos: Demos, done: np.ndarray) -> bool:
 
 
 def differences(demos: Demos, asked: Any = ()) -> list[str]:
-    """Why they would not replay, apart from the options that the user has `asked` for."""
+    """Return why the episodes would not replay, apart from the options that were `asked` for."""
     twin = replace(demos, env=built_in_equivalent(demos.env))
-    if "damping" in asked and (damping := found_damping(twin)) is not None:
+    if "damping" in asked and (damping := fit_damping(twin)) is not None:
         twin = replace(twin, env=resolve_env(twin.env.name, twin.env.args | {"damping": damping}))
     found = list(islice(far_actions(demos), 1)) or dynamics_differences(twin)
     longest, horizon = int(demos.lengths.max()), demos.env.spec.horizon

@@ -11,38 +11,31 @@ from mairl.errors import MairlError
 
 
 def long_table(source: str, data: Any) -> Table | None:
-    """None for any other layout."""
-    is_nested = isinstance(data, list) and bool(data) and isinstance(data[0], list)
+    """Return the data as a table if its rows name their agents, or else None."""
     first = data
     while isinstance(first, list) and first:
         first = first[0]
-    if not isinstance(first, Mapping) or any(
-        isinstance(v, Mapping) for k, v in first.items() if "info" not in str(k)
-    ):
+    if not isinstance(first, Mapping):
         return None
-    if first is data:
+    if any(isinstance(v, Mapping) for k, v in first.items() if "info" not in str(k)):
+        return None
+    if are_columns := first is data:
         data = {k: v for k, v in data.items() if size_of(v)}
-        named = (
-            v for k, v in data.items() if re.fullmatch(AGENT_NAME, str(k)) and not size_of(v, 1)
-        )
-        first, is_long = data, any(len(set(map(str, each))) > 1 for each in named)
+        names = (v for k, v in data.items() if re.fullmatch(AGENT_NAME, str(k)))
+        is_long = any(not size_of(each, 1) and len(set(map(str, each))) > 1 for each in names)
     else:
-        is_long = name_in(first) is not None and any(
-            re.fullmatch(TIME, word_of(str(k))) for k in first
-        )
+        has_time = any(re.fullmatch(TIME, word_of(str(key))) for key in first)
+        is_long = has_time and name_in(first) is not None
     if not is_long:
         return None
     import pandas as pd
 
     try:
-        if first is data:
-            rows = pd.DataFrame({k: list(v) if size_of(v, 1) else v for k, v in data.items()})
-        else:
-            rows = pd.DataFrame(
-                [{"episode": e, **row} for e, own in enumerate(data) for row in own]
-                if is_nested
-                else data
-            )
+        if are_columns:
+            data = {k: list(v) if size_of(v, 1) else v for k, v in data.items()}
+        elif isinstance(data[0], list):
+            data = [{"episode": index, **row} for index, own in enumerate(data) for row in own]
+        rows = pd.DataFrame(data)
     except (IndexError, TypeError, ValueError) as error:
         raise MairlError(
             f"{source} names an agent in each row, and is no table: {error}."

@@ -28,7 +28,7 @@ class Scene(NamedTuple):
         return len(self.words)
 
     def relative(self, particles: ParticleSpec) -> "Scene":
-        """The scene as it can be rebuilt from observations that hold only relative positions."""
+        """Return the scene as observations that hold only relative positions would give it."""
         assert particles.obs_layout is not None
         centre = self.landmarks.mean(axis=0)
         blind = np.array([column is None for column in particles.obs_layout.landmarks])[:, None]
@@ -39,7 +39,7 @@ class Scene(NamedTuple):
 def from_observations(
     particles: ParticleSpec, obs_layout: ObsLayout, obs: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
-    """Positions, landmarks and goals, from an episode's observations per agent."""
+    """Return the positions, landmarks and goals that an episode's observations show."""
     count, states = len(particles.landmarks), len(obs[0])
     unknown = np.full((states, count, 2), np.nan)
     offsets = [
@@ -75,13 +75,11 @@ def words_of(env: EnvId, actions: np.ndarray | None, steps: int) -> np.ndarray:
 
 def has_scenes(demos: Demos) -> bool:
     particles = demos.env.particles
-    return particles is not None and (
-        demos.scene.keys() == STORED or particles.obs_layout is not None
-    )
+    return particles is not None and (demos.scene.keys() == STORED or bool(particles.obs_layout))
 
 
 def has_positions(demos: Demos) -> bool:
-    """Whether absolute positions are known, and not only those relative to the landmarks."""
+    """Return whether absolute positions are known, and not only those relative to landmarks."""
     layout = demos.env.particles.obs_layout if demos.env.particles else None
     return demos.scene.keys() == STORED or (layout is not None and layout.position is not None)
 
@@ -90,8 +88,7 @@ def scenes_of(demos: Demos) -> list[Scene]:
     particles, stored, scenes = demos.env.particles, demos.scene, []
     assert particles is not None
     absolute, words = has_positions(demos), words_of(demos.env, demos.actions, demos.steps)
-    for episode, (last, length) in enumerate(zip(demos.last_rows, demos.lengths, strict=True)):
-        rows = slice(last + 1 - length, last + 1)
+    for episode, rows in enumerate(demos.episode_rows):
         if stored.keys() == STORED or particles.obs_layout is None:
             positions = stored["positions"][rows.start + episode : rows.stop + episode + 1]
             goals = tuple(int(goal) for goal in np.ravel(stored["goal"][episode]) if goal >= 0)

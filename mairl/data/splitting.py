@@ -11,6 +11,7 @@ from mairl.data.checks import as_numbers
 from mairl.data.named_arrays import (
     ACTIONS,
     EPISODE,
+    FIELDS,
     FILLED,
     NEXT_OBS,
     OBS,
@@ -19,7 +20,7 @@ from mairl.data.named_arrays import (
     Name,
     NamedArrays,
 )
-from mairl.data.recordings import FLAGS, NAMES, AgentEpisode, FieldNames, Recording, SavedEpisode
+from mairl.data.recordings import FLAGS, AgentEpisode, FieldNames, Recording, SavedEpisode
 from mairl.environments.spaces import MASK
 from mairl.errors import MairlError
 
@@ -41,7 +42,7 @@ def unmarked_error(source: str, steps: int) -> MairlError:
 
 
 def size_of(value: Any, axis: int = 0) -> int | None:
-    """None if it has no such axis."""
+    """Return the size of an axis of an array or of nested lists, or None if there is none."""
     if isinstance(value, np.ndarray):
         return value.shape[axis] if value.ndim > axis else None
     if not isinstance(value, list):
@@ -51,12 +52,16 @@ def size_of(value: Any, axis: int = 0) -> int | None:
     return size_of(next((each for each in value if each is not None), None), axis - 1)
 
 
-def taken(value: Any, axis: int, index: int, count: int) -> Any:
-    """The entry at `index` on an axis that must have the size `count`."""
+def first_obs(arrays: Arrays) -> Any:
+    return next(value for name, value in arrays.items() if name.field == OBS)
+
+
+def take_entry(value: Any, axis: int, index: int, count: int) -> Any:
+    """Return the entry at `index` on an axis that must have the size `count`."""
     if value is None:
         return None
     if isinstance(value, list) and axis:
-        return [taken(each, axis - 1, index, count) for each in value]
+        return [take_entry(each, axis - 1, index, count) for each in value]
     if size_of(value, axis) != count:
         raise ValueError
     return value[(slice(None),) * axis + (index,)] if axis else value[index]
@@ -70,13 +75,11 @@ class Splitter(NamedTuple):
     is_asked: bool  # whether the user gave the axes
 
     def key(self, field: str) -> str:
-        usual = dict(zip((OBS, ACTIONS, REWARDS), NAMES, strict=True)).get(field, field)
-        return self.named.spellings.get(field) or usual.split()[0]
+        return self.named.spellings.get(field) or FIELDS[field].split()[0]
 
     def split(self, arrays: Arrays, where: str, what: str, axis: int) -> Iterator[Arrays]:
-        """Along an axis. Rewards and flags that lack the agents' are for all of them."""
-        obs = next(value for name, value in arrays.items() if name.field == OBS)
-        count = size_of(obs, axis)
+        """Yield each entry along an axis. Rewards and flags with no axis of agents are shared."""
+        count = size_of(obs := first_obs(arrays), axis)
         if not count or (what == A and count > MOST_AGENTS):
             fault = "is empty" if count == 0 else f"must be a list with one entry per {what}"
             raise MairlError(f"{where}: {self.key(OBS)!r} {fault}.")
@@ -95,7 +98,7 @@ class Splitter(NamedTuple):
             part = {}
             for name, value in arrays.items():
                 try:
-                    part[name] = value if name in shared else taken(value, axis, index, count)
+                    part[name] = value if name in shared else take_entry(value, axis, index, count)
                 except ValueError:
                     raise MairlError(
                         f"{where}: {self.key(OBS)!r} has {count} {what}s, but "
@@ -106,7 +109,7 @@ class Splitter(NamedTuple):
     def by_agent(self, arrays: Arrays, where: str) -> dict[Any, Arrays]:
         if A in (axes := [each for each in self.axes if each != E]):
             parts = list(self.split(arrays, where, A, axes.index(A)))
-            return dict(zip(listed_agents(self.named, len(parts)), parts, strict=True))
+            return dict(zip(agent_names(self.named, len(parts)), parts, strict=True))
         agents = dict.fromkeys(n.agent for n, value in arrays.items() if value is not None)
         if list(agents) == [None]:
             return {self.named.only_agent: arrays}
@@ -117,7 +120,7 @@ class Splitter(NamedTuple):
         }
 
     def episodes(self) -> Iterator[tuple[SavedEpisode, bool | None]]:
-        """Each with whether the file marks it or --episode-length does, or None if neither."""
+        """Yield each episode, with its value of `Recording.marks_episodes`."""
         arrays, others = self.named.arrays, self.named.others
         lengths = next((others[name] for name in LENGTHS if name in others), None)
         if E not in self.axes:
@@ -128,13 +131,19 @@ class Splitter(NamedTuple):
             agents = self.by_agent(part, where)
             steps = steps_in(agents)
             for filled in (v for n, v in part.items() if n.field == FILLED):  # as PyMARL pads them
-                agents, steps = between(agents, 0, int(np.sum(filled)), steps), int(np.sum(filled))
+                agents, steps = (
+                    cut_steps(agents, 0, int(np.sum(filled)), steps),
+                    int(np.sum(filled)),
+                )
             if lengths is not None:  # of padded episodes
                 if size_of(lengths) != size_of(next(iter(arrays.values())), self.axes.index(E)):
                     raise MairlError(f"{self.source}: 'lengths' needs an entry for each episode.")
                 if not 1 <= lengths[index] <= steps:
                     raise MairlError(f"{where} has {steps} steps, and 'lengths' {lengths[index]}.")
-                agents, steps = between(agents, 0, int(lengths[index]), steps), int(lengths[index])
+                agents, steps = (
+                    cut_steps(agents, 0, int(lengths[index]), steps),
+                    int(lengths[index]),
+                )
             marked = self.end_marks(agents, steps)
             if marked is None or not marked[:-1].any():
                 if not self.named.lists and is_padded(agents, steps):
@@ -152,7 +161,7 @@ class Splitter(NamedTuple):
                 yield from self.cut(agents, None, repeats_final(agents, marked, where))
 
     def end_marks(self, agents: dict[Any, Arrays], steps: int) -> np.ndarray | None:
-        """Per step, whether an episode ends with it."""
+        """Return whether an episode ends with each step, or None if no field tells."""
         ended, marks = [], []
         for agent, own in agents.items():
             by_field = {n.field: v for n, v in own.items() if size_of(v) == steps}
@@ -171,7 +180,7 @@ class Splitter(NamedTuple):
     def cut(
         self, agents: dict[Any, Arrays], lengths: Any, skips: bool = False
     ) -> Iterator[tuple[SavedEpisode, bool | None]]:
-        """Episodes that lie end to end. If it `skips`, the row after each is no step."""
+        """Yield the episodes that lie end to end. If it `skips`, the row after each is no step."""
         agents = {k: {n: without_batch(n, v) for n, v in own.items()} for k, own in agents.items()}
         steps, source = steps_in(agents), self.source
         indices = self.named.others.get("indices")
@@ -180,18 +189,12 @@ class Splitter(NamedTuple):
         marked = self.end_marks(agents, steps) if lengths is None else None
         is_marked = lengths is not None or (marked is not None and bool(marked.any()))
         unmarked = not is_marked and self.episode_length is None
-        ends = (
-            [steps]
-            if unmarked
-            else episode_ends(source, steps, marked, lengths, self.episode_length)
-        )
+        ends = episode_ends(source, steps, marked, lengths, self.episode_length or steps)
+        others = {OBS: steps + len(ends), **dict.fromkeys(FLAGS, len(ends))}
         for agent, own in agents.items():
             for name, value in own.items():
                 count = size_of(value)
-                allowed = {OBS: steps + len(ends), **dict.fromkeys(FLAGS, len(ends))}.get(
-                    name.field
-                )
-                if count not in (steps, allowed or steps) and name.field != EPISODE:
+                if count not in (steps, others.get(name.field, steps)) and name.field != EPISODE:
                     raise MairlError(
                         f"{source}: {self.key(name.field)!r}, agent {agent} has {count or 'no'} "
                         f"steps, and another field has {steps}. They must agree, except for each "
@@ -201,7 +204,7 @@ class Splitter(NamedTuple):
         for index, (start, end) in enumerate(pairwise([0, *ends])):
             if (start := start + (skips and index > 0)) == end:
                 continue
-            part = between(agents, start, end, steps, index)
+            part = cut_steps(agents, start, end, steps, index)
             for agent in part if skips else ():
                 seen = (name for name in part[agent] if name.field == OBS)
                 part[agent] |= {name: agents[agent][name][start : end + 1] for name in seen}
@@ -216,14 +219,14 @@ class Splitter(NamedTuple):
         for agent, own in agents.items():
             by_field: dict[str, dict[Any, Any]] = {}
             for name, value in own.items():
-                if value is not None and present(value).stop:
+                if value is not None and seen_steps(value).stop:
                     by_field.setdefault(name.field, {})[name.keys] = value
-            if not by_field.keys() & {OBS, ACTIONS} and is_absent(own):
-                continue
+            if not by_field.keys() & {OBS, ACTIONS} and 0 not in map(size_of, own.values()):
+                continue  # it is absent, and its fields are not just empty
             parts[agent] = self.agent_episode(own, by_field, f"{self.source}: {label}", agent)
             for field in FLAGS.keys() & by_field.keys():
                 [value] = by_field[field].values()
-                last = value[present(value)][-1] if size_of(value) else value
+                last = value[seen_steps(value)][-1] if size_of(value) else value
                 where = f"{self.source}: {label}: {self.key(field)!r}"
                 is_by_step = A in self.axes and isinstance(value, np.ndarray) and size_of(value)
                 if is_by_step and (np.diff(flags_of(value, where).astype(int)) < 0).any():
@@ -234,10 +237,8 @@ class Splitter(NamedTuple):
                 flags.setdefault(field, []).append(bool(as_numbers(last, where).ravel()[-1]))
         if not parts:
             raise MairlError(f"{self.source}: {label} has no {self.key(OBS)!r}, or it is empty.")
-        if (self.key(ACTIONS), self.key("terminated")) == ("acts", "terminal"):
-            flags = {
-                "done": flags.get("terminated", [False])
-            }  # imitation sets it at time limits too
+        if (self.key(ACTIONS), self.key("terminated")) == ("acts", "terminal"):  # imitation's
+            flags = {"done": flags.get("terminated", [False])}  # set at time limits too
         ended = (all(flags[field]) if field in flags else None for field in FLAGS)
         return SavedEpisode(label, parts, recordings.end_of(*ended))
 
@@ -247,9 +248,7 @@ class Splitter(NamedTuple):
         def numbers(field: str, rows: slice | None = None) -> Any:
             name = f"{where}: {self.key(field)!r}, agent {agent}"
             if field not in by_field:
-                if field == OBS or any(
-                    n.field == field and size_of(v) == 0 for n, v in own.items()
-                ):
+                if field == OBS or 0 in (size_of(v) for n, v in own.items() if n.field == field):
                     raise MairlError(f"{name} is empty. It needs at least one step.")
                 return None
             parts = by_field[field]
@@ -261,15 +260,14 @@ class Splitter(NamedTuple):
                 return found[0]
             if lacking := [n.keys for n in own if n.field == field and n.keys not in {(), *parts}]:
                 raise MairlError(f"{name} lacks its part {lacking[0][-1]!r}, which others have.")
-            starts = {present(each).start for each in parts.values()}
+            starts = {seen_steps(each).start for each in parts.values()}
             if len({each.shape[:1] for each in found}) > 1 or len(starts) > 1 or not found[0].ndim:
                 raise MairlError(f"{name} has parts with unequal numbers of steps.")
             return np.hstack([each.reshape(len(each), -1) for each in found])
 
         obs, actions = numbers(OBS), numbers(ACTIONS)
-        seen, acted = (
-            present(next(iter(by_field.get(f, by_field[OBS]).values()))) for f in (OBS, ACTIONS)
-        )
+        seen = seen_steps(next(iter(by_field[OBS].values())))
+        acted = seen_steps(next(iter(by_field[ACTIONS].values()))) if ACTIONS in by_field else seen
         if seen.start != acted.start:
             raise MairlError(
                 f"{where}, agent {agent} is first observed at step {seen.start}, and first acts at "
@@ -277,7 +275,7 @@ class Splitter(NamedTuple):
             )
         [given] = by_field.get(REWARDS, {(): None}).values()
         # One who joins may get a reward before it acts, and a team's outlasts one who leaves.
-        is_partial = any(size_of(v) and present(v) != slice(0, size_of(v)) for v in own.values())
+        is_partial = any(size_of(v) and seen_steps(v) != slice(0, size_of(v)) for v in own.values())
         rewards = numbers(REWARDS, acted if is_partial and size_of(given) else None)
         following = numbers(NEXT_OBS, acted if is_partial else None)
         has_final = following is not None and following.shape == obs.shape and obs.ndim > 0
@@ -299,8 +297,8 @@ class Splitter(NamedTuple):
         return found._replace(marks_episodes=marks[0])
 
 
-def listed_agents(named: NamedArrays, count: int) -> Sequence[Any]:
-    """The names that a file gives the places on its axis of agents, or else their numbers."""
+def agent_names(named: NamedArrays, count: int) -> Sequence[Any]:
+    """Return the names that a file gives the places on its axis of agents, or else numbers."""
     for key in AGENT_LISTS:
         names: Any = named.others.get(key)
         while size_of(names, 1) and all(list(each) == list(names[0]) for each in names):
@@ -310,49 +308,44 @@ def listed_agents(named: NamedArrays, count: int) -> Sequence[Any]:
     return range(count)
 
 
-def observed(own: Arrays, field: str = OBS) -> np.ndarray | None:
-    """[rows, numbers] of an agent that is always there, or else None."""
+def field_rows(own: Arrays, field: str = OBS) -> np.ndarray | None:
+    """Return a field as [rows, numbers], or None if the agent is not always there."""
     try:
-        parts = [
-            np.asarray(own[name], float) for name in sorted(own, key=str) if name.field == field
-        ]
+        parts = [np.asarray(own[n], float) for n in sorted(own, key=str) if n.field == field]
         return np.hstack([each.reshape(len(each), -1) for each in parts])
     except (TypeError, ValueError):
         return None
 
 
 def breaks_in(own: Arrays, steps: int) -> list[np.ndarray]:
-    """The steps whose next observation is not that of the next row, if they are few."""
-    following = observed(own, NEXT_OBS)
-    if following is None or (obs := observed(own)) is None or obs.shape != following.shape:
+    """Return a mask of the steps whose next observation is not the next row's, if they are few."""
+    following = field_rows(own, NEXT_OBS)
+    if following is None or (obs := field_rows(own)) is None or obs.shape != following.shape:
         return []
     breaks = np.append((following[:-1] != obs[1:]).any(axis=1), False)
     return [breaks] if len(breaks) == steps > 2 and breaks.mean() < 0.5 else []
 
 
+def values_in(agents: dict[Any, Arrays], *fields: str) -> list[Any]:
+    return [v for own in agents.values() for name, v in own.items() if name.field in fields]
+
+
 def is_padded(agents: dict[Any, Arrays], steps: int) -> bool:
-    """Whether the last rows of all fields are zeros, and the observations before are not."""
-    values = [
-        v for own in agents.values() for n, v in own.items() if n.field in (OBS, ACTIONS, REWARDS)
-    ]
-    if steps < 4 or not all(
-        isinstance(v, np.ndarray) and v.ndim and v.dtype.kind != "U" for v in values
-    ):
+    """Return whether the last rows of all fields are zeros, and the first rows are not."""
+    values = values_in(agents, OBS, ACTIONS, REWARDS)
+    are_arrays = all(isinstance(v, np.ndarray) and v.ndim and v.dtype.kind != "U" for v in values)
+    if steps < 4 or not are_arrays or any(v[-2:].any() for v in values):
         return False
-    return not any(v[-2:].any() for v in values) and any(
-        v[0].size > 1 and v[:2].all() for v in values
-    )
+    return any(v[0].size > 1 and v[:2].all() for v in values)
 
 
 def repeats_final(agents: dict[Any, Arrays], marked: np.ndarray, where: str) -> bool:
-    """Gymnasium's vector envs reset in the step after an end, whose row has the last obs."""
+    """Return whether the row after each end is a reset, as in Gymnasium's vector envs."""
     own = next(iter(agents.values()))
-    obs, rewards, ends = observed(own), observed(own, REWARDS), np.flatnonzero(marked[:-2])
+    obs, rewards, ends = field_rows(own), field_rows(own, REWARDS), np.flatnonzero(marked[:-2])
     if obs is None or not len(ends) or (rewards is not None and rewards[ends + 1].any()):
         return False
-    if rewards is not None and (
-        rewards[ends].any(axis=1).all() and rewards[ends + 2].any(axis=1).all()
-    ):
+    if rewards is not None and rewards[[*ends, *ends + 2]].any(axis=1).all():
         return True
     sooner, later = (
         np.mean(np.abs(obs[ends + k + 1] - obs[ends + k]) / (obs.std(axis=0) + 1e-30))
@@ -366,12 +359,8 @@ def repeats_final(agents: dict[Any, Arrays], marked: np.ndarray, where: str) -> 
     return bool(later > sooner)
 
 
-def is_absent(own: Arrays) -> bool:
-    return all(size_of(value) != 0 for value in own.values())
-
-
-def present(value: Any) -> slice:
-    """The steps of a list from its first that is not None to its last."""
+def seen_steps(value: Any) -> slice:
+    """Return the steps of a list from its first that is not None to its last."""
     if not isinstance(value, list):
         return slice(0, len(value) if np.ndim(value) else 1)
     if value and value[0] is not None and value[-1] is not None:
@@ -382,7 +371,7 @@ def present(value: Any) -> slice:
 
 def array_of(value: Any, rows: slice | None, is_mask: bool, name: str) -> np.ndarray:
     if isinstance(value, list):
-        value = value[rows or present(value)]
+        value = value[rows or seen_steps(value)]
         if gap := next((step for step, each in enumerate(value) if each is None), None):
             raise MairlError(f"{name} lacks its step {gap}. An agent cannot leave and come back.")
         if is_mask and size_of(value, 2) is not None:  # of a MultiDiscrete action, as a tuple
@@ -393,36 +382,30 @@ def array_of(value: Any, rows: slice | None, is_mask: bool, name: str) -> np.nda
 
 
 def flags_of(value: Any, name: str, absent: bool = True) -> np.ndarray:
-    given = (
-        [absent if each is None else each for each in value] if isinstance(value, list) else value
-    )
-    return (as_numbers(given, name).reshape(len(value), -1) != 0).all(axis=1)
+    if isinstance(value, list):
+        value = [absent if each is None else each for each in value]
+    return (as_numbers(value, name).reshape(len(value), -1) != 0).all(axis=1)
 
 
 def without_batch(name: Name, value: Any) -> Any:
-    """Without a leading axis of 1."""
-    return (
-        value[0]
-        if size_of(value) == 1
-        and (size_of(value, 1) or 0) > 1
-        and (name.field not in (OBS, NEXT_OBS) or size_of(value, 2))
-        else value
-    )
+    """Return the value without a leading axis of 1."""
+    has_batch = size_of(value) == 1 and (size_of(value, 1) or 0) > 1
+    is_one_step = name.field in (OBS, NEXT_OBS) and not size_of(value, 2)
+    return value[0] if has_batch and not is_one_step else value
 
 
 def steps_in(agents: dict[Any, Arrays]) -> int:
-    """By the first of actions, rewards and observations that there is."""
+    """Return the number of steps, by the actions, or else the rewards or the observations."""
     for field in (ACTIONS, REWARDS, OBS):
-        values = (v for own in agents.values() for n, v in own.items() if n.field == field)
-        if sizes := [size for value in values if (size := size_of(value))]:
+        if sizes := [size for value in values_in(agents, field) if (size := size_of(value))]:
             return max(sizes)
     return 1
 
 
-def between(
+def cut_steps(
     agents: dict[Any, Arrays], start: int, end: int, steps: int, index: int = 0
 ) -> dict[Any, Arrays]:
-    """The steps of the episode `index`, out of so many in all."""
+    """Return rows `start` to `end` of so many `steps`, which are the episode `index`."""
 
     def part(name: Name, value: Any) -> Any:
         if (count := size_of(value)) is None:

@@ -7,7 +7,7 @@ import sys
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,12 +32,12 @@ TRUTHS = {"true": "1", "false": "0"}
 
 
 def word_of(name: str) -> str:
-    """A column's name without its unit, letter case and punctuation."""
+    """Return a column's name without its unit, letter case and punctuation."""
     return re.sub(r"[\W_]", "", re.sub(UNIT, "", name.strip().lower()))
 
 
 def label_of(value: object) -> str:
-    """So that 3 and 3.0 are one label, as are two encodings of an accent."""
+    """Return a cell as text in which 3 and 3.0 are equal, as are two encodings of an accent."""
     text = unicodedata.normalize("NFKC", str(value)).strip()
     if re.fullmatch(r"-?\d\.\d+e[-+]\d+", text) and float(text).is_integer():
         return str(int(float(text)))  # as numpy.savetxt writes it
@@ -49,20 +49,12 @@ class Labels(NamedTuple):
     codes: np.ndarray  # per row, an index into `names`
     names: list[str]  # '' for a blank
 
+    @property
+    def is_blank(self) -> np.ndarray:
+        return np.array([not name for name in self.names])[self.codes]
 
-def no_labels(rows: int) -> Labels:
-    return Labels(np.zeros(rows, np.int64), [""])
-
-
-def joined(parts: Sequence[Labels], rows: int) -> Labels:
-    """One label from several, in their natural order."""
-    codes, names = no_labels(rows)
-    for part in parts:
-        used, codes = np.unique(codes * len(part.names) + part.codes, return_inverse=True)
-        pairs = (divmod(each, len(part.names)) for each in used.tolist())
-        names = [f"{names[a]} {part.names[b]}".strip() for a, b in pairs]
-    order = sorted(range(len(names)), key=lambda index: natural_order(names[index]))
-    return Labels(np.argsort(order)[codes], [names[index] for index in order])
+    def select(self, rows: np.ndarray) -> "Labels":
+        return self._replace(codes=self.codes[rows])
 
 
 class Cells(NamedTuple):
@@ -79,17 +71,34 @@ class Cells(NamedTuple):
     def place(self, row: int | np.integer) -> str:
         return f"{self.row_word} {self.line(row)}"
 
+    def error(self, row: int | np.integer, fault: str) -> MairlError:
+        return MairlError(f"{self.source}: {self.place(row)} {fault}.")
+
+    def cell_error(self, row: int | np.integer, column: int, expected: str) -> MairlError:
+        where = f"{self.source}: {self.place(row)}, column {self.names[column]!r}"
+        return MairlError(f"{where}: {str(self.frame[column].iloc[row])[:40]!r} is not {expected}.")
+
     def labels(self, column: int, key: Callable[[str], str] = str) -> Labels:
-        """Those with an equal `key` are one, as are 3 and 03. The first spelling is kept."""
+        """Return a column's labels. Those of equal `key`, or 3 and 03, get the first spelling."""
         codes, values = self.frame[column].factorize()
         names = [*map(label_of, values), ""]
         keys = [re.sub(r"^0+(?=\d+$)", "", key(name)) for name in names]
         _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
         return Labels(merged[codes], [names[index] for index in first])
 
+    def joint_labels(self, columns: Iterable[int], key: Callable[[str], str] = str) -> Labels:
+        """Return one label from the columns' together, with the names in their natural order."""
+        codes, names = np.zeros(len(self.frame), np.int64), [""]
+        for part in (self.labels(column, key) for column in columns):
+            used, codes = np.unique(codes * len(part.names) + part.codes, return_inverse=True)
+            pairs = (divmod(each, len(part.names)) for each in used.tolist())
+            names = [f"{names[a]} {part.names[b]}".strip() for a, b in pairs]
+        order = sorted(range(len(names)), key=lambda index: natural_order(names[index]))
+        return Labels(np.argsort(order)[codes], [names[index] for index in order])
+
     def vectors(self, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """`numbers`, where a cell may hold a list. Also gives the column that each is from."""
-        lists = {each: self.listed(each) for each in columns if holds_lists(self.frame[each])}
+        """Return the numbers in cells that may hold lists, and the column that each is from."""
+        lists = {each: self.lists(each) for each in columns if holds_lists(self.frame[each])}
         plain = [each for each in columns if each not in lists]
         numbers = self.numbers(plain)
         if not lists:
@@ -97,37 +106,32 @@ class Cells(NamedTuple):
         parts = [lists[c] if c in lists else numbers[:, [plain.index(c)]] for c in columns]
         return np.hstack(parts), np.repeat(columns, [each.shape[1] for each in parts])
 
-    def listed(self, column: int) -> np.ndarray:
-        """[rows, the longest list], padded with NaN."""
+    def lists(self, column: int) -> np.ndarray:
+        """Return a column of lists as [rows, the longest list], padded with NaN."""
         found = []
         for row, cell in enumerate(self.frame[column].to_numpy()):
             try:
                 found.append(list_in(cell))
             except (TypeError, ValueError):
-                raise MairlError(
-                    f"{self.source}: {self.place(row)}, column {self.names[column]!r}: "
-                    f"{str(cell)[:40]!r} is not a whole list of finite numbers."
-                ) from None
+                raise self.cell_error(row, column, "a whole list of finite numbers") from None
         sizes = np.array(list(map(len, found)))
         padded = np.full([len(found), sizes.max()], np.nan)
         padded[np.arange(sizes.max()) < sizes[:, None]] = np.concatenate(found)
         if (bad := np.abs(padded) > LARGEST).any():
-            raise MairlError(
-                f"{self.source}: {self.place(bad.any(axis=1).argmax())} holds infinity."
-            )
+            raise self.error(bad.any(axis=1).argmax(), "holds infinity")
         return padded
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """[rows, columns] as float64, with NaN for blanks. The decimal mark is a point or comma."""
+        """Return [rows, columns] as float64, with NaN for blanks. A comma may mark decimals."""
         found = np.empty([len(self.frame), len(columns)])
         points, commas = list[Any](), list[Any]()
         for index, column in enumerate(columns):
             values = self.frame[column]
             if values.dtype.kind in "biuf":
                 found[:, index] = values.to_numpy(float, na_value=np.nan)
-                has_point = np.nan_to_num(found[:, index], posinf=0, neginf=0) % 1 != 0
+                has_point = has_fraction(found[:, index])
             else:
-                found[:, index], has_point, has_comma = from_words(values)
+                found[:, index], has_point, has_comma = parse_numbers(values)
                 commas += np.flatnonzero(has_comma)[:1].tolist()
             points += np.flatnonzero(has_point)[:1].tolist()
         if points and commas:
@@ -138,15 +142,12 @@ class Cells(NamedTuple):
             )
         if (bad := np.abs(found) > LARGEST).any():
             row, index = np.argwhere(bad)[0]
-            raise MairlError(
-                f"{self.source}: {self.place(row)}, column {self.names[columns[index]]!r}: "
-                f"{str(self.frame[columns[index]].iloc[row])[:40]!r} is not a finite number."
-            )
+            raise self.cell_error(row, columns[index], "a finite number")
         return found
 
 
 def times_of(cells: Cells, column: int) -> np.ndarray:
-    """Dates become seconds."""
+    """Return a column as numbers, with dates and durations in seconds."""
     import pandas as pd
 
     values = cells.frame[column]
@@ -159,45 +160,39 @@ def times_of(cells: Cells, column: int) -> np.ndarray:
 
 
 def holds_lists(values: Any) -> bool:
-    some = (
-        values.iloc[:: max(1, len(values) // 1001) | 1].tolist() if values.dtype.kind == "O" else []
-    )
-    return any(
+    return values.dtype.kind == "O" and any(
         isinstance(x, list | tuple | np.ndarray) or re.match(r"\s*(\[|array|\(.*,)", str(x))
-        for x in some
+        for x in values.iloc[:: len(values) // 1001 | 1]
     )
 
 
 def list_in(cell: Any) -> np.ndarray:
-    """From a list, or the text that Python or NumPy prints for one."""
+    """Return the numbers in a list, or in the text that Python or NumPy prints for one."""
     if isinstance(cell, str):
         text = re.sub(r"np\.\w+|array|dtype=\w+", "", cell)
         is_negative = re.fullmatch(r"\s*\([^,]*\)\s*", cell)  # as accounts write it
         if text.count("[") != text.count("]") or ";" in text or is_negative:
             raise ValueError
         cell = re.sub(r"[\[\](),]", " ", text).split()
-    if (
-        isinstance(cell, np.ndarray) and cell.dtype == object and len(cell)
-    ):  # Parquet's nested lists
-        return np.concatenate(list(map(list_in, cell)))
+    if isinstance(cell, np.ndarray) and cell.dtype == object and len(cell):
+        return np.concatenate(list(map(list_in, cell)))  # Parquet's nested lists
     return np.array([] if cell is None else cell, float).ravel()
 
 
-def from_words(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Numbers, with infinity for what is none, and whether each has a point, and a comma."""
+def has_fraction(numbers: np.ndarray) -> np.ndarray:
+    return numbers > np.floor(numbers)
+
+
+def parse_numbers(values: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the numbers (infinity for other text), and masks of decimal points and commas."""
     import pandas as pd
 
     words = values.astype("string").fillna("").str.strip().str.lower()
     plain = words.replace(TRUTHS).str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
     numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.inf)
     numbers = np.where(words.isin([blank.lower() for blank in BLANKS]), np.nan, numbers)
-    is_number = np.isfinite(numbers)
     point, comma = (words.str.contains(mark, regex=False).to_numpy(bool) for mark in ".,")
-    return (
-        numbers,
-        is_number & point & (np.where(is_number, numbers, 0) % 1 != 0),
-        is_number & comma,
-    )
+    return numbers, point & has_fraction(numbers), comma & np.isfinite(numbers)
 
 
 class Table(NamedTuple):
@@ -214,7 +209,7 @@ class Table(NamedTuple):
 
 
 def frame_table(source: str, frame: Any) -> Table:
-    """Of a DataFrame. An index counts as columns if it has names."""
+    """Return a DataFrame as a table. Its index counts as columns if it has names."""
     if levels := [name for name in frame.index.names if name and name not in frame.columns]:
         frame = frame.reset_index(levels)
     names = ["_".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in frame.columns]
@@ -254,7 +249,7 @@ def is_comment(line: str) -> bool:
 
 
 def find_start(lines: Sequence[str]) -> tuple[str, int, list[str] | None] | None:
-    """The delimiter, the index of the header or else the first row, and the header's names."""
+    """Return the delimiter, the index of the header or else the first row, and any header."""
     for delimiter in DELIMITERS:
         rows = [split(line.lstrip("#"), delimiter) for line in lines]
         data = [i for i, row in enumerate(rows) if numbers_in(row) > 1 and not is_comment(lines[i])]
@@ -280,16 +275,15 @@ def find_start(lines: Sequence[str]) -> tuple[str, int, list[str] | None] | None
 
 
 def text_table(path: Path, text: str) -> Table | None:
-    """None if no table is found. A title and comments may come first, and a header need not."""
+    """Return the table in a text, if any. A title may come first, and the header may be absent."""
     if "\0" in text:  # pandas would cut a cell short there
         raise MairlError(
             f"{path} holds NUL characters, so it is not text in its encoding. Save it as UTF-8, or "
             "name its encoding, as in --encoding utf-16-le."
         )
     lines = [each[0] for each in islice(re.finditer(r"(?m)^.*$", text), 4 * TITLE_LINES)]
-    if (
-        text.startswith(("{", "[[", "[{")) or (found := find_start(lines)) is None
-    ):  # JSON is no table
+    is_json = text.startswith(("{", "[[", "[{"))
+    if is_json or (found := find_start(lines)) is None:
         return None
     delimiter, start, header = found
     width = Counter(len(split(line, delimiter)) for line in lines[start:] if line.strip())
@@ -301,16 +295,16 @@ def text_table(path: Path, text: str) -> Table | None:
         body = re.sub(r"(?m)^#([^\S\n].*)?$", "", body) if "#" in body else body
         if header:  # files that were joined repeat it
             body = re.sub(rf"(?m)^\ufeff?{re.escape(lines[start - 1])}$", "", body)
-        frame = parsed(path, body.encode(), delimiter, len(names), labels, start + 1)
+        frame = parse_rows(path, body.encode(), delimiter, len(names), labels, start + 1)
         return Cells(str(path), names, frame)
 
     return Table(str(path), names, read, header is not None)
 
 
-def parsed(
+def parse_rows(
     path: Path, body: bytes, delimiter: str, width: int, labels: Collection[int], first_line: int
 ) -> Any:
-    """The rows that are not blank, as a DataFrame that is indexed by line."""
+    """Return the rows that are not blank, as a DataFrame that is indexed by line."""
     import pandas as pd
 
     mark, is_spaced = delimiter.encode(), delimiter == SPACES

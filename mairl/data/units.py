@@ -9,8 +9,9 @@ FILL = 4  # a scale within this factor of the demonstrations' own is kept
 
 
 def env_in_units(demos: Demos, are_shared: bool = False) -> EnvId:
-    """Rounded, so that other episodes of one demonstrator mostly give the same.
+    """Return the env with its actions in the units that the demonstrations use.
 
+    They are rounded, so that other episodes of one demonstrator mostly give the same.
     Symmetries that swap or negate actions need units that `are_shared` among the numbers.
     """
     env, spec = demos.env, demos.env.spec
@@ -19,9 +20,8 @@ def env_in_units(demos: Demos, are_shared: bool = False) -> EnvId:
     units: list[tuple[tuple[float, ...], ...]] = []
     for group in spec.groups:
         agents = range(len(spec.agents))[group.agents]
-        taken = np.vstack(
-            [demos.actions[demos.present[:, i], spec.action_columns[i]] for i in agents]
-        )
+        by_agent = [demos.actions[demos.present[:, i], spec.action_columns[i]] for i in agents]
+        taken = np.vstack(by_agent)
         if group.action.choices or not len(taken):
             units += [()] * group.size
             continue

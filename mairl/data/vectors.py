@@ -10,7 +10,7 @@ SAMPLE = 20_000  # steps
 
 
 def mismatch(obs: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """For each column and the next, how unlike the two coordinates of one vector they are.
+    """Return how unlike the two coordinates of one vector each column and the next are.
 
     Those spread alike, change at like rates, and are hardly correlated.
     """
@@ -23,7 +23,7 @@ def mismatch(obs: np.ndarray, change: np.ndarray) -> np.ndarray:
 
 
 def find_vectors(obs: np.ndarray, next_obs: np.ndarray) -> tuple[int, ...]:
-    """The columns where a vector starts, in observations [steps, size].
+    """Return the columns where a vector starts, in observations [steps, size].
 
     Of all ways to pair neighbouring columns, dynamic programming finds the one that fits best. A
     wrong pair only adds a feature that the networks have no use for.

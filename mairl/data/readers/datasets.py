@@ -19,7 +19,7 @@ TRAJECTORY = "obs", "acts", "rews", "terminal"
 
 
 def holds_trajectories(path: Path) -> bool:
-    """Whether it is a file of the imitation library, which has a row for each episode."""
+    """Return whether it is a file of the imitation library, which has a row for each episode."""
     if path.suffix != ".parquet":
         return path.match("data-*-of-*.arrow")
     import pyarrow.parquet

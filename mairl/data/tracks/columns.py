@@ -12,6 +12,7 @@ Columns = dict[str, list[int]]  # an id or a scene may take several
 NUMBERED = r"(id|idx|index|number|num|nr|no)?"
 WHO = r"(agent|player|ped|pedestrian|person|animal|fish|individual|object|obj|vehicle|veh|car)"
 PLACE = r"(pos|position|location|loc|center|centre|centroid|coord|world|global|pixel|px|utm|c)"
+MEASURE = r"v|vel|velocity|speed|a|acc|min|max|raw|smooth(ed)?|filtered|pos|position|cent(er|re)"
 # For each kind, names from the surest to the least sure. Two that are as sure are ambiguous.
 NAMES = {
     "frame": (
@@ -37,7 +38,7 @@ EXAMPLE = "--columns frame=0,id=1,x=2,y=3"
 
 
 def parse_columns(given: object) -> dict[str, str]:
-    """From frame=t,id=who or a dict."""
+    """Return the column of each kind, from text such as frame=t,id=who or from a dict."""
     words = given.split(",") if isinstance(given, str) else given
     if not isinstance(words, Mapping | list | tuple | None):
         raise MairlError(f"--columns takes pairs, as in {EXAMPLE}, not {given!r:.40}.")
@@ -47,12 +48,12 @@ def parse_columns(given: object) -> dict[str, str]:
     return named
 
 
-def listed(table: Table) -> str:
+def list_names(table: Table) -> str:
     return ", ".join(table.names[:20]) + ", ..." * (len(table.names) > 20)
 
 
 def column_named(table: Table, name: str) -> int:
-    """By its name, or its number from 0."""
+    """Return the index of the column with that name, or that number from 0."""
     numbers = list(map(str, range(len(table.names))))
     for names, wanted in (table.names, name), (table.words, word_of(name)), (numbers, name):
         if names.count(wanted) == 1:
@@ -60,7 +61,7 @@ def column_named(table: Table, name: str) -> int:
     how_many = "two columns" if name in table.names else "no column"
     raise MairlError(
         f"{table.source} has {how_many} named {name!r}. Give --columns a number from 0, or one of: "
-        f"{listed(table)}."
+        f"{list_names(table)}."
     )
 
 
@@ -73,7 +74,7 @@ def candidates(table: Table, kind: str, taken: list[int]) -> list[int]:
 
 
 def wide_columns(table: Table) -> dict[str, list[int]]:
-    """Each agent's x and y, where they stand side by side, as in x1, y1 or ball_x, ball_y."""
+    """Return each agent's x and y, if they stand side by side, as in x1, y1 or ball_x, ball_y."""
     found: dict[str, dict[str, int]] = {}
     for index, name in enumerate(re.sub(UNIT, "", each) for each in table.names):
         before = re.fullmatch(r"(?i)([xy])(?:[\W_]+|(?=\d))(.+)", name)
@@ -83,19 +84,12 @@ def wide_columns(table: Table) -> dict[str, list[int]]:
             found.setdefault(agent, {})[axis.lower()] = index
     whole = {agent: [own["x"], own["y"]] for agent, own in found.items() if len(own) == 2}
     # Those of one agent's velocity, or of a box's corners, are no agents.
-    measures = (
-        r"(?i)(^|[\W_])(v|vel|velocity|speed|a|acc"
-        r"|min|max|raw|smooth(ed)?|filtered|pos|position|cent(er|re))([\W_]|$)"
-    )
-    return (
-        whole
-        if len(whole) > 1 and not any(re.search(measures, each) for each in whole if len(each) > 1)
-        else {}
-    )
+    words = (word for each in whole if len(each) > 1 for word in re.split(r"[\W_]", each.lower()))
+    return whole if len(whole) > 1 and not any(re.fullmatch(MEASURE, x) for x in words) else {}
 
 
 def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
-    """Without id, x and y if the table is wide, and without an id if it is of one agent."""
+    """Return the columns of each kind. A wide table has no id, x or y, and one agent's no id."""
     if not table.has_header and not given.keys() & set(REQUIRED):
         if len(table.names) != len(REQUIRED) + sum(name.lower() != NONE for name in given.values()):
             raise MairlError(
@@ -109,9 +103,8 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         is_none = name.lower() == NONE and kind not in REQUIRED
         found[kind] = [] if is_none else [column_named(table, each) for each in names]
     taken = [column for columns in found.values() for column in columns]
-    if len({found[kind][-1] for kind in REQUIRED if kind in found}) < len(
-        found.keys() & set(REQUIRED)
-    ):
+    required = [found[kind][-1] for kind in REQUIRED if kind in found]
+    if len(set(required)) < len(required):
         raise MairlError("--columns gives one column for two of frame, id, x and y.")
     is_long = "id" in found or "x" in table.words or candidates(table, "id", taken)
     is_wide = not is_long and wide_columns(table)
@@ -128,7 +121,7 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         if not names and kind in REQUIRED and kind != ("frame" if is_wide else "id"):
             raise MairlError(
                 f"{table.source} has no column that is clearly the {kind} of tracks. Name it, as "
-                f"in --columns {kind}=NAME, from: {listed(table)}. A header must be one row."
+                f"in --columns {kind}=NAME, from: {list_names(table)}. A header must be one row."
             )
     return {kind: columns for kind, columns in found.items() if columns}
 

@@ -116,7 +116,7 @@ def open_tracks(given: Sequence[object], how: Reading = DEFAULT_READING) -> list
 
 
 def write_table(path: Path, rows: Any) -> None:
-    """A DataFrame as Parquet or as text, with tabs unless the name ends in .csv."""
+    """Write a DataFrame as Parquet or as text, with tabs unless the name ends in .csv."""
     suffix = path.suffix.lower()
     with files.atomic(path) as file:
         if suffix == ".parquet":

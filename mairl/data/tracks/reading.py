@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.data.tables import Cells, Labels, Table, joined, no_labels, times_of
+from mairl.data.tables import Cells, Labels, Table, times_of
 from mairl.data.tracks.columns import REQUIRED, Columns, as_option, find_columns, wide_columns
 from mairl.data.tracks.tracks import Tracks, plain
 from mairl.errors import MairlError
@@ -30,10 +30,9 @@ def from_array(source: str, array: np.ndarray) -> Tracks:
     array = np.ma.filled(array.astype(float), np.nan)
     frame, agent = np.nonzero(~np.isnan(array).all(axis=2))
     ids = Labels(agent, list(map(str, range(array.shape[1]))))
-    labels = ids, no_labels(len(frame)), no_labels(len(frame))
-    found = assembled(
-        source, frame * 1.0, array[frame, agent], *labels, lambda row: f"frame {frame[row]}"
-    )
+    blank = Labels(np.zeros_like(agent), [""])
+    points = frame * 1.0, array[frame, agent], ids, blank, blank
+    found = build_tracks(source, *points, lambda row: f"frame {frame[row]}")
     # An agent that is never seen keeps its place, so that a simulation has the same columns.
     found = replace(found, agent=found.ids.astype(int)[found.agent], ids=np.array(ids.names))
     found = replace(found, scenes=np.full(len(ids.names), ""))
@@ -46,7 +45,7 @@ def from_array(source: str, array: np.ndarray) -> Tracks:
 
 
 def is_smoother(other: np.ndarray, own: np.ndarray) -> bool:
-    """Whether the steps of another reading are far shorter, as those of real motion would be."""
+    """Return whether the `other` reading's steps are far shorter, as real motion's would be."""
     lengths = [np.linalg.norm(each[np.isfinite(each).all(axis=1)], axis=1) for each in (other, own)]
     return min(map(len, lengths)) > 0 and bool(np.median(lengths[0]) < np.median(lengths[1]) / 4)
 
@@ -56,13 +55,9 @@ def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
     cells = table.read([c for kind in ("id", "role", "scene") for c in columns.get(kind, ())])
     count, shown = len(cells.frame), as_option(table, columns)
     frame = times_of(cells, *columns["frame"]) if "frame" in columns else np.arange(count) * 1.0
-
-    def labels(kind: str, key: Callable[[str], str] = str) -> Labels:
-        return joined([cells.labels(column, key) for column in columns.get(kind, ())], count)
-
     cells = cells._replace(frame=cells.frame.replace([np.inf, -np.inf], np.nan))  # lost, in TRex
     if "x" in columns:
-        ids, rows = labels("id"), np.arange(count)
+        ids, rows = cells.joint_labels(columns.get("id", ())), np.arange(count)
         ids = ids if "id" in columns else ids._replace(names=["0"])
         position = cells.numbers([*columns["x"], *columns["y"]])
     else:
@@ -72,17 +67,18 @@ def from_table(table: Table, given: Mapping[str, str]) -> Tracks:
         ids = Labels(agent, list(by_agent))
         shown = f"{shown or 'a row for each frame'}, and side by side: {', '.join(by_agent)[:200]}"
     seen = ~np.isnan(position).all(axis=1)
-    rows, ids, position = rows[seen], ids._replace(codes=ids.codes[seen]), position[seen]
-    roles, scenes = (Labels(c[rows], n) for c, n in (labels("role", str.lower), labels("scene")))
+    rows, ids, position = rows[seen], ids.select(seen), position[seen]
+    roles = cells.joint_labels(columns.get("role", ()), str.lower).select(rows)
+    scenes = cells.joint_labels(columns.get("scene", ())).select(rows)
     if not table.has_header and not given.keys() & set(REQUIRED):
         check_order(cells, columns)
     log.info("%s: tracks with %s", table.source, shown)
     parts = frame[rows], position, ids, roles, scenes
-    return assembled(table.source, *parts, lambda row: cells.place(rows[row]), shown)
+    return build_tracks(table.source, *parts, lambda row: cells.place(rows[row]), shown)
 
 
 def check_order(cells: Cells, columns: Columns) -> None:
-    """With no header the order is frame, id, x, y, unless the numbers speak against that."""
+    """Refuse a table with no header whose numbers do not look like frame, id, x, y."""
     ids = cells.labels(columns["id"][0])
     doubt = (
         f"{cells.source} has no header, and does not look like frame, id, x, y: {{}}. Say which "
@@ -103,37 +99,26 @@ def check_order(cells: Cells, columns: Columns) -> None:
         raise MairlError(doubt.format("its agents move as if the id came first"))
 
 
-def sentinels(
-    source: str, frame: np.ndarray, position: np.ndarray, agent: np.ndarray
-) -> np.ndarray:
-    """The points that a tracker writes for a lost one, such as (0, 0): agents jump to them."""
-    is_lost, same = np.zeros(len(frame), bool), position[position[:, 0] == position[:, 1], 0]
-    if not (
-        values := [
-            each for each in np.unique(same[same % 1 == 0]) if re.fullmatch(SENTINEL, f"{each:.0f}")
-        ]
-    ):
+def find_lost(source: str, when: np.ndarray, position: np.ndarray, who: np.ndarray) -> np.ndarray:
+    """Return whether each point is a tracker's stand-in, such as (0, 0), which agents jump to."""
+    is_lost, same = np.zeros(len(when), bool), position[position[:, 0] == position[:, 1], 0]
+    values = [x for x in np.unique(same[same % 1 == 0]) if re.fullmatch(SENTINEL, f"{x:.0f}")]
+    if not values:
         return is_lost
-    order = np.lexsort([frame, agent])
-    goes_on, lengths = (
-        np.diff(agent[order]) == 0,
-        np.linalg.norm(np.diff(position[order], axis=0), axis=1),
-    )
-    for value in values:
-        is_at = (position == value).all(axis=1)
+    order = np.lexsort([when, who])
+    lengths = np.linalg.norm(np.diff(position[order], axis=0), axis=1)
+    moves = (np.diff(who[order]) == 0) & (lengths > 0)
+    for at in values:
+        is_at = (position == at).all(axis=1)
         before, after = is_at[order][:-1], is_at[order][1:]
-        jumps, usual = (
-            lengths[goes_on & x & (lengths > 0)] for x in (before != after, ~before & ~after)
-        )
+        jumps, usual = lengths[moves & (before != after)], lengths[moves & ~before & ~after]
         if len(jumps) and len(usual) and np.median(jumps) > JUMP * np.median(usual):
-            log.info(
-                "%s: %d points at (%g, %g) are taken as lost", source, is_at.sum(), value, value
-            )
+            log.info("%s: %d points at (%g, %g) are taken as lost", source, is_at.sum(), at, at)
             is_lost |= is_at
     return is_lost
 
 
-def assembled(
+def build_tracks(
     source: str,
     frame: np.ndarray,
     position: np.ndarray,
@@ -143,42 +128,31 @@ def assembled(
     place: Callable[[Any], str],
     columns: str = "",
 ) -> Tracks:
-    """Check the points, sort them, and put them on a grid of steps. `place` names a row."""
+    """Return the points checked, sorted, and on a grid of steps. `place` names a row."""
     if not len(frame):
         raise MairlError(f"{source} holds no positions.")
     faults = {
         "has no frame": np.isnan(frame),
-        "has no id": np.array([not name for name in ids.names])[ids.codes],
+        "has no id": ids.is_blank,
         "has only one of x and y": np.isnan(position).any(axis=1),
         f"has a position beyond {LARGEST:g}": (np.abs(position) > LARGEST).any(axis=1),
     }
     for fault, rows in faults.items():
         if rows.any():
             raise MairlError(f"{source}: {place(rows.argmax())} {fault}. Fix or remove it.")
-    if (
-        is_lost := sentinels(source, frame, position, scenes.codes * len(ids.names) + ids.codes)
-    ).any():
-        kept = np.flatnonzero(~is_lost)
-        labels = [each._replace(codes=each.codes[kept]) for each in (ids, roles, scenes)]
-        return assembled(
-            source,
-            frame[kept],
-            position[kept],
-            labels[0],
-            labels[1],
-            labels[2],
-            lambda row: place(kept[row]),
-            columns,
-        )
-    used_roles, role = np.unique(roles.codes, return_inverse=True)
+    who, kept = scenes.codes * len(ids.names) + ids.codes, np.arange(len(frame))
+    while (is_lost := find_lost(source, frame[kept], position[kept], who[kept])).any():
+        kept = kept[~is_lost]
+    used_roles, role = np.unique(roles.codes[kept], return_inverse=True)
     if len(used_roles) > MOST_ROLES:
         raise MairlError(
             f"{source} has {len(used_roles)} roles, and {MOST_ROLES} is the most. Choose another "
             "column, or none: --columns role=none."
         )
-    pairs, agent = np.unique(scenes.codes * len(ids.names) + ids.codes, return_inverse=True)
-    order = np.lexsort([frame, agent])
-    agent, frame, scene = agent[order], frame[order], scenes.codes[order]
+    pairs, agent = np.unique(who[kept], return_inverse=True)
+    rank = np.lexsort([frame[kept], agent])
+    agent, role, order = agent[rank], role[rank], kept[rank]
+    frame, scene = frame[order], scenes.codes[order]
     own_ids = np.array(ids.names)[pairs % len(ids.names)]
 
     def both(row: Any) -> str:
@@ -200,10 +174,8 @@ def assembled(
     frame_step = usual_interval(intervals[goes_on])
     step = steps_of(source, scene, frame, frame_step)
     steps_apart = np.diff(step)
-    uneven = goes_on & (
-        (np.abs(intervals / frame_step - steps_apart) > OFF_GRID) | (steps_apart < 1)
-    )
-    if uneven.any():
+    is_off_grid = np.abs(intervals / frame_step - steps_apart) > OFF_GRID
+    if (uneven := goes_on & (is_off_grid | (steps_apart < 1))).any():
         row = uneven.argmax()
         raise MairlError(
             f"{both(row)} have id {own_ids[agent[row]]} in frames {plain(frame[row])} and "
@@ -219,23 +191,22 @@ def assembled(
             f"{frame_step:.6g}. Give all one frame rate, or name the right columns with --columns."
         )
     names = np.array(scenes.names)[pairs // len(ids.names)], np.array(roles.names)[used_roles]
-    points = agent, step, frame, role[order], position[order]
+    points = agent, step, frame, role, position[order]
     return Tracks(source, *points, own_ids, *names, frame_step, columns)
 
 
 def usual_interval(intervals: np.ndarray) -> float:
-    """The shortest that is common: the longer ones are gaps."""
+    """Return the shortest interval that is common. The longer ones are gaps."""
     if not len(intervals):
         return 1.0
     short = np.quantile(intervals, 0.1, method="lower")
     usual = intervals[np.abs(intervals / short - 1) < 2 * OFF_GRID]
-    return float(
-        np.median(usual) if (usual % 1 == 0).all() and short < 10 else f"{usual.mean():.9g}"
-    )
+    are_frames = (usual % 1 == 0).all() and short < 10
+    return float(np.median(usual) if are_frames else f"{usual.mean():.9g}")
 
 
 def steps_of(source: str, scene: np.ndarray, frame: np.ndarray, frame_step: float) -> np.ndarray:
-    """Each interval is rounded by itself, so that errors do not add up."""
+    """Return each point's step. Each interval is rounded by itself, so errors do not add up."""
     order = np.lexsort([frame, scene])
     apart = np.where(np.diff(scene[order]), SCENE_GAP, np.rint(np.diff(frame[order]) / frame_step))
     if apart.sum() > MOST_STEPS:

@@ -1,7 +1,7 @@
 """Tracks in memory, on a regular grid of steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,36 +36,36 @@ class Tracks:
         return replace(self, **{name: getattr(self, name)[kept] for name in BY_ROW})
 
     def every(self, count: int, through: int = 0) -> "Tracks":
-        """Each count-th step alone, with the step `through` among them."""
+        """Return each count-th step alone, with the step `through` among them."""
         kept = self.where(self.step % count == through % count)
         return replace(kept, step=kept.step // count, frame_step=self.frame_step * count)
 
     @cached_property
     def keys(self) -> np.ndarray:
-        """Rising, so that a point is found by bisection."""
+        """Return a rising number for each point's agent and step, to find it by bisection."""
         return self.agent * 2**40 + self.step
 
     def around(self, rows: np.ndarray, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
-        """[offsets, rows, 2]: each row's agent so many steps later, or NaN where it is absent."""
+        """Return each row's position so many steps later, as [offsets, rows, 2], or else NaN."""
         wanted = self.keys[rows] + np.reshape(offsets, [len(offsets), -1])
         found = np.searchsorted(self.keys, wanted).clip(max=len(self) - 1)
         return np.where((self.keys[found] == wanted)[..., None], self.position[found], np.nan)
 
     def differences(self, order: int) -> np.ndarray:
-        """Velocities or accelerations, wherever an agent is seen in enough steps in a row."""
+        """Return velocities or accelerations, wherever an agent is seen for long enough."""
         unbroken = self.keys[order:] - self.keys[:-order] == order
         return np.diff(self.position, order, axis=0)[unbroken]
 
     @cached_property
     def by_step(self) -> dict[int, np.ndarray]:
-        """The rows of each step that has any."""
+        """Return the rows of each step that has any."""
         order = np.argsort(self.step, kind="stable")
         steps, firsts = np.unique(self.step[order], return_index=True)
         return dict(zip(steps.tolist(), np.split(order, firsts)[1:], strict=True))
 
     @cached_property
     def spacings(self) -> np.ndarray:
-        """Each point's distance to the nearest other agent, where there is one."""
+        """Return each point's distance to the nearest other agent, where there is one."""
         return nearest_distances(self.position, self.step)
 
     def describe(self) -> dict[str, Any]:
@@ -89,12 +89,12 @@ class Tracks:
 
 
 def plain(number: float) -> int | float:
-    """Without the decimals that a whole number or rounding has."""
+    """Return the number without the decimals that a whole number or rounding has."""
     return int(number) if float(number).is_integer() else float(f"{number:.15g}")
 
 
 def nearest_distances(position: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """From each point to the nearest other one of its group. Lone points are left out."""
+    """Return each point's distance to the nearest other of its group, where there is one."""
     from scipy.spatial import KDTree  # slow to import
 
     if not len(position):
@@ -108,11 +108,9 @@ def nearest_distances(position: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def write_tracks(path: Path, found: Sequence[Tracks]) -> None:
-    """As a run keeps them."""
+    """Write the tracks to an archive, as a run keeps them."""
     named = (replace(each, source=Path(each.source).name) for each in found)
-    arrays = archives.to_arrays(
-        tuple({f.name: getattr(each, f.name) for f in fields(Tracks)} for each in named)
-    )
+    arrays = archives.to_arrays(list(map(asdict, named)))
     archives.write_archive(path, "tracks", {"files": len(found)}, arrays)
 
 

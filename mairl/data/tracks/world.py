@@ -18,7 +18,7 @@ LEAST_ACCELERATION = 0.01
 
 
 def split(tracks: Tracks, world: World) -> tuple[Tracks, int | None]:
-    """The part to train on, and the first step that is held out, if the file can spare any."""
+    """Return the part to train on, and the first held-out step if the file can spare any."""
     steps = np.unique(tracks.step)
     count = max(round(world.held_out * len(steps)), world.predict)
     if not world.held_out or count > len(steps) / 2:
@@ -27,7 +27,7 @@ def split(tracks: Tracks, world: World) -> tuple[Tracks, int | None]:
 
 
 def stride(tracks: Tracks, world: World) -> int:
-    """1 for a file that is at the run's step already, as its own simulations are."""
+    """Return the file's steps in one of the run's, which is 1 for the run's own simulations."""
     return 1 if np.isclose(tracks.frame_step, world.frame_step, rtol=0.02, atol=0) else world.every
 
 
@@ -39,8 +39,8 @@ def training_parts(found: Sequence[Tracks], world: World) -> list[Tracks]:
     return [split(at_step(each, world), world)[0] for each in found]
 
 
-def rounded(value: float) -> float:
-    """So that the last digits, which depend on the file's units, change nothing."""
+def round_digits(value: float) -> float:
+    """Return three digits, so that the last ones, which depend on the units, change nothing."""
     return float(f"{value:.3g}")
 
 
@@ -68,14 +68,14 @@ def measured(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bo
         roles=tuple(sorted({role.lower() for each in found for role in each.roles.tolist()})),
         centre=(x, y),
         speed=speed,
-        acceleration=rounded(max(change, LEAST_ACCELERATION)),
-        spacing=rounded(usual) or 1.0,
-        clearance=rounded(close),
+        acceleration=round_digits(max(change, LEAST_ACCELERATION)),
+        spacing=round_digits(usual) or 1.0,
+        clearance=round_digits(close),
     )
 
 
 def check_units(tracks: Tracks, world: World, of_what: str) -> None:
-    """Speeds or spacings alone differ between scenes. If both do alike, the units differ."""
+    """Refuse tracks whose speeds and spacings both differ alike. Either alone may be the scene."""
     tracks = at_step(tracks, world)
     speeds = np.linalg.norm(tracks.differences(1), axis=1)
     if not len(speeds):
@@ -102,7 +102,7 @@ def role_codes(names: Sequence[str], world: World, source: str) -> np.ndarray:
 
 
 def points_of(parts: Sequence[Tracks], world: World) -> Points:
-    """A gap that an agent's memory spans is filled. A longer one ends its track."""
+    """Return the points that episodes start from. Gaps that memory spans are filled in."""
     from scipy.spatial import KDTree  # slow to import
 
     position = (np.concatenate([each.position for each in parts]) - world.centre) / world.speed
