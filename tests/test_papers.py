@@ -1,11 +1,13 @@
 """The sweep files of the papers' studies, and the driver of results/."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import imitation
 import networks
 import paper_preset
+import ppo
 import pytest
 import reward
 import studies
@@ -38,22 +40,57 @@ def test_the_evolution_study_has_each_search():
     assert len(mairl.sweep("a.toml", dry_run=True).jobs) == 5
 
 
-@pytest.mark.parametrize("page", [imitation, networks, paper_preset, reward])
-def test_each_row_of_a_page_has_a_folder_of_its_own(page):
+@pytest.mark.parametrize("page", [imitation, networks, paper_preset, ppo, reward])
+def test_each_row_of_a_page_has_a_file_of_its_own(page):
     for study in page.studies(Path()).values():
-        assert len({studies.folder_of(Path(), case, 1) for case in study.cases}) == len(study.cases)
+        assert len({studies.file_of(Path(), c.label, 1) for c in study.cases}) == len(study.cases)
+
+
+def test_rows_share_a_run_only_if_their_options_are_equal(monkeypatch):
+    monkeypatch.setattr(mairl, "sweep", partial(mairl.sweep, dry_run=True))
+    acktr, other = ppo.studies(Path())["expert"].cases
+    endless = other.options | {"env_arg": lambda: {"early_end": False}}
+    cases = [
+        acktr,
+        acktr._replace(label="same", one_seed=True),
+        other._replace(options=endless, one_seed=True),
+    ]
+    runs = studies.train(Path("runs"), cases, [1, 2])
+    assert {k: v.name.removeprefix("expert-simple_spread-mack-") for k, v in runs.items()} == {
+        ("`acktr`", 1): "learner=acktr-seed1",
+        ("`acktr`", 2): "learner=acktr-seed2",
+        ("same", 1): "learner=acktr-seed1",
+        ("`ppo`", 1): "learner=ppo-early_end=false-seed1",
+    }
 
 
 def test_a_table_lists_every_seed_and_measures_each_once():
     calls = []
 
-    def measure(out, seed, factor):
+    def measure(seed, factor):
         calls.append(seed)
         return {"x": seed * factor}
 
+    def text():
+        measured = [studies.measure_row(Path(), "study", [1, 2], {}, case) for case in cases]
+        return studies.section_text(studies.Study("", cases, "{}"), [1, 2], measured)
+
     cases = [
-        studies.Case("a", measure, {"factor": 1}),
-        studies.Case("b", measure, {"factor": 5}, True),
+        studies.Case("a", measure, {"factor": 1}, command=None),
+        studies.Case("b", measure, {"factor": 5}, True, None),
     ]
-    first, again = (studies.table(Path(), studies.Study("", cases, "{}"), [1, 2]) for _ in "12")
-    assert first == again and first.endswith("| a | 1; 2 |\n| b | 5 |\n") and calls == [1, 2, 1]
+    assert "| a | 1; 2 |\n| b | 5 |\n\nSeeds: 1, 2. On " in text() == text()
+    assert calls == [1, 2, 1]
+
+
+def test_the_learners_are_compared_by_the_ratio_of_their_means():
+    returns = {"`acktr`": [-10, -30], "`ppo`": [-20, -22]}
+    rows = {label: [{ppo.RETURN: each} for each in row] for label, row in returns.items()}
+    assert "PPO's mean is -21.00 and ACKTR's -20.00, a ratio of 1.050." in ppo.ratio_of_means(rows)
+
+
+def test_the_studies_use_only_public_names():
+    scripts = [each for each in ROOT.glob("experiments/*.py") if each.name != "benchmark.py"]
+    text = "".join(each.read_text() for each in scripts)
+    assert "from mairl" not in text
+    assert {"sweep"} < set(re.findall(r"\bmairl\.(\w+)", text)) <= set(mairl.__all__)

@@ -24,19 +24,17 @@ def serve(case: str) -> None:
     load_tensorflow(-1)
     from demonstrators import SPEAKER_LISTENER, record_speaker_listener
 
-    from benchmarks.works import mpe2_steps, trainer, trainer_of
+    from benchmarks.works import mpe2_steps, plan_run, trainer, trainer_of
     from mairl.api.plans import with_workers
-    from mairl.api.training import plan_imitate
 
     with ExitStack() as stack:
         if case == "adapter":
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "demos.npz")
             record_speaker_listener(50, path)
-            plan = plan_imitate(path, SPEAKER_LISTENER, algo="gail", steps=10**8, inverse_every=10)
-            config: Any = with_workers(plan, None).config
-            ours = trainer_of(config, plan.demos)
+            plan = plan_run("gail", path, env=SPEAKER_LISTENER, inverse_every=10)
+            ours = trainer_of(with_workers(plan, None))
             work = ours.work
-            stack.enter_context(closing(ours.env))
+            stack.enter_context(closing(ours.algorithm.simulator))
         else:
             work = trainer("gail").work if case == "gail" else mpe2_steps(case)
         print(work(), flush=True)
@@ -45,7 +43,7 @@ def serve(case: str) -> None:
 
 
 def total(processes: Sequence[Any], seconds: float) -> float:
-    """The steps a second of several at once."""
+    """Return the steps a second of several processes at once."""
     for process in processes:
         print(seconds, file=process.stdin, flush=True)
     return sum(float(process.stdout.readline()) for process in processes)

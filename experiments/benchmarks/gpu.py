@@ -26,17 +26,14 @@ def export(folder: Path, batches: list[int]) -> None:
     load_tensorflow(-1)
     import tensorflow as tf
 
-    from benchmarks.works import configured
-    from mairl.training.state import prepare, training_data
-    from mairl.training.steps import compile_steps
+    from benchmarks.works import first_inputs, plan_run
 
     folder.mkdir(parents=True, exist_ok=True)
     for algo, batch in ((algo, batch) for algo in ALGOS for batch in batches):
-        config, demos = configured(algo, preset="gpu", timesteps_per_batch=batch)
-        step, settings = compile_steps(config, whole=True)[1], config.settings
-        assert step
-        state, expert = prepare(config, demos, step.env)
-        inputs = state, training_data(config, expert), tf.constant(step.every), tf.constant(True)
+        plan = plan_run(algo, preset="gpu", timesteps_per_batch=batch)
+        (step, state, data), settings = first_inputs(plan, whole=True), plan.root.settings
+        given = data, step.options, tf.constant(step.phase.total)
+        inputs = state, given, tf.constant(step.every), tf.constant(True)
         with patch("tensorflow.config.get_visible_devices", return_value=["GPU"]):
             program = step.advance.experimental_get_compiler_ir(*inputs)(stage="stablehlo")
         leaves = [leaf.numpy() for leaf in tf.nest.flatten(inputs) if leaf is not None]
@@ -44,7 +41,7 @@ def export(folder: Path, batches: list[int]) -> None:
             folder / f"{algo}-{batch:09}.npz",
             *(leaf for leaf in leaves if leaf.size),  # XLA takes the empty ones as constants
             program=program,
-            sizes=[step.every, batch, settings.num_envs, *settings.hidden],
+            sizes=[step.every, batch, settings["num_envs"], *settings["hidden"]],
         )
 
 

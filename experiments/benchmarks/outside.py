@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from tables import markdown
 
-from benchmarks.timing import compared
+from benchmarks.timing import compare_rates
 from benchmarks.works import COPIES, compiled_steps, mpe2_steps
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos, concatenate
@@ -42,13 +42,13 @@ def write_csv(path: Path, demos: Demos) -> None:
 
 
 def write_original(path: Path, demos: Demos) -> None:
-    """With NumPy's own pickling of arrays, as users' files have it."""
+    """Write a pickle with NumPy's own pickling of arrays, as users' files have it."""
     write_demos(path, demos)
     path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes())))
 
 
 def reading_cost(path: Path, turns: int) -> tuple[float, float]:
-    """CPU-seconds, and the most MiB allocated at once."""
+    """Return the CPU-seconds, and the most MiB allocated at once."""
     times = []
     for _ in range(turns):
         started = time.process_time()
@@ -86,7 +86,7 @@ def measure(seconds: float, turns: int) -> str:
             worlds = [
                 [
                     f"`{name}`",
-                    *compared(
+                    *compare_rates(
                         compiled_steps(resolve_env(name, {})),
                         mpe2_steps(name.removeprefix(mpe2_specs.PREFIX)),
                         seconds,

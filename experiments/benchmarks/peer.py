@@ -9,7 +9,7 @@ from typing import Any
 
 from tables import markdown
 
-from benchmarks.timing import Remote, UnavailableError, compared
+from benchmarks.timing import Remote, UnavailableError, compare_rates
 from benchmarks.works import COPIES, NAVIGATION, compiled_steps, trainer
 from mairl.environments.registry import PAPER_ENVS, resolve_env
 from mairl.rollouts.runner import SEGMENT_STEPS
@@ -48,16 +48,16 @@ def measure(seconds: float, turns: int) -> str:
         steppers = [remote("stepping", copies=COPIES, length=length) for length in LENGTHS]
         fastest = max(steppers, key=lambda each: each.rate(seconds))
         worlds = [
-            [f"`{env.name}`", *compared(compiled_steps(env), fastest, seconds, turns)]
+            [f"`{env.name}`", *compare_rates(compiled_steps(env), fastest, seconds, turns)]
             for env in (PAPER_ENVS[NAVIGATION], resolve_env("mpe2/simple_spread_v4", {}))
         ]
         expert, learners = trainer("mack"), []
-        settings = expert.config.settings
-        sizes = {"copies": settings.num_envs, "hidden": settings.hidden}
-        sizes["length"] = settings.timesteps_per_batch // settings.num_envs
+        settings = expert.algorithm.settings
+        sizes = {"copies": settings["num_envs"], "hidden": settings["hidden"]}
+        sizes["length"] = settings["timesteps_per_batch"] // settings["num_envs"]
         for name, count in PASSES.items():
             ppo = remote("ppo", epochs=count, minibatches=count, **sizes)
-            learners.append([name, *compared(expert.work, ppo, seconds, turns)])
+            learners.append([name, *compare_rates(expert.work, ppo, seconds, turns)])
     columns = ["our steps per CPU-second", "the peer's", "ratio", "range"]
     return f"""The peer is {versions}.
 
@@ -67,6 +67,6 @@ def measure(seconds: float, turns: int) -> str:
 ### `mairl expert simple_spread`, against PPO in JAX over that env
 
 Both have the same hidden widths, a centralized critic, shared weights, and batches of
-{settings.num_envs} copies by {sizes["length"]} steps. Ours takes one K-FAC step on each batch.
+{settings["num_envs"]} copies by {sizes["length"]} steps. Ours takes one K-FAC step on each batch.
 
 {markdown([["PPO's update", *columns], *learners])}"""

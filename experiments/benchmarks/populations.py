@@ -9,7 +9,7 @@ from commands import run_mairl
 from tables import markdown
 
 import mairl
-from benchmarks.timing import Work, compared
+from benchmarks.timing import Work, compare_rates
 from benchmarks.works import NAVIGATION, mpe2_steps
 
 MEMBERS = 1024
@@ -45,7 +45,7 @@ def peak_mib(algo: str) -> str:
 
 def measure(seconds: float, turns: int) -> str:
     peaks = [[f"`{algo}`", peak_mib(algo)] for algo in ("ga", "gasm", "map-elites")]
-    stepping = compared(generations(), mpe2_steps(), seconds, turns)
+    stepping = compare_rates(generations(), mpe2_steps(), seconds, turns)
     ours, theirs = map(searching, (sphere.ours, sphere.theirs))
     rates = ["members per CPU-second", "ribs'", "ratio", "range"]
     return f"""
@@ -55,4 +55,4 @@ def measure(seconds: float, turns: int) -> str:
 {markdown([["five generations of", "peak MiB"], *peaks])}
 ### MAP-Elites on the sphere, against ribs
 
-{markdown([rates, compared(ours, theirs, seconds, turns)])}"""
+{markdown([rates, compare_rates(ours, theirs, seconds, turns)])}"""

@@ -1,5 +1,6 @@
 """How much of an update is matrix products, and how fast those go."""
 
+import inspect
 import math
 import re
 import tempfile
@@ -26,17 +27,17 @@ KINDS = PRODUCTS, EIGEN, ROLLOUT, LEARNING = (
 
 
 def forward(mlp: Sequence[tf.Tensor]) -> int:
-    """FLOPs for one row."""
+    """Return the FLOPs of a forward pass on one row."""
     return 2 * sum(math.prod(layer.shape) for layer in mlp)
 
 
 def with_gradient(mlp: Sequence[tf.Tensor]) -> int:
-    """No gradient is needed at the first layer's input."""
+    """Return the FLOPs of both passes. No gradient is needed at the first layer's input."""
     return 2 * forward(mlp) + forward(mlp[1:])
 
 
 def kfac(mlp: Sequence[tf.Tensor], rows: int) -> int:
-    """Sampled gradients, their moments and the inputs', and the four products of a solve."""
+    """Return the FLOPs of sampled gradients, their moments and the inputs', and a solve."""
     total = rows * (forward(mlp) + forward(mlp[1:]))
     for agents, inputs, outputs in (layer.shape for layer in mlp):
         total += 2 * agents * rows * (inputs**2 + outputs**2)
@@ -45,15 +46,16 @@ def kfac(mlp: Sequence[tf.Tensor], rows: int) -> int:
 
 
 def useful_flops(gail: Trainer) -> int:
-    """Of the products that an update at the paper preset cannot do without."""
-    settings, state = gail.config.settings, gail.first
-    networks = *state.policy.actors, state.acktr.critics[0].mlp, *state.adversary.weights.mlps
+    """Return the FLOPs of the products that an update at the paper preset cannot do without."""
+    settings, state = gail.algorithm.settings, gail.state
+    critics = (each.network for each in state["learner"].critics)
+    networks = *state["policy"].actors, *critics, *state["adversary"].weights.mlps
     actor, critic, evaluator = (each.layers for each in networks)
     per_step = forward(actor) + forward(evaluator) + with_gradient(actor) + with_gradient(critic)
     return (
-        settings.timesteps_per_batch * per_step
-        + 2 * settings.disc_batch * with_gradient(evaluator)
-        + sum(kfac(each, settings.fisher_rows) for each in (actor, critic))
+        settings["timesteps_per_batch"] * per_step
+        + 2 * settings["disc_batch"] * with_gradient(evaluator)
+        + sum(kfac(each, settings["fisher_rows"]) for each in (actor, critic))
     )
 
 
@@ -65,13 +67,22 @@ def flop_cells(gail: Trainer, seconds: float, turns: int) -> list[str]:
         return 2 * SIDE**3
 
     bare()
-    per_step = useful_flops(gail) / gail.config.settings.timesteps_per_batch
+    per_step = useful_flops(gail) / gail.updater.phase.steps
     rates = [(per_step * rate(gail.work, seconds), rate(bare, seconds)) for _ in range(turns)]
     return ratio_cells([(ours / 1e9, theirs / 1e9) for ours, theirs in rates])
 
 
+def optimised_hlo(ours: Trainer) -> str:
+    """Return the program of the updates. On a CPU, they are the only part that XLA compiles."""
+    updater = ours.updater
+    updates = inspect.getclosurevars(updater.advance.python_function).nonlocals["updates"]
+    inputs = ours.data, updater.options, tf.constant(updater.phase.total)
+    lowering = updates.experimental_get_compiler_ir(ours.state, inputs, tf.constant(updater.every))
+    return lowering(stage="optimized_hlo")
+
+
 def kernel_kinds(program: str) -> dict[str, str]:
-    """By name, from optimised HLO. Loops and calls are left out, since they hold other kernels."""
+    """Return each kernel's kind, by name. Loops and calls are left out: they hold other kernels."""
     kinds = {}
     with_dots = re.findall(r"^%?(\S+) \(.*\{\n(?:  .*\n)*?  .* dot\(", program, re.MULTILINE)
     for name, rest in re.findall(r"^\s+(?:ROOT )?%?(\S+) = (.*)$", program, re.MULTILINE):
@@ -84,7 +95,7 @@ def kernel_kinds(program: str) -> dict[str, str]:
 
 
 def share_cells(ours: Trainer) -> list[str]:
-    kinds, spent = kernel_kinds(ours.program()), Counter[str]()
+    kinds, spent = kernel_kinds(optimised_hlo(ours)), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         with tf.profiler.experimental.Profile(folder):
             ours.work()
@@ -94,7 +105,7 @@ def share_cells(ours: Trainer) -> list[str]:
             name = plane.event_metadata[event.metadata_id].name
             if kind := EIGEN if "SelfAdjointEig" in name else kinds.get(name):
                 spent[kind] += event.duration_ps
-    started, updates = time.process_time(), ours.work() / ours.config.settings.timesteps_per_batch
+    started, updates = time.process_time(), ours.work() / ours.updater.phase.steps
     took = 1000 * (time.process_time() - started) / updates
     return [f"{took:.1f}", *(f"{spent[kind] / spent.total():.0%}" for kind in KINDS)]
 

@@ -17,7 +17,7 @@ RENDERS = (
 )
 
 
-def rendered(words: str, episodes: int) -> list[str]:
+def render_cells(words: str, episodes: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         video, seconds, peak = run_mairl(
             ["render", *words.split(), f"--episodes={episodes}"], folder
@@ -33,7 +33,7 @@ def by_histogram(clouds: np.ndarray) -> int:
 
 
 def by_kernels(clouds: np.ndarray) -> int:
-    """Every kernel at every grid point, as one matrix product per thousand points."""
+    """Sum every kernel at every grid point, as one matrix product per thousand points."""
     axis = np.arange(kl.CELLS) * kl.SPACING - kl.REACH
     for part in np.array_split(clouds.reshape(-1, 2), clouds.size // 2000):
         x, y = np.exp(-np.minimum((axis - part.T[..., None]) ** 2 / (2 * kl.BANDWIDTH**2), 50))
@@ -42,7 +42,7 @@ def by_kernels(clouds: np.ndarray) -> int:
 
 
 def measure(seconds: float, turns: int) -> str:
-    renders = [rendered(words, episodes) for words in RENDERS for episodes in (10, 100)]
+    renders = [render_cells(words, episodes) for words in RENDERS for episodes in (10, 100)]
     header = ["`mairl render`", "episodes", "playback, s", "rendering, s", "ratio", "peak MiB"]
     times = [["points a side", "seconds", "per million points", "a sum of kernels", "ratio"]]
     for count in (50_000, 500_000, 5_000_000):

@@ -23,7 +23,7 @@ def measure(seconds: float, turns: int) -> str:
     pairs = [count * (count - 1) // 2 for count in AGENTS]
     # A process's first compilation takes longer. No row has this batch, or it would not compile.
     trainer("mack", timesteps_per_batch=500)
-    experts = [trainer("mack", world, critic_obs="own") for world in worlds]
+    experts = [trainer("mack", env_arg={"N": count}, critic_obs="own") for count in AGENTS]
     by_agents = [
         ["agents", *map(str, AGENTS)],
         ["pairs of agents", *(f"{each} ({each / pairs[0]:.0f})" for each in pairs)],

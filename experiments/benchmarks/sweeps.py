@@ -27,7 +27,7 @@ episodes = 100
 
 
 def family_mib(sweep: psutil.Process) -> float:
-    """Of all but the sweep's own process."""
+    """Return the memory of all of a sweep's processes but its own."""
     total = 0
     for child in sweep.children(recursive=True):
         with suppress(psutil.Error):
@@ -35,8 +35,8 @@ def family_mib(sweep: psutil.Process) -> float:
     return total / 2**20
 
 
-def swept(workers: int) -> tuple[float, list[float], list[float]]:
-    """Seconds in all, and as each run ended, the seconds and the workers' peak memory during it."""
+def time_sweep(workers: int) -> tuple[float, list[float], list[float]]:
+    """Return the seconds in all, when each run ended, and the workers' peak memory during each."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "grid.toml").write_text(GRID)
         command = ["taskset", "-c", ",".join(map(str, CORES[:2])), sys.executable, "-m", "mairl"]
@@ -58,7 +58,7 @@ def measure(_seconds: float, _turns: int) -> str:
     if len(CORES) < 2:
         raise UnavailableError("a second core")
     os.sched_setaffinity(0, CORES[:2])
-    (one, ends, peaks), (two, both_ends, _) = swept(1), swept(2)
+    (one, ends, peaks), (two, both_ends, _) = time_sweep(1), time_sweep(2)
     os.sched_setaffinity(0, CORES[:1])
     times = {"to the last run's end": (ends[-1], both_ends[-1]), "with the comparison": (one, two)}
     pace = [[name, f"{a:.0f}", f"{b:.0f}", f"{a / b:.2f}"] for name, (a, b) in times.items()]

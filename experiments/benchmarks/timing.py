@@ -34,7 +34,7 @@ def rate(
 
 
 def ratio_cells(pairs: list[tuple[float, float]], form: str = ",.0f") -> list[str]:
-    """The median of each side, and the median and range of their ratio."""
+    """Return the median of each side, and the median and range of their ratio."""
     ratios = [ours / theirs for ours, theirs in pairs]
     return [
         *(f"{statistics.median(each):{form}}" for each in zip(*pairs, strict=True)),
@@ -43,5 +43,5 @@ def ratio_cells(pairs: list[tuple[float, float]], form: str = ",.0f") -> list[st
     ]
 
 
-def compared(work: Work, other: Work | Remote, seconds: float, turns: int) -> list[str]:
+def compare_rates(work: Work, other: Work | Remote, seconds: float, turns: int) -> list[str]:
     return ratio_cells([(rate(work, seconds), rate(other, seconds)) for _ in range(turns)])

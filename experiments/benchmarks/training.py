@@ -1,18 +1,23 @@
 """Steps per CPU-second: GAIL against mpe2's bare stepping, and each method against GAIL."""
 
+from itertools import product
+
 from tables import markdown
 
-from benchmarks.timing import Work, compared
+from benchmarks.timing import Work, compare_rates
 from benchmarks.works import NAVIGATION, Trainer, mpe2_steps, trainer
-from mairl.config.methods import METHODS
-from mairl.environments.registry import PAPER_ENVS
 
 TWO_AGENTS = "simple_push"  # for the method that navigation's three agents rule out
+OTHERS = [
+    *(("gail", each, NAVIGATION) for each in ("decentralized-all", "centralized", "single")),
+    ("gail", "zero-sum", TWO_AGENTS),
+    *product(("airl", "ncdail", "codail"), ("decentralized", "decentralized-all"), [NAVIGATION]),
+]
 
 
 def measure(seconds: float, turns: int) -> str:
     def line(label: str, ours: Trainer, other: Work) -> list[str]:
-        cells = compared(ours.work, other, seconds, turns)
+        cells = compare_rates(ours.work, other, seconds, turns)
         return [label, *cells, f"{ours.compiling:.0f}"]
 
     def table(peer_name: str, lines: list[list[str]]) -> str:
@@ -20,23 +25,15 @@ def measure(seconds: float, turns: int) -> str:
         return markdown([["case", *rates, "ratio", "range", "compiling, CPU-seconds"], *lines])
 
     bare = mpe2_steps()
-    gail = {world: trainer("gail", PAPER_ENVS[world]) for world in (NAVIGATION, TWO_AGENTS)}
+    gail = {world: trainer("gail", world) for world in (NAVIGATION, TWO_AGENTS)}
     against_mpe2 = [
         line("no `--algo`", trainer(None), bare),
         line("`--algo gail`", gail[NAVIGATION], bare),
         line("`--algo gail --preset paper`", trainer("gail", preset="paper"), bare),
     ]
-    others = [
-        (algo, disc_type, NAVIGATION if row.suits(PAPER_ENVS[NAVIGATION].spec) else TWO_AGENTS)
-        for algo, rows in METHODS.items()
-        for disc_type, row in rows.items()
-        if row.adversarial and (algo, disc_type) != ("gail", "decentralized")
-    ]
     against_gail = [
-        line(
-            f"`{algo}`, {kind}, `{world}`", trainer(algo, PAPER_ENVS[world], kind), gail[world].work
-        )
-        for algo, kind, world in others
+        line(f"`{algo}`, {kind}, `{world}`", trainer(algo, world, disc_type=kind), gail[world].work)
+        for algo, kind, world in OTHERS
     ]
     return f"""
 ### GAIL on navigation, against bare stepping of mpe2's `simple_spread_v4`

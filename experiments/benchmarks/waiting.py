@@ -33,8 +33,8 @@ RUNS = {
 }
 
 
-def timed(options: str, folder: Path) -> tuple[list[float], dict[str, float], float]:
-    """When each stage ended and the command did, its result, and its peak MiB."""
+def time_stages(options: str, folder: Path) -> tuple[list[float], dict[str, float], float]:
+    """Return when each stage ended and the command did, its result, and its peak MiB."""
     command = [*launcher(CORES[:2]), sys.executable, "-m", "mairl", "imitate", NAVIGATION]
     command += [*options.split(), "--out=run", "--force", "--json"]
     environ, started = os.environ | {"MAIRL_CACHE": str(folder)}, time.monotonic()
@@ -59,7 +59,7 @@ def measure(seconds: float, turns: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         for label, options in RUNS.items():
             before = [rate(bare, seconds) for _ in range(turns)]
-            ends, result, peak = timed(options, Path(folder))
+            ends, result, peak = time_stages(options, Path(folder))
             pace = statistics.median(before + [rate(bare, seconds) for _ in range(turns)])
             numbers = [*(end - start for start, end in pairwise([0, *ends])), ends[-1], pace]
             numbers += [round(pace * ends[-1], -3), result["steps"]]

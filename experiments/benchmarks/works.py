@@ -1,28 +1,23 @@
 """What the benchmarks time: stepping an env, and training in one."""
 
 import importlib
+import inspect
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+import mairl
 from benchmarks.timing import Work
-from mairl.algorithms.train_step import TrainState
-from mairl.config.methods import algos
-from mairl.config.training import Config
-from mairl.config.validation import configure
-from mairl.data.demo_files import read_demos
-from mairl.data.demos import Demos
-from mairl.environments.base import Env
+from mairl.algorithms.phases import Data, State, Updater
+from mairl.algorithms.transitions import padded_demos
+from mairl.api.plans import RunPlan
 from mairl.environments.factory import make_env
-from mairl.environments.registry import PAPER_ENVS, shipped_demos
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
 from mairl.rollouts.runner import SEGMENT_STEPS
-from mairl.training import steps
-from mairl.training.state import prepare, training_data
+from mairl.training.state import first_state
 from mairl.utils import graph, prng
 
 NAVIGATION, COPIES = "simple_spread", 1024
@@ -31,14 +26,14 @@ NAVIGATION, COPIES = "simple_spread", 1024
 class Trainer(NamedTuple):
     work: Work
     compiling: float  # CPU-seconds
-    config: Config
-    env: Env
-    first: TrainState
-    program: Callable[[], str]  # as optimised HLO
+    algorithm: Any
+    updater: Updater
+    state: State  # the first
+    data: Data
 
 
 def mpe2_steps(name: str = "simple_spread_v4") -> Work:
-    """Whole episodes of an mpe2 env, with actions that were drawn beforehand."""
+    """Return work that plays an episode of an mpe2 env, with actions drawn beforehand."""
     env, rng = importlib.import_module(f"mpe2.{name}").parallel_env(), np.random.default_rng(0)
     actions = [
         {a: int(rng.integers(env.action_space(a).n)) for a in env.possible_agents}
@@ -55,7 +50,7 @@ def mpe2_steps(name: str = "simple_spread_v4") -> Work:
 
 
 def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
-    """Through the one rollout, with resets, and with every observation and reward kept."""
+    """Return work that steps through mairl's rollout, and keeps each observation and reward."""
     env, seed, rng = make_env(world), prng.root_seed(0, 0), np.random.default_rng(0)
     action = tuple(
         tf.one_hot(rng.integers(g.action_size, size=[g.size, copies]), g.action_size)
@@ -78,38 +73,32 @@ def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
     return work
 
 
-def configured(
-    algo: str | None,
-    world: EnvId = PAPER_ENVS[NAVIGATION],
-    disc_type: str | None = None,
-    preset: str | None = None,
-    **options: Any,
-) -> tuple[Config, Demos | None]:
-    """An imitator has the demonstrations that ship."""
-    demos = None if algo in algos(imitating=False) else read_demos(shipped_demos(world.name))
-    config = configure(bool(demos), algo, disc_type, preset, world, {"steps": 10**9} | options)
-    return config, demos
+def plan_run(algo: str | None, source: Any = NAVIGATION, **options: Any) -> RunPlan:
+    """Return the plan of a long run. `source` is an expert's env, or an imitator's demos."""
+    command = mairl.expert if algo == "mack" else mairl.imitate
+    return inspect.unwrap(command)(source, algo=algo, steps=10**9, **options)
 
 
-def trainer(*positional: Any, **options: Any) -> Trainer:
-    return trainer_of(*configured(*positional, **options))
+def first_inputs(plan: RunPlan, whole: bool = False) -> tuple[Updater, State, Data]:
+    """Return the updater of a run's last phase, and the untrained state and the data for it."""
+    algorithm, data = plan.root, Data(padded_demos(plan.demos) if plan.demos else None)
+    state = first_state(algorithm, data, plan.demos)
+    updater = Updater(algorithm, algorithm.phases(state)[-1], whole)
+    return updater, state, algorithm.complete_data(data)
 
 
-def trainer_of(config: Config, demos: Demos | None) -> Trainer:
-    phase, count = steps.compiled_steps(config)[1], config.settings.inverse_every
-    assert phase and phase.env
-    state, rows = prepare(config, demos, env := phase.env)
-    data = training_data(config, rows)
+def trainer(algo: str | None, source: Any = NAVIGATION, **options: Any) -> Trainer:
+    return trainer_of(plan_run(algo, source, **options))
+
+
+def trainer_of(plan: RunPlan) -> Trainer:
+    updater, state, data = first_inputs(plan)
     started = time.process_time()
-    phase.compile(state, data)
+    updater.compile(state, data)
 
-    def call() -> int:
+    def work() -> int:
         nonlocal state
-        state, _ = phase(state, data, count, config.algo)
-        return count * config.settings.timesteps_per_batch
+        state, _ = updater(state, data, updater.every, "the benchmark")
+        return updater.every * updater.phase.steps
 
-    def program() -> str:
-        lowering = phase.steps.experimental_get_compiler_ir(state, data, tf.constant(count))
-        return lowering(stage="optimized_hlo")
-
-    return Trainer(call, time.process_time() - started, config, env, state, program)
+    return Trainer(work, time.process_time() - started, plan.root, updater, state, data)
