@@ -17,6 +17,7 @@ from mairl.api.tracks import compare_tracks, render_tracks
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import holds_tracks, open_files, open_tracks
 from mairl.environments.registry import Name
+from mairl.environments.tracks.spec import TRACKS
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import CompareOptions, FileNames, check_folder, make_plan
 from mairl.evaluation.comparison.views import Features
@@ -83,6 +84,9 @@ def render(
         raise MairlError(f"{len(named)} panels of --size {size} are too large for a video.")
     if frames_per_step is not None:
         frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
+    count = RENDERED_EPISODES if episodes is None else whole(1, 10**6)("--episodes", episodes)
+    root, det = whole(0)("--seed", 0 if seed is None else seed), parse_bool("--det", det)
+    options = VideoOptions(count, root, size, frames_per_step, det)
     shown: dict[str, Any] = {"start": start, "steps": steps, "samples": samples, "scene": scene}
     unnamed = (reading := Reading(**more))._replace(columns=None)
     at = [index for index, each in enumerate(named) if holds_tracks(each, unnamed, bool(env))]
@@ -91,32 +95,24 @@ def render(
             raise MairlError("render takes one file of tracks, and then any runs.")
         refuse_given("tracks", env=env, det=det, env_arg=env_arg)
         [found] = open_tracks([named.pop(at[0] if at else 0)], reading)
-        shown |= {"network": network, "seed": seed, "gpu_id": gpu_id, "episodes": episodes}
-        return render_tracks(found, named, out, force, size, frames_per_step, **shown)
+        shown |= {"episodes": episodes, "seed": seed, "gpu_id": gpu_id, "network": network}
+        path = files.file_output(out, TRACKS, video.SUFFIXES, force)
+        return render_tracks(found, named, path, options, **shown)
     refuse_given("a video with no tracks", **shown)
     env_id, panels = find_panels(named, env, args, reading)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
-    if episodes is None:
-        episodes = min([RENDERED_EPISODES, *recorded.values()])
-    episodes = whole(1, 10**6)("--episodes", episodes)
-    for label, count in recorded.items():
-        if count < episodes:
-            raise MairlError(f"{label} holds only {count} episodes. Lower --episodes.")
-    det = parse_bool("--det", det)
+    count = min([count, *recorded.values()]) if episodes is None else count
+    for label, held in recorded.items():
+        if held < count:
+            raise MairlError(f"{label} holds only {held} episodes. Lower --episodes.")
     check_det(det, (each for _, each in panels))
     check_named(network, (each for _, each in panels))
-    plays = any(not isinstance(each, list) for _, each in panels)
-    given = {"--det": det, "--seed": seed is not None, "--gpu-id": gpu_id is not None}
-    for name, is_given in given.items():
-        if is_given and not plays:
-            raise MairlError(f"{name} cannot affect a replay. Leave it out.")
-    seed = whole(0)("--seed", 0 if seed is None else seed)
+    if not (plays := any(not isinstance(each, list) for _, each in panels)):
+        refuse_given("a replay", det=det, seed=seed, gpu_id=gpu_id)
     path = files.file_output(out, env_id.slug, video.SUFFIXES, force)
     check_can_render(env_id)
     with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
-        return render_video(
-            path, env_id, panels, VideoOptions(episodes, seed, size, frames_per_step, det)
-        )
+        return render_video(path, env_id, panels, options._replace(episodes=count))
 
 
 def comparison_options(
@@ -127,7 +123,7 @@ def comparison_options(
     held_out: object = False,
     **_: object,
 ) -> CompareOptions:
-    """The options of `compare` that a sweep can check before the policies exist."""
+    """Return the options of `compare` that a sweep can check before the policies exist."""
     return CompareOptions(
         evaluation_episodes(episodes, num_trajs),
         whole(0)("--seed", seed),
@@ -183,19 +179,19 @@ def compare(
     if demos is None:
         raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or an env's name.")
     options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
-    options = options._replace(features=features, workers=env_workers, network=network)
+    force = parse_bool("--force", force)
+    options = options._replace(features=features, workers=env_workers, network=network, force=force)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
     opened = open_files(path_list(demos, (), "files"), Reading.take(more), bool(env))
-    force = parse_bool("--force", force)
     if isinstance(opened, list):
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
         refuse_given("tracks", env_workers=env_workers)
         path = files.folder_output(out, "reports/tracks")
-        return compare_tracks(policies, opened, path, force, options, gpu_id, **more)
+        return compare_tracks(policies, opened, path, options, gpu_id, **more)
     refuse_given("demonstrations", **more)
     plan = make_plan(policies, opened, demonstrator, env, args, options)
-    opened.refuse_mismatch(next(iter(plan.warning_texts), None))
+    opened.refuse_mismatch(plan.differences)
     names, path = FileNames(plan), files.folder_output(out, f"reports/{plan.env.slug}")
     check_folder(path, names.possible, force)
     check_can_render(plan.env)
@@ -204,4 +200,4 @@ def compare(
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.evaluation.comparison import measurement, writer
 
-        return writer.write(path, names, measurement.measure(plan), force)
+        return writer.write(path, names, measurement.measure(plan))

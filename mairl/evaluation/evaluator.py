@@ -23,7 +23,7 @@ def evaluate(
     reward: StoredReward | None,
     det: bool = False,
 ) -> Evaluation:
-    """The team's true returns, and how a learned reward correlates with them."""
+    """Return the team's true returns, and how a learned reward correlates with them."""
     rounds = play(env, team, episodes, seed, EVALUATION, det)
     if reward is None:
         return summarize(env, rounds)

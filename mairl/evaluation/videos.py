@@ -1,13 +1,13 @@
 """A video of policies and demonstrations, side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import chain, zip_longest
+from dataclasses import replace
+from itertools import chain, starmap, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from mairl.data.demo_files import holds_demos, open_demos
 from mairl.data.reading import Reading
@@ -18,7 +18,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import watch
 from mairl.evaluation.report.results import Video
-from mairl.evaluation.report.video import FRAMES_PER_SECOND, ffmpeg_program, video_writer
+from mairl.evaluation.report.video import ffmpeg_program, write_episodes
 from mairl.policies.lookup import AnyPolicy, find_policies, is_file
 from mairl.rollouts import runner
 from mairl.storage import runs
@@ -28,7 +28,6 @@ from mairl.utils.parsers import refuse_given
 
 Source = AnyPolicy | list[Scene]
 Panels = Sequence[tuple[str, Source]]
-PanelReturns = list[list[list[float] | None]]
 
 
 class VideoOptions(NamedTuple):
@@ -48,7 +47,7 @@ def check_can_render(env: EnvId) -> None:
 def find_panels(
     names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], reading: Reading
 ) -> tuple[EnvId, Panels]:
-    """The env, and a label and source for each policy or file of demonstrations."""
+    """Return the env, and a label and a source for each policy or file of demonstrations."""
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if is_file(n)}
     recorded = {i: open_demos([names[i]], reading) for i in paths if holds_demos(names[i], reading)}
     if not recorded:
@@ -74,7 +73,7 @@ def find_panels(
     ]
 
 
-def played_scenes(
+def play_scenes(
     env: EnvId, policy: AnyPolicy, starts: Sequence[Scene], episodes: int, seed: int, det: bool
 ) -> Iterator[Scene]:
     rounds = runner.play(env, policy, episodes, seed, prng.EVALUATION, det, starts)
@@ -83,74 +82,41 @@ def played_scenes(
         yield scene.relative(env.particles) if starts and not starts[0].absolute else scene
 
 
-def with_progress(episodes: Iterator[Any], options: VideoOptions) -> Iterator[Any]:
-    return iter(tqdm(episodes, "video", options.episodes, unit=" episodes", disable=None))
-
-
-def particle_frames(
-    env: EnvId, panels: Panels, options: VideoOptions, returns: PanelReturns
-) -> Iterator[np.ndarray]:
-    """Policies start where the first panel of demonstrations does, or else from the seed."""
-    from mairl.evaluation.report.frames import frames  # Matplotlib is slow to import
-
-    starts = next((each[: options.episodes] for _, each in panels if isinstance(each, list)), [])
-    streams = [
-        each[: options.episodes]
-        if isinstance(each, list)
-        else played_scenes(env, each, starts, options.episodes, options.seed, options.det)
-        for _, each in panels
-    ]
-
-    def side_by_side() -> Iterator[Sequence[Scene]]:
-        for scenes in with_progress(zip(*streams, strict=True), options):
-            for sums, scene in zip(returns, scenes, strict=True):
-                sums.append(None if scene.rewards is None else scene.rewards.sum(0).tolist())
-            yield scenes
-
-    return frames(
-        env,
-        [label for label, _ in panels],
-        side_by_side(),
-        options.size,
-        options.frames_per_step or 2,
-    )
-
-
-def own_frames(
-    env: EnvId, panels: Panels, options: VideoOptions, returns: PanelReturns
-) -> Iterator[np.ndarray]:
-    """Yield an env's own frames. A panel whose episode ends early keeps its last frame."""
-    from mairl.evaluation.report.frames import HELD_FRAMES, collage
-
-    labels = [label for label, _ in panels]
-    policies = [p for _, p in panels if not isinstance(p, list)]
-    with ExitStack() as stack:
-        streams = [
-            stack.enter_context(closing(watch(env, p, options.episodes, options.seed, options.det)))
-            for p in policies
-        ]
-        for episode, together in enumerate(
-            with_progress(zip(*streams, strict=True), options), start=1
-        ):
-            shots: Sequence[Any] = [None] * len(panels)
-            for moment in zip_longest(*together):
-                shots = [new or old for new, old in zip(moment, shots, strict=True)]
-                frame = collage(env, labels, shots, episode, options.size)
-                yield from [frame] * (options.frames_per_step or 1)
-            yield from [frame] * HELD_FRAMES
-            for sums, shot in zip(returns, shots, strict=True):
-                sums.append(shot.returns.tolist())
-
-
 def render_video(path: Path, env: EnvId, panels: Panels, options: VideoOptions) -> Video:
-    count, labels = 0, [label for label, _ in panels]
-    returns: PanelReturns = [[] for _ in panels]
-    with video_writer(path) as add:
-        for frame in (particle_frames if env.particles else own_frames)(
-            env, panels, options, returns
-        ):
-            add(frame)
-            count += 1
-    return Video(
-        path, env.name, labels, options.episodes, count, count / FRAMES_PER_SECOND, returns
-    )
+    """Write a video. Policies start as the first demonstrations do, or else from the seed."""
+    from mairl.evaluation.report import frames  # Matplotlib is slow to import
+
+    count, seed, size, frames_per_step, det = options
+    labels, returns = [label for label, _ in panels], list[list[Any]]()
+    starts = next((each[:count] for _, each in panels if isinstance(each, list)), [])
+    canvas = frames.Canvas(env, labels, size) if env.particles else None
+
+    def play(source: Source) -> Iterable[Any]:
+        if isinstance(source, list):
+            return source[:count]
+        if env.particles:
+            return play_scenes(env, source, starts, count, seed, det)
+        return stack.enter_context(closing(watch(env, source, count, seed, det)))
+
+    def draw_scenes(episode: int, scenes: Sequence[Scene]) -> Iterator[np.ndarray]:
+        assert canvas
+        per_step = frames_per_step or 2
+        for index in range(max(scene.steps for scene in scenes) * per_step + 1):
+            yield canvas.draw(scenes, episode, index / per_step)
+        returns.append([None if s.rewards is None else s.rewards.sum(0).tolist() for s in scenes])
+
+    def draw_shots(episode: int, by_panel: Sequence[Iterator[Any]]) -> Iterator[np.ndarray]:
+        """Yield an env's own frames. A panel whose episode ends early keeps its last frame."""
+        shots: Sequence[Any] = [None] * len(panels)
+        for moment in zip_longest(*by_panel):
+            shots = [new or old for new, old in zip(moment, shots, strict=True)]
+            shown = zip(labels, shots, strict=True)
+            drawn = [frames.shot_panel(env, label, shot, episode, size) for label, shot in shown]
+            yield from [frames.tile(drawn, size)] * (frames_per_step or 1)
+        returns.append([shot.returns.tolist() for shot in shots])
+
+    with ExitStack() as stack:
+        episodes = enumerate(zip(*(play(each) for _, each in panels), strict=True), start=1)
+        drawn = starmap(draw_scenes if env.particles else draw_shots, episodes)
+        video = write_episodes(path, env.name, labels, drawn, count)
+    return replace(video, returns=[list(each) for each in zip(*returns, strict=True)])

@@ -21,7 +21,7 @@ from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer
 from mairl.evaluation.comparison.densities import shown_columns
 from mairl.evaluation.comparison.plan import CompareOptions, make_plan
-from mairl.evaluation.comparison.results import Result, estimate, seed_statistics
+from mairl.evaluation.comparison.results import Result, estimate, method_columns
 from mairl.evaluation.comparison.views import KlReference, choose_view
 from mairl.evaluation.report import densities, markup, plots
 from mairl.storage import archives
@@ -38,6 +38,7 @@ def variant(run, name, env_args=None, **settings):
     for path in Path(name).glob("*/update-*.npz"):
         _, kind, header, arrays = archives.read_archive(path)
         header["settings"] |= settings
+        header["changed"] += settings
         header["env_args"] |= env_args or {}
         archives.write_archive(path, kind, header, arrays)
     return Path(name)
@@ -56,7 +57,10 @@ def compared(gail_run, tmp_path_factory):
         variant(gail_run, folder / "<b>_x", seed=2),
         variant(gail_run, folder / "busy", d_iters=2, ent_coef=0.0),
     ]
-    return mairl.compare(runs, "expert", demos=ORIGINAL_PICKLE, episodes=250, out=folder / "out")
+    options = {"demos": ORIGINAL_PICKLE, "episodes": 250, "out": folder / "out"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(writer, "VIDEO_EPISODES", 1)
+        return mairl.compare(runs, "expert", **options)
 
 
 def read_csv(comparison, name):
@@ -133,7 +137,7 @@ def test_every_table_stands_alone(compared):
 
 def test_plots_and_the_report(compared):
     assert sorted(path.name for path in compared.path.iterdir()) == compared.files
-    methods = ["expert", "gail", "gail-ent_coef=0.0-d_iters=2", "shipped_expert", "random"]
+    methods = ["expert", "gail", "gail-d_iters=2-ent_coef=0.0", "shipped_expert", "random"]
     pdfs = [f"interactions_{m}_{ENV}_200_60{end}.pdf" for m in methods for end in ("", "_agent1")]
     assert {name for name in compared.files if name.endswith(".pdf")} == {
         *pdfs,
@@ -189,8 +193,8 @@ def test_seeds_are_grouped_with_an_interval_and_a_repeated_seed_counts_once():
     assert mean == 49.5 and high - low == pytest.approx(2 * 1.96 * np.std(range(100)) / 10, rel=0.1)
     assert estimate(results(1, 1, 1, 3), by_seed) == (2, 1, 3)
     assert estimate(results(5, 5), by_seed) == (5, None, None)
-    (block,) = tables.seed_blocks(results(1, 3), [tables.TableColumn("x", by_seed, ".0f")])
-    assert [row[3] for row in block] == ["1", "3", "2", "[1, 3]"]
+    table = tables.seed_table("", results(1, 3), [tables.TableColumn("x", by_seed, ".0f")], [])
+    assert [row[3] for row in table.rows] == ["1", "3", "2", "[1, 3]"]
 
 
 def test_methods_are_told_apart_by_settings_and_epoch_and_named_briefly(gail_run):
@@ -248,7 +252,7 @@ def test_longer_episodes_do_not_lower_the_kl():
     view = choose_view(demos, None, fresh=False)
     clouds = view.clouds(demos)
     reference, others = KlReference(view, clouds[:40], 100, "normalized", 0), clouds[40:]
-    joined = [views.joined(others[start : start + 4]) for start in range(0, 160, 4)]
+    joined = [views.join_clouds(others[start : start + 4]) for start in range(0, 160, 4)]
     plain, long = (reference.measure(each).values[0] for each in (others, joined))
     assert long == pytest.approx(plain, rel=0.15)
 
@@ -280,7 +284,7 @@ def test_chosen_features_are_taken_jointly_if_two_and_otherwise_apart():
     demos = read_demos(shipped_demos(ENV))
     by_name = choose_view(demos, "listener_0:2, 1:3", fresh=False)
     assert by_name.agents == [1] and by_name.is_joint
-    np.testing.assert_array_equal(views.joined(by_name.clouds(demos))[0], demos.obs[1][:, 2:4])
+    np.testing.assert_array_equal(views.join_clouds(by_name.clouds(demos))[0], demos.obs[1][:, 2:4])
     everyone = choose_view(demos, [0, 7], fresh=False)
     assert [len(each) for each in everyone.columns] == [1, 2] and not everyone.is_joint
     for bad, message in [
@@ -388,6 +392,14 @@ def test_the_grid_of_densities_fits_a_column_and_has_one_scale(agents, monkeypat
     assert figure.get_figwidth() == pytest.approx(plots.COLUMN)
 
 
+def test_the_legend_of_the_curves_names_each_method_once_and_no_seed(monkeypatch):
+    monkeypatch.setattr(plots, "export", lambda figure: figure)
+    curve = plots.Curve([0, 1], np.array([[0, -1, 1], [2, 1, 3]]), [([0, 1], [0, 2])] * 2)
+    chart = plots.Chart("return", {"gail": curve, "_child0": curve}, 3.0, 0.0, scored=True)
+    [legend] = plots.curves_plot("title", [chart, chart]).legends
+    assert [each.get_text() for each in legend.texts] == ["gail", "_child0", "expert", "random"]
+
+
 def test_the_grid_names_its_columns_and_keeps_the_actions_of_a_wide_observation():
     wide = [f"obs {n}" for n in range(100)]
     shown = shown_columns([["obs 0", "action 0"], [*wide, "action 0", "action 1"]])
@@ -410,7 +422,9 @@ def test_runs_that_stopped_early_are_seeds_of_one_method(gail_run):
         return Result(entry, mairl.Evaluation(ENV, {}, ["a"], 1, [value], [0.0], 1.0))
 
     points = [point(first.snapshots[1], 0.0), point(first, 4.0), point(second, 2.0)]
-    means = seed_statistics(points, "mean", lambda each: each.summed, of_curves=True)
-    assert [means(each)["method_mean"] for each in points] == [0, 3, 2]
-    means = seed_statistics(points[1:], "mean", lambda each: each.summed)
-    assert means(points[2])["method_mean"] == 3
+
+    def mean(chosen, result, of_curves):
+        return method_columns(chosen, result, "mean", lambda r: r.summed, of_curves)["method_mean"]
+
+    assert [mean(points, each, True) for each in points] == [0, 3, 2]
+    assert mean(points[1:], points[2], False) == 3

@@ -48,7 +48,7 @@ def test_a_pickle_gives_the_true_scene_but_for_what_it_does_not_hold(env):
 def test_a_policy_starts_where_a_recording_does(env):
     demos = as_pickle(shipped(env))
     starts = scenes_of(demos)
-    played = videos.played_scenes(demos.env, random_policy(demos.env), starts, 4, 0, False)
+    played = videos.play_scenes(demos.env, random_policy(demos.env), starts, 4, 0, False)
     for recorded, scene in zip(starts, played, strict=True):
         np.testing.assert_allclose(scene.positions[0], recorded.positions[0], atol=1e-5)
         np.testing.assert_allclose(scene.landmarks, recorded.landmarks, atol=1e-5)

@@ -3,15 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import TINY
+from tiny import TINY, plan_imitate, start, step
 
 import mairl
 from mairl import Evaluation, MairlError, MairlWarning
-from mairl.algorithms import acktr, train_step
-from mairl.api.training import plan_imitate
-from mairl.environments.factory import make_env
 from mairl.evaluation.report.returns import score, why_no_score
-from mairl.training.state import prepare
 
 CARTPOLE = "gym/CartPole-v1"
 
@@ -64,22 +60,22 @@ def test_whole_episodes_give_one_beside_an_unfinished_last():
 @pytest.mark.filterwarnings("ignore::mairl.MairlWarning")
 def test_where_ends_are_unknown_ending_neither_pays_nor_costs(monkeypatch):
     options = TINY | {"timesteps_per_batch": 160, "pretrain": 0, "algo": "gail"}
-    with pytest.raises(MairlError, match=r"--absorbing cannot act until .* --ends"):
-        plan_imitate(balanced([40, 60]), env=CARTPOLE, absorbing=True)
+    with pytest.raises(MairlError, match=r"--hold-ends cannot act until .* --ends"):
+        plan_imitate(balanced([40, 60]), env=CARTPOLE, hold_ends=False)
     seen = []
 
-    def update(config, policy, learner, steps, *_):
-        seen.append((bool(tf.reduce_any(steps.terminated)), bool(tf.reduce_any(steps.truncated))))
-        return policy, learner, {}
+    class Watching(mairl.Acktr):
+        def update(self, state, policy, steps, *_):
+            seen.append([bool(tf.reduce_any(x)) for x in (steps.terminated, steps.truncated)])
+            return state, policy, {}
 
-    monkeypatch.setattr(acktr, "update", update)
     monkeypatch.setattr("mairl.utils.graph.compiled", lambda function, *_: function)
     for ends in (None, "terminated"):
-        plan = plan_imitate(balanced([40, 60]), env=CARTPOLE, ends=ends, **options)
-        state, expert = prepare(plan.config, plan.demos, env := make_env(plan.config.env))
-        train_step.update_step(plan.config, env, state, train_step.TrainingData(expert))
-        assert plan.config.absorbs == bool(ends)
-    assert seen == [(False, True), (True, False)]
+        demos = balanced([40, 60])
+        plan = plan_imitate(demos, env=CARTPOLE, ends=ends, learner=Watching(), **options)
+        step(plan.root, *start(plan.root, plan.demos))
+        assert plan.root.absorbs == bool(ends)
+    assert seen == [[False, True], [True, False]]
 
 
 @pytest.mark.filterwarnings("ignore::mairl.MairlWarning")

@@ -10,10 +10,10 @@ import tensorflow as tf
 from conftest import outcome
 from synthetic_tracks import fish, plaza
 from test_manual import commands, run_example
+from tiny import plan_imitate
 
 import mairl
 from mairl import MairlError
-from mairl.api.training import plan_imitate
 from mairl.cli import main
 from mairl.data.tracks.files import open_tracks
 from mairl.environments.factory import make_env
@@ -33,6 +33,7 @@ def manual(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("tracks"))
         patch.setattr("mairl.api.tracks.COMPARED_POINTS", 50_000)
+        patch.setattr("mairl.api.tracks.COMPARED_CLIPS", 1)
         small = {"imitate": SMALL, "render": ["--size", "96", "--episodes", "1"]}
         for words in commands("docs/tracks.md"):
             if words[0] == "evaluate":  # a part of the file will do
@@ -160,17 +161,18 @@ def test_replayed_agents_follow_the_recording_and_are_seen(run):
 
 
 def test_the_experts_actions_replay_the_recording():
-    env = make_env(plan_imitate(fish(60, 10), algo="bc").config.env)
-    batch, state = training.replayed(env, SEED), env.reset(SEED, training.COPIES)
+    env = make_env(plan_imitate(fish(60, 10), algo="bc").env)
+    batch, state = training.replay_episode(env, SEED), env.reset(SEED, training.COPIES)
     actions = tf.reshape(batch.action[0], [12, 1, -1, 2])
     for action in actions:
-        state, reward, _ = env.step(state, (action,))
+        state, reward, _ = env.step(state, (action,), SEED)
     assert state.stays.numpy()[..., -1].mean() > 0.5 and reward.numpy().min() > -0.01
     assert 0.6 < batch.alive.numpy().mean() < 0.9  # lost points demonstrate nothing
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("algo", ["gail", "airl", "constant"])
+@pytest.mark.parametrize(
+    "algo", ["gail", *(pytest.param(each, marks=pytest.mark.slow) for each in ("airl", "constant"))]
+)
 def test_cloning_and_the_adversarial_methods_train_with_roles_and_replay(algo, fresh):
     table = fresh.assign(team=np.where(fresh.id % 2, "odd", "even"))
     options = {"replay": 0.3, "position": True, "neighbours": 2}
@@ -245,7 +247,7 @@ def test_the_collision_distance_is_the_runs_own_in_any_unit(run, fresh):
     measured = mairl.resume(run).tracks.collision_distance
     assert mairl.evaluate(run, tracks=fresh).collision_distance == measured > 0
     metres, pixels = (
-        windows.protocol_for(world_of(plan_imitate(each).config.env.args)).collision_distance
+        windows.protocol_for(world_of(plan_imitate(each).env.args)).collision_distance
         for each in (fresh, fresh.assign(x=100 * fresh.x, y=100 * fresh.y))
     )
     assert pixels == pytest.approx(100 * metres)

@@ -18,7 +18,6 @@ from mairl.policies.external import ExternalPolicy
 from mairl.policies.lookup import AnyPolicy, fit_policy
 from mairl.policies.stored import StoredPolicy, read_snapshots
 from mairl.storage import archives, runs
-from mairl.storage.runs import of_one_run
 from mairl.utils import files
 
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
@@ -49,7 +48,7 @@ class Entry:
 
     @property
     def is_given(self) -> bool:
-        """Whether it is one of the user's files, and not the expert or random play."""
+        """Return whether it is one of the user's policies, and not the expert or random play."""
         return self.algo not in (EXPERT, SHIPPED, RANDOM)
 
     @property
@@ -58,36 +57,29 @@ class Entry:
 
     @property
     def hyper(self) -> Hyper | None:
-        """The settings that the CoDAIL paper varies, if the method is adversarial."""
+        """Return the settings that the CoDAIL paper varies, if the method is adversarial."""
         if "d_iters" not in (own := self.settings):
             return None
         return own["d_iters"], own.get("g_iters", own.get("epochs", 1)), own.get("ent_coef", 0.0)
 
-    def renamed(self, method: str) -> "Entry":
+    def relabel(self, method: str) -> "Entry":
         return replace(self, method=method)
 
 
 def fingerprints(demos: Demos) -> list[bytes]:
-    """A hash of each episode, which does not depend on the file that holds it."""
+    """Return a hash of each episode, which does not depend on the file that holds it."""
     obs = [each.astype(np.float32) for each in demos.obs]
     return [
-        hashlib.sha256(b"".join(each[end - length : end].tobytes() for each in obs)).digest()
-        for end, length in zip(demos.last_rows + 1, demos.lengths, strict=True)
+        hashlib.sha256(b"".join(each[rows].tobytes() for each in obs)).digest()
+        for rows in map(slice, demos.first_rows, demos.last_rows + 1)
     ]
 
 
 def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
     if policy.archive is None:  # the original code keeps the update only in the file's name
         update = re.search(r"\d{1,9}$", name)
-        return Entry(
-            name,
-            ORIGINAL,
-            f"{ORIGINAL} {name}",
-            0,
-            policy,
-            int(update[0]) if update else 0,
-            trained_on=None,
-        )
+        epoch = int(update[0]) if update else 0
+        return Entry(name, ORIGINAL, f"{ORIGINAL} {name}", 0, policy, epoch, trained_on=None)
     header = policy.archive.header
     with archives.fields_of(policy.archive.path):
         algo, own = str(header["algo"]), header["settings"]
@@ -108,13 +100,13 @@ def external_entries(policies: Iterable[ExternalPolicy]) -> list[Entry]:
 
 
 def stored_entry(name: str, path: Path, policy: StoredPolicy, env: EnvId) -> Entry:
-    """A run or a checkpoint, with the snapshots and demonstrations in its run's folder."""
+    """Return a run's or a checkpoint's entry, with what its run's folder adds to it."""
     entry, run = checkpoint_entry(name, policy), path if path.is_dir() else runs.run_folder(path)
     if path.is_dir():
         snapshots = read_snapshots(path).items()
         saved = [checkpoint_entry(name, fit_policy(*each, env)) for each in snapshots]
         for each in saved:
-            if not of_one_run(each.header, entry.header):
+            if not runs.of_one_run(each.header, entry.header):
                 raise MairlError(f"{path} holds a snapshot of another run, at update {each.epoch}.")
         earlier = [each for each in saved if each.epoch < entry.epoch]
         entry = replace(entry, is_run=True, snapshots=earlier)
@@ -124,22 +116,19 @@ def stored_entry(name: str, path: Path, policy: StoredPolicy, env: EnvId) -> Ent
         return replace(entry, trained_on=None)
     with archives.fields_of(run / runs.MANIFEST):
         demos = {key: str(runs.read_manifest(run)["demos"][key]) for key in ("name", "sha256")}
-    kept = run / runs.DEMOS
-    trained_on = (
-        frozenset(fingerprints(demos_of_archive(archives.read_archive(kept))))
-        if kept.exists()
-        else None
-    )
-    return replace(entry, demos=demos, trained_on=trained_on)
+    if not (run / runs.DEMOS).exists():
+        return replace(entry, demos=demos, trained_on=None)
+    kept = demos_of_archive(archives.read_archive(run / runs.DEMOS))
+    return replace(entry, demos=demos, trained_on=frozenset(fingerprints(kept)))
 
 
 def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any]) -> None:
-    """Runs must have the env's options, but for those that the user sets for all."""
-    settled = {key.replace("-", "_") for key in args}
+    """Refuse runs whose env options differ, but for those that the user sets for all."""
+    overridden = {key.replace("-", "_") for key in args}
     for entry in entries:
         is_its_env = entry.header.get("env") == env.name and isinstance(entry.policy, StoredPolicy)
         own = cast(StoredPolicy, entry.policy).env.args if is_its_env else env.args
-        for key in sorted((own.keys() | env.args.keys()) - settled):
+        for key in sorted((own.keys() | env.args.keys()) - overridden):
             if own.get(key) != env.args.get(key):
                 first, second = (f"{key}={json.dumps(each.get(key))}" for each in (own, env.args))
                 raise MairlError(
@@ -148,7 +137,7 @@ def check_one_env(entries: Iterable[Entry], env: EnvId, args: Mapping[str, Any])
                 )
 
 
-def chosen(entry: Entry) -> dict[str, tuple[Any, bool]]:
+def describe_choices(entry: Entry) -> dict[str, tuple[Any, bool]]:
     """Return what may differ between runs of one algo, each with whether the user asked for it."""
     header, own = entry.header, entry.settings
     digest = hashlib.sha256(json.dumps(header.get("geometry")).encode()).hexdigest()[:8]
@@ -173,17 +162,17 @@ def add_differences(entries: Sequence[Entry], describe: Callable[[Entry], Any]) 
             for name, (value, is_shown) in own.items()
             if is_shown and any(each.get(name, [value])[0] != value for each in alike)
         ]
-        labelled.append(entry.renamed(" ".join([entry.method, *words])))
+        labelled.append(entry.relabel(" ".join([entry.method, *words])))
     return labelled
 
 
-def with_methods(entries: Sequence[Entry]) -> list[Entry]:
+def label_methods(entries: Sequence[Entry]) -> list[Entry]:
     """Return each entry labelled by its algo, and by what sets it apart from others of that."""
     names = {each.demos.get("sha256", ""): each.demos.get("name", "unknown") for each in entries}
     if len(set(names.values())) < len(names):
         names = {sha256: f"{name}:{sha256[:8]}" for sha256, name in names.items()}
     for describe in (
-        chosen,
+        describe_choices,
         lambda each: {"demos": (names[each.demos.get("sha256", "")], True)},
         lambda each: {k: (v, k != "seed") for k, v in each.settings.items()},
         lambda each: {"epoch": (each.planned or each.epoch, True)},
@@ -194,7 +183,7 @@ def with_methods(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def slugs(methods: Iterable[str]) -> dict[str, str]:
-    """Each method as a part of a file's name."""
+    """Return a distinct name for each method that can be part of a file's name."""
     found: dict[str, str] = {}
     for method in dict.fromkeys(methods):
         plain = re.sub(r"[^a-z0-9_.=]+", "-", method.lower())[:MAX_SLUG_LENGTH]

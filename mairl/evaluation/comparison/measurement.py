@@ -10,7 +10,7 @@ from mairl.errors import MairlError
 from mairl.evaluation.comparison.entries import Entry
 from mairl.evaluation.comparison.plan import Plan
 from mairl.evaluation.comparison.results import Result, Results
-from mairl.evaluation.comparison.views import MAX_EPISODES, Cloud, KlReference, joined
+from mairl.evaluation.comparison.views import MAX_EPISODES, Cloud, KlReference, join_clouds
 from mairl.evaluation.report.plots import subsample
 from mairl.evaluation.report.returns import Evaluation, recorded_returns, summarize
 from mairl.rollouts import runner
@@ -25,17 +25,17 @@ def play(plan: Plan, entry: Entry, episodes: int, purpose: int) -> Iterator[Demo
 
 
 def sample_of(clouds: list[Cloud]) -> Cloud | None:
-    return tuple(map(subsample, joined(clouds))) if clouds else None
+    return tuple(map(subsample, join_clouds(clouds))) if clouds else None
 
 
 def check_demonstrator(plan: Plan, played: Evaluation, recorded: Evaluation) -> None:
-    """Every score depends on the demonstrator's returns, so they must match the file's."""
+    """Refuse a demonstrator whose returns are not the file's, since every score depends on them."""
     errors = np.hypot(*(np.array(each.stderr, float) for each in (played, recorded)))
     differs = np.abs(np.subtract(played.returns, recorded.returns)) > MAX_STANDARD_ERRORS * errors
     if differs.any() and min(played.episodes, recorded.episodes) >= MIN_EPISODES:
         agent = int(differs.argmax())
         raise MairlError(
-            f"{plan.demonstrator_name} cannot have made {plan.demos_name}: the return of "
+            f"{plan.demonstrator_name} cannot have made {plan.expert.name}: the return of "
             f"{played.agents[agent]} is {played.returns[agent]:.3g} with it, and "
             f"{recorded.returns[agent]:.3g} in the file. Give the policy that did as "
             "--demonstrator, or leave the option out."
@@ -61,7 +61,7 @@ def measure(plan: Plan) -> Results:
             return played
 
         evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, prng.EVALUATION)))
-        earlier = [returns_only(each.renamed(entry.method)) for each in entry.snapshots]
+        earlier = [returns_only(each.relabel(entry.method)) for each in entry.snapshots]
         return Result(entry, evaluation, reference.measure(clouds), sample_of(clouds), earlier)
 
     recorded = None

@@ -1,7 +1,6 @@
 """A comparison's inputs and its output folder, checked before any work."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +25,8 @@ from mairl.utils import files, imports
 
 DENSITIES = "densities.pdf"
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
+ERRORS_CSV, KL_CSV, MOTION = "all_result_tracks.csv", "kl_tracks.csv", "interactions_tracks.pdf"
+TRACKS_REPORT = ERRORS_CSV, KL_CSV, MOTION, DENSITIES, "tables.md", "tables.tex"
 
 
 class CompareOptions(NamedTuple):
@@ -36,6 +37,7 @@ class CompareOptions(NamedTuple):
     features: Features = None
     workers: object = None
     network: object = None
+    force: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,13 @@ class Plan:
     env: EnvId
     options: CompareOptions
     entries: list[Entry]  # the user's policies, without the demonstrator and random play
-    expert: Entry
+    expert: Entry  # named after the demonstrations
     random: Entry
     names_expert: bool  # whether the user gave the demonstrator as a POLICY too
-    demos_name: str
     demonstrator_name: str
     demos: Demos
     view: View
-    warning_texts: list[str]  # how the demonstrations differ from the env
+    differences: str | None  # how the demonstrations differ from the env
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
     mismatch: str | None  # set if the demonstrations' episodes end by other rules than the env's
     overlap: Mapping[str, str]  # by run, whether it was trained on the episodes compared against
@@ -69,9 +70,7 @@ def training_overlap(entry: Entry, compared: Sequence[bytes]) -> str:
     if entry.trained_on is None:
         return "unknown" if compared else "held out"
     count = sum(each in entry.trained_on for each in compared)
-    return (
-        "held out" if not count else "trained on" if count == len(compared) else "partly trained on"
-    )
+    return "partly " * (count < len(compared)) + "trained on" if count else "held out"
 
 
 def held_out_episodes(demos: Demos, name: str, named: Sequence[Entry]) -> Demos:
@@ -134,7 +133,7 @@ def make_plan(
         entries.stored_entry(n, *pair, env) for n, pair in zip(names, stored.items(), strict=True)
     ]
     entries.check_one_env(named, env, args)
-    named = entries.with_methods(named)
+    named = entries.label_methods(named)
     named += entries.external_entries(p for p in found if isinstance(p, ExternalPolicy))
     if EXPERT in given and demonstrator != EXPERT:
         shipped = found[list(given).index(EXPERT)]
@@ -156,11 +155,10 @@ def make_plan(
         expert=Entry(name, EXPERT, EXPERT, options.seed, expert_policy),
         random=Entry(RANDOM, RANDOM, RANDOM, options.seed, random_policy(env)),
         names_expert=EXPERT in given and demonstrator == EXPERT,
-        demos_name=name,
         demonstrator_name=name_of(demonstrator),
         demos=reference,
         view=choose_view(reference, options.features, fresh),
-        warning_texts=[differs] if differs else [],
+        differences=differs,
         fresh=fresh,
         mismatch=mismatch,
         overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},
@@ -190,7 +188,7 @@ class FileNames:
         }
         tables = (self.returns, self.kl, self.curve, self.hyper)
         self.possible = [
-            *(MANIFEST, REPORT, VIDEO, DENSITIES, self.curve_plot, self.columns),
+            *(DENSITIES, self.curve_plot, self.columns),
             *self.hyper_csvs.values(),
             *(stem + suffix for stem in tables for suffix in (".csv", ".md", ".tex")),
             *(name for each in self.densities.values() for name in each.values()),
@@ -198,7 +196,7 @@ class FileNames:
 
 
 def earlier_files(path: Path) -> list[str]:
-    """What an earlier comparison wrote in the folder."""
+    """Return the names of the files that an earlier comparison wrote in the folder."""
     if not (path / MANIFEST).exists():
         return []
     manifest = runs.read_json(path / MANIFEST)
@@ -208,25 +206,13 @@ def earlier_files(path: Path) -> list[str]:
 
 
 def check_folder(path: Path, names: Sequence[str], force: bool) -> None:
+    """Refuse a folder that cannot take the files of every report, and those of these names."""
     files.require_writable(path)
     if path.exists() and not path.is_dir():
         raise MairlError(f"{path} is a file, and --out must be a folder. Choose another.")
-    for name in names:
+    for name in (MANIFEST, REPORT, VIDEO, *names):
         if (path / name).is_dir():
             raise MairlError(f"{path / name} is a folder. Choose another --out.")
         if (path / name).exists() and not force:
             raise files.already_exists(path / name)
     earlier_files(path)
-
-
-@contextmanager
-def staged(path: Path, names: Sequence[str], force: bool) -> Iterator[Path]:
-    """A scratch folder. Once all is written there, its files replace the earlier comparison's."""
-    with files.writing(path), files.scratch_in(path) as scratch:
-        yield scratch
-        check_folder(path, names, force)  # again, since it may have been taken meanwhile
-        for name in earlier_files(path):
-            if (path / name).is_file():
-                (path / name).unlink()
-        for written in list(scratch.iterdir()):
-            written.replace(path / written.name)

@@ -1,8 +1,8 @@
 """A comparison's measurements, their statistics over seeds, and the rows of its CSV files."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,7 @@ ORIGINAL_COLUMNS = {
     "kl": "env_name algo seed epoch num_trajs traj_limitation",
 }
 UNITS = "agentK is one agent's return; mean_sum_reward is summed over agents"
-
 RESAMPLES = 2000
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Result(NamedTuple):
@@ -45,43 +42,35 @@ class Result(NamedTuple):
 Metric = Callable[[Result], float | None]
 
 
-class Estimate(NamedTuple):
-    mean: float | None
-    low: float | None = None  # with `high`, a 95% interval, if there are several seeds
-    high: float | None = None
-
-
-def grouped(results: Iterable[Result], key: Callable[[Entry], Key]) -> dict[Key, list[Result]]:
-    groups: dict[Key, list[Result]] = {}
+def group_by(results: Iterable[Result], field: str) -> dict[Any, list[Result]]:
+    """Return the results by a field of their entries, such as "method", in the order given."""
+    groups: dict[Any, list[Result]] = {}
     for result in results:
-        groups.setdefault(key(result.entry), []).append(result)
+        groups.setdefault(getattr(result.entry, field), []).append(result)
     return groups
 
 
-def by_method(results: Iterable[Result]) -> dict[str, list[Result]]:
-    return grouped(results, lambda entry: entry.method)
+def at_epoch(results: Sequence[Result], epoch: int) -> list[Result]:
+    """Return the results at an epoch. A run that stopped early counts at later epochs too."""
+    return [r for r in results if r.entry.epoch <= epoch <= max(r.entry.epoch, r.entry.planned)]
 
 
 def by_epoch(results: Sequence[Result]) -> dict[int, list[Result]]:
-    """Of one method. A run that stopped early counts at every later epoch with its last policy."""
-    return {
-        epoch: [r for r in results if r.entry.epoch <= epoch <= max(r.entry.epoch, r.entry.planned)]
-        for epoch in sorted({each.entry.epoch for each in results})
-    }
+    return {epoch: at_epoch(results, epoch) for epoch in sorted(group_by(results, "epoch"))}
 
 
-def estimate(results: Sequence[Result], measure: Metric) -> Estimate:
-    """A percentile bootstrap over seeds. Runs that repeat a seed count as one."""
+def estimate(results: Sequence[Result], measure: Metric) -> tuple[float | None, ...]:
+    """Return the mean over seeds and its 95% bootstrap interval. A repeated seed counts once."""
     from scipy.stats import bootstrap  # slow to import
 
     if any(measure(each) is None for each in results):
-        return Estimate(None)
-    by_seed = grouped(results, lambda entry: entry.seed).values()
+        return None, None, None
+    by_seed = group_by(results, "seed").values()
     values = np.array([np.mean(np.array([measure(each) for each in same])) for same in by_seed])
     if len(values) < 2:
-        return Estimate(float(values[0]))
+        return float(values[0]), None, None
     found = bootstrap((values,), np.mean, n_resamples=RESAMPLES, method="percentile", rng=0)
-    return Estimate(float(values.mean()), *map(float, found.confidence_interval))
+    return float(values.mean()), *map(float, found.confidence_interval)
 
 
 @dataclass(frozen=True)
@@ -118,7 +107,7 @@ def per_agent(prefix: str, agents: Iterable[int], values: Sequence[Any] | None) 
 
 
 def original_columns(kind: str, results: Results, result: Result) -> Row:
-    """The original code's columns, which come first in a CSV file."""
+    """Return the original code's columns, which come first in a CSV file."""
     plan, entry = results.plan, result.entry
     known = {
         "env_name": plan.env.name,
@@ -134,7 +123,7 @@ def original_columns(kind: str, results: Results, result: Result) -> Row:
 
 
 def common_columns(results: Results, result: Result) -> Row:
-    """The columns that every file has, so that each can be read alone."""
+    """Return the columns that every file has, so that each can be read alone."""
     return {
         "method": result.entry.method,
         "run": result.entry.name,
@@ -147,31 +136,24 @@ def common_columns(results: Results, result: Result) -> Row:
     }
 
 
-def seed_statistics(
-    chosen: Sequence[Result], name: str, measure: Metric, of_curves: bool = False
-) -> Callable[[Result], Row]:
-    estimates = {}
-    for method, seeds in by_method(chosen).items():
-        for epoch, group in by_epoch(seeds).items():
-            estimates[method, epoch] = estimate(group if of_curves else seeds, measure)
-    columns = [f"method_{name}", *(f"method_{end}" for end in Estimate._fields[1:])]
-    return lambda each: dict(
-        zip(columns, estimates[each.entry.method, each.entry.epoch], strict=True)
-    )
+def method_columns(
+    chosen: Sequence[Result], result: Result, name: str, measure: Metric, of_curves: bool = False
+) -> Row:
+    """Return the estimate for the result's method: over its runs, or on a curve at its epoch."""
+    seeds = [each for each in chosen if each.entry.method == result.entry.method]
+    mean, low, high = estimate(at_epoch(seeds, result.entry.epoch) if of_curves else seeds, measure)
+    return {f"method_{name}": mean, "method_low": low, "method_high": high}
 
 
 def return_rows(kind: str, results: Results, chosen: Sequence[Result]) -> list[Row]:
-    agents = range(len(results.plan.env.spec.agents))
-    statistics = seed_statistics(
-        chosen, "mean_sum_reward", lambda each: each.summed, kind == "curve_data"
-    )
+    agents, of_curves = range(len(results.plan.env.spec.agents)), kind == "curve_data"
     return [
         {
             **original_columns(kind, results, each),
             "mean_sum_reward": each.summed,
             **per_agent("", agents, each.evaluation.returns if each.evaluation else None),
             **common_columns(results, each),
-            **statistics(each),
+            **method_columns(chosen, each, "mean_sum_reward", lambda r: r.summed, of_curves),
             **per_agent("stderr_", agents, each.evaluation.stderr if each.evaluation else None),
             **per_agent("gap_", agents, [results.gap(each, [agent]) for agent in agents]),
             "mean_length": each.evaluation and each.evaluation.mean_length,
@@ -183,7 +165,6 @@ def return_rows(kind: str, results: Results, chosen: Sequence[Result]) -> list[R
 def kl_rows(results: Results) -> list[Row]:
     plan, floor = results.plan, results.expert.kl
     chosen, movable = results.all[0 if plan.names_expert else 1 :], plan.view.agents
-    statistics = seed_statistics(chosen, "total_kl", lambda each: each.kl and each.kl.values[0])
 
     def columns(total: str, prefix: str, values: list[float] | None) -> Row:
         return {total: values and values[0], **per_agent(prefix, movable, values and values[1:])}
@@ -197,7 +178,7 @@ def kl_rows(results: Results) -> list[Row]:
             "expert_outside": floor and floor.outside[0],
             "over": plan.view.label,
             "formula": plan.options.kl_formula,
-            **statistics(each),
+            **method_columns(chosen, each, "total_kl", lambda r: r.kl and r.kl.values[0]),
             "mean_sum_reward": each.summed,
             **common_columns(results, each),
         }
@@ -206,12 +187,12 @@ def kl_rows(results: Results) -> list[Row]:
 
 
 def column_rows(results: Results) -> list[Row]:
-    """The KL of each feature, where the overall KL is their mean."""
+    """Return a row for each feature's KL, if the overall KL is their mean."""
     view, floor = results.plan.view, results.expert.kl
     if isinstance(view, PositionView) or view.is_joint:
         return []
     agents = [results.plan.env.spec.agents[agent] for agent in view.agents]
-    named = [(agent, c.name) for agent, own in zip(agents, view.columns, strict=True) for c in own]
+    named = [(agent, c.label) for agent, own in zip(agents, view.columns, strict=True) for c in own]
     return [
         {"method": each.entry.method, "run": each.entry.name, "agent": agent, "column": column}
         | {"kl": each.kl and each.kl.parts[index], "floor": floor and floor.parts[index]}

@@ -9,8 +9,8 @@ from mairl.evaluation.comparison.results import (
     Result,
     Results,
     by_epoch,
-    by_method,
     estimate,
+    group_by,
 )
 from mairl.evaluation.comparison.views import DRAWS, PositionView
 from mairl.evaluation.report.markup import UNAVAILABLE, Table
@@ -31,12 +31,9 @@ class TableColumn(NamedTuple):
         return UNAVAILABLE if value is None else format(value, self.form)
 
     def cell(self, result: Result) -> str:
-        error = None
-        if self.agent is not None and result.evaluation:
-            error = result.evaluation.stderr[self.agent]
-        return self.text(self.measure(result)) + (
-            "" if error is None else f" ± {error:{self.form}}"
-        )
+        found, text = result.evaluation, self.text(self.measure(result))
+        error = found.stderr[self.agent] if found and self.agent is not None else None
+        return text if error is None else f"{text} ± {error:{self.form}}"
 
     def summary(self, group: Sequence[Result]) -> tuple[str, str]:
         mean, low, high = estimate(group, self.measure)
@@ -44,7 +41,7 @@ class TableColumn(NamedTuple):
 
 
 def return_columns(results: Results) -> list[TableColumn]:
-    """Returns, then the score or, between opponents, the gaps."""
+    """Return a column for each team's return, then the score or, between opponents, the gaps."""
     teams = results.plan.env.teams.items()
     form = number_format(each.mean_return(team) for each in results.all for _, team in teams)
     returns = [
@@ -59,38 +56,28 @@ def return_columns(results: Results) -> list[TableColumn]:
     return returns + gaps
 
 
-def seed_blocks(chosen: Sequence[Result], columns: Sequence[TableColumn]) -> list[list[list[str]]]:
-    """Per method: a row for each seed, and then their mean and its interval."""
-    blocks = []
-    for method, group in by_method(chosen).items():
-        rows = [
-            [
-                "",
-                e.name * e.is_given,
-                str(e.seed) if e.header else "",
-                *(c.cell(each) for c in columns),
-            ]
-            for each in group
-            for e in [each.entry]
-        ]
-        if len({each.entry.seed for each in group}) > 1:
-            means, intervals = zip(*(column.summary(group) for column in columns), strict=True)
-            rows += [["", "", "mean", *means], ["", "", "interval", *intervals]]
-        rows[0][0] = method
-        blocks.append(rows)
-    return blocks
-
-
 def seed_table(
     title: str, chosen: Sequence[Result], columns: Sequence[TableColumn], notes: list[str]
 ) -> Table:
-    groups = by_method(chosen).values()
-    seeds = [len({each.entry.seed for each in group}) for group in groups]
+    """Return a table with a block per method: a row per seed, then their mean and its interval."""
+
+    def row(result: Result) -> list[str]:
+        entry, cells = result.entry, (column.cell(result) for column in columns)
+        return ["", entry.name * entry.is_given, str(entry.seed) if entry.header else "", *cells]
+
+    blocks, seeds = [], []
+    for method, group in group_by(chosen, "method").items():
+        blocks.append(rows := list(map(row, group)))
+        seeds.append(len(group_by(group, "seed")))
+        if seeds[-1] > 1:
+            means, intervals = zip(*(column.summary(group) for column in columns), strict=True)
+            rows += [["", "", "mean", *means], ["", "", "interval", *intervals]]
+        rows[0][0] = method
     notes = notes + [INTERVAL] * (max(seeds) > 1)
     if sum(seeds) < len(chosen):
         notes.append("Runs that repeat a method's seed count as one seed.")
     header = ["method", "run", "seed", *(column.title for column in columns)]
-    return Table(title, header, seed_blocks(chosen, columns), 3, notes)
+    return Table(title, header, blocks, 3, notes)
 
 
 def overlap_note(results: Results) -> str:
@@ -98,7 +85,7 @@ def overlap_note(results: Results) -> str:
     if plan.fresh:
         return f"Compared against new episodes of {plan.demonstrator_name}, held out from all runs."
     count = plan.demos.episodes
-    against = f"Compared against {count} episode{'s' * (count > 1)} of {plan.demos_name}"
+    against = f"Compared against {count} episode{'s' * (count > 1)} of {plan.expert.name}"
     users: dict[str, list[str]] = {}
     for name, use in plan.overlap.items():
         users.setdefault(use, []).append(name)
@@ -122,7 +109,7 @@ def return_notes(results: Results) -> list[str]:
     plan = results.plan
     expert = f"that of {plan.demonstrator_name}, from the same starts"
     if plan.expert.policy is None:
-        expert = f"the mean in {plan.demos_name}"
+        expert = f"the mean in {plan.expert.name}"
     if results.expert.evaluation is None:
         expert = f"{UNAVAILABLE}: the demonstrations " + (plan.mismatch or "hold no rewards")
     measure = "Score = (return - random) / (expert - random)."
@@ -148,14 +135,14 @@ def returns_table(results: Results) -> Table:
 
 
 def hyper_table(results: Results) -> Table:
-    def labelled(result: Result) -> Result:
+    def relabel(result: Result) -> Result:
         assert result.entry.hyper is not None
         d, g, ent_coef = result.entry.hyper
         method = f"{d}:{g}, {ent_coef}, {result.entry.method}"
-        return result._replace(entry=result.entry.renamed(method))
+        return result._replace(entry=result.entry.relabel(method))
 
     ordered = sorted(results.adversarial, key=lambda each: (each.entry.algo, each.entry.hyper))
-    chosen = [results.expert, *map(labelled, ordered), results.random]
+    chosen = [results.expert, *map(relabel, ordered), results.random]
     title = f"Return per agent in {results.plan.env.name}, by d_iters:g_iters and ent_coef"
     return seed_table(title, chosen, return_columns(results), return_notes(results))
 
@@ -172,7 +159,7 @@ def kl_table(results: Results) -> Table:
     columns = [TableColumn(name, partial(value, index=i), "z.3f") for i, name in enumerate(names)]
     columns.append(TableColumn("outside", lambda each: each.kl and each.kl.outside[0], ".1%"))
     columns += return_columns(results)[len(plan.env.teams) :]
-    floor = results.expert._replace(entry=plan.expert.renamed("expert (floor)"))
+    floor = results.expert._replace(entry=plan.expert.relabel("expert (floor)"))
     formula = "normalised, with the mass outside the grid as one more cell"
     if plan.options.kl_formula == "original":
         formula = "by the original formula, which is not normalised and rewards leaving the grid"
@@ -189,7 +176,7 @@ def kl_table(results: Results) -> Table:
     ]
     if plan.mismatch and not plan.fresh:
         notes.append(f"The demonstrations {plan.mismatch}. That raises every KL but the floor.")
-    notes += [*plan.warning_texts]
+    notes += [plan.differences] if plan.differences else []
     if floor.kl and results.random.kl and 2 * floor.kl.values[0] > results.random.kl.values[0]:
         notes.append(
             "The floor is over half of random play's KL, so at this sample size the KL is mostly "
@@ -200,7 +187,7 @@ def kl_table(results: Results) -> Table:
 
 
 def curve_tables(results: Results) -> list[Table]:
-    """For each method, a row per epoch."""
+    """Return a table for each method, with a row per epoch."""
     columns, teams = return_columns(results), len(results.plan.env.teams)
 
     def row(label: str, group: Sequence[Result], by_seed: bool) -> list[str]:
@@ -209,10 +196,10 @@ def curve_tables(results: Results) -> list[Table]:
         rest = [column.summary(group)[0] for column in columns[teams:]]
         return [label, *means, *rest, *seeds * by_seed]
 
-    tables = []
-    for method, points in by_method(results.curves).items():
-        seeds = sorted({each.entry.seed for each in points})
-        many = len(seeds) > 1
+    tables, notes = [], return_notes(results)
+    for method, points in group_by(results.curves, "method").items():
+        numbers = sorted(group_by(points, "seed"))
+        seeds, many = ", ".join(map(str, numbers)), len(numbers) > 1
         header = ["epoch", *(column.title for column in columns)]
         header += [f"{column.title} by seed" for column in columns[:teams]] * many
         blocks = [
@@ -221,10 +208,6 @@ def curve_tables(results: Results) -> list[Table]:
             [row("random", [results.random], many)],
         ]
         title = f"Return per agent of {method} in {results.plan.env.name}, over its checkpoints"
-        notes = [
-            f"Seeds: {', '.join(map(str, seeds))}. An epoch is an update; for bc, a gradient step."
-        ]
-        tables.append(
-            Table(title, header, blocks, 1, notes + return_notes(results) + [INTERVAL] * many)
-        )
+        note = f"Seeds: {seeds}. An epoch is an update; for bc, a gradient step."
+        tables.append(Table(title, header, blocks, 1, [note, *notes] + [INTERVAL] * many))
     return tables

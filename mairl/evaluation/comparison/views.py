@@ -13,13 +13,13 @@ from mairl.evaluation.report import kl
 from mairl.utils.parsers import whole
 
 Cloud = tuple[np.ndarray, ...]  # a set of points: for each of a view's agents, [points, columns]
-Masses = list[list[kl.Mass]]  # overall, then per agent: the densities whose KLs are averaged
+Masses = list[list[kl.Mass]]  # overall, then per agent: the densities whose KLs are mean_divergence
 Features = Callable[[np.ndarray, str], Any] | Sequence[int | str] | str | None
-DRAWS = 10  # of samples, over which a KL is averaged
+DRAWS = 10  # of samples, over which a KL is mean_divergence
 MAX_EPISODES = 10_000  # that are kept to draw from
 
 
-def joined(clouds: Sequence[Cloud]) -> Cloud:
+def join_clouds(clouds: Sequence[Cloud]) -> Cloud:
     return tuple(map(np.concatenate, zip(*clouds, strict=True)))
 
 
@@ -33,7 +33,7 @@ class PositionView(NamedTuple):
         return "positions" if self.absolute else "positions relative to the landmarks"
 
     def clouds(self, demos: Demos) -> list[Cloud]:
-        """Per episode, the positions after each step, but the last if demonstrations lack it."""
+        """Return each episode's positions after its steps, but the last if the file lacks it."""
         found = []
         for scene in scenes_of(demos):
             points = scene.positions[1 : scene.steps + self.has_ends, self.agents]
@@ -45,16 +45,8 @@ class PositionView(NamedTuple):
     def masses(self, cloud: Cloud) -> Masses:
         apart = [kl.mass_of(points) for points in cloud]
         cells, outside = zip(*apart, strict=True)
-        return [
-            [each] for each in (kl.Mass(np.mean(cells, axis=0), float(np.mean(outside))), *apart)
-        ]
-
-
-class FeatureColumn(NamedTuple):
-    name: str
-    centre: float  # (value - centre) / unit maps the demonstrations' range to [-1, 1]
-    unit: float
-    categories: range | None = None
+        pooled = kl.Mass(np.mean(cells, axis=0), float(np.mean(outside)))
+        return [[each] for each in (pooled, *apart)]
 
 
 def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
@@ -78,9 +70,8 @@ def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
 class FeatureView:
     def __init__(self, demos: Demos, features: Features) -> None:
         self.spec, self.function = demos.env.spec, features if callable(features) else None
-        self.chosen = (
-            None if features is None or self.function else chosen_columns(features, self.spec)
-        )
+        is_list = features is not None and not self.function
+        self.chosen = chosen_columns(features, self.spec) if is_list else {}
         self.has_actions = features is None and demos.actions is not None
         self.agents = [
             a for a in self.chosen or range(len(self.spec.agents)) if demos.present[:, a].any()
@@ -90,11 +81,8 @@ class FeatureView:
             for agent in self.agents
         ]
         self.is_joint = features is not None and all(len(each) == 2 for each in self.columns)
-        what = (
-            "the chosen features"
-            if features is not None
-            else "observations" + " and actions" * self.has_actions
-        )
+        whole_steps = "observations" + " and actions" * self.has_actions
+        what = whole_steps if features is None else "the chosen features"
         self.label = what if self.is_joint else f"{what}, column by column"
 
     def values(self, demos: Demos, agent: int) -> np.ndarray:
@@ -102,12 +90,8 @@ class FeatureView:
         if self.function is not None:
             with reported_as("the features function failed", MairlError):
                 found = np.asarray(self.function(obs.copy(), self.spec.agents[agent]), np.float32)
-            if (
-                found.shape[:1] != obs.shape[:1]
-                or found.ndim > 2
-                or not found.size
-                or not np.isfinite(found).all()
-            ):
+            fits = found.shape[:1] == obs.shape[:1] and found.ndim <= 2 and found.size
+            if not fits or not np.isfinite(found).all():
                 raise MairlError(
                     f"features(obs, agent) must give finite numbers, [steps] or [steps, columns]. "
                     f"For {len(obs)} steps it gave shape {list(found.shape)}."
@@ -117,7 +101,7 @@ class FeatureView:
             return np.hstack([obs, demos.actions[:, self.spec.action_columns[agent]]])
         return obs[:, self.chosen[agent]] if self.chosen else obs
 
-    def describe_columns(self, agent: int, values: np.ndarray) -> list[FeatureColumn]:
+    def describe_columns(self, agent: int, values: np.ndarray) -> list[kl.Axis]:
         action, count = self.spec.actions[agent], values.shape[1]
         action_count = action.columns * self.has_actions
         numbers = self.chosen[agent] if self.chosen else range(count - action_count)
@@ -128,38 +112,34 @@ class FeatureView:
             for n, first in zip(action.choices, action.firsts or [0] * action_count, strict=False)
         ]
         kinds = [*[None] * (count - len(ranges)), *ranges]
+        # The demonstrations' range becomes [-1, 1] on the grid.
         low, high = values.min(axis=0).tolist(), values.max(axis=0).tolist()
         return [
-            FeatureColumn(name, (a + b) / 2, (b - a) / 2 or 1.0, kind)
+            kl.Axis(name, (a + b) / 2, (b - a) / 2 or 1.0, kind)
             for name, a, b, kind in zip(names, low, high, kinds, strict=True)
         ]
 
     def clouds(self, demos: Demos) -> list[Cloud]:
         by_agent = [(self.values(demos, agent), demos.present[:, agent]) for agent in self.agents]
-        spans = (
-            slice(end - n, end) for end, n in zip(demos.last_rows + 1, demos.lengths, strict=True)
-        )
+        spans = map(slice, demos.first_rows, demos.last_rows + 1)
         return [tuple(values[rows][there[rows]] for values, there in by_agent) for rows in spans]
 
-    def scaled(self, cloud: Cloud) -> Cloud:
+    def scale(self, cloud: Cloud) -> Cloud:
         return tuple(
             (points - [c.centre for c in columns]) / [c.unit for c in columns]
             for points, columns in zip(cloud, self.columns, strict=True)
         )
 
     def masses(self, cloud: Cloud) -> Masses:
-        found = []
-        for points, scaled, columns in zip(cloud, self.scaled(cloud), self.columns, strict=True):
-            found.append(
-                [kl.mass_of(scaled)]
-                if self.is_joint
-                else [
-                    kl.mass_of(scaled[:, [i]])
-                    if c.categories is None
-                    else kl.shares_of(points[:, i], c.categories)
-                    for i, c in enumerate(columns)
-                ]
-            )
+        def own_masses(points: np.ndarray, scaled: np.ndarray, axes: Any) -> list[kl.Mass]:
+            if self.is_joint:
+                return [kl.mass_of(scaled)]
+            return [
+                kl.shares_of(points[:, i], kinds) if kinds else kl.mass_of(scaled[:, [i]])
+                for i, (*_, kinds) in enumerate(axes)
+            ]
+
+        found = list(map(own_masses, cloud, self.scale(cloud), self.columns))
         return [[mass for own in found for mass in own], *found]
 
 
@@ -167,17 +147,13 @@ View = PositionView | FeatureView
 
 
 def choose_view(demos: Demos, features: Features, fresh: bool) -> View:
-    """With `fresh`, new episodes with full positions replace the demonstrations."""
+    """Return what the KL is over. `fresh` says that new episodes replace the demonstrations."""
     particles = demos.env.particles
-    if (
-        features is not None
-        or particles is None
-        or not particles.movable
-        or not (fresh or has_scenes(demos))
-    ):
+    movable = particles.movable if particles and (fresh or has_scenes(demos)) else []
+    if features is not None or not movable:
         return FeatureView(demos, features)
     has_ends = fresh or bool(demos.final_obs) or "goal" in demos.scene
-    return PositionView(particles.movable, fresh or has_positions(demos), has_ends)
+    return PositionView(movable, fresh or has_positions(demos), has_ends)
 
 
 class Divergence(NamedTuple):
@@ -206,12 +182,12 @@ class KlReference:
         self.targets = [self.masses(expert, order[: self.size]) for order in orders]
         second_samples = [order[-self.size :] for order in orders]
         self.points = [sizes(expert)[picks].sum() for picks in second_samples]
-        self.floor = self.averaged(expert, second_samples) if len(expert) > 1 else None
+        self.floor = self.mean_divergence(expert, second_samples) if len(expert) > 1 else None
 
     def masses(self, clouds: Sequence[Cloud], picks: Iterable[int]) -> Masses:
-        return self.view.masses(joined([clouds[pick] for pick in picks]))
+        return self.view.masses(join_clouds([clouds[pick] for pick in picks]))
 
-    def averaged(self, clouds: Sequence[Cloud], samples: Sequence[np.ndarray]) -> Divergence:
+    def mean_divergence(self, clouds: Sequence[Cloud], samples: Sequence[np.ndarray]) -> Divergence:
         draws = [
             [
                 [(kl.divergence(p, q, self.formula), p.outside) for p, q in zip(*pair, strict=True)]
@@ -231,4 +207,4 @@ class KlReference:
         for points in self.points:
             order = rng.permutation(len(clouds))
             samples.append(order[: np.abs(np.cumsum(lengths[order]) - points).argmin() + 1])
-        return self.averaged(clouds, samples)
+        return self.mean_divergence(clouds, samples)

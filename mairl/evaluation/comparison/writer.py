@@ -1,25 +1,33 @@
 """Writing a comparison: tables, plots, a video, and the report that holds them all."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mairl.data.scenes import has_scenes, scenes_of
+from mairl.environments.tracks.spec import TRACKS
 from mairl.errors import MairlError, MairlWarning
 from mairl.evaluation.comparison import tables
 from mairl.evaluation.comparison.densities import write_densities
-from mairl.evaluation.comparison.plan import MANIFEST, REPORT, VIDEO, FileNames, staged
+from mairl.evaluation.comparison.plan import (
+    MANIFEST,
+    REPORT,
+    VIDEO,
+    FileNames,
+    check_folder,
+    earlier_files,
+)
 from mairl.evaluation.comparison.results import (
     Result,
     Results,
+    Row,
     by_epoch,
-    by_method,
     column_rows,
     estimate,
-    grouped,
+    group_by,
     kl_rows,
     return_rows,
 )
@@ -28,19 +36,16 @@ from mairl.evaluation.report.results import Comparison
 from mairl.evaluation.report.returns import table
 from mairl.evaluation.videos import Source, VideoOptions, render_video
 from mairl.storage import archives, runs
+from mairl.utils import files
 
 MAX_CHARTS = 12
 VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9
 
 
-def write_text(path: Path, text: str) -> None:
-    path.write_bytes(text.encode())
-
-
 def write_tables(stem: Path, found: Sequence[markup.Table]) -> list[str]:
     """Write Markdown and LaTeX, and return each table's HTML."""
     for suffix, form in ((".md", markup.markdown), (".tex", markup.latex)) if found else ():
-        write_text(stem.with_name(stem.name + suffix), "\n".join(map(form, found)))
+        stem.with_name(stem.name + suffix).write_bytes("\n".join(map(form, found)).encode())
     return [markup.html_table(each) for each in found]
 
 
@@ -48,14 +53,14 @@ def curve_of(points: Sequence[Result], agents: Sequence[int]) -> plots.Curve:
     measure, epochs = partial(Result.mean_return, agents=agents), by_epoch(points)
     seeds = [
         ([each.entry.epoch for each in run], [measure(each) for each in run])
-        for run in grouped(points, lambda entry: entry.name).values()
+        for run in group_by(points, "name").values()
     ]
     estimates = np.array([estimate(group, measure) for group in epochs.values()], float)
     return plots.Curve(list(epochs), estimates, seeds)
 
 
 def write_curves(out: Path, names: FileNames, results: Results) -> str:
-    env, methods = results.plan.env, by_method(results.curves)
+    env, methods = results.plan.env, group_by(results.curves, "method")
     if not methods:
         return ""
     charts = [
@@ -69,14 +74,12 @@ def write_curves(out: Path, names: FileNames, results: Results) -> str:
         for name, team in list(env.teams.items())[:MAX_CHARTS]
     ]
     title = f"{env.name}: the mean over seeds, its 95% interval, and each seed"
-    picture = plots.curves_plot(title, charts)
-    (out / names.curve_plot).write_bytes(picture.pdf)
     found = tables.curve_tables(results)
     folded = (
         f"<details><summary>{markup.html_text(method)}, by checkpoint</summary>{html}</details>"
         for method, html in zip(methods, write_tables(out / names.curve, found), strict=True)
     )
-    return markup.html_image(picture.png, title) + "".join(folded)
+    return plots.curves_plot(title, charts).save(out / names.curve_plot, title) + "".join(folded)
 
 
 def write_video(out: Path, results: Results) -> str:
@@ -87,33 +90,26 @@ def write_video(out: Path, results: Results) -> str:
         panels.append(("expert", scenes_of(plan.demos)))
         episodes = min(episodes, plan.demos.episodes)
     lead = "The expert and the" if panels else "The"
-    firsts = [group[0].entry for group in by_method(results.named or [results.random]).values()]
-    panels += [(each.method, each.policy) for each in firsts if each.policy]
+    groups = group_by(results.named or [results.random], "method").items()
+    panels += [(method, first.entry.policy) for method, [first, *_] in groups if first.entry.policy]
     take = VideoOptions(1 if plan.env.external else episodes, plan.options.seed, VIDEO_SIZE)
     try:
         render_video(out / VIDEO, plan.env, panels[:VIDEO_PANELS], take)
     except MairlError as error:
         if plan.env.particles:
             raise
-        warnings.warn(f"the report has no video: {error}", MairlWarning, stacklevel=4)
+        warnings.warn(f"the report has no video: {error}", MairlWarning, stacklevel=6)
         return ""
     shown = "each method" if len(panels) <= VIDEO_PANELS else "the first methods"
     caption = f"<p>{lead} lowest seed of {shown}, from the same starts.</p>"
     return caption + markup.html_video((out / VIDEO).read_bytes())
 
 
-def as_text(found: markup.Table) -> str:
-    return f"{found.title}\n{table([found.header, *found.rows], found.text_columns)}\n"
-
-
-def write(path: Path, names: FileNames, results: Results, force: bool) -> Comparison:
-    returns_rows = return_rows("all_result", results, results.all)
-    kls = kl_rows(results)
-    curve_rows = return_rows("curve_data", results, results.curves)
+def write(path: Path, names: FileNames, results: Results) -> Comparison:
     csvs = {
-        f"{names.returns}.csv": returns_rows,
-        f"{names.kl}.csv": kls,
-        f"{names.curve}.csv": curve_rows,
+        f"{names.returns}.csv": return_rows("all_result", results, results.all),
+        f"{names.kl}.csv": kl_rows(results),
+        f"{names.curve}.csv": return_rows("curve_data", results, results.curves),
         names.columns: column_rows(results),
     }
     for hyper, name in names.hyper_csvs.items():
@@ -121,13 +117,9 @@ def write(path: Path, names: FileNames, results: Results, force: bool) -> Compar
         csvs[name] = return_rows("hyper_result", results, chosen)
     returns, kl = tables.returns_table(results), tables.kl_table(results)
     hypers = [tables.hyper_table(results)] if results.adversarial else []
-    notes = list(dict.fromkeys(returns.notes + kl.notes))
 
-    with staged(path, names.possible, force) as out:
-        for name, content in csvs.items():
-            if content:
-                write_text(out / name, markup.csv_text(content))
-        sections = {
+    def write_sections(out: Path) -> dict[str, str]:
+        return {
             "Returns": "".join(write_tables(out / names.returns, [returns])),
             "KL": "".join(write_tables(out / names.kl, [kl])),
             "Video": write_video(out, results),
@@ -135,13 +127,43 @@ def write(path: Path, names: FileNames, results: Results, force: bool) -> Compar
             "Visited states": write_densities(out, names, results),
             "Update ratio and entropy": "".join(write_tables(out / names.hyper, hypers)),
         }
-        env = results.plan.env.name
-        write_text(out / REPORT, markup.html_page(f"Comparison in {env}", sections.items()))
+
+    env, force = results.plan.env.name, results.plan.options.force
+    return write_report(path, env, csvs, [returns, kl], write_sections, names.possible, force)
+
+
+def write_report(
+    path: Path,
+    env: str,
+    csvs: Mapping[str, list[Row]],
+    printed: Sequence[markup.Table],
+    write_sections: Callable[[Path], dict[str, str]],
+    names: Sequence[str],
+    force: bool,
+) -> Comparison:
+    """Write a report in a scratch folder, and only then replace any earlier one's files with it.
+
+    `csvs` starts with the rows of returns, of KLs and of any curves. `write_sections` writes the
+    other files of `names` in the folder that it is given, and returns the page's HTML by heading.
+    """
+    notes = list(dict.fromkeys(note for each in printed for note in each.notes))
+    texts = [f"{t.title}\n{table([t.header, *t.rows], t.text_columns)}\n" for t in printed]
+    text = "\n".join([*texts, *notes, f"saved in {path / REPORT}"]).replace("±", "+-")
+    returns, kl, curves, *_ = *csvs.values(), list[Row]()
+    title = "Comparison on tracks" if env == TRACKS else f"Comparison in {env}"
+    with files.writing(path), files.scratch_in(path) as out:
+        for name, rows in csvs.items():
+            if rows:
+                (out / name).write_bytes(markup.csv_text(rows).encode())
+        (out / REPORT).write_bytes(markup.html_page(title, write_sections(out).items()).encode())
         written = sorted([MANIFEST, *(each.name for each in out.iterdir())])
-        text = "\n".join([as_text(returns), as_text(kl), *notes, f"saved in {path / REPORT}"])
-        comparison = Comparison(
-            path, env, returns_rows, kls, curve_rows, notes, written, text.replace("±", "+-")
-        )
+        comparison = Comparison(path, env, returns, kl, curves, notes, written, text)
         stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
         runs.write_json(out / MANIFEST, archives.stamp("comparison") | stored)
+        check_folder(path, names, force)  # again, since it may have been taken meanwhile
+        for name in earlier_files(path):
+            if (path / name).is_file():
+                (path / name).unlink()
+        for name in written:
+            (out / name).replace(path / name)
     return comparison

@@ -18,5 +18,5 @@ def letters() -> frozenset[int]:
 
 
 def drawable(text: str) -> str:
-    """With the code of each letter that the font lacks, so that names still differ."""
+    """Return the text with a code for each letter that the font lacks, so that names differ."""
     return "".join(c if ord(c) in letters() else f"<U+{ord(c):04X}>" for c in printable(text))

@@ -1,7 +1,7 @@
 """Video frames with a panel per policy. We draw particle envs, and other envs draw themselves."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -26,7 +26,6 @@ MIN_VIEW_RADIUS = 1.3  # from the centre to the edge of the view
 CAPTION_ROOM = 1.13  # widens the view, to keep the discs clear of the captions
 ZOOM_STEPS = 6  # how far the view looks ahead, so that it widens smoothly
 TRAIL_STEPS = 6
-HELD_FRAMES = 12  # the pause at each episode's end
 RING = 0.11
 MAX_LABEL_LENGTH = 32
 TEXT, SMALL_TEXT = 0.04, 0.033
@@ -34,7 +33,7 @@ RETURNS_ROOM = 0.95  # their letters times their height, beside the episode and 
 
 
 def view_radii(particles: ParticleSpec, scene: Scene) -> np.ndarray:
-    """Per state, a radius of the view that shows every disc. It never shrinks."""
+    """Return, for each state, a radius of the view that shows every disc. It never shrinks."""
     radius = max(disc.radius for disc in (*particles.agents, *particles.landmarks))
     far = np.maximum(
         np.nanmax(np.abs(scene.positions), (1, 2)), np.abs(scene.landmarks).max(initial=0)
@@ -45,7 +44,7 @@ def view_radii(particles: ParticleSpec, scene: Scene) -> np.ndarray:
 
 
 def interpolate(values: np.ndarray, moment: float) -> np.ndarray:
-    """`values` at a fractional index, held at its last."""
+    """Return `values` at a fractional index, or the last value for an index beyond it."""
     before, last = math.floor(moment), len(values) - 1
     share = moment - before
     return (1 - share) * values[min(before, last)] + share * values[min(before + 1, last)]
@@ -78,7 +77,7 @@ def load_font(name: str, pixels: float) -> ImageFont.FreeTypeFont:
 
 @lru_cache(maxsize=256)
 def text_mask(text: str, font: str, pixels: float, align: str) -> tuple[Image.Image, float, float]:
-    """A mask of the text, and its offset. Matplotlib's text would take most of a frame's time."""
+    """Return a mask of the text, and its offset. Matplotlib would take most of a frame's time."""
     face, anchor = load_font(font, pixels), f"{align}m"
     left, top, right, bottom = face.getbbox(text, anchor=anchor)
     mask = Image.new("L", (math.ceil(right - left), math.ceil(bottom - top)))
@@ -86,20 +85,24 @@ def text_mask(text: str, font: str, pixels: float, align: str) -> tuple[Image.Im
     return mask, left, top
 
 
+def label_caption(label: str) -> Caption:
+    shown = label if len(label) <= MAX_LABEL_LENGTH else "..." + label[3 - MAX_LABEL_LENGTH :]
+    return Caption(drawable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold")
+
+
 def corner_captions(
     env: EnvId, label: str, episode: int, step: int, sums: np.ndarray | None
 ) -> list[Caption]:
-    shown = label if len(label) <= MAX_LABEL_LENGTH else "..." + label[3 - MAX_LABEL_LENGTH :]
     returns = drawable(returns_text(env, sums))
     return [
-        Caption(drawable(shown), 0.02, 0.97, "l", font="DejaVuSans-Bold"),
+        label_caption(label),
         Caption(f"episode {episode}  step {step}", 0.02, 0.03, "l"),
         Caption(returns, 0.98, 0.03, "r", min(TEXT, RETURNS_ROOM / len(returns))),
     ]
 
 
 def layout(panels: int) -> tuple[int, int]:
-    """Rows and columns."""
+    """Return the rows and columns of a frame with so many panels."""
     columns = panels if panels <= 3 else math.ceil(math.sqrt(panels))
     return math.ceil(panels / columns), columns
 
@@ -109,7 +112,7 @@ def panel_origin(index: int, panels: int, size: int) -> tuple[int, int]:
     return column * size, row * size
 
 
-def with_captions(
+def add_captions(
     image: Image.Image, captions: Sequence[Sequence[Caption]], size: int
 ) -> np.ndarray:
     for index, written in enumerate(captions):
@@ -132,20 +135,23 @@ def picture_of(env: EnvId, shot: Shot) -> np.ndarray:
     return frame
 
 
-def collage(
-    env: EnvId, labels: Sequence[str], shots: Sequence[Shot], episode: int, size: int
-) -> np.ndarray:
-    """An env's own frames, each fitted between its panel's captions."""
-    rows, columns = layout(len(labels))
-    image, captions = Image.new("RGB", (columns * size, rows * size), "white"), []
-    for index, (label, shot) in enumerate(zip(labels, shots, strict=True)):
-        frame = picture_of(env, shot)
-        fitted = ImageOps.contain(Image.fromarray(frame), (size, round(0.88 * size)))
-        x, y = panel_origin(index, len(labels), size)
-        image.paste(fitted, (x + (size - fitted.width) // 2, y + (size - fitted.height) // 2))
+def tile(panels: Sequence[tuple[Image.Image, Sequence[Caption]]], size: int) -> np.ndarray:
+    """Return one frame with each picture in the middle of its panel, under its captions."""
+    rows, columns = layout(len(panels))
+    image = Image.new("RGB", (columns * size, rows * size), "white")
+    for index, (picture, _) in enumerate(panels):
+        x, y = panel_origin(index, len(panels), size)
+        image.paste(picture, (x + (size - picture.width) // 2, y + (size - picture.height) // 2))
         ImageDraw.Draw(image).rectangle([x, y, x + size - 1, y + size - 1], outline="silver")
-        captions.append(corner_captions(env, label, episode, shot.step, shot.returns))
-    return with_captions(image, captions, size)
+    return add_captions(image, [captions for _, captions in panels], size)
+
+
+def shot_panel(
+    env: EnvId, label: str, shot: Shot, episode: int, size: int
+) -> tuple[Image.Image, list[Caption]]:
+    """Return an env's own frame, scaled to fit between its captions, and those captions."""
+    picture = ImageOps.contain(Image.fromarray(picture_of(env, shot)), (size, round(0.88 * size)))
+    return picture, corner_captions(env, label, episode, shot.step, shot.returns)
 
 
 class Panel:
@@ -169,7 +175,7 @@ class Panel:
         self.label = label
 
     def show(self, scene: Scene, episode: int, moment: float) -> list[Caption]:
-        """Put the shapes in place, and give the text to write over them."""
+        """Put the shapes in place, and return the text to write over them."""
         particles, steps = self.particles, min(math.ceil(moment), scene.steps)
         view_radius = float(interpolate(view_radii(particles, scene), moment))
         self.axes.set_xlim(-view_radius, view_radius)
@@ -223,25 +229,9 @@ class Canvas:
         self.canvas, self.size = FigureCanvasAgg(figure), size
 
     def draw(self, scenes: Sequence[Scene], episode: int, moment: float) -> np.ndarray:
-        """The RGB frame after `moment` steps, which may be fractional."""
+        """Return the RGB frame after `moment` steps, which may be fractional."""
         shown = zip(self.panels, scenes, strict=True)
         captions = [panel.show(scene, episode, moment) for panel, scene in shown]
         self.canvas.draw()  # type: ignore[no-untyped-call]
         image = Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
-        return with_captions(image, captions, self.size)
-
-
-def frames(
-    env: EnvId,
-    labels: Sequence[str],
-    episodes: Iterable[Sequence[Scene]],
-    size: int,
-    frames_per_step: int,
-) -> Iterator[np.ndarray]:
-    """Each episode's scenes side by side, until the longest has ended."""
-    canvas = Canvas(env, labels, size)
-    for episode, scenes in enumerate(episodes, start=1):
-        for index in range(max(scene.steps for scene in scenes) * frames_per_step + 1):
-            frame = canvas.draw(scenes, episode, index / frames_per_step)
-            yield frame
-        yield from [frame] * HELD_FRAMES
+        return add_captions(image, captions, self.size)

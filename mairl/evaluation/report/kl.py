@@ -7,8 +7,20 @@ import numpy as np
 REACH, SPACING, BANDWIDTH = 2.0, 0.01, 0.04  # the grid is [-REACH, REACH) on both axes
 MIN_DENSITY = 1e-4
 CELLS = round(2 * REACH / SPACING)
-MARGIN = round(5 * BANDWIDTH / SPACING)  # cells beyond the grid whose kernels reach into it
 FORMULAS = ("normalized", "original")
+
+
+class Axis(NamedTuple):
+    """A quantity, and where its values lie on the grid: at (value - centre) / unit."""
+
+    label: str
+    centre: float = 0.0
+    unit: float = 1.0
+    categories: range | None = None  # if it is discrete
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.centre - REACH * self.unit, self.centre + REACH * self.unit
 
 
 class Mass(NamedTuple):
@@ -18,17 +30,18 @@ class Mass(NamedTuple):
     outside: float
 
 
-def mass_of(points: np.ndarray) -> Mass:
-    """The KDE of points [count, 1 or 2], as a blurred histogram, which takes linear time."""
+def mass_of(points: np.ndarray, spacing: float = SPACING, bandwidth: float = BANDWIDTH) -> Mass:
+    """Return the KDE of points [count, 1 or 2], as a blurred histogram, which takes linear time."""
     from scipy.ndimage import gaussian_filter  # slow to import
 
-    side, axes = CELLS + 2 * MARGIN, points.shape[1]
-    index = np.rint((points.clip(-2 * REACH, 2 * REACH) + REACH) / SPACING) + MARGIN
+    margin = round(5 * bandwidth / spacing)  # cells beyond the grid whose kernels reach into it
+    side, axes = round(2 * REACH / spacing) + 2 * margin, points.shape[1]
+    index = np.rint((points.clip(-2 * REACH, 2 * REACH) + REACH) / spacing) + margin
     near = index[((index >= 0) & (index < side)).all(axis=1)].astype(int)
     counts = np.bincount(near @ side ** np.arange(axes)[::-1], minlength=side**axes)
     shares = counts.reshape([side] * axes) / max(len(points), 1)
-    blurred = gaussian_filter(shares, BANDWIDTH / SPACING, mode="constant", radius=MARGIN)
-    cells = blurred[(slice(MARGIN, -MARGIN),) * axes]
+    blurred = gaussian_filter(shares, bandwidth / spacing, mode="constant", radius=margin)
+    cells = blurred[(slice(margin, -margin),) * axes]
     return Mass(cells, max(0.0, round(1 - float(cells.sum()), 12)))
 
 
@@ -38,7 +51,7 @@ def shares_of(values: np.ndarray, categories: range) -> Mass:
 
 
 def divergence(learner: Mass, expert: Mass, formula: str = "normalized") -> float:
-    """sum p ln(p / q). The original formula has no cell for the outside, and does not normalise."""
+    """Return sum p ln(p / q). The original formula omits the outside, and does not normalise."""
     least = MIN_DENSITY * SPACING**learner.cells.ndim
     p, q = (np.append(each.cells, each.outside) + least for each in (learner, expert))
     p, q = (p[:-1], q[:-1]) if formula == "original" else (p / p.sum(), q / q.sum())

@@ -54,7 +54,7 @@ class Table(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """One line, with no control characters and nothing that UTF-8 cannot hold."""
+    """Return the text as one line, with no control characters and only what UTF-8 can hold."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
@@ -88,7 +88,7 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A table environment that needs no LaTeX package."""
+    """Return a table environment that needs no LaTeX package."""
 
     def escaped(text: str) -> str:
         return "".join(LATEX.get(character, character) for character in printable(text))
@@ -145,7 +145,7 @@ def html_video(mp4: bytes) -> str:
 
 
 def html_page(title: str, sections: Iterable[tuple[str, str]]) -> str:
-    """A page that loads no other file. Sections are (heading, HTML); empty ones are left out."""
+    """Return a page that loads no other file, from the (heading, HTML) pairs that have HTML."""
     body = "".join(f"<h2>{html_text(name)}</h2>\n{html}\n" for name, html in sections if html)
     return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'

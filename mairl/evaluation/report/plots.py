@@ -4,6 +4,7 @@ import io
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from mairl.evaluation.report.fonts import drawable
-from mairl.evaluation.report.kl import REACH
+from mairl.evaluation.report.kl import Axis
+from mairl.evaluation.report.markup import html_image
 
 COLUMN = 3.3  # inches. Text is sized for it, so that a figure needs no shrinking in a paper
 LINE = 56  # characters that fit across it
@@ -25,22 +27,16 @@ class Picture(NamedTuple):
     pdf: bytes
     png: bytes
 
-
-class Axis(NamedTuple):
-    label: str
-    centre: float = 0.0  # (value - centre) / unit is the position on the KL's grid
-    unit: float = 1.0
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.centre - REACH * self.unit, self.centre + REACH * self.unit
+    def save(self, path: Path, description: str) -> str:
+        """Write the PDF, and return the HTML that shows the picture."""
+        path.write_bytes(self.pdf)
+        return html_image(self.png, description)
 
 
 class Marginal(NamedTuple):
     axis: Axis
     own: np.ndarray
     expert: np.ndarray
-    discrete: bool
 
 
 class Curve(NamedTuple):
@@ -82,99 +78,90 @@ def export(figure: Figure) -> Picture:
     return Picture(pdf.getvalue(), png.getvalue())
 
 
-def joint_plot(points: np.ndarray, colour: str, title: str, axes: tuple[Axis, Axis]) -> Picture:
-    """The density of points [count, 2], with both marginals."""
+@plot_style()
+def joint_plot(points: np.ndarray, colour: str, title: str, axes: Sequence[Axis]) -> Picture:
+    """Return a plot of the density of points [count, 2], with both marginals."""
     bounds = [axis.bounds for axis in axes]
     low, high = np.transpose(bounds)
     inside = ((points > low) & (points < high)).all(axis=1)
     x, y = subsample(points[inside]).astype(np.float64).T
-    with plot_style():
-        figure = Figure((COLUMN, 1.05 * COLUMN))
-        grid = figure.add_gridspec(2, 2, width_ratios=(5, 1), height_ratios=(1, 5))
-        grid.update(left=0.15, right=0.98, bottom=0.12, top=0.89, wspace=0.05, hspace=0.05)
-        joint = figure.add_subplot(grid[1, 0])
-        top = figure.add_subplot(grid[0, 0], sharex=joint)
-        right = figure.add_subplot(grid[1, 1], sharey=joint)
-        if len(x) > 2 and np.linalg.det(np.cov(x / axes[0].unit, y / axes[1].unit)) > 1e-12:
-            common = {"fill": True, "color": colour}
-            seaborn.kdeplot(x=x, y=y, ax=joint, gridsize=KDE_GRID, clip=bounds, **common)
-            seaborn.kdeplot(x=x, ax=top, clip=bounds[0], **common)
-            seaborn.kdeplot(y=y, ax=right, clip=bounds[1], **common)
-        else:  # points on one line have no density
-            joint.scatter(x, y, s=6, color=colour)
-        top.set_axis_off()
-        right.set_axis_off()
-        joint.set(xlim=bounds[0], ylim=bounds[1], xlabel=axes[0].label, ylabel=axes[1].label)
-        joint.locator_params(nbins=4)
-        outside = (
-            f"\n{1 - inside.mean():.1%} of the points lie outside" if inside.mean() < 0.9995 else ""
-        )
-        figure.suptitle(wrapped(title) + outside)
-        return export(figure)
+    figure = Figure((COLUMN, 1.05 * COLUMN))
+    grid = figure.add_gridspec(2, 2, width_ratios=(5, 1), height_ratios=(1, 5))
+    grid.update(left=0.15, right=0.98, bottom=0.12, top=0.89, wspace=0.05, hspace=0.05)
+    joint = figure.add_subplot(grid[1, 0])
+    top = figure.add_subplot(grid[0, 0], sharex=joint)
+    right = figure.add_subplot(grid[1, 1], sharey=joint)
+    if len(x) > 2 and np.linalg.det(np.cov(x / axes[0].unit, y / axes[1].unit)) > 1e-12:
+        common = {"fill": True, "color": colour}
+        seaborn.kdeplot(x=x, y=y, ax=joint, gridsize=KDE_GRID, clip=bounds, **common)
+        seaborn.kdeplot(x=x, ax=top, clip=bounds[0], **common)
+        seaborn.kdeplot(y=y, ax=right, clip=bounds[1], **common)
+    else:  # points on one line have no density
+        joint.scatter(x, y, s=6, color=colour)
+    top.set_axis_off()
+    right.set_axis_off()
+    joint.set(xlim=bounds[0], ylim=bounds[1], xlabel=axes[0].label, ylabel=axes[1].label)
+    joint.locator_params(nbins=4)
+    outside = f"\n{1 - inside.mean():.1%} of the points lie outside"
+    figure.suptitle(wrapped(title) + (outside if inside.mean() < 0.9995 else ""))
+    return export(figure)
 
 
+@plot_style()
 def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Picture:
-    """A filled histogram for each column, with the expert's drawn as an outline."""
+    """Return a plot with a filled histogram for each column, and the expert's as an outline."""
     shown = marginals[:MAX_MARGINALS]
     across = min(len(shown), MARGINALS_ACROSS)
     down = -(-len(shown) // across)
     more = f", the first {len(shown)} columns" * (len(shown) < len(marginals))
     looks: list[dict[str, Any]] = [{"fill": True, "color": colour, "alpha": 0.5}]
     looks.append({"color": "black", "linewidth": 0.6})
-    with plot_style():
-        figure = Figure((COLUMN, 0.9 * down + 0.4), layout="constrained")
-        figure.suptitle(wrapped(f"{title}{more} (outline: expert)"))
-        for index, (axis, own, expert, discrete) in enumerate(shown, start=1):
-            axes = figure.add_subplot(down, across, index)
-            both = np.concatenate([own, expert, [axis.centre]])
-            bins = (
-                np.arange(both.min().round(), both.max() + 2) - 0.5
-                if discrete
-                else np.linspace(*axis.bounds, 41)
-            )
-            for values, look in zip((own, expert), looks, strict=True):
-                axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
-            parts = (wrapped(part, LINE // across - 2) for part in axis.label.split(": "))
-            axes.set(xlabel=":\n".join(parts), yticks=[])
-            axes.locator_params("x", nbins=2, integer=discrete)
-            axes.tick_params(labelsize="small")
-        return export(figure)
+    figure = Figure((COLUMN, 0.9 * down + 0.4), layout="constrained")
+    figure.suptitle(wrapped(f"{title}{more} (outline: expert)"))
+    for index, (axis, own, expert) in enumerate(shown, start=1):
+        axes, discrete = figure.add_subplot(down, across, index), axis.categories is not None
+        both = np.concatenate([own, expert, [axis.centre]])
+        bins = np.linspace(*axis.bounds, 41)
+        if discrete:
+            bins = np.arange(both.min().round(), both.max() + 2) - 0.5
+        for values, look in zip((own, expert), looks, strict=True):
+            axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
+        parts = (wrapped(part, LINE // across - 2) for part in axis.label.split(": "))
+        axes.set(xlabel=":\n".join(parts), yticks=[])
+        axes.locator_params("x", nbins=2, integer=discrete)
+        axes.tick_params(labelsize="small")
+    return export(figure)
 
 
+@plot_style()
 def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
-    with plot_style():
-        names = [wrapped(name, LINE - 8) for name in (*charts[0].curves, "expert", "random")]
-        across = 2 if max(map(len, names)) < LINE // 2 - 6 else 1
-        lines = sum(1 + name.count("\n") for name in names) / across
-        figure = Figure((COLUMN, 1.9 * len(charts) + 0.15 * lines + 0.5), layout="constrained")
-        figure.suptitle(wrapped(title))
-        for axes, chart in zip(
-            figure.subplots(len(charts), squeeze=False).flat, charts, strict=True
-        ):
-            palette = seaborn.color_palette(
-                "deep" if len(chart.curves) <= 10 else "husl", len(chart.curves)
-            )
-            for colour, name, curve in zip(palette, names, chart.curves.values(), strict=False):
-                mean, low, high = curve.estimates.T
-                axes.plot(curve.epochs, mean, ".-", color=colour, markersize=3, label=name)
-                axes.fill_between(curve.epochs, low, high, color=colour, alpha=0.2, linewidth=0)
-                for epochs, values in curve.seeds:
-                    axes.plot(epochs, values, color=colour, linewidth=0.5, alpha=0.6)
-            if chart.expert is not None:
-                axes.axhline(chart.expert, color="black", linestyle="--", lw=0.8, label="expert")
-            lowest, highest = axes.set_ylim(axes.get_ylim())
-            if lowest < chart.random < highest:  # it may lie far below, and would flatten the rest
-                axes.axhline(chart.random, color="grey", linestyle=":", label="random")
-            levels = {"expert": chart.expert, "random": chart.random}
-            known = ", ".join(f"{name} {x:.3g}" for name, x in levels.items() if x is not None)
-            axes.set_title(known, size="small")
-            axes.set_xlabel("epoch (updates; for bc, gradient steps)")
-            axes.set_ylabel(wrapped(chart.label, LINE // 2))
-            if chart.scored and chart.expert is not None:
-                span = chart.expert - chart.random
-                scores = axes.twinx()
-                scores.set(ylim=(np.array(axes.get_ylim()) - chart.random) / span, ylabel="score")
-        named = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-        legend = [line for name, line in named.items() if not str(name).startswith("_child")]
-        figure.legend(handles=legend, loc="outside lower center", ncols=across, frameon=False)
-        return export(figure)
+    names = [wrapped(name, LINE - 8) for name in (*charts[0].curves, "expert", "random")]
+    across = 2 if max(map(len, names)) < LINE // 2 - 6 else 1
+    lines = sum(1 + name.count("\n") for name in names) / across
+    figure = Figure((COLUMN, 1.9 * len(charts) + 0.15 * lines + 0.5), layout="constrained")
+    figure.suptitle(wrapped(title))
+    legend, count = {}, len(charts[0].curves)
+    palette = seaborn.color_palette("deep" if count <= 10 else "husl", count)
+    for axes, chart in zip(figure.subplots(len(charts), squeeze=False).flat, charts, strict=True):
+        for colour, name, curve in zip(palette, names, chart.curves.values(), strict=False):
+            mean, low, high = curve.estimates.T
+            [legend[name]] = axes.plot(curve.epochs, mean, ".-", color=colour, markersize=3)
+            axes.fill_between(curve.epochs, low, high, color=colour, alpha=0.2, linewidth=0)
+            for epochs, values in curve.seeds:
+                axes.plot(epochs, values, color=colour, linewidth=0.5, alpha=0.6)
+        if chart.expert is not None:
+            legend["expert"] = axes.axhline(chart.expert, color="black", linestyle="--", lw=0.8)
+        lowest, highest = axes.set_ylim(axes.get_ylim())
+        if lowest < chart.random < highest:  # it may lie far below, and would flatten the rest
+            legend["random"] = axes.axhline(chart.random, color="grey", linestyle=":")
+        levels = {"expert": chart.expert, "random": chart.random}
+        known = ", ".join(f"{name} {x:.3g}" for name, x in levels.items() if x is not None)
+        axes.set_title(known, size="small")
+        axes.set_xlabel("epoch (updates; for bc, gradient steps)")
+        axes.set_ylabel(wrapped(chart.label, LINE // 2))
+        if chart.scored and chart.expert is not None:
+            span = chart.expert - chart.random
+            scores = axes.twinx()
+            scores.set(ylim=(np.array(axes.get_ylim()) - chart.random) / span, ylabel="score")
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=across, frameon=False)
+    return export(figure)

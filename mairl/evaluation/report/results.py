@@ -4,10 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mairl.evaluation.report.returns import (
-    by_column,
-    table,
-)
+from mairl.evaluation.report.returns import by_column, table
 
 
 @dataclass(frozen=True)
@@ -130,7 +127,7 @@ class Sweep(SavedResult):
 
     @property
     def failed(self) -> list[dict[str, Any]]:
-        """The jobs whose state is "failed"."""
+        """Return the jobs whose state is "failed"."""
         return [job for job in self.jobs if job["state"] == "failed"]
 
     def to_json(self) -> dict[str, Any]:

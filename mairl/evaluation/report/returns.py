@@ -15,7 +15,7 @@ LEAST_ERRORS = 3  # standard errors between a score's 0 and its 1
 
 
 def number_format(values: Iterable[float | None]) -> str:
-    """For the returns of one table: a decimal, or more until the largest has three digits."""
+    """Return a format with one decimal, or more until the largest value shows three digits."""
     largest = max((abs(x) for x in values if x and math.isfinite(x)), default=10)
     decimals = 2 - math.floor(math.log10(largest))
     return f"z.{max(decimals, 1)}f" if decimals <= 6 else "z.2e"
@@ -37,7 +37,7 @@ def agent_columns(agents: Sequence[str]) -> list[str]:
 
 
 def by_column(per_agent: Sequence[float | None]) -> list[float | None]:
-    """Each agent's value, or their mean if a column for each would not fit on a screen."""
+    """Return each agent's value, or their mean if a column for each would not fit on a screen."""
     if len(per_agent) <= MAX_AGENT_COLUMNS:
         return [*per_agent]
     known = [value for value in per_agent if value is not None]
@@ -53,7 +53,7 @@ ROWS = {
 
 
 def discounted(reward: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
-    """R_t = r_t + gamma R_t+1 up to each episode's end, for episodes laid end to end."""
+    """Return R_t = r_t + gamma R_t+1 up to each episode's end, for episodes laid end to end."""
     returns, last_rows = reward.astype(np.float64), np.cumsum(lengths) - 1
     for steps_left in range(1, lengths.max()):
         rows = last_rows[lengths > steps_left] - steps_left
@@ -62,7 +62,7 @@ def discounted(reward: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndar
 
 
 def coefficients(first: np.ndarray, second: np.ndarray) -> dict[str, list[float | None]]:
-    """Per agent. None where either side never varies."""
+    """Return each agent's Pearson and Spearman coefficients, or None where a side is constant."""
     from scipy import stats  # slow to import, and --help should not wait for it
 
     pairs = list(zip(first.T, second.T, strict=True))
@@ -75,7 +75,7 @@ def coefficients(first: np.ndarray, second: np.ndarray) -> dict[str, list[float 
 def reward_correlation(
     rounds: Sequence[tuple[np.ndarray, Any, np.ndarray]], gamma: float
 ) -> dict[str, Any]:
-    """From each round's learned and true rewards, [steps, agents], and its episodes' lengths."""
+    """Return the correlations, given each round's learned rewards, true rewards and lengths."""
     learned, true, lengths = map(np.concatenate, zip(*rounds, strict=True))
     true_returns = discounted(true, lengths, gamma)
     constant = -np.ones_like(learned)
@@ -145,18 +145,18 @@ def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
 
 
 def recorded_returns(demos: Demos) -> Evaluation | None:
-    """Of the whole episodes among the demonstrations, if there are any."""
+    """Return the returns of the whole episodes among the demonstrations, if there are any."""
     whole = demos.whole
     return summarize(demos.env, [keep_episodes(demos, whole)]) if whole.any() else None
 
 
 def spread(evaluation: Evaluation) -> float:
-    """At least the standard deviation of an episode's mean return, or 0 if that is unknown."""
+    """Return an upper bound on the standard deviation of an episode's return, or 0 if unknown."""
     return float(np.mean([each or 0.0 for each in evaluation.stderr])) * evaluation.episodes**0.5
 
 
 def why_no_score(expert: Evaluation, random: Evaluation) -> str | None:
-    """What keeps these two from being a score's 1 and 0, to follow "since"."""
+    """Return why these cannot be a score's 1 and 0, as a clause to follow "since", or None."""
     if expert.opposed or random.opposed:
         return "between opponents a higher return may only mean a weaker opponent"
     # A few episodes understate their own spread. Were they random play, they would have its.
@@ -170,7 +170,7 @@ def why_no_score(expert: Evaluation, random: Evaluation) -> str | None:
 
 
 def score(played: Evaluation, expert: Evaluation, random: Evaluation) -> float | None:
-    """(return - random) / (expert - random), on means over the agents, where that is defined."""
+    """Return (return - random) / (expert - random) of the agents' means, where that is defined."""
     if why_no_score(expert, random):
         return None
     span = np.mean(expert.returns) - np.mean(random.returns)

@@ -1,18 +1,21 @@
 """Streaming frames into an mp4 or a GIF."""
 
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from mairl.errors import MairlError
+from mairl.evaluation.report.results import Video
 from mairl.utils import files
 
 SUFFIXES = (".mp4", ".gif")
 FRAMES_PER_SECOND = 25
+HELD_FRAMES = 12  # the pause at each episode's end
 
 # bt709 makes players show the right colours, and faststart lets a browser play while it loads.
 H264 = (
@@ -98,3 +101,19 @@ def video_writer(
             ffmpeg(scratch, "-i video.mp4 -vf palettegen=max_colors=128 palette.png")
             ffmpeg(scratch, "-i video.mp4 -i palette.png -lavfi paletteuse=dither=none video.gif")
         (scratch / f"video{path.suffix.lower()}").replace(path)
+
+
+def write_episodes(
+    path: Path, env: str, labels: Sequence[str], episodes: Iterable[Iterable[Any]], count: int
+) -> Video:
+    """Write `count` episodes, each given as its frames, and return a `Video` with no returns."""
+    total = 0
+    with video_writer(path) as add:
+        for frames in tqdm(episodes, "video", count, unit=" episodes", disable=None):
+            for frame in frames:
+                add(frame)
+                total += 1
+            for _ in range(HELD_FRAMES):
+                add(frame)
+    total += count * HELD_FRAMES
+    return Video(path, env, list(labels), count, total, total / FRAMES_PER_SECOND, [])

@@ -16,6 +16,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import RenderedStepper
 from mairl.utils.device import load_tensorflow
+from mairl.utils.parsers import Pairs, pairs
 
 DEFAULT_NUM = 16  # copies of a mairl env
 
@@ -23,7 +24,8 @@ Factory = Callable[..., Any] | EnvId
 GYM3 = ("num", "observe", "act")
 
 
-def factory_of(given: object, name: str, args: Mapping[str, Any]) -> Factory:
+def factory_of(given: object, name: str, env_arg: Pairs) -> Factory:
+    args = pairs("env_arg", env_arg)
     if isinstance(given, str) and given.startswith(GYM):
         return partial(make_registered, given.removeprefix(GYM), **args)
     if isinstance(given, str):
@@ -106,7 +108,7 @@ class NamedEnvCopies:
             self.stepper.open_episode()
 
     def get_info(self) -> list[dict[str, Any]]:
-        """A picture of the first copy only, since only that is ever shown."""
+        """Return a picture of the first copy only, since only that is ever shown."""
         return [{"rgb": self.stepper.picture()}]
 
     def close(self) -> None:
@@ -114,8 +116,8 @@ class NamedEnvCopies:
 
 
 @contextmanager
-def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]:
-    """A new gym3 env, which is closed afterwards. A user's own gym3 env ignores `seed`."""
+def open_env(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]:
+    """Yield a new gym3 env, and close it afterwards. A user's own gym3 env ignores `seed`."""
     num = overrides.get("num")
     if isinstance(factory, EnvId):
         with load_tensorflow(None), closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
@@ -124,15 +126,15 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
 
     with ExitStack() as stack:
 
-        def closed_later(env: Any) -> Any:
+        def close_later(env: Any) -> Any:
             stack.callback(getattr(env, "close", lambda: None))
             return env
 
         env, taken = build(factory, overrides)
-        closed_later(env)
+        close_later(env)
         if "render_mode" in taken and is_mujoco(env):
             require_gl()
-            env = closed_later(EnvInWorker(partial(factory, **taken)))
+            env = close_later(EnvInWorker(partial(factory, **taken)))
         if all(hasattr(env, name) for name in GYM3):
             if num not in (None, env.num):
                 raise MairlError(
@@ -146,7 +148,7 @@ def opened(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[Any]
                 f"{', '.join(GYM3)}, or a single Gymnasium env, of which the tester makes copies."
             )
         else:
-            others = [closed_later(factory(**taken)) for _ in range((num or 1) - 1)]
+            others = [close_later(factory(**taken)) for _ in range((num or 1) - 1)]
             if any(other is env for other in others):
                 raise MairlError("the factory gave the same env twice. Let it build a new one.")
             yield GymnasiumCopies([env, *others], seed)

@@ -12,14 +12,13 @@ import numpy as np
 
 from mairl.errors import MairlError, MairlWarning
 from mairl.evaluation.report import video
-from mairl.evaluation.tester.envs import Factory, factory_of, on_arrays, opened
+from mairl.evaluation.tester.envs import Factory, factory_of, on_arrays, open_env
 from mairl.policies.agent import Agent
 from mairl.rollouts.quota import EpisodeQuota
 from mairl.utils import files
-from mairl.utils.parsers import pairs, parse_bool, whole
+from mairl.utils.parsers import parse_bool, whole
 
 Show = Callable[[np.ndarray], None]
-
 Choose = Callable[[Any, np.ndarray], Any]  # (raw observations, first) -> actions
 
 COUNT = whole(1, 10**15)
@@ -34,7 +33,7 @@ class TesterStep(NamedTuple):
 
 
 def observe(env: Any) -> tuple[np.ndarray, Any, np.ndarray]:
-    """The env's (reward, obs, first), copied, since it may write into the same arrays again."""
+    """Return copies of the env's (reward, obs, first), since it may reuse the same arrays."""
     reward, obs, first = env.observe()
     if isinstance(obs, Mapping) and "rgb" in obs:
         obs = obs["rgb"]
@@ -47,31 +46,7 @@ def observe(env: Any) -> tuple[np.ndarray, Any, np.ndarray]:
     return reward, on_arrays(np.array, obs), first
 
 
-def action_function(
-    agent: Any, preprocessor: Any, channels_first: bool, keywords: Mapping[str, Any]
-) -> Choose:
-    if not callable(getattr(agent, "act", None)):
-        raise MairlError(
-            f"the agent needs a method act, which a {type(agent).__name__} lacks. "
-            "mairl.load_policy makes an agent of a run."
-        )
-
-    def as_input(obs: np.ndarray) -> np.ndarray:
-        batch = obs.astype(np.float32)
-        return np.moveaxis(batch, -1, 1) if channels_first and batch.ndim == 4 else batch
-
-    def choose(obs: Any, first: np.ndarray) -> Any:
-        if isinstance(agent, Agent):
-            agent.reset(first)
-        batch = on_arrays(as_input, obs)
-        if preprocessor is not None:
-            batch = preprocessor.preprocess_obs(batch)
-        return agent.act(batch, **keywords)
-
-    return choose
-
-
-def checked_action(num: int, value: Any) -> np.ndarray:
+def check_action(num: int, value: Any) -> np.ndarray:
     action = np.asarray(value).copy()
     if action.shape[:1] != (num,):
         raise MairlError(
@@ -88,13 +63,13 @@ def play_steps(
     max_steps: int,
     before_step: Callable[[Any], None] = lambda obs: None,
 ) -> Iterator[TesterStep]:
-    """Step until every copy has finished its quota of episodes, or `max_steps` times."""
+    """Yield steps until every copy has finished its quota of episodes, or `max_steps` of them."""
     _, obs, _ = observe(env)  # before any action, reward and first mean nothing
     first = np.ones(env.num, bool)
     for _ in range(max_steps):
         if not quota.unfinished.any():
             return
-        action = on_arrays(partial(checked_action, env.num), choose(obs, first))
+        action = on_arrays(partial(check_action, env.num), choose(obs, first))
         before_step(obs)
         env.act(on_arrays(np.copy, action))
         reward, following, ended = observe(env)
@@ -103,11 +78,8 @@ def play_steps(
         obs, first = following, ended
 
 
-def returns_of(quota: EpisodeQuota) -> list[Any]:
-    return [episode.total.tolist() for episode in quota.in_order]
-
-
-def warn_if_cut(quota: EpisodeQuota, max_steps: int) -> None:
+def finished_returns(quota: EpisodeQuota, max_steps: int) -> list[Any]:
+    """Return the finished episodes' returns, with a warning if `max_steps` cut any short."""
     if quota.unfinished.any():
         warnings.warn(
             f"stopped at the cap of {max_steps:,} steps with {len(quota.finished)} of "
@@ -116,10 +88,11 @@ def warn_if_cut(quota: EpisodeQuota, max_steps: int) -> None:
             MairlWarning,
             stacklevel=4,
         )
+    return [episode.total.tolist() for episode in quota.in_order]
 
 
 def picture(env: Any, obs: Any) -> np.ndarray:
-    """The env's own frame, or else its observation if that is an image."""
+    """Return the env's own frame, or else its observation if that is an image."""
     info = env.get_info()[0] if hasattr(env, "get_info") else {}
     seen = None if isinstance(obs, Mapping) else obs[0]
     if (frame := video.as_rgb(info.get("rgb", seen))) is None:
@@ -177,18 +150,35 @@ class BaseTester:
         self._seed, self._builds = whole(0)("seed", seed), itertools.count()
 
     def _open(self, factory: Factory, **overrides: Any) -> Any:
-        """Each env gets seeds of its own, so that no call replays another's episodes."""
-        return opened(factory, [self._seed, next(self._builds)], **overrides)
+        """Open an env with seeds of its own, so that no call replays another's episodes."""
+        return open_env(factory, [self._seed, next(self._builds)], **overrides)
 
     def _action_function(self, agent: Any, keywords: Mapping[str, Any]) -> Choose:
-        return action_function(agent, self._preprocessor, self._channels_first, keywords)
+        if not callable(getattr(agent, "act", None)):
+            raise MairlError(
+                f"the agent needs a method act, which a {type(agent).__name__} lacks. "
+                "mairl.load_policy makes an agent of a run."
+            )
+
+        def as_input(obs: np.ndarray) -> np.ndarray:
+            batch = obs.astype(np.float32)
+            return np.moveaxis(batch, -1, 1) if self._channels_first and batch.ndim == 4 else batch
+
+        def choose(obs: Any, first: np.ndarray) -> Any:
+            if isinstance(agent, Agent):
+                agent.reset(first)
+            batch = on_arrays(as_input, obs)
+            if self._preprocessor is not None:
+                batch = self._preprocessor.preprocess_obs(batch)
+            return agent.act(batch, **keywords)
+
+        return choose
 
     def _returns(self, env: Any, choose: Choose, episodes: int) -> list[Any]:
         quota = EpisodeQuota(np.full(env.num, -(-episodes // env.num)))
         for _ in play_steps(env, choose, quota, self._max_steps):
             pass
-        warn_if_cut(quota, self._max_steps)
-        return returns_of(quota)
+        return finished_returns(quota, self._max_steps)
 
 
 class Tester(BaseTester):
@@ -226,7 +216,7 @@ class Tester(BaseTester):
         env_arg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(preprocessor, channels_first, seed, COUNT("max_timesteps", max_timesteps))
-        self._factory = factory_of(make_eval_env, "make_eval_env", pairs("env_arg", env_arg))
+        self._factory = factory_of(make_eval_env, "make_eval_env", env_arg)
 
     def evaluate(self, agent: Any, min_traj: int, **kwargs: Any) -> list[Any]:
         """Play at least `min_traj` episodes, equally many in each copy of the env.
@@ -236,10 +226,8 @@ class Tester(BaseTester):
         Returns:
             Each episode's undiscounted return: in mairl's envs, a list with one per agent.
         """
-        choose, episodes = (
-            self._action_function(agent, {"det": True} | kwargs),
-            COUNT("min_traj", min_traj),
-        )
+        choose = self._action_function(agent, {"det": True} | kwargs)
+        episodes = COUNT("min_traj", min_traj)
         with self._open(self._factory) as env:
             return self._returns(env, choose, episodes)
 
@@ -282,13 +270,11 @@ class ModularTester(BaseTester):
         max_steps = COUNT("max_eval_timesteps", max_eval_timesteps)
         super().__init__(preprocessor, channels_first, seed, max_steps)
         self._episodes = COUNT("min_eval_episodes", min_eval_episodes)
-        self._factories = [factory_of(eval_env_cfg, "eval_env_cfg", pairs("env_arg", env_arg))]
+        self._factories = [factory_of(eval_env_cfg, "eval_env_cfg", env_arg)]
         if train_env_cfg is not None:
-            self._factories.append(
-                factory_of(train_env_cfg, "train_env_cfg", pairs("env_arg", env_arg))
-            )
+            self._factories.append(factory_of(train_env_cfg, "train_env_cfg", env_arg))
 
-    def _opened(self, test: bool, **overrides: Any) -> Any:
+    def _open_either(self, test: bool, **overrides: Any) -> Any:
         which = 0 if parse_bool("test", test) else 1
         if which >= len(self._factories):
             raise MairlError("test=False needs a train env. Give the tester a train_env_cfg.")
@@ -301,11 +287,11 @@ class ModularTester(BaseTester):
             A list of undiscounted returns, or with a train env {"": test's, "_train": train's}.
         """
         choose = self._action_function(agent, kwargs)
-        with self._opened(True) as env:
+        with self._open_either(True) as env:
             num, tested = env.num, self._returns(env, choose, self._episodes)
         if len(self._factories) == 1:
             return tested
-        with self._opened(False, num=num) as env:
+        with self._open_either(False, num=num) as env:
             return {"": tested, "_train": self._returns(env, choose, self._episodes)}
 
     def visualize(
@@ -368,7 +354,7 @@ class ModularTester(BaseTester):
         quota = EpisodeQuota(np.array([COUNT("num_episodes", episodes)]))
         found: dict[str, list[Any]] = {name: [] for name in (*keys, *names)}
         overrides = {"render_mode": "rgb_array"} if shown else {}
-        with self._opened(test, num=1, **overrides) as env, ExitStack() as stack:
+        with self._open_either(test, num=1, **overrides) as env, ExitStack() as stack:
             show = stack.enter_context(screen(*shown)) if shown else None
 
             def before_step(obs: Any) -> None:
@@ -383,8 +369,7 @@ class ModularTester(BaseTester):
             for step in play_steps(env, choose, quota, self._max_steps, before_step):
                 for key, value in zip(keys, step, strict=False):
                     found[key].append(value)
-        warn_if_cut(quota, self._max_steps)
-        return {"returns": returns_of(quota), **found}
+        return {"returns": finished_returns(quota, self._max_steps), **found}
 
     def collect_transitions(
         self,
@@ -404,7 +389,7 @@ class ModularTester(BaseTester):
         rows, num = COUNT("num_transitions", num_transitions), COUNT("num_envs", num_envs)
         choose, length = self._action_function(agent, kwargs), -(-rows // num)
         quota = EpisodeQuota(np.full(num, length))
-        with self._opened(test, num=num) as env:
+        with self._open_either(test, num=num) as env:
             fields = zip(*play_steps(env, choose, quota, length), strict=True)
         found = {
             key: on_arrays(lambda *parts: np.concatenate(parts)[:rows], *values)

@@ -82,6 +82,10 @@ def cells(row: dict[str, float]) -> list[str]:
     return [*(f"{row[name]:.4g}" for name in MEASURES[:-1]), f"{row['collision_rate']:.1%}"]
 
 
+def recording(batch: Batch) -> np.ndarray:
+    return np.stack([batch.future] * 2)
+
+
 def constant_velocity(batch: Batch) -> np.ndarray:
     before, last = batch.history[-2:]
     path = last + np.arange(1, len(batch.future) + 1)[:, None, None] * (last - before)
@@ -89,12 +93,9 @@ def constant_velocity(batch: Batch) -> np.ndarray:
 
 
 def predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
-    """It is given the observed steps alone."""
-    policy, world, root = (
-        on_device(policy),
-        world_of(env.args),
-        prng.root_seed(seed, prng.EVALUATION),
-    )
+    """Return a function that samples a batch's futures from its observed steps alone."""
+    policy, world = on_device(policy), world_of(env.args)
+    root = prng.root_seed(seed, prng.EVALUATION)
 
     def predict(batch: Batch) -> np.ndarray:
         roles = role_codes(batch.tracks.roles.tolist(), world, batch.tracks.source)[batch.role]
@@ -106,7 +107,7 @@ def predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
 
 
 def spacings(paths: np.ndarray, window: np.ndarray) -> np.ndarray:
-    """For paths [samples, steps, agents, 2], the distance to the nearest other of the window."""
+    """Return each agent's distance to the nearest other in its window, [samples, steps, agents]."""
     found = np.full(paths.shape[:-1], np.inf)
     for own in np.split(np.arange(len(window)), np.flatnonzero(np.diff(window)) + 1):
         if len(own) > 1:
@@ -117,7 +118,7 @@ def spacings(paths: np.ndarray, window: np.ndarray) -> np.ndarray:
 
 
 def sums(batch: Batch, paths: np.ndarray, collision_distance: float) -> dict[str, float]:
-    """Over the agents that count. `paths` has the one prediction, and then the samples."""
+    """Return the MEASURES, summed over the agents that count. `paths` come from a Predictor."""
     paths, counted = paths[:, :, batch.counted], batch.counted
     errors = np.linalg.norm(paths - batch.future[:, counted], axis=-1)
     mean, final = errors.mean(axis=1), errors[:, -1]
@@ -139,7 +140,7 @@ def predicted(
 def evaluation(pairs: Iterable[tuple[Batch, np.ndarray]], protocol: Protocol) -> TrackEvaluation:
     totals, count = [Counter[str]() for _ in range(3)], 0
     for batch, paths in pairs:
-        rows = paths, constant_velocity(batch), np.stack([batch.future] * 2)
+        rows = paths, constant_velocity(batch), recording(batch)
         for total, each in zip(totals, rows, strict=True):
             total.update(sums(batch, each, protocol.collision_distance))
         count += int(batch.counted.sum())

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.data.tracks.tracks import Tracks, plain
-from mairl.data.tracks.world import role_codes
-from mairl.environments.tracks.spec import world_of
+from mairl.data.tracks.world import at_step, role_codes
+from mairl.environments.tracks.spec import World, world_of
 from mairl.errors import MairlError
-from mairl.evaluation.tracks.windows import check_present
+from mairl.evaluation.tracks.windows import Protocol, check_present
 from mairl.policies.stored import StoredPolicy, on_device
 from mairl.rollouts.prediction import Observed, futures
 from mairl.utils import files, prng
+from mairl.utils.parsers import number
 
 
 class Moment(NamedTuple):
@@ -25,13 +26,13 @@ class Moment(NamedTuple):
     rows: np.ndarray  # one for each agent: in that step, or else where it first appears after it
     replayed: np.ndarray
 
-    def recorded(self, offsets: Sequence[int]) -> np.ndarray:
-        """[offsets, agents, 2]."""
+    def positions(self, offsets: Sequence[int]) -> np.ndarray:
+        """Return the recorded positions so many steps from this one, [offsets, agents, 2]."""
         late = self.tracks.step[self.rows] - self.step
         return self.tracks.around(self.rows, np.array(offsets)[:, None] - late)
 
 
-def one_scene(tracks: Tracks, scene: object) -> Tracks:
+def choose_scene(tracks: Tracks, scene: object) -> Tracks:
     names = list(dict.fromkeys(tracks.scenes[tracks.agent[np.argsort(tracks.step)]].tolist()))
     if scene is None and len(names) == 1:
         return tracks
@@ -43,7 +44,8 @@ def one_scene(tracks: Tracks, scene: object) -> Tracks:
     return tracks.where(tracks.scenes[tracks.agent] == str(scene))
 
 
-def step_at(tracks: Tracks, frame: float) -> int:
+def step_at(tracks: Tracks, start: object) -> int:
+    frame = number()("--start", start)
     nearest = np.abs(tracks.frame - frame).argmin()
     if abs(tracks.frame[nearest] - frame) > tracks.frame_step / 4:
         raise MairlError(
@@ -56,7 +58,7 @@ def step_at(tracks: Tracks, frame: float) -> int:
 def moment_at(
     tracks: Tracks, step: int, every: int, steps: int, replay: Sequence[str] = ()
 ) -> Moment:
-    """`replay` has ids and roles."""
+    """Return the agents of a step. Those with an id or a role in `replay` follow the recording."""
     tracks, step = tracks.every(every, step), step // every
     rows, is_named = tracks.by_step[step], np.zeros(len(tracks), bool)
     for each in replay:
@@ -87,22 +89,34 @@ def moment_at(
     return Moment(tracks, step, frame, rows, is_named[rows])
 
 
-def continued(
+def busy_moments(tracks: Tracks, world: World, protocol: Protocol, count: int) -> list[Moment]:
+    """Return the step in which most agents go on, from each of `count` parts of the recording."""
+    tracks = at_step(tracks, world)
+    rows = np.arange(len(tracks))
+    stays = ~np.isnan(tracks.around(rows, [1 - protocol.observe, protocol.predict])[..., 0])
+    steps, which = np.unique(tracks.step, return_inverse=True)
+    scores = np.bincount(which, stays[0] * (1 + stays[1]) + 1e-3)
+    parts = np.array_split(np.arange(len(steps)), min(count, len(steps)))
+    best = [int(steps[part[scores[part].argmax()]]) for part in parts]
+    return [moment_at(tracks, step, 1, protocol.predict) for step in best]
+
+
+def continue_scene(
     stored: StoredPolicy, moment: Moment, steps: int, samples: int, seed: int
 ) -> np.ndarray:
-    """[1 + samples, steps, agents, 2]: the one prediction, and then the samples."""
+    """Return paths [1 + samples, steps, agents, 2]: the noiseless prediction, then the samples."""
     world, tracks = world_of(stored.env.args), moment.tracks
     roles = role_codes(tracks.roles.tolist(), world, tracks.source)[tracks.role[moment.rows]]
-    observed = Observed(moment.recorded(range(1 - world.observe, 1)), 0 * roles, roles)
+    observed = Observed(moment.positions(range(1 - world.observe, 1)), 0 * roles, roles)
     if moment.replayed.any():
-        replay = np.where(moment.replayed[:, None], moment.recorded(range(1, steps + 1)), np.nan)
+        replay = np.where(moment.replayed[:, None], moment.positions(range(1, steps + 1)), np.nan)
         observed = observed._replace(replay=replay, replayed=moment.replayed)
     root = prng.root_seed(seed, prng.ACTING)
     return futures(stored.env, on_device(stored), observed, steps, samples, root)
 
 
 def as_rows(moment: Moment, paths: np.ndarray) -> Any:
-    """Samples [samples, steps, agents, 2] as a DataFrame, with the file's frames and ids."""
+    """Return paths [samples, steps, agents, 2] as a DataFrame, with the file's frames and ids."""
     import pandas as pd
 
     tracks, (sample, step, agent) = moment.tracks, np.nonzero(~np.isnan(paths[..., 0]))
@@ -119,7 +133,7 @@ def as_rows(moment: Moment, paths: np.ndarray) -> Any:
 
 
 def write_array(path: Path, moment: Moment, paths: np.ndarray) -> None:
-    """One sample needs no axis. Where the tracks were an array, its columns are kept."""
+    """Write paths, with no axis for a single sample. Tracks from an array keep its columns."""
     if not moment.tracks.columns:
         paths, own = np.full([*paths.shape[:2], len(moment.tracks.ids), 2], np.nan), paths
         paths[:, :, moment.tracks.agent[moment.rows]] = own

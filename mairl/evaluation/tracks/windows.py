@@ -11,6 +11,7 @@ from mairl.errors import MairlError
 from mairl.utils.device import require_memory
 
 BATCH_POINTS = 2**21  # predicted at once
+DRAWN_SAMPLES = 5  # of each run, in a video
 
 
 class Protocol(NamedTuple):
@@ -21,7 +22,7 @@ class Protocol(NamedTuple):
 
 
 def protocol_for(world: World) -> Protocol:
-    """A run's own. Two collide within half the distance that the recorded agents keep."""
+    """Return a run's protocol. Two collide within half the distance that recorded agents keep."""
     distance = world.clearance * world.speed / 2
     return Protocol(world.observe, world.predict, collision_distance=distance)
 
@@ -48,12 +49,12 @@ class Batch(NamedTuple):
 
     @property
     def counted(self) -> np.ndarray:
-        """Those that are present throughout."""
+        """Return which agents count in the errors: those that are present throughout."""
         return ~np.isnan(self.history).any(axis=(0, 2)) & ~np.isnan(self.future).any(axis=(0, 2))
 
 
 def windows_of(tracks: Tracks, protocol: Protocol, after: int = 0) -> Windows:
-    """Those that count somebody, and predict only steps from `after` on."""
+    """Return the windows in which somebody stays throughout, and that predict from `after` on."""
     span = protocol.observe + protocol.predict - 1
     firsts = np.flatnonzero(tracks.keys[span:] - tracks.keys[:-span] == span)
     steps = np.unique(tracks.step[firsts]) + protocol.observe - 1
@@ -75,7 +76,7 @@ def check_room(samples: int, steps: int, agents: int) -> None:
 
 
 def thinned(found: Sequence[Windows], most: int) -> list[Windows]:
-    """Evenly spaced windows, with about so many agents in all."""
+    """Return evenly spaced windows, with about `most` agents in all."""
     stride = max(1, -(-sum(each.sizes.sum() for each in found) // most))
     return [each._replace(steps=each.steps[::stride]) for each in found]
 
