@@ -12,21 +12,16 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4
-from tiny import ROWS, TINY, same, trained
+from tiny import ROWS, TINY, applicable, configured, same, start, trained
 
 import mairl
 from mairl import MairlError, MairlWarning
-from mairl.algorithms import train_step
+from mairl.algorithms.reinforcement import Seeds
 from mairl.algorithms.transitions import rollout_transitions
 from mairl.cli import main
-from mairl.config.methods import METHODS
-from mairl.config.options import OPTIONS
-from mairl.config.validation import configure
 from mairl.data.demo_files import open_demos, read_demos
-from mairl.environments.factory import make_env
 from mairl.environments.registry import resolve_env
 from mairl.rollouts.rollout import playing_back, rollout
-from mairl.training.state import prepare
 from mairl.utils import graph, prng
 
 RELAY = "envs:Relay"
@@ -83,30 +78,29 @@ def test_a_stored_factory_is_never_imported_unless_named(relay_expert, relay_dem
 
 @pytest.mark.parametrize(("algo", "disc_type"), [r for r in ROWS if r[1] != "zero-sum"])
 def test_every_method_takes_a_step_in_an_external_env(relay_demos, algo, disc_type):
-    method, env = METHODS[algo][disc_type], resolve_env(RELAY, {})
-    options = {k: v for k, v in (TINY | {"bc_iters": 1}).items() if OPTIONS[k].scope.covers(method)}
-    config = configure(method.imitates, algo, disc_type, None, env, options)
-    external = make_env(env)
-    state, rows = prepare(config, open_demos([relay_demos]).in_env(env), external)
+    env = resolve_env(RELAY, {})
+    options = applicable(TINY | {"bc_iters": 1}, algo, disc_type=disc_type)
+    algorithm = configured(algo, disc_type, env, **options)
+    state, data = start(algorithm, open_demos([relay_demos]).in_env(env))
     tf.config.run_functions_eagerly(True)
     try:
-        after = trained(config, state, rows if method.imitates else None, external, updates=1)
+        after = trained(algorithm, state, data, updates=1)
     finally:
         tf.config.run_functions_eagerly(False)
-    assert external.failure is None
-    assert graph.all_finite(after) and not any(map(same, state.policy.actors, after.policy.actors))
+    assert algorithm.simulator.failure is None and graph.all_finite(after)
+    assert not any(map(same, state["policy"].actors, after["policy"].actors))
 
 
 def test_an_absent_agents_actor_does_not_learn():
-    env = resolve_env(RELAY, {})
-    config = configure(False, "mack", None, None, env, {"warmup": 0, "normalize_obs": False})
-    external = make_env(env)
-    state, _ = prepare(config, None, external)
+    algorithm = configured("mack", env=RELAY, warmup=0, normalize_obs=False)
+    state, data = start(algorithm, None)
     seed, still = prng.root_seed(0, 0), [tf.one_hot([[0] * 20], n) for n in (3, 5, 2)]
-    steps = rollout(external, playing_back(tuple(still)), state.envs, seed, 1).steps
+    steps = rollout(algorithm.simulator, playing_back(tuple(still)), state["envs"], seed, 1).steps
     assert not rollout_transitions(steps, 4).action[2].numpy().any()
-    after, _ = train_step.learn(config, state, steps, train_step.TrainingData(), [seed] * 6)
-    assert list(map(same, state.policy.actors, after.policy.actors)) == [False, False, True]
+    first = algorithm.bind({"done": tf.constant(0), "remaining": tf.constant(1.0)})
+    after, _ = first.learn(state, steps, data, Seeds(*[seed] * 6))
+    unmoved = map(same, state["policy"].actors, after["policy"].actors)
+    assert list(unmoved) == [False, False, True]
 
 
 def test_workers_give_the_same_episodes():

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from envs import Pair, Script
+from tiny import configured
 
 import mairl
 from mairl import MairlError
-from mairl.algorithms import adversarial
-from mairl.config.training import stored_config
-from mairl.config.validation import configure
+from mairl.algorithms.configuration import stored_algorithm
 from mairl.environments.registry import resolve_env, stored_env
+from mairl.storage import archives
 
 
-def rewards_of(config):
+def rewards_of(algorithm):
     """Each agent's, where its discriminator gives it its own number."""
-    logits = tf.range(len(config.env.spec.agents), dtype=tf.float32)[:, None]
-    return np.ravel(adversarial.agent_rewards(adversarial.method_of(config), logits)).tolist()
+    logits = tf.range(len(algorithm.spec.agents), dtype=tf.float32)[:, None]
+    return np.ravel(algorithm.agent_rewards(logits)).tolist()
 
 
 @pytest.mark.parametrize(
@@ -34,23 +34,21 @@ def rewards_of(config):
     ],
 )
 def test_only_those_share_a_reward_whom_the_env_shows_to_be_a_team(pay, rewards, compete):
-    config = configure(True, None, None, None, resolve_env(Pair, {"pay": pay}), {})
-    assert (rewards_of(config), config.env.has_opponents) == (rewards, compete)
-    header = config.to_json()
-    assert rewards_of(stored_config(header, stored_env(header))) == rewards
+    algorithm = configured(env=resolve_env(Pair, {"pay": pay}))
+    assert (rewards_of(algorithm), algorithm.task.env.has_opponents) == (rewards, compete)
+    header = archives.stamp("run") | algorithm.to_json()
+    assert rewards_of(stored_algorithm(header, stored_env(header))) == rewards
 
 
 def test_the_user_may_say_who_shares():
     for pay, shares, rewards in (("apart", True, [0.5, 0.5]), ("team", False, [0, 1])):
         env = resolve_env(Pair, {"pay": pay})
-        assert (
-            rewards_of(configure(True, None, None, None, env, {"team_reward": shares})) == rewards
-        )
+        assert rewards_of(configured(env=env, team_reward=shares)) == rewards
 
 
 def test_opponents_neither_act_in_turn_nor_evolve_together():
     env = resolve_env(Pair, {"pay": "two on one"})
-    assert configure(True, "codail", None, None, env, {}).env.allies == ((0, 1), (2,))
+    assert configured("codail", env=env).allies == ((0, 1), (2,))
     with pytest.raises(MairlError, match=r"compete.*--agents a,b"):
         mairl.evolve(Pair, env_arg={"pay": "two on one"})
 

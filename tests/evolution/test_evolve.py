@@ -6,33 +6,36 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 from PIL import Image
+from tiny import plan_evolve
 
 import mairl
 from mairl import MairlError, cli
-from mairl.api.evolution import plan_evolve
-from mairl.config.evolution_options import SEARCH_OPTIONS
-from mairl.config.searches import SEARCHES, Search
 from mairl.data.demos import keep_episodes
 from mairl.evaluation.comparison import writer
 from mairl.evolution import outputs
+from mairl.evolution.configuration import SEARCHES, configure_search, stored_search
 from mairl.evolution.emitters import gasm
 from mairl.evolution.emitters.emitter import Emitter
+from mairl.evolution.grid_search import EMITTERS
+from mairl.evolution.search import Search
 from mairl.policies import genomes
-from mairl.policies.policy import blank_memory, distributions, own_outputs, policy_of_fields
-from mairl.policies.stored import read_policy
-from mairl.storage import runs
+from mairl.policies.policy import blank_memory, distributions, own_outputs
+from mairl.policies.stored import on_device, read_policy
+from mairl.storage import archives, runs
 
 ENV, SIMPLE = "simple_speaker_listener", "mpe2/simple_v3"
 TINY = {"max_iter": 3, "pop_size": 8, "n_repeats": 2, "hidden": 4, "num_tests": 5}
 
 
-class HillClimbing(Emitter):
+class HillClimbing(Emitter, Search):
+    reach = mairl.option(0.1, "size of a step")
+
     def ask(self, generation):
-        noise = self.rng(generation).standard_normal([self.settings.pop_size, len(self.start)])
+        noise = self.rng(generation).standard_normal([self.pop_size, len(self.start)])
         centre = self.start if self.fittest is None else self.fittest
-        return np.float32(centre + self.settings.step_size * noise)
+        return np.float32(centre + self.reach * noise)
 
     def tell(self, generation, members, scores):
         self.fittest = members[scores.fitness.argmax()]
@@ -52,7 +55,7 @@ def metrics(run):
 def divergence_by_hand(layout, parent, child, played):
     """Episode by episode and step by step, in float64, with no padding."""
     spec, total = layout.spec, 0.0
-    policies = [policy_of_fields(layout.fields(each)) for each in (parent, child)]
+    policies = [on_device(layout.policy(each)) for each in (parent, child)]
     for first, last in zip(played.first_rows, played.last_rows, strict=True):
         memories = [blank_memory(policy, 1) for policy in policies]
         for row in range(first, last + 1):
@@ -61,7 +64,7 @@ def divergence_by_hand(layout, parent, child, played):
             outputs, memories = zip(*(own_outputs(p, obs, m) for p, m in pairs), strict=True)
             for group, seen, old, new in zip(spec.groups, obs, *outputs, strict=True):
                 old, new = np.float64(old), np.float64(new)
-                if "deterministic" in policies[0].traits:
+                if policies[0].is_deterministic:
                     total += np.square(np.tanh(old) - np.tanh(new)).sum()
                 elif group.action.choices:
                     p, q = (x - np.log(np.exp(x).sum(-1, keepdims=True)) for x in (old, new))
@@ -100,7 +103,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
     for before, played, chains, weights in told:
         assert chains[0] in before
         for chain, kept in zip(chains[1:], weights[1:], strict=True):
-            parent, child = (genomes.rebuilt(layout.base, c) for c in (chain[:-1], chain))
+            parent, child = genomes.rebuild_members(layout.base, [chain[:-1], chain])
             np.testing.assert_array_equal(child, kept)
             own = keep_episodes(played, np.arange(16) // 2 == before.index(chain[:-1]))
             found.append(divergence_by_hand(layout, parent, child, own))
@@ -118,8 +121,8 @@ def test_es_improves_and_its_linear_policy_keeps_its_scaling():
     run = mairl.evolve(SIMPLE, algo="es", hidden=0, max_iter=20, pop_size=64, num_tests=5)
     assert mairl.evaluate(run).returns == run.evaluations["policy"].returns
     assert run.evaluations["policy"].returns[0] > -15  # random play gets -40
-    fields = read_policy(run).fields
-    assert len(fields["actors"][0].layers) == 1 and (fields["obs_std"][0] != 1).all()
+    weights = read_policy(run).weights
+    assert len(weights.actors[0].layers) == 1 and (weights.obs_std[0] != 1).all()
     assert mairl.resume(run, max_iter=21).evolution["generations"] == 21
     with pytest.raises(MairlError, match="keeps no members"):
         read_policy(f"{run.path}@3")
@@ -149,7 +152,41 @@ def test_the_closing_map_is_what_the_elites_do_on_other_episodes():
     ],
 )
 def test_the_options_choose_the_emitter(options, emitter):
-    assert plan_evolve(ENV, "map-elites", **options).config.settings.emitter == emitter
+    assert plan_evolve(ENV, algo="map-elites", **options).root.emitter.name == emitter
+
+
+SETUPS = [("ga", None), ("gasm", None), ("es", None)]
+SETUPS += [("map-elites", name) for name in (None, *EMITTERS.table)]
+
+
+@pytest.mark.parametrize(("algo", "emitter"), SETUPS)
+@pytest.mark.parametrize(
+    ("env", "inputs"),
+    [
+        ("simple_spread", {}),
+        ("simple_spread", {"init": "expert"}),
+        ("simple_push", {"preset": "paper"}),
+        (ENV, {"reward": FIXTURES / "v2/codail"}),
+        (ENV, {"demos": ORIGINAL_PICKLE, "pop_size": 12}),
+        ("gym/CartPole-v1", {"recurrent": True}),
+        ("gym/Ant-v5", {}),
+        ("gym/Ant-v5", {"env_arg": {"max_episode_steps": 100}}),
+    ],
+    ids=str,
+)
+def test_an_option_at_its_default_changes_nothing(algo, emitter, env, inputs):
+    if algo == "es" and "preset" in inputs:
+        inputs = {}  # it has none
+    usual = plan_evolve(env, algo=algo, emitter=emitter, **inputs).root
+    root, own = SEARCHES("--algo", algo), usual.settings
+    given = {name: inputs[name] for name in inputs.keys() & own.keys()} | {"emitter": emitter}
+    for options in (own, *({name: value} for name, value in own.items())):
+        found = configure_search(
+            root, usual.preset, usual.env, given | options, usual.fitness, usual.agents, usual.init
+        )
+        assert (found.settings, set(found.changed)) == (own, set(usual.changed)), options
+    header = json.loads(json.dumps(archives.stamp("run") | usual.to_json()))
+    assert stored_search(header, usual.env).settings == own
 
 
 def test_the_closing_map_can_have_longer_episodes_than_the_search():
@@ -164,22 +201,19 @@ def test_a_limit_that_no_member_reaches_is_named():
 
 
 def test_ants_paper_preset_has_the_published_settings():
-    setup = plan_evolve("gym/Ant-v5", "map-elites", preset="paper").setup
-    settings = setup.config.settings
-    assert (setup.layout.size, settings.generation_size, settings.depth) == (6824, 1024, 1)
-    assert plan_evolve("gym/Ant-v5", "map-elites").setup.layout.size == 106 * 8
+    setup = plan_evolve("gym/Ant-v5", algo="map-elites", preset="paper").setup
+    assert (setup.layout.size, setup.search.generation_size, setup.search.depth) == (6824, 1024, 1)
+    assert plan_evolve("gym/Ant-v5", algo="map-elites").setup.layout.size == 106 * 8
 
 
-def test_a_search_is_one_class_and_one_row_of_the_table(monkeypatch):
-    row = Search(f"{__name__}:HillClimbing", ("step_size",))
-    monkeypatch.setitem(SEARCHES, "climb", row)
-    options = TINY | {"algo": "climb", "step_size": 0.5, "env_arg": {"max_cycles": 5}}
+def test_a_search_is_one_class():
+    options = TINY | {"algo": HillClimbing, "reach": 0.5, "env_arg": {"max_cycles": 5}}
     whole = mairl.evolve(SIMPLE, **options)
     mairl.evolve(SIMPLE, out="parts", **options | {"max_iter": 2})
     resumed = mairl.resume("parts", max_iter=3)
     assert metrics(resumed)[-1]["norm"] == metrics(whole)[-1]["norm"] > 0
-    with pytest.raises(MairlError, match="--keep-best cannot affect climb"):
-        mairl.evolve(ENV, algo="climb", keep_best=2)
+    with pytest.raises(MairlError, match=r"cannot affect .*HillClimbing: it is for ga"):
+        mairl.evolve(ENV, algo=HillClimbing, keep_best=2)
 
 
 def test_a_mutation_that_is_never_safe_is_not_applied(monkeypatch):
@@ -215,7 +249,7 @@ def test_the_files_of_a_map(grid_run):
     assert mairl.inspect(grid_run.path / runs.TOP_PATHS)["episodes"] == 3
 
     elite = read_policy(f"{grid_run.path}@{fitness.argmax() // 10},{fitness.argmax() % 10}")
-    layers = [layer[0].ravel() for layer in elite.fields["actors"][0].layers]
+    layers = [layer[0].ravel() for layer in elite.weights.actors[0].layers]
     np.testing.assert_array_equal(np.concatenate(layers), weights[fitness.argmax()])
     with pytest.raises(MairlError, match="The nearest elite is @"):
         read_policy(f"{grid_run.path}@{occupied.argmin() // 10},{occupied.argmin() % 10}")
@@ -248,7 +282,7 @@ def test_likeness_needs_no_true_reward():
             return TransformReward(Walk(), lambda reward: pay * reward)
 
         options = TINY | {"env_arg": {"max_episode_steps": 5}, "env_workers": 0}
-        return read_policy(mairl.evolve(build, demos="a.npz", **options)).fields["actors"][0].layers
+        return read_policy(mairl.evolve(build, demos="a.npz", **options)).weights.actors[0].layers
 
     np.savez("a.npz", obs=np.random.default_rng(0).normal(size=(20, 2)), lengths=[5] * 4)
     np.testing.assert_equal(evolved(1), evolved(-1))
@@ -312,7 +346,7 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(search, changes, m
 
 
 def test_the_other_options_act(grid_run):
-    others = SEARCH_OPTIONS.keys() - (CHANGES | ES_CHANGES | GRID_CHANGES | ISO_CHANGES).keys()
+    others = SEARCHES.options.keys() - (CHANGES | ES_CHANGES | GRID_CHANGES | ISO_CHANGES).keys()
     elsewhere = {"save_gif", "top_paths", "final_evaluations", "final_steps", "cell_iters"}
     elsewhere |= {"absorbing_state", "archive_learning_rate"}
     assert others - elsewhere == {"identical", "debug"}
@@ -320,7 +354,7 @@ def test_the_other_options_act(grid_run):
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}
     run = mairl.evolve("simple_spread", algo="map-elites", init_params=start, **options)
     assert "generation 3: " in (run.path / runs.TEXT_LOG).read_text()
-    first = read_policy(run).fields["actors"][0].layers[0]
+    first = read_policy(run).weights.actors[0].layers[0]
     np.testing.assert_allclose(first.ravel(), start[: first.size], atol=1e-4)
 
 
@@ -340,6 +374,7 @@ def test_the_other_options_act(grid_run):
         ("simple_spread --algo map-elites --emitter es --iso-sigma 1", "with --emitter es"),
         ("simple_spread --algo map-elites --sigma 1 --iso-sigma 1", "cannot act with --emitter"),
         ("simple_spread --algo map-elites --num-emitters 4 --pop-size 6", "must be above 8"),
+        ("simple_spread --algo map-elites --iso-sigma 0", "all members would be the same"),
         ("simple_spread --algo es --emitter es", "cannot affect es"),
         ("simple_spread --hidden 0 --recurrent", "needs a hidden layer"),
         ("simple_spread --max-steps 51", "past the 50 steps"),
@@ -380,4 +415,4 @@ def test_demonstrations_set_the_ranges_that_the_user_leaves_out():
 def test_a_descriptor_may_count_on_real_episodes_and_a_start_keeps_its_sharing():
     heard = mairl.Descriptor(lambda e: np.flatnonzero(e.obs[1][:, -3:].max(1) == 1)[0], 0, 5)
     assert len(plan_evolve(ENV, algo="map-elites", descriptors=heard).setup.measures) == 1
-    assert plan_evolve("simple_spread", "ga", init="expert").config.settings.identical == (0, 1, 1)
+    assert plan_evolve("simple_spread", init="expert").root.identical == (0, 1, 1)

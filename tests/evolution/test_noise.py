@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from mairl.config.evolution_options import SearchSettings
-from mairl.config.searches import EMITTERS
+from mairl.config.resolution import assemble
 from mairl.evolution.archive import Entries, GridArchive
-from mairl.evolution.closing import distinct
+from mairl.evolution.closing import keep_distinct
 from mairl.evolution.control_variate import ControlVariate
-from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.emitter import Scores
+from mairl.evolution.grid_search import EMITTERS, GridSearch
 from mairl.evolution.scheduler import Scheduler
 from mairl.storage import archives
 
@@ -22,10 +22,10 @@ def entries(*rows):
 
 
 def scheduler(emitter, **options):
-    settings = SearchSettings(pop_size=33, sigma=0.05, iso_sigma=0.02, **options)
+    sizes = {"pop_size": 33, "sigma": 0.05, "iso_sigma": 0.02, "num_emitters": 1}
+    settings = assemble(GridSearch(), {"emitter": emitter}, False)[0].bind(**sizes | options)
     archive = GridArchive(6, [(-1, 1)] * 2, (5, 5), settings.depth, settings.min_fitness)
-    inputs = Inputs(settings, np.zeros(6, np.float32), archive)
-    return Scheduler(EMITTERS[emitter].implementation, inputs)
+    return Scheduler(settings, archive, start=np.zeros(6, np.float32))
 
 
 def search(own, generations):
@@ -46,7 +46,7 @@ def truth(archive):
     return len(set(archive.cells_of(true))), np.abs(kept.descriptors - true).mean()
 
 
-@pytest.mark.parametrize("emitter", EMITTERS)
+@pytest.mark.parametrize("emitter", EMITTERS.table)
 def test_the_robust_archive_has_its_members_where_they_belong(emitter):
     robust = search(scheduler(emitter, min_fitness=-3, **ROBUST), range(500))
     filled, error = truth(robust)
@@ -54,12 +54,12 @@ def test_the_robust_archive_has_its_members_where_they_belong(emitter):
 
 
 def test_the_plain_archive_does_not():
-    plain = search(scheduler("iso-line"), range(500))
+    plain = search(scheduler("iso-line", depth=1, reevaluations=0), range(500))
     filled, error = truth(plain)
     assert filled < 0.2 * len(plain.occupied) and error > 0.3
 
 
-@pytest.mark.parametrize("emitter", EMITTERS)
+@pytest.mark.parametrize("emitter", EMITTERS.table)
 def test_each_emitter_resumes_exactly(emitter, tmp_path):
     whole, first, second = (scheduler(emitter, **ROBUST) for _ in range(3))
     search(whole, range(60)), search(first, range(27))
@@ -88,11 +88,11 @@ def test_lucky_newcomers_do_not_push_out_a_member_that_is_well_known():
 def test_one_behaviour_at_a_border_claims_one_cell(error, kept):
     grid = GridArchive(1, [(0, 2)], (2,), 1, None)
     measured = entries((1, 9, 0.95, 1), (2, 8, 1.05, 1), (3, 7, 1.6, 1))
-    assert distinct(grid, measured, np.array([error])).members.ravel().tolist() == kept
+    assert keep_distinct(grid, measured, np.array([error])).members.ravel().tolist() == kept
 
 
 def test_the_control_removes_only_the_luck_that_the_members_share():
     control, rng = ControlVariate.blank(2), np.random.default_rng(0)
     for luck, unrelated in [*rng.normal(size=(300, 2)), (2, 2)]:
-        control, found = control.updated(np.array([5 + luck, unrelated]), np.full([4, 2], luck))
+        control, found = control.update(np.array([5 + luck, unrelated]), np.full([4, 2], luck))
     assert found == pytest.approx([2, 0], abs=0.3)

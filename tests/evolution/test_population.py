@@ -1,14 +1,13 @@
 """Scoring a population, in built-in and in external envs."""
 
-import gymnasium
 import numpy as np
 import pytest
+from conftest import FIXTURES
 from envs import Walk
+from tiny import plan_evolve
 
 import mairl
 from mairl import Descriptor, MairlError, Population
-from mairl.api.evolution import plan_evolve
-from mairl.environments.external.ant import LeanAnt
 from mairl.evolution import start, waves
 from mairl.networks.encoder import Encoder
 
@@ -98,9 +97,12 @@ def test_likeness_ranks_the_demonstrator_first():
     assert 0 > fitness[0] > fitness[1] > fitness[2]
 
 
-def test_a_learned_reward_is_fitness(gail_run):
+def test_a_learned_reward_is_fitness():
     options = {"init": "expert", "pop_size": 1}
-    learned, true = Population(ENV, reward=gail_run, **options), Population(ENV, **options)
+    learned, true = (
+        Population(ENV, reward=FIXTURES / "v2/codail", **options),
+        Population(ENV, **options),
+    )
     found = learned.evaluate([true.start])
     assert np.isfinite(found) and found != true.evaluate([true.start])
 
@@ -133,24 +135,8 @@ def test_ant_has_the_published_policy_and_stands_in_the_last_cell():
         assert (population.descriptors > 0.9).all()
 
 
-def test_the_lean_ant_steps_as_gymnasiums_does():
-    real, lean = gymnasium.make("Ant-v5"), LeanAnt(gymnasium.make("Ant-v5"))
-    np.testing.assert_array_equal(real.reset(seed=3)[0], lean.reset(seed=3)[0])
-    ends = []
-    for step, action in enumerate(
-        np.random.default_rng(0).uniform(-1, 1, [99, 8]).astype(np.float32)
-    ):
-        if step == 80:  # thrown too high to be healthy
-            real.unwrapped.data.qvel[2] = lean.data.qvel[2] = 5
-        theirs, ours = real.step(action), lean.step(action)
-        np.testing.assert_array_equal(ours[0], theirs[0])
-        assert ours[1] == pytest.approx(theirs[1], abs=1e-5) and ours[2:4] == theirs[2:4]
-        ends.append(ours[2])
-    assert set(ends) == {False, True}
-
-
 def test_ants_camera_follows_it():
-    ant = plan_evolve("gym/Ant-v5", "es").config.env.factory().unwrapped
+    ant = plan_evolve("gym/Ant-v5", algo="es").env.factory().unwrapped
     assert ant.mujoco_renderer.camera_id == ant.model.camera("track").id
 
 

@@ -89,7 +89,7 @@ def test_a_gru_over_sequences_equals_its_steps_and_forgets_where_an_episode_star
 
 
 def test_sequences_start_where_episodes_do():
-    _, _, rows = setup("bc")
+    rows = setup("bc")[2].demos
     ages = sample_sequences(rows, prng.root_seed(0, 0), 6, 50).age.numpy().reshape(50, 6)
     assert not ages[0].any() and ((ages[1:] == ages[:-1] + 1) | (ages[1:] == 0)).all()
 
@@ -104,13 +104,13 @@ def test_sequences_start_where_episodes_do():
     ],
 )
 def test_training_moves_every_weight(algo, disc_type, options):
-    config, state, rows = setup(algo, disc_type, "simple_spread", **options)
-    after = trained(config, state, rows)
+    algorithm, state, data = setup(algo, disc_type, "simple_spread", **options)
+    after = trained(algorithm, state, data)
 
     def weights(each):
-        critics = [critic.mlp for critic in each.acktr.critics]
-        rewards = each.adversary and each.adversary.weights.mlps
-        return tf.nest.flatten([each.policy.actors, each.policy.opponents, critics, rewards])
+        critics = [critic.network for critic in each["learner"].critics]
+        rewards = each["adversary"].weights.mlps if "adversary" in each else ()
+        return tf.nest.flatten([each["policy"].actors, each["policy"].opponents, critics, rewards])
 
     for old, new in zip(weights(state), weights(after), strict=True):
         assert np.isfinite(new).all() and not same(old, new)
@@ -145,9 +145,9 @@ def test_a_network_that_does_not_fit_is_refused_before_training(env, network, me
 
 
 def test_the_users_network_is_its_own_keras_layer():
-    config, state, _ = setup("bc", network=envs.encoder)
-    actor, layer = state.policy.actors[0], envs.encoder()
-    layer(x := tf.random.stateless_normal([5, config.env.spec.obs_sizes[0]], [0, 0]))
+    algorithm, state, _ = setup("bc", network=envs.encoder)
+    actor, layer = state["policy"].actors[0], envs.encoder()
+    layer(x := tf.random.stateless_normal([5, algorithm.spec.obs_sizes[0]], [0, 0]))
     own = zip(actor.layers, layer.weights, strict=False)
     layer.set_weights([np.reshape(weights[2], like.shape) for weights, like in own])
     np.testing.assert_allclose(

@@ -5,15 +5,14 @@ import pytest
 import tensorflow as tf
 from envs import Crowd, Walk
 from gymnasium import spaces
+from tiny import configured
 
-from mairl.config.validation import configure
 from mairl.environments.registry import resolve_env
 from mairl.networks.network import Architecture
 
 
 def encoder_for(env, **options):
-    config = configure(True, "bc", None, None, resolve_env(env, {}), options)
-    return config.group_encoders[0]
+    return configured("bc", env=resolve_env(env, {}), **options).networks.encoders[0]
 
 
 def seeing(shape, top=255, dtype=np.uint8):

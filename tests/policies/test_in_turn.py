@@ -11,20 +11,22 @@ from tiny import same, setup, trained
 import mairl
 from mairl.environments.spec import plain_spec
 from mairl.networks.network import mlp_of
-from mairl.policies.policy import Policy, act, in_turn, log_probs, sampled
+from mairl.policies.policy import Policy, act, in_turn, log_probs, sample_actions
 from mairl.policies.stored import read_policy
 from mairl.utils import prng
 
 SPEC = plain_spec("abc", [1] * 3, [3] * 3, 1)
 OBS, SEED = (tf.zeros([3, 3000, 1]),), prng.root_seed(0, 0)
-UNIFORM = Policy((mlp_of([tf.zeros([3, 2, 3])]),), (tf.zeros(1),), (tf.ones(1),))
+UNIFORM = Policy((mlp_of([tf.zeros([3, 2, 3])], "categorical"),), (tf.zeros(1),), (tf.ones(1),))
 
 
 def avoiding(teams):
     """Each agent takes any door that no teammate before it has taken."""
     layer = np.zeros([3, 11, 3], np.float32)
     layer[:, 1:10] = -50 * np.tile(np.eye(3), [3, 1])
-    return in_turn(SPEC, teams, UNIFORM)._replace(actors=(mlp_of([tf.constant(layer)]),))
+    return in_turn(SPEC, teams, UNIFORM)._replace(
+        actors=(mlp_of([tf.constant(layer)], "categorical"),)
+    )
 
 
 def doors(action):
@@ -33,7 +35,7 @@ def doors(action):
 
 def test_a_team_draws_every_permutation_alike():
     policy = avoiding([(0, 1, 2)])
-    action = sampled(SPEC, policy, OBS, SEED)
+    action = sample_actions(SPEC, policy, OBS, SEED)
     drawn, counts = np.unique(doors(action), axis=1, return_counts=True)
     assert (np.sort(drawn, axis=0).T == [0, 1, 2]).all()
     np.testing.assert_allclose(counts / 3000, [1 / 6] * 6, atol=0.025)
@@ -42,21 +44,21 @@ def test_a_team_draws_every_permutation_alike():
 
 
 def test_no_agent_reads_an_opponents_action():
-    first, second, third = doors(sampled(SPEC, avoiding([(0, 1), (2,)]), OBS, SEED))
+    first, second, third = doors(sample_actions(SPEC, avoiding([(0, 1), (2,)]), OBS, SEED))
     assert (first != second).all()
     assert np.mean(third == first) == pytest.approx(1 / 3, abs=0.03)
 
 
 def test_agents_read_what_a_substitute_really_does():
     last_door = UNIFORM._replace(
-        actors=(mlp_of([tf.tile([[[0.0, 0, 0], [0, 0, 50]]], [3, 1, 1])]),)
+        actors=(mlp_of([tf.tile([[[0.0, 0, 0], [0, 0, 50]]], [3, 1, 1])], "categorical"),)
     )
     team = avoiding([(0, 1, 2)])
     for mixed in (
         team._replace(substitutes=((tf.constant([1.0, 0, 0]), last_door),)),
         last_door._replace(substitutes=((tf.constant([0.0, 1, 1]), team),)),
     ):
-        first, second, third = doors(sampled(SPEC, mixed, OBS, SEED))
+        first, second, third = doors(sample_actions(SPEC, mixed, OBS, SEED))
         assert (first == 2).all() and (second + third == 1).all()
 
 
@@ -67,10 +69,10 @@ def test_an_absent_agent_takes_no_door():
 
 
 def test_taking_turns_changes_no_action_until_it_is_trained():
-    _, state, rows = setup("ncdail", init_gain=3)
-    spec, policy = setup("ncdail")[0].env.spec, state.policy
+    algorithm, state, data = setup("ncdail", init_gain=3)
+    spec, policy = algorithm.spec, state["policy"]
     turning = in_turn(spec, [(0, 1, 2)], policy)
-    assert same(*(sampled(spec, each, rows.obs, SEED) for each in (policy, turning)))
+    assert same(*(sample_actions(spec, each, data.demos.obs, SEED) for each in (policy, turning)))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_taking_turns_changes_no_action_until_it_is_trained():
     ],
 )
 def test_only_codail_takes_turns(algo, options, turns):
-    assert bool(setup(algo, **options)[1].policy.predecessors) == turns
+    assert bool(setup(algo, **options)[1]["policy"].predecessors) == turns
 
 
 @pytest.mark.parametrize("options", [{"algo": "ncdail"}, {"algo": "codail", "in_turn": False}])
@@ -133,7 +135,7 @@ def test_an_agent_is_not_asked_before_the_teammate_that_it_reads():
 
 def test_the_papers_codail_is_cloned_as_if_it_had_no_opponent_models():
     plain, modelling = (
-        trained(*setup(algo, preset="paper"), updates=0).policy for algo in ("ncdail", "codail")
+        trained(*setup(algo, preset="paper"), updates=0)["policy"] for algo in ("ncdail", "codail")
     )
     first, rows = modelling.actors[0].layers[0].numpy(), slice(16, -1)
     assert not first[:, rows].any() and first[:, rows].size

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.algorithms import gae, train_step
+from mairl.algorithms.learners import gae
+from mairl.algorithms.reinforcement import Tally, count
 from mairl.algorithms.transitions import rollout_transitions
 from mairl.environments.base import Env
 from mairl.environments.spec import plain_spec
@@ -22,7 +23,7 @@ class Counter(Env):
     def observe(self, state):
         return (state[None, :, None],)
 
-    def step(self, state, action):
+    def step(self, state, action, seed):
         return state + 1, state[None] + 1, state + 1 >= [2.0, 99.0]
 
 
@@ -52,16 +53,15 @@ def test_reaching_the_goal_on_the_last_step_is_a_termination():
 def test_returns_bootstrap_at_the_time_limit_but_not_at_a_termination():
     steps = counted(4)
     value, at_cut = tf.fill([4, 1, 2], 7.0), tf.fill([4, 1, 2], 100.0)
-    found = gae.advantages(steps, steps.reward, value, at_cut, -8.0, 0.5, 1.0) + value
-    ended = 2 + 0.5 * -8
-    assert by_copy(found)[0] == [1 + 0.5 * ended, ended, 1 + 0.5 * ended, ended]
+    found = gae.advantages(steps, value, at_cut, 0.5, 1.0) + value
+    assert by_copy(found)[0] == [1 + 0.5 * 2, 2, 1 + 0.5 * 2, 2]
     assert by_copy(found)[1] == [1 + 0.5 * (2 + 0.5 * 53), 2 + 0.5 * 53, 3 + 50, 1 + 50]
 
 
 def test_lambda_zero_gives_one_step_errors():
     steps = counted(2)
     value = tf.constant([[[1.0, 1.0]], [[4.0, 4.0]]])
-    found = gae.advantages(steps, steps.reward, value, value * 10, 0.0, 0.5, 0.0)
+    found = gae.advantages(steps, value, value * 10, 0.5, 0.0)
     assert by_copy(found) == [[1 + 2 - 1, 2 - 4], [1 + 2 - 1, 2 + 20 - 4]]
 
 
@@ -81,7 +81,7 @@ def test_a_termination_is_followed_by_absorbing_steps_up_to_the_horizon():
 
 
 def test_the_tally_counts_whole_episodes_only():
-    _, ended = train_step.count(train_step.init_episode_stats(1, 2), counted(5, ages=(0, 1)))
+    _, ended = count(Tally(tf.zeros([1, 2]), tf.zeros(2, tf.int32)), counted(5, ages=(0, 1)))
     # Copy 0 ends twice with 1 + 2. Copy 1 ends once cut short, then once with 1 + 2 + 3.
     assert by_copy(ended["lengths"]) == [[0, 2, 0, 2, 0], [0, 0, 0, 0, 3]]
     assert ended["returns"][:, 0][ended["lengths"] > 0].numpy().tolist() == [3, 3, 6]

@@ -4,11 +4,52 @@ import tensorflow as tf
 from scipy import stats
 
 from mairl.environments.spaces import Action, box
-from mairl.policies.distributions import distribution
+from mairl.environments.spec import plain_spec
+from mairl.networks.network import head_for, mlp_of
+from mairl.policies.heads import HEADS
+from mairl.policies.policy import distributions, unscaled_policy
+from mairl.policies.stored import on_device
 from mairl.utils import graph, prng
 
 SEED = prng.root_seed(0, 0)
 BOUNDED = box(np.zeros(1), np.full(1, 4.0))
+
+
+def distribution(action, *inputs):
+    return HEADS[head_for(action)](action, *inputs)
+
+
+CHANCES = np.array([0.2, 0.7, 0.1])
+STD = np.exp(-3 + 3.5 / (1 + np.exp(-1)))  # at an output of 0
+BELOW, ABOVE = stats.norm(0.5, STD).cdf(-1), stats.norm(0.5, STD).sf(1)
+INSIDE = stats.truncnorm(-1.5 / STD, 0.5 / STD, 0.5, STD)
+CLIPPED = [(1 - BELOW - ABOVE) * INSIDE.moment(k) + ABOVE + (-1) ** k * BELOW for k in (1, 2)]
+# For each head: a space, an output, the mode, and the first two moments of its vectors.
+LAWS = {
+    "categorical": (Action((3,)), np.log(CHANCES), [0, 1, 0], CHANCES, CHANCES),
+    "greedy": (Action((3,)), np.log(CHANCES), *[[0, 1, 0]] * 3),
+    "normal": (BOUNDED, [0.5, 0], 0.5, *CLIPPED),
+    "deterministic": (BOUNDED, [0.5], np.tanh(0.5), np.tanh(0.5), np.tanh(0.5) ** 2),
+    "uniform": (BOUNDED, [], 0, 0, 1 / 3),
+}
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_each_named_head_gives_its_own_distribution(name):
+    action, output, mode, mean, square = LAWS[name]
+    assert HEADS[name].width(action) == len(output)
+    actor = mlp_of([np.array([[np.zeros(len(output)), output]])], name)
+    policy, obs = on_device(unscaled_policy([actor], [1])), (tf.zeros([1, 20_000, 1]),)
+    [pi] = distributions(plain_spec("a", [1], [action], 1), policy, obs)
+    [drawn] = pi.sample(SEED).numpy()
+    np.testing.assert_allclose(pi.mode()[0, 0], mode, atol=1e-6)
+    np.testing.assert_allclose(drawn.mean(axis=0), mean, atol=0.012)
+    np.testing.assert_allclose(np.square(drawn).mean(axis=0), square, atol=0.012)
+    # `Agent.distribution` must give the law that `act` draws from.
+    native = HEADS[name](action, tf.constant([output], tf.float32)).native(())
+    theirs = action.encode(native.sample(20_000, seed=[0, 0]).numpy().reshape(-1, 1))
+    np.testing.assert_allclose(theirs.mean(axis=0), mean, atol=0.015)
+    np.testing.assert_allclose(np.square(theirs).mean(axis=0), square, atol=0.015)
 
 
 def test_random_numbers_have_their_laws_and_near_seeds_are_independent():
