@@ -28,7 +28,7 @@ BUILT_IN: Mapping[str, type[ParticleEnv]] = {
     "mpe2/simple_reference_v3": mpe2_envs.SimpleReference,
     "mpe2/simple_speaker_listener_v4": mpe2_envs.SimpleSpeakerListener,
     "mpe2/simple_spread_v4": mpe2_envs.SimpleSpread,
-    "mpe2/simple_tag_v4": mpe2_envs.SimpleTag,
+    "mpe2/simple_tag_v4": paper_envs.PredatorPrey,
     "mpe2/simple_world_comm_v3": mpe2_envs.SimpleWorldComm,
 }
 
@@ -52,9 +52,9 @@ class ScenarioEnv(ParticleEnv):
     def reward(self, state: Particles) -> tf.Tensor:
         return tf.stack([tf.cast(r, tf.float32) for r in self.call(self.scenario.reward, state)])
 
-    def solved(self, state: Particles) -> tf.Tensor:
+    def is_solved(self, state: Particles) -> tf.Tensor:
         done = self.call(self.scenario.done, state)
-        return super().solved(state) if done is None else tf.cast(done, tf.bool)
+        return super().is_solved(state) if done is None else tf.cast(done, tf.bool)
 
 
 def own_env(env: EnvId) -> Env:
@@ -63,10 +63,12 @@ def own_env(env: EnvId) -> Env:
         return OwnEnv(env.factory(), env.spec, env.folder)
 
 
-SIMULATORS: dict[str, Callable[[EnvId], Env]] = {"hosted": ExternalEnv, "tracks": TracksEnv}
-SIMULATORS |= {"scenario": ScenarioEnv, "compiled": own_env}
+SIMULATORS: dict[str, Callable[[EnvId], Env]] = {"tracks": TracksEnv, "scenario": ScenarioEnv}
+SIMULATORS |= {"compiled": own_env}
 
 
-def make_env(env: EnvId) -> Env:
-    """Return the `Env`. The caller must close an external one."""
+def make_env(env: EnvId, **offered: Any) -> Env:
+    """Return the `Env`. The caller must close an external one, whose factory gets `offered`."""
+    if env.external:
+        return ExternalEnv(env, **offered)
     return (SIMULATORS.get(env.simulator) or BUILT_IN[env.name])(env)

@@ -45,7 +45,7 @@ def parse_pairs(key: str, given: Any, parse: Callable[[Any], Any]) -> tuple[Pair
 
 
 def by_agent(given: Any, spec: Spec) -> list[Any]:
-    """One value per agent. A list applies to all, and a table to the agents that it names."""
+    """Return a value for each agent. A list is for all, and a table for those that it names."""
     if not isinstance(given, Mapping):
         return [given] * len(spec.agents)
     named = {spec.agent_index(agent): each for agent, each in given.items()}
@@ -106,7 +106,7 @@ def vectors_of(given: Any, spec: Spec) -> tuple[tuple[int, ...], ...]:
 
 
 def kind_of_entities(name: str, table: Any, spec: Spec) -> list[Entities]:
-    """For each agent. One that sees none of them has no columns."""
+    """Return the kind as each agent sees it. One that sees none of them has no columns."""
     if not isinstance(table, Mapping):
         raise MairlError(
             "each kind needs a table with a name of its own, as in [entities.landmarks]."
@@ -146,7 +146,7 @@ def entities_of(given: Any, spec: Spec) -> tuple[tuple[Entities, ...], ...]:
 
 
 def read_geometry(given: object, env: EnvId) -> Geometry | None:
-    """Read a TOML file, or a dict of the same form."""
+    """Return the env's geometry with that of a TOML file, or of a dict of the same form."""
     if given is None:
         return None
     if isinstance(given, Mapping):

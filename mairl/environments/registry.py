@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mairl.environments.base import Env
-from mairl.environments.external.probe import described
+from mairl.environments.external.probe import describe_external
 from mairl.environments.external.protocols import Builder, make_registered, wrap
 from mairl.environments.own import describe_own
 from mairl.environments.particles import mpe2_specs, paper_specs
@@ -50,7 +50,7 @@ def shipped_demos(env: str) -> Path:
 
 
 def literal(value: Any) -> Any:
-    """Parse a value from the command line as a Python literal, or else keep it as text."""
+    """Return a value from the command line as a Python literal, or else as text."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, SyntaxError):
@@ -59,20 +59,20 @@ def literal(value: Any) -> Any:
 
 
 @cache  # one object per id, so that the builders compare equal
-def registered(gymnasium_id: str) -> Callable[..., Any]:
+def gymnasium_factory(gymnasium_id: str) -> Callable[..., Any]:
     return partial(make_registered, gymnasium_id)
 
 
 def factory_of(name: str) -> Callable[..., Any]:
     if name.startswith(GYM):
-        return registered(name.removeprefix(GYM))
+        return gymnasium_factory(name.removeprefix(GYM))
     if not callable(found := imported(name)):
         raise MairlError(f"{name} is not a function. Name one that builds the env.")
     return found
 
 
 def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]) -> EnvId:
-    """Build the env once, to learn its spaces and time limit."""
+    """Return the env's spaces and time limit, for which it is built once."""
     values = {key: literal(value) for key, value in args.items()}
     try:
         args_json = json.dumps(values, sort_keys=True)
@@ -93,7 +93,7 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
             env = describe_own(name, built, limit)
         else:
             with reported_as(f"{name} failed", MairlError), closing(wrap(built, name)) as wrapper:
-                env = described(wrapper, name, limit, slots, built)
+                env = describe_external(wrapper, name, limit, slots, built)
     env = replace(env, args_json=args_json, factory=builder, folder=folder)
     # A little random play may never see a catch.
     sides = built_in_equivalent(env).sides
@@ -107,15 +107,14 @@ def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
 
 
 def built_in_equivalent(env: EnvId) -> EnvId:
-    """The built-in env with the same rules as an external mpe2 env, or else the env itself."""
+    """Return the built-in env with the rules of an external mpe2 env, or else the env itself."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
-    return (
-        mpe2_specs.compiled(name, env.args) if env.external and is_compiled(name, env.args) else env
-    )
+    has_twin = env.external and is_compiled(name, env.args)
+    return mpe2_specs.compiled(name, env.args) if has_twin else env
 
 
 def entities_of(env: EnvId, declared: Geometry | None = None) -> tuple[tuple[Entities, ...], ...]:
-    """Each agent's, as the user has declared them, or else as the built-in env does."""
+    """Return each agent's entities, as the user has declared them or the built-in env does."""
     return (declared and declared.entities) or built_in_equivalent(env).geometry.entities
 
 
@@ -139,7 +138,7 @@ def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
 
 
 def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
-    """Resolve an env that the user has named. This may import and build it."""
+    """Return the env that the user has named. This may import and build it."""
     if callable(name):
         return describe_env(name_of(name), name, args)
     if not isinstance(name, str):
@@ -161,7 +160,7 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
 
 
 def identified(built: Any, spec: Spec) -> EnvId | None:
-    """An env that the user has built, where mairl could build the same: ours, or Gymnasium's."""
+    """Return the id of an env that the user has built, if mairl could build the same."""
     if isinstance(own := vars(built).get("env_id"), EnvId):
         return own
     made: Any = getattr(built, "spec", None)
@@ -172,16 +171,10 @@ def identified(built: Any, spec: Spec) -> EnvId | None:
     usual, module = gymnasium.registry.get(made.id), str(made.entry_point).partition(":")[0]
     if usual is None or not isinstance(made.entry_point, str):
         return None
-    args = {
-        k: v
-        for k, v in made.kwargs.items()
-        if k != "render_mode" and repr(v) != repr(usual.kwargs.get(k))
-    }
-    args |= (
-        {TIME_LIMIT: made.max_episode_steps}
-        if made.max_episode_steps != usual.max_episode_steps
-        else {}
-    )
+    args = {k: v for k, v in made.kwargs.items() if repr(v) != repr(usual.kwargs.get(k))}
+    args.pop("render_mode", None)
+    if made.max_episode_steps != usual.max_episode_steps:
+        args[TIME_LIMIT] = made.max_episode_steps
     package = module.partition(".")[0]
     name = GYM + (made.id if package == "gymnasium" else f"{package}:{made.id}")
     try:
@@ -195,7 +188,7 @@ def without_simulator(spec: Spec) -> EnvId:
 
 
 def stored_env(header: Mapping[str, Any]) -> EnvId:
-    """The env in a stored file's header. Nothing is imported or built."""
+    """Return the env in a stored file's header. Nothing is imported or built."""
     name = str(header["env"])
     args = header["env_args"]
     simulator = header.get("simulator", "built-in")
@@ -212,7 +205,7 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
 
 
 def must_be_named(stored: EnvId) -> bool:
-    """Whether it needs --env, since mairl never imports code that only a file names."""
+    """Return whether it needs --env, since mairl never imports code that only a file names."""
     return not stored.has_simulator or ":" in stored.name
 
 
@@ -223,7 +216,7 @@ def is_named(stored: EnvId, name: Name) -> bool:
 def choose_env(
     stored: EnvId | None, name: Name | None, args: Mapping[str, Any], workers: object = None
 ) -> EnvId:
-    """The env that the user names, or else the stored one. `args` override stored options."""
+    """Return the env that the user names, or else the stored one, with `args` over its options."""
     if stored is not None and stored.of_tracks:
         raise MairlError(
             "this run imitates tracks, so it has no env to play alone. Give it tracks: see "
@@ -247,7 +240,7 @@ def choose_env(
 
 
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
-    """Every built-in env with its defaults, or the variants that may have that many agents."""
+    """Yield every built-in env with its defaults, or the variants that may have so many agents."""
     yield from PAPER_ENVS.values()
     if agents and agents != paper_specs.PAPER_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
         yield resolve_env(paper_specs.NAVIGATION, {"N": agents})

@@ -20,8 +20,8 @@ STARTS, COPIES, CLIPPED_STEPS = 50, 10, 5
 
 
 @contextmanager
-def built(env: EnvId) -> Iterator[Any]:
-    """An `EnvCopy` of an external env, or a scenario."""
+def open_env(env: EnvId) -> Iterator[Any]:
+    """Yield an `EnvCopy` of an external env, or a scenario."""
     assert env.factory is not None
     with importing_from(env.folder), reported_as(f"{env.name} failed", MairlError):
         if not env.external:
@@ -44,12 +44,12 @@ def own_observations(env: EnvId) -> list[np.ndarray]:
 
 
 def first_observations(env: EnvId) -> list[np.ndarray]:
-    """Per agent, [episodes, size], of the episodes in which it is there from the start."""
+    """Return each agent's [episodes, size], of the episodes that it starts in."""
     results: list[StepArrays] = []
     if not (env.external or env.particles):
         return [each[0][each[0].any(axis=1)] for each in own_observations(env)]
     for first in range(COPIES):  # an env may draw its layout when it is built
-        with built(env) as made:
+        with open_env(env) as made:
             if env.particles:
                 return list(map(np.array, made.observe(random_states(env.particles, STARTS, True))))
             results += map(made.reset, range(first, STARTS, COPIES))
@@ -57,40 +57,32 @@ def first_observations(env: EnvId) -> list[np.ndarray]:
 
 
 def random_observations(env: EnvId) -> list[np.ndarray]:
-    """Per agent, [steps, size], under random play."""
+    """Return each agent's observations [steps, size] in random play."""
     if not (env.external or env.particles):
         return [each.reshape(-1, each.shape[-1]) for each in own_observations(env)]
-    with built(env) as made:
+    with open_env(env) as made:
         if env.particles:
             return list(map(np.array, made.observe(random_states(env.particles, STARTS, False))))
         return by_agent(env, [before for before, _ in probe.random_steps(made)])
 
 
 def clips_actions(env: EnvId, agent: int, far: np.ndarray) -> bool:
-    """Whether the agent's actions `far`, [steps, columns], do what they would at the bounds."""
-    spec = env.spec
+    """Return whether the agent's actions `far` do what they would at the bounds."""
 
     def seen(actions: np.ndarray) -> np.ndarray:
-        rng = np.random.default_rng(0)
-        with built(env) as copy:
-            results = [copy.reset(0)]
-            while len(results) <= len(actions) and any(results[-1].alive):
-                pairs = zip(spec.actions, results[-1].obs, strict=True)
-                joint = [probe.random_action(rng, *pair) for pair in pairs]
-                joint[agent] = actions[len(results) - 1]
-                results.append(copy.step(joint))
-        return np.hstack([obs for each in results for obs in each.obs])
+        with open_env(env) as copy:
+            results = probe.random_episode(copy, 0, len(actions), {agent: actions})
+            return np.hstack([obs for each in results for obs in each.obs])
 
     def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
         return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-6)
 
-    far, space = far[:CLIPPED_STEPS], spec.actions[agent].unscaled
+    far, space = far[:CLIPPED_STEPS], env.spec.actions[agent].unscaled
     clipped = far.clip(*space.limits)
     inside = (clipped + space.decode(np.zeros(space.size))) / 2
     try:
         # Observations that do not show the actions at all would show nothing here either.
-        return are_alike(at_bounds := seen(clipped), seen(far)) and not are_alike(
-            at_bounds, seen(inside)
-        )
+        at_bounds = seen(clipped)
+        return are_alike(at_bounds, seen(far)) and not are_alike(at_bounds, seen(inside))
     except MairlError:  # it refuses them
         return False

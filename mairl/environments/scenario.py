@@ -92,7 +92,7 @@ def check_disc(name: str, disc: Disc) -> None:
 
 
 def random_states(particles: ParticleSpec, count: int, at_start: bool) -> State:
-    """As episodes start, or else with the agents moving and speaking."""
+    """Return states as episodes start, or else with the agents moving and speaking."""
     rng, marks = np.random.default_rng(0), len(particles.landmarks)
     pos, vel, landmarks = (
         rng.uniform(-1, 1, [count, discs, 2]) for discs in (*[len(particles.agents)] * 2, marks)
@@ -106,6 +106,12 @@ def random_states(particles: ParticleSpec, count: int, at_start: bool) -> State:
     vel *= np.array([[disc.moves and not at_start] for disc in particles.agents])
     with tf.device("/CPU:0"):
         return State(*(tf.constant(np.float32(x)) for x in (pos, vel, landmarks, goal, words)))
+
+
+def shapes_of(given: Any) -> list[tuple[int, ...]]:
+    # The identities put into the graph which tensors are given, and in which order.
+    by_agent = tf.unstack(given) if tf.is_tensor(given) else given
+    return [tuple(tf.identity(each).shape) for each in by_agent]
 
 
 def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> EnvId:
@@ -128,14 +134,7 @@ def describe_scenario(name: str, scenario: Scenario, horizon: int | None) -> Env
         reported_as(f"{name} must use TensorFlow's ops, and failed", MairlError),
     ):
         state = State(*(tf.zeros([copies, *shape]) for shape in shapes))
-        obs, rewards = (
-            # The identities put into the graph which tensors are given, and in which order.
-            [
-                tuple(tf.identity(x).shape)
-                for x in (tf.unstack(given) if tf.is_tensor(given) else given)
-            ]
-            for given in (scenario.observe(state), scenario.reward(state))
-        )
+        obs, rewards = shapes_of(scenario.observe(state)), shapes_of(scenario.reward(state))
         done = None if (ends := scenario.done(state)) is None else tf.identity(ends)
     if [(len(shape), *shape[:1]) for shape in obs] != [(2, copies)] * count:
         raise MairlError(f"{name}: observe must give {count} tensors [{copies}, size], not {obs}.")

@@ -1,7 +1,7 @@
 """Converting observations and actions between an env's own form and the networks' vectors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -20,7 +20,7 @@ Image = tuple[int, tuple[int, ...]]
 
 
 def has_channels_first(first: int, middle: int, last: int) -> bool:
-    """Channels are few, or are the odd one beside two equal sides. In doubt they are last."""
+    """Return whether the first axis is short, or the odd one beside two equal sides."""
     if last <= FEW_CHANNELS:
         return first < LEAST_SIDE <= last == middle
     # A grid of a few cells, such as [4, 9, 26], may have more channels than either side.
@@ -31,15 +31,20 @@ def has_channels_first(first: int, middle: int, last: int) -> bool:
 
 
 def leaves(value: Any) -> list[Any]:
-    """Flatten a dict observation, or its space, in order of the keys, with the mask last."""
+    """Return the leaves of a dict observation, or of its space, by key and with the mask last."""
     return [leaf for _, leaf in keyed_leaves(value)]
 
 
-def keyed_leaves(value: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
-    if isinstance(value, Mapping):
-        keys = sorted(value, key=lambda key: (key == MASK, str(key)))
-        return [pair for key in keys for pair in keyed_leaves(value[key], (*path, key))]
-    return [(path, value)]
+def sort_keys(keys: Iterable[Any]) -> list[Any]:
+    return sorted(keys, key=lambda key: (key == MASK, str(key)))
+
+
+def keyed_leaves(value: Any, order: Any = sort_keys) -> list[tuple[tuple[Any, ...], Any]]:
+    """Return each leaf of a dict observation, or of its space, after the keys that lead to it."""
+    if not isinstance(value, Mapping):
+        return [((), value)]
+    by_key = ((key, keyed_leaves(value[key], order)) for key in order(value))
+    return [((key, *rest), leaf) for key, pairs in by_key for rest, leaf in pairs]
 
 
 class Entities(NamedTuple):
@@ -57,7 +62,7 @@ class Entities(NamedTuple):
 
 
 def entities_at(name: str, count: int, *blocks: tuple[int, int]) -> tuple[Entities, ...]:
-    """Entities with positions, from blocks of columns: where each starts, and one's width in it."""
+    """Return entities with positions. A block is its first column and an entity's width in it."""
     columns = tuple(
         tuple(start + index * width + k for start, width in blocks for k in range(width))
         for index in range(count)
@@ -79,7 +84,7 @@ class Part(NamedTuple):
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
-        """As in `Image`. Channels that come first are read as frames of one channel each."""
+        """Return the shape of its `Image`, if it is one. Leading channels are read as frames."""
         shape = (*self.shape, 1) if self.is_grey else self.shape
         if not self.is_box or self.slots or len(shape) not in (3, 4):
             return None
@@ -91,7 +96,7 @@ class Part(NamedTuple):
     def columns(self) -> int:
         return self.slots * (1 + math.prod(self.shape)) or math.prod(self.shape)
 
-    def padded(self, sequence: Any) -> np.ndarray:
+    def pad_sequence(self, sequence: Any) -> np.ndarray:
         if len(sequence) > self.slots:
             raise MairlError(
                 f"a Sequence holds {len(sequence)} entities, and has room for {self.slots}. Raise "
@@ -137,20 +142,15 @@ class Observation:
         return tuple((each.start, shape) for each in self.parts if (shape := each.image_shape))
 
     @property
-    def is_bytes(self) -> bool:
-        """Whether it has an image, and all its encoded numbers fit in uint8."""
-        small = (each.dtype in ("uint8", "bool") or not each.is_box for each in self.parts)
-        return bool(self.images) and all(small)
-
-    @property
     def dtype(self) -> str:
-        """Float64 is kept until a policy has centred it."""
-        if self.is_bytes:
+        """Return the type in which it is stored. Float64 is kept until a policy has centred it."""
+        fit_bytes = (each.dtype in ("uint8", "bool") or not each.is_box for each in self.parts)
+        if self.images and all(fit_bytes):
             return "uint8"
         return "float64" if any(each.dtype == "float64" for each in self.parts) else "float32"
 
     def flat_columns(self, with_mask: bool = False) -> np.ndarray:
-        """Where each number is in a flat observation. A mask is last, unless `with_mask`."""
+        """Return where each number is in a flat observation. A mask is last, unless `with_mask`."""
         order = [i for i in self.flat_order if with_mask or self.parts[i].keys != (MASK,)]
         spans = list(pairwise([*(part.start for part in self.parts), self.size]))
         moved = [column for index in order for column in range(*spans[index])]
@@ -164,7 +164,7 @@ class Observation:
 
     @cached_property
     def entities(self) -> tuple[Entities, ...]:
-        """Those of its Sequence spaces."""
+        """Return the entities of its Sequence spaces."""
         found = []
         for part in (each for each in self.parts if each.slots):
             slots = (part.start + np.arange(part.columns).reshape(part.slots, -1)).tolist()
@@ -173,20 +173,21 @@ class Observation:
         return tuple(found)
 
     def flatten(self, obs: Any) -> np.ndarray:
-        """One observation in the env's own form to [columns]."""
+        """Return one observation in the env's own form as [columns]."""
         if not self.entities and not isinstance(obs, Mapping):
             return np.array(obs, float).ravel()
         values = leaves(obs)
         for index, part in enumerate(self.parts if self.entities else ()):
             values[index : index + 1] = [
-                part.padded(each) if part.slots else each for each in values[index : index + 1]
+                part.pad_sequence(each) if part.slots else each
+                for each in values[index : index + 1]
             ]
         # The mask of a MultiDiscrete action is a tuple of arrays.
         arrays = [each for x in values for each in (x if isinstance(x, tuple) else [x])]
         return np.concatenate([np.ravel(each) for each in arrays], dtype=float)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, columns] to [rows, size]."""
+        """Return [rows, size] from [rows, columns], with categories one-hot."""
         parts, done = [], 0
         for column, first, count in self.categories:
             parts += [rows[:, done:column], one_hot(rows[:, column], first, count)]
@@ -195,7 +196,7 @@ class Observation:
         return np.concatenate([*parts, rows[:, done:]], axis=1, dtype=dtype)
 
     def native(self, vector: np.ndarray) -> Any:
-        """[size] to one observation in the env's own form."""
+        """Return a vector [size] as one observation in the env's own form."""
         columns = np.array(vector, float)
         for column, first, count in self.categories:
             value = first + columns[column : column + count].argmax()
@@ -211,7 +212,7 @@ class Observation:
 
 
 def as_dtype(obs: np.ndarray, dtype: str) -> np.ndarray:
-    """As floats, or as uint8 if that loses nothing."""
+    """Return the observations in that type. Raise ValueError if uint8 would change them."""
     with np.errstate(invalid="ignore"):
         converted = obs.astype(dtype, copy=False)
     if dtype == "uint8" != obs.dtype and (bad := obs[converted != obs]).size:
@@ -260,12 +261,12 @@ class Action:
 
     @property
     def outputs(self) -> int:
-        """The size of a policy's output: logits, or means and standard deviations."""
+        """Return the size of a policy's output: logits, or means and standard deviations."""
         return sum(self.choices) or len(self.low) * (1 + self.is_noisy)
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each number's centre and scale, and the bounds after scaling, [2, size]."""
+        """Return each number's centre and scale, and the bounds after scaling, [2, size]."""
         bounds = np.array([self.low, self.high], float)
         bounds[np.abs(bounds) > UNBOUNDED] = np.nan
         bounded = np.isfinite(bounds).all(axis=0) & (bounds[1] > bounds[0])
@@ -277,7 +278,7 @@ class Action:
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """[2, size]: the bounds in the type of its numbers, rounded inwards."""
+        """Return the bounds [2, size] in the type of its numbers, rounded inwards."""
         bounds = np.array([self.low, self.high], float)
         bounds = np.where(np.isnan(bounds), [[-math.inf], [math.inf]], bounds)
         with np.errstate(over="ignore"):
@@ -287,11 +288,11 @@ class Action:
 
     @property
     def unscaled(self) -> "Action":
-        """The space alone, whatever a policy's units are."""
+        """Return the space alone, whatever a policy's units are."""
         return replace(self, units=())
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, columns] to [rows, size]."""
+        """Return the networks' vectors [rows, size] for actions [rows, columns]."""
         if not self.choices:
             centre, unit, bounds = self.scaling
             return ((rows - centre) / unit).clip(*bounds).astype(np.float32)
@@ -299,7 +300,7 @@ class Action:
         return np.concatenate([one_hot(*part) for part in parts], axis=1, dtype=np.float32)
 
     def decode(self, vectors: np.ndarray) -> np.ndarray:
-        """[..., size] to [..., columns]."""
+        """Return the actions [..., columns] for the networks' vectors [..., size]."""
         if not self.choices:
             centre, unit, _ = self.scaling
             return (centre + unit * vectors).clip(*self.limits).astype(self.limits.dtype)
@@ -308,7 +309,7 @@ class Action:
         return np.concatenate(picks, -1) + (self.firsts or 0)
 
     def native(self, rows: np.ndarray) -> np.ndarray:
-        """[..., columns] in the shape that the env takes."""
+        """Return actions [..., columns] in the shape and type that the env takes."""
         return rows.reshape((*rows.shape[:-1], *self.shape)).astype(self.dtype or rows.dtype)
 
     def __str__(self) -> str:

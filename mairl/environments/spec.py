@@ -51,7 +51,7 @@ class Spec:
 
     @property
     def action_columns(self) -> list[slice]:
-        """Each agent's columns in the joint action."""
+        """Return each agent's columns in the joint action."""
         ends = accumulate((each.columns for each in self.actions), initial=0)
         return [slice(*pair) for pair in pairwise(ends)]
 
@@ -72,14 +72,14 @@ class Spec:
 
     @property
     def action_dtype(self) -> str:
-        """Of all agents' columns side by side."""
+        """Return the type of all agents' actions side by side."""
         if all(action.choices for action in self.actions):
             return "int32"
         return "float64" if any(each.dtype == "float64" for each in self.actions) else "float32"
 
     @property
     def step_bytes(self) -> int:
-        """Of one step's observations, action vectors and rewards."""
+        """Return the bytes of one step's observations, action vectors and rewards."""
         obs = sum(g.size * g.obs_size * np.dtype(g.obs_dtype).itemsize for g in self.groups)
         return obs + 4 * (sum(self.action_sizes) + len(self.agents))
 
@@ -89,7 +89,7 @@ class Spec:
         return f"observation sizes {list(self.obs_sizes)} and actions [{actions}]"
 
     def fits(self, other: "Spec") -> bool:
-        """Whether a policy for one env can act in the other."""
+        """Return whether a policy for one env can act in the other."""
         own, theirs = ([action.unscaled for action in each.actions] for each in (self, other))
         return (self.obs_sizes, own) == (other.obs_sizes, theirs)
 
@@ -97,15 +97,15 @@ class Spec:
         return sum(group.size * width for group, width in zip(self.groups, widths, strict=True))
 
     def others_actions(self, group: Group) -> int:
-        """The size of the other agents' joint action, for an agent of the group."""
+        """Return the size of the other agents' joint action, for an agent of the group."""
         return sum(self.action_sizes) - group.action_size
 
     def others_outputs(self, group: Group) -> int:
-        """The width of an opponent model's output for an agent of the group."""
+        """Return the width of an opponent model's output for an agent of the group."""
         return sum(each.outputs for each in self.actions) - group.action.outputs
 
     def agent_index(self, agent: str | int) -> int:
-        """An agent's position, from its name or number."""
+        """Return an agent's position, from its name or number."""
         numbers = [str(index) for index in range(len(self.agents))]
         for names in (self.agents, numbers):
             if str(agent) in names:
@@ -120,19 +120,19 @@ class Spec:
 def plain_spec(
     agents: Sequence[str], obs_sizes: Sequence[int], actions: Sequence[int | Action], horizon: int
 ) -> Spec:
-    """A Spec with flat observations. An int in `actions` is a number of discrete choices."""
+    """Return a Spec with flat observations. An int in `actions` is a number of discrete choices."""
     spaces = tuple(discrete(each) if isinstance(each, int) else each for each in actions)
     return Spec(tuple(agents), tuple(map(flat, obs_sizes)), spaces, horizon)
 
 
 def stored_spec(stored: Mapping[str, Any]) -> Spec:
-    def built(kind: Any, name: str) -> tuple[Any, ...]:
+    def read_spaces(kind: Any, name: str) -> tuple[Any, ...]:
         return tuple(kind(**{k: frozen(v) for k, v in each.items()}) for each in stored[name])
 
     spec = Spec(
         tuple(map(str, stored["agents"])),
-        built(Observation, "observations"),
-        built(Action, "actions"),
+        read_spaces(Observation, "observations"),
+        read_spaces(Action, "actions"),
         int(stored["horizon"]),
     )
     if len(spec.agents) != sum(group.size for group in spec.groups) or not spec.agents:
@@ -198,12 +198,12 @@ class EnvId:
 
     @property
     def default_episodes(self) -> int:
-        """The default number of episodes in an evaluation."""
+        """Return the default number of episodes in an evaluation."""
         return 100 if self.external else 1000
 
     @property
     def mention(self) -> str:
-        """The name as the subject of a sentence."""
+        """Return its name as the subject of a sentence."""
         return "the first file" if not self.has_simulator else self.name
 
     @property
@@ -212,7 +212,7 @@ class EnvId:
 
     @property
     def teams(self) -> dict[str, tuple[int, ...]]:
-        """Agents whose returns are reported together, by role. A team of all has the name ''."""
+        """Return the agents whose returns are reported together, by role. A team of all is ''."""
         agents = self.spec.agents
         if self.simulator != "built-in" and len(agents) > 1:
             return {name: (index,) for index, name in enumerate(agents)}
@@ -221,7 +221,7 @@ class EnvId:
 
     @property
     def allies(self) -> tuple[tuple[int, ...], ...]:
-        """The agents that may share a reward or act in turn: all, unless the env shows teams."""
+        """Return the teams that may share a reward or act in turn. By default all are one."""
         return self.sides or self.shown_teams.members or (tuple(range(len(self.spec.agents))),)
 
     @property
@@ -229,17 +229,17 @@ class EnvId:
         return bool(self.sides) or self.shown_teams.compete
 
     def playing_bytes(self, episodes: int) -> int:
-        """The least memory that gathering so many episodes takes. Any may end after one step."""
+        """Return the least memory for so many episodes, if any may end after one step."""
         return 2 * episodes * self.spec.step_bytes * (1 if self.early_end else self.spec.horizon)
 
     def with_units(self, units: Sequence[Any]) -> "EnvId":
-        """With these `Action.units` for each agent."""
+        """Return the env with these `Action.units` for each agent."""
         pairs = zip(self.spec.actions, units, strict=True)
         actions = tuple(replace(action, units=own) for action, own in pairs)
         return replace(self, spec=replace(self.spec, actions=actions))
 
     def with_units_of(self, other: "EnvId | None") -> "EnvId":
-        """So that a policy of `other` plays here as it was trained."""
+        """Return the env with the action units in which a policy of `other` was trained."""
         if other is None or not self.spec.fits(other.spec) or self.particles:
             return self
         return self.with_units([action.units for action in other.spec.actions])

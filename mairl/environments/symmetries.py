@@ -44,7 +44,7 @@ class Geometry(NamedTuple):
 
 
 def exchanged(symmetry: Symmetry) -> list[int]:
-    """The agents that it swaps with the one before, and whose columns it leaves as they are."""
+    """Return the agents that it swaps with the one before, leaving their columns as they are."""
     changed = [any((*o, *a)) for o, a in zip(symmetry.obs, symmetry.actions, strict=True)]
     moved = swapped(range(len(changed)), symmetry.agents)
     return [i for i in range(1, len(moved)) if moved[i] == i - 1 and not changed[i]]
@@ -61,7 +61,7 @@ def stored_geometry(stored: Sequence[Any]) -> Geometry:
 
 
 def frozen(value: Any) -> Any:
-    """Turn nested lists from JSON into tuples."""
+    """Return nested lists from JSON as tuples."""
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
@@ -73,7 +73,7 @@ def swapped(values: Sequence[int], pairs: Sequence[Pair]) -> list[int]:
 
 
 def sources(symmetry: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.ndarray:
-    """The symmetry as a signed permutation: each column's source from 1, negative if negated.
+    """Return it as a signed permutation: each column's source from 1, negative if negated.
 
     The columns are all observations, then all actions, then one for each agent.
     """
@@ -100,7 +100,7 @@ def compose(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def elements(
     generators: tuple[Symmetry, ...], name: str, obs_sizes: Sizes, action_sizes: Sizes
 ) -> np.ndarray:
-    """The `sources` of each element of the named group, starting with the identity."""
+    """Return the `sources` of each element of the named group, starting with the identity."""
     steps = [sources(each, obs_sizes, action_sizes) for each in generators if each.name == name]
     group = [np.arange(1, len(steps[0]) + 1)]
     known = {group[0].tobytes()}
@@ -115,7 +115,7 @@ def elements(
 
 
 def random_elements(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
-    """Product replacement: in a pool of generators, multiply one by another, many times."""
+    """Return random elements of the group, by the product replacement algorithm."""
     rng, pool, group = np.random.default_rng(0), [identity, *steps, *steps], [identity]
     for turn in range(-MIXING_TURNS * len(pool), MOST_ELEMENTS - 1):
         first, second = rng.choice(len(pool), 2, replace=False)
@@ -126,21 +126,17 @@ def random_elements(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.nda
 
 
 def vectors_in(spans: np.ndarray) -> tuple[int, ...]:
-    """The inverse of `spans_of`."""
+    """Return the vectors from which `spans_of` has made this matrix."""
     xs = spans[:, : spans.shape[1] // 2].T
     return tuple(xs[xs.min(axis=1) == 0].argmax(axis=1).tolist())
 
 
 def spans_of(vectors: Sequence[int], size: int) -> np.ndarray:
-    """A matrix that maps an observation to its vectors and their differences: all x, then y."""
+    """Return a matrix from an observation to its vectors and their differences: all x, then y."""
     own = [np.eye(size)[:, start : start + 2] for start in vectors]
     spans = [*own, *(first - second for first, second in combinations(own, 2))]
-    return (
-        np.reshape(spans, [len(spans), size, 2])
-        .transpose(1, 2, 0)
-        .reshape(size, -1)
-        .astype(np.float32)
-    )
+    by_column = np.reshape(spans, [len(spans), size, 2]).transpose(1, 2, 0)
+    return by_column.reshape(size, -1).astype(np.float32)
 
 
 def named_symmetries(option: str) -> list[str]:

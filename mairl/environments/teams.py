@@ -27,7 +27,7 @@ def are_teammates(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def teams_shown(rewards: np.ndarray) -> Teams:
-    """From rewards [steps, agents], with NaN where an agent is absent."""
+    """Return the teams that rewards [steps, agents] show. An absent agent's are NaN."""
     # Changes from step to step, since two rewards that drift slowly may correlate by chance.
     changes = np.nan_to_num(np.diff(rewards, axis=0), posinf=0, neginf=0)
     if rewards.shape[1] < 2 or not changes.any():

@@ -39,7 +39,7 @@ def check_grid(bins: Sequence[int], size: int, depth: int) -> None:
 
 
 def ranks_within(cells: np.ndarray, *keys: np.ndarray) -> np.ndarray:
-    """Each row's rank among those of its cell. The last key counts most, and then their order."""
+    """Return each row's rank in its cell, by the last key first and by row order last."""
     order, ranks = np.lexsort([*keys, cells]), np.empty_like(cells)
     ranks[order] = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
     return ranks
@@ -64,7 +64,7 @@ class GridArchive:
 
     @property
     def fitness(self) -> np.ndarray:
-        """Each cell's elite's, and -inf in empty cells. Cells are in C order."""
+        """Return the fitness of each cell's elite in C order, or -inf where a cell is empty."""
         return self.slots.fitness[: self.cell_count]
 
     @property
@@ -77,17 +77,17 @@ class GridArchive:
 
     @property
     def ranked(self) -> np.ndarray:
-        """The occupied cells, the fittest first."""
+        """Return the occupied cells, the fittest first."""
         cells = self.occupied
         return cells[np.argsort(-self.fitness[cells], kind="stable")]
 
     @property
     def entries(self) -> Entries:
-        """Of all layers. Adding them to an empty archive gives this one."""
+        """Return the members of all layers. Adding them to an empty archive gives this one."""
         return self.slots.at(self.slots.fitness > -np.inf)
 
     def position(self, descriptors: Any) -> np.ndarray:
-        """Descriptors in units of bins, from the low end."""
+        """Return the descriptors in units of bins, from the low end."""
         low, high = self.ranges.T
         return np.multiply(self.bins, descriptors - low) / (high - low)
 
@@ -95,7 +95,7 @@ class GridArchive:
         return self.position(descriptors).clip(0, np.subtract(self.bins, 1)).astype(int)
 
     def margin(self, descriptors: np.ndarray) -> np.ndarray:
-        """How far each descriptor is from another bin, in bins, and at most a half."""
+        """Return how far each descriptor is from another bin, in bins, and at most a half."""
         inner = self.position(descriptors).clip(0.5, np.subtract(self.bins, 0.5))
         return 0.5 - np.abs(inner % 1 - 0.5)
 
@@ -106,7 +106,7 @@ class GridArchive:
         return np.column_stack(np.unravel_index(cells, self.bins))
 
     def add(self, offered: Entries, vacated: Any = ()) -> int:
-        """Returns how many became elites. Of two that are equally fit, the earlier one leads.
+        """Add members, and return how many became elites. Of two equally fit, the earlier leads.
 
         `vacated` are further cells to put in order.
         """
@@ -132,7 +132,7 @@ class GridArchive:
         self.slots.members[slots], self.slots.fitness[slots] = 0, -np.inf
 
     def least_certain(self, count: int) -> np.ndarray:
-        """The slots of the members that are next to be evaluated again.
+        """Return the slots of the members that are next to be evaluated again.
 
         Luck gathers at the top, so the member of rank r gets 1 / sqrt(r) of the best one's share.
         """

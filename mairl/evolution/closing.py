@@ -42,13 +42,13 @@ def closing_map(archive: GridArchive, problem: SearchProblem) -> GridArchive:
     if search.reevaluations and finite.any():
         positions = archive.position(np.array([each.descriptors[finite] for each in rounds]))
         errors = np.sqrt(positions.var(axis=0, ddof=1).mean(axis=0) / count)
-        measured = distinct(grid, measured, errors)
+        measured = keep_distinct(grid, measured, errors)
     grid.add(measured)
     return grid
 
 
-def distinct(grid: GridArchive, measured: Entries, errors: np.ndarray) -> Entries:
-    """Each cell's fittest member that can be told from the fitter elites in the cells beside it.
+def keep_distinct(grid: GridArchive, measured: Entries, errors: np.ndarray) -> Entries:
+    """Return each cell's fittest member that differs clearly from fitter elites beside it.
 
     One behaviour at a border would otherwise claim both cells. `errors` are the standard errors of
     the descriptors, in bins.
@@ -56,11 +56,8 @@ def distinct(grid: GridArchive, measured: Entries, errors: np.ndarray) -> Entrie
     cells, bins = grid.cells_of(measured.descriptors), np.array(grid.bins)
     gaps = np.clip(STANDARD_ERRORS * errors, 1e-9, MOST_BINS)
     places = grid.position(measured.descriptors).clip(0.5, bins - 0.5) / gaps
-    tree, excluded, kept = (
-        scipy.spatial.KDTree(places),
-        np.zeros(len(cells), bool),
-        dict[int, int](),
-    )
+    tree, excluded = scipy.spatial.KDTree(places), np.zeros(len(cells), bool)
+    kept: dict[int, int] = {}
     for row in np.argsort(-measured.fitness, kind="stable").tolist():
         if not excluded[row] and kept.setdefault(cells[row], row) == row:
             excluded[tree.query_ball_point(places[row], 1, p=np.inf)] = True

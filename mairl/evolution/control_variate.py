@@ -24,8 +24,8 @@ class ControlVariate(NamedTuple):
     def blank(cls, size: int) -> Self:
         return cls(np.array(0), np.zeros(size), np.zeros([2, size]), *np.zeros([2, size]))
 
-    def updated(self, control: np.ndarray, members: np.ndarray) -> tuple[Self, np.ndarray]:
-        """With one more generation, and what to subtract from its members' values."""
+    def update(self, control: np.ndarray, members: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return the estimate after a generation, and what to subtract from its members' values."""
         members = members[np.isfinite(members).all(axis=1)]
         if not len(members) or not np.isfinite(control).all():
             return self, np.zeros_like(self.mean)

@@ -85,7 +85,7 @@ def episode_means(demos: Demos, by_step: Any) -> np.ndarray:
 
 
 def step_positions(agents: Sequence[int], demos: Demos) -> tuple[np.ndarray, np.ndarray]:
-    """Positions before and after each step."""
+    """Return the positions before and after each step."""
     rows = np.arange(demos.steps) + np.repeat(np.arange(demos.episodes), demos.lengths)
     positions = demos.scene["positions"][:, agents]
     return positions[rows], positions[rows + 1]
@@ -117,7 +117,7 @@ def contact(foot: int, demos: Demos) -> np.ndarray:
 
 
 def first_action(agent: int, demos: Demos) -> np.ndarray:
-    """The first component of each step's action, scaled to [0, 1]."""
+    """Return the first component of each step's action, scaled to [0, 1]."""
     space, vectors = demos.env.spec.actions[agent], demos.action_vectors[agent]
     if space.choices:
         return vectors[:, : space.choices[0]].argmax(axis=1) / max(space.choices[0] - 1, 1)
@@ -131,7 +131,7 @@ def change(agent: int, demos: Demos) -> np.ndarray:
 
 
 def built_in(search: Search) -> Mapping[str, list[Measure] | str]:
-    """By name, a descriptor's measures, or else a phrase that says what this env lacks for it."""
+    """Return each built-in descriptor's measures, or a phrase for what this env lacks for it."""
     env, lead = search.env, search.agents[0]
     movable = env.particles.movable if env.particles else []
     own = [agent for agent in movable if agent in search.agents]
@@ -184,7 +184,7 @@ def call_descriptor(name: str, function: Any, kind: type[MairlError], demos: Dem
 
 
 def synthetic_episode(search: Search) -> Demos:
-    """Random numbers in the env's shapes, to try a user's function on before any work."""
+    """Return random numbers in the env's shapes, on which to try a user's function."""
     env, rng = search.env, np.random.default_rng(0)
     steps = min(search.max_steps or env.spec.horizon, 10_000)
     actions = [a.decode(rng.uniform(-1, 1, [steps, a.size])) for a in env.spec.actions]
@@ -243,11 +243,8 @@ def measures_of(search: Search, given: Any) -> list[Measure]:
         raise MairlError(
             f"a descriptor is NAME, NAME=LOW:HIGH or NAME=LOW:HIGH:BINS, not {given!r}."
         )
-    changes: dict[str, Any] = {}
-    if equals:
-        changes = dict(
-            zip(("low", "high", "bins"), axis.split(":"), strict=False), has_own_range=True
-        )
+    fields = zip(("low", "high", "bins"), axis.split(":"), strict=False)
+    changes: dict[str, Any] = dict(fields, has_own_range=True) if equals else {}
     return [each._replace(**changes) for each in named_measures(search, name.strip())]
 
 
@@ -292,7 +289,7 @@ def given_measures(search: Search, given: Any) -> list[Measure]:
 
 
 def stored_measures(search: Search, axes: Sequence[Mapping[str, Any]], given: Any) -> list[Measure]:
-    """The axes of a stored run. The user must give any functions of their own again."""
+    """Return the axes of a stored run. The user must give any functions of their own again."""
     offered = [] if given is None else given_measures(search, given)
     if extra := {each.name for each in offered} - {axis["name"] for axis in axes}:
         raise MairlError(f"the run has no descriptor {extra.pop()}. Give those that it has.")

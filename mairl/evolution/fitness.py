@@ -25,7 +25,7 @@ class ReturnFitness:
         return played.rewards
 
     def stats(self, played: Demos) -> np.ndarray:
-        """The numbers from which fitness is computed, [episodes, count]."""
+        """Return the numbers from which fitness is computed, [episodes, count]."""
         return self.of_returns(
             np.add.reduceat(self.rewards(played), played.first_rows, dtype=float)
         )
@@ -34,7 +34,7 @@ class ReturnFitness:
         return returns[:, self.agents].mean(axis=1, keepdims=True)
 
     def value(self, stats: np.ndarray) -> float:
-        """The fitness of the member that played these episodes."""
+        """Return the fitness of the member that played these episodes."""
         return float(stats.max() if self.takes_max else stats.mean())
 
     def variance(self, stats: np.ndarray) -> float:

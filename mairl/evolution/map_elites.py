@@ -12,7 +12,7 @@ import numpy as np
 from mairl.config.resolution import parse_options
 from mairl.errors import MairlError, unknown
 from mairl.evolution.archive import Entries, GridArchive, check_grid
-from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.emitter import Scores
 from mairl.evolution.grid_search import EMITTERS, GridSearch, emitter_for
 from mairl.evolution.scheduler import Scheduler
 from mairl.utils.parsers import ROWS, as_array, listed, number, whole
@@ -82,18 +82,18 @@ class MapElites:
         start = np.zeros(size) if init_params is None else init_params
         start = as_array("init_params", start, np.float32, size)
         self._archive = GridArchive(size, ranges, self.bins, 1, search.min_fitness)
-        self._scheduler = Scheduler(Inputs(search, start, self._archive))
+        self._scheduler = Scheduler(search, self._archive, start=start)
         self._asked: np.ndarray | None = None
         self.generation, self.non_finite = 0, 0
 
     @property
     def members(self) -> np.ndarray:
-        """Each cell's elite, [*bins, size]."""
+        """Return each cell's elite, [*bins, size]."""
         return self._archive.members.reshape(*self.bins, -1)
 
     @property
     def fitness(self) -> np.ndarray:
-        """Each elite's fitness, [*bins], and -inf in empty cells."""
+        """Return each elite's fitness, [*bins], and -inf in empty cells."""
         return self._archive.fitness.reshape(self.bins)
 
     def ask(self) -> np.ndarray:
@@ -132,12 +132,12 @@ class MapElites:
 
     @property
     def cells(self) -> list[tuple[int, ...]]:
-        """The occupied cells, the fittest first."""
+        """Return the occupied cells, the fittest first."""
         return [tuple(cell) for cell in self._archive.bins_at(self._archive.ranked).tolist()]
 
     @property
     def coverage(self) -> float:
-        """The share of cells that are occupied."""
+        """Return the share of cells that are occupied."""
         return self._archive.summary()["coverage"]
 
     def qd_score(self, offset: float = 0.0) -> float:

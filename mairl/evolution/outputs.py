@@ -27,7 +27,7 @@ GIF_COUNT, WIDTH, HEIGHT = 3, 320, 240
 def write_grid(
     path: Path, header: Mapping[str, Any], grid: GridArchive, problem: SearchProblem, source: str
 ) -> None:
-    """`source` says in the titles where the measurements come from."""
+    """Write the grid's arrays and pictures. The titles say the measurements' `source`."""
     from mairl.evolution.pictures import grid_picture  # seaborn is slow to import
 
     occupied = np.isfinite(grid.fitness)
@@ -52,7 +52,7 @@ def write_grid(
 def frames_of(
     env: EnvId, policy: StoredPolicy, label: str, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One episode's pictures, each with the agents' returns so far."""
+    """Yield one episode's pictures, each with the agents' returns so far."""
     from mairl.evaluation.report import frames  # Matplotlib is slow to import
 
     if not env.particles:

@@ -19,7 +19,7 @@ GridAxis = tuple[str, float, float]  # a name and a range
 
 
 def panels_of(values: np.ndarray) -> np.ndarray:
-    """[rows of panels, columns of panels, rows, columns]. With three dimensions, panels wrap."""
+    """Return the grid as [rows of panels, columns of panels, rows, columns]."""
     if values.ndim != 3:
         return values
     across = math.ceil(math.sqrt(len(values)))
@@ -37,7 +37,7 @@ def draw_heatmap(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styl
 
 
 def draw_panels(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styling: Any) -> Any:
-    """Three or four dimensions as one image, with an empty row and column after each panel."""
+    """Draw three or four dimensions as one image, with a gap after each panel."""
     down, across, rows, columns = (panels := panels_of(values)).shape
     for panel in range(math.prod(values.shape[:-2])):
         corner = panel % across * (columns + 1) - 0.5, panel // across * (rows + 1) - 0.5
@@ -54,7 +54,7 @@ def draw_panels(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styli
 def grid_picture(
     fitness: np.ndarray, axes: Sequence[GridAxis], title: str, scale: str | None
 ) -> bytes:
-    """A PNG of a MAP-Elites grid. `scale` labels the colour bar; None shows only occupancy."""
+    """Return a PNG of the grid. `scale` labels the colour bar; None shows only occupancy."""
     values = np.where(np.isfinite(fitness), fitness if scale else 1.0, np.nan)
     known = values[np.isfinite(values)]
     limits = (known.min(), known.max()) if scale and len(known) else (0, 1.3)

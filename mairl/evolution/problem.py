@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class SearchProblem:
     has_start: bool  # whether the search starts from --init
     demos: Demos | None = None
     reward: StoredReward | None = None
-    measures: Sequence[Measure] = field(default_factory=list)
+    measures: Sequence[Measure] = ()
 
     def to_json(self) -> dict[str, Any]:
         descriptors = [each.to_json() for each in self.measures]
@@ -66,7 +66,7 @@ class SearchProblem:
 
     @property
     def member_bytes(self) -> int:
-        """A member's peak memory in play, when agents that share weights each hold a copy."""
+        """Return a member's peak memory in play, when each agent holds a copy of its weights."""
         weights = sum(each.size for actor in self.layout.template.actors for each in actor.layers)
         return COPIES_OF_WEIGHTS * 4 * weights + COPIES_OF_STEPS * self.search.episode_bytes
 
@@ -92,7 +92,7 @@ def choose_agents(env: EnvId, given: object, imitating: bool) -> tuple[int, ...]
 
 
 def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tuple[Any, ...]:
-    """The fixed policy of the agents that do not evolve, as a policy's "substitutes" field."""
+    """Return the `Policy.substitutes` that play for the agents that do not evolve."""
     others = np.array([index not in agents for index in range(len(env.spec.agents))], np.float32)
     if not others.any():
         if request.opponent is not None:
@@ -137,7 +137,7 @@ def zero_policy(search: Search, network: object) -> Policy:
 
 
 def evolving_owners(spec: Spec, search: Search) -> np.ndarray:
-    """Per agent, which set of weights it uses within its group, or -1 if it does not evolve."""
+    """Return each agent's set of weights within its group, or -1 if it does not evolve."""
     found = np.full(len(spec.agents), -1)
     for group, owners in zip(spec.groups, owners_of(spec, search.identical), strict=True):
         evolves = np.isin(range(len(found))[group.agents], search.agents)
@@ -147,9 +147,9 @@ def evolving_owners(spec: Spec, search: Search) -> np.ndarray:
 
 def check_memory(problem: SearchProblem) -> None:
     search, size = problem.search, problem.layout.size
-    if problem.search.has_grid:
+    if search.has_grid:
         check_grid([each.bins for each in problem.measures], size, search.depth)
-    kept = problem.search.episode_bytes * problem.search.keeps_episodes
+    kept = search.episode_bytes * search.keeps_episodes
     require_memory(
         search.generation_size * (COPIES_OF_WEIGHTS * 4 * size + kept) + problem.member_bytes,
         f"{search.pop_size:,} members of {size:,} weights, "
@@ -184,9 +184,8 @@ def make_problem(
     hidden = search.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")
-    template = (start or zero_policy(search, options.get("network")))._replace(
-        substitutes=substitutes
-    )
+    template = start or zero_policy(search, options.get("network"))
+    template = template._replace(substitutes=substitutes)
     needing = [StoredPolicy(env, template), reward and reward.policy]
     check_named(own_code(options.get("network")), needing)
     layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, search))

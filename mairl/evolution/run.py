@@ -1,7 +1,7 @@
 """An evolution run: generations of ask, score and tell, then the closing evaluation."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +17,12 @@ from mairl.evaluation.report.returns import Evaluation, summarize
 from mairl.evolution import outputs
 from mairl.evolution.archive import GridArchive
 from mairl.evolution.closing import closing_map
-from mairl.evolution.emitters.emitter import Inputs, Scores, Wave, max_mean_min
+from mairl.evolution.emitters.emitter import Scores, Wave, max_mean_min
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scheduler import Scheduler
 from mairl.evolution.scores import PopulationEvaluator
 from mairl.evolution.start import min_fitness, with_start
-from mairl.networks.network import DETERMINISTIC, Architecture
+from mairl.networks.network import DETERMINISTIC
 from mairl.policies.genomes import stored_layout
 from mairl.policies.stored import StoredPolicy, random_policy
 from mairl.rollouts import runner
@@ -45,13 +45,10 @@ class Champion(NamedTuple):
 
 def check_filled(grid: GridArchive, path: Path) -> None:
     if not len(grid.occupied):
-        has_limit = np.isfinite(limit := grid.min_fitness)
-        lack = f"reached a fitness of {limit:.4g}" if has_limit else "had a finite fitness"
-        remedy = (
-            "Start anew with a lower --min-fitness"
-            if has_limit
-            else "Check the rewards and descriptors"
-        )
+        lack, remedy = "had a finite fitness", "Check the rewards and descriptors"
+        if np.isfinite(grid.min_fitness):
+            lack = f"reached a fitness of {grid.min_fitness:.4g}"
+            remedy = "Start anew with a lower --min-fitness"
         raise DivergedError(
             f"the map is empty: no member {lack}. The search is saved in {path}. {remedy}."
         )
@@ -69,10 +66,8 @@ class Generations(TrainingJob):
         self.archive: GridArchive | None = None
         if self.search.has_grid:
             self.archive = self.problem.new_archive(self.search.depth, min_fitness(evaluator))
-        layout, has_start = self.problem.layout, self.problem.has_start
-        self.scheduler = Scheduler(
-            Inputs(self.search, layout.base, self.archive, layout, has_start)
-        )
+        inputs = {"layout": (layout := self.problem.layout), "has_start": self.problem.has_start}
+        self.scheduler = Scheduler(self.search, self.archive, start=layout.base, **inputs)
         self.closing: GridArchive | None = None
         self.steps, self.non_finite = 0, 0
         self.champion: Champion | None = None
@@ -135,7 +130,7 @@ class Generations(TrainingJob):
         return ", ".join(f"{name} {brief(row[name])}" for name in shown if name in row)
 
     def summary(self, scores: Scores) -> dict[str, Any]:
-        finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
+        finite = scores.finite
         self.non_finite += int((~finite).sum())
         if self.search.debug:
             rows = np.column_stack([scores.fitness, scores.descriptors]).tolist()
@@ -145,7 +140,7 @@ class Generations(TrainingJob):
         return max_mean_min("fitness", scores.fitness[finite]) | counts
 
     def test(self) -> float:
-        """Test the fittest member, and write the files that show the search."""
+        """Test the fittest member, write the files that show the search, and return its result."""
         if (member := self.scheduler.fittest) is None:
             return np.nan
         fitness = self.challenge(member)
@@ -157,7 +152,7 @@ class Generations(TrainingJob):
         return fitness
 
     def challenge(self, member: np.ndarray) -> float:
-        """Play a member on the test episodes, and keep it if it is the best so far."""
+        """Return a member's fitness in a test, and keep the member if it is the best so far."""
         fitness = self.evaluator.test(self.evaluator.policy_of(member), self.search.test_steps)
         known = fitness if math.isfinite(fitness) else -math.inf
         if self.champion is None or known >= self.champion.test_fitness:
@@ -186,7 +181,7 @@ class Generations(TrainingJob):
         return self.problem.to_json() | progress
 
     def save(self, snapshot: bool) -> Path:
-        """The checkpoint's policy is the champion, and a snapshot's the fittest member."""
+        """Write a checkpoint with the champion as its policy, and a snapshot of the fittest."""
         layout, fittest = self.problem.layout, self.scheduler.fittest
         latest = layout.base if fittest is None else fittest
         state = {
@@ -209,28 +204,21 @@ def with_same_opponents(problem: SearchProblem, policy: StoredPolicy) -> StoredP
 
 
 def standing_still(problem: SearchProblem) -> StoredPolicy | None:
-    """A baseline of zero actions, for envs that might reward merely staying alive."""
+    """Return a baseline of zero actions, for envs that might reward merely staying alive."""
     env, groups = problem.search.env, problem.search.env.spec.groups
     if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
-    actors = (Architecture(g.obs_size, (), g.action_size, head=DETERMINISTIC) for g in groups)
-    still = tuple(actor.zeros(group.size) for actor, group in zip(actors, groups, strict=True))
-    weights = random_policy(env).weights._replace(actors=still)
-    return with_same_opponents(problem, StoredPolicy(env, weights))
+    return with_same_opponents(problem, random_policy(env, DETERMINISTIC))
 
 
 def evaluate_finite(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
-    """Evaluate on new episodes, leaving out those whose returns are not finite."""
-    env = problem.search.env_for()
-
-    def finite_rounds() -> Iterator[Demos]:
-        seed = problem.search.seed
-        for played in runner.play(env, policy, env.default_episodes, seed, prng.EVALUATION):
-            assert played.returns is not None
-            if (finite := np.isfinite(played.returns).all(axis=1)).any():
-                yield keep_episodes(played, finite)
-
-    return summarize(env, rounds) if (rounds := list(finite_rounds())) else None
+    """Return an evaluation on new episodes, without those whose returns are not finite."""
+    env, seed, rounds = problem.search.env_for(), problem.search.seed, []
+    for played in runner.play(env, policy, env.default_episodes, seed, prng.EVALUATION):
+        assert played.returns is not None
+        if (finite := np.isfinite(played.returns).all(axis=1)).any():
+            rounds.append(keep_episodes(played, finite))
+    return summarize(env, rounds) if rounds else None
 
 
 def log_setup(logs: RunLog, evaluator: PopulationEvaluator) -> None:

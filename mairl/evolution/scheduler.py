@@ -1,23 +1,24 @@
 """A search: an emitter and, for MAP-Elites, the archive that it fills."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
 from mairl.evolution.archive import Entries, GridArchive
 from mairl.evolution.control_variate import ControlVariate
-from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores
+from mairl.evolution.emitters.emitter import Emitter, Scores
+from mairl.evolution.search import Scoring
 from mairl.storage import archives
 
 
 class Scheduler:
     """A generation is the emitter's members, then those to evaluate again, then the control."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.emitter: Emitter = copy.copy(inputs.search.emitter)
-        self.emitter.begin(inputs)
-        self.search, self.archive = inputs.search, inputs.archive
+    def __init__(self, search: Scoring, archive: GridArchive | None, **inputs: Any) -> None:
+        """`inputs` become attributes of the emitter. They must include `start`."""
+        self.search, self.archive = search, archive
+        self.emitter: Emitter = search.emitter.bind({"search": search, "archive": archive} | inputs)
+        self.emitter.begin()
         self.again = np.zeros(0, int)  # the slots of those members
         self.control: ControlVariate | None = None
         if self.archive and self.search.reevaluations:
@@ -43,7 +44,7 @@ class Scheduler:
             return self.emitter.tell(generation, members, scores)
         if self.control is not None:
             values = np.column_stack([scores.fitness, scores.descriptors])
-            self.control, luck = self.control.updated(values[-1], values[:-1])
+            self.control, luck = self.control.update(values[-1], values[:-1])
             members, scores = members[:-1], scores.at(np.s_[:-1])
             scores = scores._replace(
                 fitness=scores.fitness - luck[0], descriptors=scores.descriptors - luck[1:]
@@ -58,18 +59,15 @@ class Scheduler:
         return {"entered": entered} | self.archive.summary() | metrics
 
     def state(self, shown: GridArchive | None = None) -> dict[str, Any]:
-        """`shown` is the map that RUN@CELL reads, if that is not the search's own archive."""
+        """Return the arrays of a checkpoint. RUN@CELL reads `shown`, by default the archive."""
         if self.archive is None:
             return self.emitter.state()
         shown = shown or self.archive
         cells = shown.occupied
         grid = {"bins": np.array(shown.bins), "cells": shown.bins_at(cells)}
         grid |= {"fitness": shown.fitness[cells], "members": shown.members[cells]}
-        return (
-            self.emitter.state()
-            | grid
-            | {"archive": self.archive.entries, "control": self.control or ()}
-        )
+        own = {"archive": self.archive.entries, "control": self.control or ()}
+        return self.emitter.state() | grid | own
 
     def restore(self, checkpoint: archives.Archive) -> None:
         self.emitter.restore(checkpoint)

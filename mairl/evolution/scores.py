@@ -36,7 +36,7 @@ class PopulationEvaluator:
         check_stop: Callable[[], None] = lambda: None,
         purpose: int = prng.FITNESS,
     ) -> Scores:
-        """A member whose weights are not finite does not play, and scores NaN."""
+        """Return the members' scores. One whose weights are not finite gets NaN, unplayed."""
         measures, repeats = self.problem.measures, self.search.n_repeats
         stats: list[list[np.ndarray]] = [[] for _ in members]
         descriptors = np.zeros([len(members), len(measures)])
@@ -68,7 +68,7 @@ class PopulationEvaluator:
             return Scores(fitness, variance, descriptors / rounds[:, None], steps)
 
     def test(self, policy: StoredPolicy, steps: int | None) -> float:
-        """The fitness on the test episodes, a fixed set that no generation plays."""
+        """Return the fitness on the test episodes, a fixed set that no generation plays."""
         env, search = self.problem.search.env_for(steps), self.search
         rounds = runner.play(env, policy, search.num_tests, search.seed, prng.ELITES)
         stats = np.concatenate([self.fitness.stats(each) for each in rounds])

@@ -55,8 +55,7 @@ class Scoring(Part):
     normalize_obs: bool = networks.NORMALIZE_OBS
     # Options of some subclasses.
     batch_size: int | None = None
-    min_fitness: float | None = None
-    bins, depth, reevaluations, top_paths, save_gif = 10, 1, 0.0, 0, False
+    bins, reevaluations, top_paths, save_gif = 10, 0.0, 0, False
 
     has_grid: ClassVar = False
     keeps_episodes: ClassVar = False  # whether its emitter needs the episodes' steps

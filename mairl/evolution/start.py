@@ -10,7 +10,7 @@ from mairl.evolution.scores import PopulationEvaluator
 from mairl.networks.encoder import Encoder, Scaling
 from mairl.networks.network import Network
 from mairl.networks.table import MLP
-from mairl.policies.policy import centre, origins_of
+from mairl.policies.policy import centre_sample
 from mairl.rollouts import runner
 from mairl.utils import prng
 
@@ -19,7 +19,7 @@ SKILL_KEPT, SKILL_EVALUATIONS = 0.75, 16
 
 
 def with_start(problem: SearchProblem) -> SearchProblem:
-    """With the scaling of observations and the first weights, unless --init gives them."""
+    """Return the problem with its first weights and scaling, unless --init gives them."""
     search, layout = problem.search, problem.layout
     if problem.has_start:
         return problem
@@ -30,26 +30,22 @@ def with_start(problem: SearchProblem) -> SearchProblem:
 
 
 def first_weights(problem: SearchProblem) -> tuple[Network, ...]:
-    """Random hidden layers, since at zero both samples of a mirrored pair act alike.
+    """Return actors with random hidden layers, since at zero a mirrored pair acts alike.
 
     The last layer is zero, so that the first members act gently and pay little control cost.
     """
     rng, actors = np.random.default_rng(problem.search.seed), []
-    for group, actor in zip(
-        problem.layout.spec.groups, problem.layout.template.actors, strict=True
-    ):
-        drawn = actor.architecture.init(rng, [0] * group.size, output_gain=0)
+    for actor in problem.layout.template.actors:
+        drawn = actor.architecture.init(rng, [0] * len(actor.layers[0]), output_gain=0)
         actors.append(drawn.with_layers(layer.numpy() for layer in drawn.layers))
     return tuple(actors)
 
 
 def scalings(problem: SearchProblem) -> dict[str, Any]:
-    """What standardises observations, by the demonstrations or else by random play."""
+    """Return the policy's fields that standardise, by the demonstrations or by random play."""
     search = problem.search
     env = search.env_for(search.max_steps)
-    sample = runner.typical_obs(env, problem.demos, search.seed)
-    origins, rows = origins_of(env, sample), [obs.reshape(-1, obs.shape[-1]) for obs in sample]
-    rows = [centre(*pair).numpy() for pair in zip(rows, origins, strict=False)] or rows
+    origins, rows = centre_sample(env, runner.typical_obs(env, problem.demos, search.seed))
     pairs = zip(problem.layout.template.actors, rows, strict=True)
     rule = scaling if search.emitter.adapts else lambda encoder, obs: encoder.scaling(obs)
     means, stds = zip(*(rule(actor.architecture.encoder, obs) for actor, obs in pairs), strict=True)
@@ -57,9 +53,9 @@ def scalings(problem: SearchProblem) -> dict[str, Any]:
 
 
 def scaling(encoder: Encoder, obs: np.ndarray) -> Scaling:
-    """A feature that is mostly zero, such as a contact force, is scaled by its other values.
+    """Return a mean and deviation that scale a mostly zero feature by its other values.
 
-    Its standard deviation is so small that the noise on its weights would drown out the rest.
+    A contact force, say, varies so little that the noise on its weights would drown out the rest.
     """
     mean, std = encoder.scaling(obs)
     if encoder.name != MLP:
@@ -70,7 +66,7 @@ def scaling(encoder: Encoder, obs: np.ndarray) -> Scaling:
 
 
 def min_fitness(evaluator: PopulationEvaluator) -> float | None:
-    """--min-fitness, or for archive completion a share of --init's lead over zero weights."""
+    """Return --min-fitness, or for aria a share of --init's lead over zero weights."""
     problem, given = evaluator.problem, evaluator.search.min_fitness
     if given is not None or not (problem.has_start and problem.search.emitter.keeps_skill):
         return given

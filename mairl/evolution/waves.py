@@ -26,7 +26,7 @@ MAX_THREADS = 4  # more would wait for Python's lock
 
 
 class WavePlayer:
-    """Close it to end its envs and their workers."""
+    """Plays a population's episodes. Close it to end its envs and their workers."""
 
     def __init__(self, problem: SearchProblem) -> None:
         search, self.layout = problem.search, problem.layout
@@ -53,7 +53,7 @@ class WavePlayer:
         seed: tf.Tensor,
         check_stop: Callable[[], None],
     ) -> Iterator[Wave]:
-        """The waves of these slots, in order. All get the same starts and the same noise."""
+        """Yield the waves of these slots, in order. All get the same starts and the same noise."""
         parts = np.split(slots, range(self.size, len(slots), self.size))
         if len(self.runners) == 1:
             yield from (self.wave(self.runners[0], members, s, seed, check_stop) for s in parts)

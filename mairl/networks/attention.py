@@ -20,26 +20,16 @@ from typing import ClassVar, Self
 import numpy as np
 
 from mairl.environments.spaces import Entities, Observation
-from mairl.networks.encoder import (
-    NEAR,
-    Encoder,
-    Layers,
-    Scaling,
-    Shape,
-    Tensor,
-    scaling_of,
-    subsample,
-)
+from mairl.networks.encoder import NEAR, Encoder, Layers, Scaling, Shape, scaling_of, subsample
 from mairl.utils import tf
 
-FIRST_PLACES = (
-    4  # in an order, each of which has a feature. One more counts, and one marks the last
-)
+# The places in an order that have a feature each. One more counts, and one marks the last.
+FIRST_PLACES = 4
 ABSENT = 1e9  # far beyond any logit or squared distance, and finite so that no product is NaN
 
 
-def places(present: Tensor) -> Tensor:
-    """[..., entities, features]: where each stands in a Sequence, whose first slots are filled."""
+def places(present: tf.Tensor) -> tf.Tensor:
+    """Return [..., entities, features] that say where each entity stands in a Sequence."""
     index = np.arange(present.shape[-1])
     fixed = np.column_stack([index[:, None] == np.arange(FIRST_PLACES), np.log1p(index)])
     is_last = present & ~tf.concat([present[..., 1:], tf.zeros_like(present[..., :1])], -1)
@@ -76,7 +66,7 @@ class Attention(Encoder):
 
     @cached_property
     def widths(self) -> list[int]:
-        """Of an entity's features, for each kind. The last is its mask, if it has one."""
+        """Return the number of an entity's features, for each kind. Any mask is the last."""
         distances = 1 + sum(kind.position for kind in self.kinds)
         return [
             len(k.columns[0])
@@ -108,15 +98,15 @@ class Attention(Encoder):
             for shape in [(each + own + 1, width), (width + 1, width), (width + 1, self.heads)]
         ]
 
-    def features(self, obs: Tensor) -> Tensor:
-        def columns(which: object) -> Tensor:
+    def features(self, obs: tf.Tensor) -> tf.Tensor:
+        def columns(which: object) -> tf.Tensor:
             return tf.gather(obs, np.array(which, np.int32), axis=-1)
 
         values = [columns(kind.columns) for kind in self.kinds]  # [..., entities, features]
         masks = [columns(kind.present) != 0 if kind.present else None for kind in self.kinds]
         placed = [index for index, kind in enumerate(self.kinds) if kind.position]
 
-        def nearest(first: int, second: int) -> Tensor:
+        def nearest(first: int, second: int) -> tf.Tensor:
             x, y = (values[first][..., a, None] - values[second][..., None, :, a] for a in (0, 1))
             squares = x * x + y * y
             if first == second:
@@ -141,7 +131,7 @@ class Attention(Encoder):
         return tf.concat(found, -1)
 
     def scaling(self, obs: np.ndarray) -> Scaling:
-        """The same for all entities of a kind, so that their order cannot matter."""
+        """Return one scaling for all entities of a kind, so that their order cannot matter."""
         features = self.features(subsample(obs, 10 * self.inputs)).numpy()
         own, *sections = np.split(features, np.cumsum(self.sections)[:-1], axis=-1)
         found = [np.array(scaling_of(own))]
@@ -156,7 +146,7 @@ class Attention(Encoder):
         mean, std = np.concatenate(found, axis=1)
         return mean, std
 
-    def apply(self, layers: Layers, x: Tensor) -> Tensor:
+    def apply(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
         *leading, batch, _ = x.shape
         own, *sections = tf.split(x, self.sections, axis=-1)
         found = [own]
@@ -181,7 +171,7 @@ class Attention(Encoder):
         return tf.concat(found, -1)
 
     def reads_like(self, other: Encoder) -> bool:
-        """Whether the two differ at most in the numbers of their entities."""
+        """Return whether the two differ at most in the numbers of their entities."""
 
         def outline(each: Attention) -> object:
             kinds = [
@@ -191,8 +181,8 @@ class Attention(Encoder):
 
         return isinstance(other, Attention) and outline(self) == outline(other)
 
-    def resized(self, scaling: np.ndarray, other: "Attention") -> np.ndarray:
-        """A mean or deviation of these features, for those of `other`."""
+    def resize_scaling(self, scaling: np.ndarray, other: "Attention") -> np.ndarray:
+        """Return a mean or deviation of these features, repeated for the entities of `other`."""
         own, *sections = np.split(scaling, np.cumsum(self.sections)[:-1])
         by_kind = zip(sections, self.widths, other.kinds, strict=True)
         return np.concatenate([own, *(np.tile(s[:w], len(k.columns)) for s, w, k in by_kind)])

@@ -20,7 +20,6 @@ from mairl.networks.encoder import (
     Layers,
     Scaling,
     Shape,
-    Tensor,
     scaling_of,
     subsample,
 )
@@ -37,8 +36,8 @@ class Convolution(NamedTuple):
     width: int
 
 
-def stacked(shape: Sequence[int]) -> tuple[int, int, int]:
-    """An image's height, width and channels, with those of all its frames side by side."""
+def stack_frames(shape: Sequence[int]) -> tuple[int, int, int]:
+    """Return an image's height, width and channels, with those of all its frames side by side."""
     *frames, height, width, channels = shape
     return height, width, math.prod(frames) * channels
 
@@ -56,7 +55,7 @@ class Convolutional(Encoder):
     @classmethod
     def of(cls, space: Observation, entities: Sequence[Entities], distances: bool) -> Self | None:
         for _, shape in space.images:
-            height, width, channels = stacked(shape)
+            height, width, channels = stack_frames(shape)
             if 16 * channels > MOST_INPUTS:
                 raise MairlError(
                     f"its image is read as {height} x {width} pixels with {channels} channels. "
@@ -65,8 +64,8 @@ class Convolutional(Encoder):
         return cls(space.size, space.images) if space.images else None
 
     def convolutions(self, shape: Sequence[int]) -> Iterator[Convolution]:
-        """A small image is first read at full resolution. Then each layer shrinks it."""
-        height, width, channels = stacked(shape)
+        """Yield the layers. Each shrinks the image, but for the first on a small one."""
+        height, width, channels = stack_frames(shape)
         if max(height, width) <= SMALL:
             yield Convolution(3, 1, channels, height, width)
             channels = self.channels
@@ -94,13 +93,13 @@ class Convolutional(Encoder):
     def scaling(self, obs: np.ndarray) -> Scaling:
         return scaling_by_channel(obs, self.images)
 
-    def apply(self, layers: Layers, x: Tensor) -> Tensor:
+    def apply(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
         *leading, batch, _ = x.shape
         found = [tf.gather(x, self.other_columns, axis=-1)] if len(self.other_columns) else []
         for start, shape in self.images:
             maps = tf.reshape(x[..., start : start + math.prod(shape)], [-1, *shape])
             if len(shape) == 4:
-                maps = tf.reshape(tf.transpose(maps, [0, 2, 3, 1, 4]), [-1, *stacked(shape)])
+                maps = tf.reshape(tf.transpose(maps, [0, 2, 3, 1, 4]), [-1, *stack_frames(shape)])
             for each in self.convolutions(shape):
                 rows = [*leading, batch * each.height * each.width, -1]
                 maps = layers.hidden(tf.reshape(patches(maps, each), rows))
@@ -109,8 +108,8 @@ class Convolutional(Encoder):
         return tf.concat(found, -1)
 
 
-def patches(maps: Tensor, layer: Convolution) -> Tensor:
-    """By slices, since XLA cannot compile the gradient of tf.image.extract_patches."""
+def patches(maps: tf.Tensor, layer: Convolution) -> tf.Tensor:
+    """Return the patches, by slices: XLA cannot compile tf.image.extract_patches' gradient."""
     kernel, stride, _, *sides = layer
     spans = [stride * (side - 1) + 1 for side in sides]
     extra = [span + kernel - 1 - side for span, side in zip(spans, maps.shape[1:3], strict=True)]
@@ -126,7 +125,7 @@ def patches(maps: Tensor, layer: Convolution) -> Tensor:
 
 
 def scaling_by_channel(obs: np.ndarray, images: Sequence[Image]) -> Scaling:
-    """The same for all pixels, so that a pattern looks alike wherever it is."""
+    """Return one scaling for all pixels, so that a pattern looks alike wherever it is."""
     sample = subsample(obs, obs.shape[1])
     found = np.array(scaling_of(sample))
     for start, (*frames, height, width, channels) in images:

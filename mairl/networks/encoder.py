@@ -11,8 +11,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from mairl.environments.spaces import Entities, Observation
+from mairl.utils import tf
 
-Tensor = Any
 Shape = tuple[int, int]
 Scaling = tuple[np.ndarray, np.ndarray]  # each feature's mean and standard deviation
 
@@ -26,24 +26,26 @@ SCALING_NUMBERS = 2**22  # of the observations from which an encoder's scaling i
 class Trace(NamedTuple):
     """What K-FAC needs of a dense layer. Each row is one use of its weights."""
 
-    input: Tensor
-    preactivation: Tensor
+    input: tf.Tensor
+    preactivation: tf.Tensor
 
 
 class Layers:
     """Hands out a network's weights in order, each [..., agents, rows, columns]."""
 
-    def __init__(self, weights: Sequence[Tensor], activation: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, weights: Sequence[tf.Tensor], activation: Callable[[tf.Tensor], tf.Tensor]
+    ) -> None:
         self.weights, self.activation = iter(weights), activation
         self.traces: list[Trace] = []
 
-    def dense(self, x: Tensor) -> Tensor:
-        """[..., agents, batch, inputs] through the next layer, whose last row is the bias."""
+    def dense(self, x: tf.Tensor) -> tf.Tensor:
+        """Return `x` through the next layer, whose last row is the bias."""
         layer = next(self.weights)
         self.traces.append(Trace(x, x @ layer[..., :-1, :] + layer[..., -1:, :]))
         return self.traces[-1].preactivation
 
-    def hidden(self, x: Tensor) -> Tensor:
+    def hidden(self, x: tf.Tensor) -> tf.Tensor:
         return self.activation(self.dense(x))
 
 
@@ -59,12 +61,12 @@ class Encoder:
 
     @classmethod
     def of(cls, space: Observation, entities: Sequence[Entities], distances: bool) -> Self | None:
-        """The encoder for an agent, or None if it observes nothing of this kind."""
+        """Return the encoder for an agent, or None if it observes nothing of this kind."""
         return cls(space.size)
 
     @property
     def inputs(self) -> int:
-        """The width of `features`."""
+        """Return the width of `features`."""
         return self.size
 
     @property
@@ -73,23 +75,23 @@ class Encoder:
 
     @property
     def shapes(self) -> list[Shape]:
-        """Of one agent's weights, in the order of their use: (inputs + 1, outputs) if dense."""
+        """Return the shapes of an agent's weights, in order: (inputs + 1, outputs) if dense."""
         return []
 
     def init(self, rng: np.random.Generator, count: int) -> list[np.ndarray]:
-        """`count` sets of first weights."""
+        """Return `count` sets of first weights."""
         return [orthogonal(rng, count, shape) for shape in self.shapes]
 
-    def features(self, obs: Tensor) -> Tensor:
-        """What is computed from observations with no weights. It is then standardised."""
+    def features(self, obs: tf.Tensor) -> tf.Tensor:
+        """Return what is computed from observations with no weights, before standardising."""
         return obs
 
     def scaling(self, obs: np.ndarray) -> Scaling:
-        """Of the `features` of observations [rows, size]."""
+        """Return the mean and deviation of the `features` of observations [rows, size]."""
         return scaling_of(obs)
 
-    def apply(self, layers: Layers, x: Tensor) -> Tensor:
-        """[..., agents, batch, inputs] to [..., agents, batch, outputs]."""
+    def apply(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
+        """Return the encoding [..., agents, batch, outputs] of [..., agents, batch, inputs]."""
         return x
 
     def to_json(self) -> dict[str, Any]:
@@ -99,14 +101,14 @@ class Encoder:
 def orthogonal(
     rng: np.random.Generator, count: int, shape: Shape, gain: float = np.sqrt(2)
 ) -> np.ndarray:
-    """Dense layers with orthogonal weights and zero biases."""
+    """Return dense layers with orthogonal weights and zero biases."""
     draws = rng.normal(size=(count, shape[0] - 1, shape[1]))
     left, _, right = np.linalg.svd(draws, full_matrices=False)
     return np.pad(gain * left @ right, [(0, 0), (0, 1), (0, 0)])
 
 
 def scaling_of(obs: np.ndarray) -> Scaling:
-    """Over all axes but the last. A constant feature gets a deviation of 1."""
+    """Return each feature's mean and deviation. A constant one gets a deviation of 1."""
     axes = tuple(range(obs.ndim - 1))
     mean, std = obs.mean(axes, np.float64), obs.std(axes, np.float64)
     varies = std > np.maximum(ROUNDING * np.abs(mean), TINY)
@@ -114,7 +116,9 @@ def scaling_of(obs: np.ndarray) -> Scaling:
 
 
 def origin_of(obs: np.ndarray) -> np.ndarray:
-    """What to subtract from observations [rows, size] so that float32 holds their differences."""
+    """Return what to subtract from [rows, size] so that float32 holds their differences."""
+    if obs.dtype == np.uint8:
+        return np.zeros(obs.shape[-1], np.float32)
     seen = obs[obs.any(axis=1)] if obs.any() else obs  # those of absent agents are zeros
     mean, std = seen.mean(0, np.float64), seen.std(0, np.float64)
     return np.where((std > 0) & (np.abs(mean) > FAR * std), mean, 0).astype(np.float32)

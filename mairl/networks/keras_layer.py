@@ -18,7 +18,7 @@ import numpy as np
 from mairl.environments.spaces import Observation, Part
 from mairl.errors import MairlError, reported_as
 from mairl.networks.convolutional import scaling_by_channel
-from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape, Tensor
+from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape
 from mairl.utils import tf
 from mairl.utils.device import quiet_tensorflow
 from mairl.utils.graph import compiled
@@ -48,9 +48,9 @@ class KerasLayer(Encoder):
         return [(math.prod(each[:-1]), math.prod(each[-1:])) for each in self.weight_shapes]
 
     def init(self, rng: np.random.Generator, count: int) -> list[np.ndarray]:
-        """By the layer's own initialisers."""
+        """Return weights from the layer's own initialisers."""
         seeds = rng.integers(2**31, size=count).tolist()
-        layers = [built(match(self)[0], self.shape, seed) for seed in seeds]
+        layers = [build_layer(match(self)[0], self.shape, seed) for seed in seeds]
         by_weight = zip(*(layer.trainable_weights for layer in layers), strict=True)
         return [
             np.reshape([each.numpy() for each in sets], [count, *shape])
@@ -61,23 +61,23 @@ class KerasLayer(Encoder):
         shape = Part((), self.shape, "", 0).image_shape
         return scaling_by_channel(obs, [(0, shape)] if shape else [])
 
-    def apply(self, layers: Layers, x: Tensor) -> Tensor:
+    def apply(self, layers: Layers, x: tf.Tensor) -> tf.Tensor:
         layer = match(self)[1]
 
-        def of_team(inputs: tuple[list[Tensor], Tensor]) -> Tensor:
+        def of_team(inputs: tuple[list[tf.Tensor], tf.Tensor]) -> tf.Tensor:
             weights, x = inputs
             found = []
             for agent, rows in enumerate(tf.unstack(x)):
                 pairs = zip(weights, self.weight_shapes, strict=True)
                 own = [tf.reshape(each[agent % each.shape[0]], shape) for each, shape in pairs]
-                found.append(called(layer, own, tf.reshape(rows, [-1, *self.shape])))
+                found.append(call_layer(layer, own, tf.reshape(rows, [-1, *self.shape])))
             return tf.stack(found)
 
         inputs = [next(layers.weights) for _ in self.weight_shapes], x
         return of_team(inputs) if x.shape.rank == 3 else tf.vectorized_map(of_team, inputs)
 
 
-def called(layer: Any, weights: Iterable[Tensor], x: Tensor) -> Tensor:
+def call_layer(layer: Any, weights: Iterable[tf.Tensor], x: tf.Tensor) -> tf.Tensor:
     fixed = [each.value for each in layer.non_trainable_variables]  # dropout's unused seeds
     y, _ = layer.stateless_call(list(weights), fixed, x, training=False)
     return tf.reshape(tf.cast(y, tf.float32), [x.shape[0], -1])
@@ -87,7 +87,7 @@ def is_layer(value: object) -> bool:
     return hasattr(value, "stateless_call") and not isinstance(value, type)
 
 
-def built(network: Any, shape: tuple[int, ...], seed: int) -> Any:
+def build_layer(network: Any, shape: tuple[int, ...], seed: int) -> Any:
     quiet_tensorflow()
     # Keras takes its initialisers' seeds from Python's generator.
     state = random.getstate()
@@ -107,14 +107,16 @@ def built(network: Any, shape: tuple[int, ...], seed: int) -> Any:
     return layer
 
 
-def described(network: Any, shape: tuple[int, ...]) -> tuple[KerasLayer, Any]:
+def describe_layer(network: Any, shape: tuple[int, ...]) -> tuple[KerasLayer, Any]:
     with reported_as(f"it failed on an input of the shape {[None, *shape]}", MairlError):
-        layer, rng = built(network, shape, 0), np.random.RandomState(0)
+        layer, rng = build_layer(network, shape, 0), np.random.RandomState(0)
         shapes = tuple(tuple(each.shape) for each in layer.trainable_weights)
         weights = [rng.normal(size=s) / math.sqrt(math.prod(s[:-1])) for s in shapes]
         inputs = np.array([x * rng.normal(size=shape) for x in FINGERPRINT_SCALES], np.float32)
         with tf.init_scope():
-            y = called(layer, [tf.constant(w, tf.float32) for w in weights], tf.constant(inputs))
+            y = call_layer(
+                layer, [tf.constant(w, tf.float32) for w in weights], tf.constant(inputs)
+            )
     if not 0 < (width := y.shape[1]) <= MOST_INPUTS:
         raise MairlError(f"it gives {width:,} features, and 1 to {MOST_INPUTS:,} are supported.")
     fingerprint = tuple((y.numpy() @ rng.normal(size=width)).round(5).tolist())
@@ -134,12 +136,12 @@ def name(network: Any) -> Any:
 
 
 def check_compiles(layer: Any, shape: tuple[int, ...]) -> None:
-    """NumPy, an `if` on a tensor, and ops that XLA lacks would otherwise fail in training."""
+    """Refuse NumPy, an `if` on a tensor and ops that XLA lacks, which would fail in training."""
 
-    def gradients(weights: list[Tensor], x: Tensor) -> Any:
+    def gradients(weights: list[tf.Tensor], x: tf.Tensor) -> Any:
         with tf.GradientTape() as tape:
             tape.watch([weights, x])
-            y = called(layer, weights, x)
+            y = call_layer(layer, weights, x)
         return y, tape.gradient(y, [weights, x])
 
     with reported_as("XLA cannot compile it", MairlError):
@@ -148,19 +150,19 @@ def check_compiles(layer: Any, shape: tuple[int, ...]) -> None:
 
 
 def encoder_of(network: Any, space: Observation) -> KerasLayer:
-    """An observation that is one array keeps its shape, and any other is flattened."""
+    """Return the encoder. An observation that is one array keeps its shape; any other is flat."""
     shape = space.shape if space.shape and math.prod(space.shape) == space.size else (space.size,)
-    encoder, layer = described(name(network), shape)
+    encoder, layer = describe_layer(name(network), shape)
     check_compiles(layer, shape)
     return replace(encoder, factory=network) if isinstance(network, str) else encoder
 
 
 @cache
 def match(stored: KerasLayer) -> tuple[Any, Any]:
-    """The named network that computes what the stored one did, and a layer built by it."""
+    """Return the named network that computes what the stored one did, and a layer built by it."""
     for network in sorted(NAMED, key=lambda each: name_of(each) != stored.factory):
         with suppress(MairlError):
-            found, layer = described(network, stored.shape)
+            found, layer = describe_layer(network, stored.shape)
             is_close = np.allclose(found.fingerprint, stored.fingerprint, rtol=1e-2, atol=1e-2)
             if is_close and (found.shapes, found.width) == (stored.shapes, stored.width):
                 return network, layer

@@ -10,7 +10,7 @@ import numpy as np
 
 from mairl.environments.spaces import Action
 from mairl.networks import gru
-from mairl.networks.encoder import Encoder, Layers, Shape, Tensor, Trace, orthogonal
+from mairl.networks.encoder import Encoder, Layers, Shape, Trace, orthogonal
 from mairl.networks.gru import History
 from mairl.networks.table import MLP, stored_encoder
 from mairl.utils import tf
@@ -54,7 +54,7 @@ class Architecture:
 
     @property
     def encoded(self) -> int:
-        """The width of what the first hidden layer reads."""
+        """Return the width of what the first hidden layer reads."""
         return self.inputs + sum(count * (e.outputs - e.inputs) for e, count in self.blocks)
 
     @property
@@ -63,7 +63,7 @@ class Architecture:
 
     @property
     def dense_shapes(self) -> list[Shape]:
-        """Of the layers after the encoders and any GRU."""
+        """Return the shapes of the layers after the encoders and any GRU."""
         sizes = (self.encoded, *self.hidden, self.outputs)[self.recurrent :]
         return [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
 
@@ -74,14 +74,14 @@ class Architecture:
 
     @property
     def is_dense(self) -> list[bool]:
-        """For each of the weights."""
+        """Return whether each of the weights is a dense layer."""
         flags = [encoder.is_dense for encoder, _ in self.blocks for _ in encoder.shapes]
         return flags + [True] * (len(self.shapes) - len(flags))
 
     def init(
         self, rng: np.random.Generator, owners: Sequence[int], output_gain: float = 1.0
     ) -> "Network":
-        """Agents with the same owner start equal."""
+        """Return an untrained network, in which agents with the same owner start equal."""
         count, (*hidden, last) = max(owners) + 1, self.dense_shapes
         sets = [layer for encoder, _ in self.blocks for layer in encoder.init(rng, count)]
         sets += gru.init(rng, count, self.encoded, self.hidden[0]) if self.recurrent else []
@@ -98,7 +98,7 @@ class Architecture:
 
 
 def stored_architecture(text: str) -> Architecture:
-    """The inverse of `Architecture.to_json`."""
+    """Return the architecture that `Architecture.to_json` has written."""
     stored = json.loads(text)
     if stored["activation"] not in ACTIVATIONS:
         raise ValueError(f"it has an unknown activation, {stored['activation']!r}")
@@ -114,35 +114,35 @@ def stored_architecture(text: str) -> Architecture:
 
 
 class Pass(NamedTuple):
-    output: Tensor
+    output: tf.Tensor
     traces: list[Trace]  # one for each dense layer
-    memory: Tensor = ()  # a GRU's, before each row
-    next_memory: Tensor = ()
+    memory: tf.Tensor = ()  # a GRU's, before each row
+    next_memory: tf.Tensor = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """To `tf.nest`, and so to loops and gradients, it is a structure of its layers."""
+    """An architecture and its weights. `tf.nest`, loops and gradients see only its layers."""
 
     architecture: Architecture
-    layers: tuple[Tensor, ...]  # each [agents, rows, columns], after any axis of a population
+    layers: tuple[tf.Tensor, ...]  # each [agents, rows, columns], after any axis of a population
 
-    def __tf_flatten__(self) -> tuple[tuple[Architecture], tuple[Tensor, ...]]:
+    def __tf_flatten__(self) -> tuple[tuple[Architecture], tuple[tf.Tensor, ...]]:
         return (self.architecture,), self.layers
 
     @classmethod
-    def __tf_unflatten__(cls, static: tuple[Architecture], layers: Iterable[Tensor]) -> Self:
+    def __tf_unflatten__(cls, static: tuple[Architecture], layers: Iterable[tf.Tensor]) -> Self:
         return cls(static[0], tuple(layers))
 
-    def __call__(self, x: Tensor, history: History | None = None) -> Tensor:
-        """[..., agents, batch, inputs] to [..., agents, batch, outputs]."""
+    def __call__(self, x: tf.Tensor, history: History | None = None) -> tf.Tensor:
+        """Return the output [..., agents, batch, outputs] for [..., agents, batch, inputs]."""
         return self.forward(x, history).output
 
     def forward(
         self,
-        x: Tensor,
+        x: tf.Tensor,
         history: History | None = None,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> Pass:
         architecture, memory = self.architecture, tuple[Any, ...]()
         layers = Layers(self.layers, activation or getattr(tf.nn, architecture.activation))
@@ -162,7 +162,7 @@ class Network:
             x = layers.hidden(x)
         return Pass(layers.dense(x), layers.traces, *memory)
 
-    def with_layers(self, layers: Iterable[Tensor]) -> "Network":
+    def with_layers(self, layers: Iterable[tf.Tensor]) -> "Network":
         return Network(self.architecture, tuple(layers))
 
     def sharing(self, owners: Sequence[int]) -> "Network":
@@ -170,13 +170,13 @@ class Network:
         firsts = [owners.index(owner) for owner in owners]
         return self.with_layers(tf.gather(layer, firsts) for layer in self.layers)
 
-    def parted(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        """The dense layers, and the other weights."""
+    def parted(self) -> tuple[tuple[tf.Tensor, ...], tuple[tf.Tensor, ...]]:
+        """Return the dense layers, and the other weights."""
         flags = self.architecture.is_dense
         others = compress(self.layers, [not each for each in flags])
         return tuple(compress(self.layers, flags)), tuple(others)
 
-    def with_parts(self, dense: Iterable[Tensor], others: Iterable[Tensor]) -> "Network":
+    def with_parts(self, dense: Iterable[tf.Tensor], others: Iterable[tf.Tensor]) -> "Network":
         parts = {True: iter(dense), False: iter(others)}
         return self.with_layers(next(parts[flag]) for flag in self.architecture.is_dense)
 
@@ -189,7 +189,7 @@ class Network:
         return Network(replace(self.architecture, inputs=inputs), tuple(layers))
 
 
-def mlp_of(layers: Sequence[Tensor], head: str = "") -> Network:
+def mlp_of(layers: Sequence[tf.Tensor], head: str = "") -> Network:
     """Return the ReLU network that these dense layers make."""
     *hidden, outputs = (layer.shape[-1] for layer in layers)
     inputs = layers[0].shape[-2] - 1

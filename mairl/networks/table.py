@@ -21,7 +21,7 @@ MLP = Encoder.name
 
 
 def parse_network(name: str, value: Any) -> str:
-    """A line of the table, or the name of the user's own network. Nothing is imported."""
+    """Return the name of a built-in network or of the user's own. Nothing is imported."""
     if callable(value):
         return name_of(value)
     if not isinstance(value, str) or (value not in (AUTO, *NETWORKS) and ":" not in value):
@@ -30,7 +30,7 @@ def parse_network(name: str, value: Any) -> str:
 
 
 def suited_to(env: EnvId) -> str:
-    """What `auto` stands for."""
+    """Return what `auto` stands for."""
     if any(each.images for each in env.spec.observations):
         return Convolutional.name
     has_sets = env.of_tracks or any(each.entities for each in env.spec.observations)
@@ -44,7 +44,7 @@ def encoders_for(
     distances: bool,
     ordered: bool = False,
 ) -> tuple[Encoder, ...]:
-    """One for each group of like agents. `declared` has each agent's entities, if any has some."""
+    """Return an encoder for each group of like agents. `declared` has each agent's entities."""
     spec, is_own = env.spec, not isinstance(network, str) or network not in NETWORKS
 
     def of_agent(index: int) -> Encoder:
@@ -55,9 +55,8 @@ def encoders_for(
             if is_own:
                 return keras_layer.encoder_of(network, space)
             found = NETWORKS[network].of(space, entities, distances) or Encoder(space.size)
-            if (
-                widest := max([found.outputs, *(rows - 1 for rows, _ in found.shapes)])
-            ) > MOST_INPUTS:
+            widest = max([found.outputs, *(rows - 1 for rows, _ in found.shapes)])
+            if widest > MOST_INPUTS:
                 raise MairlError(
                     f"a dense layer would read {widest:,} numbers, and takes {MOST_INPUTS:,}. "
                     "Images need --network cnn, and an --env with a Box [height, width, channels]."
@@ -83,7 +82,7 @@ def encoders_for(
 
 
 def stored_encoder(stored: Mapping[str, Any]) -> Encoder:
-    """The inverse of `Encoder.to_json`."""
+    """Return the encoder that `Encoder.to_json` has written."""
     fields = {key: frozen(value) for key, value in stored.items()}
     kinds = {**NETWORKS, KerasLayer.name: KerasLayer}
     if (name := fields.pop("name")) not in kinds:

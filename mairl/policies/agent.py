@@ -12,11 +12,7 @@ from mairl.environments.spaces import flat
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies import policy
-from mairl.policies.policy import (
-    agent_distributions,
-    blank_memory,
-    predecessors,
-)
+from mairl.policies.policy import agent_distributions, blank_memory, predecessors
 from mairl.policies.stored import StoredPolicy, on_device
 from mairl.utils import graph, prng, tf
 from mairl.utils.device import load_tensorflow
@@ -100,7 +96,7 @@ class Agent:
         seen, keys = self._read(obs)
         others, memory = self._so_far(seen)
         self._check_turn(seen, others, det)
-        rows, batch = self._stacked(others | seen, memory)
+        rows, batch = self._stack_obs(others | seen, memory)
         # With the same noise, those who were asked before choose the same again.
         self._calls += not others
         vectors, following = self._step(rows, others | seen, memory, det)
@@ -118,7 +114,7 @@ class Agent:
 
     @checks_keywords
     def distribution(self, obs: Any, actions: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The distributions that `act` would now sample from. Only `act` moves a memory on.
+        """Return the distributions that `act` would now sample from. No memory moves on.
 
         Args:
             obs: As for `act`.
@@ -137,7 +133,7 @@ class Agent:
         """
         spec, (seen, keys) = self._spec, self._read(obs)
         others, memory = self._so_far(seen)
-        rows, batch = self._stacked(others | seen, memory)
+        rows, batch = self._stack_obs(others | seen, memory)
         count, (likeliest, _) = rows[0].shape[1], self._step(rows, others | seen, memory, det=True)
         chosen = self._asked.actions if self._asked and others else likeliest
         pairs = zip(self.agents, chain(*likeliest), chain(*chosen), strict=True)
@@ -174,7 +170,7 @@ class Agent:
             self._memory = tuple(each * ~np.array(first, bool)[:, None] for each in self._memory)
 
     def _read(self, obs: Any) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
-        """The flat observations by agent and, if they came as a dict by agent, its keys."""
+        """Return the flat observations by agent and, if they came as a dict by agent, its keys."""
         spec = self._spec
         keys = {str(key): key for key in obs} if isinstance(obs, Mapping) else {}
         if isinstance(obs, Mapping) and keys.keys() <= set(self.agents):
@@ -190,7 +186,7 @@ class Agent:
         return dict(zip(self.agents, parts, strict=True)), None
 
     def _so_far(self, seen: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], Any]:
-        """The others' observations in the step that these are of, and the memory before it.
+        """Return the others' observations in the step that these are of, and the memory before it.
 
         A step begins with an agent who is asked again, or who joins ahead of those already asked.
         """
@@ -204,7 +200,7 @@ class Agent:
         return asked.seen, self._memory
 
     def _check_turn(self, seen: Collection[str], others: Collection[str], det: bool) -> None:
-        """An agent that does not get a teammate's action would play as if that one were absent."""
+        """Refuse an order of asking in which an agent would not get a teammate's action."""
         for reader, read in self._reads:
             is_late = reader in others and read in seen
             is_missing = self._all_act and reader in seen and not (read in seen or read in others)
@@ -217,8 +213,10 @@ class Agent:
         if self._reads and others and self._asked and self._asked.det != det:
             raise MairlError("this team acts in turn, so all its agents need the same det.")
 
-    def _stacked(self, seen: Mapping[str, np.ndarray], memory: Any) -> tuple[Any, tuple[int, ...]]:
-        """The observations by group, with zeros for absent agents, and the batch's shape."""
+    def _stack_obs(
+        self, seen: Mapping[str, np.ndarray], memory: Any
+    ) -> tuple[Any, tuple[int, ...]]:
+        """Return the observations by group, with zeros for absent agents, and the batch's shape."""
         spec, batches = self._spec, {each.shape[:-1] for each in seen.values()} or {()}
         if len(batches) > 1:
             raise MairlError("obs must hold as many observations for each agent.")
@@ -230,15 +228,11 @@ class Agent:
         if memory and memory[0].shape[1] != len(rows[0]):
             raise MairlError("this policy remembers a batch of another size. Call reset() first.")
         with tf.device(self._seed.device):
-            return tuple(
-                tf.constant(
-                    np.stack(rows[g.agents]).astype(np.result_type(g.obs_dtype, np.float32))
-                )
-                for g in spec.groups
-            ), batch
+            types = [(g.agents, np.result_type(g.obs_dtype, np.float32)) for g in spec.groups]
+            return tuple(tf.constant(np.stack(rows[own]).astype(t)) for own, t in types), batch
 
     def _step(self, rows: Any, present: Container[str], memory: Any, det: bool) -> Any:
-        """The action vectors by group, and the memory after them."""
+        """Return the action vectors by group, and the memory after them."""
         with tf.device(self._seed.device):
             memory = memory or blank_memory(self._policy, rows[0].shape[1])
             alive = tf.constant([[[float(name in present)]] for name in self.agents])

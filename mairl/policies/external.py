@@ -24,7 +24,7 @@ def is_external(policy: object) -> bool:
 
 
 class ExternalPolicy:
-    """It plays one episode at a time, so it may keep state, which its `reset` clears."""
+    """The user's policy. It plays one episode at a time, so it may keep state until `reset`."""
 
     def __init__(self, given: Any) -> None:
         self.name, found = name_of(given), imported(given) if isinstance(given, str) else given
@@ -50,7 +50,7 @@ class ExternalPolicy:
     def act(
         self, spec: Spec, obs: Sequence[np.ndarray], alive: Sequence[bool], plays: Sequence[bool]
     ) -> list[np.ndarray]:
-        """Each agent's action vector, or zeros. It sees all that are alive, whoever it plays."""
+        """Return each agent's action vector, with zeros for those that it does not play."""
         present = zip(spec.agents, spec.observations, obs, alive, strict=True)
         chosen = self.call("act", {name: space.native(x) for name, space, x, on in present if on})
         asked = [name for name, *flags in zip(spec.agents, alive, plays, strict=True) if all(flags)]

@@ -14,7 +14,7 @@ from mairl.policies.policy import Policy
 
 
 def convert_units(policy: Policy, own: Spec, spec: Spec) -> Policy:
-    """The policy of `own`, for the same spaces with other units of their actions."""
+    """Return the policy of `own` as it acts in `spec`, whose actions have other units."""
     if own.actions == spec.actions:
         return policy
     conversions = []
@@ -23,10 +23,8 @@ def convert_units(policy: Policy, own: Spec, spec: Spec) -> Policy:
         if policy.conversions:
             shift, scale = policy.conversions[index]
         if not group.action.choices:
-            (old_centre, old, _), (centre, unit, _) = (
-                own.groups[index].action.scaling,
-                group.action.scaling,
-            )
+            old_centre, old, _ = own.groups[index].action.scaling
+            centre, unit, _ = group.action.scaling
             shift, scale = (old_centre + old * shift - centre) / unit, old * scale / unit
         conversions.append(np.array([shift, scale], np.float32))
     others = tuple((k, convert_units(v, own, spec)) for k, v in policy.substitutes)
@@ -34,7 +32,7 @@ def convert_units(policy: Policy, own: Spec, spec: Spec) -> Policy:
 
 
 def playing_for(policy: Policy, agents: Sequence[int]) -> Policy:
-    """The policy that controls these agents, without the substitutes that control none of them."""
+    """Return the policy of these agents, without the substitutes that play none of them."""
     needed = [each for each in policy.substitutes if each[0][list(agents)].any()]
     if needed and needed[-1][0][list(agents)].all():
         return playing_for(needed[-1][1], agents)
@@ -48,11 +46,8 @@ def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Polic
         return None
     actors, means, stds = [], [], []
     for index, (old, group) in enumerate(zip(encoders, env.spec.groups, strict=True)):
-        if (
-            not isinstance(old, Attention)
-            or group.action != own.spec.groups[index].action
-            or policy.origins
-        ):
+        acts_alike = group.action == own.spec.groups[index].action
+        if policy.origins or not (acts_alike and isinstance(old, Attention)):
             return None
         space, actor = env.spec.observations[group.agents.start], policy.actors[index]
         entities = (*space.entities, *(declared[group.agents.start] if declared else ()))
@@ -74,6 +69,6 @@ def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Polic
             layers = tuple(np.repeat(layer[:1], group.size, axis=0) for layer in layers)
         architecture = replace(actor.architecture, inputs=new.inputs, blocks=((new, 1),))
         actors.append(Network(architecture, layers))
-        means.append(old.resized(policy.obs_mean[index], new))
-        stds.append(old.resized(policy.obs_std[index], new))
+        means.append(old.resize_scaling(policy.obs_mean[index], new))
+        stds.append(old.resize_scaling(policy.obs_std[index], new))
     return policy._replace(actors=tuple(actors), obs_mean=tuple(means), obs_std=tuple(stds))

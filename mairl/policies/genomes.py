@@ -25,7 +25,7 @@ class GenomeLayout:
     owners: np.ndarray
 
     def blocks(self) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
-        """Each evolving layer's group and depth, its weights, and its agents' owners."""
+        """Yield each evolving layer's group and depth, its weights, and its agents' owners."""
         for index, group in enumerate(self.spec.groups):
             if (owners := self.owners[group.agents]).max() >= 0:
                 for depth, layer in enumerate(self.template.actors[index].layers):
@@ -37,7 +37,7 @@ class GenomeLayout:
 
     @cached_property
     def base(self) -> np.ndarray:
-        """The template as a member."""
+        """Return the template as a member."""
         parts = [
             layer[np.argmax(owners == owner)].ravel()
             for *_, layer, owners in self.blocks()
@@ -46,7 +46,7 @@ class GenomeLayout:
         return np.concatenate(parts, dtype=np.float32)
 
     def policy(self, members: np.ndarray) -> Policy:
-        """The policy of a member [size], or of a population [members, size]."""
+        """Return the policy of a member [size], or of a population [members, size]."""
         actors, done = list(self.template.actors), 0
         for index, depth, layer, owners in self.blocks():
             shape = owners.max() + 1, *layer.shape[1:]
@@ -70,27 +70,21 @@ def noise(seed: int, size: int) -> np.ndarray:
     return np.random.RandomState(np.random.PCG64(seed)).standard_normal(size).astype(np.float32)
 
 
-def moved(member: np.ndarray, magnitude: float, direction: np.ndarray) -> np.ndarray:
-    """Apply a mutation. All go through here, so that a chain rebuilds its member bit for bit."""
+def mutate_member(member: np.ndarray, magnitude: float, direction: np.ndarray) -> np.ndarray:
+    """Return a mutated member. All mutations use this, so a chain rebuilds one bit for bit."""
     return member + np.float32(magnitude) * direction
 
 
-def rebuilt(base: np.ndarray, chain: Chain) -> np.ndarray:
-    member = base
-    for seed, magnitude in chain:
-        member = moved(member, magnitude, noise(seed, len(base)))
-    return member
-
-
-def all_rebuilt(base: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
-    """`rebuilt` for many chains, computing each shared ancestor once."""
+def rebuild_members(base: np.ndarray, chains: Sequence[Chain]) -> np.ndarray:
+    """Return the member of each chain, computing each shared ancestor once."""
     members = [base] * len(chains)
     for depth in range(max(map(len, chains))):
         parents, made = list(members), dict[tuple[int, Link], np.ndarray]()
         for slot, (parent, chain) in enumerate(zip(parents, chains, strict=True)):
             for link in chain[depth : depth + 1]:
                 if (id(parent), link) not in made:
-                    made[id(parent), link] = rebuilt(parent, (link,))
+                    direction = noise(link.seed, len(base))
+                    made[id(parent), link] = mutate_member(parent, link.magnitude, direction)
                 members[slot] = made[id(parent), link]
     return np.stack(members)
 
@@ -126,7 +120,7 @@ def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[i
         chains = stored_chains(archive)
         if len(place) > 1 or place[0] >= len(chains):
             raise MairlError(f"{archive.path} has the members @0 to @{len(chains) - 1}.")
-        return rebuilt(layout.base, chains[place[0]])
+        return rebuild_members(layout.base, [chains[place[0]]])[0]
     cells, bins = archive.arrays["search/cells"], archive.arrays["search/bins"]
     if len(place) != len(bins) or any(at >= n for at, n in zip(place, bins, strict=True)):
         raise MairlError(
@@ -142,7 +136,7 @@ def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[i
 
 
 def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:
-    """A snapshot of one member: a MAP-Elites cell's elite, or GA's member of that index."""
+    """Return a snapshot of one member: a MAP-Elites cell's elite, or GA's member of that index."""
     if "owners" not in archive.arrays:
         raise MairlError(
             f"{archive.path} holds one policy. Only the checkpoints of mairl evolve have members."

@@ -6,7 +6,7 @@ longer (results/speed.md), and a population's members must share their noise.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -27,14 +27,14 @@ TEAM_AXES = 3  # agents, batch and features. A population's members come before,
 
 @cache
 def tfd() -> Any:
-    """Imported on first use: it takes seconds, and few policies need it."""
+    """Return TensorFlow Probability's distributions, which take seconds to import."""
     with tf.init_scope():  # so that nothing it makes belongs to a graph that is being traced
         from tensorflow_probability import distributions
     return distributions
 
 
 def one_hot_argmax(scores: tf.Tensor) -> tf.Tensor:
-    """The first among equals. XLA's argmax is slower than these two reductions."""
+    """Return the first of the highest as one-hot. XLA's argmax is slower than this."""
     places = np.arange(scores.shape[-1], dtype=np.float32)
     below = scores < tf.reduce_max(scores, -1, keepdims=True)
     first = tf.reduce_min(tf.where(below, np.inf, places), -1, keepdims=True)
@@ -48,12 +48,19 @@ def gumbel_max(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 
 class Head:
-    """It is made of an action space, an actor's output, its observation and any conversion."""
+    """A distribution, from an action space, an actor's output, its obs and a change of units."""
+
+    action: Action
+    mode: Callable[..., tf.Tensor]
 
     @staticmethod
     def width(action: Action) -> int:
         """Return the size of the actor's output."""
         return action.size
+
+    def parameters(self) -> tf.Tensor:
+        """Return what an exported model's `logits` gives: by default the likeliest action."""
+        return decode(self.action, self.mode())
 
 
 class MultiCategorical(Head):
@@ -89,11 +96,11 @@ class MultiCategorical(Head):
         return tf.reduce_sum(tf.exp(self.log_pi) * (self.log_pi - other.log_pi), -1)
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
-        """The gradient of a sample's log-probability at the network's output, for K-FAC."""
+        """Return the gradient of a sample's log-probability at the network's output, for K-FAC."""
         return self.sample(seed) - tf.exp(self.log_pi)
 
     def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
-        """The share of choices in which the likeliest is the one taken."""
+        """Return the share of choices in which the likeliest is the one taken."""
         return tf.reduce_sum(self.mode() * vector, axis=-1) / len(self.sizes)
 
     def parameters(self) -> tf.Tensor:
@@ -121,6 +128,9 @@ class Greedy(MultiCategorical):
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         return self.mode()
 
+    def native(self, batch: Sequence[int]) -> Any:
+        return MultiCategorical(self.action, MASKED_LOGIT * (1 - self.mode())).native(batch)
+
 
 class ClippedNormal(Head):
     """Independent normal numbers, clipped to their bounds (Fujita and Maeda, 2018).
@@ -140,10 +150,8 @@ class ClippedNormal(Head):
         self.span = action.log_stds[1] - action.log_stds[0]
         self.std = tf.exp(action.log_stds[0] + self.span * self.share)
         if conversion is not None:
-            self.mean, self.std = (
-                conversion[0] + conversion[1] * self.mean,
-                conversion[1] * self.std,
-            )
+            self.mean = conversion[0] + conversion[1] * self.mean
+            self.std = conversion[1] * self.std
 
     @cached_property
     def normal(self) -> Any:
@@ -174,19 +182,16 @@ class ClippedNormal(Head):
         return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
 
     def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
-        """The share of numbers that the mode has within a twentieth of their range."""
+        """Return the share of numbers that the mode has within a twentieth of their range."""
         return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
 
     def parameters(self) -> tf.Tensor:
-        """The means and then the standard deviations, in the env's units."""
+        """Return the means and then the standard deviations, in the env's units."""
         mean = decode(self.action, self.mean)
         return tf.concat([mean, tf.cast(self.action.scaling[1] * self.std, mean.dtype)], -1)
 
     def native(self, batch: Sequence[int]) -> Any:
-        pair = (
-            tf.reshape(x, [*batch, *self.action.shape]) for x in tf.split(self.parameters(), 2, -1)
-        )
-        return independent(tfd().Normal(*pair), self.action)
+        return in_space(tfd().Normal, tf.split(self.parameters(), 2, -1), batch, self.action)
 
 
 class Deterministic(Head):
@@ -206,22 +211,18 @@ class Deterministic(Head):
         return self.mode()
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
-        """To cloning and K-FAC it is the mean of a unit normal, which gives least squares."""
+        """Return that of a unit normal around the action, so that cloning is least squares."""
         return -tf.reduce_sum(tf.square(vector - self.value), axis=-1) / 2
 
     def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
         return prng.normal(seed, self.value.shape)
 
     def kl(self, other: "Deterministic") -> tf.Tensor:
-        """Two points have no finite KL, so the squared distance stands in."""
+        """Return the squared distance, since two points have no finite KL divergence."""
         return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
 
-    def parameters(self) -> tf.Tensor:
-        return decode(self.action, self.mode())
-
     def native(self, batch: Sequence[int]) -> Any:
-        value = tf.reshape(self.parameters(), [*batch, *self.action.shape])
-        return independent(tfd().Deterministic(value), self.action)
+        return in_space(tfd().Deterministic, [self.parameters()], batch, self.action)
 
 
 class Uniform(Head):
@@ -237,22 +238,23 @@ class Uniform(Head):
         self.span = np.where(np.isfinite(high), high - self.low, 2)
         self.action, self.shape = action, [*output.shape[:-1], action.size]
 
+    def quantile(self, share: Any) -> tf.Tensor:
+        return tf.broadcast_to(share, self.shape) * self.span + self.low
+
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        shares = tf.broadcast_to(prng.uniform(seed, self.shape[-TEAM_AXES:]), self.shape)
-        return shares * self.span + self.low
+        return self.quantile(prng.uniform(seed, self.shape[-TEAM_AXES:]))
 
     def mode(self) -> tf.Tensor:
-        return tf.fill(self.shape, 0.5) * self.span + self.low
-
-    def parameters(self) -> tf.Tensor:
-        return decode(self.action, self.mode())
+        return self.quantile(0.5)
 
     def native(self, batch: Sequence[int]) -> Any:
-        ends = (
-            decode(self.action, tf.fill(self.shape, x) * self.span + self.low) for x in (0.0, 1.0)
-        )
-        pair = (tf.reshape(each, [*batch, *self.action.shape]) for each in ends)
-        return independent(tfd().Uniform(*pair), self.action)
+        ends = [decode(self.action, self.quantile(share)) for share in (0.0, 1.0)]
+        return in_space(tfd().Uniform, ends, batch, self.action)
+
+
+def in_space(law: Any, parameters: Sequence[Any], batch: Sequence[int], action: Action) -> Any:
+    """Return the distribution with these parameters over a batch of continuous actions."""
+    return independent(law(*(tf.reshape(x, [*batch, *action.shape]) for x in parameters)), action)
 
 
 def independent(parts: Any, action: Action) -> Any:
@@ -260,7 +262,7 @@ def independent(parts: Any, action: Action) -> Any:
 
 
 def decode(action: Action, vectors: tf.Tensor) -> tf.Tensor:
-    """`Action.decode` for tensors."""
+    """Return action vectors in the env's units, as `Action.decode` does for arrays."""
     if not action.choices:
         centre, unit, _ = action.scaling
         is_far = action.dtype == "float64" and (np.abs(centre) > FAR_CENTRE * unit).any()

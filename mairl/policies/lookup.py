@@ -51,7 +51,7 @@ def check_plays_in(
 def fit_policy(
     source: object, policy: StoredPolicy, env: EnvId, named: bool = True
 ) -> StoredPolicy:
-    """The policy as it acts in `env`."""
+    """Return the policy as it acts in `env`."""
     check_rules(source := name_of(source), policy.env, env, named, "policy")
     fits = policy.env.spec.fits(env.spec)
     if not fits and (weights := resize_team(source, policy.weights, policy.env, env)):
@@ -92,7 +92,7 @@ def find_policies(
     stored: EnvId | None = None,
     workers: object = None,
 ) -> tuple[EnvId, list[AnyPolicy]]:
-    """The policies, and the env that they all act in. `stored` is used if no policy names one."""
+    """Return the policies' env, and the policies. `stored` is the env if none names one."""
     named = [files.as_path(each, "POLICY") if is_file(each) else each for each in policies]
     keys = [each if isinstance(each, str | Path) else id(each) for each in named]
     given = dict(zip(keys, named, strict=True))
@@ -112,7 +112,7 @@ def find_policies(
 
 
 def policy_for(policy: object, env: EnvId) -> StoredPolicy:
-    """Read a policy that has weights, as it acts in `env`."""
+    """Return a policy that has weights, as it acts in `env`."""
     found = named_policy(policy, env) if is_built_in(policy) else read_policy(policy)
     return fit_policy(policy, found, env)
 
@@ -122,7 +122,7 @@ def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
 
 
 def env_for_init(init: object, env: EnvId) -> EnvId:
-    """With the units of the policy that training starts from, if there is one."""
+    """Return the env with the action units of the policy that training starts from, if any."""
     return env if init is None or not is_file(init) else env.with_units_of(read_policy(init).env)
 
 
@@ -154,7 +154,7 @@ def find_team(
     workers: object,
     network: object = None,
 ) -> Team:
-    """Every agent follows `policy`, except those that `substitutes` gives another policy."""
+    """Return a team that follows `policy`, but for the agents that are in `substitutes`."""
     env, (lead, *rest) = find_policies([policy, *substitutes.values()], name, args, None, workers)
     indices = [env.spec.agent_index(agent) for agent in substitutes]
     if len(set(indices)) < len(indices):
@@ -167,7 +167,7 @@ def find_team(
 def find_weights(
     policy: object, name: Name | None, args: Mapping[str, Any], network: object
 ) -> StoredPolicy:
-    """A policy to use outside mairl. It needs no simulator, unless the user names one."""
+    """Return a policy to use outside mairl. It needs no simulator, unless the user names one."""
     found = None if is_built_in(policy) else read_policy(policy)
     if found is None and name is None:
         raise needs_env(policy)

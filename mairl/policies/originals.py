@@ -30,7 +30,7 @@ def layers_connect(layers: Layers, inputs: int) -> bool:
 def split_by_agent(
     layers: Layers, count: int, has_models: bool
 ) -> tuple[list[Layers], list[Layers]] | None:
-    """Each agent's actor and opponent model, if the layers are those of that many agents."""
+    """Return each agent's actor and opponent model, if the layers are those of that many agents."""
     each = ACTOR + CRITIC + (TRUNK + count - 1) * has_models
     if count * each != len(layers) or (has_models and count < 2):
         return None
@@ -53,7 +53,7 @@ def split_by_agent(
 
 
 def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, Policy]:
-    """The env that the weights' sizes fit (or one with no simulator), and the policy."""
+    """Return the env that the weights' sizes fit (or one with no simulator), and the policy."""
     pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
     dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
     layers = [

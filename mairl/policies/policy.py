@@ -79,7 +79,8 @@ def init_policy(
     reads_models: bool = True,
 ) -> Policy:
     """Return an untrained policy that standardises by `sample`, [agents, rows, size] per group."""
-    actors, scalings, opponents, origins = [], [], [], origins_of(env, sample)
+    actors, scalings, opponents = [], [], []
+    origins, rows = centre_sample(env, sample or ())
     for index, (encoder, owners) in enumerate(zip(team.encoders, team.owners, strict=True)):
         actor = team.actor(index)
         unread = 0 if reads_models else actor.inputs - encoder.inputs
@@ -87,11 +88,10 @@ def init_policy(
         actors.append(first.widen(unread))
         if team.models_opponents:
             opponents.append(team.opponent_model(index).init(rng, owners, gain))
-        if sample is None:
+        if not rows:
             scalings.append(np.array([[0], [1]], np.float32).repeat(encoder.inputs, axis=1))
             continue
-        obs = sample[index].reshape(-1, sample[index].shape[-1])
-        obs = centre(obs, origins[index]).numpy() if origins else obs
+        obs = rows[index]
         if team.spans:
             obs = with_lengths(tf.cast(obs, tf.float32), team.spans[index]).numpy()
         scalings.append(np.array(encoder.scaling(obs)))
@@ -100,16 +100,12 @@ def init_policy(
     return Policy(tuple(actors), means, stds, tuple(opponents), spans, origins=origins)
 
 
-def origins_of(env: EnvId, sample: Sequence[np.ndarray] | None) -> tuple[tf.Tensor, ...]:
-    if sample is None or env.simulator not in ("hosted", "none"):
-        return ()
-    found = [
-        origin_of(each.reshape(-1, each.shape[-1]))
-        if each.dtype != np.uint8
-        else np.zeros(each.shape[-1], np.float32)
-        for each in sample
-    ]
-    return tuple(map(tf.constant, found)) if any(map(np.any, found)) else ()
+def centre_sample(env: EnvId, sample: Sequence[np.ndarray]) -> tuple[Grouped, list[np.ndarray]]:
+    """Return each group's origin, or none if all are 0, and its observations as rows less that."""
+    rows = [each.reshape(-1, each.shape[-1]) for each in sample]
+    found = list(map(origin_of, rows)) if env.simulator in ("hosted", "none") else []
+    origins = tuple(map(tf.constant, found)) if any(map(np.any, found)) else ()
+    return origins, [each.numpy() for each in map(centre, rows, origins)] or rows
 
 
 def centre(obs: Any, origin: tf.Tensor) -> tf.Tensor:
@@ -119,7 +115,7 @@ def centre(obs: Any, origin: tf.Tensor) -> tf.Tensor:
 
 
 def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Policy:
-    """The policy with actors that also read the actions of the teammates before them.
+    """Return the policy with actors that also read the actions of the teammates before them.
 
     That factors a team's joint policy by the chain rule, pi(a | o) = prod_i pi_i(a_i | o_i, a_<i).
     The new weights are 0, so at first it acts as before.
@@ -137,7 +133,7 @@ def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Polic
 
 
 def predecessors(spec: Spec, policy: Policy) -> list[tuple[str, str]]:
-    """Each agent that reads another's action, with that other."""
+    """Return each agent that reads another's action, with that other."""
 
     def reads(policy: Policy) -> np.ndarray:
         found = np.zeros([len(spec.agents)] * 2, bool)
@@ -158,7 +154,7 @@ def with_lengths(obs: tf.Tensor, spans: tf.Tensor) -> tf.Tensor:
 
 
 def normalize(policy: Policy, obs: Grouped) -> Grouped:
-    """What every network reads of observations: its encoder's features, standardised."""
+    """Return what every network reads of observations: its encoder's features, standardised."""
     obs = tuple(map(centre, obs, policy.origins)) or tuple(tf.cast(x, tf.float32) for x in obs)
     obs = tuple(map(with_lengths, obs, policy.spans)) or obs
     parts = zip(obs, policy.actors, policy.obs_mean, policy.obs_std, strict=True)
@@ -169,7 +165,7 @@ def normalize(policy: Policy, obs: Grouped) -> Grouped:
 
 
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
-    """The standardised observations, any opponent model's logits, and predecessors' actions."""
+    """Return standardised observations, opponent models' outputs, and earlier actions."""
     parts = [obs := normalize(policy, obs)]
     if policy.opponents:
         parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
@@ -183,14 +179,10 @@ def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
 def own_outputs(
     policy: Policy, obs: Grouped, memory: Memory, action: Grouped = ()
 ) -> tuple[Grouped, Memory]:
-    """The actors' outputs and their new memory, without the substitutes'."""
+    """Return the actors' outputs and their new memory, without the substitutes'."""
     inputs = actor_inputs(policy, obs, action)
-    histories: list[History | None] = [History(each) for each in memory]
-    histories = histories or [None] * len(inputs)
-    passes = [
-        actor.forward(x, history)
-        for actor, x, history in zip(policy.actors, inputs, histories, strict=True)
-    ]
+    histories: Any = map(History, memory) if memory else [None] * len(inputs)
+    passes = list(map(Network.forward, policy.actors, inputs, histories))
     return tuple(each.output for each in passes), memory and tuple(p.next_memory for p in passes)
 
 
@@ -209,14 +201,14 @@ def distributions(
 def log_probs(
     spec: Spec, policy: Policy, obs: Grouped, action: Grouped, memory: Memory = ()
 ) -> tf.Tensor:
-    """log pi_i(a_i | o_i), or log pi_i(a_i | o_i, a_<i) in turn: [agents, batch]."""
+    """Return log pi_i(a_i | o_i), or in turn log pi_i(a_i | o_i, a_<i), as [agents, batch]."""
     outputs, _ = own_outputs(policy, obs, memory, action)
     pairs = zip(distributions(spec, policy, obs, outputs), action, strict=True)
     return tf.concat([pi.log_prob(taken) for pi, taken in pairs], axis=0)
 
 
 def blank_memory(policy: Policy, copies: int) -> Memory:
-    """At an episode's start: the policy's own, and then each substitute's."""
+    """Return the memory at an episode's start: the policy's own, then each substitute's."""
     own = (
         tf.zeros([actor.layers[-1].shape[-3], copies, actor.architecture.hidden[0]])
         for actor in policy.actors * policy.is_recurrent
@@ -234,7 +226,7 @@ def act(
     alive: tf.Tensor | None = None,
     det: bool = False,
 ) -> tuple[Grouped, Memory]:
-    """A sample of each agent's action, or with `det` the likeliest, and the memory after it.
+    """Return each agent's sampled action, or with `det` the likeliest, and the next memory.
 
     `alive` is [agents, batch, 1]. To those who act after it, an absent agent's action is 0.
     """
@@ -261,7 +253,7 @@ def act_given(
     seed: tf.Tensor,
     det: bool,
 ) -> tuple[Grouped, Memory]:
-    """All agents at once. Those that act in turn read their predecessors' actions in `earlier`."""
+    """Return all actions and the next memory. Agents that act in turn read `earlier`."""
     if policy.given:
         return policy.given, ()
     own = memory[: len(policy.actors) * policy.is_recurrent]
@@ -313,7 +305,7 @@ def act_as_members(
     seed: tf.Tensor,
     alive: tf.Tensor,
 ) -> tuple[Grouped, Memory]:
-    """`act` for a population, whose weights have a leading axis. Each has a slice of the batch."""
+    """Return `act` for weights with a leading axis of members, who each play a slice of copies."""
 
     def apart(x: tf.Tensor) -> tf.Tensor:
         return tf.transpose(tf.reshape(x, [x.shape[0], members, -1, x.shape[2]]), [1, 0, 2, 3])

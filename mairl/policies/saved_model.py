@@ -14,7 +14,7 @@ ROWS = 16  # a policy's graph has fixed shapes, so a batch is computed in parts 
 
 
 def in_parts(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
-    """`function(index, *parts)` over batches of any size."""
+    """Return `function(index, *parts)` over batches of any size."""
     size = tf.shape(batches[0])[0]
     parts = [
         tf.reshape(
@@ -32,13 +32,13 @@ def in_parts(function: Callable[..., Any], *batches: tf.Tensor) -> Any:
 
 
 def join_columns(columns: list[tf.Tensor]) -> tf.Tensor:
-    """The agents' columns side by side, as float64 if their types differ."""
+    """Return the agents' columns side by side, as float64 if their types differ."""
     dtype = tf.float64 if len({each.dtype for each in columns}) > 1 else columns[0].dtype
     return tf.concat([tf.cast(each, dtype) for each in columns], axis=1)
 
 
 class Functions:
-    """With no state of their own: a batch's memory is a matrix, all GRUs side by side."""
+    """An export's stateless functions. A batch's memory is a matrix, all GRUs side by side."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         self.spec, self.policy = stored.env.spec, on_device(stored)
@@ -46,7 +46,7 @@ class Functions:
         self.state_size = sum(agents * units for agents, units in self.memory_shapes)
 
     def inputs(self, obs: tf.Tensor, state: tf.Tensor) -> list[Any]:
-        def grouped(rows: tf.Tensor, shapes: list[Any]) -> tuple[tf.Tensor, ...]:
+        def split_groups(rows: tf.Tensor, shapes: list[Any]) -> tuple[tf.Tensor, ...]:
             parts = tf.split(rows, [a * b for a, b in shapes], axis=1) if shapes else []
             pairs = zip(parts, shapes, strict=True)
             return tuple(tf.transpose(tf.reshape(x, [ROWS, *s]), [1, 0, 2]) for x, s in pairs)
@@ -55,10 +55,10 @@ class Functions:
         if any(space.flat_order for space in self.spec.observations):
             parts = zip(self.spec.observations, tf.split(obs, self.spec.obs_sizes, 1), strict=True)
             obs = tf.concat([tf.gather(x, space.flat_columns(), axis=1) for space, x in parts], 1)
-        return [grouped(obs, obs_shapes), grouped(state, self.memory_shapes)]
+        return [split_groups(obs, obs_shapes), split_groups(state, self.memory_shapes)]
 
     def step(self, obs: tf.Tensor, state: tf.Tensor, seed: tf.Tensor | None) -> Any:
-        """The actions, laid out as `Agent.act` does, and the next state."""
+        """Return the actions, laid out as `Agent.act` does, and the next state."""
 
         def of_part(index: tf.Tensor, obs: tf.Tensor, state: tf.Tensor) -> Any:
             own = prng.fold(tf.stack([0 if seed is None else seed, prng.ACTING]), index)
@@ -87,7 +87,7 @@ class Functions:
 
 
 def input_types(stored: StoredPolicy) -> tuple[str, ...]:
-    """Return those of the observations that an export takes. Far from 0, float32 is too coarse."""
+    """Return the types of observations that an export takes. Far from 0, float32 is coarse."""
     is_far = any(each.origins for each in stored.weights.teams)
     return ("float64", "float32") if is_far else ("float32",)
 

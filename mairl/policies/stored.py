@@ -40,11 +40,11 @@ def on_device(policy: Policy | StoredPolicy) -> Policy:
     )
 
 
-def random_policy(env: EnvId) -> StoredPolicy:
-    """Return the policy whose actions are uniformly random."""
+def random_policy(env: EnvId, continuous_head: str = UNIFORM) -> StoredPolicy:
+    """Return a linear policy whose weights are 0. By default its actions are uniformly random."""
     groups, actors = env.spec.groups, []
     for group in groups:
-        head = CATEGORICAL if group.action.choices else UNIFORM
+        head = CATEGORICAL if group.action.choices else continuous_head
         sizes = group.obs_size, (), HEADS[head].width(group.action)
         actors.append(Architecture(*sizes, head=head).zeros(group.size))
     return StoredPolicy(env, unscaled_policy(actors, [group.obs_size for group in groups]))
@@ -57,7 +57,7 @@ def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
 
 
 def as_trained(archive: archives.Archive) -> archives.Archive:
-    """The checkpoint with the policy that training ended on, in place of any weight average."""
+    """Return the checkpoint with the policy that training ended on, and not an average."""
     own = (name for name in archive.arrays if name.startswith(f"{UNBLENDED}/"))
     arrays = {name.replace(UNBLENDED, "policy", 1): archive.arrays[name] for name in own}
     return archive._replace(arrays=archive.arrays | arrays)
@@ -79,7 +79,7 @@ def check_trained(run: Path, newest: archives.Archive) -> None:
 
 
 def read_checkpoint(policy: object) -> Content:
-    """A checkpoint or snapshot, a run's newest one, or the member of a population at RUN@CELL."""
+    """Return a checkpoint or snapshot, a run's newest one, or the member at RUN@CELL."""
     if is_external(policy):
         raise MairlError(
             f"{name_of(policy)} is your own code, and this needs mairl's weights. Record it with "
@@ -141,7 +141,7 @@ def named_policy(name: object, env: EnvId) -> StoredPolicy:
 
 
 def read_snapshots(run: Path) -> dict[Path, StoredPolicy]:
-    """Those that are whole, oldest first. Nothing depends on the others."""
+    """Return the whole snapshots, oldest first. Nothing depends on the others."""
     found = {}
     for path in runs.saved(run / runs.SNAPSHOTS):
         try:

@@ -29,7 +29,7 @@ class Observed(NamedTuple):
 
 
 def filled(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Gaps bridged by straight lines, as in training, and the velocities that each agent has."""
+    """Return the history with gaps bridged by lines, and how many velocities each agent has."""
     seen, times = ~np.isnan(history[..., 0]), np.arange(len(history))[:, None]
     before = np.maximum.accumulate(np.where(seen, times, 0))
     after = np.minimum.accumulate(np.where(seen, times, len(history) - 1)[::-1])[::-1]
@@ -40,7 +40,7 @@ def filled(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def packs(moment: np.ndarray, slots: int) -> Iterator[slice]:
-    """Runs of whole moments that fit in the slots."""
+    """Yield runs of whole moments that fit in the slots."""
     ends, start = np.flatnonzero(np.diff(moment, append=-1)) + 1, 0
     while start < len(moment):
         end = ends[np.searchsorted(ends, start + slots, "right") - 1]
@@ -65,7 +65,7 @@ def compiled_episode(world: World) -> Any:
 
 
 def first_state(world: World, observed: Observed, slots: int) -> tuple[Crowd, np.ndarray]:
-    """One scene with no future yet, and each agent's anchor in the file's units."""
+    """Return one scene with no future yet, and each agent's anchor in the file's units."""
     history, count = observed.history[-world.observe :], len(observed.moment)
     history = np.pad(
         history, [(world.observe - len(history), 0), (0, 0), (0, 0)], constant_values=np.nan
@@ -76,22 +76,22 @@ def first_state(world: World, observed: Observed, slots: int) -> tuple[Crowd, np
     anchor = history[-1, simulated][leader]
     trail, known = filled((history - anchor) / world.speed)
 
-    def padded(values: np.ndarray, dtype: type) -> tf.Tensor:
+    def pad_slots(values: np.ndarray, dtype: type) -> tf.Tensor:
         rest = [(0, 0)] * (values.ndim - 1)
         return tf.constant(np.pad(values, [(0, slots - count), *rest])[None].astype(dtype))
 
-    trail, known = padded(trail.swapaxes(0, 1), np.float32), padded(known, np.int32)
+    trail, known = pad_slots(trail.swapaxes(0, 1), np.float32), pad_slots(known, np.int32)
     never = tf.zeros([1, slots, world.predict], tf.bool)
     crowd = Crowd(
         trail[..., -1, :],
-        padded((anchor - world.centre) / world.speed, np.float32),
+        pad_slots((anchor - world.centre) / world.speed, np.float32),
         tracks.velocities_of(trail, known),
         known,
-        padded(present, bool),
-        padded(leader, np.int32),
-        padded(observed.role, np.int32),
+        pad_slots(present, bool),
+        pad_slots(leader, np.int32),
+        pad_slots(observed.role, np.int32),
         tf.zeros([1, slots, 2]),
-        padded(~simulated, bool),
+        pad_slots(~simulated, bool),
         tf.zeros([1, slots, world.predict, 2]),
         never,
         never,
@@ -109,7 +109,7 @@ def scene_futures(
     slots: int,
     seed: Any,
 ) -> np.ndarray:
-    """An episode at a time, each with new latent codes."""
+    """Return one scene's futures. Each episode of them has new latent codes."""
     start, anchor = first_state(world, observed, slots)
     count, episodes = len(anchor), -(-steps // world.predict)
     together = int(np.clip(MOST_PAIRS // slots**2, 1, min(1 + samples, MOST_SAMPLES)))
@@ -152,7 +152,7 @@ def compiled_latents() -> Any:
 def futures(
     env: EnvId, policy: Policy, observed: Observed, steps: int, samples: int, seed: tf.Tensor
 ) -> np.ndarray:
-    """[1 + samples, steps, agents, 2]: the one prediction, with no noise, and then the samples."""
+    """Return [1 + samples, steps, agents, 2]: the prediction with no noise, then the samples."""
     most = int(np.unique(observed.moment, return_counts=True)[1].max())
     slots = max(SLOTS, 1 << (most - 1).bit_length())  # few sizes, so that few are compiled
     scene = partial(scene_futures, world_of(env.args), policy)

@@ -32,16 +32,16 @@ class EpisodeQuota:
 
     @property
     def cut(self) -> int:
-        """How many episodes that would count are under way."""
+        """Return how many episodes that would count are under way."""
         return int((self.unfinished & (self.ages > 0)).sum())
 
     @property
     def in_order(self) -> list[Finished]:
-        """Every copy's first episode, then its second, however soon each one ended."""
+        """Return every copy's first episode, then its second, however soon each one ended."""
         return sorted(self.finished, key=lambda each: (each.number, each.copy))
 
     def add(self, reward: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Add one step of every copy. Returns the copies in which it counts."""
+        """Add one step of every copy, and return the copies in which it counts."""
         counted = self.unfinished
         self.running = self.running + reward.astype(np.float64)
         self.ages += 1

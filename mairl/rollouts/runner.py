@@ -42,7 +42,7 @@ class Segment(NamedTuple):
 
 
 def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
-    """One policy in which agent i acts as team[i] would."""
+    """Return one policy in which agent i acts as team[i] would."""
     lead, *others = {id(each): each for each in team}.values()
     policy = on_device(lead)
     substitutes = [
@@ -52,7 +52,7 @@ def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
 
 
 def asking(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask | None]:
-    """The team's policy for one episode in `copy`. The user's code acts between its steps."""
+    """Return the team's policy for an episode in `copy`, and what asks any user's code to act."""
     spec, stand_in = env.spec, random_policy(env)
     policy = team_policy([stand_in if isinstance(each, ExternalPolicy) else each for each in team])
     external = {p: [each is p for each in team] for p in team if isinstance(p, ExternalPolicy)}
@@ -94,17 +94,13 @@ class Runner:
             acting = partial(act_as_members, env.spec, members)
 
         def advance(policy: Policy, carry: Carry, seed: tf.Tensor, clock: tf.Tensor) -> Any:
-            carry, steps, states = rollout(
-                env, partial(acting, policy), carry, seed, segment, clock
-            )
-            return (
-                carry,
-                steps._replace(memory=(), next_memory=()),
-                states if watched else getattr(states, "pos", ()),
-            )
+            own = partial(acting, policy)
+            carry, steps, states = rollout(env, own, carry, seed, segment, clock)
+            kept = states if watched else getattr(states, "pos", ())
+            return carry, steps._replace(memory=(), next_memory=()), kept
 
         def returns(policy: Policy, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            """The lengths and returns [copies, agents] of `segments`' episodes, in one graph."""
+            """Return the lengths and returns of one episode in each copy, from one graph."""
 
             def step(time: tf.Tensor, so_far: Any) -> Any:
                 carry, running, lengths, totals = so_far
@@ -139,7 +135,7 @@ class Runner:
         state: Any = None,
         ask: Ask | None = None,
     ) -> Iterator[Segment]:
-        """The start, and then the steps until each of `copies` has played one episode.
+        """Yield the start, and then the steps until each of `copies` has played one episode.
 
         `ask` needs segments of one step.
         """
@@ -169,12 +165,12 @@ def runner_for(env: EnvId, det: bool, segment: int, copies: int) -> Runner:
 
 @lru_cache(maxsize=8)
 def population_runner(env: EnvId, repeats: int, members: int, thread: int) -> Runner:
-    """Each thread gets its own, since an external env's copies hold state."""
+    """Return a runner for each `thread`, since an external env's copies hold state."""
     return Runner(make_env(env), False, segment_steps(env), repeats, members)
 
 
 def round_size(env: EnvId) -> int:
-    """The episodes that are played side by side: fewer where they are long or wide."""
+    """Return the episodes that are played side by side: fewer where they are long or wide."""
     if env.external:
         return EXTERNAL_COPIES
     return int(np.clip(ROUND_BYTES // (env.spec.step_bytes * env.spec.horizon), 1, COPIES))
@@ -185,7 +181,7 @@ def segment_steps(env: EnvId) -> int:
 
 
 def starts_of(scenes: Sequence[Scene], copies: int) -> dict[str, tf.Tensor]:
-    """The fields of an env's state that put its copies at the scenes' starts, at rest."""
+    """Return the fields of an env's state that put its copies at the scenes' starts, at rest."""
     filled = [scenes[copy % len(scenes)] for copy in range(copies)]
     marks = np.arange(len(filled[0].landmarks))
     fields = {
@@ -198,19 +194,19 @@ def starts_of(scenes: Sequence[Scene], copies: int) -> dict[str, tf.Tensor]:
 
 
 def pick(time: np.ndarray, copy: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """From [time, agents, copies, ...] to [rows, agents, ...]."""
+    """Return [rows, agents, ...] from values [time, agents, copies, ...]."""
     return values[time, :, copy]
 
 
 def by_copy(parts: Sequence[Any]) -> Any:
-    """Each part is the copy of each row, and then arrays of rows. They are joined copy by copy."""
+    """Return the parts' arrays joined and ordered by copy. A part's first array is its copies."""
     order = np.argsort(np.concatenate([each[0] for each in parts]), kind="stable")
     arrays = (each[1:] for each in parts)
     return tf.nest.map_structure(lambda *each: np.concatenate(each)[order], *arrays)
 
 
 def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
-    """The first episode of each copy that counts. No other step is kept."""
+    """Return the first episode of each copy that counts. No other step is kept."""
     quota, first, _, _ = next(segments := iter(segments))
     rows, finals = [], []
     for _, steps, positions, counted in segments:
@@ -236,9 +232,7 @@ def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
         scene = {
             "positions": np.insert(positions, np.cumsum(lengths) - lengths, starts, axis=0),
             "landmarks": np.moveaxis(first.landmarks.numpy(), -1, 0)[copies],
-            "goal": {0: np.full(count, -1), 1: goals, 2: goals.reshape(count, -1)}[
-                env.particles.goals
-            ],
+            "goal": [np.full(count, -1), goals, goals.reshape(count, -1)][env.particles.goals],
         }
     pairs = zip(env.spec.actions, per_agent(action), strict=True)
     actions = np.hstack([space.decode(each) for space, each in pairs])
@@ -272,7 +266,7 @@ def check_finite(played: Demos) -> Demos:
 def one_episode(
     env: EnvId, team: list[Any], runner: Runner, seed: tf.Tensor, state: Any, copy: int
 ) -> Demos:
-    """From where `copy` starts. A compiled env would step all copies, so this one is cut out."""
+    """Return the episode of `copy`. A compiled env would step all, so this one is cut out."""
     if not env.external:
         state = runner.env.take(state, [copy])
         runner, seed, copy = runner_for(env, False, 1, 1), prng.fold(seed, copy), 0
@@ -289,7 +283,7 @@ def play(
     det: bool = False,
     starts: Sequence[Scene] = (),
 ) -> Iterator[Demos]:
-    """Rounds of episodes in which agent i acts by team[i].
+    """Yield rounds of episodes in which agent i acts by team[i].
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
@@ -313,8 +307,7 @@ def play(
 
 
 def typical_obs(env: EnvId, demos: Demos | None, seed: int) -> list[np.ndarray]:
-    """Per group, [agents, steps, features]: of the demonstrations, or else of random play."""
-    [seen] = (
-        [demos] if demos else play(env, random_policy(env), round_size(env), seed, prng.CALIBRATION)
-    )
-    return [np.stack(seen.obs[group.agents]) for group in env.spec.groups]
+    """Return each group's [agents, steps, size], from the demonstrations or random play."""
+    if not demos:
+        [demos] = play(env, random_policy(env), round_size(env), seed, prng.CALIBRATION)
+    return [np.stack(demos.obs[group.agents]) for group in env.spec.groups]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mairl.environments.base import Env
-from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.rollouts.rollout import Carry, playing_back, rollout, start
@@ -22,10 +21,12 @@ def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
     return carry, following, env.observe(carry.state), *last
 
 
-@lru_cache(maxsize=16)
-def compiled_env(env_id: EnvId) -> tuple[Env, Any]:
-    env = make_env(env_id)
-    return env, graph.compiled(partial(one_step, env))
+def compile_step(env_id: EnvId, **offered: Any) -> tuple[Env, Any]:
+    env = make_env(env_id, **offered)
+    return env, graph.compiled(partial(one_step, env), env.compiles)
+
+
+shared_step = lru_cache(maxsize=16)(compile_step)  # for compiled envs, which hold no state
 
 
 def per_agent(values: Grouped) -> list[np.ndarray]:
@@ -35,11 +36,8 @@ def per_agent(values: Grouped) -> list[np.ndarray]:
 class Stepper:
     def __init__(self, env_id: EnvId, num: int, **offered: Any) -> None:
         self.env_id, self.num, self.episode = env_id, num, 0
-        if env_id.external:
-            self.env: Env = ExternalEnv(env_id, **offered)
-            self.advance = graph.compiled(partial(one_step, self.env), xla=False)
-        else:
-            self.env, self.advance = compiled_env(env_id)
+        made = compile_step(env_id, **offered) if env_id.external else shared_step(env_id)
+        self.env, self.advance = made
 
     def reset(self, seed: list[int]) -> None:
         reset_seed, self.seed = prng.split(

@@ -21,7 +21,7 @@ MOST_BYTES = 2**27
 
 
 def kept_folder() -> Path | None:
-    """None if the user has turned the cache off, or if others could put code in it."""
+    """Return the cache's folder, or None if it is turned off or others could put code in it."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mairl")
     if not (named := os.environ.get(VARIABLE, usual)):
         return None
@@ -32,7 +32,7 @@ def kept_folder() -> Path | None:
 
 
 def machine(flags: str) -> str:
-    """A name for all that compiled code depends on, besides the computation."""
+    """Return a name for all that compiled code depends on, besides the computation."""
     info = Path("/proc/cpuinfo").read_text()
     processor = set(re.findall(r"^(?:model name|flags|CPU part|Features)\s*:.*", info, re.M))
     threads = len(os.sched_getaffinity(0)), os.environ.get("TF_NUM_INTRAOP_THREADS")
@@ -55,7 +55,7 @@ def link_entries(kept: Path, key: str, working: Path) -> None:
 
 
 def keep_entries(kept: Path, key: str, working: Path) -> None:
-    """Add the new ones, and remove the oldest beyond `MOST_BYTES`."""
+    """Keep the new entries, and remove the oldest beyond `MOST_BYTES`."""
     with suppress(OSError):
         for new in (each for each in working.glob("*.pb") if not each.is_symlink()):
             shutil.copyfile(new, kept / f"{key}-{checksum(new)}-{new.name}")
@@ -67,7 +67,7 @@ def keep_entries(kept: Path, key: str, working: Path) -> None:
 
 
 def cache_flags(xla_flags: str) -> str:
-    """For TF_XLA_FLAGS. Empty where there can be no cache, which only costs time."""
+    """Return the flags for TF_XLA_FLAGS, or none where there can be no cache."""
     with suppress(OSError, RuntimeError, ImportError):
         key = machine(xla_flags)
         has_room = shutil.disk_usage(tempfile.gettempdir()).free > 2 * MOST_BYTES

@@ -29,7 +29,7 @@ def cores() -> int:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, a container's share of it, or what `ulimit -v` leaves."""
+    """Return the machine's memory, a container's share of it, or what `ulimit -v` leaves."""
     import psutil
     from distributed.system import memory_limit
 
@@ -42,7 +42,7 @@ def memory_bytes() -> int:
 
 @contextmanager
 def reporting_memory() -> Iterator[None]:
-    """For work that outgrows every estimate."""
+    """Report running out of memory as a MairlError, for work that outgrows every estimate."""
     errors = getattr(sys.modules.get("tensorflow"), "errors", None)
     try:
         yield
@@ -62,7 +62,7 @@ def require_memory(needed: float, what: str, remedy: str) -> None:
 
 
 def release_memory() -> None:
-    """Compiling frees much memory, which glibc would keep from the other threads."""
+    """Give back the memory that compiling has freed, which glibc keeps from other threads."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -92,8 +92,8 @@ def quiet_tensorflow() -> None:
 
 
 @contextmanager
-def preceded(variable: str, flags: str) -> Iterator[None]:
-    """With flags before the user's own in an environment variable, while the block runs."""
+def prepending_flags(variable: str, flags: str) -> Iterator[None]:
+    """Put flags before the user's own in an environment variable, while the block runs."""
     own = os.environ.get(variable)
     os.environ[variable] = f"{flags} {own or ''}".strip()
     try:
@@ -110,8 +110,8 @@ def start_tensorflow() -> Any:
     fresh = "tensorflow" not in sys.modules
     caches = fresh and "TF_XLA_FLAGS" not in os.environ
     with (
-        preceded("XLA_FLAGS", LEAN_COMPILER),
-        preceded("TF_XLA_FLAGS", cache_flags(os.environ["XLA_FLAGS"]) if caches else ""),
+        prepending_flags("XLA_FLAGS", LEAN_COMPILER),
+        prepending_flags("TF_XLA_FLAGS", cache_flags(os.environ["XLA_FLAGS"]) if caches else ""),
     ):
         import tensorflow as tf
 

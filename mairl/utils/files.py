@@ -65,7 +65,7 @@ def already_exists(path: Path) -> MairlError:
 
 
 def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) -> Path:
-    """The checked path to write to: `out`, or else a free name from `stem` and the first suffix."""
+    """Return the checked `out`, or else a free name from `stem` and the first suffix."""
     free = (path for path in numbered(stem, suffixes[0]) if not path.exists())
     path = next(free) if out is None else as_path(out, "--out")
     if path.suffix.lower() not in suffixes:
@@ -79,13 +79,13 @@ def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) ->
 
 
 def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
-    """Candidate names for a default output: stem, stem-2, stem-3, ..."""
+    """Yield names for a default output: stem, stem-2, stem-3, ..."""
     yield Path(stem + suffix)
     yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
 
 
 def folder_output(out: object, stem: str) -> Path:
-    """The folder that --out names, or else a new one."""
+    """Return the folder that --out names, or else a new one."""
     free = (each for each in numbered(stem) if not each.exists())
     return next(free) if out is None else as_path(out, "--out")
 
@@ -100,7 +100,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
-    """A temporary folder, from which finished files can be renamed into `folder`."""
+    """Yield a temporary folder, from which finished files can be renamed into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(PARTIAL, ".", folder) as scratch:
         yield Path(scratch).absolute()
@@ -108,7 +108,7 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears under `path` whole or not at all."""
+    """Yield a file that appears under `path` whole or not at all."""
     with writing(path), scratch_in(path.parent) as scratch:
         with (scratch / "file").open("wb") as file:
             yield file
@@ -123,7 +123,7 @@ def sha256(path: Path) -> str:
 
 
 def is_leftover(path: Path) -> bool:
-    """Whether it is a lock or a half-written file, as a killed process leaves behind."""
+    """Return whether it is a lock or a half-written file, as a killed process leaves behind."""
     return path.name == LOCK or (path.name.startswith(".") and path.suffix == PARTIAL)
 
 
@@ -153,7 +153,7 @@ def clear_leftovers(*folders: Path) -> None:
 
 
 def decoded(path: Path, content: bytes, encoding: str | None = None, remedy: str = "") -> str:
-    """A file's text, with \\n for line ends. With no encoding it is UTF-8, or as its BOM says."""
+    """Return the text, with \\n for line ends. By default it is UTF-8, or as its BOM says."""
     try:
         if encoding is None:
             text, _ = webencodings.decode(content, "utf-8", "strict")

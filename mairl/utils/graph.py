@@ -16,12 +16,12 @@ def compiled(function: Callable[..., Any], xla: bool = True, signature: Any = No
 
 
 def in_xla() -> bool:
-    """Whether the caller is being traced for XLA."""
+    """Return whether the caller is being traced for XLA."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def unfused(x: tf.Tensor) -> tf.Tensor:
-    """`x`, which XLA must compute whole before anything reads it.
+    """Return `x`, which XLA must compute whole before anything reads it.
 
     On a CPU, a loop fused with a concatenation, a gather or a short sum is not vectorised.
     """
@@ -37,7 +37,7 @@ def unfused(x: tf.Tensor) -> tf.Tensor:
 
 
 def repeat(count: int | tf.Tensor, body: Callable[[tf.Tensor, Tree], Tree], carry: Tree) -> Tree:
-    """carry <- body(i, carry) for i in range(count), as a loop that is traced once."""
+    """Return the carry after carry = body(i, carry) for i in range(count). It is traced once."""
     if isinstance(count, int) and count == 1:
         return body(tf.constant(0), carry)
     return tf.while_loop(
@@ -50,7 +50,7 @@ def repeat(count: int | tf.Tensor, body: Callable[[tf.Tensor, Tree], Tree], carr
 def scan(
     length: int, body: Callable[[tf.Tensor, Tree], tuple[Tree, Any]], carry: Tree, like: Any
 ) -> tuple[Tree, Any]:
-    """`repeat` that stacks each step's second result, which has the types and shapes of `like`."""
+    """Return the carry as `repeat` does, and each step's second result, shaped `like`, stacked."""
     tapes = [
         tf.TensorArray(leaf.dtype, length, element_shape=leaf.shape)
         for leaf in tf.nest.flatten(like)
@@ -70,7 +70,7 @@ def scan(
 
 
 def many_steps(step: Callable[[Any, Any], tuple[Any, Metrics]], most: int, xla: bool) -> Any:
-    """One computation for `count` steps: (state, data, count) -> (state, metrics).
+    """Return one computation for `count` steps: (state, data, count) -> (state, metrics).
 
     Each metric has `most` rows, of which the steps fill the first `count`.
     """
@@ -110,7 +110,7 @@ def restore(like: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") -> An
 
 
 def all_finite(tree: Any) -> tf.Tensor:
-    """In one pass, since XLA would compile a kernel for every leaf."""
+    """Return whether all floats are finite. It takes one pass: XLA compiles a kernel for each."""
     leaves = (leaf for leaf in tf.nest.flatten(tree) if leaf.dtype.is_floating)
     numbers = tf.concat([tf.reshape(tf.cast(leaf, tf.float32), [-1]) for leaf in leaves], 0)
     return tf.reduce_all(tf.math.is_finite(numbers))

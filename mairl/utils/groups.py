@@ -13,7 +13,7 @@ SMALL_GROUP = 4  # agents, for which `others` can afford operations for each pai
 
 
 def joint(values: Grouped) -> tf.Tensor:
-    """All agents' features side by side in agent order: [..., 1, batch, features]."""
+    """Return all agents' features side by side in agent order: [..., 1, batch, features]."""
 
     def flat(value: tf.Tensor) -> tf.Tensor:
         *leading, agents, batch, features = range(value.shape.rank)
@@ -24,7 +24,7 @@ def joint(values: Grouped) -> tf.Tensor:
 
 
 def others(values: Grouped) -> Grouped:
-    """For each agent, the other agents' features side by side in agent order.
+    """Return, for each agent, the other agents' features side by side in agent order.
 
     Takes [agents, batch, features], in a number of operations that does not grow with a crowd.
     """
@@ -48,18 +48,18 @@ def side_by_side(*parts: Grouped) -> Grouped:
 
 
 def join_features(pieces: Sequence[tf.Tensor]) -> tf.Tensor:
-    """On the last axis. Apart from other operations, XLA does that by copying whole rows."""
+    """Concatenate on the last axis, unfused, so that XLA copies whole rows."""
     return unfused(tf.concat(list(map(unfused, pieces)), axis=-1)) if pieces[1:] else pieces[0]
 
 
 def flatten_time(value: tf.Tensor) -> tf.Tensor:
-    """[time, agents, envs, ...] to [agents, time * envs, ...]."""
+    """Return [agents, time * envs, ...] from [time, agents, envs, ...]."""
     by_agent = tf.transpose(value, [1, 0, *range(2, value.shape.rank)])
     return tf.reshape(by_agent, [value.shape[1], -1, *value.shape[3:]])
 
 
 def unflatten_time(value: tf.Tensor, length: int) -> tf.Tensor:
-    """[agents, time * envs] to [time, agents, envs]."""
+    """Return [time, agents, envs] from [agents, time * envs]."""
     return tf.transpose(tf.reshape(value, [value.shape[0], length, -1]), [1, 0, 2])
 
 

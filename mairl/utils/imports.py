@@ -43,7 +43,7 @@ def imported(name: str) -> Any:
 
 
 def name_of(given: Any) -> str:
-    """A path as its text, and a function or an object as module:factory."""
+    """Return a path as its text, and a function or an object as module:factory."""
     if isinstance(given, str | os.PathLike):
         return str(os.fspath(given))
     function = getattr(given, "func", given)  # of a functools.partial

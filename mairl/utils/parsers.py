@@ -17,7 +17,7 @@ def flag(name: str) -> str:
 
 
 def number(low: float = -math.inf, high: float = math.inf, above: bool = False) -> Parser:
-    """A parser of finite numbers in [low, high], or in (low, high] if `above`."""
+    """Return a parser of finite numbers in [low, high], or in (low, high] if `above`."""
 
     def parse(name: str, value: Any) -> float:
         try:
@@ -37,7 +37,7 @@ def number(low: float = -math.inf, high: float = math.inf, above: bool = False) 
 
 
 def whole(low: int, high: int = 2**31 - 1) -> Parser:
-    """A parser of whole numbers, which may be written 5e7 or 100_000."""
+    """Return a parser of whole numbers, which may be written 5e7 or 100_000."""
 
     def parse(name: str, value: Any) -> int:
         parsed = number(low, high)(name, value)
@@ -58,7 +58,7 @@ def one_of(*choices: str) -> Parser:
 
 
 def listed(item: Parser) -> Parser:
-    """A parser of a sequence, or of text with commas between the items."""
+    """Return a parser of a sequence, or of text with commas between the items."""
 
     def parse(name: str, value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
@@ -72,7 +72,7 @@ def listed(item: Parser) -> Parser:
 
 
 def pairs(name: str, value: Pairs) -> dict[str, Any]:
-    """A dict, from a dict or from strings of the form KEY=VALUE."""
+    """Return a dict, from a dict or from strings of the form KEY=VALUE."""
     if value is None or isinstance(value, Mapping):
         return {str(key): item for key, item in (value or {}).items()}
     parsed: dict[str, Any] = {}
@@ -94,7 +94,7 @@ ROWS = whole(1, 10**6)
 
 
 def hidden_widths(name: str, value: Any) -> tuple[int, ...]:
-    """0 stands for a linear policy, and so does the empty list that a run then stores."""
+    """Return the widths, or none for 0 and for the empty list that a linear policy's run stores."""
     return () if str(value) in ("0", "[0]", "(0,)", "[]", "()") else WIDTHS(name, value)
 
 
@@ -109,7 +109,7 @@ def parse_bool(name: str, value: object) -> bool:
 
 
 def as_array(name: str, value: Any, dtype: type, *shape: int | None) -> np.ndarray:
-    """An array of that shape, in which None allows any size."""
+    """Return an array of that shape, in which None allows any size."""
     try:
         array: np.ndarray = np.asarray(value, dtype)
     except (TypeError, ValueError) as error:

@@ -17,12 +17,12 @@ LONGEST_RANGE = 4096  # TensorFlow writes out a range in the program, as a const
 
 
 def root_seed(seed: int, purpose: int) -> tf.Tensor:
-    """A stateless seed. Equal seeds for different purposes draw different numbers."""
+    """Return a stateless seed. Equal seeds for different purposes draw different numbers."""
     return tf.constant([seed, purpose], tf.int32)
 
 
 def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
-    """The index-th child of a seed.
+    """Return the index-th child of a seed.
 
     `bits` needs its seeds to differ, not to be random, so a polynomial hash serves.
     tf.random.fold_in runs a whole generator, and each use adds to the compile time.
@@ -35,14 +35,14 @@ def split(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
 
 
 def scrambled(x: tf.Tensor) -> tf.Tensor:
-    """Wellons's lowbias32: a bijection in which each bit of input flips half of the output's."""
+    """Return Wellons's lowbias32, a bijection in which an input bit flips half the output's."""
     for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):
         x = (x ^ tf.bitwise.right_shift(x, shift)) * factor
     return x ^ tf.bitwise.right_shift(x, 16)
 
 
 def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
-    """A keyed hash of 0, 1, 2 and so on."""
+    """Return a keyed hash of 0, 1, 2 and so on."""
     keys = scrambled(tf.bitcast(seed, tf.uint32))
     counter = tf.cast(tf.range(min(count, LONGEST_RANGE)), tf.uint32) + keys[0]
     if count > LONGEST_RANGE:
@@ -52,7 +52,7 @@ def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
 
 
 def uniform(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
-    """Strictly between 0 and 1."""
+    """Return numbers strictly between 0 and 1."""
     steps = tf.cast(tf.bitwise.right_shift(bits(seed, math.prod(shape)), 9), tf.int32)
     return tf.reshape((tf.cast(steps, tf.float32) + 0.5) / 2**23, shape)
 

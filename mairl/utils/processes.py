@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
+from mairl.errors import EnvError, MairlError, reported_as
+
 START = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from {0} import {1}; {1}()"
 
 
@@ -26,7 +28,7 @@ class Channel:
             self.outgoing.flush()
 
     def receive(self) -> Any:
-        """The next message, or None if the other side has ended."""
+        """Return the next message, or None if the other side has ended."""
         with suppress(EOFError, pickle.UnpicklingError):
             return pickle.load(self.incoming)
 
@@ -35,7 +37,7 @@ class Channel:
 
 
 def channel_to_parent() -> Channel:
-    """On descriptors of its own, so that an env can print, read, and start processes."""
+    """Return a channel on descriptors of its own, so that an env can print and read."""
     channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -88,3 +90,48 @@ class Child(Channel):
         self.ask_to_exit()
         for end in reversed(self.lifeline):  # which ends what the child has started, too
             end.close()
+
+
+def pickle_factory(factory: Callable[[], Any], name: str) -> bytes:
+    import cloudpickle
+
+    with reported_as(f"cannot send {name} to a worker", MairlError):
+        return cloudpickle.dumps(factory)
+
+
+def serve() -> None:
+    """Answer each of the parent's requests with a result in a list, or with an error's text."""
+    parent = channel_to_parent()
+    pickled_factory, served = parent.receive(), None
+    for method, args, keywords in parent:
+        try:
+            with reported_as("in a worker", EnvError):
+                served = pickle.loads(pickled_factory)() if served is None else served
+                answer: object = [getattr(served, method)(*args, **keywords)]
+        except MairlError as error:
+            answer = str(error)
+        parent.send(answer)
+    if served is not None:
+        served.close()
+
+
+class Worker(Child):
+    """A process that builds an env, or copies of one, and calls its methods on request."""
+
+    def __init__(self, pickled_factory: bytes) -> None:
+        super().__init__(serve)
+        self.send(pickled_factory)
+
+    def request(self, method: str, *args: Any, **keywords: Any) -> None:
+        self.send((method, args, keywords))
+
+    def result(self) -> Any:
+        if (answer := self.receive()) is None:
+            raise EnvError(f"its worker process {self.process.pid} died, {self.cause_of_death()}")
+        if isinstance(answer, str):
+            raise EnvError(answer)
+        return answer[0]
+
+    def ask_to_exit(self) -> None:
+        super().ask_to_exit()
+        self.incoming.close()  # or it may wait to send an answer that nobody reads

@@ -130,7 +130,7 @@ class CallThread:
         return future.result()
 
     def is_busy(self, seconds: float = 0.0) -> bool:
-        """After waiting up to so long for the last call."""
+        """Return whether the last call is still running, after waiting up to so long for it."""
         return self.last is not None and bool(wait([self.last], seconds).not_done)
 
     def close(self) -> None:

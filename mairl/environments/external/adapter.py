@@ -152,7 +152,7 @@ class ExternalEnv(Env):
             return self.copies.render({copy: None})[0]
 
     def run(self, graph: Callable[..., Any], *inputs: Any) -> Any:
-        """In another thread, since this one could not be stopped while a step blocks the graph."""
+        """Return the graph's result from another thread, so that a signal can stop this one."""
         if self.thread and self.thread.is_busy():
             raise EnvError(f"{self.name} is still in a step of an earlier run. Restart Python.")
         if self.is_interrupted:
@@ -174,7 +174,7 @@ class ExternalEnv(Env):
         return result
 
     def close(self) -> None:
-        """A later reset builds new copies."""
+        """Close the copies. A later reset builds new ones."""
         if self.thread:
             if self.thread.is_busy(ENDING_SECONDS):
                 return  # the failure stays, so that the graph steps no further

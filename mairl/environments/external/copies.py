@@ -1,8 +1,7 @@
 """Copies of an external env, in this process or in workers, with arrays in and out."""
 
-import pickle
 from collections.abc import Callable, Mapping, Sequence
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from mairl.environments.external.protocols import StepResult, Wrapper, wrap
 from mairl.environments.spaces import as_dtype
 from mairl.environments.spec import Spec
-from mairl.errors import EnvError, MairlError, reported_as
-from mairl.utils.processes import Child, channel_to_parent
+from mairl.errors import MairlError
+from mairl.utils.processes import Worker, pickle_factory
 
 CLOSING_SECONDS = 5
 
@@ -33,7 +32,7 @@ class Stacked(NamedTuple):
     truncated: np.ndarray
 
 
-def stacked(answers: Mapping[int, StepArrays]) -> list[Stacked]:
+def stack_copies(answers: Mapping[int, StepArrays]) -> list[Stacked]:
     if not answers:
         return []
     obs, *rest = zip(*answers.values(), strict=True)
@@ -49,7 +48,7 @@ class EnvCopy:
         self.is_plain = [not (each.categories or each.entities) for each in spec.observations]
         self.is_index = [not (each.shape or each.low) for each in spec.actions]
 
-    def encoded(self, index: int, obs: Any) -> np.ndarray:
+    def encode_obs(self, index: int, obs: Any) -> np.ndarray:
         like, is_plain = self.absent[index], self.is_plain[index] and type(obs) is np.ndarray
         if is_plain and obs.dtype == like.dtype and obs.size == like.size:
             return obs.flatten()
@@ -70,7 +69,7 @@ class EnvCopy:
             raise MairlError(f"{agent}'s observation is not in its space: {error}") from None
 
     def check_names(self, rewards: Mapping[Any, Any]) -> None:
-        """An agent with no reward gets 0, unless it may be there under another name."""
+        """Refuse rewards under names that are not its agents'. An agent with none gets 0."""
         if strange := [name for name in rewards if name not in self.agents]:
             raise MairlError(
                 f"step gave a reward to {strange[0]!r}, and its agents are {self.agents}. Key the "
@@ -84,7 +83,9 @@ class EnvCopy:
         for index, agent in enumerate(self.agents):
             alive.append(agent in self.active)
             is_present = alive[-1] or agent in result.obs
-            obs.append(self.encoded(index, result.obs[agent]) if is_present else self.absent[index])
+            obs.append(
+                self.encode_obs(index, result.obs[agent]) if is_present else self.absent[index]
+            )
             given = result.rewards.get(agent, 0.0)
             reward.append(given if isinstance(given, float) else float(np.asarray(given).item()))
         return StepArrays(obs, alive, reward, bool(result.truncated))
@@ -107,7 +108,7 @@ class EnvCopy:
 
 
 class LocalCopies:
-    """Each copy is built at its first reset. Arguments are keyed by copy number."""
+    """Copies in this process, each built at its first reset. Arguments are keyed by copy."""
 
     def __init__(self, build: Callable[[], Any], name: str, spec: Spec) -> None:
         self.build, self.name, self.spec = build, name, spec
@@ -116,67 +117,41 @@ class LocalCopies:
     def reset(self, seeds: Mapping[int, int]) -> list[Stacked]:
         for number in sorted(seeds.keys() - self.built.keys()):
             self.built[number] = EnvCopy(wrap(self.build(), self.name), self.spec)
-        return stacked({number: self.built[number].reset(seed) for number, seed in seeds.items()})
+        return stack_copies(
+            {number: self.built[number].reset(seed) for number, seed in seeds.items()}
+        )
 
     def step(self, actions: Mapping[int, Sequence[Any]]) -> list[Stacked]:
-        return stacked({number: self.built[number].step(each) for number, each in actions.items()})
+        return stack_copies(
+            {number: self.built[number].step(each) for number, each in actions.items()}
+        )
 
     def render(self, numbers: Mapping[int, None]) -> list[Any]:
         return [self.built[number].wrapper.render() for number in numbers]
 
     def interrupt(self) -> None:
-        """A step in this process cannot be cut short."""
+        """Do nothing, since a step in this process cannot be cut short."""
 
     def close(self) -> None:
         while self.built:
             self.built.popitem()[1].wrapper.close()
 
 
-def serve() -> None:
-    """The worker's main function. It answers each request with a result, or an error's text."""
-    parent = channel_to_parent()
-    pickled_arguments, copies = parent.receive(), None
-    for method, request in parent:
-        try:
-            with reported_as("in a worker", EnvError):
-                copies = copies or LocalCopies(*pickle.loads(pickled_arguments))
-                answer = getattr(copies, method)(request)
-        except MairlError as error:
-            answer = str(error)
-        parent.send(answer)
-    if copies:
-        copies.close()
-
-
 class WorkerCopies:
-    """Has the methods of `LocalCopies`. Copy k lives in worker k modulo their count."""
+    """`LocalCopies` in worker processes. Copy k lives in worker k modulo their count."""
 
     def __init__(self, build: Callable[[], Any], name: str, spec: Spec, count: int) -> None:
-        import cloudpickle
-
-        with reported_as(f"cannot send {name} to a worker", MairlError):
-            self.pickled_arguments = cloudpickle.dumps((build, name, spec))
-        self.count, self.workers = count, list[Child]()
+        self.pickled = pickle_factory(partial(LocalCopies, build, name, spec), name)
+        self.count, self.workers = count, list[Worker]()
 
     def ask(self, method: str, request: Mapping[int, Any]) -> list[Any]:
-        if not self.workers:
-            self.workers = [Child(serve) for _ in range(self.count)]
-            for worker in self.workers:
-                worker.send(self.pickled_arguments)
-        shares: dict[Child, dict[int, Any]] = {}
+        self.workers = self.workers or [Worker(self.pickled) for _ in range(self.count)]
+        shares: dict[Worker, dict[int, Any]] = {}
         for number, value in request.items():
             shares.setdefault(self.workers[number % self.count], {})[number] = value
         for worker, share in shares.items():
-            worker.send((method, share))
-        answers: list[Any] = []
-        for worker in shares:
-            answer = worker.receive()
-            if answer is None:
-                answer = f"its worker process {worker.process.pid} died, {worker.cause_of_death()}"
-            if isinstance(answer, str):
-                raise EnvError(answer)
-            answers += answer
-        return answers
+            worker.request(method, share)
+        return [answer for worker in shares for answer in worker.result()]
 
     reset = partialmethod(ask, "reset")
     step = partialmethod(ask, "step")
@@ -190,6 +165,5 @@ class WorkerCopies:
     def close(self) -> None:
         for worker in self.workers:
             worker.ask_to_exit()
-            worker.incoming.close()  # or it may wait to send an answer that nobody reads
         while self.workers:
             self.workers.pop().close(CLOSING_SECONDS)

@@ -1,15 +1,14 @@
 """Finding a GL backend with which MuJoCo can render without a display."""
 
 import os
-import pickle
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
 
-from mairl.errors import EnvError, MairlError
-from mairl.utils.processes import Child, channel_to_parent
+from mairl.errors import MairlError
+from mairl.utils.processes import Worker, pickle_factory
 
 TEST_SCRIPT = (
     "import mujoco; model = mujoco.MjModel.from_xml_string('<mujoco/>'); "
@@ -19,7 +18,7 @@ HEADLESS = ("egl", "osmesa") if sys.platform == "linux" else ("glfw",)
 
 
 def can_render(backend: str) -> bool:
-    """Tried in another process, since a broken GL may crash it."""
+    """Return whether the backend works. Another process tries it, as a broken GL may crash."""
     environment = os.environ | {"MUJOCO_GL": backend}
     done = subprocess.run([sys.executable, "-c", TEST_SCRIPT], env=environment, capture_output=True)
     return done.returncode == 0
@@ -40,37 +39,21 @@ def require_gl() -> None:
     os.environ["MUJOCO_GL"] = backend
 
 
-def serve() -> None:
-    parent = channel_to_parent()
-    env = pickle.loads(parent.receive())()
-    for method, args, keywords in parent:
-        parent.send([getattr(env, method)(*args, **keywords)])
-
-
-class EnvInWorker:
+class EnvInWorker(Worker):
     """A Gymnasium env in a process of its own: Mesa and TensorFlow can crash in one."""
 
     render_mode, np_random = "rgb_array", None
 
     def __init__(self, factory: Callable[[], Any]) -> None:
-        import cloudpickle
-
-        self.worker = Child(serve)
-        self.worker.send(cloudpickle.dumps(factory))
+        super().__init__(pickle_factory(factory, "the env"))
 
     def call(self, method: str, *args: Any, **keywords: Any) -> Any:
-        self.worker.send((method, args, keywords))
-        if (answer := self.worker.receive()) is None:
-            raise EnvError(f"the env's process died in {method}, {self.worker.cause_of_death()}.")
-        return answer[0]
+        self.request(method, *args, **keywords)
+        return self.result()
 
     reset = partialmethod(call, "reset")
     step = partialmethod(call, "step")
     render = partialmethod(call, "render")
-
-    def close(self) -> None:
-        self.worker.close()
-        self.worker.incoming.close()
 
 
 def follow_the_body(env: Any) -> None:

@@ -30,14 +30,14 @@ log = logging.getLogger("mairl")
 
 
 def kind_of(space: Any) -> str:
-    """The space's class, matched by name so that the old gym's spaces work too."""
+    """Return the space's class, matched by name so that the old gym's spaces work too."""
     names = [base.__name__ for base in type(space).__mro__ if base.__module__ != "collections.abc"]
     known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Sequence")
     return next((name for name in names if name in known), names[0])
 
 
 def choices_of(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The count and first value of each of a space's categories."""
+    """Return the count and first value of each of a space's categories."""
     counts = np.ravel(space.n if kind_of(space) == "Discrete" else space.nvec)
     firsts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), counts.shape)
     return tuple(counts.tolist()), tuple(firsts.tolist())
@@ -49,15 +49,8 @@ def as_dicts(space: Any) -> Any:
     return {key: as_dicts(each) for key, each in space.spaces.items()}
 
 
-def keys_in(tree: Any) -> list[tuple[Any, ...]]:
-    """Those of each part, in the space's own order, which is the one that Gymnasium flattens in."""
-    if not isinstance(tree, dict):
-        return [()]
-    return [(key, *rest) for key, each in tree.items() for rest in keys_in(each)]
-
-
 def is_grey_image(space: Any) -> bool:
-    """Whether a Box of two axes has a pixel's bounds. If not, its rows are of things or times."""
+    """Return whether a Box has two axes and a pixel's bounds. If not, it is a table."""
     if len(space.shape) != 2 or min(space.shape) < LEAST_GREY_SIDE:
         return False
     return any((space.low == 0).all() and (space.high == top).all() for top in (1, 255))
@@ -77,11 +70,11 @@ def part_of(keys: tuple[Any, ...], space: Any, start: int, slots: int, who: str)
 
 
 def observation_of(space: Any, mask: int, slots: int, who: str) -> Observation:
-    """`mask` is the size of an action mask, which comes last."""
+    """Return the flattened space. `mask` is the size of an action mask, which comes last."""
     tree = as_dicts(space)
     if mask and not has_mask_key(tree):
         tree = {"observation": tree, MASK: None}  # as `protocols.with_mask` has it
-    flat = keys_in(tree)
+    flat = [keys for keys, _ in keyed_leaves(tree, list)]  # in the order that Gymnasium flattens in
     if has_mask_key(tree):
         del tree[MASK]
     found = Observation(0, (mask,))
@@ -139,7 +132,7 @@ def step_seconds(env: Any) -> float:
 
 
 def bounds_of(space: Any, observation: Observation) -> np.ndarray:
-    """[2, size]: the bounds of each number of an encoded observation, or else infinity."""
+    """Return [2, size]: the bounds of each number of an encoded observation, or else infinity."""
     found = np.tile([[-np.inf], [np.inf]], observation.size)
     leaves = dict(keyed_leaves(as_dicts(space)))
     for part in (each for each in observation.parts if each.is_box and not each.slots):
@@ -154,7 +147,7 @@ def is_mujoco(env: Any) -> bool:
 
 
 def changing_wrappers(env: Any) -> tuple[str, ...]:
-    """The names of its wrappers that change the values of observations, actions or rewards."""
+    """Return the names of its wrappers that change observations, actions or rewards."""
     names = []
     while (inner := getattr(env, "__dict__", {}).get("env")) is not None and inner is not env:
         kinds = {base.__name__ for base in type(env).__mro__}
@@ -164,25 +157,28 @@ def changing_wrappers(env: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def random_episode(copy: EnvCopy, seed: int, most: int) -> Iterator[StepArrays]:
-    """The reset, and then each of at most so many steps."""
+def random_episode(
+    copy: EnvCopy, seed: int, most: int, scripts: Mapping[int, np.ndarray] = {}
+) -> Iterator[StepArrays]:
+    """Yield the reset and then up to `most` steps. `scripts` has some agents' actions by time."""
     rng = np.random.default_rng(seed)
     yield (result := copy.reset(seed))
-    for _ in range(most):
+    for time in range(most):
         if not any(result.alive):
             return
         pairs = zip(copy.spec.actions, result.obs, strict=True)
-        yield (result := copy.step([random_action(rng, *pair) for pair in pairs]))
+        drawn = enumerate(random_action(rng, *pair) for pair in pairs)
+        yield (result := copy.step([scripts[i][time] if i in scripts else x for i, x in drawn]))
 
 
 def random_steps(copy: EnvCopy) -> Iterator[tuple[StepArrays, StepArrays]]:
-    """The results before and after each of `RANDOM_STEPS` steps, in several episodes."""
+    """Yield the results before and after each of `RANDOM_STEPS` steps, in several episodes."""
     episodes = (pairwise(random_episode(copy, seed, RANDOM_STEPS // 2)) for seed in count())
     return islice(chain.from_iterable(episodes), RANDOM_STEPS)
 
 
 def observed_horizon(copy: EnvCopy, name: str) -> int:
-    """The length at which random episodes are all truncated, or else one that cuts few of them."""
+    """Return the length at which all random episodes are truncated, or one that cuts few."""
     lengths, are_cut = [], True
     for seed in range(TEST_EPISODES):
         for length, last in enumerate(random_episode(copy, seed, LONGEST_TRIED)):  # noqa: B007
@@ -209,7 +205,7 @@ def observed_horizon(copy: EnvCopy, name: str) -> int:
 
 
 def observed_teams(copy: EnvCopy) -> Teams:
-    """An imitator's only use of the true reward."""
+    """Return the teams that random play shows. An imitator has no other use of the reward."""
     rewards = []
     try:
         for before, after in random_steps(copy):
@@ -229,7 +225,7 @@ def random_action(rng: np.random.Generator, action: Action, obs: np.ndarray) -> 
 
 
 def first_observations(wrapper: Wrapper) -> dict[Any, Any]:
-    """Each agent's shows whether it has a mask. Random play goes on until all have joined."""
+    """Return each agent's first observation in random play, which shows if it has a mask."""
     result, seen = wrapper.reset(0), dict[Any, Any]()
     for _ in range(DEFAULT_HORIZON):
         seen = {agent: result.obs[agent] for agent in result.active} | seen
@@ -240,16 +236,15 @@ def first_observations(wrapper: Wrapper) -> dict[Any, Any]:
             obs, (_, space) = result.obs[agent], wrapper.spaces[agent]
             action, is_masked = action_of(space, str(agent)), has_mask_key(obs)
             mask = np.hstack(obs[MASK]) if is_masked and action.choices else np.zeros(0)
-            drawn = random_action(
-                np.random.default_rng(len(seen)), replace(action, masked=bool(len(mask))), mask
-            )
+            rng = np.random.default_rng(len(seen))
+            drawn = random_action(rng, replace(action, masked=bool(len(mask))), mask)
             actions[agent] = action.native(drawn)[()]
         result = wrapper.step(actions)
     return seen
 
 
 def spaces_of(wrapper: Wrapper, name: str, first: Mapping[Any, Any], slots: int) -> Spec:
-    """With no time limit yet. `first` has an observation of each agent that has been seen."""
+    """Return the spec, with no time limit yet. `first` has an observation of each agent seen."""
     actions, observations = [], []
     for agent, (space, action_space) in wrapper.spaces.items():
         who, has_mask = f"{name}: {agent}", has_mask_key(first.get(agent, as_dicts(space)))
@@ -262,8 +257,10 @@ def spaces_of(wrapper: Wrapper, name: str, first: Mapping[Any, Any], slots: int)
     return Spec(names, tuple(observations), tuple(actions), DEFAULT_HORIZON)
 
 
-def described(wrapper: Wrapper, name: str, horizon: int | None, slots: int, built: Any) -> EnvId:
-    """All that the env shows of itself. `built` is what its factory gave."""
+def describe_external(
+    wrapper: Wrapper, name: str, horizon: int | None, slots: int, built: Any
+) -> EnvId:
+    """Return all that the env shows of itself. `built` is what its factory gave."""
     if not wrapper.agents:
         raise MairlError(f"{name} has no agents.")
     spec = spaces_of(wrapper, name, first_observations(wrapper), slots)

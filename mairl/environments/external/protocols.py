@@ -83,7 +83,7 @@ def has_mask_key(value: Any) -> bool:
 
 
 def with_mask(obs: Any, info: Any) -> Any:
-    """Move an action mask from `info` into the observation."""
+    """Return the observation, with any action mask of `info` moved into it."""
     if has_mask_key(info) and not has_mask_key(obs):
         return {"observation": obs, MASK: info[MASK]}
     return obs
@@ -119,7 +119,7 @@ class ParallelWrapper(Wrapper):
         return self.stepped(*self.env.step(self.joint(actions)))
 
     def joint(self, actions: dict[Any, Any]) -> Any:
-        """As the env takes them."""
+        """Return the actions as the env takes them."""
         return actions
 
     def by_agent(self, joint: Any) -> Mapping[Any, Any]:

@@ -23,7 +23,7 @@ log = logging.getLogger("mairl")
 
 
 def trial(env: EnvId, copies: LocalCopies | WorkerCopies) -> tuple[np.ndarray, float]:
-    """All that two copies give in some seeded steps of random play, and a step's median seconds.
+    """Return all that two copies give in seeded random play, and a step's median seconds.
 
     With two, it shows if they share a generator, as they would not in separate workers.
     """
@@ -41,7 +41,7 @@ def trial(env: EnvId, copies: LocalCopies | WorkerCopies) -> tuple[np.ndarray, f
 
 
 def with_best_workers(env: EnvId, copies: int, steps: int) -> EnvId:
-    """With a worker for each core, if the env is slow and plays there as it does here."""
+    """Return the env with a worker for each core, if it is slow and plays there as here."""
     if not env.external or steps < FEWEST_STEPS or (count := min(cores(), copies)) < 2:
         return env
     assert env.factory is not None

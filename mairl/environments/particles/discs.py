@@ -46,7 +46,7 @@ class Disc(NamedTuple):
 
 
 def action_of(disc: Disc, continuous: bool) -> Action:
-    """Continuous: a strength for each move, then each word. Discrete: word * moves + move."""
+    """Return a strength for each move and then each word, or one choice: word * moves + move."""
     if continuous:
         size = MOVES * disc.moves + disc.words
         return box(np.zeros(size), np.ones(size))
@@ -81,11 +81,8 @@ class ParticleSpec(NamedTuple):
 
 PREDATOR = Disc(radius=0.075, acceleration=3.0, top_speed=1.0, colour=RED)
 PREY = Disc(radius=0.05, acceleration=4.0, top_speed=1.3, colour=GREEN)
-NAVIGATOR, LANDMARK, OBSTACLE = (
-    Disc(radius=0.15, colour=BLUE),
-    Disc(collides=False),
-    Disc(radius=0.2),
-)
+NAVIGATOR = Disc(radius=0.15, colour=BLUE)
+LANDMARK, OBSTACLE = Disc(collides=False), Disc(radius=0.2)
 PUSH_LANDMARKS = tuple(
     LANDMARK._replace(colour=each) for each in ((0.1, 0.9, 0.1), (0.1, 0.1, 0.9))
 )
@@ -99,3 +96,9 @@ COMMUNICATION = ParticleSpec(
     goals=1,
     wearers=(1,),
 )
+
+
+def hunt(agents: tuple[Disc, ...], landmarks: tuple[Disc, ...]) -> ParticleSpec:
+    """Return the particles of an env in which predators chase prey."""
+    layout = ObsLayout((4,) * len(agents), position=2)
+    return ParticleSpec(agents, landmarks, layout, landmark_range=0.9)

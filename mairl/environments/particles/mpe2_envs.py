@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from mairl.environments.particles import paper_envs
-from mairl.environments.particles.discs import Disc
 from mairl.environments.particles.physics import (
     ParticleEnv,
     Particles,
     features,
+    find_contacts,
+    for_agents,
     goal_position,
     length,
     offsets,
@@ -17,15 +18,6 @@ from mairl.environments.particles.physics import (
 from mairl.utils import tf
 
 Blocks = Sequence[tf.Tensor]
-
-
-def touching(first: tf.Tensor, second: tf.Tensor, one: Disc, other: Disc) -> tf.Tensor:
-    """1 where a disc of the first kind overlaps one of the second, [first, second, copies]."""
-    return tf.cast(length(offsets(first, second)) < one.radius + other.radius, tf.float32)
-
-
-def repeated(count: int, value: tf.Tensor) -> tf.Tensor:
-    return tf.broadcast_to(value, [count, *value.shape])
 
 
 class Simple(ParticleEnv):
@@ -46,12 +38,12 @@ class SimpleAdversary(ParticleEnv):
     def reward(self, state: Particles) -> tf.Tensor:
         gaps = length(goal_position(state) - state.pos)
         good = gaps[0] - tf.reduce_min(gaps[1:], axis=0)
-        return tf.concat([-gaps[:1], repeated(gaps.shape[0] - 1, good)], axis=0)
+        return tf.concat([-gaps[:1], for_agents(gaps.shape[0] - 1, good)], axis=0)
 
 
 class SimpleCrypto(ParticleEnv):
     def secrets(self, state: Particles) -> Blocks:
-        """The message and the key, each [1, words, copies]."""
+        """Return the message and the key, each [1, words, copies]."""
         return [tf.pad(each, [(0, 2), (0, 0)])[None] for each in tf.split(state.goal, 2)]
 
     def observations(self, state: Particles) -> Blocks:
@@ -78,7 +70,7 @@ class SimpleReference(ParticleEnv):
         return [features(state.vel, offsets(state.pos, state.landmarks), colours, heard)]
 
     def reward(self, state: Particles) -> tf.Tensor:
-        """Each agent sees a goal, and is rewarded when the other is near it."""
+        """Return rewards for the other agent's nearness to the goal that each one sees."""
         own = -length(
             tf.stack([goal_position(state, 0), goal_position(state, 1)]) - state.pos[::-1]
         )
@@ -88,7 +80,7 @@ class SimpleReference(ParticleEnv):
 
 class SimpleSpeakerListener(paper_envs.Communication):
     def reward(self, state: Particles) -> tf.Tensor:
-        return repeated(2, -tf.square(self.gap(state)))
+        return for_agents(2, -tf.square(self.gap(state)))
 
 
 class SimpleSpread(paper_envs.Navigation):
@@ -98,35 +90,11 @@ class SimpleSpread(paper_envs.Navigation):
 
     def reward(self, state: Particles) -> tf.Tensor:
         disc, local = self.particles.agents[0], self.args["local_ratio"]
-        collisions = tf.reduce_sum(touching(state.pos, state.pos, disc, disc), axis=1) - 1
+        collisions = tf.reduce_sum(find_contacts(state.pos, state.pos, disc, disc), axis=1) - 1
         return -local * collisions - (1 - local) * tf.reduce_sum(self.gaps(state), axis=0)
 
 
-class SimpleTag(ParticleEnv):
-    @property
-    def hunters(self) -> int:
-        return self.args["num_adversaries"]
-
-    def catches(self, state: Particles) -> tf.Tensor:
-        """[hunters, prey, copies]."""
-        discs, pos = self.particles.agents, state.pos
-        return touching(pos[: self.hunters], pos[self.hunters :], discs[0], discs[-1])
-
-    def observations(self, state: Particles) -> Blocks:
-        pos, hunters, prey_vel = state.pos, self.hunters, state.vel[self.hunters :]
-        parts = state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos)
-        return (
-            features(*(part[:hunters] for part in parts), repeated(hunters, prey_vel)),
-            features(*(part[hunters:] for part in parts), without_self(prey_vel[None])),
-        )
-
-    def reward(self, state: Particles) -> tf.Tensor:
-        caught = 10 * tf.reduce_sum(self.catches(state), axis=0)
-        prey = -caught - paper_envs.boundary_penalty(state.pos[self.hunters :])
-        return tf.concat([repeated(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)
-
-
-class SimpleWorldComm(SimpleTag):
+class SimpleWorldComm(paper_envs.PredatorPrey):
     def observations(self, state: Particles) -> Blocks:
         pos, hunters, count = state.pos, self.hunters, len(self.particles.agents)
         forests = state.landmarks[self.args["num_obstacles"] + self.args["num_food"] :]
@@ -136,19 +104,14 @@ class SimpleWorldComm(SimpleTag):
         inside = length(offsets(pos, forests)) < reach
         in_the_open = ~tf.reduce_any(inside, axis=1)
         # Agents see each other in one forest, or both in the open. The leader sees all.
-        sees = tf.reduce_any(inside[:, None] & inside, axis=2) | (
-            in_the_open[:, None] & in_the_open
-        )
+        sees = tf.reduce_any(inside[:, None] & inside, axis=2)
+        sees |= in_the_open[:, None] & in_the_open
         sees = tf.cast(sees | (tf.range(count) == 0)[:, None, None], tf.float32)[:, :, None]
-        parts = (
-            state.vel,
-            pos,
-            offsets(pos, state.landmarks),
-            without_self(sees * offsets(pos, pos)),
-        )
+        to_others = without_self(sees * offsets(pos, pos))
+        parts = state.vel, pos, offsets(pos, state.landmarks), to_others
         prey_vel, flags = (sees * state.vel)[:, hunters:], tf.where(inside, 1.0, -1.0)
         hunting = features(
-            *(part[:hunters] for part in (*parts, prey_vel, flags)), repeated(hunters, state.word)
+            *(part[:hunters] for part in (*parts, prey_vel, flags)), for_agents(hunters, state.word)
         )
         hunted = features(*(p[hunters:] for p in (*parts, flags)), without_self(prey_vel[hunters:]))
         return hunting[:1], hunting[1:], hunted
@@ -159,13 +122,11 @@ class SimpleWorldComm(SimpleTag):
         first = self.args["num_obstacles"]
         food = state.landmarks[first : first + self.args["num_food"]]
         caught = 5 * tf.reduce_sum(self.catches(state), axis=0)
-        eaten = touching(prey, food, self.particles.agents[-1], self.particles.landmarks[first])
+        eaten = find_contacts(
+            prey, food, self.particles.agents[-1], self.particles.landmarks[first]
+        )
         hunger = 0.05 * tf.reduce_min(length(offsets(prey, food)), axis=1)
         lag = 0.1 * tf.reduce_min(length(offsets(hunters, prey)), axis=1)
-        hunted = (
-            2 * tf.reduce_sum(eaten, axis=1)
-            - caught
-            - 2 * paper_envs.boundary_penalty(prey)
-            - hunger
-        )
+        outside = 2 * paper_envs.boundary_penalty(prey)
+        hunted = 2 * tf.reduce_sum(eaten, axis=1) - caught - outside - hunger
         return tf.concat([tf.reduce_sum(caught, axis=0) - lag, hunted], axis=0)

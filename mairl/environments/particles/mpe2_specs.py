@@ -19,6 +19,7 @@ from mairl.environments.particles.discs import (
     ObsLayout,
     ParticleSpec,
     action_of,
+    hunt,
 )
 from mairl.environments.spaces import Entities, entities_at
 from mairl.environments.spec import EnvId, plain_spec
@@ -44,7 +45,7 @@ class Mpe2Spec(NamedTuple):
     entities: Sequence[tuple[Entities, ...]] = ()  # per agent
 
 
-def numbered(role: str, count: int) -> list[str]:
+def name_agents(role: str, count: int) -> list[str]:
     return [f"{role}_{index}" for index in range(count)]
 
 
@@ -57,27 +58,20 @@ def simple() -> Mpe2Spec:
 def adversary(N: int = 2) -> Mpe2Spec:
     good = NAVIGATOR._replace(collides=False)
     obs_layout = ObsLayout((0, *[2] * N), velocity=None, goals=((1, 0),), goal_as_offset=True)
-    particles = ParticleSpec(
-        (good._replace(colour=RED), *[good] * N),
-        (LANDMARK._replace(radius=0.08),) * N,
-        obs_layout,
-        1,
-        (None,),
-    )
+    discs, landmark = (good._replace(colour=RED), *[good] * N), LANDMARK._replace(radius=0.08)
+    particles = ParticleSpec(discs, (landmark,) * N, obs_layout, goals=1, wearers=(None,))
     entities = [
         entities_at("landmarks", N, (0, 2)) + entities_at("agents", N, (2 * N, 2)),
         *[entities_at("landmarks", N, (2, 2)) + entities_at("agents", N - 1, (2 * N + 4, 2))] * N,
     ]
     sizes = [4 * N, *[4 * N + 2] * N]
-    return Mpe2Spec(["adversary_0", *numbered("agent", N)], sizes, particles, 1, entities)
+    return Mpe2Spec(["adversary_0", *name_agents("agent", N)], sizes, particles, 1, entities)
 
 
 def crypto() -> Mpe2Spec:
     talker = Disc(collides=False, moves=False, words=4)
     discs = (talker._replace(colour=RED), talker, talker._replace(colour=BLUE))
-    particles = ParticleSpec(
-        discs, PUSH_LANDMARKS, goals=2, wearers=(1,)
-    )  # the second goal is the key
+    particles = ParticleSpec(discs, PUSH_LANDMARKS, goals=2, wearers=(1,))  # message and key
     return Mpe2Spec(["eve_0", "bob_0", "alice_0"], [4, 8, 8], particles, 1)
 
 
@@ -93,7 +87,7 @@ def reference(local_ratio: float = 0.5) -> Mpe2Spec:
     marks = tuple(disc._replace(radius=0.05) for disc in COMMUNICATION.landmarks)
     obs_layout = ObsLayout((2, 2), goals=((0, 8), (1, 8)))
     particles = ParticleSpec((Disc(collides=False, words=10),) * 2, marks, obs_layout, 2, (1, 0))
-    return Mpe2Spec(numbered("agent", 2), [21, 21], particles)
+    return Mpe2Spec(name_agents("agent", 2), [21, 21], particles)
 
 
 def speaker_listener() -> Mpe2Spec:
@@ -105,11 +99,11 @@ def spread(N: int = 3, local_ratio: float = 0.5) -> Mpe2Spec:
     particles = ParticleSpec((NAVIGATOR,) * N, (LANDMARK,) * N, ObsLayout((4,) * N, position=2))
     entities = entities_at("landmarks", N, (4, 2))
     entities += entities_at("agents", N - 1, (2 * N + 4, 2), (4 * N + 2, 2))
-    return Mpe2Spec(numbered("agent", N), [6 * N] * N, particles, 0, [entities] * N)
+    return Mpe2Spec(name_agents("agent", N), [6 * N] * N, particles, 0, [entities] * N)
 
 
 def hunt_entities(start: int, hunters: int, prey: int) -> tuple[Entities, ...]:
-    """The others' offsets, hunters first, and then the velocities of the prey among them."""
+    """Return the others' offsets, hunters first, and then the velocities of the prey among them."""
     velocities = start + 2 * (hunters + prey)
     found = entities_at("adversaries", hunters, (start, 2))
     return found + entities_at("prey", prey, (start + 2 * hunters, 2), (velocities, 2))
@@ -118,12 +112,12 @@ def hunt_entities(start: int, hunters: int, prey: int) -> tuple[Entities, ...]:
 def tag(num_good: int = 1, num_adversaries: int = 3, num_obstacles: int = 2) -> Mpe2Spec:
     discs = (PREDATOR,) * num_adversaries + (PREY,) * num_good
     size = 2 * (1 + num_obstacles + len(discs) + num_good)
-    obs_layout, start = ObsLayout((4,) * len(discs), position=2), 4 + 2 * num_obstacles
+    start = 4 + 2 * num_obstacles
     obstacles = entities_at("obstacles", num_obstacles, (4, 2))
     return Mpe2Spec(
-        numbered("adversary", num_adversaries) + numbered("agent", num_good),
+        name_agents("adversary", num_adversaries) + name_agents("agent", num_good),
         [size] * num_adversaries + [size - 2] * num_good,
-        ParticleSpec(discs, (OBSTACLE,) * num_obstacles, obs_layout, landmark_range=0.9),
+        hunt(discs, (OBSTACLE,) * num_obstacles),
         num_adversaries,
         [obstacles + hunt_entities(start, num_adversaries - 1, num_good)] * num_adversaries
         + [obstacles + hunt_entities(start, num_adversaries, num_good - 1)] * num_good,
@@ -143,23 +137,12 @@ def world_comm(
     forest = Disc(0.3, False, colour=(0.6, 0.9, 0.6))
     landmarks = (OBSTACLE,) * num_obstacles + (food,) * num_food + (forest,) * num_forests
     size = 2 * (1 + len(landmarks) + len(discs) + num_good) + num_forests
-    return Mpe2Spec(
-        [
-            "leadadversary_0",
-            *numbered("adversary", num_adversaries - 1),
-            *numbered("agent", num_good),
-        ],
-        [size + leader.words] * num_adversaries + [size - 2] * num_good,
-        ParticleSpec(
-            discs, landmarks, ObsLayout((4,) * len(discs), position=2), landmark_range=0.9
-        ),
-        num_adversaries,
-        [
-            entities_at("obstacles", num_obstacles, (4, 2))
-            + entities_at("food", num_food, (4 + 2 * num_obstacles, 2))
-        ]
-        * len(discs),
-    )
+    names = name_agents("adversary", num_adversaries - 1) + name_agents("agent", num_good)
+    sizes = [size + leader.words] * num_adversaries + [size - 2] * num_good
+    entities = entities_at("obstacles", num_obstacles, (4, 2))
+    entities += entities_at("food", num_food, (4 + 2 * num_obstacles, 2))
+    particles, by_agent = hunt(discs, landmarks), [entities] * len(discs)
+    return Mpe2Spec(["leadadversary_0", *names], sizes, particles, num_adversaries, by_agent)
 
 
 SPECS: Mapping[str, Callable[..., Mpe2Spec]] = {

@@ -1,22 +1,26 @@
 """Observations and rewards of the papers' four particle envs."""
 
-from mairl.environments.particles.discs import PREDATOR, PREY
+from collections.abc import Sequence
+
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
 from mairl.environments.particles.physics import (
     ParticleEnv,
     Particles,
     features,
+    find_contacts,
+    for_agents,
     goal_position,
     length,
     offsets,
     offsets_to_others,
+    without_self,
 )
 from mairl.utils import tf
 from mairl.utils.groups import Grouped
 
 
 def boundary_penalty(pos: tf.Tensor) -> tf.Tensor:
-    """A prey's penalty for leaving the square: [..., 2, copies] to [..., copies]."""
+    """Return a prey's penalty [..., copies] for leaving the square, from [..., 2, copies]."""
     out = tf.abs(pos)
     near, far = 10 * tf.maximum(out - 0.9, 0.0), tf.minimum(tf.exp(2 * out - 2), 10.0)
     return tf.reduce_sum(tf.where(out < 1, near, far), axis=-2)
@@ -30,7 +34,7 @@ class Navigation(ParticleEnv):
         return (features(state.vel, to_landmarks, to_others, silent_channels),)
 
     def gaps(self, state: Particles) -> tf.Tensor:
-        """Each landmark's distance to its nearest agent."""
+        """Return each landmark's distance to its nearest agent."""
         return tf.reduce_min(length(offsets(state.pos, state.landmarks)), axis=0)
 
     def reward(self, state: Particles) -> tf.Tensor:
@@ -40,7 +44,7 @@ class Navigation(ParticleEnv):
         shared = tf.reduce_sum(overlaps, [0, 1]) - count * tf.reduce_sum(self.gaps(state), 0)
         return tf.tile(shared[None], [count, 1])
 
-    def solved(self, state: Particles) -> tf.Tensor:
+    def is_solved(self, state: Particles) -> tf.Tensor:
         return tf.reduce_all(self.gaps(state) <= GOAL_DISTANCES["simple_spread"], axis=0)
 
 
@@ -56,7 +60,7 @@ class Communication(ParticleEnv):
     def reward(self, state: Particles) -> tf.Tensor:
         return tf.tile(-2 * self.gap(state)[None], [2, 1])
 
-    def solved(self, state: Particles) -> tf.Tensor:
+    def is_solved(self, state: Particles) -> tf.Tensor:
         return self.gap(state) <= GOAL_DISTANCES["simple_speaker_listener"]
 
 
@@ -78,16 +82,24 @@ class KeepAway(ParticleEnv):
 
 
 class PredatorPrey(ParticleEnv):
-    def observations(self, state: Particles) -> Grouped:
-        pos = state.pos
-        parts = (state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos))
-        prey_vel = tf.tile(state.vel[3:], [3, 1, 1])
+    @property
+    def hunters(self) -> int:
+        return len(self.sides[0])
+
+    def catches(self, state: Particles) -> tf.Tensor:
+        """Return 1 where a hunter touches a prey, [hunters, prey, copies]."""
+        discs, pos = self.particles.agents, state.pos
+        return find_contacts(pos[: self.hunters], pos[self.hunters :], discs[0], discs[-1])
+
+    def observations(self, state: Particles) -> Sequence[tf.Tensor]:
+        pos, hunters, prey_vel = state.pos, self.hunters, state.vel[self.hunters :]
+        parts = state.vel, pos, offsets(pos, state.landmarks), offsets_to_others(pos)
         return (
-            features(*(part[:3] for part in parts), prey_vel),
-            features(*(part[3:] for part in parts)),
+            features(*(part[:hunters] for part in parts), for_agents(hunters, prey_vel)),
+            features(*(part[hunters:] for part in parts), without_self(prey_vel[None])),
         )
 
     def reward(self, state: Particles) -> tf.Tensor:
-        touching = length(state.pos[:3] - state.pos[3]) < PREDATOR.radius + PREY.radius
-        caught = 10 * tf.reduce_sum(tf.cast(touching, tf.float32), axis=0)
-        return tf.stack([caught, caught, caught, -caught - boundary_penalty(state.pos[3])])
+        caught = 10 * tf.reduce_sum(self.catches(state), axis=0)
+        prey = -caught - boundary_penalty(state.pos[self.hunters :])
+        return tf.concat([for_agents(self.hunters, tf.reduce_sum(caught, axis=0)), prey], axis=0)

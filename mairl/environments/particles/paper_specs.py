@@ -19,6 +19,7 @@ from mairl.environments.particles.discs import (
     Disc,
     ObsLayout,
     ParticleSpec,
+    hunt,
 )
 from mairl.environments.spaces import Entities, entities_at
 from mairl.environments.spec import EnvId, plain_spec
@@ -51,7 +52,7 @@ class ObsColumns(NamedTuple):
 
 
 def neighbours(start: int | None, index: int, width: int) -> tuple[Pair, ...]:
-    """The swaps that exchange a block of columns with the next."""
+    """Return the swaps that exchange a block of columns with the next."""
     if start is None:
         return ()
     return tuple(
@@ -60,7 +61,7 @@ def neighbours(start: int | None, index: int, width: int) -> tuple[Pair, ...]:
 
 
 def mirrors(layouts: Sequence[ObsColumns]) -> Iterator[Symmetry]:
-    """Reflections in the y axis and the diagonal, which generate the square's 8 symmetries."""
+    """Yield the reflections in the y axis and the diagonal, which generate all 8 of a square."""
 
     def moves(*swap: Pair) -> tuple[ColumnChange, ...]:
         return tuple(ColumnChange(() if each.speaks else swap) for each in layouts)
@@ -79,7 +80,7 @@ def landmark_orders(layouts: Sequence[ObsColumns], count: int) -> Iterator[Symme
 
 
 def agent_orders(layouts: Sequence[ObsColumns], count: int) -> Iterator[Symmetry]:
-    """Swaps of neighbours among the first `count` agents. Each observes the others in order."""
+    """Yield swaps of neighbours among the first `count` agents, who see the others in order."""
     for first in range(count - 1):
         pair = first, first + 1
         obs = (
@@ -92,18 +93,15 @@ def agent_orders(layouts: Sequence[ObsColumns], count: int) -> Iterator[Symmetry
 
 
 def geometry_of(layouts: Sequence[ObsColumns], landmarks: int, alike: int = 1) -> Geometry:
-    generators = (
-        *mirrors(layouts),
-        *landmark_orders(layouts, landmarks),
-        *agent_orders(layouts, alike),
-    )
+    orders = *landmark_orders(layouts, landmarks), *agent_orders(layouts, alike)
+    generators = *mirrors(layouts), *orders
     entities = (x.entities(landmarks, alike - (i < alike)) for i, x in enumerate(layouts))
     return Geometry(generators, tuple(tuple(each.vectors) for each in layouts), tuple(entities))
 
 
 @cache
 def navigation(count: int) -> EnvId:
-    """Cooperative navigation with `count` agents and as many landmarks."""
+    """Return cooperative navigation with `count` agents and as many landmarks."""
     layout = ObsColumns(range(0, 4 * count, 2), landmarks=2, others=2 + 2 * count, heard=4 * count)
     agents = [f"agent_{index}" for index in range(count)]
     return EnvId(
@@ -153,12 +151,7 @@ WITHOUT_OPTIONS = (
         ),
         title="predator-prey",
         sides=((0, 1, 2), (3,)),
-        particles=ParticleSpec(
-            (PREDATOR, PREDATOR, PREDATOR, PREY),
-            (OBSTACLE,) * 2,
-            ObsLayout((4, 4, 4, 4), position=2),
-            landmark_range=0.9,
-        ),
+        particles=hunt((PREDATOR, PREDATOR, PREDATOR, PREY), (OBSTACLE,) * 2),
         geometry=geometry_of(
             [ObsColumns(range(0, size, 2), 4, others=8) for size in (16, 16, 16, 14)], 2, alike=3
         ),
@@ -167,7 +160,7 @@ WITHOUT_OPTIONS = (
 
 
 def with_options(env_id: EnvId, args: Mapping[str, Any]) -> EnvId:
-    """Apply --env-arg. `N` and `damping` are stored only if they differ from the papers'."""
+    """Return the env with --env-arg. `N` and `damping` are stored only if not the papers'."""
     early_end, count, damping = env_id.early_end, PAPER_AGENTS, DAMPING
     known = ["early_end", "damping", *["N"] * (env_id.name == NAVIGATION)]
     for key, value in args.items():
@@ -196,7 +189,7 @@ PAPER_ENVS: Mapping[str, EnvId] = {
 
 
 def has_expert(env: EnvId) -> bool:
-    """Whether the package ships an expert policy and demonstrations for it."""
+    """Return whether the package ships an expert policy and demonstrations for it."""
     return env.name in PAPER_ENVS and env.spec.fits(PAPER_ENVS[env.name].spec)
 
 

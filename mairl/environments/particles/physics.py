@@ -32,17 +32,17 @@ class Particles(NamedTuple):
 
 
 def length(vectors: tf.Tensor) -> tf.Tensor:
-    """[..., 2, copies] to [..., copies]."""
+    """Return the lengths [..., copies] of vectors [..., 2, copies]."""
     return tf.sqrt(tf.square(vectors[..., 0, :]) + tf.square(vectors[..., 1, :]))
 
 
 def offsets(observers: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """Each target's position relative to each observer, [observers, targets, 2, copies]."""
+    """Return each target's position relative to each observer, [observers, targets, 2, copies]."""
     return targets[None] - observers[:, None]
 
 
 def without_self(pairs: tf.Tensor) -> tf.Tensor:
-    """[observers or 1, agents, 2, copies], leaving out each observer itself."""
+    """Return pairs [observers or 1, agents, 2, copies] without each observer itself."""
     count = pairs.shape[1]
     before_self = (tf.range(count - 1) < tf.range(count)[:, None])[..., None, None]
     return tf.where(before_self, pairs[:, :-1], pairs[:, 1:])
@@ -52,8 +52,17 @@ def offsets_to_others(pos: tf.Tensor) -> tf.Tensor:
     return without_self(pos[None]) - pos[:, None]
 
 
+def find_contacts(first: tf.Tensor, second: tf.Tensor, one: Disc, other: Disc) -> tf.Tensor:
+    """Return [first, second, copies], 1 where a disc of one kind overlaps one of the other."""
+    return tf.cast(length(offsets(first, second)) < one.radius + other.radius, tf.float32)
+
+
+def for_agents(count: int, value: tf.Tensor) -> tf.Tensor:
+    return tf.broadcast_to(value, [count, *value.shape])
+
+
 def direction(move: tf.Tensor) -> tf.Tensor:
-    """Moves [agents, copies, 5] (none, +x, -x, +y, -y) as vectors."""
+    """Return moves [agents, copies, 5] (none, +x, -x, +y, -y) as vectors."""
     return tf.stack([move[..., 1] - move[..., 2], move[..., 3] - move[..., 4]], axis=1)
 
 
@@ -77,7 +86,7 @@ def contact_forces(
 
 
 def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Particles:
-    """One step of physics. Positions move by the new velocity, or in mpe2 by the old one."""
+    """Return the state after a step. Positions move by the new velocity, or in mpe2 the old."""
     agents, landmarks = particles.agents, particles.landmarks
 
     def per_agent(field: str) -> np.ndarray:
@@ -95,7 +104,7 @@ def advance(state: Particles, thrust: tf.Tensor, particles: ParticleSpec) -> Par
 
 
 def features(*parts: tf.Tensor) -> tf.Tensor:
-    """Join parts of shape [agents, ..., copies] into observations [agents, copies, features]."""
+    """Return observations [agents, copies, features], joined from parts [agents, ..., copies]."""
     flat = [tf.reshape(p, [p.shape[0], math.prod(p.shape[1:-1]), p.shape[-1]]) for p in parts]
     return unfused(tf.transpose(unfused(tf.concat(flat, axis=1)), [0, 2, 1]))
 
@@ -107,7 +116,7 @@ def goal_position(state: Particles, which: int = 0) -> tf.Tensor:
 
 
 def moves_and_words(group: Group, disc: Disc, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The strength of each move, [agents, copies, 5], and of each word."""
+    """Return the strength of each move, [agents, copies, 5], and of each word."""
     moves = MOVES * disc.moves
     if not group.action.choices:
         move, word = tf.split((action + 1) / 2, [moves, disc.words], axis=-1)
@@ -130,7 +139,7 @@ class ParticleEnv(Env):
         self.spec = env.spec
         self.particles = env.particles
         self.early_end = env.early_end
-        self.args = env.args
+        self.args, self.sides = env.args, env.sides
 
     def reset(self, seed: tf.Tensor, copies: int) -> Particles:
         particles = self.particles
@@ -149,15 +158,11 @@ class ParticleEnv(Env):
             word=tf.zeros([sum(disc.words for disc in particles.agents), copies]),
         )
 
-    def step(
-        self, state: Particles, action: Grouped, seed: Any = None
-    ) -> tuple[Particles, Any, Any]:
+    def step(self, state: Particles, action: Grouped, seed: Any = None) -> tuple[Any, Any, Any]:
         moves, words = [], []
         for group, taken in zip(self.spec.groups, action, strict=True):
-            done = 0
-            for _, alike in groupby(
-                self.particles.agents[group.agents], lambda d: (d.moves, d.words)
-            ):
+            done, own = 0, self.particles.agents[group.agents]
+            for _, alike in groupby(own, lambda disc: (disc.moves, disc.words)):
                 discs = list(alike)
                 move, word = moves_and_words(group, discs[0], taken[done : done + len(discs)])
                 moves.append(move)
@@ -166,7 +171,7 @@ class ParticleEnv(Env):
                 done += len(discs)
         state = advance(state, direction(tf.concat(moves, axis=0)), self.particles)
         state = state._replace(word=tf.concat(words, axis=0))
-        return state, self.reward(state), self.solved(state) & self.early_end
+        return state, self.reward(state), self.is_solved(state) & self.early_end
 
     def observe(self, state: Particles) -> Grouped:
         blocks, grouped = list(self.observations(state)), []
@@ -177,14 +182,14 @@ class ParticleEnv(Env):
             grouped.append(tf.concat(members, axis=0))
         return tuple(grouped)
 
-    def solved(self, state: Particles) -> tf.Tensor:
-        """[copies], true where the task is done. With `early_end`, that ends the episode."""
+    def is_solved(self, state: Particles) -> tf.Tensor:
+        """Return [copies], true where the task is done. With `early_end`, that ends the episode."""
         return tf.zeros(state.pos.shape[-1], tf.bool)
 
     @abstractmethod
     def observations(self, state: Particles) -> Sequence[tf.Tensor]:
-        """Blocks [agents, copies, features] in agent order. No block may span two groups."""
+        """Return blocks [agents, copies, features] in agent order. None may span two groups."""
 
     @abstractmethod
     def reward(self, state: Particles) -> tf.Tensor:
-        """Rewards [agents, copies], in the state after a step."""
+        """Return the rewards [agents, copies] for the state after a step."""

@@ -5,7 +5,7 @@ velocities and its nearest neighbours in that frame, and so neither the origin n
 """
 
 import math
-from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,24 +48,24 @@ def length(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def heading_of(velocities: tf.Tensor) -> tf.Tensor:
-    """A unit vector along the recent velocities, or along x for one who has never moved."""
+    """Return a unit vector along the recent velocities, or along x for one who has never moved."""
     weights = 0.5 ** np.arange(velocities.shape[-2], dtype=np.float32)[::-1, None]
     recent = tf.reduce_sum(weights * velocities, axis=-2)
     size = length(recent)[..., None]
     return tf.where(size > 1e-5, recent / size, [1.0, 0.0])
 
 
-def rotated(vectors: tf.Tensor, by: tf.Tensor) -> tf.Tensor:
+def rotate(vectors: tf.Tensor, by: tf.Tensor) -> tf.Tensor:
     (x, y), (cos, sin) = tf.unstack(vectors, axis=-1), tf.unstack(by, axis=-1)
     return tf.stack([cos * x - sin * y, sin * x + cos * y], -1)
 
 
 def in_frame(vectors: tf.Tensor, heading: tf.Tensor) -> tf.Tensor:
-    return rotated(vectors, heading * [1.0, -1.0])
+    return rotate(vectors, heading * [1.0, -1.0])
 
 
 def velocities_of(trail: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-    """From the last positions, [..., observe, 2]."""
+    """Return the velocities between the last positions, [..., observe, 2]."""
     count = trail.shape[-2] - 1
     which = tf.minimum(tf.maximum(tf.range(count), count - known[..., None]), count - 1)
     steps = tf.gather(trail[..., 1:, :] - trail[..., :-1, :], which, batch_dims=2)
@@ -73,7 +73,7 @@ def velocities_of(trail: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
 
 
 def latents(seed: tf.Tensor, samples: int, shape: tuple[int, ...]) -> tf.Tensor:
-    """[samples, *shape, 2]: each is uniform in the disc, and an agent's samples cover it evenly.
+    """Return codes [samples, *shape, 2], uniform in the disc, which an agent's cover evenly.
 
     That is randomised quasi-Monte Carlo, as in NPSN (Bae et al., 2022), on a Fibonacci spiral.
     """
@@ -86,21 +86,21 @@ def latents(seed: tf.Tensor, samples: int, shape: tuple[int, ...]) -> tf.Tensor:
 
 
 def repeated(crowd: Crowd, latent: tf.Tensor) -> Crowd:
-    """The scenes once for each of the samples of `latent`, which lead."""
+    """Return the scenes repeated for each sample on the first axis of `latent`."""
     parts = (tf.tile(x, [latent.shape[0]] + [1] * (x.shape.rank - 1)) for x in crowd[:-1])
     latent = tf.reshape(latent, [-1, *latent.shape[2:]])
     return Crowd._make([*parts, crowd.time])._replace(latent=latent)
 
 
 def squared_distances(crowd: Crowd, position: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    """[..., scenes, slots, slots], and FAR from itself and from those whom it cannot see."""
+    """Return [..., scenes, slots, slots], with FAR for itself and those whom it cannot see."""
     x, y = (position[..., :, None, axis] - others[..., None, :, axis] for axis in (0, 1))
     visible = (crowd.moment[:, :, None] == crowd.moment[:, None]) & crowd.present[:, None]
     return tf.where(visible & ~np.eye(x.shape[-1], dtype=bool), x * x + y * y, FAR)
 
 
 class TracksEnv(Env):
-    """Its true reward, which only logs show, is minus the distance from the recording."""
+    """Recorded scenes as an env. Its reward, only logged, is minus the distance from them."""
 
     has_absences = False  # a replayed agent ignores its action
     in_step = True
@@ -108,12 +108,8 @@ class TracksEnv(Env):
     def __init__(self, env: EnvId) -> None:
         self.spec, self.world = env.spec, world_of(env.args)
         # Variables are arguments of a compiled graph, where constants would be copied into it.
-        self.points: Any = env.points and Points(
-            *(
-                tf.Variable(getattr(env.points, each.name), dtype=tf.int64)
-                for each in fields(Points)
-            )
-        )
+        variable = partial(tf.Variable, dtype=tf.int64)
+        self.points: Any = env.points and Points(*map(variable, vars(env.points).values()))
 
     def reset(self, seed: tf.Tensor, copies: int) -> Crowd:
         slots = min(copies, SLOTS)
@@ -135,7 +131,7 @@ class TracksEnv(Env):
         anchor = tf.gather(points.position, tf.gather(rows, leader, batch_dims=1))
         path = tf.cast(tf.gather(points.position, held) - anchor[:, :, None], tf.float32) / GRID
         if world.augment:
-            path = self.augmented(path, leader, change_seed)
+            path = self.augment_paths(path, leader, change_seed)
         trail, future = tf.split(path, [world.observe, world.predict], axis=-2)
         known = tf.cast(tf.minimum(rows - first, world.observe - 1), tf.int32)
         stays = (wanted == held)[..., world.observe :]
@@ -155,8 +151,8 @@ class TracksEnv(Env):
             tf.constant(0),
         )
 
-    def augmented(self, path: tf.Tensor, leader: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """Each moment gets its own mirror, scale and noise. With `position`, only the noise."""
+    def augment_paths(self, path: tf.Tensor, leader: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Return the paths with noise, and unless `position`, each moment mirrored and scaled."""
         draw_seed, noise_seed = prng.split(seed, 2)
         draws = tf.gather(prng.uniform(draw_seed, [*leader.shape, 3]), leader, batch_dims=1)
         mirror, scale, noise = tf.split(draws[:, :, None], 3, axis=-1)
@@ -187,17 +183,13 @@ class TracksEnv(Env):
         if world.has_latent:
             phase = tf.cast(state.time, tf.float32) / world.predict
             is_central = tf.cast(tf.reduce_all(state.latent == 0, -1, keepdims=True), tf.float32)
-            parts += [
-                in_frame(state.latent, heading),
-                is_central,
-                tf.fill([*state.known.shape, 1], phase),
-            ]
+            parts += [in_frame(state.latent, heading), is_central, tf.fill(is_central.shape, phase)]
         parts.append(tf.reshape(self.neighbours(state, heading, role), [*state.known.shape, -1]))
         obs = tf.concat(parts, -1)
         return (tf.reshape(obs, [1, -1, obs.shape[-1]]),)
 
     def neighbours(self, state: Crowd, heading: tf.Tensor, role: tf.Tensor) -> tf.Tensor:
-        """[scenes, slots, neighbours, features], and zeros where there are too few."""
+        """Return [scenes, slots, neighbours, features], with zeros where there are too few."""
         count, spacing = self.world.neighbours, self.world.spacing
         squares = squared_distances(state, state.position, state.position)
         lacking = [(0, 0), (0, 0), (0, max(count - squares.shape[-1], 0))]
@@ -219,7 +211,7 @@ class TracksEnv(Env):
     def step(self, state: Crowd, action: Grouped, seed: Any = None) -> tuple[Crowd, Any, Any]:
         change = tf.clip_by_value(action[0], -MOST_ACTION, MOST_ACTION) * self.world.acceleration
         change = tf.reshape(change, state.position.shape)
-        velocity = state.velocities[..., -1, :] + rotated(change, heading_of(state.velocities))
+        velocity = state.velocities[..., -1, :] + rotate(change, heading_of(state.velocities))
         recorded, stays = (tf.gather(x, state.time, axis=2) for x in (state.future, state.stays))
         replayed, goes_on = state.replayed[..., None], state.present & stays
         position = tf.where(replayed, recorded, state.position + velocity)

@@ -106,6 +106,6 @@ def tracks_env(world: World, points: Points | None = None) -> EnvId:
 
 
 def world_of(args: Mapping[str, Any]) -> World:
-    """The inverse of an EnvId's `args`."""
+    """Return the world that an EnvId's `args` describe."""
     options = parse_args({name: args[name] for name in PARSERS})
     return World(**{name: frozen(value) for name, value in args.items()} | options)

@@ -13,9 +13,8 @@ import numpy as np
 import scipy
 
 from mairl.config.parts import option
-from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.emitter import Scores
 from mairl.evolution.emitters.es import ON_ANT, EvolutionStrategy
-from mairl.storage import archives
 from mairl.utils.parsers import ROWS, number
 
 FLAT = 1e-12
@@ -28,7 +27,7 @@ class Thresholds(NamedTuple):
     rest: np.ndarray
     start: np.ndarray
 
-    def raised(self, cells: np.ndarray, fitness: np.ndarray, rate: float) -> "Thresholds":
+    def rise(self, cells: np.ndarray, fitness: np.ndarray, rate: float) -> "Thresholds":
         counts, sums = (np.bincount(cells, each, len(self.rest)) for each in (None, fitness))
         kept = (1 - rate) ** counts
         rest = kept * self.rest + (1 - kept) * sums / np.maximum(counts, 1)
@@ -36,7 +35,7 @@ class Thresholds(NamedTuple):
 
 
 class AnnealedStrategies(EvolutionStrategy):
-    name = "es"
+    name, saved = "es", ("gaussians", "thresholds")
     num_emitters: int = option(4, "evolution strategies that share the population", ROWS)
     archive_learning_rate: float = option(
         0.1, "how soon a strategy leaves the cells that it has visited", number(0, 1)
@@ -46,11 +45,10 @@ class AnnealedStrategies(EvolutionStrategy):
     on_ant: ClassVar = ON_ANT | {"num_emitters": 1, "archive_learning_rate": 0.0001}
     on_ant |= {"final_evaluations": 2, "final_steps": 1000}
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
-        assert inputs.archive is not None
-        self.archive, given = inputs.archive, self.search.min_fitness
-        zeros, start = np.zeros(self.archive.cell_count), np.inf if given is None else given
+    def begin(self) -> None:
+        super().begin()
+        zeros, lowest = np.zeros(self.archive.cell_count), self.archive.min_fitness
+        start = lowest if np.isfinite(lowest) else np.inf
         self.thresholds = Thresholds(zeros + 1, zeros, np.array(start))
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
@@ -61,25 +59,21 @@ class AnnealedStrategies(EvolutionStrategy):
         return {}
 
     def improvement(self, scores: Scores) -> np.ndarray:
-        """Each member's fitness less its cell's threshold, which then rises."""
-        finite = np.isfinite(scores.fitness) & np.isfinite(scores.descriptors).all(axis=1)
+        """Return each member's fitness less its cell's threshold, which then rises."""
+        finite = scores.finite
         fitness, descriptors = scores.fitness[finite], scores.descriptors[finite]
         share, rest, start = self.thresholds
-        if self.search.min_fitness is None:
+        if not np.isfinite(self.archive.min_fitness):
             start = fitness.min(initial=start)
         found = np.full(len(finite), -np.inf)
         if not finite.any():
             return found
-        grid, places = (
-            (share * start + rest).reshape(self.archive.bins),
-            self.archive.position(descriptors),
-        )
-        found[finite] = fitness - scipy.ndimage.map_coordinates(
-            grid, places.T - 0.5, order=1, mode="nearest"
-        )
+        grid = (share * start + rest).reshape(self.archive.bins)
+        at = self.archive.position(descriptors).T - 0.5
+        found[finite] = fitness - scipy.ndimage.map_coordinates(grid, at, order=1, mode="nearest")
         cells = self.archive.cells_of(descriptors)
         above, rate = fitness > grid.flat[cells], self.archive_learning_rate
-        self.thresholds = Thresholds(share, rest, start).raised(cells[above], fitness[above], rate)
+        self.thresholds = Thresholds(share, rest, start).rise(cells[above], fitness[above], rate)
         return found
 
     def restart(self, generation: int, stuck: np.ndarray) -> None:
@@ -90,10 +84,3 @@ class AnnealedStrategies(EvolutionStrategy):
             fresh = self.kind.around(elites, self.sigma)
             for own, new in zip(self.gaussians, fresh, strict=True):
                 own[stuck] = new
-
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"thresholds": self.thresholds}
-
-    def restore(self, checkpoint: archives.Archive) -> None:
-        super().restore(checkpoint)
-        self.thresholds = Thresholds(*checkpoint.like(self.thresholds, "search/thresholds"))

@@ -14,9 +14,8 @@ import numpy as np
 import scipy
 
 from mairl.config.parts import option
-from mairl.evolution.emitters.emitter import Inputs, Scores
+from mairl.evolution.emitters.emitter import Scores
 from mairl.evolution.emitters.es import EvolutionStrategy
-from mairl.storage import archives
 from mairl.utils.parsers import whole
 
 OFFER_INTERVAL = 4  # generations between two means that are offered to the archive
@@ -35,19 +34,18 @@ class Target(NamedTuple):
 
 class ArchiveCompletion(EvolutionStrategy):
     name, keeps_skill, means = "aria", True, 1
+    saved = ("gaussians", "target")
     cell_iters: int = option(40, "generations until a target cell is given up", whole(1))
     with_init: ClassVar = {"max_iter": 800, "pop_size": 129, "n_repeats": 8, "sigma": 0.02}
     with_init |= {"learning_rate": 0.2, "final_evaluations": 128, "test_interval": 100}
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
-        assert inputs.archive is not None
-        self.archive = archive = inputs.archive
-        nowhere, tries = np.zeros(len(archive.bins)), np.zeros(archive.cell_count, int)
+    def begin(self) -> None:
+        super().begin()
+        nowhere, tries = np.zeros(len(self.archive.bins)), np.zeros(self.archive.cell_count, int)
         self.target = Target(np.array(-1), np.array(0), nowhere, tries)
 
     def candidates(self, generation: int) -> slice:
-        """Only the mean, now and then: a flood of samples would fill the archive with luck."""
+        """Offer only the mean, now and then: all the samples would fill the archive with luck."""
         return np.s_[-1:] if generation % OFFER_INTERVAL == 0 else np.s_[:0]
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
@@ -69,7 +67,7 @@ class ArchiveCompletion(EvolutionStrategy):
 
     @property
     def worth_of_a_bin(self) -> float:
-        """The fitness that is given up to come one bin nearer: the archive's whole range."""
+        """Return the fitness that is given up to come one bin nearer: the archive's whole range."""
         elites, lowest = self.archive.fitness[self.archive.occupied], self.archive.min_fitness
         return max(elites.max() - (lowest if np.isfinite(lowest) else elites.min()), 1e-12)
 
@@ -77,7 +75,7 @@ class ArchiveCompletion(EvolutionStrategy):
         return self.archive.bins_at(cell[None])[0] + 0.5
 
     def next_target(self, generation: int) -> None:
-        """Of the cells in or beside the archive, the least tried, with the fittest neighbour."""
+        """Aim at the least tried cell in or beside the archive, with the fittest neighbour."""
         archive, tries, known = self.archive, self.target.tries.copy(), self.archive.entries
         # A member that was evaluated only a few times may be somewhere else.
         known = known.at(known.evaluations >= min(known.evaluations.max(), 2 * OFFER_INTERVAL))
@@ -94,10 +92,3 @@ class ArchiveCompletion(EvolutionStrategy):
         deadline = np.array(generation + self.cell_iters)
         self.target = Target(cell, deadline, positions[source], tries)
         self.gaussians = self.kind.around(known.members[source, None], self.sigma)
-
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"target": self.target}
-
-    def restore(self, checkpoint: archives.Archive) -> None:
-        super().restore(checkpoint)
-        self.target = Target(*checkpoint.like(self.target, "search/target"))

@@ -16,7 +16,7 @@ SMALLEST_STD, LARGEST_CONDITION = 1e-11, 1e14
 
 
 class CmaGaussians(NamedTuple):
-    """Has the methods of `AdamGaussians`. The field names are checkpoint keys."""
+    """CMA's counterpart of `AdamGaussians`. The field names are checkpoint keys."""
 
     mean: np.ndarray
     variance: np.ndarray  # the diagonal of the covariance, in units of sigma squared
@@ -38,7 +38,7 @@ class CmaGaussians(NamedTuple):
         condition = self.variance.max(axis=1) / self.variance.min(axis=1)
         return ~((self.std.max(axis=1) > SMALLEST_STD) & (condition < LARGEST_CONDITION))
 
-    def updated(self, noise: np.ndarray, values: np.ndarray, owner: object) -> Self:
+    def update(self, noise: np.ndarray, values: np.ndarray, owner: object) -> Self:
         _, pairs, size = noise.shape
         weights = np.maximum(np.log(pairs + 0.5) - np.log(np.arange(1, 2 * pairs + 1)), 0)
         weights /= weights.sum()

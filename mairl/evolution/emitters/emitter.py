@@ -28,16 +28,12 @@ class Scores(NamedTuple):
     descriptors: np.ndarray  # [members, descriptors]
     steps: np.ndarray  # env steps taken
 
+    @property
+    def finite(self) -> np.ndarray:
+        return np.isfinite(self.fitness) & np.isfinite(self.descriptors).all(axis=1)
+
     def at(self, rows: slice) -> "Scores":
         return Scores(*(each[rows] for each in self))
-
-
-class Inputs(NamedTuple):
-    search: Scoring
-    start: np.ndarray  # the member to search around
-    archive: GridArchive | None = None  # with MAP-Elites. An emitter only reads it
-    layout: GenomeLayout | None = None  # None in `mairl.MapElites`, which has plain vectors
-    has_start: bool = False  # whether the search starts from --init
 
 
 class Emitter(Part, ABC):
@@ -46,15 +42,21 @@ class Emitter(Part, ABC):
     Draw from `rng`, and change nothing in `ask`, so that a resumed run equals an unbroken one.
     """
 
+    search: Scoring
+    start: np.ndarray  # the member to search around
+    has_start: bool  # whether that is from --init
+    archive: GridArchive  # only with MAP-Elites. An emitter never changes it
+    layout: GenomeLayout  # not in `mairl.MapElites`, which has plain vectors
+
+    saved: ClassVar[tuple[str, ...]] = ()  # its named tuples of arrays that a checkpoint keeps
     fittest: np.ndarray | None = None  # the member that a run with no archive tests
     adapts: ClassVar = False  # whether it is an evolution strategy, which follows its own samples
     keeps_skill: ClassVar = False  # whether --init gives --min-fitness a default
     on_ant: ClassVar[Values] = {}  # its defaults there, and with --init in a compiled env
     with_init: ClassVar[Values] = {}
 
-    def begin(self, inputs: Inputs) -> None:
-        """Make the first state, as attributes of a copy that the scheduler keeps."""
-        self.search, self.start = inputs.search, inputs.start
+    def begin(self) -> None:
+        """Make the first state, as attributes of the copy that the scheduler keeps."""
 
     def check_population(self, size: int) -> None:
         """Raise MairlError if it cannot work with so few members."""
@@ -64,22 +66,25 @@ class Emitter(Part, ABC):
 
     @abstractmethod
     def ask(self, generation: int) -> np.ndarray:
-        """The members to score, float32 [pop_size, size]."""
+        """Return the members to score, float32 [pop_size, size]."""
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:
         """Learn from the members' scores, keep `fittest` current, and return metrics to log."""
         return {}
 
     def candidates(self, generation: int) -> slice:
-        """Which of the generation's members are offered to the archive."""
+        """Return which of the generation's members are offered to the archive."""
         return np.s_[:]
 
     def state(self) -> dict[str, Any]:
-        """The arrays to keep in a checkpoint, where each is stored as "search/NAME"."""
-        return {}
+        """Return the arrays to keep in a checkpoint, where each is stored as "search/NAME"."""
+        return {name: getattr(self, name) for name in self.saved}
 
     def restore(self, checkpoint: archives.Archive) -> None:
-        """The inverse of `state`. It must also set `fittest`."""
+        """Take up what `state` has saved, and set `fittest`."""
+        for name in self.saved:
+            own = getattr(self, name)
+            setattr(self, name, type(own)(*checkpoint.like(own, f"search/{name}")))
 
     def observe(self, wave: Wave) -> None:
         """Receive episodes as they are played, between `ask` and `tell`."""

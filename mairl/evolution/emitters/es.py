@@ -11,7 +11,7 @@ import numpy as np
 
 from mairl.config.parts import Values, option
 from mairl.errors import MairlError
-from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores
+from mairl.evolution.emitters.emitter import Emitter, Scores
 from mairl.evolution.search import Search
 from mairl.storage import archives
 from mairl.utils.parsers import POSITIVE, number, whole
@@ -25,7 +25,7 @@ ON_ANT |= {"learning_rate": 0.2, "weight_decay": 0.008}
 
 
 def by_rank(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weight of each value's rank in its row, where `weights` begins with the highest's.
+    """Return the weight of each value's rank in its row, where `weights` begins with the highest's.
 
     Equal values share theirs, and those that are not finite rank last.
     """
@@ -54,8 +54,8 @@ class AdamGaussians(NamedTuple):
     def converged(self) -> np.ndarray:
         return np.zeros(len(self.mean), bool)
 
-    def updated(self, noise: np.ndarray, values: np.ndarray, owner: "EvolutionStrategy") -> Self:
-        """`noise` is [strategies, pairs, size], and `values` [strategies, 2 * pairs]."""
+    def update(self, noise: np.ndarray, values: np.ndarray, owner: "EvolutionStrategy") -> Self:
+        """Return the next Gaussians, from noise [strategies, pairs, size] and its values."""
         ranks = by_rank(values, np.arange(values.shape[1], 0, -1))[:, None]
         gradient = ((ranks[..., ::2] - ranks[..., 1::2]) @ noise)[:, 0]
         (fast, slow), updates = BETAS, self.updates + 1
@@ -71,6 +71,7 @@ class EvolutionStrategy(Emitter):
 
     kind: Any = AdamGaussians
     adapts, num_emitters, means = True, 1, 0  # `means` is the least number of places for them
+    saved: ClassVar[tuple[str, ...]] = ("gaussians",)
     on_ant: ClassVar = ON_ANT
     sigma: float = option(0.2, "standard deviation of a strategy's samples", POSITIVE)
     learning_rate: float = option(0.3, "Adam's step, in units of --sigma", POSITIVE)
@@ -84,8 +85,7 @@ class EvolutionStrategy(Emitter):
                 f"--pop-size must be above {least}: each evolution strategy samples in pairs."
             )
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
+    def begin(self) -> None:
         count = self.num_emitters
         self.gaussians = self.kind.around(np.tile(self.start, [count, 1]), self.sigma)
         pairs = (self.search.pop_size - self.means) // (2 * count)
@@ -109,14 +109,11 @@ class EvolutionStrategy(Emitter):
 
     def move(self, values: np.ndarray) -> None:
         """Update each Gaussian toward its samples whose values are higher."""
-        self.gaussians = self.gaussians.updated(self.noise, values, self)
+        self.gaussians = self.gaussians.update(self.noise, values, self)
         self.fittest = self.gaussians.mean[0].astype(np.float32)
 
-    def state(self) -> dict[str, Any]:
-        return {"gaussians": self.gaussians}
-
     def restore(self, checkpoint: archives.Archive) -> None:
-        self.gaussians = self.kind(*checkpoint.like(self.gaussians, "search/gaussians"))
+        super().restore(checkpoint)
         self.fittest = self.gaussians.mean[0].astype(np.float32)
 
 
@@ -131,8 +128,8 @@ class RestartingStrategy(EvolutionStrategy, Search):
     def check(self) -> None:
         self.check_population(self.pop_size)
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
+    def begin(self) -> None:
+        super().begin()
         self.history = np.zeros(0)  # the mean fitness of its latest generations
 
     def tell(self, generation: int, members: np.ndarray, scores: Scores) -> dict[str, Any]:

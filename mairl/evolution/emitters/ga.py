@@ -15,15 +15,15 @@ import numpy as np
 
 from mairl.config.parts import Ineffective, Values, option
 from mairl.errors import MairlError
-from mairl.evolution.emitters.emitter import Emitter, Inputs, Scores, max_mean_min
+from mairl.evolution.emitters.emitter import Emitter, Scores, max_mean_min
 from mairl.evolution.search import STEPS, Search
 from mairl.policies.genomes import (
     Chain,
     Link,
-    all_rebuilt,
     chain_arrays,
-    moved,
+    mutate_member,
     noise,
+    rebuild_members,
     stored_chains,
 )
 from mairl.storage import archives
@@ -68,13 +68,12 @@ class GeneticAlgorithm(Emitter, Search):
                 "and are {}, {} and {}.".format(*sizes)
             )
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
+    def begin(self) -> None:
         self.record = np.array([-np.inf, np.nan])  # the best fitness so far, and its variance
         count, size = self.pop_size, self.init_step
         self.chains: list[Chain] = [()] * count
         self.members = np.tile(self.start, [count, 1])
-        if not inputs.has_start:
+        if not self.has_start:
             seeds = self.rng(0).integers(2**63, size=count).tolist()
             self.mutate(range(count), seeds, [size] * count, self.directions(seeds))
 
@@ -104,7 +103,7 @@ class GeneticAlgorithm(Emitter, Search):
     def magnitudes(
         self, parents: np.ndarray, directions: np.ndarray, step_size: float
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """The size of each child's mutation, and metrics. `parents` are indices into `members`."""
+        """Return each child's size of mutation, and metrics. `parents` index into `members`."""
         return np.full(len(parents), step_size), {}
 
     def directions(self, seeds: Sequence[int]) -> np.ndarray:
@@ -115,7 +114,7 @@ class GeneticAlgorithm(Emitter, Search):
         self, slots: range, seeds: Sequence[int], sizes: Any, directions: np.ndarray
     ) -> None:
         for slot, seed, size, direction in zip(slots, seeds, sizes, directions, strict=True):
-            self.members[slot] = moved(self.members[slot], size, direction)
+            self.members[slot] = mutate_member(self.members[slot], size, direction)
             self.chains[slot] += (Link(seed, float(np.float32(size))),)
 
     def state(self) -> dict[str, Any]:
@@ -124,5 +123,5 @@ class GeneticAlgorithm(Emitter, Search):
 
     def restore(self, checkpoint: archives.Archive) -> None:
         self.chains, arrays = stored_chains(checkpoint), checkpoint.arrays
-        self.members = all_rebuilt(self.start, self.chains)
+        self.members = rebuild_members(self.start, self.chains)
         self.record, self.fittest = arrays["search/record"], arrays.get("search/leader")

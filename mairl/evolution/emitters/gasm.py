@@ -17,16 +17,10 @@ import numpy as np
 
 from mairl.data.demos import keep_episodes
 from mairl.environments.spec import Spec
-from mairl.evolution.emitters.emitter import Inputs, Wave, max_mean_min
+from mairl.evolution.emitters.emitter import Wave, max_mean_min
 from mairl.evolution.emitters.ga import GeneticAlgorithm
-from mairl.policies.genomes import moved
-from mairl.policies.policy import (
-    Memory,
-    Policy,
-    blank_memory,
-    distributions,
-    own_outputs,
-)
+from mairl.policies.genomes import mutate_member
+from mairl.policies.policy import Memory, Policy, blank_memory, distributions, own_outputs
 from mairl.policies.stored import on_device
 from mairl.utils import graph, tf
 from mairl.utils.groups import Grouped
@@ -47,7 +41,7 @@ class PaddedEpisodes(NamedTuple):
 def step_divergence(
     spec: Spec, policy: Policy, episodes: PaddedEpisodes, old: Grouped, new: Grouped
 ) -> tf.Tensor:
-    """Per child, what one time step adds to the divergence between two outputs."""
+    """Return what one time step adds to each child's divergence between two outputs."""
     before, after = (distributions(spec, policy, episodes.obs, each) for each in (old, new))
     by_agent = tf.concat([p.kl(q) for p, q in zip(before, after, strict=True)], axis=1)
     return tf.reduce_sum(tf.where(episodes.weight > 0, episodes.weight * by_agent, 0.0), [1, 2])
@@ -75,7 +69,7 @@ def divergence(spec: Spec, parent: Policy, child: Policy, episodes: PaddedEpisod
 
 
 def curvature(spec: Spec, parent: Policy, direction: Policy, episodes: PaddedEpisodes) -> tf.Tensor:
-    """D''(0). D and its slope are 0 there, so only the outputs' first-order change counts."""
+    """Return D''(0). D and its slope are 0 there, so only first-order changes of outputs count."""
 
     def step(now: PaddedEpisodes, memory: Memory, tangent: Memory) -> Any:
         # At first the state and its tangent are one tensor, and autodiff must tell them apart.
@@ -111,10 +105,8 @@ def compiled_for(spec: Spec) -> tuple[Any, Any]:
 class SafeGeneticAlgorithm(GeneticAlgorithm):
     name, keeps_episodes, step_size = "gasm", True, 0.1
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
-        assert inputs.layout is not None
-        self.layout = inputs.layout
+    def begin(self) -> None:
+        super().begin()
         self.chunk = int(np.clip(CHUNK_BYTES // self.episode_bytes, 1, CHUNK))
         self.divergence, self.curvature = compiled_for(self.layout.spec)
         self.waves: list[Wave] = []  # this generation's
@@ -129,7 +121,7 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
     def magnitudes(
         self, parents: np.ndarray, directions: np.ndarray, step_size: float
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """A child for which every try fails gets magnitude 0, and so equals its parent."""
+        """Return the safe sizes, and metrics. A child for which every try fails gets size 0."""
         if not len(parents):
             return super().magnitudes(parents, directions, step_size)
         by_parent = {slot: self.latest_episodes(slot) for slot in set(parents)}
@@ -141,7 +133,9 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
         tried = np.where(np.isnan(tried), 1.0, tried)
         (sizes, divergences), pending = np.zeros([2, len(parents)]), np.arange(len(parents))
         for _ in range(TRIES):
-            children = np.stack([moved(weights[i], tried[i], directions[i]) for i in pending])
+            children = np.stack(
+                [mutate_member(weights[i], tried[i], directions[i]) for i in pending]
+            )
             found = self.measure(
                 self.divergence, weights[pending], children, [episodes[i] for i in pending.tolist()]
             )
@@ -154,7 +148,7 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
         return sizes, max_mean_min("divergence", divergences) | rejections
 
     def latest_episodes(self, slot: int) -> PaddedEpisodes:
-        """One member's last round of episodes, without the axis of children."""
+        """Return one member's last round of episodes, without the axis of children."""
         wave = next((each for each in reversed(self.waves) if slot in each.members), self.waves[0])
         own = np.arange(len(wave.members)) == np.argmax(wave.members == slot)
         assert wave.played is not None
@@ -185,7 +179,7 @@ class SafeGeneticAlgorithm(GeneticAlgorithm):
         second: np.ndarray,
         episodes: Sequence[PaddedEpisodes],
     ) -> np.ndarray:
-        """function(first[i], second[i], episodes[i]) for each i, in chunks of one compiled size."""
+        """Return function(first[i], second[i], episodes[i]) for each i, in chunks of one size."""
         found = []
         for start in range(0, len(episodes), self.chunk):
             rows = np.minimum(np.arange(start, start + self.chunk), len(episodes) - 1)

@@ -6,21 +6,21 @@ child = a + iso_sigma * N(0, I) + line_sigma * N(0, 1) * (b - a)
 import numpy as np
 
 from mairl.config.parts import option
-from mairl.evolution.emitters.emitter import Emitter, Inputs
-from mairl.utils.parsers import NON_NEGATIVE, POSITIVE
+from mairl.errors import MairlError
+from mairl.evolution.emitters.emitter import Emitter
+from mairl.utils.parsers import NON_NEGATIVE
 
 
 class IsoLine(Emitter):
     name = "iso-line"
-    iso_sigma: float = option(0.1, "size of the Gaussian noise added to a child", POSITIVE)
+    iso_sigma: float = option(0.1, "size of the Gaussian noise added to a child", NON_NEGATIVE)
     line_sigma: float = option(
         0.3, "size of a child's step along the line between two elites", NON_NEGATIVE
     )
 
-    def begin(self, inputs: Inputs) -> None:
-        super().begin(inputs)
-        assert inputs.archive is not None
-        self.archive = inputs.archive
+    def check(self) -> None:
+        if not self.iso_sigma:
+            raise MairlError("with --iso-sigma 0 all members would be the same. Give more than 0.")
 
     def ask(self, generation: int) -> np.ndarray:
         rng, count = self.rng(generation), self.search.pop_size
