@@ -89,6 +89,20 @@ def trained(algorithm, state, data, updates=2):
     return state
 
 
+def learners_steps(monkeypatch, algorithm, state, data):
+    """The steps of the next update, with the rewards that the learner is given."""
+    seen = []
+
+    def update(_self, own, policy, steps, *_):
+        seen.append(steps)
+        return own, policy, {}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(algorithm.learner), "update", update)
+        step(algorithm, state, data)
+    return seen[0]
+
+
 def save(path, algorithm, state, snapshot):
     return History(path, algorithm).save(state, snapshot)
 

@@ -5,31 +5,30 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import ADVERSARIAL
+from tiny import ADVERSARIAL, configured
 
-from mairl.algorithms import adversarial, discriminator, gail, opponent_model
+from mairl.algorithms import adversary, codail, gail
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.transitions import Transitions, column, demo_transitions
-from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
-from mairl.environments.registry import resolve_env, shipped_demos
-from mairl.networks.network import mlp_of
+from mairl.environments.registry import shipped_demos
+from mairl.networks.network import CATEGORICAL, mlp_of
 from mairl.policies.policy import Policy
 from mairl.utils import graph, prng
 
 
 def linear(*rows):
     """A network of one layer. Each argument is an input's weights, and the last is the bias."""
-    return mlp_of([tf.constant(np.float32(rows).reshape(1, len(rows), -1))])
+    return mlp_of([tf.constant(np.float32(rows).reshape(1, len(rows), -1))], CATEGORICAL)
 
 
 # Each agent sees one number, and takes action 1 at a chance of 3/4.
 POLICY = Policy((linear([0, 0], [0, np.log(3)]),) * 2, (tf.zeros(1),) * 2, (tf.ones(1),) * 2)
 
 
-def config(algo="gail", disc_type=None, world="simple_push", preset=None, **options):
-    return configure(True, algo, disc_type, preset, resolve_env(world, {}), options)
+def method_of(algo="gail", disc_type=None, world="simple_push", preset=None, **options):
+    return configured(algo, disc_type, world, preset, **options)
 
 
 def rows(obs, action, next_obs=None, terminated=(0, 0), absorbed=(0, 0), has_next=(1, 1)):
@@ -61,12 +60,12 @@ def cross_entropy(on_expert, on_learner):
     return -(log_d(on_expert).mean(-1) + log_d(-np.array(on_learner)).mean(-1)).sum() / 2
 
 
-def loss(settings, weights, batch=BATCH):
-    return adversarial.total_loss(settings, weights, POLICY, batch)[0].numpy()
+def loss(method, weights, batch=BATCH):
+    return adversary.total_loss(method, weights, POLICY, batch)[0].numpy()
 
 
-def rewards(settings, weights, scored=LEARNER):
-    return adversarial.rewards(settings, weights, POLICY, scored).numpy()
+def rewards(method, weights, scored=LEARNER):
+    return method.learned_rewards(weights, POLICY, scored).numpy()
 
 
 # z_i = 2 o_i + a_i - 1
@@ -99,59 +98,59 @@ ON_FIRST = [[0, 3]], [[-1, -2]], 15
     ],
 )
 def test_a_plain_logit(algo, disc_type, weights, worked, reward):
-    settings = config(algo, disc_type, grad_penalty=0.1)
+    method = method_of(algo, disc_type, grad_penalty=0.1)
     on_expert, on_learner, slopes = worked
     expected = cross_entropy(on_expert, on_learner) + 0.1 * slopes
-    assert loss(settings, weights) == pytest.approx(expected, rel=1e-5)
-    np.testing.assert_allclose(rewards(settings, weights), reward(on_learner), atol=1e-5)
+    assert loss(method, weights) == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(rewards(method, weights), reward(on_learner), atol=1e-5)
 
 
 def test_the_papers_gail_has_log_d():
-    found = rewards(config(preset="paper"), OWN)
+    found = rewards(method_of(preset="paper"), OWN)
     np.testing.assert_allclose(found, log_d(ON_OWN[1]), atol=1e-5)
 
 
 def test_the_papers_rewards_are_bounded_as_by_the_originals_small_constant():
     sure = network(*[linear(0, 0, 0, -500)] * 2)
-    np.testing.assert_allclose(rewards(config(preset="paper"), sure), np.log(1e-10), atol=0.01)
-    np.testing.assert_allclose(rewards(config(), sure), -500)
-    clipped = [config(a, preset="paper").settings.clip_logit for a in ("ncdail", "codail", "airl")]
+    np.testing.assert_allclose(rewards(method_of(preset="paper"), sure), np.log(1e-10), atol=0.01)
+    np.testing.assert_allclose(rewards(method_of(), sure), -500)
+    clipped = [method_of(a, preset="paper").clip_logit for a in ("ncdail", "codail", "airl")]
     assert clipped == [True, True, False]
 
 
 def test_a_team_shares_its_rewards_and_opponents_do_not():
     logit = tf.constant([[0.0], [3.0], [6.0], [-5.0]])
     for options, expected in ({}, [3, 3, 3, -5]), ({"team_reward": False}, [0, 3, 6, -5]):
-        method = adversarial.method_of(config(world="simple_tag", **options))
-        np.testing.assert_allclose(np.ravel(adversarial.agent_rewards(method, logit)), expected)
+        method = method_of(world="simple_tag", **options)
+        np.testing.assert_allclose(np.ravel(method.agent_rewards(logit)), expected)
 
 
 def test_the_papers_codail_trains_on_predicted_actions_in_place_of_the_others(monkeypatch):
     predicted = tf.one_hot([[1, 0]], 2), tf.one_hot([[0, 1]], 2)
-    monkeypatch.setattr(opponent_model, "sample_actions", lambda *_: predicted)
-    found = adversarial.rewards(
-        config("codail", preset="paper"), OWN_OBS, POLICY, LEARNER, prng.root_seed(0, 0)
+    monkeypatch.setattr(codail, "sample_others", lambda *_: predicted)
+    found = method_of("codail", preset="paper").learned_rewards(
+        OWN_OBS, POLICY, LEARNER, prng.root_seed(0, 0)
     )
     np.testing.assert_allclose(found, [[3, -2], [1, 2]])
 
 
 def test_zero_sum_labels_and_opposite_rewards(monkeypatch):
-    settings = config("gail", "zero-sum", grad_penalty=0)
+    method = method_of("gail", "zero-sum", grad_penalty=0)
     played = tf.one_hot([[0, 1]], 2), tf.one_hot([[1, 1]], 2)
-    monkeypatch.setattr(gail, "sampled", lambda *_: played)
-    batch = adversarial.method_of(settings).labelled(POLICY, EXPERT, LEARNER, None)
+    monkeypatch.setattr(gail, "sample_actions", lambda *_: played)
+    batch = method.label_batches(POLICY, EXPERT, LEARNER, None)
     # With the learner as agent 1, with neither, and with the learner as agent 0.
     z = np.array([[3, 3], [0, 3], [-1, 4]])
     labels = np.array([[1], [0.5], [0]])
     expected = -(labels * log_d(z) + (1 - labels) * log_d(-z)).mean()
-    assert loss(settings, FIRST, batch) == pytest.approx(expected, rel=1e-5)
+    assert loss(method, FIRST, batch) == pytest.approx(expected, rel=1e-5)
     first = 2 * np.exp(log_d([-1, -2])) - 1
-    np.testing.assert_allclose(rewards(settings, FIRST), [first, -first], atol=1e-6)
+    np.testing.assert_allclose(rewards(method, FIRST), [first, -first], atol=1e-6)
 
     # This has a squared slope of 2 at the actions (1, 0), which only one middle row holds.
     kinked = network(mlp_of(linear(0, 0, 0, 1, 1, 0, -1.5).layers + linear(1, 0).layers))
-    penalised = loss(config("gail", "zero-sum", grad_penalty=3), kinked, batch)
-    assert penalised - loss(settings, kinked, batch) == pytest.approx(3, rel=1e-5)
+    penalised = loss(method_of("gail", "zero-sum", grad_penalty=3), kinked, batch)
+    assert penalised - loss(method, kinked, batch) == pytest.approx(3, rel=1e-5)
 
 
 # g_i = 2 o_i - 1 and h_i = o_i + 1
@@ -164,7 +163,7 @@ Z_LEARNER = G_LEARNER + np.array([[0, 1], [-1.5, 0.5]]) - np.log([[0.75, 0.75], 
 
 
 def airl(disc_type=None, **options):
-    return config("airl", disc_type, **PLAIN_AIRL | options)
+    return method_of("airl", disc_type, **PLAIN_AIRL | options)
 
 
 def test_log_pi_has_the_weight_of_the_entropy_bonus_and_in_the_papers_1():
@@ -184,6 +183,7 @@ def test_log_pi_has_the_weight_of_the_entropy_bonus_and_in_the_papers_1():
         ({"h_penalty": 0.1}, 0.1 * 2 * 1),
         # (g_0 + g_1)^2 is 16, 16, 0, 16, and the margins are 0 + 4, 2 + 0, 2 + 2, 4 + 0.
         ({"rew_scale": 0.1}, 12 + 0.1 * 3.5),
+        ({"rew_scale": 2}, 12 + 2 * 3.5),
     ],
 )
 def test_airls_loss(options, penalty):
@@ -203,9 +203,9 @@ def test_airl_on_all_observations():
     weights = network(*[linear(2, -1, -1)] * 2, shaping=(linear(1, 2, 1),) * 2)
     on_expert = Z_EXPERT + np.array([[-5, 4], [-3, 2]])
     on_learner = Z_LEARNER + np.array([[-3, 2], [1, 4]])
-    settings = airl("decentralized-all")
-    assert loss(settings, weights) == pytest.approx(cross_entropy(on_expert, on_learner), rel=1e-5)
-    np.testing.assert_allclose(rewards(settings, weights), [[-2, -3], [1, 0]])
+    method = airl("decentralized-all")
+    assert loss(method, weights) == pytest.approx(cross_entropy(on_expert, on_learner), rel=1e-5)
+    np.testing.assert_allclose(rewards(method, weights), [[-2, -3], [1, 0]])
 
 
 def test_airl_skips_a_row_with_no_next_observation_and_shapes_an_end_to_0():
@@ -217,31 +217,30 @@ def test_airl_skips_a_row_with_no_next_observation_and_shapes_an_end_to_0():
 
 def test_the_zero_sum_prior_pairs_each_predator_with_the_prey():
     g = tf.constant([[1.0], [2.0], [-1.0], [-0.5]])
-    found = adversarial.method_of(config("airl", world="simple_tag", rew_scale=0.1)).zero_sum_prior(
-        g
-    )
+    found = method_of("airl", world="simple_tag", rew_scale=0.1).zero_sum_prior(g)
     assert found.numpy() == pytest.approx(0.5**2 + 1.5**2 + 1.5**2 + 0.1 * (2 + 3 * 0.5))
 
 
 @pytest.mark.parametrize(("absorbing", "padding"), [(True, 6), (False, 0)])
 def test_the_loss_counts_each_absorbing_step_as_a_row(absorbing, padding):
-    settings = config(
+    method = method_of(
         world="simple_speaker_listener", absorbing=absorbing, hold_ends=False, grad_penalty=0.1
     )
     weights = network(*OWN.mlps, end=0.5)
-    found = loss(settings, weights, {1: EXPERT._replace(absorbed=column([0, 6])), 0: LEARNER})
+    found = loss(method, weights, {1: EXPERT._replace(absorbed=column([0, 6])), 0: LEARNER})
     on_expert, on_learner, slopes = ON_OWN
     padded = [z + [0.5] * padding for z in on_expert]
     expected = cross_entropy(padded, on_learner) + 0.1 * slopes * 2 / (2 + padding)
     assert found == pytest.approx(expected, rel=1e-5)
-    at_end = adversarial.absorbing_reward(settings, weights)
+    at_end = method.absorbing_reward(weights)
     np.testing.assert_allclose(at_end, [[0.5 * absorbing]] * 2, rtol=1e-6)
 
 
-AT_EXTREMES = dict.fromkeys(["airl:Airl", "codail:Ncdail", "codail:Codail"], ((-100, 100),) * 2) | {
-    "gail:Gail": [[-100, 100], [-100, 100]],
-    "gail:ZeroSumGail": [[-1, 1], [1, -1]],
-}
+def test_a_held_end_counts_again_for_each_step_that_is_left():
+    method = method_of(world="simple_speaker_listener", absorbing=False, grad_penalty=0)
+    found = loss(method, OWN, {1: EXPERT._replace(absorbed=column([0, 6])), 0: LEARNER})
+    held = [z + z[1:] * 6 for z in ON_OWN[0]]
+    assert found == pytest.approx(cross_entropy(held, ON_OWN[1]), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -252,44 +251,42 @@ AT_EXTREMES = dict.fromkeys(["airl:Airl", "codail:Ncdail", "codail:Codail"], ((-
     ],
 )
 def test_compiled_rewards_and_gradients_stay_finite_at_logits_of_100(algo, disc_type, options):
-    settings = config(algo, disc_type, "simple_speaker_listener", **options)
-    extreme, method = rows([[-1, 1], [-1, 1]], [[1, 1], [1, 1]]), settings.method
+    method = method_of(algo, disc_type, "simple_speaker_listener", **options)
+    extreme, reads = rows([[-1, 1], [-1, 1]], [[1, 1], [1, 1]]), method.reads
 
     def first_input(inputs, weight, outputs=1):
         return tuple(
             linear(*np.eye(x.shape[-1] + 1, 1) * [weight] * np.ones(outputs)) for x in inputs
         )
 
-    outputs = 2 if method.outputs == "own_output" else 1
+    outputs = 2 if reads.outputs == "own_output" else 1
     weights = network(
-        *first_input(discriminator.inputs(method, POLICY, extreme), 100, outputs),
+        *first_input(reads.inputs(POLICY, extreme), 100, outputs),
         end=-100,
-        shaping=first_input(discriminator.obs_inputs(method, POLICY, extreme.obs), 0)
-        * method.shaped,
+        shaping=first_input(reads.obs_inputs(POLICY, extreme.obs), 0) * (algo == "airl"),
     )
 
     @graph.compiled
     def step(weights, extreme):
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            total, _ = adversarial.total_loss(
-                settings, weights, POLICY, dict.fromkeys([1, 0.5, 0], extreme)
+            total, _ = adversary.total_loss(
+                method, weights, POLICY, dict.fromkeys([1, 0.5, 0], extreme)
             )
-        at_end = adversarial.absorbing_reward(settings, weights)
-        reward = adversarial.rewards(settings, weights, POLICY, extreme)
+        at_end = method.absorbing_reward(weights)
+        reward = method.learned_rewards(weights, POLICY, extreme)
         return reward, (total, at_end, tape.gradient(total, weights))
 
     reward, rest = step(weights, extreme)
     assert graph.all_finite((reward, rest))
-    if method.algorithm in AT_EXTREMES:
-        expected = np.array(AT_EXTREMES[method.algorithm]) - np.log(0.75) * bool(options)
-        np.testing.assert_allclose(reward, expected, atol=1e-4)
+    expected = [[-1, 1], [1, -1]] if disc_type == "zero-sum" else [[-100, 100]] * 2
+    np.testing.assert_allclose(reward, expected - np.log(0.75) * bool(options), atol=1e-4)
 
 
 def test_a_refill_replaces_its_share_of_the_pool():
     old = tf.nest.map_structure(lambda leaf: tf.zeros([1, 4000, leaf.shape[2]]), EXPERT)
     new = tf.nest.map_structure(tf.ones_like, EXPERT)
-    pool = adversarial.refilled(old, new, 0.1, prng.root_seed(0, 0))
+    pool = adversary.refill(old, new, 0.1, prng.root_seed(0, 0))
     assert np.mean(pool.obs[0]) == pytest.approx(0.1, abs=0.015)
     np.testing.assert_array_equal(pool.obs[0], pool.next_obs[1])
 

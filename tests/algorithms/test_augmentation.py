@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import data_of, same, save, setup
+from tiny import configured, same, save, setup, start, step
 
 import mairl
-from mairl.algorithms import train_step, transitions
+from mairl.algorithms import transitions, validation
+from mairl.algorithms.configuration import configure, stored_algorithm
+from mairl.algorithms.phases import Data
 from mairl.algorithms.transitions import Transitions, take
 from mairl.api.training import geometry_for
-from mairl.config.training import stored_config
-from mairl.config.validation import configure
+from mairl.config.task import Task
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
@@ -29,13 +30,10 @@ from mairl.environments.symmetries import (
     swapped,
 )
 from mairl.policies.stored import read_policy
-from mairl.training import validation
-from mairl.training.state import prepare
-from mairl.training.steps import compiled_steps
-from mairl.training.summary import used_symmetries
+from mairl.storage.archives import VERSIONS
 from mairl.utils import prng
 
-COPIES = 200
+COPIES, SEED = 200, prng.root_seed(0, 0)
 MATRICES = np.float32([[[-1, 0], [0, 1]], [[0, 1], [1, 0]]])
 ENVS = [*PAPER_ENVS.values(), *(resolve_env("simple_spread", {"N": count}) for count in (2, 4))]
 FLIPS = [(env, flip) for env in ENVS for flip in env.geometry.generators]
@@ -59,7 +57,7 @@ def flipped_state(state, name, index):
 def test_a_flipped_episode_is_an_episode_of_the_env(env_id, flip):
     rng = np.random.default_rng(0)
     env, spec = make_env(env_id), env_id.spec
-    state = env.reset(prng.root_seed(0, 0), COPIES)
+    state = env.reset(SEED, COPIES)
     index = [each for each in env_id.geometry.generators if each.name == flip.name].index(flip)
     table = np.tile(np.int32(sources(flip, spec.obs_sizes, spec.action_sizes)), [COPIES, 1])
     order, flags = swapped(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
@@ -69,12 +67,12 @@ def test_a_flipped_episode_is_an_episode_of_the_env(env_id, flip):
             for g in spec.groups
         )
         obs, image = env.observe(state), flipped_state(state, flip.name, index)
-        state, reward, ended = env.step(state, action)
+        state, reward, ended = env.step(state, action, SEED)
         row = Transitions(*[flags] * len(Transitions._fields))._replace(
             obs=obs, action=action, next_obs=env.observe(state), alive=reward[..., None]
         )
-        expected = transitions.transformed(row, tf.constant(table))
-        following, image_reward, image_ended = env.step(image, expected.action)
+        expected = transitions.transform(row, tf.constant(table))
+        following, image_reward, image_ended = env.step(image, expected.action, SEED)
         found = *env.observe(image), *env.observe(following)
         for each, wanted in zip(found, (*expected.obs, *expected.next_obs), strict=True):
             np.testing.assert_allclose(each, wanted, atol=1e-4)
@@ -99,10 +97,10 @@ def test_flips_make_whole_groups_and_a_huge_one_is_sampled():
 
 
 def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
-    config, _, rows = setup(symmetries="mirrors")
-    row = take(rows, [2])
+    algorithm, state, data = setup(symmetries="mirrors")
+    row = take(data.demos, [2])
     row = row._replace(action=(tf.one_hot([[1]] * 3, 5),))
-    drawn = transitions.draw(config, row, tf.constant([True]), prng.root_seed(0, 0), 4000)
+    drawn = algorithm.sample(state, Data(row), SEED, 4000)
     whole = np.concatenate([drawn.obs[0], drawn.action[0], drawn.next_obs[0]], -1)
     images, counts = np.unique(whole, axis=1, return_counts=True)
     assert len(np.unique(drawn.obs[0], axis=1)[0]) == len(images[0]) == 8
@@ -113,12 +111,12 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = transitions.draw(config, row, tf.constant([False]), prng.root_seed(0, 0), 5)
+    plain = algorithm.sample({"symmetries": tf.constant([False])}, Data(row), SEED, 5)
     assert same(plain, take(row, [0] * 5))
 
 
 def test_held_out_episodes_are_whole_and_never_trained_on():
-    _, _, rows = setup()
+    rows = setup()[2].demos
     steps = rows.absorbed.shape[1]
     rows = rows._replace(absorbed=tf.range(steps, dtype=tf.float32)[None, :, None])
     kept, held = validation.validation_split(rows, np.array([3, 1, 1, 1, 1, 2, steps - 9]), 5)
@@ -130,14 +128,11 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
 def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloning_noise():
     demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
-    config = configure(True, "bc", None, "aided", demos.env, options)
-    cloning, _ = compiled_steps(config)
+    algorithm = configured("bc", None, demos.env, **options)
 
     def chosen(demos):
-        state, rows = prepare(config, demos)
-        search = validation.Selection(config, cloning, print, rows, demos.lengths)
-        state = search.with_bc_total(search.with_symmetries(state))
-        return state.symmetries.numpy().tolist(), int(state.bc_total)
+        state = algorithm.prepare(*start(algorithm, demos), demos.lengths, print)
+        return state["symmetries"].numpy().tolist(), int(state["bc_total"])
 
     def listening(moves):
         return replace(demos, actions=np.stack([demos.actions[:, 0], moves], axis=1))
@@ -153,23 +148,24 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
 
 @pytest.mark.parametrize(("held", "used"), [(25, True), (400, False)])
 def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, monkeypatch):
-    config, state, rows = setup(symmetries="auto:mirrors")
+    algorithm, state, data = setup(symmetries="auto:mirrors")
+    rows = data.demos
     losses = iter([1.0, 1.05])
     monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
     monkeypatch.setattr(validation.Selection, "split", (rows, take(rows, np.zeros(held, int))))
-    search = validation.Selection(config, None, print, rows, [1, 1])
-    assert search.with_symmetries(state).symmetries.numpy().tolist() == [used]
+    search = validation.Selection(algorithm, data, [1, 1], print)
+    assert search.choose_symmetries(state)["symmetries"].numpy().tolist() == [used]
 
 
 def test_auto_needs_no_bc_initialisation_and_the_paper_preset_has_no_symmetries():
-    assert setup(bc_iters=0, bc_batch=None)[0].settings.symmetries == "auto"
-    assert setup(preset="paper")[0].settings.symmetries == "none"
+    assert configured(bc_iters=0).symmetries == "auto"
+    assert configured(preset="paper").symmetries == "none"
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        {"symmetries": "auto", "traj_limitation": 1},
+        {"symmetries": "auto:mirrors", "traj_limitation": 1},
         {"symmetries": "mirrors", "bc_iters": 0, "algo": "constant"},
     ],
 )
@@ -179,16 +175,14 @@ def test_symmetries_that_cannot_act_are_refused(options):
 
 
 def test_the_bc_loss_and_the_discriminator_both_see_mirrored_rows():
-    config, state, rows = setup(symmetries="mirrors")
-    state = state._replace(cloned=state.bc_total)
+    algorithm, state, data = setup(symmetries="mirrors")
+    state |= {"cloned": state["bc_total"]}
     plain, mirrored = (
-        train_step.update_step(
-            config, make_env(config.env), state._replace(symmetries=flag), data_of(config, rows)
-        )[0]
+        step(algorithm, state | {"symmetries": flag}, data)[0]
         for flag in tf.constant([[False], [True]])
     )
-    assert not same(plain.policy, mirrored.policy)
-    assert not same(plain.adversary.weights, mirrored.adversary.weights)
+    assert not same(plain["policy"], mirrored["policy"])
+    assert not same(plain["adversary"].weights, mirrored["adversary"].weights)
 
 
 MINE = """vectors = { listener_0 = [0, 2] }
@@ -203,26 +197,25 @@ def test_a_declared_symmetry_is_used_and_stored():
     Path("mine.toml").write_text(MINE.replace("listener_0", env.spec.agents[1]))
     declared = read_geometry("mine.toml", env)
     assert declared.generators[-1] == env.geometry.generators[0]._replace(name="left_right")
-    config = configure(True, "gail", None, None, env, {}, declared=declared)
-    assert config.symmetries == ["mirrors", "landmarks", "left_right"]
-    assert config.widths == [3, 11 + 3]
-    assert stored_config(json.loads(json.dumps(config.to_json())), env) == config
+    algorithm = configure(mairl.Gail(), Task(env, declared=declared), {})
+    assert algorithm.symmetry_names == ["mirrors", "landmarks", "left_right"]
+    assert algorithm.networks.widths == [3, 11 + 3]
+    header = json.loads(json.dumps(algorithm.to_json())) | {"version": VERSIONS["run"]}
+    assert stored_algorithm(header, env) == algorithm
 
 
 def test_with_no_validation_only_the_users_own_symmetries_are_trusted():
     demos = choose_episodes(read_demos(shipped_demos("simple_push")), 1, None, 0)
     declared = read_geometry({"mine": {"negate_obs": [0]}}, demos.env)
 
-    def configured(has_actions=True, **options):
-        return configure(True, None, None, None, demos.env, options, has_actions, declared=declared)
-
-    assert configured(has_actions=False).symmetries == ["mine"]
-    config = configured()
-    state, rows = prepare(config, demos)
-    state = validation.Selection(config, None, print, rows, demos.lengths).with_symmetries(state)
-    assert used_symmetries(config, state) == ["mine"]
+    task = Task(demos.env, declared=declared)
+    assert configure(mairl.Gail(), replace(task, has_actions=False), {}).symmetry_names == ["mine"]
+    algorithm = configure(mairl.Gail(), task, {})
+    state, data = start(algorithm, demos)
+    state = validation.Selection(algorithm, data, demos.lengths, print).choose_symmetries(state)
+    assert np.array(algorithm.symmetry_names)[state["symmetries"]].tolist() == ["mine"]
     with pytest.raises(mairl.MairlError, match="names none of those in --geometry"):
-        configured(symmetries="mirrors")
+        configure(mairl.Gail(), task, {"symmetries": "mirrors"})
 
 
 @pytest.mark.slow
@@ -231,8 +224,8 @@ def test_a_policy_brings_its_vectors_to_a_new_run_and_to_its_label(without_pictu
     declared = read_geometry({"vectors": [2, 0, 7]}, demos.env)
     paths = []
     for name, own in (("plain", None), ("own", declared)):
-        config = configure(True, "bc", None, "aided", demos.env, {}, declared=own)
-        paths.append(save(Path(name), config, prepare(config, demos)[0], snapshot=False))
+        algorithm = configure(mairl.Bc(), Task(demos.env, declared=own), {})
+        paths.append(save(Path(name), algorithm, start(algorithm, demos)[0], snapshot=False))
     plain, own = map(read_policy, paths)
     assert geometry_for(None, plain, demos.env) is None
     assert geometry_for(None, own, demos.env) == declared
@@ -265,15 +258,14 @@ def test_a_bad_geometry_is_refused(geometry, message):
 
 @pytest.mark.parametrize(("algo", "steps"), [("gail", 1500), ("bc", 4000)])
 def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, steps, monkeypatch):
-    config = setup(algo)[0]
     losses = ((done, 2 - min(done, 1000) / 1000) for done in range(20, 4001, 20))
     monkeypatch.setattr(validation.Selection, "losses", lambda *_: losses)
-    assert validation.Selection(config, None, print, None, []).best(None, 4000) == (1, steps)
+    assert validation.Selection(configured(algo), None, [], print).best(None, 4000) == (1, steps)
 
 
 def test_symmetries_give_the_same_batch_in_one_table_as_one_by_one(monkeypatch):
-    config, state, rows = setup()
-    drawn = config, rows, state.symmetries, state.seed, 50
-    together = transitions.draw(*drawn)
+    algorithm, state, data = setup()
+    drawn = state, data, SEED, 50
+    together = algorithm.sample(*drawn)
     monkeypatch.setattr(transitions, "MOST_PRODUCTS", 0)
-    assert len(config.symmetries) == 3 and same(together, transitions.draw(*drawn))
+    assert len(algorithm.symmetry_names) == 3 and same(together, algorithm.sample(*drawn))

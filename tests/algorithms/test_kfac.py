@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mairl.algorithms import acktr, kfac
-from mairl.algorithms.actors import ActorBatch, observe_actor
-from mairl.algorithms.adam import adam_step, init_adam
-from mairl.environments.spaces import discrete
-from mairl.networks.network import Architecture, mlp_of
+from mairl.algorithms.actors import ActorBatch
+from mairl.algorithms.optimizers import kfac
+from mairl.algorithms.optimizers.adam import Adam, adam_step, init_adam
+from mairl.algorithms.optimizers.optimizer import Optimized
+from mairl.environments.spec import plain_spec
+from mairl.networks.network import CATEGORICAL, Architecture, mlp_of
 from mairl.utils import prng
 
 DAMPING = 0.01
+KFAC = kfac.Kfac(fisher_rows=40_000)
 
 
 def normal(rng, *shape):
@@ -17,7 +19,7 @@ def normal(rng, *shape):
 
 
 def fresh(mlp):
-    return kfac.KfacNetwork(mlp, kfac.init_kfac(mlp))
+    return Optimized(mlp, KFAC.init(mlp))
 
 
 def fitted(rng, owners=(0, 1)):
@@ -33,8 +35,8 @@ def fitted(rng, owners=(0, 1)):
         a = np.concatenate([inputs, np.ones((2, 40, 1))], axis=2)
         s = s.numpy().astype(float)
         blocks.append([np.kron(a[i].T @ a[i] / 40, s[i].T @ s[i] / 40) for i in range(2)])
-    _, state = kfac.observe(fresh(mlp), x, lambda _: sampled, owners)
-    return kfac.KfacNetwork(mlp, kfac.refresh(state)), blocks
+    _, state = KFAC.observe(fresh(mlp), x, lambda _: sampled, owners)
+    return Optimized(mlp, KFAC.refresh(state)), blocks
 
 
 def dense_solve(block, gradient):
@@ -44,8 +46,8 @@ def dense_solve(block, gradient):
 def test_preconditioning_equals_a_dense_solve():
     rng = np.random.default_rng(0)
     learner, blocks = fitted(rng)
-    gradients = tuple(normal(rng, *layer.shape) for layer in learner.mlp.layers)
-    found = kfac.precondition(learner.kfac, gradients, DAMPING)
+    gradients = tuple(normal(rng, *layer.shape) for layer in learner.network.layers)
+    found = kfac.precondition(learner.optimizer, gradients, DAMPING)
     for layer in range(2):
         for agent in range(2):
             expected = dense_solve(blocks[layer][agent], gradients[layer][agent])
@@ -58,11 +60,13 @@ def test_each_agents_networks_share_one_trust_region():
     rng = np.random.default_rng(1)
     learners, blocks = zip(fitted(rng), fitted(rng), strict=True)
     sizes = np.float32([1, 1e-4])[:, None, None]  # agent 0 reaches the bound, agent 1 does not
-    gradients = [tuple(normal(rng, *w.shape) * sizes for w in each.mlp.layers) for each in learners]
+    gradients = [
+        tuple(normal(rng, *w.shape) * sizes for w in each.network.layers) for each in learners
+    ]
     stepped = kfac.descend(learners, list(map(mlp_of, gradients)), (0, 1), 0.1, 0.001, DAMPING)
 
     flat_blocks = [block for net in blocks for block in net]
-    velocities = [m for each in stepped for m in each.kfac.velocity]
+    velocities = [m for each in stepped for m in each.optimizer.velocity]
     squared_length = sum(
         0.1**2 * np.ravel(m[0]) @ (block[0] + DAMPING * np.eye(len(block[0]))) @ np.ravel(m[0])
         for m, block in zip(velocities, flat_blocks, strict=True)
@@ -80,7 +84,7 @@ def test_momentum_and_the_rate_of_shared_weights():
         learners = kfac.descend(learners, [gradient], (0, 0), 0.5, 1e9, 1.0)
     # The mean gradient 2, over curvature 1 + 1, gives m = 1 and then 1.9, at the rate 0.5 / 2.
     np.testing.assert_allclose(
-        np.ravel(learners[0].mlp.layers[0]), [-0.25 * 0.1 * 2.9] * 2, rtol=1e-6
+        np.ravel(learners[0].network.layers[0]), [-0.25 * 0.1 * 2.9] * 2, rtol=1e-6
     )
 
 
@@ -88,10 +92,10 @@ def test_factors_are_a_mean_at_first_and_a_moving_average_later():
     mlp = mlp_of([tf.zeros([1, 2, 1])])
 
     def after(state, x):
-        optimized = kfac.KfacNetwork(mlp, state)
-        return kfac.observe(optimized, tf.constant([[[x]]]), tf.ones_like, (0,)).kfac
+        optimized = Optimized(mlp, state)
+        return KFAC.observe(optimized, tf.constant([[[x]]]), tf.ones_like, (0,)).optimizer
 
-    state = after(after(kfac.init_kfac(mlp), 2.0), 4.0)
+    state = after(after(KFAC.init(mlp), 2.0), 4.0)
     assert state.inputs[0].moment[0].numpy().tolist() == [[10, 3], [3, 1]]
     late = after(state._replace(batches=tf.constant(500.0)), 0.0)
     assert late.inputs[0].moment[0, 0, 0].numpy() == pytest.approx(9.9)
@@ -99,31 +103,13 @@ def test_factors_are_a_mean_at_first_and_a_moving_average_later():
 
 def test_sampled_statistics_estimate_the_true_fisher():
     p = np.float32([0.7, 0.2, 0.1])
-    actor = mlp_of([tf.constant([[np.zeros(3), np.log(p)]], tf.float32)])
-    critic = mlp_of([tf.ones([1, 2, 1])])
-    x, seed = tf.ones([1, 40_000, 1]), prng.root_seed(0, 0)
-    actor = observe_actor(
-        kfac.KfacNetwork(actor, kfac.init_kfac(actor)),
-        ActorBatch(discrete(3), x, x, None, None),
-        (0,),
-        seed,
-    )
-    critic = acktr.observe_critic(kfac.KfacNetwork(critic, kfac.init_kfac(critic)), x, (0,), seed)
+    actor = mlp_of([tf.constant([[np.zeros(3), np.log(p)]], tf.float32)], CATEGORICAL)
+    x = tf.ones([1, 40_000, 1])
+    batch = ActorBatch(plain_spec("a", [1], [3], 1), 0, x, x, x, x[..., 0])
+    actor = KFAC.observe_actor(fresh(actor), batch, (0,), prng.root_seed(0, 0))
     np.testing.assert_allclose(
-        actor.kfac.outputs[0].moment[0], np.diag(p) - np.outer(p, p), atol=0.005
+        actor.optimizer.outputs[0].moment[0], np.diag(p) - np.outer(p, p), atol=0.005
     )
-    assert critic.kfac.outputs[0].moment[0, 0, 0].numpy() == pytest.approx(4, rel=0.03)
-
-
-def test_the_actor_loss_by_hand():
-    logits = tf.math.log([[[0.75, 0.25], [0.5, 0.5]]])
-    # The rows are one-hot, so each takes its logits from the weights. In the third it is absent.
-    actor, x = mlp_of([tf.pad(logits, [(0, 0), (0, 1), (0, 0)])]), tf.one_hot([[0, 1, 0]], 2)
-    taken = ActorBatch(discrete(2), x, x, x, tf.constant([[1.0, 1.0, 0.0]]))
-    batch = acktr.GroupBatch(taken, tf.constant([[2.0, -1.0, 9.0]]), None, None)
-    entropy = (-0.75 * np.log(0.75) - 0.25 * np.log(0.25) + np.log(2)) / 2
-    expected = -(2 * np.log(0.75) - np.log(0.5)) / 2 - 0.1 * entropy
-    assert acktr.actor_loss(actor, batch, 0.1).numpy() == pytest.approx(expected, rel=1e-5)
 
 
 def test_initial_weights_are_orthogonal_with_zero_biases():
@@ -142,3 +128,13 @@ def test_adam_by_hand():
     weights, _ = adam_step(adam, weights, tf.constant([-1.0]), 0.1)
     mean, square = (0.18 - 0.1) / 0.19, (0.003996 + 0.001) / (1 - 0.999**2)
     assert weights.numpy()[0] == pytest.approx(0.9 - 0.1 * mean / np.sqrt(square), rel=1e-4)
+
+
+def test_adam_clips_each_agents_gradient_after_averaging_those_that_share():
+    adam = Adam(lr=0.1, max_grad_norm=1.0, remaining=0.5)
+    network = mlp_of([tf.zeros([3, 2, 1])])
+    gradient = mlp_of([tf.constant([[6.0, 0], [0, -8], [0.3, 0.4]])[..., None]])
+    stepped, moments = adam.step(Optimized(network, adam.init(network)), gradient, (0, 0, 1))
+    clipped = np.array([[0.6, -0.8], [0.6, -0.8], [0.3, 0.4]])
+    np.testing.assert_allclose(moments.mean.layers[0][..., 0], 0.1 * clipped, rtol=1e-5)
+    np.testing.assert_allclose(stepped.layers[0][..., 0], -0.05 * np.sign(clipped), rtol=1e-4)

@@ -5,20 +5,16 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import data_of, setup
+from tiny import configured, setup, start
 
 import mairl
 from mairl import MairlError
-from mairl.algorithms import kfac
-from mairl.algorithms.train_step import init_state
-from mairl.config.validation import configure
-from mairl.environments.factory import make_env
+from mairl.algorithms.optimizers import kfac
+from mairl.algorithms.phases import Updater
 from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env
-from mairl.policies.policy import blank_memory, on_device
-from mairl.policies.stored import random_policy
-from mairl.rollouts import runner
-from mairl.rollouts.rollout import start
-from mairl.training.steps import compile_steps, compiled_steps
+from mairl.policies.policy import blank_memory
+from mairl.policies.stored import on_device, random_policy
+from mairl.rollouts import rollout, runner
 from mairl.utils import graph, prng
 
 SEED, ONE, YES = prng.root_seed(0, 0), tf.constant(1), tf.constant(True)
@@ -36,24 +32,29 @@ def navigation(count):
     return resolve_env("simple_spread", {"N": count})
 
 
-# One row for each way in which the step branches.
+def lowered_phase(algorithm, state, data, phase):
+    updater = Updater(algorithm, algorithm.phases(state)[phase], whole=True)
+    inputs = data, updater.options, tf.constant(updater.phase.total)
+    return lowered(updater.advance, state, inputs, ONE, YES)
+
+
+# One row for each way in which the update branches.
 @pytest.mark.parametrize(
-    ("algo", "disc_type", "preset"),
+    ("algo", "disc_type", "learner"),
     [
-        pytest.param("mack_om", None, "gpu", marks=pytest.mark.slow),
-        ("gail", "centralized", "aided-gpu"),
-        pytest.param("gail", "zero-sum", "gpu", marks=pytest.mark.slow),
-        pytest.param("airl", "decentralized-all", "gpu", marks=pytest.mark.slow),
-        ("codail", None, "gpu"),
+        pytest.param("mack_om", None, "acktr", marks=pytest.mark.slow),
+        ("gail", "centralized", "ppo"),
+        pytest.param("gail", "zero-sum", "acktr", marks=pytest.mark.slow),
+        pytest.param("airl", "decentralized-all", "acktr", marks=pytest.mark.slow),
+        ("codail", None, "acktr"),
     ],
 )
-def test_training_lowers_whole_to_xla(algo, disc_type, preset):
+def test_training_lowers_whole_to_xla(algo, disc_type, learner):
     world = "simple_push" if disc_type == "zero-sum" else "simple_spread"
-    config, state, rows = setup(algo, disc_type, world, preset)
-    cloning, updating = compile_steps(config, whole=True)
-    assert "@Eigh" in lowered(updating.advance, state, data_of(config, rows), ONE, YES)
-    if algo in ("gail", "codail") and disc_type != "zero-sum":
-        lowered(cloning.advance, state, rows, ONE, YES)
+    started = setup(algo, disc_type, world, "gpu", learner=learner)
+    assert ("@Eigh" in lowered_phase(*started, -1)) == (learner == "acktr")
+    if algo == "codail":
+        assert "@Eigh" in lowered_phase(*started, 0)
 
 
 @pytest.mark.parametrize("env", list(built_in()), ids=lambda env: env.name)
@@ -62,16 +63,18 @@ def test_playing_lowers_whole_to_xla(env):
         runner.runner_for(env, False, runner.SEGMENT_STEPS, runner.COPIES),
         on_device(random_policy(env)),
     )
-    carry = start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
+    carry = rollout.start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
     lowered(team.advance, policy, carry, SEED, ONE)
 
 
 def test_a_gpus_call_learns_as_a_cpus_does():
-    config, state, rows = setup("bc", world="simple_speaker_listener", hidden="0", inverse_every=3)
+    options = {"world": "simple_speaker_listener", "hidden": "0", "inverse_every": 3}
+    algorithm, state, data = setup("bc", **options)
     found = []
     for whole in (False, True):
-        *_, (_, after, _) = compile_steps(config, whole)[0].run(state, rows, 2, "the test")
-        found.append(kfac.precondition(after.bc_kfac[1], after.policy.actors[1].layers, 0.01)[0])
+        after, _ = Updater(algorithm, *algorithm.phases(state), whole)(state, data, 2, "the test")
+        layers = after["policy"].actors[1].layers
+        found.append(kfac.precondition(after["cloning"][1], layers, 0.01)[0])
     np.testing.assert_allclose(*found, rtol=0.01, atol=1e-3)
 
 
@@ -97,12 +100,8 @@ def test_a_step_that_calls_the_host_does_not_lower():
 @pytest.mark.slow
 def test_thirty_agents_make_the_program_of_ten():
     def operations(count):
-        config = configure(False, "mack_om", None, None, navigation(count), {"hidden": 4})
-        env = make_env(config.env)
-        state = init_state(config, env, None, None)
-        return lowered(compiled_steps(config)[1].steps, state, data_of(config, None), ONE).count(
-            " = stablehlo."
-        )
+        algorithm = configured("mack_om", None, navigation(count), hidden=4)
+        return lowered_phase(algorithm, *start(algorithm, None), 0).count(" = stablehlo.")
 
     assert operations(30) == pytest.approx(operations(10), rel=0.02)
 
@@ -120,18 +119,15 @@ def test_navigation_with_more_agents_is_recognised_and_has_no_expert():
 
 
 def test_a_crowds_inputs_grow_with_its_agents_and_not_their_pairs():
-    config = configure(True, None, None, None, navigation(30), {})
-    assert (config.widths, config.critic(0).inputs) == ([178], 178 + 29 * 5)
+    algorithm = configured(env=navigation(30))
+    assert (algorithm.networks.widths, algorithm.learner.critic(0).inputs) == ([178], 178 + 29 * 5)
     with pytest.raises(MairlError, match="--critic-obs own"):
-        configure(True, None, None, None, navigation(30), {"critic_obs": "all"})
+        configured(env=navigation(30), critic_obs="all")
 
 
 def test_the_gpu_preset_enlarges_the_batches_of_what_would_run_without_it():
-    for imitating, algo in (True, None), (True, "airl"), (False, "mack"):
-        usual, large = (
-            vars(configure(imitating, algo, None, preset, navigation(3), {}).settings)
-            for preset in (None, "gpu")
-        )
+    for algo in "gail", "airl", "mack":
+        usual, large = (configured(algo, preset=preset).settings for preset in (None, "gpu"))
         assert large["num_envs"] == 40 * usual["num_envs"]
         changed = {name for name in usual if usual[name] != large[name] and "batch" not in name}
         assert changed == {"steps", "num_envs", "fisher_rows", "inverse_every"}

@@ -1,111 +1,125 @@
-from functools import cache
+"""What options do, in values. `tests/algorithms` works those of the losses by hand."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
-from tiny import same, setup, trained
+import tensorflow as tf
+from tiny import configured, learners_steps, same, setup, step
 
 import mairl
-from mairl.config.options import OPTIONS
-from mairl.config.validation import configure
+from mairl.algorithms import adversary
+from mairl.algorithms.learners import acktr, gae
+from mairl.algorithms.optimizers import kfac
+from mairl.algorithms.transitions import rollout_transitions
 from mairl.environments.registry import resolve_env
 
-CHANGED = {
-    "seed": 1,
-    "steps": 160,
-    "timesteps_per_batch": 12,
-    "num_envs": 2,
-    "network": "attention",
-    "recurrent": True,
-    "hidden": "5",
-    "critic_hidden": "5",
-    "critic_obs": "own",
-    "identical": "F,T,T",
-    "init_gain": 1,
-    "normalize_obs": False,
-    "distances": False,
-    "lr": 0.01,
-    "kl_clip": 0.1,
-    "damping": 1,
-    "fisher_rows": 2,
-    "gamma": 0.5,
-    "gae_lambda": 0.1,
-    "ent_coef": 1,
-    "normalize_returns": False,
-    "g_iters": 2,
-    "symmetries": "mirrors",
-    "bc_iters": 4,
-    "bc_batch": 3,
-    "warmup": 1,
-    "bc_coef": 2,
-    "disc_hidden": "5",
-    "dis_lr": 0.1,
-    "d_iters": 2,
-    "disc_batch": 5,
-    "pool_refresh": 0.1,
-    "grad_penalty": 0,
-    "absorbing": False,
-    "hold_ends": False,
-    "random_play": 0,
-    "team_reward": False,
-}
-AIRL_CHANGED = {
-    "h_penalty": 3,
-    "l2": 0.3,
-    "state_only": False,
-    "reward_from": "logit",
-    "rew_scale": 0.1,
-}
-# These act outside the steps, as the tests of data/, training/, policies/ and tracks/ show.
-ELSEWHERE = {
-    "traj_limitation",
-    "ret_threshold",
-    "inverse_every",
-    "bc_stop",
-    "keep",
-    "patience",
-    "in_turn",
-    "pretrain",
-    "samples",
-    "collision_coef",
-}
+
+def spy(monkeypatch, module, name):
+    """The arguments of each call of a function, which still runs."""
+    calls, real = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: calls.append(given) or real(*given))
+    return calls
 
 
-def outcome(**options):
-    state = trained(*setup(**options))
-    return state.policy, state.acktr, state.adversary.weights
+def flat(tree):
+    return np.concatenate([np.ravel(each) for each in tf.nest.flatten(tree)])
 
 
-@pytest.fixture(scope="module")
-def unchanged():
-    return outcome()
+def test_the_seed_alone_settles_an_update():
+    first, again, other = (step(*setup(seed=seed))[0] for seed in (0, 0, 1))
+    assert same(first, again) and not same(first["policy"], other["policy"])
 
 
-def test_the_walk_covers_every_option_and_repeats_exactly(unchanged):
-    assert CHANGED.keys() | AIRL_CHANGED.keys() | ELSEWHERE == OPTIONS.keys()
-    assert same(outcome(), unchanged)
+def test_the_sizes_of_networks():
+    sizes = {"hidden": "5,4", "critic_hidden": "7", "disc_hidden": "3", "distances": False}
+    _, state, _ = setup(**sizes)
+    networks = state["policy"].actors, state["learner"].critics[0], state["adversary"].weights.mlps
+    assert [[tuple(layer.shape) for layer in each[0].layers] for each in networks] == [
+        [(3, 16 + 1, 5), (3, 6, 4), (3, 5, 5)],
+        [(3, 3 * 16 + 2 * 5 + 1, 7), (3, 8, 1)],
+        [(3, 16 + 5 + 1, 3), (3, 4, 1)],
+    ]
 
 
-@pytest.mark.parametrize("name", CHANGED)
-def test_each_option_changes_the_result(name, unchanged):
-    assert not same(outcome(**{name: CHANGED[name]}), unchanged)
+def test_the_first_policys_gain_and_scaling():
+    _, state, data = setup(init_gain=0.5, distances=False)
+    policy, alive = state["policy"], np.ravel(data.demos.alive[0]) > 0
+    np.testing.assert_allclose(np.linalg.norm(policy.actors[0].layers[-1], axis=1), 0.5, rtol=1e-5)
+    shown = data.demos.obs[0].numpy()[:, alive]
+    np.testing.assert_allclose(np.ravel(policy.obs_mean[0]), shown.mean(axis=(0, 1)), atol=1e-4)
+    plain = setup(normalize_obs=False)[1]["policy"]
+    assert not flat(plain.obs_mean).any() and (flat(plain.obs_std) == 1).all()
 
 
-@cache
-def airl_outcome(**options):
-    return outcome(algo="airl", world="simple_push", **options)
+def test_the_sizes_of_batches_and_the_number_of_steps_on_them(monkeypatch):
+    sizes = {"timesteps_per_batch": 12, "num_envs": 2, "disc_batch": 5, "bc_batch": 7}
+    steps = {"d_iters": 3, "g_iters": 2, "fisher_rows": 4, "bc_loss_batch": 9}
+    algorithm, state, data = setup(**sizes | steps)
+    drawn, observed = spy(monkeypatch, mairl.Gail, "sample"), spy(monkeypatch, kfac, "average_in")
+    stepped = spy(monkeypatch, mairl.Acktr, "step")
+    after, metrics = step(algorithm, step(algorithm, state, data, 0)[0], data)
+    assert [call[-1] for call in drawn] == [7, 5, 5, 5, 9]
+    assert [call[1].shape[1] for call in observed] == [4] * 3
+    assert (metrics["lengths"].shape, len(stepped)) == ([6, 2], 2)
+    assert after["adversary"].pool.alive.shape[1] == 5
 
 
-@pytest.mark.parametrize("name", AIRL_CHANGED)
-def test_each_of_airls_options_changes_the_result(name):
-    assert not same(airl_outcome(**{name: AIRL_CHANGED[name]}), airl_outcome())
+def test_rates_fall_linearly_and_annealed_trust_regions_as_their_square(monkeypatch):
+    limits = {"lr": 0.4, "kl_clip": 0.08, "damping": 0.3, "dis_lr": 0.02}
+    algorithm, state, data = setup(gamma=0.5, gae_lambda=0.25, bc_iters=4, **limits)
+    cloned = spy(monkeypatch, kfac, "descend")
+    step(algorithm, state | {"cloned": tf.constant(1)}, data, 0)
+    # Cloning's steps are half as long.
+    np.testing.assert_allclose(cloned[0][3:], [0.4 * 0.75 / 2, 0.08 / 4, 0.3], rtol=1e-6)
+
+    learned = spy(monkeypatch, acktr, "descend")
+    estimated = spy(monkeypatch, gae, "advantages")
+    after, _ = step(algorithm, state | {"updates": tf.constant(algorithm.updates // 2)}, data)
+    np.testing.assert_allclose(learned[0][3:], [0.4 / 2, 0.08 / 4, 0.3], rtol=1e-6)
+    assert estimated[0][3:] == (0.5, 0.25)
+    moved = flat(after["adversary"].weights) - flat(state["adversary"].weights)
+    assert np.abs(moved).max() == pytest.approx(0.02 / 2, rel=1e-3)  # Adam's first step
 
 
-def test_rew_scale_is_a_weight_and_not_only_a_switch():
-    assert not same(airl_outcome(rew_scale=0.1), airl_outcome(rew_scale=10))
+def test_without_normalized_returns_the_critics_unit_stays_1():
+    plain, normalized = (
+        step(*setup("mack", normalize_returns=each))[0]["learner"].return_scale
+        for each in (False, True)
+    )
+    assert (flat(plain) == 1).all() and (flat(normalized) != 1).all()
+
+
+def test_the_shares_of_the_discriminators_negatives(monkeypatch):
+    algorithm, state, data = setup(pool_refresh=0.25, random_play=0.5, disc_batch=2000)
+    played = rollout_transitions(learners_steps(monkeypatch, algorithm, state, data), 50)
+    losses = spy(monkeypatch, adversary, "total_loss")
+
+    def marked(batch, mark):
+        return batch._replace(obs=(tf.fill(batch.obs[0].shape, mark),))
+
+    data = data._replace(random_play=marked(data.random_play, 0.0))
+    for mark in 1.0, 2.0:  # the first batch fills the pool
+        seed = tf.constant([int(mark), 0])
+        state["adversary"], _ = adversary.update(
+            algorithm.bind({"remaining": 1.0}), state, data, marked(played, mark), seed
+        )
+    shares = np.bincount(np.int32(losses[1][3][0].obs[0][0, :, 0])) / 2000
+    np.testing.assert_allclose(shares, [0.5, 0.5 * 0.75, 0.5 * 0.25], atol=0.035)
+
+
+def test_the_cloning_loss_enters_the_learners_with_its_weight():
+    algorithm, state, data = setup(bc_coef=2, bc_iters=0)
+    algorithm, seed = algorithm.bind({"remaining": 0.25}), state["seed"]
+    [actor] = state["policy"].actors
+    [batch] = algorithm.batches(state["policy"], algorithm.sample(state, data, seed, 256))
+    found = algorithm.extra_loss(state, data, seed)(actor, batch)
+    np.testing.assert_allclose(found, 0.5 * algorithm.bc_loss(actor, batch))
 
 
 def settings(algo="gail", preset=None, **options):
-    env = resolve_env("simple_spread", {})
-    return configure(algo != "mack", algo, None, preset, env, options).settings
+    algorithm = configured(algo, preset=preset, **options)
+    return SimpleNamespace(**algorithm.settings, updates=getattr(algorithm, "updates", None))
 
 
 def test_the_paper_preset_and_what_overrides_it():
@@ -146,10 +160,8 @@ def test_a_misspelt_keyword_is_a_mairl_error(verb):
 def test_an_external_env_has_short_rollouts_only_with_a_short_discount():
     def chosen(imitating, limit, **options):
         env = resolve_env("gym/CartPole-v1", {"max_episode_steps": limit})
-        settings = configure(
-            imitating, None if imitating else "mack", None, None, env, options
-        ).settings
-        return settings.gamma, settings.num_envs
+        algorithm = configured("gail" if imitating else "mack", None, env, **options)
+        return algorithm.learner.gamma, algorithm.num_envs
 
     assert chosen(True, 50) == (0.9, 100)
     assert chosen(True, 51) == chosen(False, 50) == chosen(True, 50, gamma=0.97) == (0.97, 20)

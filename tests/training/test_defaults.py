@@ -7,27 +7,27 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from conftest import ORIGINAL_PICKLE, SMALL
-from tiny import setup
+from tiny import configured, plan_imitate
 
 import mairl
+from mairl.algorithms.learned_reward import read_reward
 from mairl.api.plans import Unrecorded
-from mairl.api.training import plan_imitate
-from mairl.config.validation import configure
 from mairl.data.demo_files import read_demos
 from mairl.environments.registry import resolve_env, shipped_demos, shipped_policy
 from mairl.environments.symmetries import spans_of
-from mairl.policies.policy import on_device, with_lengths
-from mairl.policies.stored import read_policy, read_reward
+from mairl.policies.policy import with_lengths
+from mairl.policies.stored import on_device, read_policy
 from mairl.training import early_stopping, weight_average
 
 
-def test_with_no_method_it_is_aided_gail():
-    def chosen(algo, preset, env="simple_spread"):
-        return configure(True, algo, None, preset, resolve_env(env, {}), {})
+def chosen(algo=None, env="simple_spread", **options):
+    return plan_imitate(Unrecorded(resolve_env(env, {}), 10), algo=algo, **options).root
 
-    assert chosen(None, None) == chosen("gail", "aided") != chosen("gail", None)
-    assert chosen(None, "paper") == chosen("gail", "paper")
-    external = chosen(None, None, "gym/CartPole-v1").settings
+
+def test_with_no_method_it_is_aided_gail():
+    assert chosen() == chosen("gail", preset="aided") != chosen("gail")
+    assert chosen(preset="paper") == chosen("gail", preset="paper")
+    external = chosen(env="gym/CartPole-v1")
     assert (external.symmetries, external.distances, external.keep) == ("none", True, "blend")
 
 
@@ -61,7 +61,7 @@ def test_one_team_keeps_its_training_unless_that_is_plainly_farther(found, share
 
 def test_only_the_default_method_with_no_steps_given_stops_early():
     def patience(algo=None, env="simple_spread", **options):
-        return configure(True, algo, None, None, resolve_env(env, {}), options).settings.patience
+        return chosen(algo, env, **options).patience
 
     assert (patience(), patience(steps=10**6, patience=3)) == (5, 3)
     assert patience("gail") == patience(steps=10**6) == patience(env="gym/CartPole-v1") == 0
@@ -69,7 +69,7 @@ def test_only_the_default_method_with_no_steps_given_stops_early():
 
 def test_the_default_method_takes_fewer_steps_from_many_episodes():
     def steps(demos="simple_spread", **options):
-        return plan_imitate(demos, **options).config.settings.steps
+        return plan_imitate(demos, **options).root.steps
 
     env = resolve_env("simple_spread", {})
     assert steps() == steps(traj_limitation=100) == steps(Unrecorded(env, 200)) == 1_000_000
@@ -78,9 +78,7 @@ def test_the_default_method_takes_fewer_steps_from_many_episodes():
 
 
 def test_cloning_goes_on_through_a_plateau_only_in_competitive_envs():
-    found = [
-        plan_imitate(env).config.settings.bc_patience for env in ("simple_tag", "simple_spread")
-    ]
+    found = [plan_imitate(env).root.bc_patience for env in ("simple_tag", "simple_spread")]
     assert found == [0, 500]
 
 
@@ -93,7 +91,7 @@ def test_only_a_clear_gain_counts_as_coming_closer():
 def test_training_stops_when_it_comes_no_closer_and_resumes_as_it_would_have(monkeypatch):
     measured = {}
 
-    def distances(config, demos, symmetries, policies):
+    def distances(algorithm, demos, symmetries, policies):
         """3, 2, and then 1 for each policy that is new."""
         weights = policies[0].actors[1].layers[0].numpy().tobytes()
         return [measured.setdefault(weights, max(3 - len(measured), 1))]
@@ -112,10 +110,10 @@ def test_the_demonstrator_is_closer_than_random_play_whatever_the_rewards(gail_r
     world = "simple_speaker_listener"
     demos, expert = read_demos(shipped_demos(world)), on_device(read_policy(shipped_policy(world)))
     aimless = expert._replace(actors=tf.nest.map_structure(tf.zeros_like, expert.actors))
-    config = setup(world=world, symmetries="none")[0]
-    near, far = weight_average.distances(config, demos, (), [expert, aimless])
+    algorithm = configured(env=world, symmetries="none")
+    near, far = weight_average.distances(algorithm, demos, (), [expert, aimless])
     assert near < far / 5
-    assert weight_average.distances(config, replace(demos, rewards=None), (), [expert]) == [near]
+    assert weight_average.distances(algorithm, replace(demos, rewards=None), (), [expert]) == [near]
 
 
 @pytest.mark.parametrize("share", [0, 0.25])
@@ -131,10 +129,10 @@ def test_a_runs_policy_is_the_blend_that_it_names(share, gail_run, monkeypatch):
     assert mairl.evaluate(run).returns == returns
     assert (returns == run.evaluations["bc_start"].returns) == (share == 0)
     # Training and the learned reward go on from the last snapshot, and not from the blend.
-    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1].layers[0], layers[-1])
+    np.testing.assert_array_equal(read_reward(run).policy.weights.actors[1].layers[0], layers[-1])
     (run.path / "evaluation.json").unlink()
     assert mairl.resume(run).evaluations == run.evaluations
-    np.testing.assert_array_equal(read_reward(run).policy.fields["actors"][1].layers[0], layers[-1])
+    np.testing.assert_array_equal(read_reward(run).policy.weights.actors[1].layers[0], layers[-1])
 
 
 def test_the_bc_initialisation_is_what_bc_trains(gail_run):

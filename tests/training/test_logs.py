@@ -75,7 +75,9 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
-    mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=3, symmetries="none", hidden=16)
+    mairl.imitate(
+        ORIGINAL_PICKLE, algo="bc", bc_iters=3, symmetries="none", hidden=16, bc_stop=False
+    )
     assert "bc: 100%" in sys.stderr.getvalue() and "<00:00" in sys.stderr.getvalue()
 
 

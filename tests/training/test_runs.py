@@ -10,11 +10,14 @@ from conftest import ORIGINAL_PICKLE, SMALL
 
 import mairl
 from mairl import MairlError, MairlWarning
+from mairl.algorithms import phases
+from mairl.algorithms.phases import Updater
 from mairl.storage import runs
 from mairl.training import loop
-from mairl.training.steps import CompiledStep
 from mairl.utils import files
 from mairl.utils.device import load_tensorflow, start_tensorflow
+
+PLAIN_BC = {"algo": "bc", "hidden": 16, "symmetries": "none", "bc_stop": False}
 
 
 def arrays(run):
@@ -44,7 +47,7 @@ def test_metrics_snapshots_and_checkpoints(gail_run):
     assert {name.split("/")[0] for name in np.load(snapshots[0])} == {"header", "policy"}
     assert len(list((gail_run.path / "checkpoints").iterdir())) == 3
     parts = {name.split("/")[0] for name in arrays(gail_run)}
-    assert {"policy", "acktr", "adversary", "envs", "seed", "updates"} <= parts
+    assert {"policy", "learner", "adversary", "envs", "seed", "updates"} <= parts
 
 
 def test_the_final_evaluation_is_what_evaluate_gives(gail_run):
@@ -76,10 +79,19 @@ def test_the_same_seed_gives_the_same_run_and_force_keeps_the_users_files(gail_r
     assert Path("again/episodes.csv").read_bytes() == (gail_run.path / "episodes.csv").read_bytes()
 
 
+def test_another_rate_length_or_seed_traces_nothing(gail_run, monkeypatch):
+    traced, update_once = [], phases.update_once
+    monkeypatch.setattr(phases, "update_once", lambda *a: traced.append(a) or update_once(*a))
+    mairl.imitate(ORIGINAL_PICKLE, **SMALL | {"lr": 0.1, "steps": 1400, "seed": 1})
+    assert not traced
+    mairl.imitate(ORIGINAL_PICKLE, bc_iters=1, bc_batch=101, **PLAIN_BC)
+    assert len(traced) == 1
+
+
 def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
     Path("runs/simple_speaker_listener-bc-seed0").mkdir(parents=True)
     with pytest.warns(MairlWarning, match="end early"):
-        run = mairl.imitate(ORIGINAL_PICKLE, algo="bc", bc_iters=5, env_arg={"early_end": False})
+        run = mairl.imitate(ORIGINAL_PICKLE, bc_iters=5, env_arg={"early_end": False}, **PLAIN_BC)
     assert run.path == Path("runs/simple_speaker_listener-bc-seed0-2")
     assert mairl.inspect(run)["complete"] and run.steps == 0
     assert run.score is None  # the demonstrations' returns are of shorter episodes
@@ -90,17 +102,16 @@ def test_a_run_remembers_its_world_and_the_default_output_replaces_nothing():
 
 
 def test_weights_that_stop_being_finite_stop_the_run(monkeypatch):
-    real = CompiledStep.__call__
+    real = Updater.__call__
 
-    def poisoned(step, state, rows, *rest):
-        scale = np.nan if state.cloned >= 40 else 1.0
-        return real(step, state, rows._replace(obs=tuple(o * scale for o in rows.obs)), *rest)
+    def poisoned(updater, state, data, *rest):
+        scale = np.nan if state["cloned"] >= 40 else 1.0
+        demos = data.demos._replace(obs=tuple(each * scale for each in data.demos.obs))
+        return real(updater, state, data._replace(demos=demos), *rest)
 
-    monkeypatch.setattr(CompiledStep, "__call__", poisoned)
+    monkeypatch.setattr(Updater, "__call__", poisoned)
     with pytest.raises(MairlError, match=r"stopped being finite.*update-0000040"):
-        mairl.imitate(
-            ORIGINAL_PICKLE, algo="bc", bc_iters=100, bc_stop=False, symmetries="none", out="run"
-        )
+        mairl.imitate(ORIGINAL_PICKLE, bc_iters=100, out="run", **PLAIN_BC)
     assert not mairl.inspect("run")["complete"]
     assert "stopped being finite" in Path("run/log.txt").read_text().splitlines()[-1]
     assert all(np.isfinite(v).all() for v in arrays("run").values() if v.dtype.kind == "f")
@@ -121,6 +132,16 @@ def test_the_papers_rewards_warn_of_termination_bias(demos, options, warns, monk
     mairl.imitate(demos, **options)
     assert any("termination bias" in str(each.message) for each in recwarn) == warns
     assert ("termination bias" in next(Path("runs").glob("*/log.txt")).read_text()) == warns
+
+
+class Twice(mairl.Bc):
+    def phases(self, state):
+        return [mairl.Phase(self.update, 2), mairl.Phase(self.update, 2)]
+
+
+def test_phases_that_share_a_counter_are_refused():
+    with pytest.raises(MairlError, match="each with its own `counter`"):
+        mairl.imitate(ORIGINAL_PICKLE, algo=Twice)
 
 
 def test_runs_started_together_never_share_a_folder():
@@ -153,7 +174,7 @@ def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
 
 def test_the_options_that_act_outside_the_steps():
     options = {"traj_limitation": 2, "ret_threshold": -15, "inverse_every": 3}
-    run = mairl.imitate("simple_speaker_listener", algo="bc", bc_iters=7, **options)
+    run = mairl.imitate("simple_speaker_listener", bc_iters=7, **PLAIN_BC | options)
     kept = mairl.inspect(run.path / "demos.npz")
     assert kept["episodes"] == 2 and kept["returns"][0] >= -15
     assert len((run.path / "metrics.jsonl").read_text().splitlines()) == 3
