@@ -63,11 +63,13 @@ class Adversarial(Imitator):
     """
 
     name = "adversarial"
+    draws_demos = True
     expert_label = 1.0  # of the batch that is all the expert's
     disc_types: ClassVar[dict[str, Reads]] = DECENTRALIZED | {
         "centralized": Reads("all", "all", "own_output"),
         "single": Reads("all", "all", "shared"),
     }
+    other_types: ClassVar[dict[str, Any]]  # that need a class of their own. It is not inherited
 
     disc_type: str = option(
         "decentralized",
@@ -140,13 +142,13 @@ class Adversarial(Imitator):
         """Return what `reward` is given. There is a seed in training, and none when scoring."""
         return self.logit(weights, policy, batch)
 
-    def labelled(
+    def label_batches(
         self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
     ) -> Labelled:
-        """Return the batches of one step, with labels 1 and 0 among them. All weigh the same."""
+        """Return a step's batches by their labels, which must include 1 and 0."""
         return {1.0: expert, 0.0: learner}
 
-    def usable(self, batch: Transitions) -> tf.Tensor:
+    def usable_rows(self, batch: Transitions) -> tf.Tensor:
         """Return [1, batch]: 1 for the transitions whose logit can be computed, and else 0."""
         return tf.ones_like(batch.has_next[..., 0])
 
@@ -263,15 +265,12 @@ class Adversarial(Imitator):
         metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)} | metrics
         return state | {"adversary": trained}, *found, metrics
 
-    @property
-    def draws_demos(self) -> bool:
-        return True
-
     @classmethod
     def variant(cls, given: Mapping[str, Any]) -> type[Self]:
-        if (name := type_name("", given.get("disc_type", cls.disc_type))) not in cls.disc_types:
-            raise unknown(f"{cls.name} discriminator type", name, cls.disc_types, guess=False)
-        return cls
+        classes = dict.fromkeys(cls.disc_types, cls) | vars(cls).get("other_types", {})
+        if (name := type_name("", given.get("disc_type", cls.disc_type))) not in classes:
+            raise unknown(f"{cls.name} discriminator type", name, classes, guess=False)
+        return classes[name]
 
     def task_defaults(self) -> Values:
         task, env = self.task, self.task.env

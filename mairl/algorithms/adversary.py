@@ -70,7 +70,7 @@ def total_loss(
     loss = accuracy = 0.0
     for label, batch in batches.items():
         # With --hold-ends, a terminal transition counts again for each step left to the time limit.
-        weight = method.usable(batch) * (1 + batch.absorbed[..., 0] * holds_ends)
+        weight = method.usable_rows(batch) * (1 + batch.absorbed[..., 0] * holds_ends)
         weight /= tf.maximum(tf.reduce_sum(weight), 1)
         logit = method.logit(weights, policy, batch)
         on_batch = tf.reduce_sum(weight * method.loss(logit, label), axis=1)
@@ -99,7 +99,7 @@ def mean_of_sharers(gradient: Network, owners: Any) -> Network:
 def update(
     method: "Adversarial", state: State, data: Data, learner: Transitions, seed: tf.Tensor
 ) -> tuple[Adversary, Metrics]:
-    """Return it after `d_iters` Adam steps, each on a new batch of the expert's transitions."""
+    """Return the adversary after `d_iters` Adam steps, each on a new batch of the expert's."""
     adversary, policy, length = state["adversary"], state["policy"], method.task.sequence_length
     pool_seed, demo_seed, label_seed, random_seed = prng.split(seed, 4)
     share = tf.where(adversary.adam.taken == 0, 1.0, method.pool_refresh)
@@ -115,7 +115,7 @@ def update(
         weights, adam, _, average = carry[0]
         expert = method.sample(state, data, prng.fold(demo_seed, index), method.disc_batch)
         expert = add_memory(method.spec, policy, expert, length)
-        batches = method.labelled(policy, expert, negatives, prng.fold(label_seed, index))
+        batches = method.label_batches(policy, expert, negatives, prng.fold(label_seed, index))
         with tf.GradientTape() as tape:
             tape.watch(weights)
             total, metrics = total_loss(method, weights, policy, batches)

@@ -69,7 +69,7 @@ class Airl(Adversarial):
         alpha = self.learner.ent_coef if self.temper_log_pi else 1.0
         return self.g(weights, policy, batch) + shaping - alpha * batch.alive[..., 0] * log_pi
 
-    def usable(self, batch: Transitions) -> tf.Tensor:
+    def usable_rows(self, batch: Transitions) -> tf.Tensor:
         return batch.has_next[..., 0]
 
     def penalty(self, weights: Discriminator, policy: Policy, batches: Labelled) -> tf.Tensor:

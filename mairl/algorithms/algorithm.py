@@ -149,7 +149,7 @@ class Algorithm(TrainingPart):
         return given or init_policy(rng, self.task.env, self.networks, self.init_gain, obs)
 
     def complete_data(self, data: Data) -> Data:
-        """Return the data with all that follows from the seed, which a resumed run makes again."""
+        """Return the data, with anything that the algorithm generates from its seed added."""
         return data
 
     def prepare(
@@ -178,12 +178,12 @@ class Algorithm(TrainingPart):
             tree = part.refresh(tree) if isinstance(part, Optimizer) else tree
         return tree
 
-    def unsaved(self) -> tuple[str, ...]:
+    def unsaved_entries(self) -> tuple[str, ...]:
         """Return the entries of the state that start anew in a resumed run."""
         return ()
 
     def warning(self) -> str | None:
-        """Return why the result of these options may mislead, if it may."""
+        """Return a warning if the run's result may mislead, and otherwise None."""
         return None
 
     @property
@@ -203,13 +203,13 @@ class Algorithm(TrainingPart):
 
     @property
     def template(self) -> Self:
-        """Return the algorithm without the options that are tensors: all that a graph holds."""
+        """Return a copy without the options that are tensors. Equal copies share their graphs."""
         tensors = {name: None for name, each in self.all_options.items() if each.is_tensor}
         return self.bind({"done": None, "remaining": None}, **tensors)
 
     @property
     def simulator(self) -> Env:
-        """Return the env that compiled updates step, whichever agents come to share weights."""
+        """Return the env that updates step. It stays the same if agents come to share weights."""
         return training_env(self.template.for_task(replace(self.task, exchangeable=None)))
 
     def for_task(self, task: Task) -> Self:
@@ -275,7 +275,7 @@ class Algorithm(TrainingPart):
         task, own = self.task, self.task.env.geometry
         networks.check_actor(self.recurrent, self.hidden, self.identical, self.spec)
         if self.distances and not (task.geometry.vectors or self.imitates or task.encoders):
-            raise undeclared("distances", task)
+            raise undeclared_error("distances", task)
         if self.imitates and task.geometry.vectors != own.vectors and not self.networks.vectors:
             raise MairlError(
                 "the vectors of --geometry cannot act with no --distances, in any network but an "
@@ -289,7 +289,7 @@ class Algorithm(TrainingPart):
             raise MairlError("the entities of --geometry need --network attention. Add it.")
 
 
-def undeclared(name: str, task: Task) -> MairlError:
+def undeclared_error(name: str, task: Task) -> MairlError:
     return MairlError(
         f"{flag(name)} cannot act in {task.env.name}, which declares none. Leave it out, or "
         "declare them for imitation with --geometry."

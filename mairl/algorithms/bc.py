@@ -13,7 +13,7 @@ import numpy as np
 
 from mairl.algorithms import memory
 from mairl.algorithms.actors import ActorBatch
-from mairl.algorithms.algorithm import Algorithm, undeclared
+from mairl.algorithms.algorithm import Algorithm, undeclared_error
 from mairl.algorithms.optimizers import choice
 from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
@@ -78,7 +78,7 @@ class Cloning(Algorithm):
     def cloning_phase(self, state: State) -> Phase:
         return Phase(self.clone, int(state["bc_total"]), "bc", CLONED, optimizers=OPTIMIZERS)
 
-    def as_cloned(self, policy: Policy) -> Policy:
+    def policy_for_cloning(self, policy: Policy) -> Policy:
         """Return the policy from which the actors get their inputs while they are cloned."""
         return policy
 
@@ -87,7 +87,7 @@ class Cloning(Algorithm):
         batch_seed, step_seed, model_seed = prng.split(seed, 3)
         expert = self.sample(state, data, batch_seed, self.bc_batch)
         state, metrics = self.fit_models(state, expert, model_seed)
-        batches = self.batches(self.as_cloned(state["policy"]), expert)
+        batches = self.batches(self.policy_for_cloning(state["policy"]), expert)
         # At full length, steps fit a few episodes before the networks have found good features.
         length = 0.5 if self.halve_bc_steps else 1.0
         optimizers, policy, loss = self.optimizer.minimize(
@@ -168,7 +168,7 @@ class Cloning(Algorithm):
                 "Name the symmetries."
             )
         if self.symmetries != NONE and not names:
-            raise undeclared("symmetries", self.task)
+            raise undeclared_error("symmetries", self.task)
         for name in set(named_symmetries(self.symmetries)) - {*names, EVERY, NONE}:
             raise unknown("symmetry", name, names)
 

@@ -61,8 +61,8 @@ class Codail(OpponentModels, Ncdail):
         policy = given or init_policy(rng, *how)
         return in_turn(self.spec, self.allies, policy) if self.in_turn else policy
 
-    def as_cloned(self, policy: Policy) -> Policy:
-        """Return the policy, and with `plain_cloning` its models give zeros, whose weights stay 0.
+    def policy_for_cloning(self, policy: Policy) -> Policy:
+        """Return the policy, with opponent models that output zeros if `plain_cloning` is on.
 
         The models learn the demonstrations by heart, and then forget them for the learner's play.
         A clone that leans on their logits is lost once they do, unless its own steps are large.

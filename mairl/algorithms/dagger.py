@@ -14,6 +14,7 @@ from mairl.algorithms.reinforcement import Online
 from mairl.algorithms.transitions import (
     Transitions,
     demo_transitions,
+    episode_ages,
     join_batches,
     pad,
     real_size,
@@ -35,7 +36,7 @@ MOST_LABELLED_BYTES = 2**31
 
 
 def external_labels(expert: ExternalPolicy, played: Demos) -> list[np.ndarray]:
-    """Per agent, [steps, size]. The expert sees each episode in order."""
+    """Return a user's expert's actions, [steps, size] per agent. It sees each episode in order."""
     rows, alive, firsts = [], played.present, set(played.first_rows.tolist())
     for row in range(played.steps):
         if row in firsts:
@@ -46,7 +47,7 @@ def external_labels(expert: ExternalPolicy, played: Demos) -> list[np.ndarray]:
 
 
 def sampled_labels(expert: StoredPolicy, played: Demos, seed: tf.Tensor) -> list[np.ndarray]:
-    """The same from a policy, which steps through several episodes side by side."""
+    """Return a policy's actions, [steps, size] per agent. It reads episodes side by side."""
     spec, policy, present = played.env.spec, on_device(expert), played.present
     labels = [np.zeros([played.steps, size], np.float32) for size in spec.action_sizes]
     for first in range(0, played.episodes, EPISODES_AT_ONCE):
@@ -65,9 +66,8 @@ def sampled_labels(expert: StoredPolicy, played: Demos, seed: tf.Tensor) -> list
 
 
 def kept_rows(played: Demos, count: int, length: int, seed: int) -> np.ndarray:
-    """So many rows, in random sequences of `length`. The first alone would miss every late step."""
-    ages = np.arange(played.steps) - np.repeat(played.first_rows, played.lengths)
-    sequence = np.cumsum(ages % length == 0) - 1
+    """Return `count` rows, in random sequences of `length`, so that late steps are kept too."""
+    sequence = np.cumsum(episode_ages(played) % length == 0) - 1
     ranks = np.random.default_rng(seed).permutation(sequence[-1] + 1)
     return np.sort(np.argsort(ranks[sequence], kind="stable")[:count])
 
@@ -80,6 +80,7 @@ class Dagger(Online, Cloning):
     """
 
     name, asks_expert = "dagger", True
+    takes_bc_steps = draws_demos = True
     # A few thousand steps of cloning in all, on the episodes of twenty policies.
     steps = 20_000
     g_iters: int = Acktr.options["g_iters"]._replace(default=200)  # type: ignore[assignment]
@@ -133,14 +134,6 @@ class Dagger(Online, Cloning):
         episodes = {"lengths": played.lengths[None], "returns": played.returns.T[None]}
         loss = np.concatenate(losses).mean(axis=0, dtype=float)
         return last | {CLONED: state[CLONED], "labelled": labelled}, episodes | {"bc_loss": loss}
-
-    @property
-    def takes_bc_steps(self) -> bool:
-        return True
-
-    @property
-    def draws_demos(self) -> bool:
-        return True
 
     def check(self) -> None:
         if self.task.env.of_tracks:

@@ -58,7 +58,7 @@ class Reads(NamedTuple):
     def obs_inputs(self, policy: Policy, obs: Grouped, memory: Memory = ()) -> Grouped:
         """Return the observations that each network reads, standardised as the policy's are.
 
-        It also reads recurrent actors' memory, as their belief state (Gangwani et al., 2019).
+        Recurrent actors' memory is appended, as their belief state (Gangwani et al., 2019).
         """
 
         def arrange(own: Grouped) -> Grouped:
@@ -81,7 +81,7 @@ class Reads(NamedTuple):
 
 
 def outputs(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
-    """Every output of every network, [outputs, batch]."""
+    """Return every output of every network, [outputs, batch]."""
     found = [mlp(x) for mlp, x in zip(mlps, inputs, strict=True)]
     return tf.concat([tf.reshape(tf.transpose(y, [0, 2, 1]), [-1, y.shape[1]]) for y in found], 0)
 
@@ -92,7 +92,7 @@ def relu(x: tf.Tensor) -> tf.Tensor:
 
 
 def gradient_penalty(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
-    """The batch's mean of |dz/dx|^2, summed over the outputs (Mescheder et al., 2018)."""
+    """Return the batch's mean of |dz/dx|^2, summed over the outputs (Mescheder et al., 2018)."""
     penalty = 0.0
     for mlp, x in zip(mlps, inputs, strict=True):
         # A copy of the input for each of a network's outputs gives all their gradients in one pass.

@@ -11,43 +11,20 @@ The decentralized, centralized and single types differ only in their networks' i
 which `Adversarial.disc_types` gives.
 """
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from mairl.algorithms.adversarial import Adversarial, type_name
+from mairl.algorithms.adversarial import Adversarial
 from mairl.algorithms.adversary import Labelled
 from mairl.algorithms.discriminator import Reads
 from mairl.algorithms.transitions import Transitions
 from mairl.config.parts import Values, option
-from mairl.errors import MairlError, unknown
+from mairl.errors import MairlError
 from mairl.policies.policy import Policy, sample_actions
 from mairl.utils import tf
 
 ZERO_SUM = "zero-sum"
-
-
-class Gail(Adversarial):
-    """GAIL, with a discriminator of any `disc_type`. It is the default method.
-
-    Example:
-        run = mairl.imitate("simple_spread", algo=mairl.Gail(disc_type="centralized"))
-    """
-
-    name = "gail"
-    logit_reward: bool = option(True, "GAIL's reward is the logit, in place of log D")
-    presets: ClassVar = {"paper": {"logit_reward": False}}
-
-    def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return logit if self.logit_reward else tf.math.log_sigmoid(logit)
-
-    @classmethod
-    def variant(cls, given: Mapping[str, Any]) -> Any:
-        types = dict.fromkeys(cls.disc_types, cls) | ({ZERO_SUM: ZeroSum} if cls is Gail else {})
-        if (name := type_name("", given.get("disc_type", cls.disc_type))) not in types:
-            raise unknown(f"{cls.name} discriminator type", name, types, guess=False)
-        return types[name]
 
 
 class ZeroSum(Adversarial):
@@ -59,14 +36,8 @@ class ZeroSum(Adversarial):
 
     name, needs_actions, expert_label = "gail", True, 0.5
     disc_types: ClassVar = {ZERO_SUM: Reads("all", "all", "shared")}
-    without: ClassVar[tuple[str, ...]] = (
-        "optimizer",
-        "state_only",
-        "pool_refresh",
-        "random_play",
-        "pretrain",
-    )
-    without += ("team_reward", "clip_logit", "absorbing", "hold_ends")
+    without = ("optimizer", "state_only", "pool_refresh", "random_play", "pretrain")
+    without += ("team_reward", "clip_logit", "absorbing", "hold_ends")  # type: ignore[assignment]
     random_play = pretrain = 0.0
     team_reward = absorbing = hold_ends = False
     # It never sees where the learner goes, so only cloning keeps the policy on course. Nor has it
@@ -83,7 +54,7 @@ class ZeroSum(Adversarial):
                 "Choose another."
             )
 
-    def labelled(
+    def label_batches(
         self, policy: Policy, expert: Transitions, learner: Transitions, seed: tf.Tensor
     ) -> Labelled:
         drawn = sample_actions(self.spec, policy, expert.obs, seed, expert.memory)
@@ -98,3 +69,19 @@ class ZeroSum(Adversarial):
 
     def reward(self, logit: tf.Tensor) -> tf.Tensor:
         return tf.tanh(logit / 2) * [[1.0], [-1.0]]
+
+
+class Gail(Adversarial):
+    """GAIL, with a discriminator of any `disc_type`. It is the default method.
+
+    Example:
+        run = mairl.imitate("simple_spread", algo=mairl.Gail(disc_type="centralized"))
+    """
+
+    name = "gail"
+    other_types: ClassVar = {ZERO_SUM: ZeroSum}
+    logit_reward: bool = option(True, "GAIL's reward is the logit, in place of log D")
+    presets: ClassVar = {"paper": {"logit_reward": False}}
+
+    def reward(self, logit: tf.Tensor) -> tf.Tensor:
+        return logit if self.logit_reward else tf.math.log_sigmoid(logit)

@@ -41,9 +41,9 @@ class StoredReward(NamedTuple):
 
     method: Adversarial
     policy: StoredPolicy
-    weights: archives.Archive  # only the method knows their shapes, so `frozen` checks them
+    weights: archives.Archive  # only the method knows their shapes, so `restore` checks them
 
-    def frozen(self) -> FrozenReward:
+    def restore(self) -> FrozenReward:
         like = self.method.init_discriminator(np.random.default_rng(0))
         prefix = AVERAGE if self.method.average_reward else WEIGHTS
         with archives.fields_of(self.weights.path):
@@ -125,14 +125,14 @@ class LearnedReward:
     """A stored discriminator, which scores the actions that were really taken."""
 
     def __init__(self, stored: StoredReward) -> None:
-        self.method, (self.weights, self.policy) = stored.method, stored.frozen()
+        self.method, (self.weights, self.policy) = stored.method, stored.restore()
         self.at_end = np.ravel(self.method.absorbing_reward(self.weights))
         self.score = partial(self.method.learned_rewards, self.weights, self.policy)
         if self.policy.encoders:
             self.score = compiled(self.score)
 
     def rewards(self, demos: Demos, lengths: np.ndarray | None = None) -> np.ndarray:
-        """Return rewards [steps, agents]. `lengths` replaces the episodes that a memory lasts."""
+        """Return rewards [steps, agents]. Memory starts anew after each of `lengths`, if given."""
         batch, is_compiled = demo_transitions(demos, self.method.spec), self.policy.encoders
         if self.method.recurrent:
             batch = self.with_memory(batch, demos.lengths if lengths is None else lengths)
@@ -144,7 +144,7 @@ class LearnedReward:
         return np.concatenate(found, axis=1).T[: demos.steps]
 
     def with_memory(self, batch: Transitions, lengths: np.ndarray) -> Transitions:
-        """Return it with the actors' memory, from reading all episodes side by side."""
+        """Return the batch with the actors' memory, from reading all episodes side by side."""
         ages = np.arange(lengths.max())[:, None].repeat(len(lengths), axis=1)
         rows = np.cumsum(lengths) - lengths + np.minimum(ages, lengths - 1)
         padded = take(batch, rows.ravel())._replace(age=column(ages))

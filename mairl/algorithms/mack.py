@@ -52,10 +52,8 @@ class Mack(Reinforcement):
     def task_defaults(self) -> Values:
         task = self.task
         return where(
-            (
-                task.uses_true_reward,
-                {"centre_reward": False},
-            ),  # a learned one's offset is arbitrary
+            # Only a learned reward has an arbitrary offset.
+            (task.uses_true_reward, {"centre_reward": False}),
             # A reward has learned no value for an end that it never saw.
             (task.reward and not task.reward.known_ends, {"known_ends": False}),
             (task.env.external, {"steps": 1_000_000}),

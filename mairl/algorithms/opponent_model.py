@@ -28,8 +28,8 @@ from mairl.utils.groups import Grouped, others
 Heads = list[tuple[Action, tf.Tensor]]
 
 
-def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], int]) -> Heads:
-    """A value laid out as `others` has it, as [agents, batch, others, width] for each group."""
+def split_heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], int]) -> Heads:
+    """Return a value of the other agents, split by group into [agents, batch, others, width]."""
     counts = [(g.size - (index == group), g.action) for index, g in enumerate(spec.groups)]
     counts = [(count, action) for count, action in counts if count]
     parts = tf.split(value, [count * width(action) for count, action in counts], axis=-1)
@@ -40,16 +40,18 @@ def heads(spec: Spec, group: int, value: tf.Tensor, width: Callable[[Action], in
 
 
 def predictions(spec: Spec, group: int, output: tf.Tensor) -> list[Any]:
-    return [HEADS[head_for(a)](a, y) for a, y in heads(spec, group, output, lambda a: a.outputs)]
+    return [
+        HEADS[head_for(a)](a, y) for a, y in split_heads(spec, group, output, lambda a: a.outputs)
+    ]
 
 
 def join_heads(parts: list[tf.Tensor]) -> tf.Tensor:
-    """The inverse of `heads`."""
+    """Return the parts of `split_heads` side by side again."""
     return tf.concat([tf.reshape(part, [*part.shape[:2], -1]) for part in parts], axis=-1)
 
 
 def sample_others(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tensor) -> Grouped:
-    """For each agent, the others' actions as its own model would draw them."""
+    """Return, for each agent, the others' actions as its own model draws them."""
     sampled = []
     for index, x in enumerate(normalize(policy, batch.obs)):
         found = predictions(spec, index, policy.opponents[index](x))
@@ -60,16 +62,16 @@ def sample_others(spec: Spec, policy: Policy, batch: Transitions, seed: tf.Tenso
 
 
 def presence(spec: Spec, group: int, batch: Transitions) -> list[tf.Tensor]:
-    """Whether each other agent acted, laid out as `heads` with a width of 1."""
+    """Return whether each other agent acted, as [agents, batch, others, 1] for each group."""
     alive = others(tuple(batch.alive[g.agents] for g in spec.groups))[group]
-    return [value for _, value in heads(spec, group, alive, lambda _: 1)]
+    return [value for _, value in split_heads(spec, group, alive, lambda _: 1)]
 
 
 def loss(
     spec: Spec, group: int, output: tf.Tensor, batch: Transitions
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each agent's mean of -sum_j log sigma_ij(a_j | o_i), and its accuracy on each other agent."""
-    taken = heads(spec, group, others(batch.action)[group], lambda action: action.size)
+    """Return each agent's loss, and its accuracy on each other agent."""
+    taken = split_heads(spec, group, others(batch.action)[group], lambda action: action.size)
     pairs = [(pi, a) for pi, (_, a) in zip(predictions(spec, group, output), taken, strict=True)]
     both = join_heads(presence(spec, group, batch)) * batch.alive[spec.groups[group].agents]
     log_probs = both * tf.concat([pi.log_prob(a) for pi, a in pairs], axis=-1)
@@ -84,7 +86,7 @@ def sampled_score(spec: Spec, group: int, seed: tf.Tensor, output: tf.Tensor) ->
 
 
 class OpponentModels(Algorithm):
-    """The models take a step on each batch that the actors learn from."""
+    """An algorithm with opponent models, which take a step on each batch that its actors do."""
 
     models_opponents = True
     optimizer: Any

@@ -90,9 +90,12 @@ def compile_phase(algorithm: Any, phase: Phase, whole: bool) -> Any:
 
 
 class Updater:
-    """Takes a phase's updates. Runs that differ only in options that are tensors share graphs."""
+    """Takes a phase's updates. Runs that differ only in options that are tensors share graphs.
 
-    def __init__(self, algorithm: Any, phase: Phase) -> None:
+    `whole` is that of `compile_phase`. By default it is true on a GPU.
+    """
+
+    def __init__(self, algorithm: Any, phase: Phase, whole: bool | None = None) -> None:
         self.algorithm, self.phase = algorithm, phase
         self.env = algorithm.simulator if phase.steps and phase.compiles else None
         self.every: int = algorithm.inverse_every if phase.compiles else 1
@@ -102,14 +105,15 @@ class Updater:
         if phase.compiles:
             update = getattr(type(algorithm), phase.update.__name__)
             general = phase._replace(update=update, total=0)
-            self.advance = compile_phase(template, general, "GPU" in tf.identity(0.0).device)
+            whole = "GPU" in tf.identity(0.0).device if whole is None else whole
+            self.advance = compile_phase(template, general, whole)
 
     def __call__(
         self, state: State, data: Data, count: int, where: str, refreshes: bool = True
     ) -> tuple[State, dict[str, np.ndarray]]:
         """Return the state after `count` updates, and their metrics. `where` is for errors."""
         if not self.phase.compiles:
-            with reporting(self.algorithm):
+            with report_user_errors(self.algorithm):
                 state, metrics = update_once(self.algorithm, self.phase, state, data)
             return state, {name: np.asarray(each)[None] for name, each in metrics.items()}
         state, metrics, finite = self.call(state, data, count, refreshes)
@@ -120,7 +124,7 @@ class Updater:
     def call(self, state: State, data: Data, count: int, refreshes: bool) -> Any:
         inputs = data, self.options, tf.constant(self.phase.total)
         run = self.env.run if self.env else operator.call
-        with reporting(self.algorithm):
+        with report_user_errors(self.algorithm):
             return run(self.advance, state, inputs, tf.constant(count), tf.constant(refreshes))
 
     def compile(self, state: State, data: Data) -> None:
@@ -137,7 +141,7 @@ class Updater:
             yield done + taken, state, metrics
 
 
-def reporting(algorithm: Any) -> AbstractContextManager[None]:
+def report_user_errors(algorithm: Any) -> AbstractContextManager[None]:
     """Return a context that reports an error as one of the user's own parts, if there are any."""
     own = [part.name for part in algorithm.parts if ":" in part.name]
     return reported_as(f"{' or '.join(own)} failed", MairlError) if own else nullcontext()

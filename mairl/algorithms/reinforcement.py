@@ -118,7 +118,7 @@ class Reinforcement(Online):
         learner = self.learner.share_weights(state["learner"])
         return super().share_weights(state) | {"learner": learner}
 
-    def unsaved(self) -> tuple[str, ...]:
+    def unsaved_entries(self) -> tuple[str, ...]:
         return () if self.simulator.compiles else ("envs", "tally")  # their state is in Python
 
     def phases(self, state: State) -> list[Phase]:
@@ -164,7 +164,7 @@ class Reinforcement(Online):
     def rewards(
         self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
-        """Return the state, the steps' rewards, that of a step after the end, and metrics."""
+        """Return the state, the steps' rewards, the absorbing state's reward, and metrics."""
         return state, steps.reward, tf.constant(0.0), {}
 
     def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> Loss:

@@ -58,8 +58,13 @@ def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
     )
 
 
+def episode_ages(demos: Demos) -> np.ndarray:
+    """Return, for each step, the number of steps before it in its episode."""
+    return np.arange(demos.steps) - np.repeat(demos.first_rows, demos.lengths)
+
+
 def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
-    def grouped(per_agent: Sequence[np.ndarray]) -> Grouped:
+    def by_group(per_agent: Sequence[np.ndarray]) -> Grouped:
         return tuple(tf.constant(np.stack(per_agent[g.agents])) for g in spec.groups)
 
     def at_episode_ends(values: np.ndarray) -> tf.Tensor:
@@ -69,14 +74,14 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
 
     terminated = demos.terminated & demos.env.early_end
     return Transitions(
-        grouped(demos.obs),
-        grouped(demos.action_vectors),
-        grouped(demos.next_obs),
+        by_group(demos.obs),
+        by_group(demos.action_vectors),
+        by_group(demos.next_obs),
         at_episode_ends(terminated),
         at_episode_ends(terminated * np.maximum(spec.horizon - demos.lengths, 0)),
         1 - at_episode_ends(~terminated & (demos.final_obs is None)),
         tf.constant(demos.present.T[..., None], tf.float32),
-        column(np.arange(demos.steps) - np.repeat(demos.first_rows, demos.lengths)),
+        column(episode_ages(demos)),
     )
 
 
@@ -86,7 +91,7 @@ def take(batch: Transitions, picks: tf.Tensor) -> Transitions:
 
 
 def pad(batch: Transitions, size: int) -> Transitions:
-    """Return it with more steps, in which no agent acts, so that one graph serves many sizes."""
+    """Return the batch padded with steps in which no agent acts, so that sizes share a graph."""
     return tf.nest.map_structure(
         lambda x: tf.pad(x, [[0, 0], [0, size - x.shape[1]], [0, 0]]), batch
     )
@@ -109,17 +114,17 @@ def join_batches(*batches: Transitions) -> Transitions:
 
 
 def real_size(batch: Transitions) -> tf.Tensor:
-    """The number of transitions, without the padding."""
+    """Return the number of transitions, without the padding."""
     return tf.reduce_sum(tf.cast(tf.reduce_any(batch.alive > 0, axis=0), tf.int32))
 
 
 def sample(batch: Transitions, seed: tf.Tensor, count: int) -> Transitions:
-    """`count` transitions, drawn on the device with replacement, and none from the padding."""
+    """Return `count` transitions, drawn with replacement, and none from the padding."""
     return take(batch, prng.integers(seed, count, real_size(batch)))
 
 
 def sample_sequences(batch: Transitions, seed: tf.Tensor, count: int, length: int) -> Transitions:
-    """`count` sequences of `length` steps: all their first steps, then the second, and so on.
+    """Return `count` sequences of `length` steps: all first steps, then all second, and so on.
 
     Each starts where an episode does, or a multiple of `length` into a longer one, and runs on
     through the episodes that follow.
@@ -130,7 +135,7 @@ def sample_sequences(batch: Transitions, seed: tf.Tensor, count: int, length: in
 
 
 def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:
-    """The inverse of `joint`, from [batch, features]."""
+    """Return joint values [batch, features] split into groups, with the shapes of `like`."""
     parts = tf.split(values, [each.shape[0] * each.shape[2] for each in like], axis=1)
     return tuple(
         tf.transpose(tf.reshape(part, [-1, each.shape[0], each.shape[2]]), [1, 0, 2])
@@ -139,20 +144,20 @@ def split_agents(values: tf.Tensor, like: Grouped) -> Grouped:
 
 
 def transform(batch: Transitions, sources: tf.Tensor) -> Transitions:
-    """Each transition changed by its own row of `sources`, as `symmetries.sources` gives them."""
+    """Return each transition under its own symmetry: a row of `symmetries.sources`."""
 
-    def changed(values: Grouped, start: int) -> tuple[Grouped, int]:
+    def permute(values: Grouped, start: int) -> tuple[Grouped, int]:
         dtype = np.result_type(np.float32, *(each.dtype.as_numpy_dtype for each in values))
         flat = unfused(joint(tuple(tf.cast(each, dtype) for each in values))[0])
         own = sources[:, start : start + flat.shape[1]]
         moved = tf.gather(flat, tf.abs(own) - 1 - start, batch_dims=1)
         return split_agents(tf.where(own < 0, -moved, moved), values), start + flat.shape[1]
 
-    obs, start = changed(batch.obs, 0)
-    action, start = changed(batch.action, start)
-    [alive], _ = changed((batch.alive,), start)
+    obs, start = permute(batch.obs, 0)
+    action, start = permute(batch.action, start)
+    [alive], _ = permute((batch.alive,), start)
     return batch._replace(
-        obs=obs, action=action, next_obs=changed(batch.next_obs, 0)[0], alive=alive
+        obs=obs, action=action, next_obs=permute(batch.next_obs, 0)[0], alive=alive
     )
 
 
@@ -164,7 +169,7 @@ def draw(
     seed: tf.Tensor,
     count: int,
 ) -> Transitions:
-    """A batch of whole sequences, with `count` transitions or the fewest more.
+    """Return at least `count` transitions in whole sequences, each under a random symmetry.
 
     `chosen` has a flag for each named symmetry, so that all choices share one graph.
     """

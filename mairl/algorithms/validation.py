@@ -32,7 +32,7 @@ LEAST_MARGIN = 0.04
 Split = tuple[Transitions, Transitions]  # for training, and for validation
 
 
-def held_out(lengths: np.ndarray) -> np.ndarray:
+def held_out_mask(lengths: np.ndarray) -> np.ndarray:
     """Return a mask over transitions: every fifth episode, or the last fifth of a single one."""
     if len(lengths) == 1:
         return np.arange(lengths[0]) >= lengths[0] - max(lengths[0] // HELD_OUT_EVERY, 1)
@@ -43,15 +43,15 @@ def train_test_split(
     expert: Transitions, lengths: np.ndarray
 ) -> tuple[Transitions, np.ndarray, Transitions]:
     """Return the transitions to train on, their episodes' lengths, and the test set."""
-    held = held_out(lengths)
+    held = held_out_mask(lengths)
     kept = np.add.reduceat(~held, np.cumsum(lengths) - lengths, dtype=int)
     training = pad(take(expert, np.flatnonzero(~held)), expert.alive.shape[1])
     return training, kept[kept > 0], take(expert, np.flatnonzero(held))
 
 
 def validation_split(expert: Transitions, lengths: np.ndarray, most: int) -> Split:
-    """Return the two parts. The first is repeated to the shape that cloning is compiled for."""
-    held = held_out(lengths)
+    """Return the training transitions, repeated to their first shape, and `most` held-out ones."""
+    held = held_out_mask(lengths)
     kept = np.resize(np.flatnonzero(~held), len(held))
     validating = np.flatnonzero(held)[:most]
     return pad(take(expert, kept), expert.alive.shape[1]), take(expert, validating)
@@ -62,15 +62,15 @@ def likelihood_and_accuracy(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Return each agent's mean log-likelihood of the expert's actions, and its accuracy on them."""
     is_plain = not policy.encoders and not policy.is_recurrent  # quick even when not compiled
-    return fit_to(spec, policy, expert) if is_plain else compiled_fit(spec)(policy, expert)
+    return measure_fit(spec, policy, expert) if is_plain else compiled_fit(spec)(policy, expert)
 
 
 @lru_cache(maxsize=16)
 def compiled_fit(spec: Spec) -> Any:
-    return graph.compiled(partial(fit_to, spec))
+    return graph.compiled(partial(measure_fit, spec))
 
 
-def fit_to(spec: Spec, policy: Policy, expert: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
+def measure_fit(spec: Spec, policy: Policy, expert: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
     likelihoods, accuracies = [], []
     batches = actor_batches(spec, policy, expert, length=expert.alive.shape[1])
     for actor, batch in zip(policy.actors, batches, strict=True):
@@ -100,41 +100,41 @@ class Selection:
 
     def choose_bc_total(self, state: State) -> State:
         """Return the untrained state, with the number of steps that validates best."""
-        settings = self.algorithm
-        if not settings.bc_stop:
+        algorithm = self.algorithm
+        if not algorithm.bc_stop:
             return state
         if len(self.lengths) < 2:
             self.say("no episode can be held out, so cloning is not stopped")
             return state
-        _, steps = self.best(state, settings.bc_iters)
-        self.say(f"held-out episodes stop cloning at {steps:,} of {settings.bc_iters:,} steps")
+        _, steps = self.best(state, algorithm.bc_iters)
+        self.say(f"held-out episodes stop cloning at {steps:,} of {algorithm.bc_iters:,} steps")
         return state | {"bc_total": tf.constant(steps)}
 
     def choose_symmetries(self, state: State) -> State:
-        """Return the state with those that, tried in turn, raise the loss only by chance."""
-        names, settings = self.algorithm.symmetry_names, self.algorithm
-        steps = min(settings.bc_iters or SYMMETRY_STEPS, SYMMETRY_STEPS)
+        """Return the state with each symmetry that does not clearly raise the held-out loss."""
+        names, algorithm = self.algorithm.symmetry_names, self.algorithm
+        steps = min(algorithm.bc_iters or SYMMETRY_STEPS, SYMMETRY_STEPS)
 
-        def using(chosen: list[str]) -> State:
+        def with_symmetries(chosen: list[str]) -> State:
             return state | {"symmetries": tf.constant([name in chosen for name in names])}
 
-        if not settings.tries_symmetries:
+        if not algorithm.tries_symmetries:
             return state
         if len(self.lengths) < 2:
             self.say("no episode can be held out, so no symmetry is tried")
-            built_in = settings.task.env.geometry.names  # those that the user declares are trusted
-            return using([name for name in names if name not in built_in])
+            built_in = algorithm.task.env.geometry.names  # those that the user declares are trusted
+            return with_symmetries([name for name in names if name not in built_in])
         self.say(f"symmetries: cloning with and without {', '.join(names)}")
         margin = max(LOSS_NOISE / math.sqrt(self.split[1].alive.shape[1]), LEAST_MARGIN)
-        chosen, least = list[str](), self.best(using([]), steps)[0]
+        chosen, least = list[str](), self.best(with_symmetries([]), steps)[0]
         for name in names:
-            loss = self.best(using([*chosen, name]), steps)[0]
+            loss = self.best(with_symmetries([*chosen, name]), steps)[0]
             is_used = loss < least + margin
             losses = f"held-out loss {loss:.3f} with, {least:.3f} without"
             self.say(f"symmetries: {name} {'used' if is_used else 'not used'} ({losses})")
             if is_used:
                 chosen, least = [*chosen, name], loss
-        return using(chosen)
+        return with_symmetries(chosen)
 
     def best(self, state: State, steps: int) -> tuple[float, int]:
         """Return the least validation loss, and the last step whose loss is near it."""

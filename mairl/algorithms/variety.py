@@ -42,15 +42,15 @@ RAMP = 0.4
 BLAME_DECAY = 0.3
 
 
-def chosen(values: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:
-    """Of [time, samples, agents, ...], each agent's own `samples`, [count, agents]."""
+def take_samples(values: tf.Tensor, samples: tf.Tensor) -> tf.Tensor:
+    """Return each agent's own `samples`, [count, agents], of [time, samples, agents, ...]."""
     agents = values.shape[2]
     rows = tf.reshape(values, [values.shape[0], -1, *values.shape[3:]])
     return tf.gather(rows, samples * agents + tf.range(agents), axis=1)
 
 
 def distance(start: Crowd, paths: tf.Tensor) -> tf.Tensor:
-    """From paths [time, samples, agents, 2] to the recording, where that was seen."""
+    """Return the distance from paths [time, samples, agents, 2] to the recorded points."""
     steps = paths.shape[0]
     recorded = tf.transpose(tf.reshape(start.future, [-1, steps, 2]), [1, 0, 2])[:, None]
     seen = tf.transpose(tf.reshape(tf.cast(start.seen, tf.float32), [-1, steps]))[:, None]
@@ -59,7 +59,7 @@ def distance(start: Crowd, paths: tf.Tensor) -> tf.Tensor:
 
 
 def nearest_others(states: Crowd) -> tf.Tensor:
-    """[time, copies, 2]: where each agent's nearest neighbour is, or else a place far away."""
+    """Return the position of each agent's nearest neighbour, or else one far away."""
     flat = Crowd(*(tf.reshape(x, [-1, *x.shape[2:]]) for x in states))
     squares = tracks.squared_distances(flat, flat.position, flat.position)
     nearness, which = tf.math.top_k(-squares, 1)
@@ -108,21 +108,23 @@ class Variety(Online, Cloning):
         best = 1 + tf.argmin(distance(start, paths)[1:], output_type=tf.int32)
         samples = tf.stack([0 * best, best, 1 + tf.argmax(overlaps[1:], output_type=tf.int32)])
         collision_coef = self.collision_coef * tf.minimum((1 - self.remaining) / RAMP, 1) ** 2
-        alive, own = env.acting(start)[0], chosen(paths, samples)
+        alive, own = env.acting(start)[0], take_samples(paths, samples)
         with tf.GradientTape() as tape:
             tape.watch(own)
             central, least = tf.unstack(distance(start, own[:, :2]))
-            crowding = overlap(own[:, 2], chosen(others, samples)[:, 2])
+            crowding = overlap(own[:, 2], take_samples(others, samples)[:, 2])
             loss = alive * (least + CENTRAL_WEIGHT * central + collision_coef * crowding)
         # An acceleration moves each later position by the number of steps that it has acted for.
         lags = np.tril(1 + np.subtract.outer(range(steps), range(steps))).astype(np.float32)
         effects = np.stack([lags, lags, lags * BLAME_DECAY ** (lags - 1)])
         slope = tf.einsum("kts,tkad->skad", effects, tape.gradient(loss, own))
         before = tf.concat([crowd.velocities[None], states.velocities[:-1]], 0)
-        headings = chosen(by_sample(tracks.heading_of(before)), samples)
+        headings = take_samples(by_sample(tracks.heading_of(before)), samples)
         slope = tracks.in_frame(slope, headings) * world.acceleration / agents
 
-        obs = tf.reshape(chosen(by_sample(played.obs[0]), samples), [1, -1, env.spec.obs_sizes[0]])
+        obs = tf.reshape(
+            take_samples(by_sample(played.obs[0]), samples), [1, -1, env.spec.obs_sizes[0]]
+        )
         state = self.descend(state, obs, tf.reshape(slope, [1, -1, 2]), seeds)
         metrics = {"variety_loss": least, "central_loss": central}
         metrics["overlap"] = tf.reduce_mean(overlaps, axis=0)

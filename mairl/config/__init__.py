@@ -1,1 +1,1 @@
-"""Options, presets, and the tables of methods and searches. Nothing here imports TensorFlow."""
+"""Parts, their options, and how defaults resolve. Nothing here imports TensorFlow."""

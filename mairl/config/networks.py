@@ -42,7 +42,7 @@ def check_actor(
 
 
 def network_name(env: EnvId, preset: str | None, given: str, init: Mapping[str, Any] | None) -> str:
-    """Return what a value of --network stands for. Beside --init, it only names the user's code."""
+    """Return the network's name: that of the policy of --init, if any, or what `given` means."""
     if init and given in NETWORKS and given != init["network"]:
         raise MairlError("--network cannot act with --init, whose policy settles it. Leave it out.")
     if init:

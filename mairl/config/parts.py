@@ -51,10 +51,11 @@ def option(
 
 
 class Part:
-    """An instance holds only the options that it was given, until `configure` binds the rest.
+    """A class with options. An instance holds only those given, until `configure` binds the rest.
 
     A subclass changes a default, its own parts' too, with a plain attribute of that name.
-    The hooks of all its base classes are called, so none of them calls `super`.
+    `task_defaults`, `implied_defaults`, `ineffective`, `check` and `memory` are called for every
+    base class that defines them, so none of them calls `super`.
     """
 
     name: ClassVar[str]
@@ -66,7 +67,8 @@ class Part:
         own = {name: each for name, each in vars(cls).items() if isinstance(each, Option)}
         for name, each in own.items():
             setattr(cls, name, each.default)
-        inherited = {k: v for base in cls.__mro__[:0:-1] for k, v in options_of(base).items()}
+        tables = (vars(base).get("options", {}) for base in cls.__mro__[:0:-1])
+        inherited = {name: each for table in tables for name, each in table.items()}
         cls.options = {k: v for k, v in (inherited | own).items() if k not in cls.without}
         if not cls.__module__.startswith("mairl."):
             cls.name = name_of(cls)
@@ -94,11 +96,11 @@ class Part:
         return {}
 
     def implied_defaults(self, usual: Values) -> Values:
-        """Return the defaults that follow from the user's inputs. `usual` has those without."""
+        """Return the defaults that follow from other options. `usual` has the values so far."""
         return {}
 
     def ineffective(self) -> Ineffective:
-        """Return the options that may have no effect here, each with whether and why."""
+        """Return, for options that may have no effect, whether that is so here, and why."""
         return {}
 
     def check(self) -> None:
@@ -110,7 +112,7 @@ class Part:
 
     @property
     def label(self) -> str:
-        """Return its name in messages."""
+        """Return the name that error messages use."""
         return self.name
 
     @property
@@ -129,30 +131,23 @@ class Part:
         found = {name: getattr(part, name) for part in self.parts[::-1] for name in part.options}
         return {k: v.name if isinstance(v, Part) else v for k, v in found.items()}
 
-    def declared(self, name: str) -> Iterator[tuple["Part", Any]]:
-        """Yield each part with what each of its classes has under a name, base classes first."""
+    def definitions(self, name: str) -> Iterator[tuple["Part", Any]]:
+        """Yield (part, value) for each class in the tree that defines the name, bases first."""
         for part in self.parts:
             classes = reversed(type(part).__mro__)
             yield from ((part, vars(cls)[name]) for cls in classes if name in vars(cls))
 
     def hooks(self, name: str, *arguments: Any) -> list[Any]:
-        """Return the results of every hook of that name in the tree."""
-        return [hook(part, *arguments) for part, hook in self.declared(name)]
+        """Call each definition of a method in the tree, and return the results."""
+        return [hook(part, *arguments) for part, hook in self.definitions(name)]
 
     def bind(self, shared: Mapping[str, Any] = {}, /, **options: Any) -> Self:
         """Return a copy of the tree with these options. Every part gets what is `shared`."""
         new = copy.copy(self)
         held = {k: v.bind(shared, **options) for k, v in vars(self).items() if isinstance(v, Part)}
-        own = {k: v for k, v in options.items() if hasattr(self, k) and self.takes(k)}
+        own = {k: options[k] for k in self.all_options if k in options and hasattr(self, k)}
         vars(new).update(own | dict(shared) | held)
         return new
-
-    def takes(self, name: str) -> bool:
-        return any(name in part.options for part in self.parts)
-
-
-def options_of(cls: type) -> dict[str, Option]:
-    return vars(cls).get("options", {})
 
 
 class Among:
@@ -189,7 +184,7 @@ class Among:
 
     @property
     def options(self) -> dict[str, Option]:
-        """Return every option of those, each with the default of the first part that has it."""
+        """Return the options of all built-in parts, with the defaults of the first to have each."""
         found: dict[str, Option] = {}
         for _, cls in self.choices():
             found |= {
@@ -198,7 +193,7 @@ class Among:
         return found
 
     def stored(self, name: str, value: str) -> Any:
-        """Return the part that a file names. Nothing is imported."""
+        """Return the part that a stored run names, without importing anything."""
         if ":" in value and value not in NAMED:
             raise MairlError(
                 f"this needs your own {value}, and mairl imports only code that you name. If you "

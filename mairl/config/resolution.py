@@ -1,7 +1,7 @@
 """From a part and the options that a user gave, or a run stored, to a tree of parts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from mairl.config.parts import Among, Ineffective, Part, Values
 from mairl.errors import MairlError, unknown
@@ -10,12 +10,6 @@ from mairl.utils.parsers import flag
 ALIASES = {"num_timesteps": "steps", "n_itr": "max_iter"}
 
 Kind = TypeVar("Kind", bound=Part)
-
-
-class Parsed(NamedTuple, Generic[Kind]):
-    tree: Kind  # the chosen parts, at their own defaults
-    raw: Values  # the other options, as they were given
-    given: Values
 
 
 def assemble(root: Kind, options: Mapping[str, Any], is_stored: bool) -> tuple[Kind, Values]:
@@ -43,8 +37,11 @@ def assemble(root: Kind, options: Mapping[str, Any], is_stored: bool) -> tuple[K
 
 def parse_options(
     root: Kind, options: Mapping[str, Any], tables: Sequence[Among], is_stored: bool = False
-) -> Parsed[Kind]:
-    """Return the tree and its options. An error names the parts in `tables` that take one."""
+) -> tuple[Kind, Values, Values]:
+    """Return the tree at its defaults, and the other options as given and as parsed.
+
+    An option that the tree lacks is refused, with the names of the parts in `tables` that have it.
+    """
     tree, raw = assemble(root, options, is_stored)
     known = tree.all_options
     for alias, name in ALIASES.items():
@@ -54,7 +51,7 @@ def parse_options(
     for name in raw:
         if name not in known:
             raise foreign_option(name, tree, tables)
-    return Parsed(tree, raw, {k: known[k].parse(flag(k), value) for k, value in raw.items()})
+    return tree, raw, {k: known[k].parse(flag(k), value) for k, value in raw.items()}
 
 
 def foreign_option(name: str, tree: Part, tables: Sequence[Among]) -> MairlError:
@@ -75,12 +72,14 @@ def own_defaults(tree: Part) -> Values:
 
 
 def preset_defaults(tree: Part, preset: str | None) -> Values:
-    """Return what every part has for the preset. "aided-gpu" is two of them."""
-    tables = [table for _, table in tree.declared("presets")]
+    """Return the values that the parts give for a preset."""
+    tables = [table for _, table in tree.definitions("presets")]
     names = list(dict.fromkeys(name for table in tables for name in table))
-    if preset not in (None, *(names := names + ["aided-gpu"] * ("aided" in names))):
+    names += ["aided-gpu"] * ("aided" in names)
+    if preset not in (None, *names):
         raise unknown("preset", preset, names)
-    layers = (table.get(name, {}) for name in (preset or "").split("-") for table in tables)
+    chosen = ("aided", "gpu") if preset == "aided-gpu" else (preset,)
+    layers = (table.get(name, {}) for name in chosen for table in tables)
     return {name: value for layer in layers for name, value in layer.items()}
 
 

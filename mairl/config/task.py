@@ -32,15 +32,12 @@ class Task:
     # No graph reads the rest, so tasks that differ only in those share their graphs.
     preset: str | None = field(default=None, compare=False)
     expert: Any = field(default=None, compare=False)  # the policy that DAgger asks
-    init: Mapping[str, Any] | None = field(
-        default=None, compare=False
-    )  # the options that --init settles
-    episodes: int = field(default=0, compare=False)
+    # The values of the options that --init settles.
+    init: Mapping[str, Any] | None = field(default=None, compare=False)
+    episodes: int = field(default=0, compare=False)  # of demonstrations
     has_actions: bool = field(default=True, compare=False)
     clones: bool = field(default=False, compare=False)
-    changed: tuple[str, ...] = field(
-        default=(), compare=False
-    )  # the options that the user has changed
+    changed: tuple[str, ...] = field(default=(), compare=False)  # options not at their defaults
 
     @property
     def geometry(self) -> Geometry:
@@ -77,7 +74,7 @@ class Task:
 
     @property
     def looks_far(self) -> bool:
-        """Return whether it needs a higher discount, as most envs that step in Python do.
+        """Return whether the task needs a higher discount, as most envs that step in Python do.
 
         A learned reward comes at every step, so in short episodes the usual one serves.
         """

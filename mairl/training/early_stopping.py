@@ -23,7 +23,7 @@ def since_improvement(found: Sequence[float]) -> int:
 
 
 class EarlyStopping:
-    """The history keeps the distances, so that a resumed run stops where it would have."""
+    """It keeps its distances in the history, so that a resumed run stops where it would have."""
 
     def __init__(self, history: History, demos: Demos, state: State) -> None:
         self.algorithm: Any = history.algorithm

@@ -27,7 +27,6 @@ class History:
     blend: Policy | None = None  # once --keep blend has chosen it
 
     def policy(self, state: State) -> Policy:
-        """Return the run's policy."""
         return self.blend or self.algorithm.policy(state)
 
     def add(self, update: int, policy: Policy) -> None:
@@ -37,11 +36,9 @@ class History:
 
     def save(self, state: State, snapshot: bool, done: bool = False) -> Path:
         """Write a checkpoint. With `done`, the run is complete even if it has steps left."""
-        header, policy = (
-            self.algorithm.to_json() | progress(self.algorithm, state),
-            self.policy(state),
-        )
+        header = self.algorithm.to_json() | progress(self.algorithm, state)
         header |= {"complete": True} if done else {}
+        policy = self.policy(state)
         if snapshot:
             self.add(header["updates"], policy)
         arrays: dict[str, Any] = state | {"policy": policy}

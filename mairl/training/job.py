@@ -46,7 +46,7 @@ def run_loop(logs: RunLog, job: TrainingJob) -> None:
         return
     logs.say(f"{job.name}: compiling, then {(job.total - first) * size:,} {job.unit}")
     started = saved_at = time.monotonic()
-    with signals.deferred() as check_stop, saved_on_stop(lambda: job.save(snapshot=False)):
+    with signals.deferred() as check_stop, save_on_stop(lambda: job.save(snapshot=False)):
         job.compile()
         compiled_at = time.monotonic()
         units: dict[str, Any] = {"unit": f" {job.unit}", "unit_scale": size > 1}
@@ -70,12 +70,12 @@ def run_loop(logs: RunLog, job: TrainingJob) -> None:
 
 
 def next_part(done: int, total: int, parts: int) -> int:
-    """The step at which the next of so many equal parts ends."""
+    """Return the step at which the next of so many equal parts ends."""
     return -(-(done * parts // total + 1) * total // parts)
 
 
 @contextmanager
-def saved_on_stop(save: Callable[[], Path]) -> Iterator[None]:
+def save_on_stop(save: Callable[[], Path]) -> Iterator[None]:
     try:
         yield
     except (DivergedError, EnvError) as error:

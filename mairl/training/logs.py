@@ -23,7 +23,7 @@ log = logging.getLogger("mairl")
 
 
 def scalars(name: str, value: Any, agents: Sequence[str]) -> Iterator[tuple[str, float]]:
-    """A metric as TensorBoard tags. Lists are per agent, and their lists over the other agents."""
+    """Yield a metric's tags and numbers. A list is by agent, and a list in it by other agent."""
     if not isinstance(value, list):
         yield from [] if value is None else [(name, value)]
         return
@@ -39,7 +39,7 @@ def brief(value: Any) -> str:
 
 
 def json_mean(values: np.ndarray) -> Any:
-    """JSON has no NaN, which is what the mean of no episodes is."""
+    """Return the mean of the rows, or None if there is none, since JSON has no NaN."""
     known = len(values) and np.isfinite(values).all()
     return values.mean(axis=0, dtype=float).round(6).tolist() if known else None
 
@@ -101,7 +101,7 @@ class RunLog:
         self.add_event(step=step, summary={"value": values})
 
     def episodes(self, steps: np.ndarray, lengths: np.ndarray, returns: np.ndarray) -> None:
-        """Finished episodes: the run's steps when each ended, and returns [episodes, agents]."""
+        """Log the run's steps when each episode ended, lengths, and returns [episodes, agents]."""
         path = self.path / runs.EPISODES
         has_header = path.exists() and path.stat().st_size
         header = "" if has_header else csv_lines([["steps", "length", *self.agents]])
@@ -117,7 +117,7 @@ class RunLog:
 
 @contextmanager
 def run_log(path: Path, agents: Sequence[str]) -> Iterator[RunLog]:
-    """A run's logs, which also say why it stopped."""
+    """Yield a run's logs, and note in them any error that stops the run."""
     opened = RunLog(path, agents)
     try:
         yield opened

@@ -13,7 +13,7 @@ import numpy as np
 from mairl.algorithms import validation
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.learned_reward import StoredReward
-from mairl.algorithms.phases import CLONED, COUNTERS, Data, Phase, State, Updater, reporting
+from mairl.algorithms.phases import CLONED, Data, Phase, State, Updater, report_user_errors
 from mairl.algorithms.transitions import padded_demos
 from mairl.data.demos import Demos
 from mairl.data.tracks.tracks import Tracks
@@ -23,7 +23,7 @@ from mairl.storage import archives
 from mairl.training import summary, tracks, weight_average
 from mairl.training.early_stopping import EarlyStopping
 from mairl.training.history import History, stored_history
-from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, saved_on_stop
+from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, save_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.result import Run
 from mairl.training.state import first_state, progress, resume_state
@@ -44,8 +44,8 @@ def train(
             stack.enter_context(closing(algorithm.simulator))
         expert = padded_demos(demos) if demos else None
         expert = tracks.expert_transitions(algorithm) if recorded else expert
-        data, test_set = Data(expert, reward=reward and reward.frozen()), None
-        with reporting(algorithm):
+        data, test_set = Data(expert, reward=reward and reward.restore()), None
+        with report_user_errors(algorithm):
             state = first_state(algorithm, data, demos, init)
         state = resume_state(algorithm, state, checkpoint) if checkpoint else state
         history = stored_history(logs.path, algorithm, state["policy"], checkpoint)
@@ -57,8 +57,8 @@ def train(
                 expert, lengths, test_set = validation.train_test_split(expert, lengths)
                 data = data._replace(demos=expert)
             # A run that is stopped in here saves its untouched state, and starts again.
-            if not any(state[name] for name in COUNTERS):
-                with saved_on_stop(partial(history.save, state, snapshot=False)):
+            if not any(state[phase.counter] for phase in algorithm.phases(state)):
+                with save_on_stop(partial(history.save, state, snapshot=False)):
                     state = algorithm.prepare(state, data, lengths, logs.say)
             algorithm = history.algorithm = algorithm.given_symmetries(state)
 
@@ -83,7 +83,7 @@ def train(
 
 
 class PhaseJob(TrainingJob):
-    """Refreshes and metrics come at fixed updates, wherever a run was stopped."""
+    """A phase that refreshes and logs at fixed updates, wherever the run was stopped."""
 
     snapshots = SNAPSHOTS
 

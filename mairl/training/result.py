@@ -73,7 +73,7 @@ class Run(SavedResult):
 
     @property
     def scores(self) -> dict[str, float]:
-        """(return - random) / (expert - random) for each of `evaluations`, where it is defined."""
+        """Return (R - random) / (expert - random) for each of `evaluations`, where defined."""
         rows = self.evaluations
         if "expert" not in rows:
             return {}
@@ -82,7 +82,7 @@ class Run(SavedResult):
 
     @property
     def score(self) -> float | None:
-        """The policy's score: 0 at random play, 1 at the expert's return, or None if undefined."""
+        """Return the policy's score: 0 at random play, 1 at the expert's return, or None."""
         return self.scores.get("policy")
 
     def to_json(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Run(SavedResult):
 
 
 def final_evaluation(run: Run) -> str:
-    """A run's results as text, without its path."""
+    """Return a run's results as text, without its path."""
     if run.env == TRACKS:
         if run.tracks is None:
             return "no window was held out. Measure it on other tracks: mairl evaluate RUN --tracks"
@@ -118,7 +118,7 @@ def final_evaluation(run: Run) -> str:
 
 
 def stored_run(path: Path, stored: Mapping[str, Any]) -> Run:
-    """The inverse of `Run.to_json`."""
+    """Return the run that `Run.to_json` has stored."""
     evaluations = {name: Evaluation(**each) for name, each in stored["evaluations"].items()}
     values: dict[str, Any] = {**stored, "path": path, "evaluations": evaluations}
     values["tracks"] = TrackEvaluation(**stored["tracks"]) if stored.get("tracks") else None

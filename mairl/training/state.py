@@ -7,6 +7,7 @@ import numpy as np
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.phases import COUNTERS, Data, State
 from mairl.data.demos import Demos
+from mairl.errors import MairlError
 from mairl.policies.stored import StoredPolicy, as_trained, on_device
 from mairl.rollouts import runner
 from mairl.storage import archives
@@ -30,18 +31,20 @@ def first_state(
         "symmetries": tf.ones(len(algorithm.symmetry_names), tf.bool),  # those in use
     }
     state = tf.nest.map_structure(tf.convert_to_tensor, algorithm.init(state, data, rng))
-    counters = *COUNTERS, *(phase.counter for phase in algorithm.phases(state))
-    return state | dict.fromkeys(counters, tf.constant(0))
+    counters = [phase.counter for phase in algorithm.phases(state)]
+    if not counters or len(set(counters)) < len(counters):
+        raise MairlError(f"{algorithm.name} needs a phase or more, each with its own `counter`.")
+    return state | dict.fromkeys((*COUNTERS, *counters), tf.constant(0))
 
 
 def progress(algorithm: Algorithm, state: State) -> dict[str, Any]:
-    """Return how far a run has come, which is how far its last phase has."""
+    """Return the updates and steps of the last phase so far, and whether it is complete."""
     done = int(state[(last := algorithm.phases(state)[-1]).counter])
     return {"updates": done, "steps": done * last.steps, "complete": done == last.total}
 
 
 def resume_state(algorithm: Algorithm, fresh: State, checkpoint: archives.Archive) -> State:
-    own = {name: fresh[name] for name in algorithm.unsaved()}
+    own = {name: fresh[name] for name in algorithm.unsaved_entries()}
     with archives.fields_of(checkpoint.path):
         if checkpoint.header["settings"].get("bc_iters") != algorithm.settings.get("bc_iters"):
             own["bc_total"] = fresh["bc_total"]  # the user's new length overrules early stopping

@@ -26,13 +26,11 @@ EVALUATED = 5000  # agents in the held-out windows
 
 
 def replay_episode(env: TracksEnv, seed: tf.Tensor) -> Transitions:
-    """An episode in which all follow the recording, with the actions that would have done so."""
+    """Return an episode that follows the recording, with the actions that would produce it."""
     start = env.reset(seed, COPIES)
     start = start._replace(replayed=tf.ones_like(start.replayed))
-    carry, idle = (
-        Carry(start, tf.zeros(COPIES, tf.int32)),
-        playing_back((tf.zeros([1, COPIES, 2]),)),
-    )
+    carry = Carry(start, tf.zeros(COPIES, tf.int32))
+    idle = playing_back((tf.zeros([1, COPIES, 2]),))
     _, steps, states = rollout(env, idle, carry, seed, env.spec.horizon)
     before = tf.concat([start.velocities[None], states.velocities[:-1]], 0)
     change = in_frame(states.velocities[..., -1, :] - before[..., -1, :], heading_of(before))

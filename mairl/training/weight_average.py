@@ -49,7 +49,7 @@ def save_blend(logs: RunLog, history: History, demos: Demos, state: State) -> fl
 
 
 def weighted_average(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
-    """The weighted mean of their weights, which is meaningful only for policies of one run."""
+    """Return the weighted mean of their weights, which means something only within one run."""
     actors, opponents = tf.nest.map_structure(
         lambda *layers: tf.add_n([x * float(s) for x, s in zip(layers, shares, strict=True)]),
         *((policy.actors, policy.opponents) for policy in policies),
@@ -58,10 +58,11 @@ def weighted_average(policies: Sequence[Policy], shares: Sequence[float]) -> Pol
 
 
 def chosen_share(found: Sequence[float], cooperates: bool) -> float:
-    """The smallest that is closer than the BC initialisation, and about as close as any.
+    """Return the trained policy's share in the blend, given the distance at each of `SHARES`.
 
-    That is for sides, which can come close by playing badly. One team takes the largest share
-    that is not plainly farther, since near the demonstrations the distance is mostly noise.
+    Opposing sides can come close by playing badly, so they take the smallest share that beats the
+    BC initialisation and is about as close as any. One team takes the largest share that is not
+    plainly farther, since near the demonstrations the distance is mostly noise.
     """
     by_share = zip(SHARES, found, strict=True)
     if cooperates:
@@ -72,7 +73,10 @@ def chosen_share(found: Sequence[float], cooperates: bool) -> float:
 def distances(
     algorithm: Algorithm, demos: Demos, symmetries: tf.Tensor, policies: Sequence[Policy]
 ) -> list[float]:
-    """The features' mean Wasserstein distance, plus the gap in the share of absorbing steps."""
+    """Return how far each policy's visited states are from the demonstrations'.
+
+    That is the features' mean Wasserstein distance, plus the gap in the share of absorbing steps.
+    """
     env, seed, count = algorithm.task.env, algorithm.seed, state_count(algorithm.spec)
     demos = replace(demos, terminated=demos.terminated & (not demos.has_unknown_ends))
     draws = prng.root_seed(seed, prng.BLENDING)
@@ -90,12 +94,12 @@ def distances(
 
 
 def state_count(spec: Spec) -> int:
-    """Return how many to compare: fewer where they are large, as images are."""
+    """Return how many states to compare: fewer where they are large, as images are."""
     return int(np.clip(MOST_NUMBERS // sum(spec.obs_sizes), 5 * QUANTILES, STATES))
 
 
 def visited_states(demos: Demos) -> Transitions:
-    """Evenly spaced transitions, where a terminal one repeats until the time limit."""
+    """Return evenly spaced transitions, where a terminal one repeats until the time limit."""
     batch = demo_transitions(demos, demos.env.spec)
     ends = np.cumsum(1 + np.ravel(batch.absorbed))
     count = state_count(demos.env.spec)
@@ -103,7 +107,7 @@ def visited_states(demos: Demos) -> Transitions:
 
 
 def marginals(policy: Policy, batch: Transitions) -> tuple[np.ndarray, float]:
-    """The quantiles of each input of the networks, and the share of terminal transitions."""
+    """Return the quantiles of each network input, and the share of terminal transitions."""
     inputs = joint(normalize(policy, batch.obs))[0]
     ranks = ((np.arange(QUANTILES) + 0.5) * len(inputs) / QUANTILES).astype(int)
     return np.sort(inputs, axis=0)[ranks], float(np.mean(batch.terminated))
