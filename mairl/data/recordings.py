@@ -156,7 +156,8 @@ def step_shapes(part: AgentEpisode) -> tuple[tuple[int, ...], tuple[int, ...]]:
     counted = part.rewards if part.rewards is not None else part.actions
     if len(obs) < 2 and counted is not None and len(np.atleast_1d(counted)) == 1:
         obs = (1, *obs)
-    rows, actions = obs[0] if obs else 1, squeezed(np.shape(part.actions))
+    rows = obs[0] if obs else 1
+    actions = () if part.actions is None else squeezed(part.actions.shape)
     has_time = rows > 2 or (rows == 2 and actions[:1] == (2,))
     return squeezed(obs[1:]), actions[has_time:]
 
