@@ -136,7 +136,7 @@ def evolve(
         run = mairl.evolve("simple_spread", algo="map-elites", descriptors="speed,spacing")
     """
     plan = plan_search(SEARCHES("--algo", algo), env, preset, **options)
-    plan.check_machine()
+    plan.check_can_run()
     if plan.root.save_gif:
         with load_tensorflow(-1):
             check_draws(plan.env, random_policy(plan.env))

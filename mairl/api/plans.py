@@ -93,8 +93,8 @@ class RunPlan(ABC):
         """Refuse a run that needs a network of the user's own that --network does not name."""
 
     @abstractmethod
-    def check_machine(self) -> None:
-        """Refuse a stored run that this machine cannot go on with."""
+    def check_can_run(self) -> None:
+        """Refuse a run that is too long for its method, or that this machine cannot run."""
 
     @abstractmethod
     def first_weights(self) -> dict[str, Any]:
@@ -194,8 +194,10 @@ class TrainingPlan(RunPlan):
         policies = [self.init, self.asked_expert, self.reward and self.reward.policy]
         check_named(network, policies, self.root.task.encoders)
 
-    def check_machine(self) -> None:
-        check_fits(self.root)
+    def check_can_run(self) -> None:
+        task = self.root.task  # whose geometry stands, though the env's own may have changed since
+        env = replace(task.env, geometry=task.geometry)
+        check_fits(self.root.for_task(replace(task, env=env)))
 
     def first_weights(self) -> dict[str, Any]:
         return {"policy": self.init.weights} if self.init else {}
@@ -223,7 +225,7 @@ class SearchPlan(RunPlan):
         start = StoredPolicy(self.env, self.setup.layout.template)
         check_named(network, [self.reward and self.reward.policy, start])
 
-    def check_machine(self) -> None:
+    def check_can_run(self) -> None:
         if self.root.save_gif:
             check_can_render(self.env)  # which also chooses MuJoCo's renderer
 

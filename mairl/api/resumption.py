@@ -175,7 +175,7 @@ def resume(
             IMITATORS("--reward-algo", reward_algo)
         plan = stored_plan(path, env_id, checkpoint, descriptors, expert).with_settings(changed)
         plan.check_networks(network)
-        plan.check_machine()
+        plan.check_can_run()
         plan = with_workers(plan, env_workers)
         with load_tensorflow(gpu):
             files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
