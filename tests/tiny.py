@@ -103,6 +103,12 @@ def learners_steps(monkeypatch, algorithm, state, data):
     return seen[0]
 
 
+def terminate(monkeypatch, algorithm, ends):
+    """Make every step terminal in the copies where `ends` is true, and in no other."""
+    env, real = algorithm.simulator, algorithm.simulator.step
+    monkeypatch.setattr(env, "step", lambda *given: (*real(*given)[:2], ends))
+
+
 def save(path, algorithm, state, snapshot):
     return History(path, algorithm).save(state, snapshot)
 

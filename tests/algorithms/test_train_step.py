@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import ADVERSARIAL, ROWS, learners_steps, same, setup, step, trained
+from tiny import ADVERSARIAL, ROWS, learners_steps, same, setup, step, terminate, trained
 
 from mairl.algorithms.discriminator import END_GAIN
 from mairl.algorithms.learners import actor_critic
@@ -129,7 +129,7 @@ def test_an_ended_episode_is_worth_the_absorbing_reward_for_ever(algo, reward, m
         weights = adversary.weights._replace(end=tf.fill([3, 1], -2 / END_GAIN))
         state["adversary"] = adversary._replace(average=weights)
     going_on = learners_steps(monkeypatch, algorithm, state, data)
-    monkeypatch.setattr(algorithm.simulator, "solved", lambda _: tf.ones(4, tf.bool))
+    terminate(monkeypatch, algorithm, tf.ones(4, tf.bool))
     ending = learners_steps(monkeypatch, algorithm, state, data)
     assert np.all(ending.terminated) and not np.any(going_on.terminated)
     gained = ending.reward[0] - going_on.reward[0]  # the later steps are of other episodes

@@ -17,6 +17,7 @@ from tiny import (
     setup,
     start,
     step,
+    terminate,
     trained,
 )
 
@@ -53,8 +54,7 @@ def assert_is_centred_reward_of(run, steps):
 def end_every_other_copy(monkeypatch, algorithm):
     """At a discount of 0.9, what follows an end is worth 9 times the absorbing reward."""
     assert algorithm.learner.gamma == 0.9
-    ends = tf.range(algorithm.num_envs) % 2 == 0
-    monkeypatch.setattr(algorithm.simulator, "solved", lambda _: ends)
+    terminate(monkeypatch, algorithm, tf.range(algorithm.num_envs) % 2 == 0)
 
 
 def test_the_reward_is_the_mean_of_all_discriminators_so_far():
