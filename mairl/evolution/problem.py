@@ -130,9 +130,9 @@ def zero_policy(search: Search, network: object) -> Policy:
     encoders = encoders or tuple(Encoder(group.obs_size) for group in groups)
     for group, encoder in zip(groups, encoders, strict=True):
         head = head_for(group.action, search.policy == "deterministic")
-        sizes = encoder.inputs, search.hidden, int(HEADS[head].width(group.action))
+        outputs = HEADS[head].width(group.action)
         kind = ((encoder, 1),), search.recurrent, search.activation, head
-        actors.append(Architecture(*sizes, *kind).zeros(group.size))
+        actors.append(Architecture(encoder.inputs, search.hidden, outputs, *kind).zeros(group.size))
     return unscaled_policy(actors, [each.inputs for each in encoders])
 
 
