@@ -64,7 +64,10 @@ if __name__ == "__main__":
 )
 def test_a_second_ctrl_c_ends_a_command_and_no_worker_outlives_it(started, numbers, status):
     Path("parent.py").write_text(PARENT)
-    process = started(module="parent")
+    # A test runner in the background inherits an ignored SIGINT.
+    process = started(
+        module="parent", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     worker = psutil.Process(int(wait_for(process.output, process)))
     for number in numbers:
         time.sleep(4 * signals.REPEAT_SECONDS)
