@@ -60,7 +60,9 @@ def test_a_stored_run_resumes(name):
     options = {"env": before["env"]} if ":" in before["env"] else {}
     options |= stored.own_network(Path(name))
     longer = mairl.resume(run, **{length: 2 * before["settings"][length]}, **options)
-    assert mairl.inspect(run)["updates"] == 2 * before["updates"]
+    # Cloning may have stopped early, and a new length overrules that.
+    planned = before["settings"][length] if length == "bc_iters" else before["updates"]
+    assert mairl.inspect(run)["updates"] == 2 * planned
     assert (longer.symmetries, longer.preset) == (table.symmetries, table.preset)
 
 
