@@ -22,6 +22,7 @@ from mairl.environments.registry import resolve_env
 from mairl.environments.symmetries import AUTO
 from mairl.environments.tracks.spec import PARSERS, World
 from mairl.evolution.configuration import SEARCHES, configure_search
+from mairl.evolution.grid_search import EMITTERS
 from mairl.utils.parsers import flag
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -187,8 +188,8 @@ def searching() -> str:
         root, where = SEARCHES("--algo", algo), resolve_env(env, {})
         return values_of(configure_search(root, preset, where, given, "likeness", (0,), init))
 
-    cart, ant, options = "gym/CartPole-v1", "gym/Ant-v5", options_of("evolve")
-    grids = (of("map-elites", emitter=name) for name in options["emitter"].parse.table)
+    cart, ant = "gym/CartPole-v1", "gym/Ant-v5"
+    grids = (of("map-elites", emitter=name) for name in EMITTERS.table)
     grid = {name: value for each in grids for name, value in each.items()}
     usual = {"ga": of(), "es": of("es"), "map-elites": grid | of("map-elites")}
     columns = {f"`{algo}`": values | {"network": AUTO} for algo, values in usual.items()}
@@ -208,7 +209,7 @@ def searching() -> str:
 
 [Evolution](evolution.md) explains them. The columns are the defaults in a compiled env.
 
-{option_table(options, columns)}
+{option_table(options_of("evolve"), columns)}
 ## Search defaults by case
 
 {differences(cases)}"""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from conftest import outcome
 from test_manual import blocks, commands
+from tiny import plan_expert, plan_imitate
 
 import mairl
 from mairl.cli import main
@@ -120,6 +121,7 @@ def test_an_own_option_is_a_flag_and_a_key_of_sweeps(lab, capsys):
         ("def observe(self, cells): return cells", r"observe must give the shapes \[\(2, 37, 2\)"),
         ("def reset(self, seed, copies): return tf.zeros([2, 2, copies])", "on its first axis"),
         ("def observe(self, cells): return cells.numpy()", "cannot be compiled"),
+        ("def present(self, cells): return cells[:, :, 0]", "present must give the shapes"),
         ("spec = None", "needs a spec"),
     ],
 )
@@ -134,8 +136,10 @@ def test_a_mistake_in_an_algorithm_is_named(lab, tmp_path):
         def bc_loss(self, actor, batch):
             return batch.rewards
 
-    with pytest.raises(mairl.MairlError, match="Wrong failed: AttributeError.*rewards"):
+    with pytest.raises(mairl.MairlError, match=r"Wrong failed: AttributeError.*rewards"):
         mairl.imitate("meet.npz", env=lab.Meet, algo=Wrong, out=tmp_path / "run")
+    with pytest.raises(mairl.MairlError, match="has an __init__"):
+        mairl.imitate("meet.npz", algo=type("Made", (mairl.Bc,), {"__init__": lambda self: None}))
     with pytest.raises(mairl.MairlError, match="must define update"):
         mairl.expert(lab.Meet, learner=type("Empty", (mairl.Learner,), {}))
 
@@ -146,3 +150,43 @@ def test_the_other_commands_run_in_full(lab):
     assert mairl.resume("runs/squares", algo=lab.LeastSquaresGail).score > 0.95
     runs = sorted(Path("sweeps/lab").glob("imitate-*"))
     assert [mairl.inspect(run)["settings"]["focus"] for run in runs] == [0.0, 2.0]
+
+
+def test_an_agent_may_leave_a_compiled_env(lab, tmp_path):
+    class Leaves(lab.Meet):
+        def present(self, cells):
+            return lab.tf.stack([cells[:, 0, 0] >= 0, cells[:, 1, 0] > 0])
+
+    path = mairl.record("random", env=Leaves, episodes=20, out=tmp_path / "left.npz")
+    alive = np.load(path)["alive"]
+    assert alive[:, 0].all() and 0 < alive[:, 1].mean() < 1
+    assert mairl.inspect(path, env=Leaves)["steps"] == len(alive)
+
+
+def test_a_class_that_is_changed_in_place_runs_its_new_code(lab, tmp_path):
+    class Shifted(mairl.Bc):
+        shift, bc_stop, bc_iters, hidden = 0.0, False, 1, 4
+
+        def bc_loss(self, actor, batch):
+            return self.shift + super().bc_loss(actor, batch)
+
+    def loss(name):
+        run = mairl.imitate("meet.npz", env=lab.Meet, algo=Shifted, out=tmp_path / name)
+        return json.loads((run.path / "metrics.jsonl").read_text())["bc_loss"]
+
+    before, Shifted.shift = loss("before"), 100.0
+    assert np.subtract(loss("after"), before) == pytest.approx(100)
+
+
+def test_an_attribute_is_the_default_in_any_task_but_never_another_learners_option():
+    class Greedy(mairl.Ppo):
+        ent_coef = 0.0
+
+    class Clipped(mairl.Adversarial):
+        clip = 0.01
+
+    settings = plan_expert("simple_spread", learner=Greedy).root.settings
+    assert (settings["ent_coef"], settings["gae_lambda"]) == (0.0, 0.7)
+    assert plan_imitate("simple_spread", algo=Clipped).root.clip == 0.01
+    with pytest.raises(mairl.MairlError, match="Clipped and ppo both have clip"):
+        plan_imitate("simple_spread", algo=Clipped, learner="ppo")

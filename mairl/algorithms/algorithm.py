@@ -11,6 +11,8 @@ import numpy as np
 
 from mairl.algorithms import transitions
 from mairl.algorithms.actors import ActorBatch, actor_batches
+from mairl.algorithms.optimizers import choice
+from mairl.algorithms.optimizers.adam import Adam
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.part import TrainingPart
 from mairl.algorithms.phases import Data, Phase, State
@@ -52,6 +54,7 @@ class Algorithm(TrainingPart):
 
     Attributes:
         spec: The env's agents and spaces.
+        optimizer: Its `Optimizer`, by default Adam.
         remaining: During an update, the share of the phase that is left, from 1 to 0.
 
     Example:
@@ -65,6 +68,7 @@ class Algorithm(TrainingPart):
     models_opponents: ClassVar = False
     has_latent: ClassVar = False  # whether a policy of tracks reads a latent code
 
+    optimizer: Optimizer = choice.optimizer(Adam)
     seed: int = option(0, "seed of every random draw", whole(0), tensor=True)
     network: str = networks.NETWORK
     recurrent: bool = networks.RECURRENT
@@ -214,6 +218,8 @@ class Algorithm(TrainingPart):
 
     def for_task(self, task: Task) -> Self:
         """Return the algorithm with every part bound to the task."""
+        if self.own_parts and not task.code:
+            task = replace(task, code=object())
         vectors = task.geometry.vectors if self.distances and not task.encoders else ()
         sizes = self.hidden, self.recurrent, self.identical or task.exchangeable, task.encoders
         team = Networks(task.env.spec, *sizes, vectors, self.models_opponents)

@@ -20,13 +20,7 @@ from mairl.algorithms.mack import Mack, MackOm
 from mairl.algorithms.variety import Variety
 from mairl.config.networks import network_name, new_encoders
 from mairl.config.parts import Among, Values
-from mairl.config.resolution import (
-    changes,
-    own_defaults,
-    parse_options,
-    preset_defaults,
-    refuse_ineffective,
-)
+from mairl.config.resolution import parse_options, refuse_ineffective, resolve
 from mairl.config.task import Task
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import stored_geometry
@@ -64,15 +58,8 @@ def configure(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Algori
     clones = task.has_actions and bool(asked.settings.get("bc_iters"))
     task = replace(task, network=network, recurrent=asked.recurrent, clones=clones)
 
-    usual = own_defaults(tree)
-    for layer in asked.bind({"task": task}).hooks("task_defaults"):
-        usual |= layer
-    usual |= preset_defaults(tree, task.preset) | settled
-    for layer in tree.bind({"task": task}, **usual | given).hooks("implied_defaults", usual):
-        usual = usual | layer | settled
-    changed = changes(given, usual, task.init)
-
-    algorithm = tree.bind(**usual | changed)
+    of_task = asked.bind({"task": task}).hooks("task_defaults")
+    algorithm, changed = resolve(tree.bind({"task": task}), given, of_task, task.preset, settled)
     if not task.init:
         how = raw.get("network", tree.network), task.env, task.declared, algorithm.distances
         task = replace(task, encoders=new_encoders(network, *how))

@@ -143,5 +143,5 @@ class Updater:
 
 def report_user_errors(algorithm: Any) -> AbstractContextManager[None]:
     """Return a context that reports an error as one of the user's own parts, if there are any."""
-    own = [part.name for part in algorithm.parts if ":" in part.name]
-    return reported_as(f"{' or '.join(own)} failed", MairlError) if own else nullcontext()
+    own = " or ".join(part.name for part in algorithm.own_parts)
+    return reported_as(f"{own} failed", MairlError) if own else nullcontext()

@@ -158,6 +158,8 @@ class Reinforcement(Online):
         learner, policy, learner_metrics = self.learner.update(
             state["learner"], state["policy"], steps, extra_loss, seeds.learner
         )
+        for name in learner_metrics.keys() & metrics.keys():
+            raise MairlError(f"{self.learner.name} logs {name!r}, as mairl does. Rename it.")
         state = state | {"policy": policy, "learner": learner, "tally": tally}
         return state, metrics | reward_metrics | model_metrics | learner_metrics
 

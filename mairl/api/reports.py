@@ -15,7 +15,7 @@ from mairl.api.inputs import (
 )
 from mairl.api.tracks import compare_tracks, render_tracks
 from mairl.data.reading import Reading
-from mairl.data.tracks.files import holds_tracks, open_files, open_tracks
+from mairl.data.tracks.files import content_of, holds_tracks, open_files, open_tracks
 from mairl.environments.registry import Name
 from mairl.environments.tracks.spec import TRACKS
 from mairl.errors import MairlError
@@ -89,17 +89,19 @@ def render(
     options = VideoOptions(count, root, size, frames_per_step, det)
     shown: dict[str, Any] = {"start": start, "steps": steps, "samples": samples, "scene": scene}
     unnamed = (reading := Reading(**more))._replace(columns=None)
-    at = [index for index, each in enumerate(named) if holds_tracks(each, unnamed, bool(env))]
+    opened = [content_of(each, reading.encoding) or each for each in named]
+    at = [index for index, each in enumerate(opened) if holds_tracks(each, unnamed, bool(env))]
     if at or reading.columns is not None:
         if len(at) > 1:
             raise MairlError("render takes one file of tracks, and then any runs.")
         refuse_given("tracks", env=env, det=det, env_arg=env_arg)
-        [found] = open_tracks([named.pop(at[0] if at else 0)], reading)
+        del named[index := at[0] if at else 0]
+        [found] = open_tracks([opened[index]], reading)
         shown |= {"episodes": episodes, "seed": seed, "gpu_id": gpu_id, "network": network}
         path = files.file_output(out, TRACKS, video.SUFFIXES, force)
         return render_tracks(found, named, path, options, **shown)
     refuse_given("a video with no tracks", **shown)
-    env_id, panels = find_panels(named, env, args, reading)
+    env_id, panels = find_panels(named, opened, env, args, reading)
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     count = min([count, *recorded.values()]) if episodes is None else count
     for label, held in recorded.items():

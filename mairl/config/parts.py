@@ -62,6 +62,7 @@ class Part:
     options: ClassVar[dict[str, Option]] = {}
     without: ClassVar[tuple[str, ...]] = ()  # inherited options that are constants here
     presets: ClassVar[Mapping[str, Values]] = {}
+    attributes: ClassVar[tuple[str, ...]] = ()  # the plain ones that a user's classes define
 
     def __init_subclass__(cls) -> None:
         own = {name: each for name, each in vars(cls).items() if isinstance(each, Option)}
@@ -72,6 +73,7 @@ class Part:
         cls.options = {k: v for k, v in (inherited | own).items() if k not in cls.without}
         if not cls.__module__.startswith("mairl."):
             cls.name = name_of(cls)
+            cls.attributes = (*cls.attributes, *vars(cls).keys() - own.keys())
 
     def __init__(self, **options: Any) -> None:
         vars(self).update(options)
@@ -122,6 +124,11 @@ class Part:
         return [*(part for each in held for part in each.parts), self]
 
     @property
+    def own_parts(self) -> list["Part"]:
+        """Return those of the tree that a user has written."""
+        return [part for part in self.parts if part.attributes]
+
+    @property
     def all_options(self) -> dict[str, Option]:
         return {name: each for part in self.parts[::-1] for name, each in part.options.items()}
 
@@ -168,8 +175,10 @@ class Among:
             )
         if lacking := sorted(getattr(cls, "__abstractmethods__", ())):
             raise MairlError(f"{name_of(cls)} must define {' and '.join(lacking)}.")
+        if "__init__" in cls.attributes and cls.options:
+            raise MairlError(f"{cls.name} has an __init__. Declare its settings with mairl.option.")
         NAMED[cls.name] = cls
-        return object.__new__(cls) if found is cls else found
+        return cls() if found is cls else found
 
     def find(self, name: str) -> type[Part] | None:
         """Return the built-in part of that name, in which hyphens and underscores are alike."""

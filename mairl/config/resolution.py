@@ -27,8 +27,12 @@ def assemble(root: Kind, options: Mapping[str, Any], is_stored: bool) -> tuple[K
             find = each.parse.stored if is_stored and name in given else each.parse
             chosen = find(flag(name), given.pop(name, type(usual)))
             part, given = assemble(chosen, given, is_stored)
-            if shared := [k for k in part.all_options if k in cls.options]:
-                raise MairlError(f"{cls.name} and {part.name} both declare {shared[0]}. Rename it.")
+            # An attribute changes a default only of the part that the class itself has chosen.
+            taken = {*cls.options, *cls.attributes} - assemble(usual, {}, False)[
+                0
+            ].all_options.keys()
+            if shared := [k for k in part.all_options if k in taken or k in cls.options]:
+                raise MairlError(f"{cls.name} and {part.name} both have {shared[0]}. Rename it.")
             own = {k: getattr(cls, k) for k in own_defaults(part) if hasattr(cls, k)}
             own |= vars(usual) if type(chosen) is type(usual) else {}
             setattr(tree, name, part.bind(**own))
@@ -83,12 +87,26 @@ def preset_defaults(tree: Part, preset: str | None) -> Values:
     return {name: value for layer in layers for name, value in layer.items()}
 
 
-def changes(given: Values, usual: Values, init: Mapping[str, Any] | None) -> Values:
-    """Return the given options that differ from their defaults. Only those have any effect."""
+def resolve(
+    tree: Kind, given: Values, of_task: Sequence[Values], preset: str | None, fixed: Values
+) -> tuple[Kind, Values]:
+    """Return the tree with every value, and the given options that differ from their defaults.
+
+    Only those have any effect. No layer changes the values that are `fixed`.
+    """
+    usual, known = own_defaults(tree), tree.all_options
+    # What a user's class sets is the user's choice, so no kind of task overrules it.
+    names = {name for part in tree.parts for name in part.attributes} & usual.keys()
+    own = {k: usual[k] if usual[k] is None else known[k].parse(k, usual[k]) for k in names}
+    for layer in (*of_task, own, preset_defaults(tree, preset), fixed):
+        usual |= layer
+    for layer in tree.bind(**usual | given).hooks("implied_defaults", usual):
+        usual = usual | layer | fixed
     changed = {name: value for name, value in given.items() if value != usual[name]}
-    settled = dict.fromkeys(init or (), (True, "with --init, whose policy settles it"))
-    refuse_ineffective(settled, changed)
-    return changed
+    refuse_ineffective(
+        dict.fromkeys(fixed, (True, "with --init, whose policy settles it")), changed
+    )
+    return tree.bind(**usual | changed), changed
 
 
 def refuse_ineffective(ineffective: Ineffective, changed: Mapping[str, Any]) -> None:

@@ -29,6 +29,8 @@ class Task:
     network: str = MLP
     recurrent: bool = False
     known_ends: bool = True  # whether the demonstrations say which episodes terminated
+    # With a user's own parts, an object for each run: their code may change, so graphs are new.
+    code: object = None
     # No graph reads the rest, so tasks that differ only in those share their graphs.
     preset: str | None = field(default=None, compare=False)
     expert: Any = field(default=None, compare=False)  # the policy that DAgger asks

@@ -51,12 +51,11 @@ def find_demos(demos: object) -> Path:
 
 
 def holds_demos(name: object, reading: Reading) -> bool:
-    """Return whether a name stands for demonstrations, and not for a policy."""
-    path = files.as_path(name, "POLICY")
-    if not path.is_file():
-        is_shipped = isinstance(name, str) and name in PAPER_ENVS
-        return (is_shipped or bool(datasets.main_file(path))) and not (path / MANIFEST).exists()
-    return (bool(reading.reader) and path.suffix != ".npz") or not Content(path).is_policy
+    """Return whether a file's `Content`, or another name, is of demonstrations and not a policy."""
+    if isinstance(name, Content):
+        return (bool(reading.reader) and name.path.suffix != ".npz") or not name.is_policy
+    path, is_shipped = files.as_path(name, "POLICY"), isinstance(name, str) and name in PAPER_ENVS
+    return (is_shipped or bool(datasets.main_file(path))) and not (path / MANIFEST).exists()
 
 
 def choose_layout(layouts: Sequence[Layout], env: EnvId | None) -> Layout:

@@ -165,7 +165,7 @@ def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None)
     if not has_sizes(arrays, env.spec):
         raise sizes_error(recording.source, arrays, env)
     alive = np.stack([each.alive for each in arrays], axis=1)
-    if env.simulator not in ("hosted", "none") and not alive.all():
+    if env.simulator not in ("compiled", "hosted", "none") and not alive.all():
         agent, row = np.argwhere(~alive.T)[0]
         raise MairlError(
             f"{recording.place(row, agents[agent])}: it has no such step, and in {env.name} every "
@@ -211,7 +211,7 @@ def with_shown_options(
     shown: dict[str, Any] = {}
     for recording in recordings if env.simulator == "built-in" else ():
         with suppress(MairlError):  # `fit_to_env` reports it later
-            shown |= replay.shown_options(fit_to_env(recording, env))
+            shown |= replay.shown_options(fit_to_env(recording, env), given)
         # A Recorder keeps the time limit of an env that it cannot name.
         if recording.env and recording.env.early_end and "max_cycles" in env.args:
             shown["max_cycles"] = recording.env.spec.horizon

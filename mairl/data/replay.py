@@ -1,6 +1,7 @@
 """Whether recorded episodes replay in an env, and what they show of its options."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from mairl.environments.registry import PAPER_ENVS, TIME_LIMIT, built_in_equival
 TOLERANCE = 0.07  # the relative error in motion that still fits an env
 MIN_STEPS, MAX_STEPS = 5, 20_000
 MIN_SPEED = 0.05
+EXACT_SHARE = 0.1
 MARGIN = 1e-4  # of a distance, for rounding
 JUMP = 4  # times the usual change of an observation in a step
 LEAST_ENDS, MOST_ENDS, LEAST_LENGTH = 5, 20, 20  # of the episodes by which end flags are judged
@@ -62,7 +64,10 @@ def thrust_differences(
     if abs(fit[0]) < TOLERANCE:
         return ["velocities do not follow from the actions"]
     found = ["the actions are mirrored"] * (fit[0] < 0)
-    if abs(abs(fit[0]) - 1) > TOLERANCE:
+    # In a crowd most steps may have a collision. Another force would leave no step exact.
+    moves = free & directions.any(axis=1)
+    exact = np.linalg.norm(thrust - directions, axis=1)[moves] < 1e-2
+    if abs(abs(fit[0]) - 1) > TOLERANCE and exact.mean() < EXACT_SHARE:
         found.append(f"agents accelerate {abs(fit[0]):.2g} times as hard")
     return found
 
@@ -175,14 +180,18 @@ def fit_damping(demos: Demos) -> float | None:
     return damping if (damping := round(1 - fit[0], 3)) != round(particles.damping, 3) else None
 
 
-def shown_options(demos: Demos) -> dict[str, Any]:
-    """Return the options of a built-in env in which the episodes differ from `demos.env`."""
+def shown_options(demos: Demos, given: Container[str] = ()) -> dict[str, Any]:
+    """Return the options of a built-in env in which the episodes differ from `demos.env`.
+
+    Those that the user has `given` are left out.
+    """
     env, found = demos.env, dict[str, Any]()
-    if (damping := fit_damping(demos)) is not None:
+    if "damping" not in given and (damping := fit_damping(demos)) is not None:
         found["damping"] = damping
-    if env.early_end and passes_goal(demos):
+    if "early_end" not in given and env.early_end and passes_goal(demos):
         found["early_end"] = False
-    if "max_cycles" in env.args and (longest := int(demos.lengths.max())) > env.spec.horizon:
+    longest = int(demos.lengths.max())
+    if "max_cycles" not in given and "max_cycles" in env.args and longest > env.spec.horizon:
         found["max_cycles"] = longest
     return found
 
@@ -237,5 +246,5 @@ def differences(demos: Demos, asked: Any = ()) -> list[str]:
     if is_limit_known and longest > horizon + (demos.actions is None):
         remedy = f" (set that with --env-arg {TIME_LIMIT}=N)" * demos.env.guesses_limit
         found.append(f"an episode has {longest} steps, and its time limit is {horizon}{remedy}")
-    options = {} if found else shown_options(twin)
-    return found + [f"they show {k}={str(v).lower()}" for k, v in options.items() if k not in asked]
+    options = {} if found else shown_options(twin, asked)
+    return found + [f"they show {k}={str(v).lower()}" for k, v in options.items()]

@@ -147,7 +147,7 @@ def random_play(env: Env) -> tuple[list[np.ndarray], np.ndarray]:
     return [np.stack(each) for each in zip(*seen, strict=True)], np.stack(paid)
 
 
-def traced(env: Env, seed: tf.Tensor, action: Grouped) -> Any:
+def trace_methods(env: OwnEnv, seed: tf.Tensor, action: Grouped) -> Any:
     """Return the results of all its methods, the terminations first."""
     first = env.reset(seed, TRACED_COPIES)
     if any(x.shape[env.copy_axis :][:1] != [TRACED_COPIES] for x in tf.nest.flatten(first)):
@@ -155,6 +155,10 @@ def traced(env: Env, seed: tf.Tensor, action: Grouped) -> Any:
     state, reward, ended = env.step(first, action, seed)
     if layout_of(first) != layout_of(state):
         raise ValueError(f"reset gives a state {layout_of(first)}, and step {layout_of(state)}")
+    by_agent = len(env.spec.agents), TRACED_COPIES
+    for name, shape in {"present": by_agent, "acting": by_agent, "truncated": by_agent[1:]}.items():
+        if (found := tf.convert_to_tensor(env.call(getattr(env.own, name), state))).shape.rank:
+            check_shapes(name, [found], [shape])
     return ended, reward, env.observe(state), env.acting(state), env.truncated(state)
 
 
@@ -166,7 +170,7 @@ def describe_own(name: str, own: Env, horizon: int | None) -> EnvId:
     action = tuple(tf.TensorSpec([g.size, TRACED_COPIES, g.action_size]) for g in spec.groups)
     # In a graph, as training will: NumPy and `if` on a tensor fail only there.
     with reported_as(f"{name} cannot be compiled", MairlError):
-        function = tf.function(lambda *inputs: traced(env, *inputs), autograph=False)
+        function = tf.function(lambda *inputs: trace_methods(env, *inputs), autograph=False)
         graph = function.get_concrete_function(tf.TensorSpec([2], tf.int32), action).graph
     known = tf.get_static_value(graph.outputs[0])
     ends = known is None or bool(known.any())  # unless the graph shows that no episode can end

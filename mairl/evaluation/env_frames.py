@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mairl.data.scenes import Scene, words_of
-from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot
@@ -24,7 +23,7 @@ def watch(
     env: EnvId, policy: AnyPolicy, episodes: int, seed: int, det: bool, **offered: Any
 ) -> Generator[Iterator[Shot], None, None]:
     """Yield the episodes that evaluation plays, each as the env's own frames."""
-    own = ExternalEnv(env, render_mode="rgb_array", **offered) if env.external else make_env(env)
+    own = make_env(env, render_mode="rgb_array", **offered)
     runner = Runner(own, det, 1, round_size(env), watched=True)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:

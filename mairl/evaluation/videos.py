@@ -45,11 +45,19 @@ def check_can_render(env: EnvId) -> None:
 
 
 def find_panels(
-    names: Sequence[object], env_id: Name | None, args: Mapping[str, Any], reading: Reading
+    names: Sequence[object],
+    opened: Sequence[object],
+    env_id: Name | None,
+    args: Mapping[str, Any],
+    reading: Reading,
 ) -> tuple[EnvId, Panels]:
-    """Return the env, and a label and a source for each policy or file of demonstrations."""
+    """Return the env, and a label and a source for each policy or file of demonstrations.
+
+    `opened` has each of the names, or its `Content` if it is a file.
+    """
     paths = {i: files.as_path(n, "POLICY") for i, n in enumerate(names) if is_file(n)}
-    recorded = {i: open_demos([names[i]], reading) for i in paths if holds_demos(names[i], reading)}
+    of_demos = (index for index in paths if holds_demos(opened[index], reading))
+    recorded = {index: open_demos([opened[index]], reading) for index in of_demos}
     if not recorded:
         refuse_given("a video without demonstrations", **reading._asdict())
     played = [name for index, name in enumerate(names) if index not in recorded]

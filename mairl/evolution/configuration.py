@@ -5,13 +5,7 @@ from typing import Any
 
 from mairl.config.networks import network_name
 from mairl.config.parts import Among
-from mairl.config.resolution import (
-    changes,
-    own_defaults,
-    parse_options,
-    preset_defaults,
-    refuse_ineffective,
-)
+from mairl.config.resolution import parse_options, refuse_ineffective, resolve
 from mairl.environments.spec import EnvId
 from mairl.evolution.emitters.es import RestartingStrategy
 from mairl.evolution.emitters.ga import GeneticAlgorithm
@@ -40,13 +34,9 @@ def configure_search(
     network = network_name(env, preset, given.pop("network", tree.network), init)
     settled = dict(init or {}) | {"network": network}
     inputs = {"env": env, "preset": preset, "fitness": fitness, "agents": agents, "init": init}
-    tree, values = tree.bind(inputs), own_defaults(tree)
-    for layer in (*tree.hooks("task_defaults"), preset_defaults(tree, preset), settled):
-        values |= layer
-    for layer in tree.bind(**values | given).hooks("implied_defaults", values):
-        values = values | layer | settled
-    changed = changes(given, values, init)
-    search = tree.bind({"changed": tuple(changed)}, **values | changed)
+    tree = tree.bind(inputs)
+    search, changed = resolve(tree, given, tree.hooks("task_defaults"), preset, settled)
+    search = search.bind({"changed": tuple(changed)})
     for ineffective in search.hooks("ineffective"):
         refuse_ineffective(ineffective, changed)
     search.hooks("check")

@@ -80,6 +80,10 @@ class Optimizer(TrainingPart):
             with tf.GradientTape() as tape:
                 tape.watch(actor.network)
                 losses.append(loss(actor.network, batch))
+            if (shape := losses[-1].shape) != [len(owners)]:
+                raise ValueError(
+                    f"a loss needs a number for each agent, not {shape}: take batch.mean"
+                )
             gradient = tape.gradient(losses[-1], actor.network)
             stepped.append(self.step(actor, gradient, owners, length))
         actors, states = zip(*stepped, strict=True)
