@@ -11,6 +11,9 @@ from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# The files that an error of the user's code passes through.
+PACKAGE = re.escape(__file__.removesuffix("errors.py"))
+NOT_USERS = re.compile(rf"^<|^{PACKAGE}|\Wtensorflow\W|\Wcontextlib\.py$")
 
 
 class MairlError(Exception):
@@ -84,8 +87,10 @@ def reported_as(what: str, kind: type[MairlError]) -> Iterator[None]:
             raise
         raise kind(f"{what}: {str(error).rstrip('.')}.") from error
     except (Exception, SystemExit) as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        ours = last.filename.startswith(("<", __file__.removesuffix("errors.py")))
-        place = "" if ours else f" (at {last.filename}:{last.lineno})"
+        frames = traceback.extract_tb(error.__traceback__)
+        users = [each for each in frames if not NOT_USERS.search(each.filename)]
+        place = f" (at {users[-1].filename}:{users[-1].lineno})" if users else ""
         cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:400]
+        if type(error).__name__ == "OperatorNotAllowedInGraphError":  # it advises AutoGraph
+            cause = "a tensor cannot be used in Python's `if`, `and` or `for`: use tf.where"
         raise kind(f"{what}: {type(error).__name__}: {cause}{place}.") from error

@@ -76,8 +76,8 @@ def trim(out):
     """Remove older checkpoints, and the files that mairl never reads back."""
     for folder in list(out.rglob(runs.EVENTS)):
         shutil.rmtree(folder)
-    spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.saved(each)[:-1]]
-    spare += [old for each in out.rglob(runs.SNAPSHOTS) for old in runs.saved(each)[1:-1]]
+    spare = [old for each in out.rglob(runs.CHECKPOINTS) for old in runs.list_saved(each)[:-1]]
+    spare += [old for each in out.rglob(runs.SNAPSHOTS) for old in runs.list_saved(each)[1:-1]]
     spare += [path for name in (".lock", "*.png", runs.TEXT_LOG) for path in out.rglob(name)]
     for path in spare:
         path.unlink(missing_ok=True)

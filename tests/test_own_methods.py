@@ -122,6 +122,7 @@ def test_an_own_option_is_a_flag_and_a_key_of_sweeps(lab, capsys):
         ("def reset(self, seed, copies): return tf.zeros([2, 2, copies])", "on its first axis"),
         ("def observe(self, cells): return cells.numpy()", "cannot be compiled"),
         ("def present(self, cells): return cells[:, :, 0]", "present must give the shapes"),
+        ("def observe(self, cells): return cells[0, 0, 0] > 0 and cells", "use tf.where"),
         ("spec = None", "needs a spec"),
     ],
 )
@@ -134,9 +135,9 @@ def test_a_mistake_in_an_env_is_named(lab, body, message):
 def test_a_mistake_in_an_algorithm_is_named(lab, tmp_path):
     class Wrong(mairl.Bc):
         def bc_loss(self, actor, batch):
-            return batch.rewards
+            return batch.obs @ batch.obs
 
-    with pytest.raises(mairl.MairlError, match=r"Wrong failed: AttributeError.*rewards"):
+    with pytest.raises(mairl.MairlError, match=r"Wrong failed: .*at .*test_own_methods.py:\d+"):
         mairl.imitate("meet.npz", env=lab.Meet, algo=Wrong, out=tmp_path / "run")
     with pytest.raises(mairl.MairlError, match="has an __init__"):
         mairl.imitate("meet.npz", algo=type("Made", (mairl.Bc,), {"__init__": lambda self: None}))

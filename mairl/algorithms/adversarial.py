@@ -246,7 +246,7 @@ class Adversarial(Imitator):
 
     def share_weights(self, state: State) -> State:
         old = state["adversary"]
-        weights = self.map_shared(old.weights, Network.sharing)
+        weights = self.map_shared(old.weights, Network.share_weights)
         new = old._replace(weights=weights, average=old.average and weights)
         return super().share_weights(state) | {"adversary": new}
 

@@ -23,7 +23,7 @@ from mairl.config.task import Task, where
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.environments.registry import built_in_equivalent
-from mairl.environments.symmetries import EVERY, NONE, exchanged, named_symmetries
+from mairl.environments.symmetries import EVERY, NONE, exchanged_agents, named_symmetries
 from mairl.errors import MairlError
 from mairl.networks.network import Network
 from mairl.networks.table import MLP
@@ -166,7 +166,8 @@ class Algorithm(TrainingPart):
         """Return an untrained state in which agents that share their weights start equal."""
         policy, owners = state["policy"], self.networks.owners
         actors, opponents = (
-            tuple(map(Network.sharing, each, owners)) for each in (policy.actors, policy.opponents)
+            tuple(map(Network.share_weights, each, owners))
+            for each in (policy.actors, policy.opponents)
         )
         return state | {"policy": policy._replace(actors=actors, opponents=opponents)}
 
@@ -229,7 +230,7 @@ class Algorithm(TrainingPart):
         """Return the algorithm in which agents that the symmetries exchange share weights."""
         names = list(compress(self.symmetry_names, state["symmetries"].numpy()))
         used = (each for each in self.task.geometry.generators if each.name in names)
-        alike = {agent for each in used for agent in exchanged(each)}
+        alike = {agent for each in used for agent in exchanged_agents(each)}
         if not (self.share_exchangeable and alike):
             return self
         flags = tuple(agent in alike for agent in range(len(self.spec.agents)))

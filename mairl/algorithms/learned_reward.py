@@ -84,7 +84,7 @@ def reward_of_archive(archive: archives.Archive) -> StoredReward:
                 "yet. Give a later checkpoint."
             )
     arrays = {
-        name: archives.finite(array, f"{archive.path}: {name!r}")
+        name: archives.as_finite(array, f"{archive.path}: {name!r}")
         for name, array in archive.arrays.items()
         if name.startswith((WEIGHTS, AVERAGE)) and not name.endswith(f"/{archives.NETWORK}")
     }

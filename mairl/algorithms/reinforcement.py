@@ -79,7 +79,7 @@ class Reinforcement(Online):
     num_envs: int = option(100, "copies of the env; must divide the batch", ROWS)
     centre_reward: bool = option(True, "subtract the batch's mean from the reward")
     known_ends: bool = option(
-        True, "the demonstrations say which episodes terminated; if not, no end counts"
+        True, "the demonstrations, or --reward's, say how episodes end; if not, no end counts"
     )
 
     presets: ClassVar = {
@@ -89,7 +89,7 @@ class Reinforcement(Online):
     }
 
     @property
-    def optimizer(self) -> Any:
+    def optimizer(self) -> Any:  # type: ignore[override]
         return self.learner.optimizer
 
     @property

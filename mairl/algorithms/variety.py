@@ -92,7 +92,7 @@ class Variety(Online, Cloning):
         seeds = prng.split(seed, 4)
         start = env.reset(seeds[0], agents)
         latent = tracks.latents(seeds[1], self.samples, tuple(start.known.shape))
-        crowd = tracks.repeated(start, tf.concat([tf.zeros_like(latent[:1]), latent], 0))
+        crowd = tracks.repeat_scenes(start, tf.concat([tf.zeros_like(latent[:1]), latent], 0))
         carry = Carry(crowd, tf.zeros(count * agents, tf.int32))
         _, played, states = rollout(env, partial(act, env.spec, policy), carry, seeds[2], steps)
 

@@ -83,7 +83,7 @@ def plan_search(
 
 
 def finite_vector(name: str, value: Any, size: int) -> np.ndarray:
-    return archives.finite(as_array(name, value, float, size), name)
+    return archives.as_finite(as_array(name, value, float, size), name)
 
 
 def with_init_params(problem: SearchProblem, init_params: Any) -> SearchProblem:

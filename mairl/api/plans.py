@@ -342,7 +342,7 @@ def in_place_of(path: Path, train: Callable[[Path], Run]) -> Run:
         with files.locked(new := path / runs.NEW):
             run = train(new)
     except BaseException as error:
-        checkpoint, cause = runs.newest_in(new / runs.CHECKPOINTS), str(error)
+        checkpoint, cause = runs.read_newest_in(new / runs.CHECKPOINTS), str(error)
         if checkpoint is None or runs.is_untrained(checkpoint):
             replacing.discard(new)
             cause = re.split(r" ?(?:The last good state is|Saved) in ", cause)[0]

@@ -15,7 +15,7 @@ from mairl.data.formats import write_demos
 from mairl.environments.external import probe
 from mairl.environments.external.copies import EnvCopy, StepArrays
 from mairl.environments.external.protocols import ParallelWrapper, StepResult, wrap
-from mairl.environments.registry import DEFAULT_SLOTS, NO_ENV, identified
+from mairl.environments.registry import DEFAULT_SLOTS, NO_ENV, identify_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords, reported_as
 from mairl.utils import files
@@ -67,7 +67,7 @@ class Recorder:
     def reset(self, *args: Any, **keywords: Any) -> Any:
         """Start an episode. One that had not ended is kept as truncated."""
         returned = self.env.reset(*args, **keywords)
-        self._episodes.append([(None, deepcopy(self._wrapper.started(*returned)))])
+        self._episodes.append([(None, deepcopy(self._wrapper.read_reset(*returned)))])
         return returned
 
     def step(self, actions: Any) -> Any:
@@ -78,7 +78,7 @@ class Recorder:
         if lacking := [each for each in self._episodes[-1][-1][1].active if each not in kept]:
             raise MairlError(f"step needs an action for {lacking[0]}, who is in the episode.")
         returned = self.env.step(actions)
-        self._episodes[-1].append((kept, deepcopy(self._wrapper.stepped(*returned))))
+        self._episodes[-1].append((kept, deepcopy(self._wrapper.read_step(*returned))))
         return returned
 
     @checks_keywords
@@ -180,7 +180,7 @@ def as_demos(
         stacks = (np.stack(each) for each in zip(*(step.obs for step in steps), strict=True))
         return tuple(x * mask for x, mask in zip(stacks, masks, strict=True))
 
-    env = identified(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True)
+    env = identify_env(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True)
     demos = Demos(
         env=replace(env, wrappers=probe.changing_wrappers(wrapper.env)),
         obs=by_agent(before, alive),

@@ -86,7 +86,7 @@ def takes_back(path: Path, lengths: Mapping[str, Any]) -> bool:
     if not (path / replacing.BEFORE / runs.MANIFEST).exists() or not any(lengths.values()):
         return False
     before, now = (
-        (runs.read_manifest(each), runs.newest_in(each / runs.CHECKPOINTS))
+        (runs.read_manifest(each), runs.read_newest_in(each / runs.CHECKPOINTS))
         for each in (path / replacing.BEFORE, path)
     )
     if not new_length(*before, lengths).keys() & lengths.keys():
@@ -154,7 +154,7 @@ def resume(
     def go_on(path: Path) -> Run:
         manifest, is_finished = runs.read_manifest(path), (path / runs.EVALUATION).exists()
         with archives.fields_of(path / runs.MANIFEST):
-            checkpoint = runs.newest_in(path / runs.CHECKPOINTS)
+            checkpoint = runs.read_newest_in(path / runs.CHECKPOINTS)
             changed = new_length(manifest, checkpoint, lengths)
             is_complete = checkpoint is None or checkpoint.header["complete"]
             if is_finished and is_complete and not changed:

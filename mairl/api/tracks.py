@@ -77,8 +77,8 @@ def evaluate_tracks(
     by_label, world = open_policies([policy], found, network)
     [stored], (protocol, chosen) = by_label.values(), choose_windows(found, world, asked)
     with load_tensorflow(check_gpu_id(gpu_id)):
-        predict = errors.predictor(stored.env, stored, protocol.samples, seed)
-        return errors.evaluation(errors.predicted(chosen, protocol, predict), protocol)
+        predict = errors.make_predictor(stored.env, stored, protocol.samples, seed)
+        return errors.measure_errors(errors.predict_batches(chosen, protocol, predict), protocol)
 
 
 def render_tracks(
@@ -122,7 +122,9 @@ def compare_tracks(
 ) -> Comparison:
     policies, world = open_policies(given, found, options.network)
     protocol, chosen = choose_windows(found, world, asked)
-    chosen = windows.thinned(chosen, 1 + COMPARED_POINTS // (protocol.samples * protocol.predict))
+    chosen = windows.thin_windows(
+        chosen, 1 + COMPARED_POINTS // (protocol.samples * protocol.predict)
+    )
     check_folder(path, TRACKS_REPORT, options.force)
     ffmpeg_program()
     moments = simulation.busy_moments(found[0], world, protocol, COMPARED_CLIPS)

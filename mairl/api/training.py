@@ -27,7 +27,7 @@ from mairl.data.demos import Demos, choose_episodes
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_files
 from mairl.data.tracks.tracks import Tracks
-from mairl.data.tracks.world import check_units, env_of, measured
+from mairl.data.tracks.world import check_units, env_of, measure_world
 from mairl.data.units import env_in_units
 from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
@@ -198,7 +198,7 @@ def plan_tracks(
     options: Mapping[str, Any],
 ) -> RunPlan:
     if (policy := None if init is None else tracks_policy(init)) is None:
-        world = measured(found, parse_args(args), root.has_latent)
+        world = measure_world(found, parse_args(args), root.has_latent)
     elif (world := world_of(policy.env.args)).has_latent != root.has_latent:
         raise MairlError(
             f"--init {name_of(init)} cannot start {root.name}: a policy of variety has a "

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from mairl.errors import MairlError, unknown
-from mairl.utils.imports import imported, name_of
+from mairl.utils.imports import import_object, name_of
 from mairl.utils.parsers import Parser, flag, parser_like
 
 Values = dict[str, Any]
@@ -166,7 +166,7 @@ class Among:
     def __call__(self, name: str, value: Any) -> Any:
         found = value
         if isinstance(value, str):
-            found = imported(value) if ":" in value else self.find(value)
+            found = import_object(value) if ":" in value else self.find(value)
         if found is None:
             raise unknown(name.lstrip("-"), value, [*self.table, "module:Class"], guess=False)
         if not issubclass(cls := found if isinstance(found, type) else type(found), self.base):

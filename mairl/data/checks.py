@@ -9,7 +9,7 @@ import numpy as np
 from mairl.data.recordings import AgentKey, agent_key, squeezed
 from mairl.environments.spaces import Action, Observation, Part, leaves
 from mairl.errors import MairlError
-from mairl.storage.archives import finite
+from mairl.storage.archives import as_finite
 from mairl.storage.pickles import NUMERIC_KINDS
 
 RowName = Callable[[int], str]  # what an error calls the row of that index
@@ -30,7 +30,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     if not array.size:
         raise MairlError(f"{name} is empty. It needs at least one step.")
     if array.dtype.kind == "f":
-        finite(array, name)
+        as_finite(array, name)
     return array.astype(np.uint8) if array.dtype == bool else array
 
 

@@ -32,7 +32,7 @@ class Content:
         """Return the file's bytes, decompressed if they were in gzip, zlib, bz2, xz or a zip."""
         try:
             with files.reading(self.path):
-                return archives.decompressed(self.path)
+                return archives.read_content(self.path)
         except (RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise MairlError(f"{self.path} is cut short or damaged ({error}).") from None
 
@@ -79,7 +79,7 @@ class Content:
         if not is_named and self.encoding is None and b"\0\0" in self.raw[:4096]:
             return None  # binary
         remedy = ", or name its encoding, as in --encoding cp1252"
-        text = files.decoded(self.path, self.raw, self.encoding, remedy)
+        text = files.decode_text(self.path, self.raw, self.encoding, remedy)
         return tables.text_table(self.path, text)
 
     @property

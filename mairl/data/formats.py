@@ -35,7 +35,7 @@ def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[s
         "goal": (episodes, goals) if goals > 1 else (episodes,),
     }
     for name in scene:
-        archive.checked(name, *shapes[name])
+        archive.read_array(name, *shapes[name])
     if not np.isin(scene.get("goal", []), allowed := range(marks) if goals else [-1]).all():
         raise ValueError(f"'goal' must hold numbers from {list(allowed)}")
     return scene
@@ -44,7 +44,7 @@ def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[s
 def demos_of_archive(archive: archives.Archive) -> Demos:
     """Return the demonstrations with their shapes checked. `fit_to_env` checks their values."""
     arrays, spec = archive.arrays, archive.env.spec
-    checked = partial(archive.checked, keeps_type=True)
+    checked = partial(archive.read_array, keeps_type=True)
 
     def per_agent(name: str, rows: int) -> tuple[np.ndarray, ...]:
         return tuple(checked(f"{name}{i}", rows, size) for i, size in enumerate(spec.obs_sizes))
@@ -55,7 +55,7 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
             raise ValueError("'lengths' must list episodes of at least one step")
         episodes, steps, agents = len(lengths), int(lengths.sum()), len(spec.agents)
         columns, has_actions = spec.action_columns[-1].stop, archive.header.get("has_actions", True)
-        flags = {k: archive.checked(k, episodes).astype(bool) for k in FLAGS if k in arrays}
+        flags = {k: archive.read_array(k, episodes).astype(bool) for k in FLAGS if k in arrays}
         return Demos(
             env=archive.env,
             obs=per_agent("obs", steps),
@@ -64,9 +64,9 @@ def demos_of_archive(archive: archives.Archive) -> Demos:
             terminated=flags["terminated"],
             timed_out=flags.get("timed_out"),
             end_unknown=flags.get("end_unknown"),
-            rewards=archive.checked("rewards", steps, agents) if "rewards" in arrays else None,
+            rewards=archive.read_array("rewards", steps, agents) if "rewards" in arrays else None,
             final_obs=per_agent("final_obs", episodes) if "final_obs0" in arrays else None,
-            alive=archive.checked("alive", steps, agents) != 0 if "alive" in arrays else None,
+            alive=archive.read_array("alive", steps, agents) != 0 if "alive" in arrays else None,
             scene=stored_scene(archive, episodes, steps),
         )
 

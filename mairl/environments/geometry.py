@@ -16,7 +16,7 @@ from mairl.environments.symmetries import (
     Pair,
     Symmetry,
     sources,
-    swapped,
+    swap_pairs,
 )
 from mairl.errors import MairlError, unknown
 from mairl.utils import files
@@ -69,7 +69,7 @@ def check_action(change: ColumnChange, action: Action) -> None:
     if action.choices and change.negate:
         raise MairlError("negate_actions is for continuous actions. Use swap_actions for choices.")
     parts = [range(*ends) for ends in pairwise(accumulate(action.choices, initial=0))]
-    order = swapped(range(action.size), change.swap)
+    order = swap_pairs(range(action.size), change.swap)
     if any(sorted(order[p.start : p.stop]) not in map(list, parts) for p in parts):
         raise MairlError("swap_actions must keep the choices of each part of an action together.")
 

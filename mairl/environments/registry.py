@@ -26,7 +26,7 @@ from mairl.environments.symmetries import Geometry, frozen
 from mairl.environments.teams import Teams
 from mairl.environments.tracks.spec import TRACKS, tracks_env, world_of
 from mairl.errors import MairlError, MairlWarning, reported_as, unknown
-from mairl.utils.imports import imported, importing_from, name_of
+from mairl.utils.imports import import_object, importing_from, name_of
 from mairl.utils.parsers import whole
 
 FOLDER = Path(str(files("mairl.experts")))
@@ -66,7 +66,7 @@ def gymnasium_factory(gymnasium_id: str) -> Callable[..., Any]:
 def factory_of(name: str) -> Callable[..., Any]:
     if name.startswith(GYM):
         return gymnasium_factory(name.removeprefix(GYM))
-    if not callable(found := imported(name)):
+    if not callable(found := import_object(name)):
         raise MairlError(f"{name} is not a function. Name one that builds the env.")
     return found
 
@@ -110,7 +110,7 @@ def built_in_equivalent(env: EnvId) -> EnvId:
     """Return the built-in env with the rules of an external mpe2 env, or else the env itself."""
     name = re.sub(r"^mpe2\.(\w+):\w*env$", r"mpe2/\1", env.name)
     has_twin = env.external and is_compiled(name, env.args)
-    return mpe2_specs.compiled(name, env.args) if has_twin else env
+    return mpe2_specs.make_env_id(name, env.args) if has_twin else env
 
 
 def entities_of(env: EnvId, declared: Geometry | None = None) -> tuple[tuple[Entities, ...], ...]:
@@ -127,7 +127,7 @@ def external_mpe2(name: str, args: Mapping[str, Any]) -> EnvId:
         )
     if not re.fullmatch(r"mpe2\.[a-z_]+_v\d+", module) or importlib.util.find_spec(module) is None:
         raise unknown("env", name, mpe2_specs.SPECS)
-    env = describe_env(name, imported(f"{module}:parallel_env"), args)
+    env = describe_env(name, import_object(f"{module}:parallel_env"), args)
     others = (
         args.keys() - mpe2_specs.compiled_options(name).keys() if name in mpe2_specs.SPECS else ()
     )
@@ -146,7 +146,7 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     if name in PAPER_ENVS:
         return paper_specs.with_options(PAPER_ENVS[name], args)
     if is_compiled(name, args):
-        return mpe2_specs.compiled(name, args)
+        return mpe2_specs.make_env_id(name, args)
     if name.startswith(mpe2_specs.PREFIX):
         return external_mpe2(name, args)
     if name.startswith(GYM) or ":" in name:
@@ -159,7 +159,7 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
     raise MairlError(f"unknown env {name!r}. Give one from mairl envs, gym/ID, or module:factory.")
 
 
-def identified(built: Any, spec: Spec) -> EnvId | None:
+def identify_env(built: Any, spec: Spec) -> EnvId | None:
     """Return the id of an env that the user has built, if mairl could build the same."""
     if isinstance(own := vars(built).get("env_id"), EnvId):
         return own
@@ -246,9 +246,9 @@ def built_in(agents: int | None = None) -> Iterator[EnvId]:
         yield resolve_env(paper_specs.NAVIGATION, {"N": agents})
     for name in mpe2_specs.SPECS:
         if agents is None:
-            yield mpe2_specs.compiled(name, {})
+            yield mpe2_specs.make_env_id(name, {})
             continue
         sizes = {"mpe2/simple_spread_v4": agents, "mpe2/simple_adversary_v3": agents - 1}
         size = {"N": sizes[name]} if 0 < sizes.get(name, 0) <= 100 else {}
         for continuous in (False, True):
-            yield mpe2_specs.compiled(name, size | {"continuous_actions": continuous})
+            yield mpe2_specs.make_env_id(name, size | {"continuous_actions": continuous})

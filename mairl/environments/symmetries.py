@@ -43,10 +43,10 @@ class Geometry(NamedTuple):
         return list(dict.fromkeys(symmetry.name for symmetry in self.generators))
 
 
-def exchanged(symmetry: Symmetry) -> list[int]:
+def exchanged_agents(symmetry: Symmetry) -> list[int]:
     """Return the agents that it swaps with the one before, leaving their columns as they are."""
     changed = [any((*o, *a)) for o, a in zip(symmetry.obs, symmetry.actions, strict=True)]
-    moved = swapped(range(len(changed)), symmetry.agents)
+    moved = swap_pairs(range(len(changed)), symmetry.agents)
     return [i for i in range(1, len(moved)) if moved[i] == i - 1 and not changed[i]]
 
 
@@ -65,7 +65,7 @@ def frozen(value: Any) -> Any:
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def swapped(values: Sequence[int], pairs: Sequence[Pair]) -> list[int]:
+def swap_pairs(values: Sequence[int], pairs: Sequence[Pair]) -> list[int]:
     found = list(values)
     for first, second in pairs:
         found[first], found[second] = found[second], found[first]
@@ -81,12 +81,12 @@ def sources(symmetry: Symmetry, obs_sizes: Sizes, action_sizes: Sizes) -> np.nda
     sizes = [*obs_sizes, *action_sizes, *[1] * count]
     changes = [*symmetry.obs, *symmetry.actions, *[ColumnChange()] * count]
     starts = list(accumulate(sizes, initial=1))
-    agents = swapped(range(count), symmetry.agents)
+    agents = swap_pairs(range(count), symmetry.agents)
     found = []
     for place, change in enumerate(changes):
         part, agent = divmod(place, count)
         start = starts[part * count + agents[agent]]
-        own = np.array(swapped(range(start, start + sizes[place]), change.swap))
+        own = np.array(swap_pairs(range(start, start + sizes[place]), change.swap))
         own[list(change.negate)] *= -1
         found.append(own)
     return np.concatenate(found)

@@ -12,7 +12,7 @@ from mairl.environments.factory import make_env
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.video import Shot
 from mairl.policies.lookup import AnyPolicy
-from mairl.rollouts.runner import Runner, asking, round_seed, round_size
+from mairl.rollouts.runner import Runner, episode_policy, round_seed, round_size
 from mairl.rollouts.stepper import Stepper
 from mairl.utils import prng, tf
 
@@ -27,7 +27,7 @@ def watch(
     runner = Runner(own, det, 1, round_size(env), watched=True)
 
     def shots(index: int, copy: int) -> Iterator[Shot]:
-        team, ask = asking(env, [policy] * len(env.spec.agents), copy)
+        team, ask = episode_policy(env, [policy] * len(env.spec.agents), copy)
         own_seed = round_seed(seed, prng.EVALUATION, index)
         for quota, first, states, _ in runner.segments(team, own_seed, [copy], ask=ask):
             sums = quota.running[copy] if quota.steps else np.zeros(len(env.spec.agents))

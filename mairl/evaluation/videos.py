@@ -68,8 +68,8 @@ def find_panels(
         next((d.env_if_clear if played or env_id else d.env for d in recorded.values()), None),
     )
     labels, scenes = dict(zip(paths, runs.short_names(list(paths.values())), strict=True)), {}
-    for index, opened in recorded.items():
-        if not has_scenes(demos := opened.in_env(env)):
+    for index, file in recorded.items():
+        if not has_scenes(demos := file.in_env(env)):
             raise MairlError(
                 f"{labels[index]} holds no positions to draw, and {env.name} cannot be put into "
                 "recorded states. Render a policy."

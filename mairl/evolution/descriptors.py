@@ -18,7 +18,7 @@ from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
 from mairl.utils import prng
 from mairl.utils.device import load_tensorflow
-from mairl.utils.imports import imported, importing_from, name_of
+from mairl.utils.imports import import_object, importing_from, name_of
 from mairl.utils.parsers import ROWS, number
 
 # With demonstrations, a range spans these quantiles of their episodes, since good imitators differ
@@ -217,7 +217,7 @@ def custom_measure(search: Search, given: Any, name: str | None = None) -> Measu
 
 def named_measures(search: Search, name: str) -> list[Measure]:
     if ":" in name:
-        return [custom_measure(search, imported(name), name)]
+        return [custom_measure(search, import_object(name), name)]
     if found := re.fullmatch(r"obs_?(\d+)", name):
         agent, column = search.agents[0], int(found[1])
         if column >= (size := search.env.spec.obs_sizes[agent]):

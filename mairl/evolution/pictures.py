@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from mairl.evaluation.report.fonts import drawable
-from mairl.evaluation.report.plots import COLUMN, plot_style, wrapped
+from mairl.evaluation.report.plots import COLUMN, plot_style, wrap_text
 
 PIXELS = 800
 
@@ -45,7 +45,7 @@ def draw_panels(plot: Any, values: np.ndarray, axes: Sequence[GridAxis], **styli
     names = [drawable(f"{name} ({low:g} to {high:g})") for name, low, high in axes]
     outer = "{} down, {} across" if values.ndim == 4 else "{}, in reading order"
     lines = f"panels: {outer.format(*names)}", f"in each: {names[-2]} down, {names[-1]} across"
-    plot.set_title("\n".join(map(wrapped, lines)), size="small")
+    plot.set_title("\n".join(map(wrap_text, lines)), size="small")
     plot.set_axis_off()
     spaced = np.pad(panels, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
     return plot.imshow(spaced.swapaxes(1, 2).reshape(down * (rows + 1), -1), **styling)
@@ -60,7 +60,7 @@ def grid_picture(
     limits = (known.min(), known.max()) if scale and len(known) else (0, 1.3)
     with plot_style():
         figure = Figure((COLUMN, COLUMN), layout="constrained")
-        figure.suptitle(wrapped(title))
+        figure.suptitle(wrap_text(title))
         image = (draw_heatmap if values.ndim <= 2 else draw_panels)(
             plot := figure.add_subplot(),
             values,

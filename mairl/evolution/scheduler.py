@@ -75,4 +75,4 @@ class Scheduler:
             stored = (checkpoint.arrays[f"search/archive/{name}"] for name in Entries._fields)
             self.archive.add(Entries(*stored))
         if self.control is not None:
-            self.control = ControlVariate(*checkpoint.like(self.control, "search/control"))
+            self.control = ControlVariate(*checkpoint.read_like(self.control, "search/control"))

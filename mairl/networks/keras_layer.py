@@ -22,7 +22,7 @@ from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape
 from mairl.utils import tf
 from mairl.utils.device import quiet_tensorflow
 from mairl.utils.graph import compiled
-from mairl.utils.imports import imported, importing_from, name_of
+from mairl.utils.imports import import_object, importing_from, name_of
 
 NAMED: list[Any] = []  # factories and layers
 FINGERPRINT_SCALES = 1, 1, 5, 25  # of its inputs: some layers differ only on large ones
@@ -126,7 +126,7 @@ def describe_layer(network: Any, shape: tuple[int, ...]) -> tuple[KerasLayer, An
 
 def name(network: Any) -> Any:
     """Import a module:factory that the user has named, and let stored networks use it."""
-    found = imported(network) if isinstance(network, str) and ":" in network else network
+    found = import_object(network) if isinstance(network, str) and ":" in network else network
     if not callable(found):
         raise MairlError(
             f"--network {network!r:.60} is not a Keras layer, nor a module:factory that builds one."

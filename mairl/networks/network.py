@@ -165,12 +165,12 @@ class Network:
     def with_layers(self, layers: Iterable[tf.Tensor]) -> "Network":
         return Network(self.architecture, tuple(layers))
 
-    def sharing(self, owners: Sequence[int]) -> "Network":
+    def share_weights(self, owners: Sequence[int]) -> "Network":
         """Return the network in which each agent has the weights of the first with its owner."""
         firsts = [owners.index(owner) for owner in owners]
         return self.with_layers(tf.gather(layer, firsts) for layer in self.layers)
 
-    def parted(self) -> tuple[tuple[tf.Tensor, ...], tuple[tf.Tensor, ...]]:
+    def split_dense(self) -> tuple[tuple[tf.Tensor, ...], tuple[tf.Tensor, ...]]:
         """Return the dense layers, and the other weights."""
         flags = self.architecture.is_dense
         others = compress(self.layers, [not each for each in flags])

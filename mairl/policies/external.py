@@ -10,7 +10,7 @@ import numpy as np
 from mairl.data.checks import checked_vectors
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
-from mairl.utils.imports import imported, importing_from, name_of
+from mairl.utils.imports import import_object, importing_from, name_of
 
 
 class Acts(Protocol):
@@ -27,7 +27,7 @@ class ExternalPolicy:
     """The user's policy. It plays one episode at a time, so it may keep state until `reset`."""
 
     def __init__(self, given: Any) -> None:
-        self.name, found = name_of(given), imported(given) if isinstance(given, str) else given
+        self.name, found = name_of(given), import_object(given) if isinstance(given, str) else given
         if isinstance(found, type) or (callable(found) and not hasattr(found, "act")):
             what = f"{self.name}() must make an object with a method act(obs), and failed"
             with reported_as(what, MairlError), importing_from(Path.cwd()):

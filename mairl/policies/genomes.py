@@ -99,7 +99,7 @@ def chain_arrays(chains: Sequence[Chain]) -> dict[str, np.ndarray]:
 
 def stored_chains(archive: archives.Archive) -> list[Chain]:
     lengths = archive.arrays["search/chains/lengths"]
-    magnitudes = archive.checked("search/chains/magnitudes", lengths.sum()).tolist()
+    magnitudes = archive.read_array("search/chains/magnitudes", lengths.sum()).tolist()
     seeds = archive.arrays["search/chains/seeds"].tolist()
     links = [Link(*pair) for pair in zip(seeds, magnitudes, strict=True)]
     return [tuple(links[end - n : end]) for end, n in zip(lengths.cumsum(), lengths, strict=True)]
@@ -107,7 +107,7 @@ def stored_chains(archive: archives.Archive) -> list[Chain]:
 
 def stored_layout(archive: archives.Archive, template: str = "template") -> GenomeLayout:
     spec = archive.env.spec
-    owners = archive.checked("owners", len(spec.agents)).astype(int)
+    owners = archive.read_array("owners", len(spec.agents)).astype(int)
     if owners.max() not in range(len(spec.agents)):
         raise ValueError("'owners' must name a set of weights for some agent")
     return GenomeLayout(spec, stored_weights(archive, template), owners)
@@ -132,7 +132,7 @@ def member_at(archive: archives.Archive, layout: GenomeLayout, place: Sequence[i
     if (gaps := np.abs(cells - place).sum(axis=1)).min():
         nearest = ",".join(map(str, cells[gaps.argmin()]))
         raise MairlError(f"that cell of {archive.path} is empty. The nearest elite is @{nearest}.")
-    return archive.checked("search/members", len(cells), layout.size)[gaps.argmin()]
+    return archive.read_array("search/members", len(cells), layout.size)[gaps.argmin()]
 
 
 def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:

@@ -14,7 +14,7 @@ from mairl.environments.spec import EnvId, plain_spec
 from mairl.errors import MairlError
 from mairl.networks.network import CATEGORICAL, mlp_of
 from mairl.policies.policy import Policy, unscaled_policy
-from mairl.storage.archives import finite
+from mairl.storage.archives import as_finite
 
 ACTOR, CRITIC, TRUNK = 3, 3, 2  # layers
 HORIZON = 50
@@ -57,7 +57,7 @@ def original_policy(path: Path, arrays: list[np.ndarray]) -> tuple[EnvId, Policy
     pairs = list(zip(arrays[::2], arrays[1::2], strict=False))
     dense = not len(arrays) % 2 and all(w.ndim == 2 and b.shape == w.shape[1:] for w, b in pairs)
     layers = [
-        finite(np.vstack(pair), f"{path}: layer {i}") for i, pair in enumerate(pairs) if dense
+        as_finite(np.vstack(pair), f"{path}: layer {i}") for i, pair in enumerate(pairs) if dense
     ]
     candidates = (
         split_by_agent(layers, n, has_models)

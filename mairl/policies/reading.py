@@ -29,7 +29,7 @@ def stored_network(
             f"{outputs}"
         )
     shapes = enumerate(found.shapes)
-    return Network(found, tuple(archive.checked(f"{prefix}/{k}", agents, *x) for k, x in shapes))
+    return Network(found, tuple(archive.read_array(f"{prefix}/{k}", agents, *x) for k, x in shapes))
 
 
 def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
@@ -40,7 +40,7 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
     def read(field: str, index: int, *shape: int) -> bool:
         """Add a group's array to the field, and return whether the policy has that field."""
         if exists := field.startswith("obs") or f"{prefix}/{field}/0" in archive.arrays:
-            fields[field] += (archive.checked(f"{prefix}/{field}/{index}", *shape),)
+            fields[field] += (archive.read_array(f"{prefix}/{field}/{index}", *shape),)
         return exists
 
     for index, group in enumerate(spec.groups):
@@ -66,7 +66,7 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
         outputs = HEADS[actor.head].width(group.action)
         fields["actors"] += (stored_network(archive, name, group.size, inputs, outputs),)
     for index in indices(archive, prefix + "/substitutes/{}/0"):
-        agents = archive.checked(f"{prefix}/substitutes/{index}/0", len(spec.agents))
+        agents = archive.read_array(f"{prefix}/substitutes/{index}/0", len(spec.agents))
         other = checked_policy(archive, f"{prefix}/substitutes/{index}/1")
         fields["substitutes"] += ((agents, other),)
     return Policy(**fields)

@@ -100,7 +100,7 @@ def read_checkpoint(policy: object) -> Content:
         )
     if path.is_dir():
         runs.read_manifest(path)
-        if (newest := runs.newest(path)) is None:
+        if (newest := runs.read_newest(path)) is None:
             raise MairlError(f"{path} has no checkpoint yet.")
         check_trained(path, newest)
         if (path / runs.NEW / runs.MANIFEST).exists():
@@ -143,7 +143,7 @@ def named_policy(name: object, env: EnvId) -> StoredPolicy:
 def read_snapshots(run: Path) -> dict[Path, StoredPolicy]:
     """Return the whole snapshots, oldest first. Nothing depends on the others."""
     found = {}
-    for path in runs.saved(run / runs.SNAPSHOTS):
+    for path in runs.list_saved(run / runs.SNAPSHOTS):
         try:
             found[path] = read_policy(path)
         except MairlError:

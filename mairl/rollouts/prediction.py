@@ -28,7 +28,7 @@ class Observed(NamedTuple):
     replayed: np.ndarray | None = None  # which those are. They may be absent at first
 
 
-def filled(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fill_gaps(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the history with gaps bridged by lines, and how many velocities each agent has."""
     seen, times = ~np.isnan(history[..., 0]), np.arange(len(history))[:, None]
     before = np.maximum.accumulate(np.where(seen, times, 0))
@@ -74,7 +74,7 @@ def first_state(world: World, observed: Observed, slots: int) -> tuple[Crowd, np
     simulated = present if observed.replayed is None else ~observed.replayed
     leader = np.searchsorted(observed.moment[simulated], observed.moment)
     anchor = history[-1, simulated][leader]
-    trail, known = filled((history - anchor) / world.speed)
+    trail, known = fill_gaps((history - anchor) / world.speed)
 
     def pad_slots(values: np.ndarray, dtype: type) -> tf.Tensor:
         rest = [(0, 0)] * (values.ndim - 1)
@@ -117,7 +117,7 @@ def scene_futures(
     replay = np.full([slots, episodes * world.predict, 2], np.nan, np.float32)
     if observed.replay is not None:
         replay[:count, :steps] = ((observed.replay - anchor) / world.speed).swapaxes(0, 1)
-    crowds = [tracks.repeated(start, tf.zeros([together, 1, slots, 2]))] * calls
+    crowds = [tracks.repeat_scenes(start, tf.zeros([together, 1, slots, 2]))] * calls
     found = np.empty([calls * together, episodes * world.predict, count, 2])
     for episode in range(episodes):
         times = slice(episode * world.predict, (episode + 1) * world.predict)

@@ -51,7 +51,7 @@ def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
     return policy._replace(substitutes=(*policy.substitutes, *substitutes))
 
 
-def asking(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask | None]:
+def episode_policy(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask | None]:
     """Return the team's policy for an episode in `copy`, and what asks any user's code to act."""
     spec, stand_in = env.spec, random_policy(env)
     policy = team_policy([stand_in if isinstance(each, ExternalPolicy) else each for each in team])
@@ -270,7 +270,7 @@ def one_episode(
     if not env.external:
         state = runner.env.take(state, [copy])
         runner, seed, copy = runner_for(env, False, 1, 1), prng.fold(seed, copy), 0
-    policy, ask = asking(env, team, copy)
+    policy, ask = episode_policy(env, team, copy)
     return first_episodes(env, runner.segments(policy, seed, [copy], state, ask))
 
 

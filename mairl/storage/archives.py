@@ -100,7 +100,7 @@ def is_npz(path: Path) -> bool:
     return is_arrays
 
 
-def decompressed(path: Path) -> bytes:
+def read_content(path: Path) -> bytes:
     """Return a file's content, whatever it was compressed with."""
     check_size(path, path.stat().st_size)
     if is_zip(path):
@@ -151,7 +151,7 @@ def fields_of(path: Path) -> Iterator[None]:
         raise MairlError(f"{path} is damaged: {error}.") from None
 
 
-def finite(array: np.ndarray, name: str) -> np.ndarray:
+def as_finite(array: np.ndarray, name: str) -> np.ndarray:
     """Return the array as float32, the type that training uses. NaN and infinity are refused."""
     with np.errstate(over="ignore"):
         converted = array.astype(np.float32)
@@ -174,15 +174,15 @@ class Archive(NamedTuple):
         with fields_of(self.path):
             return stored_env(self.header)
 
-    def checked(self, name: str, *shape: int, keeps_type: bool = False) -> np.ndarray:
+    def read_array(self, name: str, *shape: int, keeps_type: bool = False) -> np.ndarray:
         found = self.arrays[name].shape
         if found != shape:
             raise ValueError(f"{name!r} has shape {list(found)}, not {list(shape)}")
-        converted = finite(self.arrays[name], f"{self.path}: {name!r}")
+        converted = as_finite(self.arrays[name], f"{self.path}: {name!r}")
         is_kept = keeps_type and self.arrays[name].dtype in (np.uint8, np.float64)
         return self.arrays[name] if is_kept else converted
 
-    def like(self, example: Any, prefix: str) -> list[np.ndarray]:
+    def read_like(self, example: Any, prefix: str) -> list[np.ndarray]:
         """Return the stored fields of a named tuple, which must have the example's shapes."""
         found = [self.arrays[f"{prefix}/{name}"] for name in example._fields]
         if list(map(np.shape, found)) != list(map(np.shape, example)):

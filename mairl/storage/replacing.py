@@ -47,7 +47,7 @@ def finish_replacing(path: Path) -> None:
 
 
 def holds_work(path: Path) -> bool:
-    return bool(runs.saved(path / runs.CHECKPOINTS) + runs.saved(path / runs.SNAPSHOTS))
+    return bool(runs.list_saved(path / runs.CHECKPOINTS) + runs.list_saved(path / runs.SNAPSHOTS))
 
 
 def keep_copy(path: Path) -> None:
@@ -64,7 +64,7 @@ def keep_copy(path: Path) -> None:
 
 
 def free_place(path: Path) -> Path:
-    return next(each for each in files.numbered(str(path / SET_ASIDE)) if not each.exists())
+    return next(each for each in files.numbered_paths(str(path / SET_ASIDE)) if not each.exists())
 
 
 def clear_new(path: Path) -> None:

@@ -13,7 +13,7 @@ from mairl.utils import files
 
 def lines_of(path: Path) -> list[str]:
     with files.reading(path):
-        text = files.decoded(path, path.read_bytes())
+        text = files.decode_text(path, path.read_bytes())
     return [line for line in text.split("\n") if line.strip("\0 \t,;")]
 
 
@@ -68,7 +68,7 @@ def rewind(run: Path, checkpoint: archives.Archive | None) -> None:
         logs[path] = metrics_until(path, cloned, header["updates"])
     if (path := run / runs.EPISODES).exists():
         logs[path] = episodes_until(path, header["steps"])
-    for later in runs.saved(run / runs.CHECKPOINTS)[::-1]:
+    for later in runs.list_saved(run / runs.CHECKPOINTS)[::-1]:
         if checkpoint and later == checkpoint.path:
             break
         with files.writing(later):

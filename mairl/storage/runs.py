@@ -32,7 +32,7 @@ LENGTHS = ("steps", "max_iter", "bc_iters")  # the settings that `resume` may ra
 
 def claim_folder(stem: str) -> Path:
     """Create a folder with a free name, atomically, so that runs started together differ."""
-    names = files.numbered(stem)
+    names = files.numbered_paths(stem)
     with files.writing(Path(stem)):
         Path(stem).parent.mkdir(exist_ok=True)
         while True:
@@ -84,9 +84,11 @@ def write_evaluation(path: Path, table: Mapping[str, Any]) -> None:
 def own_files(path: Path) -> list[Path]:
     """Return the files that mairl wrote, but for run.json. The evaluation, if any, is last."""
     named = [path / name for name in NAMED[:-1]] + list(path.glob(GIFS))
-    named += [*(path / EVENTS).glob(f"{EVENTS_PREFIX}*"), *saved(path / SNAPSHOTS)]
+    named += [*(path / EVENTS).glob(f"{EVENTS_PREFIX}*"), *list_saved(path / SNAPSHOTS)]
     return [
-        each for each in (*named, *saved(path / CHECKPOINTS), path / EVALUATION) if each.exists()
+        each
+        for each in (*named, *list_saved(path / CHECKPOINTS), path / EVALUATION)
+        if each.exists()
     ]
 
 
@@ -117,7 +119,7 @@ def update_of(path: Path) -> int:
     return int(path.stem.removeprefix("update-"))
 
 
-def saved(folder: Path) -> list[Path]:
+def list_saved(folder: Path) -> list[Path]:
     """Return the checkpoints or snapshots in a folder, oldest first."""
     named = [p for p in folder.glob("update-*.npz") if re.fullmatch(r"update-\d+", p.stem)]
     return sorted(named, key=update_of)
@@ -138,7 +140,7 @@ def save_snapshot(path: Path, header: Mapping[str, Any], policy: Any) -> None:
 
 
 def drop_old_checkpoints(path: Path) -> None:
-    for old in saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
+    for old in list_saved(path / CHECKPOINTS)[:-KEPT_CHECKPOINTS]:
         old.unlink()
 
 
@@ -168,16 +170,16 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     return [Path(*end).as_posix() for end in ends]
 
 
-def newest_in(folder: Path) -> archives.Archive | None:
+def read_newest_in(folder: Path) -> archives.Archive | None:
     """Return the newest file in the folder that is not damaged."""
-    for path in reversed(saved(folder)):
+    for path in reversed(list_saved(folder)):
         try:
             arrays = archives.read_arrays(path)
             if archives.HEADER not in arrays:
                 raise MairlError(f"{path} has no header.")
         except MairlError as error:
             if not path.exists():  # the run is still training, and has removed it
-                return newest_in(folder)
+                return read_newest_in(folder)
             if isinstance(error, UnreadableError):
                 raise
             message = f"{path} is damaged, so the one before it is used if there is one."
@@ -187,9 +189,9 @@ def newest_in(folder: Path) -> archives.Archive | None:
     return None
 
 
-def newest(run: Path) -> archives.Archive | None:
+def read_newest(run: Path) -> archives.Archive | None:
     """Return the run's newest checkpoint, or its newest snapshot if it has no checkpoint."""
-    return newest_in(run / CHECKPOINTS) or newest_in(run / SNAPSHOTS)
+    return read_newest_in(run / CHECKPOINTS) or read_newest_in(run / SNAPSHOTS)
 
 
 def of_one_run(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
@@ -223,7 +225,7 @@ def describe_checkpoint(archive: archives.Archive) -> dict[str, Any]:
 
 
 def describe_run(path: Path) -> dict[str, Any]:
-    manifest, archive = read_manifest(path), newest(path)
+    manifest, archive = read_manifest(path), read_newest(path)
     progress = describe_checkpoint(archive) if archive else {}
     names = ("env", "env_args", "algo", "disc_type", "preset", "mairl_version", "demos", "settings")
     with archives.fields_of(path / MANIFEST):
@@ -239,7 +241,7 @@ def describe_run(path: Path) -> dict[str, Any]:
         "updates": progress.get("updates", 0),
         "complete": as_planned and progress["complete"],
         "checkpoint": archive and str(archive.path),
-        "snapshots": len(saved(path / SNAPSHOTS)),
+        "snapshots": len(list_saved(path / SNAPSHOTS)),
         **({"replacement": str(path / NEW)} if (path / NEW / MANIFEST).exists() else {}),
         **describe_grid(archive),
     }

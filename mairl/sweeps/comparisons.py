@@ -14,7 +14,7 @@ from mairl.data.tracks.files import open_files
 from mairl.environments.registry import choose_env, has_expert
 from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import MANIFEST
-from mairl.evaluation.comparison.views import chosen_columns
+from mairl.evaluation.comparison.views import parse_features
 from mairl.storage import runs
 from mairl.sweeps.grids import Options
 from mairl.sweeps.jobs import (
@@ -44,7 +44,7 @@ def check_options(options: Options, jobs: Sequence[Job]) -> None:
         if not own.of_tracks and ("env" in options or own.has_simulator):
             env = choose_env(own, options.get("env", own.name), options.get("env_arg", {}), None)
             if "features" in options:
-                chosen_columns(options["features"], env.spec)
+                parse_features(options["features"], env.spec)
 
 
 def options_for(job: Job, given: Options) -> Options:
@@ -85,7 +85,7 @@ def compare_all(
             labels = [*labels, label("", options.get("env_arg", {}))]
         name = folder_name(FOLDER, *labels) if len(groups) > 1 else FOLDER
         taken = [Path(each["path"]) for each in summaries]
-        path = next(each for each in files.numbered(str(out / name)) if each not in taken)
+        path = next(each for each in files.numbered_paths(str(out / name)) if each not in taken)
         if finished := [job.path for job in members if job.state == DONE]:
             own = (own_code(job.options.get("network")) for job in members if job.state == DONE)
             if networks := sorted({str(each) for each in own if each}):

@@ -132,7 +132,7 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
         with warnings.catch_warnings():  # without a source, its warnings came when it was planned
             warnings.simplefilter("default" if job.source else "ignore", MairlWarning)
             job.plan().write(job.path)
-    rewind(job.path, runs.newest_in(job.path / runs.CHECKPOINTS))
+    rewind(job.path, runs.read_newest_in(job.path / runs.CHECKPOINTS))
     keywords = {"run": JOB_FOLDER, "descriptors": job.options.get("descriptors")} | machine
     keywords |= {k: own_code(job.options.get(k)) for k in ("network", "reward_algo", *PARTS)}
     if is_external(expert := job.options.get("expert")):

@@ -170,7 +170,8 @@ def make_job(command: str, case: Case, source: Job | None, folder: Path) -> Job:
         shown["seed"] = (options | settings)["seed"]
     labels = [*(source.labels if source else ()), *(label(*each) for each in shown.items())]
     tensors = {name for name, each in root.all_options.items() if each.is_tensor}
-    graphs = fingerprint(without_seeds({k: v for k, v in identity.items() if k not in tensors}))
+    shared = without_seeds({k: v for k, v in identity.items() if k not in tensors})
+    graphs = fingerprint(identity if root.own_parts else shared)  # those compile for each run
     return Job(command, options, source, env, identity, labels, graphs)
 
 
@@ -254,7 +255,7 @@ def place(jobs: Sequence[Job], out: Path) -> None:
             job.state = DONE if job.result_file.exists() else BEGUN
             continue
         name = folder_name(job.command, *job.labels).lower()
-        job.path = next(path for path in files.numbered(str(out / name)) if path not in taken)
+        job.path = next(path for path in files.numbered_paths(str(out / name)) if path not in taken)
         taken.add(job.path)
         if not runs.is_free(job.path):
             job.state, job.error = CHANGED, differences(stored.get(job.path), job.identity)
@@ -269,7 +270,7 @@ def set_aside(changed: Sequence[Job], force: bool) -> None:
             f"another --out, or pass --force to move such runs to {REPLACED}/ and make them anew."
         )
     for job in changed:
-        names = files.numbered(str(job.path.parent / REPLACED / job.path.name))
+        names = files.numbered_paths(str(job.path.parent / REPLACED / job.path.name))
         target = next(path for path in names if not path.exists())
         if job.path.is_dir():
             with files.locked(job.path):

@@ -150,7 +150,9 @@ class JobProcess:
         self.child.send((request.function, keywords))
 
     def has_new_checkpoint(self) -> bool:
-        return any(path not in self.sent for path in runs.saved(self.folder / runs.CHECKPOINTS))
+        return any(
+            path not in self.sent for path in runs.list_saved(self.folder / runs.CHECKPOINTS)
+        )
 
     def report(self) -> Report:
         """Wait for the job's end or its next checkpoint, for REPORT_SECONDS at most."""

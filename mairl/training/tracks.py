@@ -66,7 +66,7 @@ def on_held_out(history: History, state: State, found: Sequence[Tracks]) -> Run:
             held_out.append(windows.windows_of(tracks, protocol, first))
     measured = None
     if any(len(each.steps) for each in held_out):
-        predict = errors.predictor(env, history.policy(state), protocol.samples, seed)
-        pairs = errors.predicted(windows.thinned(held_out, EVALUATED), protocol, predict)
-        measured = errors.evaluation(pairs, protocol)
+        predict = errors.make_predictor(env, history.policy(state), protocol.samples, seed)
+        pairs = errors.predict_batches(windows.thin_windows(held_out, EVALUATED), protocol, predict)
+        measured = errors.measure_errors(pairs, protocol)
     return finished_run(history, state, {}, tracks=measured)

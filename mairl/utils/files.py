@@ -66,7 +66,7 @@ def already_exists(path: Path) -> MairlError:
 
 def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) -> Path:
     """Return the checked `out`, or else a free name from `stem` and the first suffix."""
-    free = (path for path in numbered(stem, suffixes[0]) if not path.exists())
+    free = (path for path in numbered_paths(stem, suffixes[0]) if not path.exists())
     path = next(free) if out is None else as_path(out, "--out")
     if path.suffix.lower() not in suffixes:
         raise MairlError(f"--out must end in {' or '.join(suffixes)}, and {path} does not.")
@@ -78,7 +78,7 @@ def file_output(out: object, stem: str, suffixes: Sequence[str], force: bool) ->
     return path
 
 
-def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
+def numbered_paths(stem: str, suffix: str = "") -> Iterator[Path]:
     """Yield names for a default output: stem, stem-2, stem-3, ..."""
     yield Path(stem + suffix)
     yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
@@ -86,7 +86,7 @@ def numbered(stem: str, suffix: str = "") -> Iterator[Path]:
 
 def folder_output(out: object, stem: str) -> Path:
     """Return the folder that --out names, or else a new one."""
-    free = (each for each in numbered(stem) if not each.exists())
+    free = (each for each in numbered_paths(stem) if not each.exists())
     return next(free) if out is None else as_path(out, "--out")
 
 
@@ -152,7 +152,7 @@ def clear_leftovers(*folders: Path) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def decoded(path: Path, content: bytes, encoding: str | None = None, remedy: str = "") -> str:
+def decode_text(path: Path, content: bytes, encoding: str | None = None, remedy: str = "") -> str:
     """Return the text, with \\n for line ends. By default it is UTF-8, or as its BOM says."""
     try:
         if encoding is None:
@@ -173,7 +173,7 @@ def decoded(path: Path, content: bytes, encoding: str | None = None, remedy: str
 
 def read_toml(path: Path) -> dict[str, Any]:
     with reading(path):
-        text = decoded(path, path.read_bytes())
+        text = decode_text(path, path.read_bytes())
     try:
         return tomllib.loads(text + "\n")  # so that a fault in the last line has its number
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -29,7 +29,7 @@ def importing_from(folder: Path) -> Iterator[None]:
             sys.path.remove(str(folder))
 
 
-def imported(name: str) -> Any:
+def import_object(name: str) -> Any:
     module, _, attribute = name.partition(":")
     if module.endswith(".py") and Path(module).is_file():
         raise MairlError(

@@ -34,7 +34,7 @@ def split(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
     return [fold(seed, index) for index in range(count)]
 
 
-def scrambled(x: tf.Tensor) -> tf.Tensor:
+def scramble_bits(x: tf.Tensor) -> tf.Tensor:
     """Return Wellons's lowbias32, a bijection in which an input bit flips half the output's."""
     for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):
         x = (x ^ tf.bitwise.right_shift(x, shift)) * factor
@@ -43,12 +43,12 @@ def scrambled(x: tf.Tensor) -> tf.Tensor:
 
 def bits(seed: tf.Tensor, count: int) -> tf.Tensor:
     """Return a keyed hash of 0, 1, 2 and so on."""
-    keys = scrambled(tf.bitcast(seed, tf.uint32))
+    keys = scramble_bits(tf.bitcast(seed, tf.uint32))
     counter = tf.cast(tf.range(min(count, LONGEST_RANGE)), tf.uint32) + keys[0]
     if count > LONGEST_RANGE:
         starts = tf.cast(tf.range(0, count, LONGEST_RANGE), tf.uint32)
         counter = tf.reshape(starts[:, None] + counter, [-1])[:count]
-    return scrambled(scrambled(counter) ^ keys[1])
+    return scramble_bits(scramble_bits(counter) ^ keys[1])
 
 
 def uniform(seed: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:

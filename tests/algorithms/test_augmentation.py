@@ -27,7 +27,7 @@ from mairl.environments.symmetries import (
     Symmetry,
     elements,
     sources,
-    swapped,
+    swap_pairs,
 )
 from mairl.policies.stored import read_policy
 from mairl.storage.archives import VERSIONS
@@ -49,7 +49,10 @@ def flipped_state(state, name, index):
     parts = {key: value for key in keys if len(value := getattr(state, key))}
     pair = [(index, index + 1)]
     return state._replace(
-        **{key: tf.gather(value, swapped(range(len(value)), pair)) for key, value in parts.items()}
+        **{
+            key: tf.gather(value, swap_pairs(range(len(value)), pair))
+            for key, value in parts.items()
+        }
     )
 
 
@@ -60,7 +63,7 @@ def test_a_flipped_episode_is_an_episode_of_the_env(env_id, flip):
     state = env.reset(SEED, COPIES)
     index = [each for each in env_id.geometry.generators if each.name == flip.name].index(flip)
     table = np.tile(np.int32(sources(flip, spec.obs_sizes, spec.action_sizes)), [COPIES, 1])
-    order, flags = swapped(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
+    order, flags = swap_pairs(range(len(spec.agents)), flip.agents), tf.ones([1, COPIES, 1])
     for _ in range(3):
         action = tuple(
             tf.one_hot(rng.integers(g.action_size, size=(g.size, COPIES)), g.action_size)

@@ -82,8 +82,10 @@ def test_many_random_numbers_are_a_small_program_and_go_on_from_few():
     many = graph.compiled(lambda seed: prng.bits(seed, 10**6))
     assert len(many.experimental_get_compiler_ir(SEED)(stage="stablehlo")) < 50_000
     counter = tf.range(10**6, dtype=tf.int64)
-    keys = prng.scrambled(tf.bitcast(SEED + 1, tf.uint32))
-    expected = prng.scrambled(prng.scrambled(tf.cast(counter, tf.uint32) + keys[0]) ^ keys[1])
+    keys = prng.scramble_bits(tf.bitcast(SEED + 1, tf.uint32))
+    expected = prng.scramble_bits(
+        prng.scramble_bits(tf.cast(counter, tf.uint32) + keys[0]) ^ keys[1]
+    )
     np.testing.assert_array_equal(many(SEED + 1), expected)
 
 

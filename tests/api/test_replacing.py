@@ -157,7 +157,7 @@ def test_nothing_fails_or_changes_for_want_of_a_snapshot(gail_run, interrupted):
     options = SMALL | {"patience": 18}
     whole = mairl.imitate(ORIGINAL_PICKLE, **options)
     interrupted(36, mairl.imitate, ORIGINAL_PICKLE, out="run", **options)
-    first, *rest = runs.saved(Path("run", runs.SNAPSHOTS))
+    first, *rest = runs.list_saved(Path("run", runs.SNAPSHOTS))
     first.unlink()
     for snapshot in rest:
         snapshot.write_bytes(snapshot.read_bytes()[:500])

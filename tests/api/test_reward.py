@@ -18,7 +18,7 @@ from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes, concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos
-from mairl.evaluation.report.returns import discounted, reward_correlation
+from mairl.evaluation.report.returns import discount_rewards, reward_correlation
 from mairl.networks.network import Architecture
 from mairl.policies.stored import read_policy
 from mairl.rollouts import runner
@@ -152,7 +152,9 @@ def test_returns_stop_at_each_episodes_end(lengths, gamma):
         for episode in np.split(reward, np.cumsum(lengths)[:-1])
         for t in range(len(episode))
     ]
-    np.testing.assert_allclose(discounted(reward, np.array(lengths), gamma), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        discount_rewards(reward, np.array(lengths), gamma), expected, atol=1e-9
+    )
 
 
 def test_correlations_by_hand():
@@ -175,7 +177,7 @@ def test_evaluate_correlates_the_loaded_reward_relative_to_an_end(gail_run):
     reward, policy = mairl.load_reward(gail_run), read_policy(gail_run)
     played = concatenate(list(runner.play(policy.env, [policy] * 2, 300, 0, prng.EVALUATION)))
     learned = reward(played.obs, played.actions.T) - reward.at_end
-    returns = [discounted(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
+    returns = [discount_rewards(r[:, 1], played.lengths, 0.9) for r in (learned, played.rewards)]
     evaluation = mairl.evaluate(gail_run, episodes=300)
     found = evaluation.reward_correlation["returns"]["pearson"][1]
     assert found == pytest.approx(np.corrcoef(returns)[0, 1], abs=1e-5)

@@ -14,6 +14,8 @@ import mairl
 from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos
 from mairl.data.reading import Reading
+from mairl.data.replay import thrust_differences
+from mairl.environments.particles.discs import DT
 
 OBS, ACTIONS = np.arange(24.0).reshape(6, 4), np.arange(6) % 2
 CARTPOLE = "gym/CartPole-v1"
@@ -173,6 +175,15 @@ def test_agents_in_another_order_are_matched_by_name_or_refused():
 def test_mpe2_through_the_adapter_has_its_dynamics_checked():
     with pytest.warns(MairlWarning, match="mirrored"):
         mairl.inspect(ORIGINAL_PICKLE, env="mpe2.simple_speaker_listener_v4:parallel_env")
+
+
+def test_a_crowds_collisions_are_not_taken_for_another_force():
+    disc, directions = mairl.Disc(), np.tile([1.0, 0.0], (100, 1))
+    step = directions * DT * disc.acceleration / disc.mass
+    pushed_back = np.where(np.arange(100) < 30, 1.0, 0.9)[:, None]
+    assert thrust_differences(disc, 0.25, 0 * step, step * pushed_back, directions) == []
+    [found] = thrust_differences(disc, 0.25, 0 * step, step * 0.9, directions)
+    assert found == "agents accelerate 0.9 times as hard"
 
 
 def test_near_misses_are_named():

@@ -96,7 +96,7 @@ def test_every_gasm_child_rebuilt_from_its_chain_is_within_the_bound(env, option
     monkeypatch.setattr(gasm.SafeGeneticAlgorithm, "tell", spy)
     options = TINY | options | {"max_iter": 2, "max_steps": 6, "step_size": 0.05}
     run = mairl.evolve(env, algo="gasm", **options)
-    archive = runs.newest(run.path)
+    archive = runs.read_newest(run.path)
     layout = genomes.stored_layout(archive)
     assert genomes.stored_chains(archive) == told[-1][2]
     found = []

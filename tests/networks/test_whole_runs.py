@@ -88,7 +88,7 @@ def test_a_script_is_recorded_cloned_and_exported(env, script, options, network,
 def test_resuming_is_exact_and_the_export_acts_alike(options):
     whole = mairl.imitate("simple_spread", **IMITATION | options)
     stopped = shutil.copytree(whole, Path("stopped"))
-    for path in (stopped / runs.EVALUATION, *runs.saved(stopped / runs.CHECKPOINTS)[1:]):
+    for path in (stopped / runs.EVALUATION, *runs.list_saved(stopped / runs.CHECKPOINTS)[1:]):
         path.unlink()
     np.testing.assert_equal(outcome(mairl.resume(stopped)), outcome(whole))
     check_export(whole)

@@ -163,7 +163,7 @@ def test_the_users_policy_is_held_to_the_action_mask():
 
 def stopped_copy(run):
     stopped = shutil.copytree(run, Path("stopped"))
-    for path in (stopped / runs.EVALUATION, runs.saved(stopped / runs.CHECKPOINTS)[-1]):
+    for path in (stopped / runs.EVALUATION, runs.list_saved(stopped / runs.CHECKPOINTS)[-1]):
         path.unlink()
     return stopped
 

@@ -11,7 +11,7 @@ import mairl
 from mairl import MairlError
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
-from mairl.data.tracks.world import at_step, measured, points_of
+from mairl.data.tracks.world import at_step, measure_world, points_of
 
 # Agent 2 comes late, agent 10 is lost in one frame, and nobody is in frames 40 and 50.
 ROWS = [
@@ -86,7 +86,7 @@ def test_one_animal_needs_no_id_and_its_other_positions_are_no_agents():
 
 def test_a_file_at_the_runs_step_is_not_thinned_again():
     [tracks] = open_tracks([np.random.default_rng(0).normal(size=(200, 3, 2)).cumsum(axis=0)])
-    world = measured([tracks], {"every": 2}, True)
+    world = measure_world([tracks], {"every": 2}, True)
     assert len(at_step(at_step(tracks, world), world)) == len(tracks) // 2
 
 
@@ -161,7 +161,7 @@ def test_units_and_origin_do_not_reach_the_env(scale, origin):
     found = []
     for array in (walk, scale * (walk + origin)):
         tracks = open_tracks([array])
-        world = measured(tracks, {}, True)
+        world = measure_world(tracks, {}, True)
         found.append((points_of(tracks, world).position, world.acceleration, world.clearance))
     np.testing.assert_equal(*found)
 
@@ -170,7 +170,7 @@ def test_a_short_gap_is_filled_and_a_long_one_ends_the_track():
     walk = np.arange(40.0)[:, None, None] * [[1, 0]]
     walk[3], walk[20:30] = np.nan, np.nan
     tracks = open_tracks([walk])
-    found = points_of(tracks, measured(tracks, {"held_out": 0}, True))
+    found = points_of(tracks, measure_world(tracks, {"held_out": 0}, True))
     assert found.first.tolist() == [0] * 20 + [20] * 10
     assert np.flatnonzero(found.seen == 0).tolist() == [3] and 3 not in found.starts
     assert set(np.diff(found.position[:20, 0])) == {1024}

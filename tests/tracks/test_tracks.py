@@ -83,10 +83,10 @@ def test_the_measures_of_constant_velocity_by_hand():
     x = np.array([[0, 1, 1, 1], [6, 5, 4, 3.1], [9, 9, 9, np.nan]]).T
     tracks = open_tracks([np.stack([x, 0 * x], -1)])[0]
     protocol = windows.Protocol(2, 2, collision_distance=0.2)
-    pairs = errors.predicted(
+    pairs = errors.predict_batches(
         [windows.windows_of(tracks, protocol)], protocol, errors.constant_velocity
     )
-    found = errors.evaluation(pairs, protocol)
+    found = errors.measure_errors(pairs, protocol)
     assert (found.agent_windows, found.collision_rate, found.recorded_collision_rate) == (2, 1, 0)
     assert (found.ade, found.fde) == pytest.approx([(1.5 + 0.05) / 2, (2 + 0.1) / 2])
 
@@ -102,8 +102,8 @@ def test_nothing_after_the_observed_steps_reaches_a_prediction(run, fresh):
     stored, protocol, found = read_policy(run), windows.Protocol(8, 12), []
     for table in (clip, other):
         chosen = windows.windows_of(open_tracks([table])[0], protocol)
-        [(_, paths)] = errors.predicted(
-            [chosen], protocol, errors.predictor(stored.env, stored, 20, 0)
+        [(_, paths)] = errors.predict_batches(
+            [chosen], protocol, errors.make_predictor(stored.env, stored, 20, 0)
         )
         simulated = mairl.simulate(run, table, start=67, samples=20, force=True, out="s.csv")
         found.append((paths, simulated.path.read_text()))

@@ -28,7 +28,7 @@ from mairl.algorithms.transitions import padded_demos
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import choose_episodes
 from mairl.environments.registry import shipped_demos
-from mairl.environments.symmetries import ColumnChange, Symmetry, exchanged
+from mairl.environments.symmetries import ColumnChange, Symmetry, exchanged_agents
 from mairl.policies.stored import read_policy
 
 
@@ -178,5 +178,5 @@ def test_agents_share_weights_only_if_a_symmetry_in_use_exchanges_them(options, 
 
 def test_agents_that_are_each_others_mirror_images_are_not_exchangeable():
     kept, mirrored = (ColumnChange(),) * 2, (ColumnChange(negate=(0,)),) * 2
-    assert exchanged(Symmetry("twins", kept, kept, ((0, 1),))) == [1]
-    assert exchanged(Symmetry("twins", mirrored, kept, ((0, 1),))) == []
+    assert exchanged_agents(Symmetry("twins", kept, kept, ((0, 1),))) == [1]
+    assert exchanged_agents(Symmetry("twins", mirrored, kept, ((0, 1),))) == []

@@ -130,7 +130,9 @@ class ActorCritic(Learner):
 
     def share_weights(self, state: Critics) -> Critics:
         pairs = zip(state.critics, self.networks.owners, strict=True)
-        return state._replace(critics=tuple(Optimized(c.sharing(o), s) for (c, s), o in pairs))
+        return state._replace(
+            critics=tuple(Optimized(c.share_weights(o), s) for (c, s), o in pairs)
+        )
 
     def critic_inputs(
         self, policy: Policy, obs: Grouped, action: Grouped, memory: Memory = ()

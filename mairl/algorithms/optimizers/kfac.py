@@ -82,7 +82,7 @@ class Kfac(Optimizer):
             eye = tf.eye(layer.shape[axis], batch_shape=layer.shape[:1])
             return Factor(eye, tf.ones(eye.shape[:2]), eye)
 
-        dense, others = network.parted()
+        dense, others = network.split_dense()
         return Curvature(
             inputs=tuple(identity(layer, 1) for layer in dense),
             outputs=tuple(identity(layer, 2) for layer in dense),
@@ -202,7 +202,7 @@ def descend(
     Agents that share weights take their mean gradient, at the rate divided by their number.
     """
     shared = tf.nest.map_structure(lambda layer: average_shared(layer, owners), list(gradients))
-    dense, others = zip(*(each.parted() for each in shared), strict=True)
+    dense, others = zip(*(each.split_dense() for each in shared), strict=True)
     directions = [
         precondition(each.optimizer, gradient, damping)
         for each, gradient in zip(optimized, dense, strict=True)
@@ -217,7 +217,7 @@ def descend(
         velocity = tuple(
             MOMENTUM * m + shrink * v for m, v in zip(kfac.velocity, direction, strict=True)
         )
-        (layers, rest), adam = network.parted(), kfac.adam
+        (layers, rest), adam = network.split_dense(), kfac.adam
         moved = (w - rates * (1 - MOMENTUM) * m for w, m in zip(layers, velocity, strict=True))
         if rest:
             rest, adam = adam_step(adam, rest, gradient, ADAM_RATE * rate)

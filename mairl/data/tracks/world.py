@@ -44,7 +44,7 @@ def round_digits(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def measured(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bool) -> World:
+def measure_world(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bool) -> World:
     world = World(**options, has_latent=has_latent)
     world = replace(world, frame_step=found[0].frame_step * world.every)
     parts, name = training_parts(found, world), found[0].source

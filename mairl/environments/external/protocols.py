@@ -113,10 +113,10 @@ class ParallelWrapper(Wrapper):
     """PettingZoo's parallel API. A `Recorder` calls the env, then `started` or `stepped`."""
 
     def reset(self, seed: int) -> StepResult:
-        return self.started(*self.env.reset(seed=seed))
+        return self.read_reset(*self.env.reset(seed=seed))
 
     def step(self, actions: dict[Any, Any]) -> StepResult:
-        return self.stepped(*self.env.step(self.joint(actions)))
+        return self.read_step(*self.env.step(self.joint(actions)))
 
     def joint(self, actions: dict[Any, Any]) -> Any:
         """Return the actions as the env takes them."""
@@ -125,11 +125,11 @@ class ParallelWrapper(Wrapper):
     def by_agent(self, joint: Any) -> Mapping[Any, Any]:
         return joint
 
-    def started(self, obs: Any, infos: Any) -> StepResult:
+    def read_reset(self, obs: Any, infos: Any) -> StepResult:
         obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
         return StepResult(obs, {}, list(self.env.agents), False)
 
-    def stepped(
+    def read_step(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> StepResult:
         obs = {agent: with_mask(each, infos.get(agent)) for agent, each in obs.items()}
@@ -145,10 +145,10 @@ class GymnasiumWrapper(ParallelWrapper):
     def by_agent(self, joint: Any) -> Mapping[Any, Any]:
         return {"agent_0": joint}
 
-    def started(self, obs: Any, infos: Any) -> StepResult:
+    def read_reset(self, obs: Any, infos: Any) -> StepResult:
         return StepResult({"agent_0": with_mask(obs, infos)}, {}, self.agents, False)
 
-    def stepped(
+    def read_step(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> StepResult:
         active = [] if terminated or truncated else self.agents
@@ -165,10 +165,10 @@ class TeamWrapper(ParallelWrapper):
     def by_agent(self, joint: Any) -> Mapping[Any, Any]:
         return dict(zip(self.agents, joint, strict=True))
 
-    def started(self, obs: Any, infos: Any) -> StepResult:
+    def read_reset(self, obs: Any, infos: Any) -> StepResult:
         return StepResult(self.by_agent(obs), {}, self.agents, False)
 
-    def stepped(
+    def read_step(
         self, obs: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> StepResult:
         rewards = self.by_agent(np.broadcast_to(np.ravel(rewards), len(self.agents)))

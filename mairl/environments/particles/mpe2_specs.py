@@ -163,7 +163,7 @@ def compiled_options(name: str) -> dict[str, Any]:
     return own | {"max_cycles": 25, "continuous_actions": False}
 
 
-def compiled(name: str, args: Mapping[str, Any]) -> EnvId:
+def make_env_id(name: str, args: Mapping[str, Any]) -> EnvId:
     values = compiled_options(name) | {key: PARSERS[key](key, value) for key, value in args.items()}
     *own, horizon, continuous = values.values()
     agents, obs_sizes, particles, attackers, entities = SPECS[name](*own)

@@ -85,7 +85,7 @@ def latents(seed: tf.Tensor, samples: int, shape: tuple[int, ...]) -> tf.Tensor:
     return tf.experimental.numpy.moveaxis(points, -2, 0)
 
 
-def repeated(crowd: Crowd, latent: tf.Tensor) -> Crowd:
+def repeat_scenes(crowd: Crowd, latent: tf.Tensor) -> Crowd:
     """Return the scenes repeated for each sample on the first axis of `latent`."""
     parts = (tf.tile(x, [latent.shape[0]] + [1] * (x.shape.rank - 1)) for x in crowd[:-1])
     latent = tf.reshape(latent, [-1, *latent.shape[2:]])

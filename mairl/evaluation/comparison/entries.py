@@ -94,7 +94,9 @@ def checkpoint_entry(name: str, policy: StoredPolicy) -> Entry:
 def external_entries(policies: Iterable[ExternalPolicy]) -> list[Entry]:
     found: dict[str, Entry] = {}
     for policy in policies:
-        name = next(str(each) for each in files.numbered(policy.name) if str(each) not in found)
+        name = next(
+            str(each) for each in files.numbered_paths(policy.name) if str(each) not in found
+        )
         found[name] = Entry(name, EXTERNAL, name, 0, policy, trained_on=None)
     return list(found.values())
 
@@ -187,5 +189,7 @@ def slugs(methods: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for method in dict.fromkeys(methods):
         plain = re.sub(r"[^a-z0-9_.=]+", "-", method.lower())[:MAX_SLUG_LENGTH]
-        found[method] = next(str(p) for p in files.numbered(plain) if str(p) not in found.values())
+        found[method] = next(
+            str(p) for p in files.numbered_paths(plain) if str(p) not in found.values()
+        )
     return found

@@ -49,7 +49,7 @@ class PositionView(NamedTuple):
         return [[each] for each in (pooled, *apart)]
 
 
-def chosen_columns(features: Any, spec: Spec) -> dict[int, list[int]]:
+def parse_features(features: Any, spec: Spec) -> dict[int, list[int]]:
     """Parse --features: "3" is column 3 of every agent that has one, "listener_0:3" of one."""
     items = features.replace(",", " ").split() if isinstance(features, str) else np.ravel(features)
     chosen: dict[int, list[int]] = {}
@@ -71,7 +71,7 @@ class FeatureView:
     def __init__(self, demos: Demos, features: Features) -> None:
         self.spec, self.function = demos.env.spec, features if callable(features) else None
         is_list = features is not None and not self.function
-        self.chosen = chosen_columns(features, self.spec) if is_list else {}
+        self.chosen = parse_features(features, self.spec) if is_list else {}
         self.has_actions = features is None and demos.actions is not None
         self.agents = [
             a for a in self.chosen or range(len(self.spec.agents)) if demos.present[:, a].any()

@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from mairl.evaluation.report.kl import REACH, mass_of
-from mairl.evaluation.report.plots import COLUMN, LINE, Picture, export, plot_style, wrapped
+from mairl.evaluation.report.plots import COLUMN, LINE, Picture, export, plot_style, wrap_text
 
 BINS, BANDWIDTH = 80, 0.08  # wider than the KL's kernel, whose noise would hide the shape
 # In inches: the margins, the gap between two panels, a line of text, and the smallest panel.
@@ -48,8 +48,8 @@ def density_grid(
     across, down = per_row * len(agents), -(-len(images) // per_row)
     side = max((COLUMN - LEFT - RIGHT + GAP) / across - GAP, SMALLEST)
     high = STACK_HEIGHT if frame.rows else side
-    policies = [wrapped(name, (LINE - 8) // per_row) for name in images]
-    names = [wrapped(name, int(side / COLUMN * LINE) + 2) for name in agents]
+    policies = [wrap_text(name, (LINE - 8) // per_row) for name in images]
+    names = [wrap_text(name, int(side / COLUMN * LINE) + 2) for name in agents]
     heading, top = (TEXT * max(1 + x.count("\n") for x in each) for each in (policies, names))
     pitch = high + heading + GAP
     width = LEFT + across * (side + GAP) - GAP + RIGHT
@@ -83,8 +83,8 @@ def density_grid(
                 at = (left + side / 2) / width, 1 - top / height
                 figure.text(*at, names[agent], ha="center", va="bottom", size="small")
     middle = (LEFT + width - RIGHT) / 2 / width
-    figure.supxlabel(wrapped(frame.x), x=middle, y=(BOTTOM - 0.33) / height, size="medium")
-    figure.supylabel(wrapped(frame.y), x=0.03 / width, y=(1 + BOTTOM / height) / 2, size="medium")
+    figure.supxlabel(wrap_text(frame.x), x=middle, y=(BOTTOM - 0.33) / height, size="medium")
+    figure.supylabel(wrap_text(frame.y), x=0.03 / width, y=(1 + BOTTOM / height) / 2, size="medium")
     bar = panel(LEFT + 0.9, 0.22, COLUMN - LEFT - 1.1, 0.08)
     figure.colorbar(drawn, bar, orientation="horizontal", extend="max")
     bar.locator_params(nbins=3)

@@ -57,7 +57,7 @@ def subsample(points: np.ndarray) -> np.ndarray:
     return points[np.random.default_rng(0).permutation(len(points))[:MAX_POINTS]]
 
 
-def wrapped(text: str, width: int = LINE) -> str:
+def wrap_text(text: str, width: int = LINE) -> str:
     return textwrap.fill(drawable(text), width, max_lines=3, placeholder="...")
 
 
@@ -103,7 +103,7 @@ def joint_plot(points: np.ndarray, colour: str, title: str, axes: Sequence[Axis]
     joint.set(xlim=bounds[0], ylim=bounds[1], xlabel=axes[0].label, ylabel=axes[1].label)
     joint.locator_params(nbins=4)
     outside = f"\n{1 - inside.mean():.1%} of the points lie outside"
-    figure.suptitle(wrapped(title) + (outside if inside.mean() < 0.9995 else ""))
+    figure.suptitle(wrap_text(title) + (outside if inside.mean() < 0.9995 else ""))
     return export(figure)
 
 
@@ -117,7 +117,7 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
     looks: list[dict[str, Any]] = [{"fill": True, "color": colour, "alpha": 0.5}]
     looks.append({"color": "black", "linewidth": 0.6})
     figure = Figure((COLUMN, 0.9 * down + 0.4), layout="constrained")
-    figure.suptitle(wrapped(f"{title}{more} (outline: expert)"))
+    figure.suptitle(wrap_text(f"{title}{more} (outline: expert)"))
     for index, (axis, own, expert) in enumerate(shown, start=1):
         axes, discrete = figure.add_subplot(down, across, index), axis.categories is not None
         both = np.concatenate([own, expert, [axis.centre]])
@@ -126,7 +126,7 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
             bins = np.arange(both.min().round(), both.max() + 2) - 0.5
         for values, look in zip((own, expert), looks, strict=True):
             axes.stairs(np.histogram(values, bins)[0] / max(len(values), 1), bins, **look)
-        parts = (wrapped(part, LINE // across - 2) for part in axis.label.split(": "))
+        parts = (wrap_text(part, LINE // across - 2) for part in axis.label.split(": "))
         axes.set(xlabel=":\n".join(parts), yticks=[])
         axes.locator_params("x", nbins=2, integer=discrete)
         axes.tick_params(labelsize="small")
@@ -135,11 +135,11 @@ def marginals_plot(marginals: Sequence[Marginal], colour: str, title: str) -> Pi
 
 @plot_style()
 def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
-    names = [wrapped(name, LINE - 8) for name in (*charts[0].curves, "expert", "random")]
+    names = [wrap_text(name, LINE - 8) for name in (*charts[0].curves, "expert", "random")]
     across = 2 if max(map(len, names)) < LINE // 2 - 6 else 1
     lines = sum(1 + name.count("\n") for name in names) / across
     figure = Figure((COLUMN, 1.9 * len(charts) + 0.15 * lines + 0.5), layout="constrained")
-    figure.suptitle(wrapped(title))
+    figure.suptitle(wrap_text(title))
     legend, count = {}, len(charts[0].curves)
     palette = seaborn.color_palette("deep" if count <= 10 else "husl", count)
     for axes, chart in zip(figure.subplots(len(charts), squeeze=False).flat, charts, strict=True):
@@ -158,7 +158,7 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
         known = ", ".join(f"{name} {x:.3g}" for name, x in levels.items() if x is not None)
         axes.set_title(known, size="small")
         axes.set_xlabel("epoch (updates; for bc, gradient steps)")
-        axes.set_ylabel(wrapped(chart.label, LINE // 2))
+        axes.set_ylabel(wrap_text(chart.label, LINE // 2))
         if chart.scored and chart.expert is not None:
             span = chart.expert - chart.random
             scores = axes.twinx()

@@ -52,7 +52,7 @@ ROWS = {
 }
 
 
-def discounted(reward: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
+def discount_rewards(reward: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
     """Return R_t = r_t + gamma R_t+1 up to each episode's end, for episodes laid end to end."""
     returns, last_rows = reward.astype(np.float64), np.cumsum(lengths) - 1
     for steps_left in range(1, lengths.max()):
@@ -77,14 +77,14 @@ def reward_correlation(
 ) -> dict[str, Any]:
     """Return the correlations, given each round's learned rewards, true rewards and lengths."""
     learned, true, lengths = map(np.concatenate, zip(*rounds, strict=True))
-    true_returns = discounted(true, lengths, gamma)
+    true_returns = discount_rewards(true, lengths, gamma)
     constant = -np.ones_like(learned)
     return {
         "episodes": len(lengths),
         "gamma": gamma,
         "per_step": coefficients(learned, true),
-        "returns": coefficients(discounted(learned, lengths, gamma), true_returns),
-        "constant_returns": coefficients(discounted(constant, lengths, gamma), true_returns),
+        "returns": coefficients(discount_rewards(learned, lengths, gamma), true_returns),
+        "constant_returns": coefficients(discount_rewards(constant, lengths, gamma), true_returns),
     }
 
 

@@ -61,7 +61,7 @@ def motion_plot(by_method: Mapping[str, Motion]) -> plots.Picture:
             centre, unit = fit_grid(recorded[name])
             look: Any = {"color": "black", "linewidth": 2} if method == RECORDING else {}
             mass = kl.mass_of((own[name] - centre) / unit).cells
-            chart.plot(centre + unit * axis, mass, label=plots.wrapped(method, 22), **look)
+            chart.plot(centre + unit * axis, mass, label=plots.wrap_text(method, 22), **look)
             chart.set_xlim(0, centre[0] + 1.3 * unit)
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
@@ -91,12 +91,15 @@ def write(
     """Write the report on the runs' predictions in the windows, with a video from the moments."""
     policies = {k + " (run)" * (k in (RECORDING, CONSTANT)): p for k, p in policies.items()}
     samples, seed = protocol.samples, options.seed
-    own = {name: errors.predictor(each.env, each, samples, seed) for name, each in policies.items()}
+    own = {
+        name: errors.make_predictor(each.env, each, samples, seed)
+        for name, each in policies.items()
+    }
     predictors = {RECORDING: errors.recording, **own, CONSTANT: errors.constant_velocity}
     evaluations, motions = {}, {}
     for method, predict in predictors.items():
-        pairs = list(errors.predicted(found, protocol, predict))
-        evaluations[method] = errors.evaluation(pairs, protocol)
+        pairs = list(errors.predict_batches(found, protocol, predict))
+        evaluations[method] = errors.measure_errors(pairs, protocol)
         parts = zip(*(measure_motion(batch, paths[1:]) for batch, paths in pairs), strict=True)
         motions[method] = dict(zip(QUANTITIES, map(np.concatenate, parts), strict=True))
     recorded = evaluations.pop(RECORDING)

@@ -92,7 +92,7 @@ def constant_velocity(batch: Batch) -> np.ndarray:
     return np.stack([path, path])
 
 
-def predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
+def make_predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predictor:
     """Return a function that samples a batch's futures from its observed steps alone."""
     policy, world = on_device(policy), world_of(env.args)
     root = prng.root_seed(seed, prng.EVALUATION)
@@ -127,7 +127,7 @@ def sums(batch: Batch, paths: np.ndarray, collision_distance: float) -> dict[str
     return {name: float(each.sum()) for name, each in zip(MEASURES, by_agent, strict=True)}
 
 
-def predicted(
+def predict_batches(
     found: Sequence[Windows], protocol: Protocol, predict: Predictor
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     total = sum(each.sizes.sum() for each in found)
@@ -137,7 +137,9 @@ def predicted(
             bar.update(len(batch.window))
 
 
-def evaluation(pairs: Iterable[tuple[Batch, np.ndarray]], protocol: Protocol) -> TrackEvaluation:
+def measure_errors(
+    pairs: Iterable[tuple[Batch, np.ndarray]], protocol: Protocol
+) -> TrackEvaluation:
     totals, count = [Counter[str]() for _ in range(3)], 0
     for batch, paths in pairs:
         rows = paths, constant_velocity(batch), recording(batch)

@@ -75,7 +75,7 @@ def check_room(samples: int, steps: int, agents: int) -> None:
     require_memory(100 * samples * steps * agents, "the samples", "Ask for fewer, or fewer steps.")
 
 
-def thinned(found: Sequence[Windows], most: int) -> list[Windows]:
+def thin_windows(found: Sequence[Windows], most: int) -> list[Windows]:
     """Return evenly spaced windows, with about `most` agents in all."""
     stride = max(1, -(-sum(each.sizes.sum() for each in found) // most))
     return [each._replace(steps=each.steps[::stride]) for each in found]

@@ -84,7 +84,7 @@ class Emitter(Part, ABC):
         """Take up what `state` has saved, and set `fittest`."""
         for name in self.saved:
             own = getattr(self, name)
-            setattr(self, name, type(own)(*checkpoint.like(own, f"search/{name}")))
+            setattr(self, name, type(own)(*checkpoint.read_like(own, f"search/{name}")))
 
     def observe(self, wave: Wave) -> None:
         """Receive episodes as they are played, between `ask` and `tell`."""
