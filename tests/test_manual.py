@@ -21,6 +21,7 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 
 import mairl
 from mairl.cli import main
+from mairl.utils.device import start_tensorflow
 
 USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 USER_PAGES.remove(ROOT / "docs/architecture.md")
@@ -269,6 +270,7 @@ def test_a_command_passes_the_input_checks(words, tutorial, modules, monkeypatch
         )
     else:
         monkeypatch.setitem(sys.modules, "tensorflow", None)
+        start_tensorflow.cache_clear()
     try:
         status = main(words + ["--dry-run"] * (words[0] == "sweep"))
     except ModuleNotFoundError as missing:

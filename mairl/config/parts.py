@@ -35,7 +35,8 @@ def option(
         help: What `--help` says of it.
         parse: A function of a flag and a value that checks and returns the value (default: one
             for the type of `default`).
-        tensor: Whether it is a tensor during an update, so that another value compiles nothing.
+        tensor: Whether it is a tensor during an update. Runs of built-in parts that differ only in
+            such options share their compiled graphs.
 
     Returns:
         The declaration, to assign in the body of a class. On an instance, that name has the value.

@@ -6,7 +6,6 @@ import shutil
 import signal
 import time
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -61,22 +60,16 @@ def test_an_imitation_resumes_bit_for_bit_after_it_and_its_demonstrations_are_mo
     np.testing.assert_equal(found, expected)
 
 
-class Traced(mairl.Bc):
-    traces: ClassVar = []
-
-    def clone(self, state, data, seed):
-        self.traces.append(seed)
-        return super().clone(state, data, seed)
-
-
-def test_another_seed_rate_or_length_with_other_episodes_compiles_nothing():
-    options = {"algo": Traced, "traj_limitation": 3, "symmetries": "none", "hidden": 4}
+def test_another_seed_rate_or_length_with_other_episodes_compiles_nothing(monkeypatch):
+    traces, loss = [], mairl.Bc.bc_loss
+    monkeypatch.setattr(mairl.Bc, "bc_loss", lambda *inputs: traces.append(1) or loss(*inputs))
+    options = {"algo": "bc", "traj_limitation": 3, "symmetries": "none", "hidden": 5}
     first = mairl.imitate("simple_speaker_listener", seed=1, bc_iters=3, **options)
-    traced = len(Traced.traces)
+    traced = len(traces)
     second = mairl.imitate("simple_speaker_listener", seed=2, bc_iters=4, lr=0.01, **options)
     assert len({mairl.inspect(run.path / runs.DEMOS)["steps"] for run in (first, second)}) == 2
     assert mairl.inspect(mairl.resume(first, bc_iters=5))["updates"] == 5
-    assert len(Traced.traces) == traced > 0
+    assert len(traces) == traced > 0
 
 
 def test_a_run_resumes_past_its_end_and_a_finished_one_is_left_alone(gail_run):
