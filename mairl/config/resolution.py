@@ -28,10 +28,9 @@ def assemble(root: Kind, options: Mapping[str, Any], is_stored: bool) -> tuple[K
             chosen = find(flag(name), given.pop(name, type(usual)))
             part, given = assemble(chosen, given, is_stored)
             # An attribute changes a default only of the part that the class itself has chosen.
-            taken = {*cls.options, *cls.attributes} - assemble(usual, {}, False)[
-                0
-            ].all_options.keys()
-            if shared := [k for k in part.all_options if k in taken or k in cls.options]:
+            overridable = assemble(usual, {}, False)[0].all_options
+            taken = {*cls.options, *(k for k in cls.attributes if k not in overridable)}
+            if shared := [k for k in part.all_options if k in taken]:
                 raise MairlError(f"{cls.name} and {part.name} both have {shared[0]}. Rename it.")
             own = {k: getattr(cls, k) for k in own_defaults(part) if hasattr(cls, k)}
             own |= vars(usual) if type(chosen) is type(usual) else {}

@@ -163,13 +163,14 @@ def built_in(search: Search) -> Mapping[str, list[Measure] | str]:
 def episodes_of(demos: Demos) -> Iterator[Episode]:
     assert demos.actions is not None
     following, scene = demos.next_obs, demos.scene
-    for index, (first, last) in enumerate(zip(demos.first_rows, demos.last_rows, strict=True)):
-        rows = slice(first, last + 1)
+    for index, rows in enumerate(demos.episode_rows):
         yield Episode(
             [each[rows].copy() for each in demos.obs],
             [demos.actions[rows, own].copy() for own in demos.env.spec.action_columns],
             [each[rows] for each in following],
-            scene["positions"][first + index : last + index + 2].copy() if scene else None,
+            scene["positions"][rows.start + index : rows.stop + index + 1].copy()
+            if scene
+            else None,
             scene["landmarks"][index].copy() if scene else None,
         )
 

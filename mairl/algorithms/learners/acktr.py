@@ -70,8 +70,7 @@ class Acktr(ActorCritic):
             tape.watch((actor.network, critic.network))
             pi = own.distribution(actor.network)
             gain = batch.advantage * pi.log_prob(own.action)
-            gain = own.mean(gain + self.ent_coef * self.annealing * pi.entropy())
-            loss = tf.reduce_sum(extra_loss(actor.network, own) - gain)
+            loss = self.actor_loss(actor.network, own, pi, gain, extra_loss)
             loss = self.trains_actor * loss + VALUE_WEIGHT * value_loss(critic, batch)
         gradients = tape.gradient(loss, (actor.network, critic.network))
 

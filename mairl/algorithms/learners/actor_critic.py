@@ -14,7 +14,7 @@ from mairl.algorithms.transitions import rollout_transitions, weighted_mean
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
 from mairl.environments.base import Steps
-from mairl.networks.network import Architecture
+from mairl.networks.network import Architecture, Network
 from mairl.networks.table import MLP
 from mairl.policies.policy import Memory, Policy, normalize, sample_actions
 from mairl.utils import prng, tf
@@ -113,6 +113,13 @@ class ActorCritic(Learner):
     def trains_actor(self) -> tf.Tensor:
         """Return 0 during the warm-up, and then 1."""
         return tf.cast(tf.cast(self.done, tf.float32) >= self.warmup, tf.float32)
+
+    def actor_loss(
+        self, actor: Network, own: ActorBatch, pi: Any, gain: tf.Tensor, extra_loss: Loss
+    ) -> tf.Tensor:
+        """Return the extra loss less the mean gain and entropy bonus, summed over agents."""
+        gain = own.mean(gain + self.ent_coef * self.annealing * pi.entropy())
+        return tf.reduce_sum(extra_loss(actor, own) - gain)
 
     def critic(self, index: int) -> Architecture:
         spec, widths, reads_all = self.spec, self.networks.widths, self.critic_obs == "all"

@@ -69,8 +69,7 @@ class Ppo(ActorCritic):
             pi = own.distribution(actor.network)
             ratio = tf.exp(tf.minimum(pi.log_prob(own.action) - played, LARGEST_LOG_RATIO))
             gain = self.objective(ratio, batch.advantage)
-            gain = own.mean(gain + self.ent_coef * self.annealing * pi.entropy())
-            loss = tf.reduce_sum(extra_loss(actor.network, own) - gain)
+            loss = self.actor_loss(actor.network, own, pi, gain, extra_loss)
             loss += value_loss(critic, batch) / 2
         gradients = tape.gradient(loss, (actor.network, critic.network))
         actor = optimizer.step(actor, gradients[0], owners, self.trains_actor)

@@ -71,7 +71,7 @@ def fingerprints(demos: Demos) -> list[bytes]:
     obs = [each.astype(np.float32) for each in demos.obs]
     return [
         hashlib.sha256(b"".join(each[rows].tobytes() for each in obs)).digest()
-        for rows in map(slice, demos.first_rows, demos.last_rows + 1)
+        for rows in demos.episode_rows
     ]
 
 

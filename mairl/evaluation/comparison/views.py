@@ -121,7 +121,7 @@ class FeatureView:
 
     def clouds(self, demos: Demos) -> list[Cloud]:
         by_agent = [(self.values(demos, agent), demos.present[:, agent]) for agent in self.agents]
-        spans = map(slice, demos.first_rows, demos.last_rows + 1)
+        spans = demos.episode_rows
         return [tuple(values[rows][there[rows]] for values, there in by_agent) for rows in spans]
 
     def scale(self, cloud: Cloud) -> Cloud:
