@@ -206,11 +206,20 @@ class Adversarial(Imitator):
         """Return the share of steps that are not absorbing, once episodes fill the time limit."""
         return 1 / (1 + tf.reduce_mean(batch.absorbed) * float(self.absorbs))
 
-    def agent_rewards(self, logit: tf.Tensor) -> tf.Tensor:
-        """Return rewards [agents, batch]. With --team-reward, each agent has its team's mean."""
+    def judged_rows(self, batch: Transitions) -> tf.Tensor:
+        """Return [outputs or 1, batch]: 1 where a logit counts, as a waiting agent's does not."""
+        by_move = self.task.env.turn_based and self.reads.outputs != "shared"
+        return self.usable_rows(batch) * batch.alive[..., 0] if by_move else self.usable_rows(batch)
+
+    def agent_rewards(self, logit: tf.Tensor, moves: tf.Tensor | None = None) -> tf.Tensor:
+        """Return rewards [agents, batch]. With --team-reward, each agent has its team's mean.
+
+        In a turn-based env, only the agents with a 1 in `moves` earn one.
+        """
         if self.clip_logit:
             logit = tf.clip_by_value(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
         reward = tf.broadcast_to(self.reward(logit), [len(self.spec.agents), logit.shape[1]])
+        reward = reward if moves is None else reward * moves
         if not self.team_reward:
             return reward
         teams = {agent: index for index, team in enumerate(self.allies) for agent in team}
@@ -220,7 +229,10 @@ class Adversarial(Imitator):
         self, weights: Discriminator, policy: Policy, batch: Transitions, seed: Any = None
     ) -> tf.Tensor:
         """Return the learned reward of each transition, [agents, batch]."""
-        reward = self.agent_rewards(self.reward_logit(weights, policy, batch, seed))
+        logit = self.reward_logit(weights, policy, batch, seed)
+        if self.task.env.turn_based:
+            return self.agent_rewards(logit, batch.alive[..., 0])
+        reward = self.agent_rewards(logit)
         # With absorbing states, an absent agent's observation of zeros has a learned reward too.
         return reward if self.absorbs else reward * batch.alive[..., 0]
 

@@ -70,8 +70,8 @@ def total_loss(
     loss = accuracy = 0.0
     for label, batch in batches.items():
         # With --hold-ends, a terminal transition counts again for each step left to the time limit.
-        weight = method.usable_rows(batch) * (1 + batch.absorbed[..., 0] * holds_ends)
-        weight /= tf.maximum(tf.reduce_sum(weight), 1)
+        weight = method.judged_rows(batch) * (1 + batch.absorbed[..., 0] * holds_ends)
+        weight /= tf.maximum(tf.reduce_sum(weight, axis=1, keepdims=True), 1)
         logit = method.logit(weights, policy, batch)
         on_batch = tf.reduce_sum(weight * method.loss(logit, label), axis=1)
         on_absorbing = method.loss(END_GAIN * weights.end, label)[:, 0]

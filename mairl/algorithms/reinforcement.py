@@ -147,8 +147,11 @@ class Reinforcement(Online):
         batch = rollout_transitions(steps, self.spec.horizon)
         state, reward, after_end, reward_metrics = self.rewards(state, steps, batch, data, seeds)
         if self.centre_reward:  # the absorbing state's too, so that no policy gains by it
-            mean = tf.reduce_mean(reward, axis=[0, 2])[:, None]
-            reward, after_end = reward - mean, after_end - mean
+            mean, counted = tf.reduce_mean(reward, axis=[0, 2])[:, None], 1.0
+            if self.task.env.turn_based:  # by move, as the discount is
+                counted = steps.alive
+                mean /= tf.maximum(tf.reduce_mean(counted, axis=[0, 2])[:, None], 1e-6)
+            reward, after_end = reward - counted * mean, after_end - mean
         gamma = self.learner.gamma
         absorbing = tf.where(steps.terminated[:, None], gamma * (after_end / (1 - gamma)), 0.0)
         steps = steps._replace(reward=reward + absorbing, absorbing=absorbing)

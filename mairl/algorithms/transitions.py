@@ -23,7 +23,7 @@ class Transitions(NamedTuple):
 
     obs: Grouped
     action: Grouped
-    next_obs: Grouped  # never from another episode
+    next_obs: Grouped  # never from another episode. In a turn-based env, at the agent's next turn
     # These three are [1, batch, 1].
     terminated: tf.Tensor
     absorbed: tf.Tensor  # at termination, the steps left until the horizon; elsewhere 0
@@ -43,8 +43,52 @@ def column(values: tf.Tensor | np.ndarray) -> tf.Tensor:
     return tf.reshape(tf.cast(values, tf.float32), [1, -1, 1])
 
 
+def by_turns(batch: Transitions, ended: tf.Tensor) -> Transitions:
+    """Return the moves of a turn-based env, each leading to its agent's next turn.
+
+    `ended` is [time, copies], in the order of the batch's rows.
+    """
+    (length, copies), agents = ended.shape, batch.alive.shape[0]
+
+    def next_row(flags: tf.Tensor, exclusive: bool) -> tf.Tensor:
+        """Return the first row of each copy from now on that has a flag, or else one past all."""
+        flags = tf.cast(tf.transpose(flags, [0, 2, 1]), tf.int32)
+        times = tf.sort(tf.where(flags > 0, tf.range(length), length))
+        rank = tf.cumsum(flags, -1, exclusive)
+        found = tf.gather(
+            tf.pad(times, [(0, 0), (0, 0), (0, 1)], "CONSTANT", length), rank, batch_dims=2
+        )
+        return tf.reshape(
+            tf.transpose(found, [0, 2, 1]) * copies + tf.range(copies), [flags.shape[0], -1]
+        )
+
+    turn = next_row(tf.reshape(batch.alive, [agents, length, copies]), exclusive=False)
+    end, last = next_row(ended[None], exclusive=True), length * copies - 1
+    goes_on = (turn <= tf.minimum(end, last))[..., None]
+    terminates = (
+        tf.gather(batch.terminated[0], tf.minimum(end, last))
+        * tf.cast(end <= last, tf.float32)[..., None]
+    )
+    terminated = tf.where(goes_on, 0.0, terminates)
+    sizes = [each.shape[0] for each in batch.obs]
+
+    def at_turn(values: Grouped) -> Grouped:
+        parts = zip(
+            values, tf.split(tf.minimum(turn, last), sizes), tf.split(goes_on, sizes), strict=False
+        )
+        return tuple(tf.gather(x, at, batch_dims=1) * tf.cast(on, x.dtype) for x, at, on in parts)
+
+    is_known = tf.maximum(tf.cast(goes_on, tf.float32), terminated)
+    return batch._replace(
+        next_obs=at_turn(batch.obs),
+        next_memory=at_turn(batch.memory),
+        terminated=tf.reduce_max(batch.alive * terminated, 0, keepdims=True),
+        has_next=1 - tf.reduce_max(batch.alive * (1 - is_known), 0, keepdims=True),
+    )
+
+
 def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
-    return Transitions(
+    batch = Transitions(
         tuple(map(flatten_time, steps.obs)),
         tuple(map(flatten_time, steps.action)),
         tuple(map(flatten_time, steps.next_obs)),
@@ -56,6 +100,8 @@ def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
         tuple(map(flatten_time, steps.memory)),
         tuple(map(flatten_time, steps.next_memory)),
     )
+    is_turn_based = tf.is_tensor(steps.waits)
+    return by_turns(batch, steps.terminated | steps.truncated) if is_turn_based else batch
 
 
 def episode_ages(demos: Demos) -> np.ndarray:
@@ -67,13 +113,13 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
     def by_group(per_agent: Sequence[np.ndarray]) -> Grouped:
         return tuple(tf.constant(np.stack(per_agent[g.agents])) for g in spec.groups)
 
-    def at_episode_ends(values: np.ndarray) -> tf.Tensor:
+    def at_episode_ends(values: np.ndarray | int) -> tf.Tensor:
         per_step = np.zeros(demos.steps)
         per_step[demos.last_rows] = values
         return column(per_step)
 
     terminated = demos.terminated & demos.env.early_end
-    return Transitions(
+    batch = Transitions(
         by_group(demos.obs),
         by_group(demos.action_vectors),
         by_group(demos.next_obs),
@@ -83,6 +129,7 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
         tf.constant(demos.present.T[..., None], tf.float32),
         column(episode_ages(demos)),
     )
+    return by_turns(batch, at_episode_ends(1)[0] > 0) if demos.env.turn_based else batch
 
 
 def take(batch: Transitions, picks: tf.Tensor) -> Transitions:

@@ -9,17 +9,18 @@ import numpy as np
 
 from mairl.api.command import LAYOUT, command
 from mairl.api.inputs import PathLike, returns_warning, warn
+from mairl.data.actions_alone import actions_alone
 from mairl.data.axes import known_layout
-from mairl.data.checks import by_agent
+from mairl.data.checks import as_numbers, by_agent
 from mairl.data.contents import Content
 from mairl.data.demo_files import DEFAULT_READING, DemoFiles, find_demos, open_demos
 from mairl.data.demos import Demos, describe
 from mairl.data.formats import write_demos
 from mairl.data.readers.datasets import main_file
 from mairl.data.reading import Reading, layouts_of
-from mairl.data.recordings import AgentKey, end_of
+from mairl.data.recordings import AgentKey, Recording, end_of
 from mairl.data.tracks.files import content_of, holds_tracks, open_tracks
-from mairl.environments.registry import PAPER_ENVS, Name, built_in
+from mairl.environments.registry import PAPER_ENVS, Name, built_in, resolve_env
 from mairl.errors import MairlError
 from mairl.policies.stored import policy_of, read_checkpoint
 from mairl.storage import runs
@@ -110,6 +111,44 @@ def inspect(
     }
 
 
+def recording_of(obs: Any, actions: Any, rewards: Any, lengths: Any, reading: Reading) -> Recording:
+    tables: dict[AgentKey, dict[str, Any]] = {}
+    for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
+        if value is None:
+            continue
+        found = by_agent([value] if isinstance(obs, np.ndarray) else value, name)
+        if tables and found.keys() != tables.keys():
+            raise MairlError(f"obs has the agents {list(tables)}, but {name} has {list(found)}.")
+        tables = {agent: tables.get(agent, {}) | {name: each} for agent, each in found.items()}
+    data = {
+        "lengths": np.array(lengths),
+        "agents": {k if isinstance(k, str) else f"agent_{k}": v for k, v in tables.items()},
+    }
+    return layouts_of("make_demos", data, reading)[0].whole()
+
+
+def recording_of_actions(actions: Any, rewards: Any, lengths: Any, agents: int) -> Recording:
+    steps = as_numbers(lengths, "lengths").sum()
+
+    def split(value: Any, name: str) -> dict[AgentKey, Any]:
+        """Return the values by agent. One array with a row for each step may hold those of all."""
+        is_listed = isinstance(value, list | tuple) and len(value) == agents != steps
+        if (
+            isinstance(value, Mapping)
+            or is_listed
+            or len(rows := np.atleast_1d(as_numbers(value, name))) != steps
+        ):
+            return by_agent(value, name)
+        return by_agent(rows.swapaxes(0, 1) if agents > 1 < rows.ndim else [rows], name)
+
+    taken, paid = split(actions, "actions"), {} if rewards is None else split(rewards, "rewards")
+    if len(paid) == 1:  # the team's
+        paid = dict.fromkeys(taken, *paid.values())
+    if paid and paid.keys() != taken.keys():
+        raise MairlError(f"actions has the agents {list(taken)}, but rewards has {list(paid)}.")
+    return actions_alone("make_demos", taken, lengths, paid)
+
+
 @command()
 def make_demos(
     obs: Any,
@@ -128,7 +167,9 @@ def make_demos(
 
     Args:
         obs: Observations: a dict or list with an array per agent, or one array for a single agent.
-        actions: Actions in the same form, if they are known.
+            With None, the actions are played back in `env`, in which chance must have no part.
+        actions: Actions in the same form, if they are known. With no `obs` they may also be one
+            array [steps, agents], or in a turn-based game one list of the moves.
         rewards: Rewards in the same form, if they are known.
         lengths: The number of steps in each episode.
         terminated: For each episode, true if it terminated and false if it was truncated.
@@ -145,20 +186,15 @@ def make_demos(
         mairl.make_demos(np.random.randn(30, 4), np.arange(30) % 2, lengths=[10, 20], out="a.npz")
     """
     path = files.file_output(out, "demos", (".npz", ".pkl"), parse_bool("force", force))
-    tables: dict[AgentKey, dict[str, Any]] = {}
-    for name, value in {"obs": obs, "actions": actions, "rewards": rewards}.items():
-        if value is None and name != "obs":
-            continue
-        found = by_agent([value] if isinstance(obs, np.ndarray) else value, name)
-        if tables and found.keys() != tables.keys():
-            raise MairlError(f"obs has the agents {list(tables)}, but {name} has {list(found)}.")
-        tables = {agent: tables.get(agent, {}) | {name: each} for agent, each in found.items()}
-    data = {
-        "lengths": np.array(lengths),
-        "agents": {k if isinstance(k, str) else f"agent_{k}": v for k, v in tables.items()},
-    }
     reading = Reading(axes="step", other_dynamics=other_dynamics).parse()
-    recording = layouts_of("make_demos", data, reading)[0].whole()
+    args = pairs("env_arg", env_arg)
+    if obs is not None:
+        recording = recording_of(obs, actions, rewards, lengths, reading)
+    elif actions is None or env is None or terminated is not None:
+        raise MairlError("with no obs, give actions and an env, which shows how episodes end.")
+    else:
+        agents = len(resolve_env(env, args).spec.agents)
+        recording = recording_of_actions(actions, rewards, lengths, agents)
     if terminated is not None:
         if np.shape(terminated) != recording.lengths.shape:
             raise MairlError(
@@ -166,7 +202,6 @@ def make_demos(
             )
         recording = recording._replace(ends=[end_of(bool(each)) for each in terminated])
     opened = DemoFiles([path], [[known_layout(recording)]], reading)
-    args = pairs("env_arg", env_arg)
     demos = fit_demos(opened, env, args)
     opened.check_replay(demos, args, plays=False)  # whatever reads it does that
     write_demos(path, replace(demos, env=replace(demos.env, wrappers=None)))

@@ -11,7 +11,7 @@ from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
 from mairl.api.tracks import evaluate_tracks
 from mairl.data.demos import concatenate
-from mairl.data.formats import write_demos
+from mairl.data.formats import check_format, write_demos
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
 from mairl.environments.registry import Name, resolve_env
@@ -72,7 +72,7 @@ def record(
     check_det(det, team)
     name, force = f"{env_id.slug}-{episodes}tra", parse_bool("--force", force)
     output = partial(files.file_output, out, name, (".npz", ".pkl"), force)
-    output()
+    check_format(output(), env_id)
     require_memory(env_id.playing_bytes(episodes), f"{episodes:,} episodes", "Lower --episodes.")
     with load_tensorflow(check_gpu_id(gpu_id)):
         demos = concatenate(list(runner.play(env_id, team, episodes, seed, prng.RECORDING, det)))

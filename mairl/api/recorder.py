@@ -10,12 +10,21 @@ import numpy as np
 
 from mairl.api.inputs import PathLike, warn
 from mairl.data import checks
-from mairl.data.demos import Demos
+from mairl.data.demos import Demos, credit_last_moves
 from mairl.data.formats import write_demos
 from mairl.environments.external import probe
 from mairl.environments.external.copies import EnvCopy, StepArrays
-from mairl.environments.external.protocols import ParallelWrapper, StepResult, wrap
+from mairl.environments.external.protocols import (
+    AecWrapper,
+    ParallelWrapper,
+    StepResult,
+    Wrapper,
+    has_mask_key,
+    wrap,
+)
+from mairl.environments.playback import SEEDS, UNSEEDED, Origin
 from mairl.environments.registry import DEFAULT_SLOTS, NO_ENV, identify_env
+from mairl.environments.spaces import MASK
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, checks_keywords, reported_as
 from mairl.utils import files
@@ -23,10 +32,11 @@ from mairl.utils.parsers import parse_bool, whole
 
 
 class Recorder:
-    """Wraps a PettingZoo parallel env or a Gymnasium env, and keeps the episodes played in it.
+    """Wraps a PettingZoo or Gymnasium env, and keeps the episodes that are played in it.
 
     Use it in the env's place: `reset` and `step` return what the env's do, and any other
-    attribute is the env's. It is a `gymnasium.Env` or a `ParallelEnv` itself, so it can be wrapped.
+    attribute is the env's. It is a `gymnasium.Env`, a `ParallelEnv` or an `AECEnv` itself, so it
+    can be wrapped.
 
     Args:
         env: The env, already built.
@@ -49,14 +59,11 @@ class Recorder:
 
     def __init__(self, env: Any, *, max_entities: int = DEFAULT_SLOTS) -> None:
         self.env, self._slots = env, whole(1, 4096)("max_entities", max_entities)
-        wrapper = None if hasattr(env, "agent_iter") else wrap(env, "the Recorder's env")
-        if not isinstance(wrapper, ParallelWrapper):
-            raise MairlError(
-                "Recorder takes a PettingZoo parallel env or a Gymnasium env. For an AEC env, "
-                "record pettingzoo.utils.aec_to_parallel(env)."
-            )
+        wrapper = AecWrapper(env) if hasattr(env, "agent_iter") else wrap(env, "the Recorder's env")
+        if not isinstance(wrapper, ParallelWrapper | AecWrapper):
+            raise MairlError("Recorder takes a PettingZoo env or a Gymnasium env.")
         probe.spaces_of(wrapper, "the Recorder's env", {}, self._slots)  # refuse before any play
-        self._wrapper = wrapper
+        self._wrapper: Any = wrapper
         self._episodes: list[Episode] = []
 
     def __getattr__(self, name: str) -> Any:
@@ -67,15 +74,20 @@ class Recorder:
     def reset(self, *args: Any, **keywords: Any) -> Any:
         """Start an episode. One that had not ended is kept as truncated."""
         returned = self.env.reset(*args, **keywords)
-        self._episodes.append([(None, deepcopy(self._wrapper.read_reset(*returned)))])
+        self._start(self._wrapper.read_reset(*returned), *args, **keywords)
         return returned
+
+    def _start(self, result: StepResult, seed: Any = None, *_: Any, **__: Any) -> None:
+        is_seed = isinstance(seed, int | np.integer) and 0 <= seed < 2**63
+        self._episodes.append([(seed if is_seed else UNSEEDED, deepcopy(result))])
 
     def step(self, actions: Any) -> Any:
         """Take a step in the env, and keep it."""
         if not self._episodes or not self._episodes[-1][-1][1].active:
             raise MairlError("no episode is under way. Call reset first.")
         kept = deepcopy(self._wrapper.by_agent(actions))  # the env or the user may reuse arrays
-        if lacking := [each for each in self._episodes[-1][-1][1].active if each not in kept]:
+        last = self._episodes[-1][-1][1]
+        if lacking := [a for a in last.active if a not in kept and can_move(last.obs[a])]:
             raise MairlError(f"step needs an action for {lacking[0]}, who is in the episode.")
         returned = self.env.step(actions)
         self._episodes[-1].append((kept, deepcopy(self._wrapper.read_step(*returned))))
@@ -112,23 +124,28 @@ class Recorder:
         return path
 
 
-Episode = list[tuple[Any, StepResult]]  # a reset's result, and then pairs of actions and results
+Episode = list[tuple[Any, StepResult]]  # a reset's seed and result, then actions and their results
+
+
+def can_move(obs: Any) -> bool:
+    return not has_mask_key(obs) or bool(np.hstack(obs[MASK]).any())
 
 
 class Step(NamedTuple):
     columns: np.ndarray  # the joint action
     result: StepArrays
+    seed: int  # of its episode
 
 
 def convert_steps(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
     """Yield the episode's steps as arrays, and raise at the first that a file cannot hold."""
     spec, seen = copy.spec, list[np.ndarray]()
-    copy.active = []
+    copy.active, copy.waiting = [], []
     for actions, result in episode:
         columns = []
         for index, (agent, space) in enumerate(zip(copy.agents, spec.actions, strict=True)):
             own = np.zeros([1, space.columns]) + (space.firsts or 0)
-            if agent in copy.active:
+            if agent in copy.active and agent not in copy.waiting:
                 name = f"{agent}'s action"
                 row = checks.as_numbers([np.ravel(actions[agent])], name)
                 own[:] = checks.checked_actions(row, space, name.format)
@@ -140,7 +157,7 @@ def convert_steps(copy: EnvCopy, episode: Episode) -> Iterator[Step]:
             for name, value in {"observation": obs, "reward": reward}.items():
                 if not np.all(np.abs(np.asarray(value)) <= np.finfo(np.float32).max):
                     raise MairlError(f"{agent}'s {name} holds NaN or infinity")
-        yield Step(np.hstack(columns), arrays)
+        yield Step(np.hstack(columns), arrays, episode[0][0])
 
 
 def cut_at_faults(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Step]], list[str]]:
@@ -158,13 +175,11 @@ def cut_at_faults(copy: EnvCopy, episodes: list[Episode]) -> tuple[list[list[Ste
     return parts, faults
 
 
-def as_demos(
-    wrapper: ParallelWrapper, episodes: list[Episode], slots: int
-) -> tuple[Demos, list[str]]:
+def as_demos(wrapper: Wrapper, episodes: list[Episode], slots: int) -> tuple[Demos, list[str]]:
     """Return the episodes as demonstrations, and the faults at which any were cut."""
     first = {a: result.obs[a] for each in episodes for _, result in each for a in result.active}
     spec = probe.spaces_of(wrapper, "the env", first, slots)
-    parts, faults = cut_at_faults(EnvCopy(wrapper, spec), episodes)
+    parts, faults = cut_at_faults(copy := EnvCopy(wrapper, spec), episodes)
     arrays = [[step.result for step in each] for each in parts]
     lengths = np.array([len(each) - 1 for each in parts])
     spec = replace(spec, horizon=max(probe.declared_horizon(wrapper.env) or 0, int(lengths.max())))
@@ -181,6 +196,7 @@ def as_demos(
         return tuple(x * mask for x, mask in zip(stacks, masks, strict=True))
 
     env = identify_env(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True)
+    env = replace(env, turn_based=wrapper.turn_based or copy.has_turns)
     demos = Demos(
         env=replace(env, wrappers=probe.changing_wrappers(wrapper.env)),
         obs=by_agent(before, alive),
@@ -190,6 +206,7 @@ def as_demos(
         rewards=np.array([each.reward for each in after], np.float32),
         final_obs=by_agent(lasts),
         alive=None if alive.all() else alive,
+        scene={SEEDS: np.array([Origin(each[0].seed, copies=0) for each in parts], np.int64)},
         timed_out=is_over & is_cut,
     )
-    return demos, faults
+    return credit_last_moves(demos), faults

@@ -113,7 +113,7 @@ def render(
         refuse_given("a replay", det=det, seed=seed, gpu_id=gpu_id)
     path = files.file_output(out, env_id.slug, video.SUFFIXES, force)
     check_can_render(env_id)
-    with load_tensorflow(check_gpu_id(gpu_id)) if plays else nullcontext():
+    with load_tensorflow(check_gpu_id(gpu_id)) if plays or not env_id.particles else nullcontext():
         return render_video(path, env_id, panels, options._replace(episodes=count))
 
 

@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     whole: Callable[[], Recording]  # which raises if nothing marks its episodes
     rank: int = USUAL
     doubt: str = ""  # why it is refused unless an env bears it out
+    env_name: str = ""  # if the file holds episodes of several envs, and these are of that one
 
     @property
     def is_unmarked(self) -> bool:

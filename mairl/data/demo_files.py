@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mairl.data import env_fit, plausibility, replay
+from mairl.data.actions_alone import played_back
 from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate
@@ -61,6 +62,13 @@ def holds_demos(name: object, reading: Reading) -> bool:
 def choose_layout(layouts: Sequence[Layout], env: EnvId | None) -> Layout:
     """Return the one layout that fits the env, or else a built-in env, or else the likeliest."""
     found = list(layouts)
+    if names := [each.env_name for each in found if each.env_name]:
+        if env is None or env.name not in names:
+            raise MairlError(
+                f"{found[0].sample.source} holds episodes of {', '.join(names)}. Name one of those "
+                "with --env."
+            )
+        return found[names.index(env.name)]
     if len(found) > 1 and env:
         sized = [each for each in found if env_fit.may_be_of(each.sample, env)]
         if not sized:  # `fit_to_env` says why
@@ -110,12 +118,15 @@ class DemoFiles:
     paths: list[Path]
     layouts: Sequence[Sequence[Layout]]  # those that each file may have
     reading: Reading
+    known: dict[EnvId | None, list[Recording]] = field(default_factory=dict)  # of `recordings`
 
     def recordings(self, env: EnvId | None) -> list[Recording]:
         """Return each file's episodes, in the layout that fits the env if there is one."""
         env, length = env if env and env.has_simulator else None, self.reading.episode_length
-        chosen = [choose_layout(each, env) for each in self.layouts]
-        found = [layout.whole() for layout in chosen]
+        if env not in self.known:
+            chosen = [choose_layout(each, env) for each in self.layouts]
+            self.known[env] = [played_back(layout.whole(), env) for layout in chosen]
+        found = self.known[env]
         if length and all(x.marks_episodes and (x.lengths != length).any() for x in found):
             raise MairlError(
                 f"--episode-length cannot affect {found[0].source}, which marks its episodes."

@@ -25,7 +25,7 @@ class Demos:
     final_obs: tuple[np.ndarray, ...] | None = None  # per agent, [episodes, features]
     alive: np.ndarray | None = None  # [steps, agents], unless all act in every step
     # For videos of particle envs. "positions" has one more row per episode than it has steps;
-    # "landmarks" and "goal" have one per episode.
+    # "landmarks" and "goal" have one per episode. In other envs, "seeds" has each one's `Origin`.
     scene: dict[str, np.ndarray] = field(default_factory=dict)
     timed_out: np.ndarray | None = None  # [episodes]: known to be truncated by the env itself
     end_unknown: np.ndarray | None = None  # [episodes]: it may have terminated, or been cut
@@ -97,6 +97,23 @@ class Demos:
         return np.add.reduceat(self.rewards.astype(np.float64), self.first_rows)
 
 
+def credit_last_moves(demos: Demos) -> Demos:
+    """Return the episodes, with each reward that came while its agent waited at its last move.
+
+    One that came before its first move goes to that. If it never moved, the reward stays.
+    """
+    if not demos.env.turn_based or demos.rewards is None:
+        return demos
+    rows, moved = np.arange(demos.steps)[:, None], demos.present
+    first, end = (np.repeat(x, demos.lengths)[:, None] for x in (demos.first_rows, demos.last_rows))
+    last = np.maximum.accumulate(np.where(moved, rows, -1))
+    coming = np.minimum.accumulate(np.where(moved, rows, demos.steps)[::-1])[::-1]
+    owner = np.where(last >= first, last, np.where(coming <= end, coming, rows))
+    rewards = np.zeros_like(demos.rewards)
+    np.add.at(rewards, (owner, np.arange(moved.shape[1])), demos.rewards)
+    return replace(demos, rewards=rewards)
+
+
 def concatenate(parts: Sequence[Demos]) -> Demos:
     """Return the parts joined. A field that only some of them have is left out."""
     if len(parts) == 1:
@@ -165,7 +182,7 @@ def mismatch_of_ends(demos: Demos) -> str | None:
     env, horizon = demos.env, demos.env.spec.horizon
     if not env.has_simulator:
         return None
-    if (longest := demos.lengths.max()) > horizon:
+    if (longest := demos.lengths.max()) > horizon and not env.continuing:
         return f"last up to {longest} steps, and {env.name} at most {horizon}"
     clips = int((~demos.whole).sum())
     if clips > max(MOST_CLIPS * demos.episodes, demos.episodes > 2):

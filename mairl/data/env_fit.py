@@ -11,9 +11,10 @@ import numpy as np
 
 from mairl.data import checks, replay
 from mairl.data.checks import is_choice
-from mairl.data.demos import Demos, are_clips
+from mairl.data.demos import Demos, are_clips, credit_last_moves
 from mairl.data.recordings import AgentKey, AgentSteps, End, Recording, natural_order
 from mairl.environments.particles.paper_specs import GOAL_DISTANCES
+from mairl.environments.playback import SEEDS
 from mairl.environments.registry import PAPER_ENVS, built_in, resolve_env, without_simulator
 from mairl.environments.spaces import MASK, Action, Observation, Part, as_dtype, box, discrete
 from mairl.environments.spec import EnvId, Spec, plain_spec
@@ -68,7 +69,9 @@ def step_names(recording: Recording, agent: AgentKey, field: str) -> checks.RowN
     return lambda row: f"{recording.place(steps[row], agent)}: {field!r}"
 
 
-def flat_columns(own: AgentSteps, space: Observation, action: Action) -> np.ndarray:
+def flat_columns(
+    own: AgentSteps, space: Observation, action: Action, may_wait: bool = False
+) -> np.ndarray:
     """Return the order in which to read a flat observation's columns.
 
     A mask may be last or where Gymnasium puts it, and the actions show which.
@@ -77,13 +80,14 @@ def flat_columns(own: AgentSteps, space: Observation, action: Action) -> np.ndar
     if not action.masked or not any(space.parts[i].keys == (MASK,) for i in space.flat_order):
         return last
 
-    def faults(columns: np.ndarray) -> int:
-        mask = own.obs[own.alive][:, columns[-action.size :]]
+    def faults(columns: np.ndarray) -> float:
+        acts = own.alive & (own.obs[:, columns[-action.size :]].any(axis=1) | (not may_wait))
+        mask = own.obs[acts][:, columns[-action.size :]]
         is_bad, names = ~is_choice(mask, 0, 2).all(axis=1), "the action in row {}".format
         if own.actions is not None:
-            taken = checks.checked_actions(own.actions[own.alive], action, names)
+            taken = checks.checked_actions(own.actions[acts], action, names)
             is_bad |= (action.encode(taken) > mask).any(axis=1)
-        return int(is_bad.sum())
+        return float(is_bad.mean()) if acts.any() else 1.0
 
     return min(placed, last, key=faults)
 
@@ -159,12 +163,49 @@ def with_ends(demos: Demos, ends: Sequence[End], assumed: str | None) -> Demos:
     return replace(demos, terminated=terminated, timed_out=timed_out, end_unknown=is_unknown)
 
 
+def without_waiting(
+    own: AgentSteps, space: Observation, action: Action, is_encoded: bool
+) -> AgentSteps:
+    """Return an agent's steps, with it absent from those in which its mask is empty."""
+    if not action.masked:
+        return own
+    is_flattened = space.flat_order and not is_encoded and own.obs.shape[1] == space.size
+    columns = flat_columns(own, space, action, True) if is_flattened else np.arange(-action.size, 0)
+    alive = own.alive & own.obs[:, columns[-action.size :]].any(axis=1)
+    return own._replace(obs=own.obs * alive[:, None], alive=alive)
+
+
+def check_turns(recording: Recording, env: EnvId, alive: np.ndarray) -> None:
+    """Refuse a user's file whose agents take turns where the env's do not, or the reverse."""
+    if recording.env or not env.has_simulator:
+        return
+    if recording.is_turn_based and not env.turn_based:
+        raise MairlError(
+            f"{recording.source} has one agent in each step, and those of {env.name} act at once. "
+            "Give their moves the same step."
+        )
+    if (
+        env.turn_based
+        and alive[np.cumsum(recording.lengths) - recording.lengths].all()
+        and alive.mean() > 0.9
+    ):
+        raise MairlError(
+            f"{recording.source} has all agents act at once, and those of {env.name} take turns. "
+            "Record it with mairl.Recorder, or save a table with a row and a step for each move."
+        )
+
+
 def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None) -> Demos:
     agents = agents_in_env_order(recording, env)
     arrays = [recording.by_agent[agent] for agent in agents]
     if not has_sizes(arrays, env.spec):
         raise sizes_error(recording.source, arrays, env)
+    if env.turn_based:
+        each_own = zip(arrays, env.spec.observations, env.spec.actions, strict=True)
+        arrays = [without_waiting(*each, recording.is_encoded) for each in each_own]
+        recording = recording._replace(by_agent=dict(zip(agents, arrays, strict=True)))
     alive = np.stack([each.alive for each in arrays], axis=1)
+    check_turns(recording, env, alive)
     if env.simulator not in ("compiled", "hosted", "none") and not alive.all():
         agent, row = np.argwhere(~alive.T)[0]
         raise MairlError(
@@ -199,9 +240,13 @@ def fit_to_env(recording: Recording, env: EnvId, assumed_end: str | None = None)
         rewards=rewards,
         final_obs=final_obs,
         alive=None if alive.all() else alive,
-        scene=dict(recording.scene or {}) if same_env else {},
+        scene={
+            k: v
+            for k, v in (recording.scene or {}).items()
+            if (not env.particles if k == SEEDS else same_env)
+        },
     )
-    return with_ends(demos, recording.ends, assumed_end)
+    return credit_last_moves(with_ends(demos, recording.ends, assumed_end))
 
 
 def with_shown_options(
@@ -301,4 +346,4 @@ def env_without_simulator(recordings: Sequence[Recording], kind: str | None = No
     if any(each.dtype != np.uint8 and origin_of(each[:100_000]).any() for each in seen):
         wide = (replace(x, parts=(Part((), x.shape, "float64", 0),)) for x in spec.observations)
         spec = replace(spec, observations=tuple(wide))
-    return without_simulator(spec)
+    return replace(without_simulator(spec), turn_based=first.is_turn_based)

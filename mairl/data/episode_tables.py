@@ -215,6 +215,11 @@ class Timeline(NamedTuple):
     of_row: np.ndarray
     is_marked: bool
 
+    def has_turns(self, rows: Iterable[np.ndarray]) -> bool:
+        """Return whether one agent has a row at each time, but for an episode's last."""
+        counts = np.bincount(self.of_row[np.concatenate(list(rows))], minlength=len(self.episode))
+        return bool((counts[:-1][np.diff(self.episode) == 0] == 1).all())
+
 
 def timeline_of(
     cells: Cells, keys: dict[str, int], agents: Labels, ended: np.ndarray, length: int | None
@@ -277,11 +282,12 @@ def read_values(cells: Cells, own: Columns) -> Values:
 
 
 def agent_rows(
-    cells: Cells, line: Timeline, agent: str, values: Values, rows: np.ndarray
+    cells: Cells, line: Timeline, agent: str, values: Values, rows: np.ndarray, waits: bool
 ) -> tuple[AgentRows, np.ndarray, np.ndarray]:
     """Return an agent's steps, their times, and its flags at the end of each of its episodes.
 
     Its `start` is still an index into `line`: which times are steps depends on the other agents.
+    It may skip times only if it `waits` for its turns.
     """
     source, rows = cells.source, rows[np.argsort(line.of_row[rows], kind="stable")]
     times = line.of_row[rows]
@@ -298,7 +304,7 @@ def agent_rows(
     def who(at: np.integer) -> str:
         return f"{source}: episode {line.labels[episode[at]]}, agent {agent}"
 
-    if (skips := goes_on & (np.diff(times) > 1)).any():
+    if not waits and (skips := goes_on & (np.diff(times) > 1)).any():
         at = skips.argmax()
         raise MairlError(f"{who(at)} has no row for step {line.step[times[at] + 1]:g}.")
     blank = np.isnan(numbers := values.numbers[rows])
@@ -346,9 +352,10 @@ def recording_of(
         raise MairlError(f"{source} has {len(owned):,} agents, and {MOST_AGENTS:,} is the most.")
     found, is_step = dict[str, AgentRows](), np.zeros(len(line.episode), bool)
     flags = np.ones([len(line.labels), len(FLAGS)], bool)
+    waits, times = len(owned) > 1 and line.has_turns(rows for _, rows in owned.values()), {}
     for agent, own in owned.items():
-        found[agent], times, last_flags = agent_rows(cells, line, agent, *own)
-        is_step[times] = True
+        found[agent], times[agent], last_flags = agent_rows(cells, line, agent, *own, waits)
+        is_step[times[agent]] = True
         flags[found[agent].episode] &= last_flags
     names = FieldNames("obs", "action", "reward")
     for field, name in enumerate(names):
@@ -358,7 +365,10 @@ def recording_of(
             )
     before = np.cumsum(is_step) - is_step  # a time with nothing but final observations is no step
     step = before - before[np.searchsorted(line.episode, line.episode)]
-    found = {agent: each._replace(start=step[each.start]) for agent, each in found.items()}
+    found = {
+        agent: each._replace(start=step[each.start], turns=step[times[agent]] if waits else None)
+        for agent, each in found.items()
+    }
     steps, lengths = recordings.align_agents(found)
     if not lengths.all():
         raise MairlError(f"{source}: episode {line.labels[lengths.argmin()]} has no observations.")

@@ -11,6 +11,7 @@ import numpy as np
 from mairl.data.demos import Demos
 from mairl.data.recordings import AgentKey, AgentSteps, End, FieldNames, Recording
 from mairl.data.scenes import STORED
+from mairl.environments.playback import SEEDS, Origin
 from mairl.environments.registry import built_in, built_in_equivalent
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
@@ -25,6 +26,9 @@ FLAGS = {"terminated": End.TERMINATED, "timed_out": End.TIMED_OUT, "end_unknown"
 def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[str, np.ndarray]:
     particles, arrays = archive.env.particles, archive.arrays
     scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
+    if SEEDS in arrays:
+        seeds = archive.read_array(SEEDS, episodes, len(Origin._fields), keeps_type=True)
+        return {SEEDS: seeds.astype(np.int64, casting="same_kind")}
     if not scene:
         return {}
     marks = len(particles.landmarks) if particles else arrays["landmarks"].shape[1]
@@ -126,6 +130,11 @@ class PortableArray:
         return np.array, (self.array.tolist(),)
 
 
+def check_format(path: Path, env: EnvId) -> None:
+    if env.turn_based and path.suffix.lower() == ".pkl":
+        raise MairlError(f"cannot write {path}: a pickle cannot say whose turn it is. Use .npz.")
+
+
 def write_pickle(path: Path, demos: Demos) -> None:
     """Write a file that the original code can read, with its Python 3.6 and NumPy 1."""
     spec, present, episodes = demos.env.spec, demos.present, []
@@ -178,4 +187,5 @@ def pickled_env(path: Path, data: Any) -> EnvId | None:
 
 
 def write_demos(path: Path, demos: Demos) -> None:
+    check_format(path, demos.env)
     {".npz": write_npz, ".pkl": write_pickle}[path.suffix.lower()](path, demos)

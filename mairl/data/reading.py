@@ -9,7 +9,8 @@ from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.formats import pickled_env
 from mairl.data.readers.datasets import Datasets
-from mairl.data.readers.reader import Arrays, OwnFormat, Pickles, Reader, Tables
+from mairl.data.readers.overcooked import OvercookedTrials
+from mairl.data.readers.reader import Arrays, ByEnv, OwnFormat, Pickles, Reader, Tables
 from mairl.data.recordings import End, Recording
 from mairl.data.rows import long_table
 from mairl.data.tables import Table, frame_table, is_frame
@@ -18,7 +19,8 @@ from mairl.storage.pickles import as_plain_data
 from mairl.utils.imports import importing_from
 from mairl.utils.parsers import Parser, flag, listed, one_of, parse_bool, whole
 
-READERS = Among(Reader, OwnFormat, Datasets, Arrays, Tables, Pickles)  # the first to recognise
+# The first that recognises a file reads it.
+READERS = Among(Reader, OwnFormat, Datasets, Arrays, OvercookedTrials, Tables, Pickles)
 PARSERS: dict[str, Parser] = {
     "episode_length": whole(1),
     "axes": listed(one_of(*splitting.AXES)),
@@ -58,6 +60,8 @@ def layouts_of(source: str, data: Any, reading: Reading) -> list[Layout]:
     """Return the ways to take what a reader gives. `reading` is parsed."""
     if isinstance(data, Recording):
         return [axes.known_layout(data)]
+    if isinstance(data, ByEnv):
+        return [axes.known_layout(each)._replace(env_name=name) for name, each in data.items()]
     if table := data if isinstance(data, Table) else long_table(source, data):
         return episode_tables.layouts_of(table, reading.axes or (), reading.episode_length)
     return axes.layouts_of(source, data, reading.axes or (), reading.episode_length)
@@ -78,7 +82,9 @@ def read_data(content: Content, reader: Reader | None) -> Any:
     readers: list[Any] = [reader] if reader else [each() for each in READERS.table.values()]
     if found := next((each for each in readers if each.recognises(content)), None):
         return found.read(content)
-    kinds = " or ".join(", ".join(each.kind for each in readers).rsplit(", ", 1))
+    kinds = " or ".join(
+        ", ".join(each.kind for each in readers if reader or each.is_general).rsplit(", ", 1)
+    )
     raise MairlError(f"{content.path} is not {kinds}, or it is damaged.")
 
 

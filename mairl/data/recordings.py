@@ -73,6 +73,7 @@ class AgentRows(NamedTuple):
     steps: np.ndarray
     has_final: np.ndarray
     obs_shape: tuple[int, ...] = ()
+    turns: np.ndarray | None = None  # if it waits between its moves: the step of each
 
 
 class AgentSteps(NamedTuple):
@@ -115,6 +116,16 @@ class Recording(NamedTuple):
     @property
     def has_absences(self) -> bool:
         return not all(each.alive.all() for each in self.by_agent.values())
+
+    @property
+    def is_turn_based(self) -> bool:
+        """Return whether one agent acts at a time, and some act again after another."""
+        alive = np.stack([each.alive for each in self.by_agent.values()])
+        if len(alive) < 2 or (alive.sum(axis=0) != 1).any():
+            return False
+        mover, episode = alive.argmax(axis=0), np.repeat(np.arange(len(self.lengths)), self.lengths)
+        own = episode * len(alive) + mover
+        return 1 + np.count_nonzero(np.diff(own)) > len(np.unique(own))
 
     def place(self, row: int, agent: AgentKey) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))
@@ -214,13 +225,21 @@ def scatter_rows(rows: Any, at: np.ndarray, count: int) -> Any:
 def align_agents(found: Mapping[Any, AgentRows]) -> tuple[dict[AgentKey, AgentSteps], np.ndarray]:
     """Return the agents' steps in rows that all of them share, and the episodes' lengths."""
     lengths = np.zeros(1 + max(own.episode[-1] for own in found.values()), int)
-    for own in found.values():
-        np.maximum.at(lengths, own.episode, own.start + own.steps)
+    ends = {
+        agent: own.start + own.steps
+        if own.turns is None
+        else own.turns[np.cumsum(own.steps) - 1] + 1
+        for agent, own in found.items()
+    }
+    for agent, own in found.items():
+        np.maximum.at(lengths, own.episode, ends[agent])
     firsts, total, aligned = np.cumsum(lengths) - lengths, lengths.sum(), {}
     for agent, own in found.items():
         shifts = firsts[own.episode] + own.start - (np.cumsum(own.steps) - own.steps)
         rows = np.arange(len(own.obs)) + np.repeat(shifts, own.steps)
-        stays = own.start + own.steps == lengths[own.episode]
+        if own.turns is not None:
+            rows = own.turns + np.repeat(firsts[own.episode], own.steps)
+        stays = ends[agent] == lengths[own.episode]
         finals = own.final_obs[stays[own.has_final]] if own.has_final[stays].all() else None
         aligned[agent] = AgentSteps(
             scatter_rows(own.obs, rows, total),

@@ -243,7 +243,7 @@ def differences(demos: Demos, asked: Any = ()) -> list[str]:
     found = list(islice(far_actions(demos), 1)) or dynamics_differences(twin)
     longest, horizon = int(demos.lengths.max()), demos.env.spec.horizon
     is_limit_known = demos.env.has_simulator and not {"max_cycles", TIME_LIMIT} & {*asked}
-    if is_limit_known and longest > horizon + (demos.actions is None):
+    if is_limit_known and not demos.env.continuing and longest > horizon + (demos.actions is None):
         remedy = f" (set that with --env-arg {TIME_LIMIT}=N)" * demos.env.guesses_limit
         found.append(f"an episode has {longest} steps, and its time limit is {horizon}{remedy}")
     options = {} if found else shown_options(twin, asked)

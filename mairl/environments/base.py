@@ -37,6 +37,7 @@ class Env(ABC):
     compiles = True  # whether XLA can compile its methods
     in_step = False  # whether all copies must start their episodes together
     has_absences = True  # whether the actions of those that do not act must be made 0
+    turn_based = False  # whether those that do not act wait for their turn
     copy_axis = 0  # of each tensor in a state
 
     @abstractmethod
@@ -59,7 +60,10 @@ class Env(ABC):
         return tf.constant(1.0)
 
     def acting(self, state: Any) -> tf.Tensor:
-        """Return [agents, copies], with 1 for those that act now. By default all present do."""
+        """Return [agents, copies], with 1 for those whose turn it is. By default all present act.
+
+        One that waits observes zeros, and its rewards belong to its last move.
+        """
         return self.present(state)
 
     def truncated(self, state: Any) -> tf.Tensor:
@@ -107,8 +111,8 @@ class Env(ABC):
 class Steps(NamedTuple):
     """Experience with leading axes [time, agents, copies], or [time, copies] if shared by all."""
 
-    obs: Grouped  # zeros for an agent that is absent
-    action: Grouped  # as vectors; zeros for an agent that is absent
+    obs: Grouped  # zeros for an agent that is absent, or waits for its turn
+    action: Grouped  # as vectors; likewise zeros
     reward: tf.Tensor
     next_obs: Grouped  # before any reset, so never from another episode
     terminated: tf.Tensor
@@ -118,3 +122,4 @@ class Steps(NamedTuple):
     memory: Grouped = ()  # of recurrent actors, before the step
     next_memory: Grouped = ()  # like `next_obs`
     absorbing: Any = ()  # for a learner: the part of `reward` that is for the steps after the end
+    waits: Any = ()  # in a turn-based env: true for the agents that do not act in the next step

@@ -7,6 +7,8 @@ import numpy as np
 
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
+from mairl.environments.overcooked import layouts
+from mairl.environments.overcooked.env import Overcooked
 from mairl.environments.own import OwnEnv
 from mairl.environments.particles import mpe2_envs, paper_envs
 from mairl.environments.particles.physics import ParticleEnv, Particles
@@ -16,7 +18,7 @@ from mairl.environments.tracks.env import TracksEnv
 from mairl.utils import tf
 from mairl.utils.imports import importing_from
 
-BUILT_IN: Mapping[str, type[ParticleEnv]] = {
+BUILT_IN: Mapping[str, Callable[[EnvId], Env]] = {
     "simple_spread": paper_envs.Navigation,
     "simple_speaker_listener": paper_envs.Communication,
     "simple_push": paper_envs.KeepAway,
@@ -30,6 +32,7 @@ BUILT_IN: Mapping[str, type[ParticleEnv]] = {
     "mpe2/simple_spread_v4": mpe2_envs.SimpleSpread,
     "mpe2/simple_tag_v4": paper_envs.PredatorPrey,
     "mpe2/simple_world_comm_v3": mpe2_envs.SimpleWorldComm,
+    **dict.fromkeys(layouts.NAMES, Overcooked),
 }
 
 

@@ -67,6 +67,7 @@ class OwnEnv(Env):
 
     def __init__(self, own: Env, spec: Spec, folder: Path) -> None:
         self.own, self.spec, self.folder, self.copy_axis = own, spec, folder, own.copy_axis
+        self.turn_based = own.turn_based or type(own).acting is not Env.acting
 
     def call(self, method: Callable[..., Any], *inputs: Any) -> Any:
         with importing_from(self.folder):
@@ -82,7 +83,7 @@ class OwnEnv(Env):
         ]
         copies = tf.nest.flatten(state)[0].shape[self.copy_axis]
         check_shapes("observe", seen, [(g.size, copies, g.obs_size) for g in groups])
-        there = tf.broadcast_to(self.present(state), [len(self.spec.agents), copies])[..., None]
+        there = tf.broadcast_to(self.acting(state), [len(self.spec.agents), copies])[..., None]
         return tuple(x * there[group.agents] for x, group in zip(seen, groups, strict=True))
 
     def step(self, state: Any, action: Grouped, seed: tf.Tensor) -> tuple[Any, Any, Any]:
@@ -180,4 +181,5 @@ def describe_own(name: str, own: Env, horizon: int | None) -> EnvId:
     for captured in graph.external_captures:
         code.update(tf.io.serialize_tensor(captured).numpy())
     teams = teams_shown(paid)
-    return EnvId(name, spec, "compiled", early_end=ends, shown_teams=teams, code=code.hexdigest())
+    found = EnvId(name, spec, "compiled", early_end=ends, shown_teams=teams, code=code.hexdigest())
+    return replace(found, turn_based=env.turn_based)

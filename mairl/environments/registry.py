@@ -16,6 +16,7 @@ from typing import Any
 from mairl.environments.base import Env
 from mairl.environments.external.probe import describe_external
 from mairl.environments.external.protocols import Builder, make_registered, wrap
+from mairl.environments.overcooked import layouts as overcooked
 from mairl.environments.own import describe_own
 from mairl.environments.particles import mpe2_specs, paper_specs
 from mairl.environments.particles.paper_specs import PAPER_ENVS, has_expert
@@ -101,7 +102,7 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
 
 
 def is_compiled(name: str, args: Mapping[str, Any]) -> bool:
-    return name in PAPER_ENVS or (
+    return name in (*PAPER_ENVS, *overcooked.NAMES) or (
         name in mpe2_specs.SPECS and args.keys() <= mpe2_specs.compiled_options(name).keys()
     )
 
@@ -145,6 +146,10 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         raise MairlError(f"an env is a name, or a function that builds it, not {name!r:.60}.")
     if name in PAPER_ENVS:
         return paper_specs.with_options(PAPER_ENVS[name], args)
+    if name in overcooked.NAMES:
+        return overcooked.make_env_id(name, args)
+    if name.startswith(overcooked.PREFIX):
+        raise unknown("env", name, overcooked.NAMES)
     if is_compiled(name, args):
         return mpe2_specs.make_env_id(name, args)
     if name.startswith(mpe2_specs.PREFIX):
@@ -153,7 +158,7 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         return describe_env(name, factory_of(name), args)
     if re.fullmatch(GYM_ID, name):
         raise MairlError(f"unknown env {name!r}. Did you mean {GYM + name!r}?")
-    error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS])
+    error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS, *overcooked.NAMES])
     if "Did you mean" in str(error):
         raise error
     raise MairlError(f"unknown env {name!r}. Give one from mairl envs, gym/ID, or module:factory.")
@@ -201,7 +206,8 @@ def stored_env(header: Mapping[str, Any]) -> EnvId:
     spec, args_json = stored_spec(header["spec"]), json.dumps(dict(args), sort_keys=True)
     env = EnvId(name, spec, simulator, args_json, bool(header["early_end"]))
     teams = Teams(**{key: frozen(value) for key, value in header.get("teams", {}).items()})
-    return replace(env, shown_teams=teams, wrappers=frozen(header.get("wrappers")))
+    wrappers, turn_based = frozen(header.get("wrappers")), bool(header.get("turn_based"))
+    return replace(env, shown_teams=teams, wrappers=wrappers, turn_based=turn_based)
 
 
 def must_be_named(stored: EnvId) -> bool:
@@ -252,3 +258,5 @@ def built_in(agents: int | None = None) -> Iterator[EnvId]:
         size = {"N": sizes[name]} if 0 < sizes.get(name, 0) <= 100 else {}
         for continuous in (False, True):
             yield mpe2_specs.make_env_id(name, size | {"continuous_actions": continuous})
+    if agents in (None, len(overcooked.PLAYERS)):
+        yield from (overcooked.make_env_id(name, {}) for name in overcooked.NAMES)

@@ -169,6 +169,9 @@ class EnvId:
     # The names of its wrappers that change what passes through them, if they are known.
     wrappers: tuple[str, ...] | None = field(default=None, compare=False)
     obs_bounds: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)  # [2, size]
+    # Whether an agent that does not act waits for its turn. It then observes zeros, as if absent.
+    turn_based: bool = False
+    continuing: bool = False  # whether its time limit is no part of the task, so games may run on
     code: str = ""  # a hash of a scenario's graph, so that an edited one is compiled anew
 
     @property
@@ -249,6 +252,8 @@ class EnvId:
         named["simulator"] = self.simulator
         if self.shown_teams.members:
             named["teams"] = self.shown_teams._asdict()
+        if self.turn_based:
+            named["turn_based"] = True
         if self.wrappers is not None:
             named["wrappers"] = self.wrappers
         return named | {"early_end": self.early_end, "spec": self.spec.to_json()}

@@ -1,15 +1,18 @@
 """Frames of an env while it is being stepped."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.data.demos import Demos, keep_episodes
 from mairl.data.scenes import Scene, words_of
 from mairl.environments.factory import make_env
+from mairl.environments.playback import SEEDS, Origin, Playback
 from mairl.environments.spec import EnvId
+from mairl.errors import MairlError
 from mairl.evaluation.report.video import Shot
 from mairl.policies.lookup import AnyPolicy
 from mairl.rollouts.runner import Runner, episode_policy, round_seed, round_size
@@ -17,6 +20,13 @@ from mairl.rollouts.stepper import Stepper
 from mairl.utils import prng, tf
 
 FRAME_SIZE = 700
+TOLERANCE = 1e-3  # within which an observation is as recorded
+
+
+class RecordedEpisode(NamedTuple):
+    source: str  # for messages
+    demos: Demos
+    number: int
 
 
 def watch(
@@ -38,6 +48,34 @@ def watch(
 
     with closing(own):
         yield from (shots(*divmod(episode, runner.copies)) for episode in range(episodes))
+
+
+def replay(
+    env: EnvId, episodes: Iterable[RecordedEpisode]
+) -> Generator[Iterator[Shot], None, None]:
+    """Yield each episode as the env's own frames. Refuse one that departs from its recording."""
+    playback = Playback(own := make_env(env, render_mode="rgb_array"))
+
+    def shots(source: str, demos: Demos, number: int) -> Iterator[Shot]:
+        origin = Origin(*demos.scene[SEEDS][number].tolist()) if demos.scene else Origin()
+        episode = keep_episodes(demos, np.arange(demos.episodes) == number)
+        actions, sums = [each[:, None] for each in episode.action_vectors], np.zeros(len(demos.obs))
+        for time, moment in enumerate(playback.play(origin, actions)):
+            copy = min(origin.copy, len(moment.terminated) - 1)
+            for agent in np.flatnonzero(episode.present[time]) if time < episode.steps else ():
+                seen, recorded = moment.obs[agent][copy], episode.obs[agent][time]
+                if not np.allclose(seen, recorded, TOLERANCE, TOLERANCE):
+                    raise MairlError(
+                        f"{source} cannot be played back in {env.name}: episode {number} differs "
+                        f"at step {time}. Where chance has a part, that needs the seeds that mairl "
+                        "record or a Recorder keeps in an .npz file. Render a policy instead."
+                    )
+            sums = sums + moment.reward[:, copy]
+            state = tf.nest.map_structure(np.asarray, moment.state)
+            yield Shot(own.picture(state, copy), time, sums)
+
+    with closing(own):
+        yield from (shots(*episode) for episode in episodes)
 
 
 class RenderedStepper(Stepper):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mairl.algorithms.learned_reward import LearnedReward, StoredReward
-from mairl.data.demos import Demos
+from mairl.data.demos import Demos, credit_last_moves
 from mairl.environments.spec import EnvId
 from mairl.evaluation.report.returns import Evaluation, reward_correlation, summarize
 from mairl.rollouts.runner import Team, play
@@ -28,12 +28,14 @@ def evaluate(
     if reward is None:
         return summarize(env, rounds)
     learned_reward = LearnedReward(reward)
-    scored: list[tuple[np.ndarray, Any, np.ndarray]] = []
+    scored: list[tuple[Any, Any, np.ndarray]] = []
 
     def score(played: Demos) -> Demos:
         if len(scored) < CORRELATED_ROUNDS:
             # Relative to having ended, so that an ended episode adds 0, as the true reward has it.
-            learned = learned_reward.rewards(played) - learned_reward.at_end
+            moves = played.present if env.turn_based else 1
+            learned = learned_reward.rewards(played) - moves * learned_reward.at_end
+            learned = credit_last_moves(replace(played, rewards=learned)).rewards
             scored.append((learned, played.rewards, played.lengths))
         return played
 

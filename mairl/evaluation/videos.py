@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mairl.data.demo_files import holds_demos, open_demos
+from mairl.data.demos import Demos
 from mairl.data.reading import Reading
 from mairl.data.scenes import Scene, has_scenes, scenes_of
 from mairl.environments.external.gl import require_gl
 from mairl.environments.registry import Name
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
-from mairl.evaluation.env_frames import watch
+from mairl.evaluation.env_frames import RecordedEpisode, replay, watch
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.report.video import ffmpeg_program, write_episodes
 from mairl.policies.lookup import AnyPolicy, find_policies, is_file
@@ -26,7 +27,7 @@ from mairl.utils import files, prng
 from mairl.utils.imports import name_of
 from mairl.utils.parsers import refuse_given
 
-Source = AnyPolicy | list[Scene]
+Source = AnyPolicy | list[Scene] | list[RecordedEpisode]
 Panels = Sequence[tuple[str, Source]]
 
 
@@ -42,6 +43,18 @@ def check_can_render(env: EnvId) -> None:
     ffmpeg_program()
     if env.draws_with_gl:
         require_gl()
+
+
+def episodes_of(label: str, demos: Demos) -> list[Scene] | list[RecordedEpisode]:
+    if has_scenes(demos):
+        return scenes_of(demos)
+    if demos.env.particles or demos.actions is None:
+        lacking = "positions to draw" if demos.env.particles else "actions to play back"
+        raise MairlError(
+            f"{label} holds no {lacking}, and {demos.env.name} cannot be put into recorded states. "
+            "Render a policy."
+        )
+    return [RecordedEpisode(label, demos, number) for number in range(demos.episodes)]
 
 
 def find_panels(
@@ -67,14 +80,10 @@ def find_panels(
         args,
         next((d.env_if_clear if played or env_id else d.env for d in recorded.values()), None),
     )
-    labels, scenes = dict(zip(paths, runs.short_names(list(paths.values())), strict=True)), {}
-    for index, file in recorded.items():
-        if not has_scenes(demos := file.in_env(env)):
-            raise MairlError(
-                f"{labels[index]} holds no positions to draw, and {env.name} cannot be put into "
-                "recorded states. Render a policy."
-            )
-        scenes[index] = scenes_of(demos)
+    labels = dict(zip(paths, runs.short_names(list(paths.values())), strict=True))
+    scenes = {
+        index: episodes_of(labels[index], file.in_env(env)) for index, file in recorded.items()
+    }
     return env, [
         (labels.get(index) or name_of(name), scenes[index] if index in scenes else policies.pop(0))
         for index, name in enumerate(names)
@@ -91,17 +100,18 @@ def play_scenes(
 
 
 def render_video(path: Path, env: EnvId, panels: Panels, options: VideoOptions) -> Video:
-    """Write a video. Policies start as the first demonstrations do, or else from the seed."""
+    """Write a video. In a particle env, policies start as the first demonstrations do."""
     from mairl.evaluation.report import frames  # Matplotlib is slow to import
 
     count, seed, size, frames_per_step, det = options
     labels, returns = [label for label, _ in panels], list[list[Any]]()
-    starts = next((each[:count] for _, each in panels if isinstance(each, list)), [])
+    starts: Any = next((each[:count] for _, each in panels if isinstance(each, list)), [])
     canvas = frames.Canvas(env, labels, size) if env.particles else None
 
-    def play(source: Source) -> Iterable[Any]:
+    def play(source: Any) -> Iterable[Any]:
         if isinstance(source, list):
-            return source[:count]
+            own = source[:count]
+            return own if env.particles else stack.enter_context(closing(replay(env, own)))
         if env.particles:
             return play_scenes(env, source, starts, count, seed, det)
         return stack.enter_context(closing(watch(env, source, count, seed, det)))

@@ -8,8 +8,6 @@ from mairl.policies.policy import Memory
 from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
 
-STEPPING = 2**20  # a child of the seed of a reset that no reset takes
-
 Act = Callable[[Grouped, Memory, tf.Tensor, tf.Tensor], tuple[Grouped, Memory]]  # `policy.act`
 
 
@@ -48,27 +46,32 @@ def rollout(
         act = graph.compiled(act)
 
     def step(time: tf.Tensor, carry: Carry) -> tuple[Carry, tuple[Steps, Any]]:
-        act_seed, reset_seed = prng.split(prng.fold(seed, clock + time), 2)
+        act_seed, step_seed, reset_seed = prng.step_seeds(seed, clock + time)
         obs = env.observe(carry.state)
         alive = tf.broadcast_to(env.acting(carry.state), [agents, copies])
         action, memory = act(obs, carry.memory, act_seed, alive[..., None])
         if env.has_absences:
             pairs = zip(env.spec.groups, action, strict=True)
             action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
-        state, reward, terminated = env.step(carry.state, action, prng.fold(reset_seed, STEPPING))
+        state, reward, terminated = env.step(carry.state, action, step_seed)
         age = carry.age + 1
         truncated = ((age >= env.spec.horizon) | env.truncated(state)) & ~terminated
         ended = terminated | truncated
-        kept = tuple(tf.where(ended[:, None], 0.0, each) for each in memory)
+        kept = tuple(tf.where(ended[:, None], tf.zeros([], each.dtype), each) for each in memory)
         following = Carry(env.restart(state, ended, reset_seed), tf.where(ended, 0, age), kept)
         steps = Steps(obs, action, reward, env.observe(state), terminated, truncated, age, alive)
-        return following, (steps._replace(memory=carry.memory, next_memory=memory), state)
+        steps = steps._replace(memory=carry.memory, next_memory=memory, waits=waits(state))
+        return following, (steps, state)
+
+    def waits(state: Any) -> Any:
+        return tf.broadcast_to(env.acting(state), [agents, copies]) == 0 if env.turn_based else ()
 
     obs = env.observe(carry.state)
     action = tuple(tf.zeros([g.size, copies, g.action_size]) for g in env.spec.groups)
     reward, ended = tf.zeros([agents, copies]), tf.zeros(copies, tf.bool)
     step_like = Steps(obs, action, reward, obs, ended, ended, carry.age, reward)
-    like = step_like._replace(memory=carry.memory, next_memory=carry.memory), carry.state
+    step_like = step_like._replace(memory=carry.memory, next_memory=carry.memory)
+    like = step_like._replace(waits=waits(carry.state)), carry.state
     with tf.name_scope("rollout"):  # so that a profile can tell its kernels
         carry, (steps, states) = graph.scan(length, step, carry, like)
     return Rollout(carry, steps, states)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.demos import Demos, concatenate
+from mairl.data.demos import Demos, concatenate, credit_last_moves
 from mairl.data.scenes import Scene
 from mairl.environments.base import Env
 from mairl.environments.external.adapter import ExternalEnv
 from mairl.environments.factory import make_env
+from mairl.environments.playback import SEEDS, Origin
 from mairl.environments.spec import EnvId
 from mairl.errors import EnvError
 from mairl.policies.external import ExternalPolicy
@@ -97,7 +99,7 @@ class Runner:
             own = partial(acting, policy)
             carry, steps, states = rollout(env, own, carry, seed, segment, clock)
             kept = states if watched else getattr(states, "pos", ())
-            return carry, steps._replace(memory=(), next_memory=()), kept
+            return carry, steps._replace(memory=(), next_memory=(), waits=()), kept
 
         def returns(policy: Policy, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             """Return the lengths and returns of one episode in each copy, from one graph."""
@@ -236,7 +238,7 @@ def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
         }
     pairs = zip(env.spec.actions, per_agent(action), strict=True)
     actions = np.hstack([space.decode(each) for space, each in pairs])
-    return Demos(
+    played = Demos(
         env=env,
         obs=per_agent(obs),
         actions=actions.astype(env.spec.action_dtype),
@@ -248,6 +250,7 @@ def first_episodes(env: EnvId, segments: Iterable[Segment]) -> Demos:
         scene=scene,
         timed_out=~terminated & (lengths < env.spec.horizon),
     )
+    return credit_last_moves(played)
 
 
 def round_seed(seed: int, purpose: int, index: int) -> tf.Tensor:
@@ -303,6 +306,10 @@ def play(
             else:
                 where = env, team, runner, own_seed, state
                 played = concatenate([one_episode(*where, copy) for copy in range(count)])
+            if not env.particles:  # whose episodes keep their positions
+                drawn, is_alone = own_seed.numpy(), not (policy or env.external)
+                origins = [Origin(*drawn, copies, copy, is_alone) for copy in range(count)]
+                played = replace(played, scene={SEEDS: np.array(origins, np.int64)})
             yield check_finite(played)
 
 

@@ -13,6 +13,7 @@ from mairl.utils import tf
 TRAINING, EVALUATION, RECORDING, CALIBRATION, HELD_OUT = 0, 1, 2, 3, 4
 TESTING, ACTING, FITNESS, ELITES, BLENDING, RANDOM_PLAY, DAGGER = 5, 6, 7, 8, 9, 10, 11
 CLOSING_MAP = 12
+STEPPING = 2**20  # a child of the seed of a reset that no reset takes
 LONGEST_RANGE = 4096  # TensorFlow writes out a range in the program, as a constant
 
 
@@ -32,6 +33,12 @@ def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
 
 def split(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
     return [fold(seed, index) for index in range(count)]
+
+
+def step_seeds(seed: tf.Tensor, time: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Return the seeds with which a rollout acts, steps and resets at that time."""
+    acting, resetting = split(fold(seed, time), 2)
+    return acting, fold(resetting, STEPPING), resetting
 
 
 def scramble_bits(x: tf.Tensor) -> tf.Tensor:

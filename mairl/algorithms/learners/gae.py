@@ -27,14 +27,18 @@ def advantages(
     """Return A_t = r_t + gamma V' - V_t + gamma lambda A_t+1, never across an episode's end.
 
     V' is 0 after a termination, `bootstrap_value` at the time limit and the batch's end, and
-    otherwise the next step's value.
+    otherwise the next step's value. While an agent waits for its turn, gamma and lambda are 1. So
+    the rewards that come meanwhile belong to its last move, and V' is that of its next one.
     """
     length = value.shape[0]
     terminated, truncated = steps.terminated[:, None], steps.truncated[:, None]
     following = tf.concat([value[1:], bootstrap_value[-1:]], axis=0)
     following = tf.where(terminated, 0.0, tf.where(truncated, bootstrap_value, following))
-    error = steps.reward + gamma * following - value
-    decay = tf.where(terminated | truncated, 0.0, gamma * gae_lambda)
+    discount, decay = gamma, gamma * gae_lambda
+    if tf.is_tensor(steps.waits):
+        discount, decay = (tf.where(steps.waits, 1.0, each) for each in (discount, decay))
+    error = steps.reward + discount * following - value
+    decay = tf.where(terminated | truncated, 0.0, decay)
 
     def step(index: tf.Tensor, later: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         time = length - 1 - index

@@ -6,7 +6,12 @@ from typing import Any
 from mairl.config.parts import Part
 from mairl.data.contents import Content
 from mairl.data.formats import as_recording, demos_of_archive
+from mairl.data.recordings import Recording
 from mairl.errors import MairlError
+
+
+class ByEnv(dict[str, Recording]):
+    """The episodes of a file that holds those of several envs, by the env's name."""
 
 
 class Reader(Part, ABC):
@@ -19,6 +24,7 @@ class Reader(Part, ABC):
     """
 
     kind = ""  # of file, in messages
+    is_general = True  # whether a message lists its kind among those that are read
 
     def recognises(self, file: Content) -> bool:
         """Return whether a file is of its kind. A reader that the user names reads any."""

@@ -11,6 +11,7 @@ from mairl.data import episode_tables
 from mairl.data.contents import Content
 from mairl.data.demo_files import DEFAULT_READING, DemoFiles, open_demos
 from mairl.data.readers.datasets import Datasets
+from mairl.data.readers.overcooked import OvercookedTrials
 from mairl.data.reading import Reading
 from mairl.data.tables import frame_table, is_frame
 from mairl.data.tracks import reading
@@ -57,7 +58,7 @@ def holds_tracks(given: object, how: Reading, has_env: bool = False) -> bool:
         return True
     if how.reader is not None or (content := content_of(given, how.encoding)) is None:
         return False
-    if Datasets().recognises(content):
+    if Datasets().recognises(content) or OvercookedTrials().recognises(content):
         return False
     if content.archive:
         return content.archive.kind == "tracks"

@@ -39,6 +39,7 @@ class ExternalEnv(Env):
         if workers := env.workers or int(env.draws_with_gl and "render_mode" in offered):
             self.copies = WorkerCopies(build, env.name, env.spec, workers)
         self.allows_non_finite, self.folder = env.allows_non_finite, env.folder
+        self.turn_based = env.turn_based
         self.failure: EnvError | None = None
         self.thread: CallThread | None = None
         self.is_interrupted = False
@@ -109,6 +110,15 @@ class ExternalEnv(Env):
             self.start_copies(range(copies) if self.only is None else self.only, seed, distinct)
 
         return self.call(work, copies, seed)
+
+    def reset_with(self, seed: int | None) -> StepBatch:
+        """Return the first state of one copy, whose own reset gets this seed."""
+
+        def work() -> None:
+            self.latest = self.blank(1)
+            self.update(self.copies.reset({0: seed}))
+
+        return self.call(work, 1)
 
     def restart(self, state: StepBatch, ended: tf.Tensor, seed: tf.Tensor) -> StepBatch:
         def work(ended: np.ndarray, seed: np.ndarray, _: np.ndarray) -> None:

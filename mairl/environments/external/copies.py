@@ -44,9 +44,12 @@ class EnvCopy:
     def __init__(self, wrapper: Wrapper, spec: Spec) -> None:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
+        self.waiting: list[Any] = []  # those of `active` whose masks are empty
+        self.has_turns = False  # whether one that waited has gone on to act
         self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
         self.is_plain = [not (each.categories or each.entities) for each in spec.observations]
         self.is_index = [not (each.shape or each.low) for each in spec.actions]
+        self.masks = {i: each.size for i, each in enumerate(spec.actions) if each.masked}
 
     def encode_obs(self, index: int, obs: Any) -> np.ndarray:
         like, is_plain = self.absent[index], self.is_plain[index] and type(obs) is np.ndarray
@@ -88,9 +91,21 @@ class EnvCopy:
             )
             given = result.rewards.get(agent, 0.0)
             reward.append(given if isinstance(given, float) else float(np.asarray(given).item()))
+        if self.masks:
+            self.find_waiting(obs, alive)
         return StepArrays(obs, alive, reward, bool(result.truncated))
 
+    def find_waiting(self, obs: list[np.ndarray], alive: list[bool]) -> None:
+        """Take those with an empty mask out of `alive`, unless nobody would be left to act."""
+        empty = [i for i, size in self.masks.items() if alive[i] and not obs[i][-size:].any()]
+        empty *= len(empty) < sum(alive)
+        for index in empty:
+            obs[index], alive[index] = self.absent[index], False
+        self.has_turns |= any(alive[self.agents.index(agent)] for agent in self.waiting)
+        self.waiting = [self.agents[index] for index in empty]
+
     def reset(self, seed: int) -> StepArrays:
+        self.waiting = []
         arrays = self.as_arrays(self.wrapper.reset(seed))
         if not self.active:
             raise MairlError("no agent is present after a reset")
@@ -114,7 +129,7 @@ class LocalCopies:
         self.build, self.name, self.spec = build, name, spec
         self.built: dict[int, EnvCopy] = {}
 
-    def reset(self, seeds: Mapping[int, int]) -> list[Stacked]:
+    def reset(self, seeds: Mapping[int, Any]) -> list[Stacked]:
         for number in sorted(seeds.keys() - self.built.keys()):
             self.built[number] = EnvCopy(wrap(self.build(), self.name), self.spec)
         return stack_copies(

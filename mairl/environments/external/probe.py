@@ -206,14 +206,16 @@ def observed_horizon(copy: EnvCopy, name: str) -> int:
 
 def observed_teams(copy: EnvCopy) -> Teams:
     """Return the teams that random play shows. An imitator has no other use of the reward."""
-    rewards = []
+    paid, acted = [], []
     try:
         for before, after in random_steps(copy):
-            rewards.append(np.where(before.alive, after.reward, np.nan))
+            paid.append(after.reward)
+            acted.append(before.alive)
     except MairlError:
         raise
     except Exception:  # if it fails in training too, that reports it and saves the run
         log.debug("the env failed in random play", exc_info=True)
+    rewards = paid if copy.wrapper.turn_based or copy.has_turns else np.where(acted, paid, np.nan)
     return teams_shown(np.reshape(rewards, [-1, len(copy.agents)]))
 
 
@@ -267,14 +269,17 @@ def describe_external(
     (copy := EnvCopy(wrapper, spec)).reset(0)  # raises now if an observation does not fit its space
     pairs = zip(wrapper.spaces.values(), spec.observations, strict=True)
     declared = horizon or declared_horizon(wrapper.env)
+    spec = replace(spec, horizon=declared or observed_horizon(copy, name))
+    teams = Teams() if isinstance(wrapper, GymnasiumWrapper) else observed_teams(copy)
     return EnvId(
         name,
-        replace(spec, horizon=declared or observed_horizon(copy, name)),
+        spec,
         "hosted",
         early_end=True,
+        turn_based=wrapper.turn_based or copy.has_turns,
         step_seconds=step_seconds(built),
         draws_with_gl=is_mujoco(built),
-        shown_teams=Teams() if isinstance(wrapper, GymnasiumWrapper) else observed_teams(copy),
+        shown_teams=teams,
         guesses_limit=not declared,
         obs_bounds=tuple(bounds_of(space, own) for (space, _), own in pairs),
         wrappers=changing_wrappers(built),

@@ -90,7 +90,7 @@ def with_mask(obs: Any, info: Any) -> Any:
 
 
 class Wrapper(ABC):
-    reports_truncation = True
+    reports_truncation, turn_based = True, False
 
     def __init__(self, env: Any, spaces: Mapping[Any, tuple[Any, Any]]) -> None:
         """`spaces` has each agent's observation space and action space."""
@@ -110,7 +110,7 @@ class Wrapper(ABC):
 
 
 class ParallelWrapper(Wrapper):
-    """PettingZoo's parallel API. A `Recorder` calls the env, then `started` or `stepped`."""
+    """PettingZoo's parallel API. A `Recorder` calls the env, then `read_reset` or `read_step`."""
 
     def reset(self, seed: int) -> StepResult:
         return self.read_reset(*self.env.reset(seed=seed))
@@ -178,6 +178,44 @@ class TeamWrapper(ParallelWrapper):
         )
 
 
+class AecWrapper(Wrapper):
+    """PettingZoo's AEC API. A step is one move, or one of each agent if they act as if at once."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env, spaces_by_agent(env))
+        self.turn_based = not getattr(env, "metadata", {}).get("is_parallelizable")
+
+    def reset(self, seed: int) -> StepResult:
+        self.env.reset(seed=seed)
+        return self.read()
+
+    def step(self, actions: dict[Any, Any]) -> StepResult:
+        self.env.step(actions[self.env.agent_selection])
+        result = self.read()
+        while self.env.agents and self.has_finished(self.env.agent_selection):
+            self.env.step(None)
+            result = self.read(result, is_paid=False)
+        return result
+
+    def has_finished(self, agent: Any) -> bool:
+        return bool(self.env.terminations[agent] or self.env.truncations[agent])
+
+    def read(self, earlier: StepResult | None = None, is_paid: bool = True) -> StepResult:
+        """Return the result of the env's last call, added to the `earlier` ones of its step."""
+        env = self.env
+        obs, rewards, _, cut = earlier or StepResult({}, {}, [], False)
+        seen = [each for each in env.agents if each == env.agent_selection or not self.turn_based]
+        active = [agent for agent in seen if not self.has_finished(agent)]
+        # An episode's final observation is that of the agent whose turn it would have been.
+        if not (self.turn_based and earlier) or active:
+            new = {agent: with_mask(env.observe(agent), env.infos.get(agent)) for agent in seen}
+            obs = new if self.turn_based else {**obs, **new}
+        if is_paid:
+            rewards = {**rewards, **{a: rewards.get(a, 0.0) + r for a, r in env.rewards.items()}}
+        cut |= any(env.truncations[each] and not env.terminations[each] for each in env.agents)
+        return StepResult(obs, rewards, active, cut)
+
+
 class ListWrapper(Wrapper):
     """reset() gives a list, and step() four: observations, rewards, dones and infos."""
 
@@ -212,19 +250,19 @@ class ListWrapper(Wrapper):
         return frames[0] if isinstance(frames, list) else frames
 
 
+def spaces_by_agent(env: Any) -> dict[Any, tuple[Any, Any]]:
+    return {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+
+
 def wrap(env: Any, name: str) -> Wrapper:
     if hasattr(env, "agent_iter"):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise MairlError(
-                f"{name} is a turn-based AEC env, which is not supported: all agents must act at "
-                "once. If they do, set is_parallelizable in its metadata."
-            )
+        if (wrapper := AecWrapper(env)).turn_based:
+            return wrapper
         from pettingzoo.utils.conversions import aec_to_parallel
 
         env = aec_to_parallel(env)
     if hasattr(env, "possible_agents"):
-        spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
-        return ParallelWrapper(env, spaces)
+        return ParallelWrapper(env, spaces_by_agent(env))
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
         raise MairlError(f"{name} is a vector env. Build a single one: mairl makes the copies.")
     if not all(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -145,9 +145,18 @@ def summarize(env: EnvId, rounds: Iterable[Demos]) -> Evaluation:
 
 
 def recorded_returns(demos: Demos) -> Evaluation | None:
-    """Return the returns of the whole episodes among the demonstrations, if there are any."""
-    whole = demos.whole
-    return summarize(demos.env, [keep_episodes(demos, whole)]) if whole.any() else None
+    """Return the returns of the whole episodes among the demonstrations, if there are any.
+
+    Of a game that runs on past its env's time limit, it takes that share of the return.
+    """
+    if not demos.whole.any():
+        return None
+    demos, horizon = keep_episodes(demos, demos.whole), demos.env.spec.horizon
+    if not demos.env.continuing or demos.rewards is None:
+        return summarize(demos.env, [demos])
+    shares = np.repeat(horizon / np.maximum(demos.lengths, horizon), demos.lengths)[:, None]
+    scaled = summarize(demos.env, [replace(demos, rewards=demos.rewards * shares)])
+    return replace(scaled, mean_length=float(np.minimum(demos.lengths, horizon).mean()))
 
 
 def spread(evaluation: Evaluation) -> float:
