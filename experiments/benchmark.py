@@ -2,10 +2,11 @@
 
     python experiments/benchmark.py --out results/speed.md
 
-The peers are mpe2 and ribs, from pip install ".[dev]", and JaxMARL, in an environment of its own:
+The peers are mpe2, ribs and JaxMARL, from pip install ".[dev]", and the authors' Overcooked, in an
+environment of its own:
 
-    python3 -m venv ../peer && ../peer/bin/pip install jaxmarl optax
-    export JAXMARL_PYTHON=../peer/bin/python
+    python3 -m venv ../peer && ../peer/bin/pip install overcooked-ai==1.1.0 "numpy<2" scipy
+    export OVERCOOKED_PYTHON=../peer/bin/python
 
 A part whose peer is missing is skipped. Its section of the page stays, as do those not in --only.
 """
@@ -20,7 +21,7 @@ from tables import hardware, write_section
 
 from mairl.utils.device import load_tensorflow
 
-PARTS = ["waiting", "cores", "peer", "training", "products", "scale", "crowd"]
+PARTS = ["waiting", "cores", "peer", "libraries", "training", "products", "scale", "crowd"]
 PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
 ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed

@@ -14,7 +14,7 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
@@ -34,7 +34,7 @@ from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
 from mairl.utils.device import reporting_memory
 from mairl.utils.files import reason
-from mairl.utils.imports import importing_from
+from mairl.utils.imports import importing_from, printing_to
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
 from mairl.utils.signals import Terminated, exit_on_second
 
@@ -97,7 +97,7 @@ def parameter_arguments(command: str) -> Arguments:
 def option_arguments(command: str, words: Sequence[str] = ()) -> Arguments:
     """Return an argument for each option of a command's parts, the user's own among the words."""
     split = [part for word in words for part in word.split("=", 1)]
-    with redirect_stdout(sys.stderr):  # the user's module may print
+    with printing_to(sys.stderr):  # the user's module may print
         options = options_of(command, ((k.removeprefix("--"), v) for k, v in pairwise(split)))
     values = {name: each.default for name, each in options.items()}
     if command == "expert":  # these depend on the task
@@ -246,7 +246,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             exit_on_second("\nmairl: interrupted again, and ended at once.\n", INTERRUPTED),
             reporting_memory(),
             messages_on_stderr() as warned,
-            redirect_stdout(sys.stderr),
+            printing_to(sys.stderr),
             importing_from(Path.cwd()),
         ):
             result = COMMANDS[name](**options)

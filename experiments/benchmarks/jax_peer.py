@@ -1,4 +1,4 @@
-"""JaxMARL's navigation, and a plain PPO loop over it. It runs in an environment of its own.
+"""JaxMARL's envs, and a plain PPO loop over its navigation. It runs in a process of its own.
 
 Each line of input is JSON: the name of a kind of work, its options, and the seconds to do it for.
 Each answer is a line with its steps per CPU-second.
@@ -24,12 +24,16 @@ Work = Callable[[], int]
 
 
 class World:
-    """Copies of navigation, with arrays [copies, agents, ...]. An ended episode starts again."""
+    """Copies of an env, with arrays [copies, agents, ...]. An ended episode starts again."""
 
-    def __init__(self, copies: int) -> None:
+    def __init__(self, copies: int, name: str = "MPE_simple_spread_v3", map_name: str = "") -> None:
         import jaxmarl
+        from jaxmarl.environments.smax import map_name_to_scenario
 
-        self.env, self.copies = jaxmarl.make("MPE_simple_spread_v3"), copies
+        options = {"scenario": map_name_to_scenario(map_name)} if map_name else {}
+        self.env, self.copies = jaxmarl.make(name, **options), copies
+        methods = {"HeuristicEnemySMAX": "get_avail_actions", "hanabi": "get_legal_moves"}
+        self.masks = jax.vmap(getattr(self.env, methods[name])) if name in methods else lambda _: ()
 
     def stacked(self, per_agent: Any) -> Any:
         return jnp.stack([per_agent[name] for name in self.env.agents], 1)
@@ -57,14 +61,15 @@ def repeated(step: Callable[[Any, Any], Any], carry: Any, length: int, steps: in
     return work
 
 
-def stepping(copies: int, length: int) -> Work:
-    """Actions that were drawn beforehand. Every step's observations and rewards are kept."""
-    world = World(copies)
-    action = jax.random.randint(jax.random.key(0), (copies, len(world.env.agents)), 0, 5)
+def stepping(copies: int, length: int, **env: str) -> Work:
+    """Actions that were drawn beforehand. Every step's observations, masks and rewards are kept."""
+    world = World(copies, **env)
+    choices = world.env.action_space(world.env.agents[0]).n
+    action = jax.random.randint(jax.random.key(0), (copies, len(world.env.agents)), 0, choices)
 
     def step(state: Any, key: Any) -> Any:
         obs, state, reward, done = world.step(key, state, action)
-        return state, (obs, reward, done)
+        return state, (obs, world.masks(state), reward, done)
 
     return repeated(step, world.reset(jax.random.key(0))[1], length, copies)
 

@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from mairl.environments.spaces import Action
+from mairl.environments.spaces import Action, Observation, nest_parts
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import RenderedStepper
@@ -23,7 +24,26 @@ def space_of(action: Action) -> spaces.Space[Any]:
             if action.shape
             else spaces.Discrete(action.size)
         )
-    return spaces.Box(*np.array([action.low, action.high], np.float32))
+    return spaces.Box(*action.limits.reshape(2, *action.shape))
+
+
+def observation_space(obs: Observation) -> spaces.Space[Any]:
+    def as_space(node: Any) -> Any:
+        return (
+            spaces.Dict({k: as_space(v) for k, v in node.items()}) if type(node) is dict else node
+        )
+
+    if obs.categories:
+        return spaces.Discrete(obs.size)
+    parts = (
+        spaces.Box(-np.inf, np.inf, each.shape) if each.is_box else spaces.MultiBinary(each.columns)
+        for each in obs.parts
+    )
+    return (
+        as_space(nest_parts(obs.parts, parts))
+        if obs.parts
+        else spaces.Box(-np.inf, np.inf, (obs.size,))
+    )
 
 
 class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
@@ -34,9 +54,7 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
         self.render_mode, self._spec, self._stepper = render_mode, env.spec, RenderedStepper(env, 1)
         self.max_cycles, self.env_id = env.spec.horizon, env
         self.possible_agents, self.agents = list(env.spec.agents), list[str]()
-        self.observation_spaces = self._by_agent(
-            spaces.Box(-np.inf, np.inf, (n,)) for n in env.spec.obs_sizes
-        )
+        self.observation_spaces = self._by_agent(map(observation_space, env.spec.observations))
         self.action_spaces = self._by_agent(map(space_of, env.spec.actions))
         self._seed, self._resets = secrets.randbits(31), 0
 
@@ -54,29 +72,47 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
             (self._seed, self._resets + 1) if seed is None else (int(seed) % 2**31, 0)
         )
         self._stepper.reset([self._seed, self._resets])
-        self.agents = list(self.possible_agents)
-        obs = self._by_agent(each[0] for each in self._stepper.obs)
-        return obs, {agent: {} for agent in self.agents}
+        self.agents = self._present()
+        return self._observe(self._stepper.obs, self.agents), {agent: {} for agent in self.agents}
+
+    def _present(self) -> list[str]:
+        return list(compress(self.possible_agents, self._stepper.present[:, 0]))
+
+    def _observe(self, obs: list[np.ndarray], agents: list[str]) -> dict[str, Any]:
+        own = zip(self.possible_agents, self._spec.observations, obs, strict=True)
+        return {
+            a: space.native(x[0]) if space.parts else x[0] for a, space, x in own if a in agents
+        }
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
-        agents = self.agents
-        if not agents:
+        if not (before := self.agents):
             raise MairlError("no episode is under way. Call reset first.")
+        # One that waits for its turn observes zeros, and needs no action.
+        seen = self._by_agent(self._stepper.obs)
+        acting = [a for a in before if not self.env_id.turn_based or seen[a].any() or a in actions]
         try:
-            pairs = zip(agents, self._spec.actions, strict=True)
-            joint = np.hstack([np.reshape(actions[agent], space.columns) for agent, space in pairs])
+            joint = np.hstack(
+                [
+                    np.reshape(actions[a], space.columns)
+                    if a in acting
+                    else space.decode(np.zeros(space.size))
+                    for a, space in self._by_agent(self._spec.actions).items()
+                ]
+            )
             steps = self._stepper.step(joint[None].astype(float))
         except (KeyError, TypeError, ValueError) as error:
             raise MairlError(
-                f"step needs an action of its space for each of {agents}: {error}."
+                f"step needs an action of its space for each of {acting}: {error}."
             ) from None
-        ended, cut = bool(steps.terminated[0]), bool(steps.truncated[0])
-        self.agents = [] if ended or cut else agents
+        ended, cut, present = bool(steps.terminated[0]), bool(steps.truncated[0]), self._present()
+        self.agents = [] if ended or cut else present
+        agents = [agent for agent in self.possible_agents if agent in (*before, *self.agents)]
+        rewards = self._by_agent(steps.reward.numpy()[:, 0].tolist())
         return (
-            self._by_agent(each[0] for each in per_agent(steps.next_obs)),
-            self._by_agent(steps.reward.numpy()[:, 0].tolist()),
-            dict.fromkeys(agents, ended),
-            dict.fromkeys(agents, cut),
+            self._observe(per_agent(steps.next_obs), agents),
+            {agent: rewards[agent] for agent in agents},
+            {agent: ended or agent not in present for agent in agents},
+            {agent: cut and agent in present for agent in agents},
             {agent: {} for agent in agents},
         )
 

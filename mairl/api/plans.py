@@ -30,7 +30,7 @@ from mairl.evolution import run
 from mairl.evolution.configuration import stored_search
 from mairl.evolution.descriptors import stored_measures
 from mairl.evolution.problem import SearchProblem
-from mairl.policies.external import ExternalPolicy, is_external
+from mairl.policies.external import ExternalPolicy, is_external, own_policy
 from mairl.policies.genomes import stored_layout
 from mairl.policies.lookup import AnyPolicy, check_named
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, policy_of_archive
@@ -258,7 +258,7 @@ def stored_plan(
                 f"{path} asks your own expert, and mairl imports only code that you name. If you "
                 f"trust it, add --expert {name}."
             )
-        asked = ExternalPolicy(expert)
+        asked = own_policy(expert)
     elif expert is not None:
         raise MairlError(
             f"--expert cannot affect {path}, which asks no code of yours. Leave it out."

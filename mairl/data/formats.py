@@ -27,8 +27,8 @@ def stored_scene(archive: archives.Archive, episodes: int, steps: int) -> dict[s
     particles, arrays = archive.env.particles, archive.arrays
     scene = {name: arrays[name] for name in sorted(STORED) if name in arrays}
     if SEEDS in arrays:
-        seeds = archive.read_array(SEEDS, episodes, len(Origin._fields), keeps_type=True)
-        return {SEEDS: seeds.astype(np.int64, casting="same_kind")}
+        archive.read_array(SEEDS, episodes, len(Origin._fields))
+        return {SEEDS: arrays[SEEDS].astype(np.int64, casting="same_kind")}
     if not scene:
         return {}
     marks = len(particles.landmarks) if particles else arrays["landmarks"].shape[1]

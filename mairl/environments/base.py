@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mairl.environments.spec import Spec
+from mairl.environments.teams import Teams
 from mairl.utils import tf
 from mairl.utils.groups import Grouped
 
@@ -37,8 +39,13 @@ class Env(ABC):
     compiles = True  # whether XLA can compile its methods
     in_step = False  # whether all copies must start their episodes together
     has_absences = True  # whether the actions of those that do not act must be made 0
-    turn_based = False  # whether those that do not act wait for their turn
+    teams = Teams()  # if they are declared. If not, the rewards of random play show them
     copy_axis = 0  # of each tensor in a state
+
+    @cached_property
+    def turn_based(self) -> bool:
+        """Return whether those that do not act wait for their turn."""
+        return type(self).acting is not Env.acting
 
     @abstractmethod
     def reset(self, seed: tf.Tensor, copies: int) -> Any:

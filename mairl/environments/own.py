@@ -14,7 +14,7 @@ from mairl.environments.spaces import discrete, flat
 from mairl.environments.spec import EnvId, Spec
 from mairl.environments.teams import teams_shown
 from mairl.errors import MairlError, reported_as
-from mairl.utils import prng, tf
+from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
 from mairl.utils.imports import importing_from
 from mairl.utils.parsers import listed, text, whole
@@ -67,7 +67,7 @@ class OwnEnv(Env):
 
     def __init__(self, own: Env, spec: Spec, folder: Path) -> None:
         self.own, self.spec, self.folder, self.copy_axis = own, spec, folder, own.copy_axis
-        self.turn_based = own.turn_based or type(own).acting is not Env.acting
+        self.turn_based = own.turn_based
 
     def call(self, method: Callable[..., Any], *inputs: Any) -> Any:
         with importing_from(self.folder):
@@ -132,18 +132,24 @@ def random_play(env: Env) -> tuple[list[np.ndarray], np.ndarray]:
     Episodes that end start again.
     """
     spec, rng, seen, paid = env.spec, np.random.default_rng(0), [], []
+    observe = graph.compiled(env.observe)
+
+    @graph.compiled
+    def step(state: Any, action: Grouped, seed: tf.Tensor, reset_seed: tf.Tensor) -> Any:
+        state, reward, ended = env.step(state, action, seed)
+        return env.restart(state, ended | env.truncated(state), reset_seed), reward
+
     with tf.device("/CPU:0"):
         seeds = prng.split(prng.root_seed(0, prng.CALIBRATION), 1 + 2 * PLAYED_STEPS)
-        state = env.reset(seeds.pop(), PLAYED_COPIES)
+        state = graph.compiled(env.reset)(seeds.pop(), PLAYED_COPIES)
         for _ in range(min(PLAYED_STEPS, spec.horizon)):
-            seen.append([agent for group in env.observe(state) for agent in group.numpy()])
+            seen.append([agent for group in observe(state) for agent in group.numpy()])
             pairs = zip(spec.actions, seen[-1], strict=True)
             taken = [
                 a.encode(np.array([random_action(rng, a, x) for x in obs])) for a, obs in pairs
             ]
             action = tuple(tf.constant(np.stack(taken[group.agents])) for group in spec.groups)
-            state, reward, ended = env.step(state, action, seeds.pop())
-            state = env.restart(state, ended, seeds.pop())
+            state, reward = step(state, action, seeds.pop(), seeds.pop())
             paid.append(reward)
     return [np.stack(each) for each in zip(*seen, strict=True)], np.stack(paid)
 
@@ -172,14 +178,16 @@ def describe_own(name: str, own: Env, horizon: int | None) -> EnvId:
     # In a graph, as training will: NumPy and `if` on a tensor fail only there.
     with reported_as(f"{name} cannot be compiled", MairlError):
         function = tf.function(lambda *inputs: trace_methods(env, *inputs), autograph=False)
-        graph = function.get_concrete_function(tf.TensorSpec([2], tf.int32), action).graph
-    known = tf.get_static_value(graph.outputs[0])
+        traced = function.get_concrete_function(tf.TensorSpec([2], tf.int32), action).graph
+    known = tf.get_static_value(traced.outputs[0])
     ends = known is None or bool(known.any())  # unless the graph shows that no episode can end
-    with reported_as(f"{name} failed", MairlError):
-        paid = random_play(env)[1].transpose(2, 0, 1).reshape(-1, len(spec.agents))
-    code = hashlib.sha256(graph.as_graph_def().SerializeToString(deterministic=True))
-    for captured in graph.external_captures:
+    teams = own.teams
+    if len(spec.agents) > 1 and not teams.members:
+        with reported_as(f"{name} failed", MairlError):
+            paid = random_play(env)[1].transpose(2, 0, 1)
+        teams = teams_shown(paid.reshape(-1, len(spec.agents)))
+    code = hashlib.sha256(traced.as_graph_def().SerializeToString(deterministic=True))
+    for captured in traced.external_captures:
         code.update(tf.io.serialize_tensor(captured).numpy())
-    teams = teams_shown(paid)
     found = EnvId(name, spec, "compiled", early_end=ends, shown_teams=teams, code=code.hexdigest())
     return replace(found, turn_based=env.turn_based)

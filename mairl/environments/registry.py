@@ -16,6 +16,7 @@ from typing import Any
 from mairl.environments.base import Env
 from mairl.environments.external.probe import describe_external
 from mairl.environments.external.protocols import Builder, make_registered, wrap
+from mairl.environments.jax_envs import names as jax_envs
 from mairl.environments.overcooked import layouts as overcooked
 from mairl.environments.own import describe_own
 from mairl.environments.particles import mpe2_specs, paper_specs
@@ -67,6 +68,8 @@ def gymnasium_factory(gymnasium_id: str) -> Callable[..., Any]:
 def factory_of(name: str) -> Callable[..., Any]:
     if name.startswith(GYM):
         return gymnasium_factory(name.removeprefix(GYM))
+    if name.startswith(jax_envs.PREFIXES):
+        return jax_envs.factory_of(name)
     if not callable(found := import_object(name)):
         raise MairlError(f"{name} is not a function. Name one that builds the env.")
     return found
@@ -84,10 +87,13 @@ def describe_env(name: str, factory: Callable[..., Any], args: Mapping[str, Any]
     offered = {} if limit is None else {TIME_LIMIT: limit}
     slots = whole(1, 4096)(SLOTS, values[SLOTS]) if SLOTS in values else DEFAULT_SLOTS
     offered |= {SLOTS: values.pop(SLOTS)} if SLOTS in values else {}
-    builder = Builder(factory, values, offered)
+    builder: Callable[..., Any] = Builder(factory, values, offered)
     with importing_from(folder := Path.cwd()):
         with reported_as(f"cannot build {name}", MairlError):
             built = builder()
+            if library := jax_envs.library_of(built):
+                built = jax_envs.adapt(built, library, name, limit)
+                builder = jax_envs.Adapted(builder, built)
         if isinstance(built, Scenario):
             env = describe_scenario(name, built, limit)
         elif isinstance(built, Env):
@@ -154,14 +160,17 @@ def resolve_env(name: object, args: Mapping[str, Any]) -> EnvId:
         return mpe2_specs.make_env_id(name, args)
     if name.startswith(mpe2_specs.PREFIX):
         return external_mpe2(name, args)
-    if name.startswith(GYM) or ":" in name:
+    if name.startswith((GYM, *jax_envs.PREFIXES)) or ":" in name:
         return describe_env(name, factory_of(name), args)
     if re.fullmatch(GYM_ID, name):
         raise MairlError(f"unknown env {name!r}. Did you mean {GYM + name!r}?")
     error = unknown("env", name, [*PAPER_ENVS, *mpe2_specs.SPECS, *overcooked.NAMES])
     if "Did you mean" in str(error):
         raise error
-    raise MairlError(f"unknown env {name!r}. Give one from mairl envs, gym/ID, or module:factory.")
+    raise MairlError(
+        f"unknown env {name!r}. Give one from mairl envs, gym/ID, jaxmarl/NAME, gymnax/NAME, or "
+        "module:factory."
+    )
 
 
 def identify_env(built: Any, spec: Spec) -> EnvId | None:

@@ -201,14 +201,22 @@ class Observation:
         for column, first, count in self.categories:
             value = first + columns[column : column + count].argmax()
             columns = np.concatenate([columns[:column], [value], columns[column + count :]])
-        tree: dict[Any, Any] = {} if self.parts else {None: columns}
-        for part in self.parts:
-            *branches, leaf = None, *part.keys
-            node = tree
-            for key in branches:
-                node = node.setdefault(key, {})
-            node[leaf], columns = part.native(columns[: part.columns]), columns[part.columns :]
-        return tree[None]
+        blocks = np.split(columns, np.cumsum([part.columns for part in self.parts], dtype=int))
+        return (
+            nest_parts(self.parts, map(Part.native, self.parts, blocks)) if self.parts else columns
+        )
+
+
+def nest_parts(parts: Iterable[Part], values: Iterable[Any]) -> Any:
+    """Return the parts' values in the dicts that lead to them, or the only one as it is."""
+    tree: dict[Any, Any] = {}
+    for part, value in zip(parts, values, strict=True):
+        *branches, leaf = None, *part.keys
+        node = tree
+        for key in branches:
+            node = node.setdefault(key, {})
+        node[leaf] = value
+    return tree[None]
 
 
 def as_dtype(obs: np.ndarray, dtype: str) -> np.ndarray:

@@ -1,7 +1,9 @@
-"""A policy that is the user's own code: an object whose `act` maps dicts by agent."""
+"""A policy that is the user's own code: an object whose `act` maps dicts by agent, or JAX's."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,6 +12,9 @@ import numpy as np
 from mairl.data.checks import checked_vectors
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
+from mairl.policies.jax_function import JaxFunction
+from mairl.policies.policy import Policy
+from mairl.utils import prng
 from mairl.utils.imports import import_object, importing_from, name_of
 
 
@@ -26,18 +31,12 @@ def is_external(policy: object) -> bool:
 class ExternalPolicy:
     """The user's policy. It plays one episode at a time, so it may keep state until `reset`."""
 
-    def __init__(self, given: Any) -> None:
-        self.name, found = name_of(given), import_object(given) if isinstance(given, str) else given
-        if isinstance(found, type) or (callable(found) and not hasattr(found, "act")):
-            what = f"{self.name}() must make an object with a method act(obs), and failed"
-            with reported_as(what, MairlError), importing_from(Path.cwd()):
-                found = found()
-        if not callable(getattr(found, "act", None)):
-            raise MairlError(
-                f"{self.name} gave a {type(found).__name__}, and a policy needs a method act(obs), "
-                "from a dict by agent to a dict by agent."
-            )
-        self.policy = found
+    def __init__(self, name: str, policy: Any) -> None:
+        self.name, self.policy = name, policy
+
+    def in_graph(self, spec: Spec, plays: list[bool]) -> Any:
+        """Return it as a `Policy` if it can be compiled, and else itself."""
+        return self
 
     def call(self, method: str, *arguments: Any) -> Any:
         with reported_as(f"{self.name} failed in {method}", MairlError), importing_from(Path.cwd()):
@@ -67,3 +66,59 @@ class ExternalPolicy:
             if space.masked and (vectors[index] > (obs[index][-space.size :] > 0)).any():
                 raise MairlError(f"{who} is one that the observation's mask forbids.")
         return vectors
+
+
+class JaxPolicy(ExternalPolicy):
+    def __init__(self, name: str, policy: Any) -> None:
+        super().__init__(name, policy)
+        self.bound: dict[Any, JaxFunction] = {}
+        self.steps, self.memory = 0, None
+
+    def in_graph(self, spec: Spec, plays: list[bool]) -> Policy:
+        if (key := (spec, *plays)) not in self.bound:
+            self.bound[key] = JaxFunction(self.policy, self.name, spec, plays)
+        return Policy((), (), (), function=self.bound[key])
+
+    def reset(self) -> None:
+        self.memory = None
+
+    def act(
+        self, spec: Spec, obs: Sequence[np.ndarray], alive: Sequence[bool], plays: Sequence[bool]
+    ) -> list[np.ndarray]:
+        function = self.in_graph(spec, [True] * len(obs)).function
+        grouped = tuple(np.stack(obs[group.agents])[:, None] for group in spec.groups)
+        seed, self.steps = prng.root_seed(self.steps, prng.ACTING), self.steps + 1
+        action, self.memory = function.compiled_act(
+            grouped, self.memory or function.blank_memory(1), seed
+        )
+        function.check(action)
+        vectors = (agent[0] for group in action for agent in group.numpy())
+        return [x * on for x, on in zip(vectors, plays, strict=True)]
+
+
+def is_jax_function(found: Any) -> bool:
+    """Return whether it is a function of two arguments, where a factory has none."""
+    if isinstance(found, type) or hasattr(found, "act") or not callable(found):
+        return False
+    with suppress(ValueError):  # a function in C has no signature
+        parameters = inspect.signature(found).parameters.values()
+        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 2
+    return False
+
+
+def own_policy(given: Any) -> ExternalPolicy:
+    """Return the policy that the user has named: itself, or what it makes if it is a factory."""
+    name, found = name_of(given), import_object(given) if isinstance(given, str) else given
+    is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "act"))
+    if is_factory and not is_jax_function(found):
+        what = f"{name}() must make an object with a method act(obs), and failed"
+        with reported_as(what, MairlError), importing_from(Path.cwd()):
+            found = found()
+    if is_jax_function(found):
+        return JaxPolicy(name, found)
+    if not callable(getattr(found, "act", None)):
+        raise MairlError(
+            f"{name} gave a {type(found).__name__}, and a policy needs a method act(obs), from a "
+            "dict by agent to a dict by agent. In JAX it is a function act(key, obs)."
+        )
+    return ExternalPolicy(name, found)

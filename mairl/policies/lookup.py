@@ -10,7 +10,7 @@ from mairl.errors import MairlError
 from mairl.networks import keras_layer
 from mairl.networks.encoder import Encoder
 from mairl.networks.keras_layer import KerasLayer
-from mairl.policies.external import ExternalPolicy, is_external
+from mairl.policies.external import ExternalPolicy, is_external, own_policy
 from mairl.policies.fitting import convert_units, resize_team
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, read_policy
 from mairl.utils import files
@@ -118,7 +118,7 @@ def policy_for(policy: object, env: EnvId) -> StoredPolicy:
 
 
 def any_policy_for(policy: object, env: EnvId) -> AnyPolicy:
-    return ExternalPolicy(policy) if is_external(policy) else policy_for(policy, env)
+    return own_policy(policy) if is_external(policy) else policy_for(policy, env)
 
 
 def env_for_init(init: object, env: EnvId) -> EnvId:

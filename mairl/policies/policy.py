@@ -36,6 +36,7 @@ class Policy(NamedTuple):
     # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
     conversions: tuple[tf.Tensor, ...] = ()
     given: Grouped = ()  # in place of all the above: the actions that a user's code has chosen
+    function: Any = ()  # or the user's `JaxFunction`, which chooses them
     # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
@@ -214,7 +215,7 @@ def blank_memory(policy: Policy, copies: int) -> Memory:
         for actor in policy.actors * policy.is_recurrent
     )
     others = (each for _, other in policy.substitutes for each in blank_memory(other, copies))
-    return (*own, *others)
+    return *(policy.function.blank_memory(copies) if policy.function else own), *others
 
 
 def act(
@@ -256,12 +257,15 @@ def act_given(
     """Return all actions and the next memory. Agents that act in turn read `earlier`."""
     if policy.given:
         return policy.given, ()
-    own = memory[: len(policy.actors) * policy.is_recurrent]
-    outputs, kept = own_outputs(policy, obs, own, earlier)
-    action = tuple(
-        pi.mode() if det else pi.sample(prng.fold(seed, index))
-        for index, pi in enumerate(distributions(spec, policy, obs, outputs))
-    )
+    if function := policy.function:
+        action, kept = function.act(obs, memory[: 1 + len(function.likes)], prng.fold(seed, -1))
+    else:
+        own = memory[: len(policy.actors) * policy.is_recurrent]
+        outputs, kept = own_outputs(policy, obs, own, earlier)
+        action = tuple(
+            pi.mode() if det else pi.sample(prng.fold(seed, index))
+            for index, pi in enumerate(distributions(spec, policy, obs, outputs))
+        )
     for agents, other in policy.substitutes:
         theirs, their_memory = act_given(spec, other, obs, earlier, memory[len(kept) :], seed, det)
         parts = zip(spec.groups, theirs, action, strict=True)

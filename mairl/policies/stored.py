@@ -5,6 +5,8 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
@@ -36,7 +38,8 @@ def on_device(policy: Policy | StoredPolicy) -> Policy:
     """Return the policy as tensors."""
     weights = policy if isinstance(policy, Policy) else policy.weights
     return tf.nest.map_structure(
-        lambda each: each if tf.is_tensor(each) else tf.constant(each, tf.float32), weights
+        lambda x: tf.constant(x, tf.float32) if isinstance(x, np.ndarray | np.generic) else x,
+        weights,
     )
 
 

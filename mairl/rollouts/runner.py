@@ -53,9 +53,16 @@ def team_policy(team: Sequence[Policy | StoredPolicy]) -> Policy:
     return policy._replace(substitutes=(*policy.substitutes, *substitutes))
 
 
+def compile_members(env: EnvId, team: list[Any]) -> list[Any]:
+    """Return the team, with a `Policy` in place of each of the user's that can be compiled."""
+    own = {each for each in team if isinstance(each, ExternalPolicy)}
+    found = {id(p): p.in_graph(env.spec, [each is p for each in team]) for p in own}
+    return [found.get(id(each), each) for each in team]
+
+
 def episode_policy(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask | None]:
     """Return the team's policy for an episode in `copy`, and what asks any user's code to act."""
-    spec, stand_in = env.spec, random_policy(env)
+    spec, stand_in, team = env.spec, random_policy(env), compile_members(env, team)
     policy = team_policy([stand_in if isinstance(each, ExternalPolicy) else each for each in team])
     external = {p: [each is p for each in team] for p in team if isinstance(p, ExternalPolicy)}
     mask = tf.constant([float(isinstance(each, ExternalPolicy)) for each in team])
@@ -154,6 +161,8 @@ class Runner:
                 self.advance, policy, carry, step_seed, tf.constant(quota.steps)
             )
             steps, positions = tf.nest.map_structure(np.asarray, played)
+            for function in filter(None, (each.function for each in policy.teams)):
+                function.check(tuple(each[:, :, quota.unfinished] for each in steps.action))
             by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
             yield Segment(
                 quota, steps, positions, np.array([quota.add(r.T, end) for r, end in by_time])
@@ -290,7 +299,7 @@ def play(
 
     One seed gives the same starts, unless `starts` holds recorded episodes to take them from.
     """
-    team = team if isinstance(team, list) else [team] * len(env.spec.agents)
+    team = compile_members(env, team if isinstance(team, list) else [team] * len(env.spec.agents))
     weights = [each for each in team if not isinstance(each, ExternalPolicy)]
     policy = team_policy(weights) if len(weights) == len(team) else None
     copies = round_size(env)

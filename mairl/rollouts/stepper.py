@@ -18,7 +18,8 @@ def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
     seed, following = prng.split(seed, 2)
     carry, steps, states = rollout(env, playing_back(action), carry, seed, 1)
     last = tf.nest.map_structure(lambda each: each[0], (steps, states))
-    return carry, following, env.observe(carry.state), *last
+    present = tf.broadcast_to(env.present(last[1]), last[0].alive.shape)
+    return carry, following, env.observe(carry.state), present, *last
 
 
 def compile_step(env_id: EnvId, **offered: Any) -> tuple[Env, Any]:
@@ -45,6 +46,8 @@ class Stepper:
         )
         self.carry = self.env.run(start, self.env, reset_seed, self.num)
         self.obs = per_agent(self.env.observe(self.carry.state))
+        shape = len(self.obs), self.num
+        self.present = np.broadcast_to(self.env.present(self.carry.state), shape) > 0
         self.open_episode()
 
     def open_episode(self) -> None:
@@ -62,10 +65,10 @@ class Stepper:
             for a, own in zip(spec.actions, spec.action_columns, strict=True)
         ]
         grouped = tuple(tf.constant(np.stack(vectors[group.agents])) for group in spec.groups)
-        self.carry, self.seed, obs, steps, state = self.env.run(
+        self.carry, self.seed, obs, present, steps, state = self.env.run(
             self.advance, self.carry, grouped, self.seed
         )
-        self.obs = per_agent(obs)
+        self.obs, self.present = per_agent(obs), present.numpy() > 0
         self.states.append(state)
         self.actions.append(actions[0])
         self.rewards.append(steps.reward.numpy()[:, 0])

@@ -4,10 +4,10 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from mairl.errors import MairlError, reported_as
 from mairl.utils.device import quiet_tensorflow
@@ -29,6 +29,24 @@ def importing_from(folder: Path) -> Iterator[None]:
             sys.path.remove(str(folder))
 
 
+@contextmanager
+def printing_to(stream: TextIO) -> Iterator[None]:
+    """Send standard output there while the block runs, even from code that resets `sys.stdout`.
+
+    Importing JaxMARL does that, and to `sys.stderr` too. Both are put back afterwards.
+    """
+    with ExitStack() as stack, redirect_stdout(stream), redirect_stderr(sys.stderr):
+        with suppress(OSError, AttributeError):  # a stream may be closed, or be no file
+            flush = sys.__stdout__.flush  # type: ignore[union-attr]
+            flush()
+            target = stream.fileno()
+            stack.callback(os.close, kept := os.dup(1))
+            stack.callback(os.dup2, kept, 1)
+            stack.callback(flush)
+            os.dup2(target, 1)
+        yield
+
+
 def import_object(name: str) -> Any:
     module, _, attribute = name.partition(":")
     if module.endswith(".py") and Path(module).is_file():
@@ -38,7 +56,11 @@ def import_object(name: str) -> Any:
         )
     quiet_tensorflow()  # the module may import TensorFlow
     importlib.invalidate_caches()
-    with reported_as(f"cannot import {name}", MairlError), importing_from(Path.cwd()):
+    with (
+        reported_as(f"cannot import {name}", MairlError),
+        importing_from(Path.cwd()),
+        printing_to(sys.stdout),
+    ):
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
 
 

@@ -102,6 +102,7 @@ def squared_distances(crowd: Crowd, position: tf.Tensor, others: tf.Tensor) -> t
 class TracksEnv(Env):
     """Recorded scenes as an env. Its reward, only logged, is minus the distance from them."""
 
+    turn_based = False
     has_absences = False  # a replayed agent ignores its action
     in_step = True
 
