@@ -8,11 +8,10 @@ from benchmarks.works import COPIES, compiled_steps
 from mairl.environments.registry import resolve_env
 
 ENVS = {"MPE_simple_spread_v3": {}, "HeuristicEnemySMAX": {"map_name": "3m"}, "hanabi": {}}
-OBSERVES = {"its step alone": False, "with its lossless observations": True}
 
 
 def measure(seconds: float, turns: int) -> str:
-    kitchen, adapted = compiled_steps(resolve_env("overcooked/cramped_room", {})), []
+    room, adapted = resolve_env("overcooked/cramped_room", {}), []
     authors = open_peer("overcooked_peer.py", "OVERCOOKED_PYTHON", "overcooked_ai_py")
     with open_jaxmarl() as jaxmarl, authors as python:
         for name, args in ENVS.items():
@@ -20,9 +19,18 @@ def measure(seconds: float, turns: int) -> str:
             own = jaxmarl.fastest_stepping(seconds, name=name, **args)
             label = " ".join([f"`jaxmarl/{name}`", *args.values()])
             adapted.append([label, *compare_rates(ours, own, seconds, turns)])
-        peers = {f"the authors', {k}": python.work("", observes=v) for k, v in OBSERVES.items()}
-        peers["JaxMARL's"] = jaxmarl.fastest_stepping(seconds, name="overcooked")
-        kitchens = [[k, *compare_rates(kitchen, v, seconds, turns)] for k, v in peers.items()]
+        seen, unseen = (compiled_steps(room, observes=each) for each in (True, False))
+        encodes, bare = (python.work("stepping", observes=each) for each in (True, False))
+        pairs = {
+            ("the authors'", "on both sides"): (seen, encodes),
+            ("the authors'", "on neither side"): (unseen, bare),
+            ("the authors'", "on our side alone"): (seen, bare),
+            ("JaxMARL's", "on both sides"): (
+                seen,
+                jaxmarl.fastest_stepping(seconds, name="overcooked"),
+            ),
+        }
+        kitchens = [[*k, *compare_rates(*v, seconds, turns)] for k, v in pairs.items()]
     columns = ["our steps per CPU-second", "the peer's", "ratio", "range"]
     return f"""The peers are {jaxmarl.versions}, and {python.versions}.
 
@@ -31,6 +39,6 @@ def measure(seconds: float, turns: int) -> str:
 Both keep each step's observations, masks and rewards. Ours also keeps the next observations.
 
 {markdown([["env", *columns], *adapted])}
-### `overcooked/cramped_room`, with its observations
+### `overcooked/cramped_room`, in as many copies
 
-{markdown([["the peer's env", *columns], *kitchens])}"""
+{markdown([["the peer's env", "observations", *columns], *kitchens])}"""

@@ -15,13 +15,14 @@ from overcooked_ai_py.mdp.overcooked_mdp import OvercookedGridworld
 
 
 def main() -> None:
-    print(f"overcooked-ai {version('overcooked-ai')}", flush=True)
+    answers, sys.stdout = sys.stdout, sys.stderr  # it reports on its planner
+    print(f"overcooked-ai {version('overcooked-ai')}", file=answers, flush=True)
     mdp = OvercookedGridworld.from_layout_name("cramped_room")
     env, rng = OvercookedEnv.from_mdp(mdp, horizon=400, info_level=0), random.Random(0)
     actions = [rng.choices(Action.ALL_ACTIONS, k=2) for _ in range(400)]
+    env.step(actions[0])  # which computes its planner
     for line in sys.stdin:
         _, options, seconds = json.loads(line)
-        env.step(actions[0])  # which computes its planner
         started, steps = time.process_time(), 0
         while time.process_time() - started < seconds:
             env.reset(regen_mdp=False)
@@ -30,7 +31,7 @@ def main() -> None:
                 if options["observes"]:
                     env.lossless_state_encoding_mdp(state)
             steps += len(actions)
-        print(steps / (time.process_time() - started), flush=True)
+        print(steps / (time.process_time() - started), file=answers, flush=True)
 
 
 if __name__ == "__main__":

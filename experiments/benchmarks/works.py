@@ -49,8 +49,8 @@ def mpe2_steps(name: str = "simple_spread_v4") -> Work:
     return episode
 
 
-def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
-    """Return work that steps through mairl's rollout, and keeps each observation and reward."""
+def compiled_steps(world: EnvId, copies: int = COPIES, observes: bool = True) -> Work:
+    """Return work that steps through mairl's rollout, and keeps the observations and rewards."""
     env, seed, rng = make_env(world), prng.root_seed(0, 0), np.random.default_rng(0)
     action = tuple(
         tf.one_hot(rng.integers(g.action_size, size=[g.size, copies]), g.action_size)
@@ -60,6 +60,7 @@ def compiled_steps(world: EnvId, copies: int = COPIES) -> Work:
     @graph.compiled
     def play(carry: Carry, action: Any, seed: tf.Tensor) -> tuple[Carry, Any]:
         carry, played, _ = rollout(env, playing_back(action), carry, seed, SEGMENT_STEPS)
+        played = played if observes else played._replace(obs=(), next_obs=())
         return carry, played._replace(action=())  # no peer copies the actions back either
 
     carry = start(env, seed, copies)

@@ -44,6 +44,7 @@ def record(
     env: Name | None = None,
     episodes: int = 200,
     out: PathLike | None = None,
+    agent: Pairs = None,
     det: bool = False,
     env_arg: Pairs = None,
     env_workers: int | None = None,
@@ -57,6 +58,7 @@ def record(
     Args:
         episodes: How many to record.
         out: An .npz file, or .pkl for the original code's layout (default: a new .npz here).
+        agent: Other policies for agents, by name or number: AGENT=POLICY (or a dict, in Python).
 
     Returns:
         The file's path.
@@ -67,7 +69,9 @@ def record(
     Example:
         mairl.record("expert", env="simple_push", episodes=50, out="push.pkl")
     """
-    env_id, _, team = find_team(policy, env, pairs("--env-arg", env_arg), {}, env_workers, network)
+    env_id, _, team = find_team(
+        policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers, network
+    )
     episodes, seed, det = recording_options(episodes, seed, det)
     check_det(det, team)
     name, force = f"{env_id.slug}-{episodes}tra", parse_bool("--force", force)

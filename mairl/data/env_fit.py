@@ -184,11 +184,9 @@ def check_turns(recording: Recording, env: EnvId, alive: np.ndarray) -> None:
             f"{recording.source} has one agent in each step, and those of {env.name} act at once. "
             "Give their moves the same step."
         )
-    if (
-        env.turn_based
-        and alive[np.cumsum(recording.lengths) - recording.lengths].all()
-        and alive.mean() > 0.9
-    ):
+    begins = alive & ~np.roll(alive, 1, axis=0)
+    begins[firsts := np.cumsum(recording.lengths) - recording.lengths] = False
+    if env.turn_based and alive[firsts].all() and not begins.any():
         raise MairlError(
             f"{recording.source} has all agents act at once, and those of {env.name} take turns. "
             "Record it with mairl.Recorder, or save a table with a row and a step for each move."

@@ -208,7 +208,7 @@ def stack_episodes(
         spans.append((index, part.start, steps, seen > steps))
     # Images stay uint8, float64 keeps its precision, and integers say that actions are choices.
     stacked = (None if x[0] is None else np.concatenate(x) for x in zip(*arrays, strict=True))
-    return AgentRows._make([*stacked, *map(np.array, zip(*spans, strict=True)), shapes[0]])
+    return AgentRows._make([*stacked, *map(np.array, zip(*spans, strict=True)), shapes[0], None])
 
 
 def scatter_rows(rows: Any, at: np.ndarray, count: int) -> Any:

@@ -76,6 +76,11 @@ class OwnEnv(Env):
     def reset(self, seed: tf.Tensor, copies: int) -> Any:
         return tf.nest.map_structure(tf.convert_to_tensor, self.call(self.own.reset, seed, copies))
 
+    def restart(self, state: Any, ended: tf.Tensor, seed: tf.Tensor) -> Any:
+        if type(self.own).restart is Env.restart:
+            return super().restart(state, ended, seed)
+        return self.call(self.own.restart, state, ended, seed)
+
     def observe(self, state: Any) -> Grouped:
         seen, groups = self.call(self.own.observe, state), self.spec.groups
         seen = [

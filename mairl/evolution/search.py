@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from mairl.config import networks
 from mairl.config.parts import Ineffective, Part, Values, option
-from mairl.config.task import where
+from mairl.config.task import SHORT_EPISODE, where
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.networks.team import like_agents
@@ -40,7 +40,11 @@ class Scoring(Part):
 
     seed: int = option(0, "seed of every random draw", whole(0))
     pop_size: int = option(256, "members of a generation", ROWS)
-    n_repeats: int = option(16, "episodes per member, from the same starts for all", ROWS)
+    n_repeats: int = option(
+        16,
+        "episodes per member, from the same starts for all; by default fewer if they are long",
+        ROWS,
+    )
     max_steps: int | None = option(None, "end those episodes after this many steps", STEPS)
     f_F: str = option("mean", "fitness over episodes: mean or max", one_of("mean", "max"))
     absorbing_state: bool = option(True, "make likeness to --demos count when episodes terminate")
@@ -117,8 +121,14 @@ class Scoring(Part):
     def implied_defaults(self, usual: Values) -> Values:
         horizon = self.env.spec.horizon
         needs_layer = self.recurrent or self.activation != usual["activation"]
+        # A long episode averages out its own luck, so a member gets about as many steps in all.
+        steps = max(min(self.max_steps or horizon, horizon), SHORT_EPISODE)
+        repeats = max(
+            math.ceil(usual["n_repeats"] * SHORT_EPISODE / steps), min(usual["n_repeats"], 2)
+        )
         return {name: min(usual[name], horizon) for name in LENGTHS if usual.get(name)} | where(
-            (needs_layer and not usual["hidden"], {"hidden": Scoring.hidden})
+            (needs_layer and not usual["hidden"], {"hidden": Scoring.hidden}),
+            (not self.env.external, {"n_repeats": repeats}),
         )
 
     def ineffective(self) -> Ineffective:

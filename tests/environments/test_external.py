@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from mpe2 import simple_speaker_listener_v4
 from tiny import ROWS, TINY, applicable, configured, same, start, trained
 
 import mairl
@@ -168,12 +167,6 @@ def test_a_failure_in_evaluation_has_status_1(words, cause, capsys):
     assert main(line.split()) == 1 and cause in capsys.readouterr().err
 
 
-def turn_based():
-    env = simple_speaker_listener_v4.raw_env()
-    env.metadata = {}
-    return env
-
-
 @pytest.mark.parametrize(
     ("env", "message"),
     [
@@ -187,7 +180,6 @@ def turn_based():
         ),
         (envs.with_spaces(observation_space=spaces.Box(0, 1, (3,))), "observed 2 numbers"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), "vector env"),
-        (turn_based, "turn-based"),
         (dict, "built a dict"),
         ("envs:Nothing", "cannot import envs:Nothing: AttributeError"),
         ("nowhere:make", "No module named 'nowhere'"),

@@ -15,9 +15,11 @@ from mairl.environments.jax_envs.functions import Functions, gymnasium_space
 from mairl.environments.spaces import Action, leaves
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.utils import tf
+from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
 from mairl.utils.jax_bridge import Leaves, for_copies
+
+RESET_PARTS = 16
 
 
 class JaxState(NamedTuple):
@@ -113,6 +115,21 @@ class JaxEnv(Env):
         by_copy = tuple(tf.transpose(each, [1, 0, 2]) for each in action)
         state, reward, terminated = self.advance(seed, action[0].shape[1], state, by_copy)
         return state, tf.transpose(reward), terminated if self.functions.terminates else False
+
+    def restart(self, state: JaxState, ended: tf.Tensor, seed: tf.Tensor) -> JaxState:
+        """Return the state with new episodes. A reset can cost a step, and few copies need one."""
+        copies = ended.shape[0]
+        size, ranks = -(-copies // RESET_PARTS), tf.cumsum(tf.cast(ended, tf.int32))
+
+        def reset_part(part: tf.Tensor, state: JaxState) -> JaxState:
+            # Past the last that has ended this is `copies`, where XLA writes nothing.
+            places = tf.searchsorted(ranks, part * size + tf.range(size), side="right")[:, None]
+            new = self.start(prng.fold(seed, part), size)
+            return tf.nest.map_structure(
+                lambda x, y: tf.tensor_scatter_nd_update(x, places, y), state, new
+            )
+
+        return graph.repeat((ranks[-1] + size - 1) // size, reset_part, state)
 
     def observe(self, state: JaxState) -> Grouped:
         return tuple(tf.transpose(each, [1, 0, 2]) for each in state.obs)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cached_property
 from typing import Any
 
+import gymnasium
 import gymnax
 import jax
 import numpy as np
 
 from mairl.environments.jax_envs import functions
 from mairl.environments.jax_envs.functions import Outcome
-from mairl.errors import MairlError, unknown
+from mairl.errors import unknown
 
 
 def make(name: str, /, **options: Any) -> tuple[Any, Any]:
@@ -51,16 +53,23 @@ class Functions(functions.Functions):
         obs, state, reward, terminated, cut, _ = self.env.step(key, state, actions[0], self.params)
         return Outcome([obs], [reward], [False], terminated, cut, state)
 
+    @cached_property
+    def twin(self) -> Any:
+        """Return the Gymnasium env that draws a classic one. gymnax makes one for every frame."""
+        from gymnax.visualize import vis_gym
+
+        env = gymnasium.make(self.inner.name, render_mode="rgb_array").unwrapped
+        vis_gym.set_gym_params(env, self.inner.name, self.params)
+        return env
+
     def draw(self, state: Any) -> np.ndarray | None:
-        from gymnasium.error import DependencyNotInstalled
         from gymnax.visualize import Visualizer, vis_gym
 
         env, state = self.inner, functions.unwrap_state(self.env, state)
         if env.name in vis_gym.SUPPORTED_GYM_ENVS:
-            try:
-                return vis_gym.render_gym_frame(env.name, state, self.params)
-            except DependencyNotInstalled as error:
-                raise MairlError(f"gymnax draws {env.name} through Gymnasium: {error}.") from None
+            self.twin.state = vis_gym.get_gym_state(state, env.name)
+            self.twin.last_u = getattr(state, "last_u", None)  # a pendulum's torque
+            return self.twin.render()
         (drawn := Visualizer(env, self.params, [state])).init()
         picture = functions.pixels_of(drawn.fig)
         return picture if hasattr(drawn, "im") else None

@@ -18,8 +18,9 @@ def draw_smax(env: Any, state: Any) -> np.ndarray:
     env, state = (env._env, state.state) if hasattr(state, "state") else (env, state)
     attacks, figure = dict(zip(env.agents, state.prev_attack_actions, strict=True)), Figure((6, 6))
     axes, midway = figure.subplots(), env.world_steps_per_env_step // 2
-    # It ends by showing a copy of the figure inside itself.
-    env.init_render(axes, (None, state, attacks), midway, int(state.step)).remove()
+    with jax.disable_jit():  # or it would compile each of its conditions for every frame
+        shown = env.init_render(axes, (None, state, attacks), midway, int(state.step))
+    shown.remove()  # a copy of the figure, inside itself
     return pixels_of(figure)
 
 

@@ -1,6 +1,7 @@
 """Streaming frames into an mp4 or a GIF."""
 
 import subprocess
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,7 +92,9 @@ def video_writer(
                 raise OSError("ffmpeg stopped, perhaps because the disk is full") from None
             count += 1
 
-        with writer:
+        with writer, warnings.catch_warnings():
+            # JAX warns of any fork, and this one only starts ffmpeg.
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
             yield add
         # imageio does not check ffmpeg's exit status.
         packets = ffmpeg(scratch, "-i video.mp4 -c copy -f framecrc -").splitlines()
