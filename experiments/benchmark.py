@@ -2,8 +2,8 @@
 
     python experiments/benchmark.py --out results/speed.md
 
-The peers are mpe2, ribs and JaxMARL, from pip install ".[dev]", and the authors' Overcooked, in an
-environment of its own:
+The peers are mpe2, ribs and JaxMARL, from pip install ".[dev]" optax, and the authors' Overcooked,
+in an environment of its own:
 
     python3 -m venv ../peer && ../peer/bin/pip install overcooked-ai==1.1.0 "numpy<2" scipy
     export OVERCOOKED_PYTHON=../peer/bin/python

@@ -35,7 +35,7 @@ CLONING = "--bc-iters 20 --symmetries none"
 OWN_ENV = "my_lab:make_env"
 UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
-RUN_IN_FULL = "start", "tracks", "own-methods"
+RUN_IN_FULL = "start", "tracks", "own-methods", "libraries"
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
@@ -117,7 +117,7 @@ def test_the_reference_is_what_the_code_gives():
 
 def test_no_python_example_is_without_a_test():
     here = {"README": 1, "reference": 1, "reward": 1, "own-env": 1, "sweeps": 1}
-    here |= {"networks": 1, "policies": 3, "start": 1}
+    here |= {"networks": 1, "policies": 3, "start": 1, "libraries": 1}
     # The second of own-data.md runs here, and the rest in the tests of their features.
     elsewhere = {"own-data": 3, "evolution": 3, "tester": 1, "tracks": 1, "own-methods": 7}
     assert {page.stem: len(blocks(page)) for page in USER_PAGES if blocks(page)} == here | elsewhere
@@ -200,6 +200,17 @@ def test_the_scenario_example_follows_its_rules(modules):
     assert list(rewards.values()) == pytest.approx([-distances.sum()] * 2, rel=1e-5)
 
 
+@pytest.mark.slow
+def test_the_jax_examples_record_a_team_that_wins_and_every_command_takes_its_games():
+    Path("smax_team.py").write_text(blocks("docs/libraries.md")[0])
+    small = {"expert": UPDATES, "evolve": "--max-iter 2", "record": ""}
+    for words in (each for each in commands("docs/libraries.md") if each[0] in small):
+        assert main([*words, *small[words[0]].split()]) == 0
+    assert mairl.inspect("smax.npz")["returns"][0] > 1
+    assert main(f"imitate smax.npz --algo codail {CLONING} {UPDATES} --out gail".split()) == 0
+    assert mairl.render("smax.npz", "gail", episodes=1, size=64).frames > 20
+
+
 def test_the_export_examples_act_and_balance(modules):
     assert main(commands("docs/policies.md")[0]) == 0
     assert run_example("docs/policies.md", 1)["actions"].shape == (5, 2)
@@ -252,6 +263,8 @@ def make_stand_ins(words, tutorial):
             shutil.copytree(tutorial / "runs/gail", name)
         elif name == "grid.toml":
             Path(name).write_text(blocks("docs/sweeps.md", "toml")[0])
+        elif name == "games.npz":
+            mairl.make_demos(None, [0, 3, 1, 4, 2], lengths=[5], env=words[3], out=name)
         elif name == "cart.pkl":
             Path(name).write_bytes(pickle.dumps([{"ob": np.eye(4) / 50, "ac": [0, 1, 1, 0]}]))
 

@@ -11,7 +11,8 @@ from mairl.errors import Arguments, Result, checks_keywords
 HELP = {
     "policy": 'A run, a checkpoint (the original code\'s too), "expert", "random", or your own: a '
     "module:factory, or an object with `act`.",
-    "env": "A name from `mairl envs`, gym/ID or module:factory, where the input does not say.",
+    "env": "A name from `mairl envs`, gym/ID, jaxmarl/NAME, gymnax/NAME or module:factory, where "
+    "the input does not say.",
     "env_arg": "The env's options, as KEY=VALUE (or a dict, in Python), such as early_end=false.",
     "env_options": "Another name for `env_arg`.",
     "env_workers": "Processes that step an env that is not compiled, or 0 for this one (default: "

@@ -111,7 +111,7 @@ def evolve(
     """Evolve a policy, or a grid of different ones, for return or likeness to demonstrations.
 
     Args:
-        env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
+        env: A name from `mairl envs`, gym/ID, jaxmarl/NAME, gymnax/NAME, or your module:factory.
         algo: The search: a genetic algorithm ("ga"), with safe mutations ("gasm"), an evolution
             strategy ("es"), or "map-elites".
         demos: Make fitness the likeness to these demonstrations: files, or a built-in env's name.

@@ -20,7 +20,7 @@ from mairl.utils.parsers import whole
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 TracksLike = Any  # paths, arrays [frames, agents, 2] or DataFrames
-PolicyLike = PathLike | Acts | Callable[[], Acts]
+PolicyLike = PathLike | Acts | Callable[..., Any]
 Policies = PolicyLike | Iterable[PolicyLike]
 
 

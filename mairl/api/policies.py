@@ -208,7 +208,7 @@ def parallel_env(env: Name, *, render_mode: str | None = None, **env_args: Any) 
     """Build a compiled env with PettingZoo's interface.
 
     Args:
-        env: A name from `mairl envs`, or module:factory for an `Env` or a `Scenario` of yours.
+        env: A name from `mairl envs`, a JAX env's, or module:factory for a compiled env of yours.
         render_mode: None, or "rgb_array" for `render` to return pictures.
         **env_args: The env's options, such as early_end=False.
 

@@ -57,7 +57,7 @@ class AecRecorder(Recorder, BaseWrapper):  # type: ignore[misc]
         result = deepcopy(self._wrapper.read(result, not has_finished))
         self._pending = actions, result
         if all(each in actions or each not in result.active for each in episode[-1][1].active):
-            episode.append(self._pending)
+            episode.append((actions, result))
             self._pending = {}, None
 
 

@@ -67,7 +67,7 @@ def expert(
     """Train an expert on an env's true reward or a learned one, with ACKTR or PPO.
 
     Args:
-        env: A name from `mairl envs`, gym/ID for a Gymnasium env, or module:factory for your own.
+        env: A name from `mairl envs`, gym/ID, jaxmarl/NAME, gymnax/NAME, or your module:factory.
         algo: "mack", "mack_om" to learn opponent models too, or your own module:Class.
         reward: A run of imitate, whose learned reward replaces the true one. In that run's own
             env, its env options apply unless you give others.

@@ -1,6 +1,6 @@
 """Episodes of which only the actions were recorded. Playing them back gives the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -67,7 +67,9 @@ def action_vectors(recording: Recording, agents: list[AgentKey], env: EnvId) -> 
     ]
 
 
-def play_episodes(env: EnvId, lengths: np.ndarray, vectors: list[np.ndarray]) -> Iterator[Moment]:
+def play_episodes(
+    env: EnvId, lengths: np.ndarray, vectors: list[np.ndarray]
+) -> Generator[Moment, None, None]:
     """Yield the first episode `TRIALS` times and then all, with time in place of the copies."""
     order = np.concatenate([np.zeros(TRIALS, int), np.arange(len(lengths))])
     firsts = np.cumsum(lengths) - lengths
@@ -99,8 +101,8 @@ def played_back(recording: Recording, env: EnvId | None) -> Recording:
     if env.turn_based and len(agents) == 1:  # the moves of whoever's turn it is
         agents *= len(env.spec.agents)
     vectors = action_vectors(recording, agents, env)
-    with on_device("/CPU:0"), closing(playing := play_episodes(env, lengths, vectors)) as episodes:
-        trials = [np.hstack(next(playing).obs) for _ in range(TRIALS)]
+    with on_device("/CPU:0"), closing(play_episodes(env, lengths, vectors)) as episodes:
+        trials = [np.hstack(next(episodes).obs) for _ in range(TRIALS)]
         if any(not np.array_equal(each, trials[0]) for each in trials):
             raise MairlError(
                 f"{source} has actions alone, and chance has a part in {env.name}, so they cannot "

@@ -125,7 +125,7 @@ class Recording(NamedTuple):
             return False
         mover, episode = alive.argmax(axis=0), np.repeat(np.arange(len(self.lengths)), self.lengths)
         own = episode * len(alive) + mover
-        return 1 + np.count_nonzero(np.diff(own)) > len(np.unique(own))
+        return bool(1 + np.count_nonzero(np.diff(own)) > len(np.unique(own)))
 
     def place(self, row: int, agent: AgentKey) -> str:
         episode = int(np.searchsorted(np.cumsum(self.lengths), row, side="right"))

@@ -316,8 +316,8 @@ def play(
                 where = env, team, runner, own_seed, state
                 played = concatenate([one_episode(*where, copy) for copy in range(count)])
             if not env.particles:  # whose episodes keep their positions
-                drawn, is_alone = own_seed.numpy(), not (policy or env.external)
-                origins = [Origin(*drawn, copies, copy, is_alone) for copy in range(count)]
+                (first, second), is_alone = own_seed.numpy(), not (policy or env.external)
+                origins = [Origin(first, second, copies, copy, is_alone) for copy in range(count)]
                 played = replace(played, scene={SEEDS: np.array(origins, np.int64)})
             yield check_finite(played)
 

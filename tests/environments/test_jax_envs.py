@@ -163,7 +163,7 @@ def test_resuming_is_exact(monkeypatch):
         patch.setattr(loop.Updater, "__call__", interrupt)
         mairl.expert(CART, out="broken", **options | {"steps": 400})
     assert 0 < mairl.inspect("broken")["steps"] < 400
-    assert outcome(mairl.resume("broken")) == outcome(whole)
+    np.testing.assert_equal(outcome(mairl.resume("broken")), outcome(whole))
 
 
 def by_turns(key, obs, memory=jnp.array(1)):  # noqa: B008

@@ -68,8 +68,8 @@ class Overcooked(Env):
         ), serves[:, 0]
 
     def step(self, state: Kitchen, action: Grouped, seed: tf.Tensor) -> tuple[Kitchen, Any, Any]:
-        numbers = tf.reduce_sum(action[0] * np.float32(rules.ACTIONS), axis=-1)
-        chosen, soups = tf.transpose(tf.cast(numbers, tf.int32)), 0.0
+        numbers = tf.reduce_sum(action[0] * np.array(rules.ACTIONS, np.float32), axis=-1)
+        chosen, soups = tf.transpose(tf.cast(numbers, tf.int32)), tf.zeros(numbers.shape[1])
         for player in range(2):
             state, serves = self.interact(state, player, chosen[:, player, None] == rules.INTERACT)
             soups += tf.cast(serves, tf.float32)

@@ -34,7 +34,8 @@ class Pen:
 
     def text(self, y: float, words: str, colour: str) -> None:
         font = ImageFont.load_default(TILE // 5)
-        self.draw.text(self.box(0, y, 0, 0)[:2], words, colour, font, "mm")
+        left, top, *_ = self.box(0, y, 0, 0)
+        self.draw.text((left, top), words, colour, font, "mm")
 
     def thing(self, x: float, y: float, kind: int) -> None:
         if kind == rules.ONION:

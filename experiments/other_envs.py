@@ -1,6 +1,6 @@
 """Overcooked, the JAX envs and a turn-based game. Writes results/envs.md.
 
-    python experiments/envs.py [--only STUDY...] [--seeds 1 2 3] [--overcooked FOLDER]
+    python experiments/other_envs.py [--only STUDY...] [--seeds 1 2 3] [--overcooked FOLDER]
 
 FOLDER has clean_train_trials.pickle and clean_test_trials.pickle. See docs/libraries.md.
 """
@@ -112,7 +112,7 @@ def wins(policy: Any, seed: int, seat: int = 0, **options: Any) -> float:
 
 def smax(args: argparse.Namespace) -> str:
     runs = [mairl.expert(**SMAX, learner="ppo", seed=seed) for seed in args.seeds]
-    teams = {
+    teams: dict[str, list[Any]] = {
         "`expert --learner ppo`": runs,
         "its own scripted team": [smax_team],
         "random": ["random"],
@@ -130,7 +130,7 @@ def smax(args: argparse.Namespace) -> str:
 
 def four(args: argparse.Namespace) -> str:
     def clone(seed: int, opponent: dict[int, str]) -> mairl.Run:
-        how = {"env": FOUR, "seed": seed}
+        how: dict[str, Any] = {"env": FOUR, "seed": seed}
         games = mairl.record(ConnectFour(seed), episodes=500, agent=opponent, **how)
         return mairl.imitate(games, algo="bc", **how)
 
@@ -149,9 +149,9 @@ def four(args: argparse.Namespace) -> str:
             for seed, own in zip(args.seeds, by_seed, strict=False)
         ]
         rows.append([label, *map(listed, zip(*shares, strict=True))])
-    return f"""`connect_four_v3`: the share of {GAMES:,} games that are won against random play. The script wins
-if it can, else blocks, else takes the column nearest the centre. A clone is `--algo bc` on 500 games.
-No move in these games was illegal.
+    return f"""`connect_four_v3`: the share of {GAMES:,} games that are won against random play.
+The script wins if it can, else blocks, else takes the column nearest the centre.
+A clone is `--algo bc` on 500 games. No move in these games was illegal.
 
 {markdown(rows)}
 """
@@ -160,8 +160,9 @@ No move in these games was illegal.
 STUDIES = {each.__name__: each for each in (overcooked, cartpole, smax, four)}
 INTRODUCTION = """# Other people's envs
 
-Written by `python experiments/envs.py --overcooked FOLDER`. Runs have the defaults but for the options shown, and a
-cell lists each seed. [Speed](speed.md#libraries) has how fast these envs step.
+Written by `python experiments/other_envs.py --overcooked FOLDER`.
+Runs have the defaults but for the options shown, and a cell lists each seed.
+[Speed](speed.md#libraries) has how fast these envs step.
 """
 
 
