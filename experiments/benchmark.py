@@ -26,7 +26,8 @@ PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
 ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 
-Written by `python experiments/benchmark.py --out results/speed.md`. GPU speed is not measured.
+Written by `python experiments/benchmark.py --out results/speed.md`.
+[A GPU](gpu.md) has its own page.
 mairl and its baseline (the "peer") are timed alternately, and the tables give medians. A ratio is
 the median of the pairs' ratios, so it can differ from the ratio of its two columns. Training steps
 are joint steps of the env, and their time includes K-FAC's eigendecompositions.

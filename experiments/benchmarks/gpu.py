@@ -6,6 +6,7 @@
 
 The whole of a call, with K-FAC's inverses, is exported as StableHLO, which JAX's client runs.
 So both sides have the same compiler and runtime. Without a GPU, `run` uses the CPU and says so.
+It first checks one update on the smallest batch against TensorFlow's on the CPU.
 """
 
 import argparse
@@ -13,11 +14,13 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 ALGOS, BATCHES, TURNS = ("gail", "mack"), (1000, 10_000, 40_000, 160_000), 3
+TOLERANCE = 0.02  # a GPU's products have fewer digits, so a few sampled actions differ
 
 
 def export(folder: Path, batches: list[int]) -> None:
@@ -37,11 +40,16 @@ def export(folder: Path, batches: list[int]) -> None:
         with patch("tensorflow.config.get_visible_devices", return_value=["GPU"]):
             program = step.advance.experimental_get_compiler_ir(*inputs)(stage="stablehlo")
         leaves = [leaf.numpy() for leaf in tf.nest.flatten(inputs) if leaf is not None]
+        checked: dict[str, Any] = {}
+        if batch == min(batches):
+            metrics = step.advance(state, given, tf.constant(1), tf.constant(True))[1]
+            checked["expected"] = [np.abs(each[0]).mean() for each in tf.nest.flatten(metrics)]
         np.savez_compressed(
             folder / f"{algo}-{batch:09}.npz",
             *(leaf for leaf in leaves if leaf.size),  # XLA takes the empty ones as constants
             program=program,
             sizes=[step.every, batch, settings["num_envs"], *settings["hidden"]],
+            **checked,
         )
 
 
@@ -52,7 +60,14 @@ def exported(path: Path) -> tuple[Callable[[], int], list[int]]:
     saved, device = dict(np.load(path)), jax.devices()[0]
     program, (updates, *sizes) = str(saved.pop("program")), saved.pop("sizes").tolist()
     executable = jax.extend.backend.get_backend().compile_and_load(program, [device])
+    expected = saved.pop("expected", None)
     inputs = [jax.device_put(each, device) for each in saved.values()]
+    if expected is not None:
+        once = [*inputs[:-2], jax.device_put(np.int32(1), device), inputs[-1]]
+        metrics = executable.execute(once)[-len(expected) - 1 : -1]
+        found = [np.abs(each[0]).mean() for each in map(np.asarray, metrics)]
+        if not np.allclose(found, expected, TOLERANCE, 1e-4):
+            raise SystemExit(f"{path.name} gives the metrics {found}, and TensorFlow {expected}")
 
     def work() -> int:
         if not executable.execute(inputs)[-1]:

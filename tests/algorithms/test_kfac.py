@@ -138,3 +138,14 @@ def test_adam_clips_each_agents_gradient_after_averaging_those_that_share():
     clipped = np.array([[0.6, -0.8], [0.6, -0.8], [0.3, 0.4]])
     np.testing.assert_allclose(moments.mean.layers[0][..., 0], 0.1 * clipped, rtol=1e-5)
     np.testing.assert_allclose(stepped.layers[0][..., 0], -0.05 * np.sign(clipped), rtol=1e-4)
+
+
+def test_factors_of_several_sizes_are_decomposed_together_as_they_are_alone():
+    rng = np.random.default_rng(0)
+    rows = [rng.normal(size=shape) for shape in ([2, 3, 5], [1, 9, 2], [3, 1, 1])]
+    moments = [np.float32(x.mT @ x) * scale for x, scale in zip(rows, [1e3, 1e-4, 0], strict=True)]
+    solved = tf.function(kfac.batched_eigh, jit_compile=True, autograph=False)(moments)
+    for moment, (values, vectors) in zip(moments, solved, strict=True):
+        near = {"atol": 1e-5 * moment.max() + 1e-12}
+        np.testing.assert_allclose(values, np.linalg.eigvalsh(moment), **near)
+        np.testing.assert_allclose(vectors * values[:, None] @ vectors.numpy().mT, moment, **near)

@@ -9,6 +9,8 @@ them (Grosse and Martens, 2016). Weights of any other kind take Adam's steps, by
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from mairl.algorithms.actors import ActorBatch
 from mairl.algorithms.optimizers.adam import adam_step, init_adam
 from mairl.algorithms.optimizers.optimizer import Optimized, Optimizer
@@ -24,6 +26,7 @@ from mairl.utils.parsers import POSITIVE, ROWS
 MOMENTUM = 0.9
 FACTOR_DECAY = 0.99
 SMALLEST_EIGENVALUE = 1e-6
+SIZE_CLASS, PADDING = 160, -1e-3  # of `batched_eigh`
 ADAM_RATE = 3e-3  # for a K-FAC rate of 1
 RATE_PER_AGENT = 0.2  # the rate is divided among those that share weights, so a crowd would stall
 
@@ -118,14 +121,29 @@ class Kfac(Optimizer):
 
     def refresh(self, tree: Any) -> Any:
         """Return nested tuples and dicts, with the factors of each `Curvature` decomposed anew."""
-        if isinstance(tree, Curvature):
-            inputs, outputs = (tuple(map(decompose, each)) for each in tree[:2])
-            return tree._replace(inputs=inputs, outputs=outputs)
-        if isinstance(tree, dict):
-            return {name: self.refresh(each) for name, each in tree.items()}
-        if isinstance(tree, tuple):
-            return getattr(type(tree), "_make", tuple)(map(self.refresh, tree))
-        return tree
+        factors: list[Factor] = []
+        map_factors(factors.append, tree)
+        moments = [each.moment for each in factors]
+        solved = iter(batched_eigh(moments) if in_xla() else map(host_eigh, moments))
+
+        def decompose(factor: Factor) -> Factor:
+            values, vectors = next(solved)
+            return Factor(
+                factor.moment, tf.where(values < SMALLEST_EIGENVALUE, 0.0, values), vectors
+            )
+
+        return map_factors(decompose, tree)
+
+
+def map_factors(change: Callable[[Factor], Any], tree: Any) -> Any:
+    """Return nested tuples and dicts, with each `Factor` in them changed."""
+    if isinstance(tree, Factor):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {name: map_factors(change, each) for name, each in tree.items()}
+    if isinstance(tree, tuple):
+        return getattr(type(tree), "_make", tuple)(map_factors(change, each) for each in tree)
+    return tree
 
 
 def average_in(
@@ -172,9 +190,31 @@ def host_eigh(moment: tf.Tensor) -> list[tf.Tensor]:
     ]
 
 
-def decompose(factor: Factor) -> Factor:
-    values, vectors = (tf.linalg.eigh if in_xla() else host_eigh)(factor.moment)
-    return Factor(factor.moment, tf.where(values < SMALLEST_EIGENVALUE, 0.0, values), vectors)
+def batched_eigh(moments: Sequence[tf.Tensor]) -> list[list[tf.Tensor]]:
+    """Return the eigenvalues and vectors of each, from as few calls of XLA's solver as may be.
+
+    A call takes hundreds of rounds in sequence, and on a GPU no longer for many matrices than one.
+    """
+    found, classes = {}, [each.shape[-1] // SIZE_CLASS for each in moments]
+    for size_class in set(classes):
+        own = {index: moments[index] for index, each in enumerate(classes) if each == size_class}
+        size, scales, padded = max(each.shape[-1] for each in own.values()), [], []
+        for moment in own.values():
+            extra = size - moment.shape[-1]
+            scales.append(tf.maximum(tf.linalg.trace(moment), SMALLEST_EIGENVALUE)[:, None])
+            # The padding's eigenvalues are below 0, so they come first.
+            filler = np.diag(np.float32([0] * moment.shape[-1] + [PADDING] * extra))
+            padded.append(
+                tf.pad(moment / scales[-1][..., None], [(0, 0), (0, extra), (0, extra)]) + filler
+            )
+        counts = [each.shape[0] for each in padded]
+        parts = (tf.split(each, counts) for each in tf.linalg.eigh(tf.concat(padded, 0)))
+        for (index, moment), scale, values, vectors in zip(
+            own.items(), scales, *parts, strict=True
+        ):
+            rows = moment.shape[-1]
+            found[index] = [scale * values[:, -rows:], vectors[:, :rows, -rows:]]
+    return [found[index] for index in range(len(moments))]
 
 
 def precondition(kfac: Curvature, gradients: Layers, damping: tf.Tensor) -> Layers:
