@@ -46,7 +46,9 @@ def external_labels(expert: ExternalPolicy, played: Demos) -> list[np.ndarray]:
     return [np.stack(each) for each in zip(*rows, strict=True)]
 
 
-def sampled_labels(expert: StoredPolicy, played: Demos, seed: tf.Tensor) -> list[np.ndarray]:
+def sampled_labels(
+    expert: StoredPolicy | Policy, played: Demos, seed: tf.Tensor
+) -> list[np.ndarray]:
     """Return a policy's actions, [steps, size] per agent. It reads episodes side by side."""
     spec, policy, present = played.env.spec, on_device(expert), played.present
     labels = [np.zeros([played.steps, size], np.float32) for size in spec.action_sizes]
@@ -62,6 +64,9 @@ def sampled_labels(expert: StoredPolicy, played: Demos, seed: tf.Tensor) -> list
             )
             for own, vectors in zip(labels, (x for g in action for x in g.numpy()), strict=True):
                 own[rows[age < lengths]] = vectors[age < lengths]
+    labels = [np.where(acted[:, None], x, 0) for x, acted in zip(labels, present.T, strict=True)]
+    if policy.function:
+        policy.function.check(labels)
     return labels
 
 
@@ -104,7 +109,8 @@ class Dagger(Online, Cloning):
 
     def label_steps(self, played: Demos, seed: int) -> Transitions:
         """Return a batch of the played steps, with the expert's actions in them."""
-        expert, size = self.task.expert, self.timesteps_per_batch
+        team, size = [self.task.expert] * len(self.spec.agents), self.timesteps_per_batch
+        expert = runner.compile_members(self.task.env, team)[0]
         played = keep_episodes(played, played.first_rows < size)
         if isinstance(expert, ExternalPolicy):
             labels = external_labels(expert, played)

@@ -133,7 +133,8 @@ class LearnedReward:
 
     def rewards(self, demos: Demos, lengths: np.ndarray | None = None) -> np.ndarray:
         """Return rewards [steps, agents]. Memory starts anew after each of `lengths`, if given."""
-        batch, is_compiled = demo_transitions(demos, self.method.spec), self.policy.encoders
+        batch = demo_transitions(demos, self.method.spec, are_whole=lengths is None)
+        is_compiled = self.policy.encoders
         if self.method.recurrent:
             batch = self.with_memory(batch, demos.lengths if lengths is None else lengths)
         # A compiled function gets parts of one size, of which the last is filled up.

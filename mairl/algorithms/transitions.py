@@ -74,14 +74,13 @@ def by_turns(batch: Transitions, ended: tf.Tensor) -> Transitions:
 
     def at_turn(values: Grouped) -> Grouped:
         parts = zip(
-            values, tf.split(tf.minimum(turn, last), sizes), tf.split(goes_on, sizes), strict=False
+            values, tf.split(tf.minimum(turn, last), sizes), tf.split(goes_on, sizes), strict=True
         )
         return tuple(tf.gather(x, at, batch_dims=1) * tf.cast(on, x.dtype) for x, at, on in parts)
 
     is_known = tf.maximum(tf.cast(goes_on, tf.float32), terminated)
     return batch._replace(
         next_obs=at_turn(batch.obs),
-        next_memory=at_turn(batch.memory),
         terminated=tf.reduce_max(batch.alive * terminated, 0, keepdims=True),
         has_next=1 - tf.reduce_max(batch.alive * (1 - is_known), 0, keepdims=True),
     )
@@ -109,7 +108,9 @@ def episode_ages(demos: Demos) -> np.ndarray:
     return np.arange(demos.steps) - np.repeat(demos.first_rows, demos.lengths)
 
 
-def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
+def demo_transitions(demos: Demos, spec: Spec, are_whole: bool = True) -> Transitions:
+    """Return the transitions. Unless the episodes `are_whole`, no next turn is sought in them."""
+
     def by_group(per_agent: Sequence[np.ndarray]) -> Grouped:
         return tuple(tf.constant(np.stack(per_agent[g.agents])) for g in spec.groups)
 
@@ -129,7 +130,8 @@ def demo_transitions(demos: Demos, spec: Spec) -> Transitions:
         tf.constant(demos.present.T[..., None], tf.float32),
         column(episode_ages(demos)),
     )
-    return by_turns(batch, at_episode_ends(1)[0] > 0) if demos.env.turn_based else batch
+    seeks_turns = demos.env.turn_based and are_whole
+    return by_turns(batch, at_episode_ends(1)[0] > 0) if seeks_turns else batch
 
 
 def take(batch: Transitions, picks: tf.Tensor) -> Transitions:

@@ -127,26 +127,27 @@ def recording_of(obs: Any, actions: Any, rewards: Any, lengths: Any, reading: Re
     return layouts_of("make_demos", data, reading)[0].whole()
 
 
+def split_agents(value: Any, name: str, lengths: np.ndarray, agents: int) -> dict[AgentKey, Any]:
+    """Return values by agent. They may come with a row for each step, in one list or by episode."""
+    if isinstance(value, Mapping) or not np.iterable(value):
+        return by_agent(value, name)
+    sizes = [len(each) if np.iterable(each) else 0 for each in value]
+    if sizes == [lengths.sum()] * agents and agents != lengths.sum():
+        return by_agent(value, name)
+    by_episode = sizes == lengths.tolist() and len(sizes) != lengths.sum()
+    rows = as_numbers([row for each in value for row in each] if by_episode else value, name)
+    return by_agent(rows.swapaxes(0, 1) if agents > 1 < rows.ndim else [rows], name)
+
+
 def recording_of_actions(actions: Any, rewards: Any, lengths: Any, agents: int) -> Recording:
-    steps = as_numbers(lengths, "lengths").sum()
-
-    def split(value: Any, name: str) -> dict[AgentKey, Any]:
-        """Return the values by agent. One array with a row for each step may hold those of all."""
-        is_listed = isinstance(value, list | tuple) and len(value) == agents != steps
-        if (
-            isinstance(value, Mapping)
-            or is_listed
-            or len(rows := np.atleast_1d(as_numbers(value, name))) != steps
-        ):
-            return by_agent(value, name)
-        return by_agent(rows.swapaxes(0, 1) if agents > 1 < rows.ndim else [rows], name)
-
-    taken, paid = split(actions, "actions"), {} if rewards is None else split(rewards, "rewards")
+    counts = as_numbers(lengths, "lengths")
+    taken = split_agents(actions, "actions", counts, agents)
+    paid = {} if rewards is None else split_agents(rewards, "rewards", counts, agents)
     if len(paid) == 1:  # the team's
         paid = dict.fromkeys(taken, *paid.values())
     if paid and paid.keys() != taken.keys():
         raise MairlError(f"actions has the agents {list(taken)}, but rewards has {list(paid)}.")
-    return actions_alone("make_demos", taken, lengths, paid)
+    return actions_alone("make_demos", taken, counts, paid)
 
 
 @command()
@@ -190,9 +191,10 @@ def make_demos(
     args = pairs("env_arg", env_arg)
     if obs is not None:
         recording = recording_of(obs, actions, rewards, lengths, reading)
-    elif actions is None or env is None or terminated is not None:
-        raise MairlError("with no obs, give actions and an env, which shows how episodes end.")
+    elif actions is None or env is None:
+        raise MairlError("with no obs, give actions and an env to play them back in.")
     else:
+        refuse_given("actions alone, whose env shows how they end", terminated=terminated)
         agents = len(resolve_env(env, args).spec.agents)
         recording = recording_of_actions(actions, rewards, lengths, agents)
     if terminated is not None:

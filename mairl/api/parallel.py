@@ -87,9 +87,7 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if not (before := self.agents):
             raise MairlError("no episode is under way. Call reset first.")
-        # One that waits for its turn observes zeros, and needs no action.
-        seen = self._by_agent(self._stepper.obs)
-        acting = [a for a in before if not self.env_id.turn_based or seen[a].any() or a in actions]
+        acting = list(compress(self.possible_agents, self._stepper.acting[:, 0]))
         try:
             joint = np.hstack(
                 [

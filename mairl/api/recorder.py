@@ -22,6 +22,7 @@ from mairl.environments.external.protocols import (
     has_mask_key,
     wrap,
 )
+from mairl.environments.jax_envs.names import library_of
 from mairl.environments.playback import SEEDS, UNSEEDED, Origin
 from mairl.environments.registry import DEFAULT_SLOTS, NO_ENV, identify_env
 from mairl.environments.spaces import MASK
@@ -59,6 +60,8 @@ class Recorder:
 
     def __init__(self, env: Any, *, max_entities: int = DEFAULT_SLOTS) -> None:
         self.env, self._slots = env, whole(1, 4096)("max_entities", max_entities)
+        if library_of(env):
+            raise MairlError("Recorder takes no JAX env itself. Give it mairl.parallel_env(ENV).")
         wrapper = AecWrapper(env) if hasattr(env, "agent_iter") else wrap(env, "the Recorder's env")
         if not isinstance(wrapper, ParallelWrapper | AecWrapper):
             raise MairlError("Recorder takes a PettingZoo env or a Gymnasium env.")
@@ -196,7 +199,7 @@ def as_demos(wrapper: Wrapper, episodes: list[Episode], slots: int) -> tuple[Dem
         return tuple(x * mask for x, mask in zip(stacks, masks, strict=True))
 
     env = identify_env(wrapper.env, spec) or EnvId(NO_ENV, spec, "none", early_end=True)
-    env = replace(env, turn_based=wrapper.turn_based or copy.has_turns)
+    env = replace(env, turn_based=wrapper.turn_based or copy.shows_turns)
     demos = Demos(
         env=replace(env, wrappers=probe.changing_wrappers(wrapper.env)),
         obs=by_agent(before, alive),

@@ -54,7 +54,7 @@ def render(
     force: bool = False,
     **more: Any,
 ) -> Video:
-    """Write a video of policies or demonstrations, side by side from the same initial states.
+    """Write a video of policies or demonstrations, side by side. Policies start alike.
 
     Args:
         policy: A run, a checkpoint, "expert", "random", your own (a module:factory, or an object

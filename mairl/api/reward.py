@@ -141,4 +141,5 @@ def as_episodes(
         lengths=np.ones(steps, int),
         terminated=parse_terminated([False] * steps if terminated is None else terminated, steps),
         final_obs=unknown if next_obs is None else team_obs("next_obs", next_obs, spec, steps),
+        alive=np.stack([each.any(axis=1) for each in now], axis=1) if env.turn_based else None,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from mairl.errors import MairlError
 from mairl.utils.device import on_device
 
 EPISODES_AT_ONCE = 64
-TRIALS = 8  # more plays of the first episode, to show whether chance has a part in it
+TRIALS = 8  # more plays of the longest episode, to show whether chance has a part in it
 
 
 def actions_alone(
@@ -70,8 +71,8 @@ def action_vectors(recording: Recording, agents: list[AgentKey], env: EnvId) -> 
 def play_episodes(
     env: EnvId, lengths: np.ndarray, vectors: list[np.ndarray]
 ) -> Generator[Moment, None, None]:
-    """Yield the first episode `TRIALS` times and then all, with time in place of the copies."""
-    order = np.concatenate([np.zeros(TRIALS, int), np.arange(len(lengths))])
+    """Yield the longest episode `TRIALS` times and then all, with time in place of the copies."""
+    order = np.concatenate([np.full(TRIALS, lengths.argmax()), np.arange(len(lengths))])
     firsts = np.cumsum(lengths) - lengths
     # An external env may refuse the steps that fill up a round's shorter episodes.
     copies = 1 if env.external else min(len(order), EPISODES_AT_ONCE)
@@ -102,8 +103,8 @@ def played_back(recording: Recording, env: EnvId | None) -> Recording:
         agents *= len(env.spec.agents)
     vectors = action_vectors(recording, agents, env)
     with on_device("/CPU:0"), closing(play_episodes(env, lengths, vectors)) as episodes:
-        trials = [np.hstack(next(episodes).obs) for _ in range(TRIALS)]
-        if any(not np.array_equal(each, trials[0]) for each in trials):
+        first, *rest = ([*x.obs, *x[2:]] for x in islice(episodes, TRIALS))
+        if not all(np.array_equal(*pair) for x in rest for pair in zip(first, x, strict=True)):
             raise MairlError(
                 f"{source} has actions alone, and chance has a part in {env.name}, so they cannot "
                 "be played back. Give the observations too."
@@ -118,8 +119,11 @@ def played_back(recording: Recording, env: EnvId | None) -> Recording:
     for index, (agent, name) in enumerate(zip(agents, env.spec.agents, strict=True)):
         given, alive = recording.by_agent[agent], np.hstack([x.acting[index, :-1] for x in played])
         rewards = np.hstack([each.reward[index, 1:] for each in played])
-        if given.rewards is not None and not env.turn_based:
-            differs = ~np.isclose(given.rewards, rewards, atol=1e-5)
+        if given.rewards is not None:
+            errors = given.rewards - rewards
+            if env.turn_based:  # a reward may stand at its step or at the last move
+                errors = np.repeat(np.add.reduceat(errors, np.cumsum(lengths) - lengths), lengths)
+            differs = np.abs(errors) > 1e-5 * (1 + np.abs(rewards))
             fault = f"differs from what its actions earn in {env.name}"
             checks.refuse_rows(differs, step_names(recording, agent, "rewards"), fault)
         obs = np.vstack([each.obs[index][:-1] for each in played]) * alive[:, None]

@@ -215,7 +215,7 @@ class Timeline(NamedTuple):
     of_row: np.ndarray
     is_marked: bool
 
-    def has_turns(self, rows: Iterable[np.ndarray]) -> bool:
+    def has_one_mover(self, rows: Iterable[np.ndarray]) -> bool:
         """Return whether one agent has a row at each time, but for an episode's last."""
         counts = np.bincount(self.of_row[np.concatenate(list(rows))], minlength=len(self.episode))
         return bool((counts[:-1][np.diff(self.episode) == 0] == 1).all())
@@ -257,6 +257,11 @@ def timeline_of(
     usual = intervals.groupby(episode[1:]).transform("median")
     if (gaps := (intervals > GAP * usual).to_numpy()).any():
         at = gaps.argmax()
+        if "step" not in keys:
+            raise MairlError(
+                f"{source} has no step, and its agents have unequal numbers of rows. Add a step "
+                "column. In a turn-based game it counts the moves."
+            )
         raise MairlError(
             f"{source}: episode {labels[episode[at]]} has no rows between steps {step[at]:g} and "
             f"{step[at + 1]:g}."
@@ -351,12 +356,19 @@ def recording_of(
     if len(owned) > MOST_AGENTS:
         raise MairlError(f"{source} has {len(owned):,} agents, and {MOST_AGENTS:,} is the most.")
     found, is_step = dict[str, AgentRows](), np.zeros(len(line.episode), bool)
-    flags = np.ones([len(line.labels), len(FLAGS)], bool)
-    waits, times = len(owned) > 1 and line.has_turns(rows for _, rows in owned.values()), {}
+    waits, times = len(owned) > 1 and line.has_one_mover(rows for _, rows in owned.values()), {}
+    # An episode ends when all agents have, or in turns with the last move.
+    flags = np.full([len(line.labels), len(FLAGS)], not waits)
+    last_times = np.searchsorted(line.episode, np.arange(len(line.labels)), "right") - 1
     for agent, own in owned.items():
         found[agent], times[agent], last_flags = agent_rows(cells, line, agent, *own, waits)
         is_step[times[agent]] = True
-        flags[found[agent].episode] &= last_flags
+        episodes = found[agent].episode
+        if waits:
+            lasts = times[agent][np.cumsum(found[agent].steps) - 1]
+            flags[episodes] |= last_flags & (lasts >= last_times[episodes] - 1)[:, None]
+        else:
+            flags[episodes] &= last_flags
     names = FieldNames("obs", "action", "reward")
     for field, name in enumerate(names):
         if len(has := {each[field] is not None: agent for agent, each in found.items()}) > 1:

@@ -68,7 +68,8 @@ def replay(
                     raise MairlError(
                         f"{source} cannot be played back in {env.name}: episode {number} differs "
                         f"at step {time}. Where chance has a part, that needs the seeds that mairl "
-                        "record or a Recorder keeps in an .npz file. Render a policy instead."
+                        "record keeps in an .npz file, or a Recorder of an external env. Render a "
+                        "policy instead."
                     )
             sums = sums + moment.reward[:, copy]
             state = tf.nest.map_structure(np.asarray, moment.state)

@@ -14,7 +14,6 @@ from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
 from mairl.policies.jax_function import JaxFunction
 from mairl.policies.policy import Policy
-from mairl.utils import prng
 from mairl.utils.imports import import_object, importing_from, name_of
 
 
@@ -72,37 +71,20 @@ class JaxPolicy(ExternalPolicy):
     def __init__(self, name: str, policy: Any) -> None:
         super().__init__(name, policy)
         self.bound: dict[Any, JaxFunction] = {}
-        self.steps, self.memory = 0, None
 
     def in_graph(self, spec: Spec, plays: list[bool]) -> Policy:
         if (key := (spec, *plays)) not in self.bound:
             self.bound[key] = JaxFunction(self.policy, self.name, spec, plays)
         return Policy((), (), (), function=self.bound[key])
 
-    def reset(self) -> None:
-        self.memory = None
-
-    def act(
-        self, spec: Spec, obs: Sequence[np.ndarray], alive: Sequence[bool], plays: Sequence[bool]
-    ) -> list[np.ndarray]:
-        function = self.in_graph(spec, [True] * len(obs)).function
-        grouped = tuple(np.stack(obs[group.agents])[:, None] for group in spec.groups)
-        seed, self.steps = prng.root_seed(self.steps, prng.ACTING), self.steps + 1
-        action, self.memory = function.compiled_act(
-            grouped, self.memory or function.blank_memory(1), seed
-        )
-        function.check(action)
-        vectors = (agent[0] for group in action for agent in group.numpy())
-        return [x * on for x, on in zip(vectors, plays, strict=True)]
-
 
 def is_jax_function(found: Any) -> bool:
-    """Return whether it is a function of two arguments, where a factory has none."""
+    """Return whether it is a function that needs a key and observations, as no factory does."""
     if isinstance(found, type) or hasattr(found, "act") or not callable(found):
         return False
     with suppress(ValueError):  # a function in C has no signature
         parameters = inspect.signature(found).parameters.values()
-        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 2
+        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) > 1
     return False
 
 

@@ -7,7 +7,7 @@ It plays one episode: `obs` and `actions` are dicts by agent. mairl maps it over
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ import numpy as np
 from mairl.environments.spaces import Action, Observation, nest_parts
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, reported_as
-from mairl.utils import graph, tf
+from mairl.utils import tf
 from mairl.utils.groups import Grouped
 from mairl.utils.imports import importing_from
-from mairl.utils.jax_bridge import Leaves, for_copies, import_library
+from mairl.utils.jax_bridge import Leaves, for_copies, import_library, is_key
 
 
 def native_obs(space: Observation, vector: Any) -> Any:
@@ -53,8 +53,7 @@ def action_vector(space: Action, chosen: Any, obs: Any) -> Any:
     else:
         centre, unit, bounds = space.scaling
         vector, is_valid = jnp.clip((numbers - centre) / unit, *bounds), jnp.isfinite(numbers).all()
-    # It is also asked for those that do not act, who observe zeros.
-    return jnp.where(is_valid, vector, jnp.where(obs.any(), jnp.nan, 0.0)).astype(jnp.float32)
+    return jnp.where(is_valid, vector, jnp.nan).astype(jnp.float32)
 
 
 class JaxFunction:
@@ -67,14 +66,18 @@ class JaxFunction:
         jax = import_library("jax", f"{name}, as a function of a key and observations,")
         parameters = list(inspect.signature(function).parameters.values())
         self.remembers = len(parameters) > 2 and parameters[2].kind < parameters[2].VAR_POSITIONAL
+        if self.remembers and parameters[2].default is parameters[2].empty:
+            raise MairlError(
+                f"{name}'s {parameters[2].name} needs a default: its value at an episode's start."
+            )
         self.first = (
             jax.tree.map(jax.numpy.asarray, parameters[2].default) if self.remembers else ()
         )
         self.leaves, self.batched = Leaves(self.first), for_copies(self.act_in_copy)
         self.likes = jax.eval_shape(self.leaves.flatten, self.first)
-        self.compiled_act = graph.compiled(self.act)
 
     def act_in_copy(self, key: Any, obs: Grouped, has_begun: Any, kept: Any) -> Any:
+        import jax
         import jax.numpy as jnp
 
         spec, rows = self.spec, [agent for group in obs for agent in group]
@@ -95,6 +98,12 @@ class JaxFunction:
                 f"{self.name} must return a dict with an action for each of {asked}"
                 f"{', and its memory' * self.remembers}."
             )
+        for old, new in zip(self.leaves.likes, jax.tree.leaves(memory), strict=False):
+            if not is_key(old) and not np.can_cast(jnp.result_type(new), old.dtype, "same_kind"):
+                raise MairlError(
+                    f"{self.name}'s memory starts as {old.dtype}, and becomes "
+                    f"{jnp.result_type(new)}. Start it in that type, as with 0.0 for 0."
+                )
         vectors = [
             action_vector(space, chosen[name], row) if name in asked else jnp.zeros(space.size)
             for name, space, row in zip(spec.agents, spec.actions, rows, strict=True)
@@ -117,10 +126,11 @@ class JaxFunction:
         following = tuple(each[None] for each in (tf.ones_like(has_begun), *kept))
         return tuple(tf.transpose(each, [1, 0, 2]) for each in action), following
 
-    def check(self, action: Grouped) -> None:
-        """Refuse action vectors [..., agents, copies, size] in which it made an invalid choice."""
-        is_bad = np.concatenate([np.isnan(each).any(axis=(-1, -2)) for each in action], -1)
-        for agent in np.nonzero(is_bad & self.plays)[-1]:
+    def check(self, vectors: Iterable[np.ndarray]) -> None:
+        """Refuse each agent's action vectors if it made an invalid choice among them."""
+        for agent in np.flatnonzero(
+            [np.isnan(each).any() for each in vectors] & np.array(self.plays)
+        ):
             raise MairlError(
                 f"{self.name} chose an action for {self.spec.agents[agent]} that is not in its "
                 "space, or that its mask forbids."

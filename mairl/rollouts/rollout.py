@@ -52,7 +52,7 @@ def rollout(
         action, memory = act(obs, carry.memory, act_seed, alive[..., None])
         if env.has_absences:
             pairs = zip(env.spec.groups, action, strict=True)
-            action = tuple(alive[group.agents, :, None] * each for group, each in pairs)
+            action = tuple(tf.where(alive[g.agents, :, None] > 0, each, 0.0) for g, each in pairs)
         state, reward, terminated = env.step(carry.state, action, step_seed)
         age = carry.age + 1
         truncated = ((age >= env.spec.horizon) | env.truncated(state)) & ~terminated

@@ -162,7 +162,9 @@ class Runner:
             )
             steps, positions = tf.nest.map_structure(np.asarray, played)
             for function in filter(None, (each.function for each in policy.teams)):
-                function.check(tuple(each[:, :, quota.unfinished] for each in steps.action))
+                function.check(
+                    x[:, quota.unfinished] for g in steps.action for x in g.swapaxes(0, 1)
+                )
             by_time = zip(steps.reward, steps.terminated | steps.truncated, strict=True)
             yield Segment(
                 quota, steps, positions, np.array([quota.add(r.T, end) for r, end in by_time])

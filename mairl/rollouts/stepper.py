@@ -18,8 +18,19 @@ def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
     seed, following = prng.split(seed, 2)
     carry, steps, states = rollout(env, playing_back(action), carry, seed, 1)
     last = tf.nest.map_structure(lambda each: each[0], (steps, states))
-    present = tf.broadcast_to(env.present(last[1]), last[0].alive.shape)
-    return carry, following, env.observe(carry.state), present, *last
+    return (
+        carry,
+        following,
+        env.observe(carry.state),
+        roles(env, last[1], carry.age.shape[0]),
+        *last,
+    )
+
+
+def roles(env: Env, state: Any, copies: int) -> list[tf.Tensor]:
+    """Return who is present and who acts next, each [agents, copies]."""
+    shape = len(env.spec.agents), copies
+    return [tf.broadcast_to(each, shape) > 0 for each in (env.present(state), env.acting(state))]
 
 
 def compile_step(env_id: EnvId, **offered: Any) -> tuple[Env, Any]:
@@ -46,8 +57,7 @@ class Stepper:
         )
         self.carry = self.env.run(start, self.env, reset_seed, self.num)
         self.obs = per_agent(self.env.observe(self.carry.state))
-        shape = len(self.obs), self.num
-        self.present = np.broadcast_to(self.env.present(self.carry.state), shape) > 0
+        self.present, self.acting = map(np.array, roles(self.env, self.carry.state, self.num))
         self.open_episode()
 
     def open_episode(self) -> None:
@@ -65,10 +75,10 @@ class Stepper:
             for a, own in zip(spec.actions, spec.action_columns, strict=True)
         ]
         grouped = tuple(tf.constant(np.stack(vectors[group.agents])) for group in spec.groups)
-        self.carry, self.seed, obs, present, steps, state = self.env.run(
+        self.carry, self.seed, obs, found, steps, state = self.env.run(
             self.advance, self.carry, grouped, self.seed
         )
-        self.obs, self.present = per_agent(obs), present.numpy() > 0
+        self.obs, (self.present, self.acting) = per_agent(obs), map(np.array, found)
         self.states.append(state)
         self.actions.append(actions[0])
         self.rewards.append(steps.reward.numpy()[:, 0])

@@ -17,9 +17,11 @@ from tiny import TINY
 
 import mairl
 from mairl import MairlError
+from mairl.algorithms.dagger import sampled_labels
 from mairl.data.demo_files import read_demos
 from mairl.environments.factory import make_env
 from mairl.environments.registry import resolve_env
+from mairl.policies.external import own_policy
 from mairl.policies.policy import act
 from mairl.policies.stored import on_device, random_policy
 from mairl.rollouts.rollout import rollout, start
@@ -197,6 +199,13 @@ def test_a_recording_with_random_starts_is_played_back_from_its_seeds(tmp_path_f
     assert not Path("b.gif").exists()
 
 
+def test_dagger_asks_a_jax_function_for_each_episode_in_order(tmp_path_factory):
+    demos = read_demos(alternated(tmp_path_factory.getbasetemp()))
+    expert = own_policy(by_turns).in_graph(demos.env.spec, [True])
+    [labels] = sampled_labels(expert, demos, prng.root_seed(0, 0))
+    assert (labels.argmax(axis=1) == demos.actions[:, 0]).all()
+
+
 def test_a_jax_function_plays_beside_other_policies_and_draws_from_its_key():
     def never_tells(key, obs):
         return {"agent_1": jax.random.randint(key, (), 0, 2)}
@@ -209,6 +218,8 @@ def test_a_jax_function_plays_beside_other_policies_and_draws_from_its_key():
     ("policy", "message"),
     [
         (lambda key, obs: {"agent_0": 2}, "action for agent_0 that is not in its space"),
+        (lambda key, obs, memory: 0, "memory needs a default"),
+        (lambda key, obs, memory=0: ({"agent_0": 0}, memory + 0.5), "starts as int32, and becomes"),
         (lambda key, obs: 0, r"must return a dict with an action for each of \['agent_0'\]"),
         (lambda key, obs: {"agent_0": int(obs["agent_0"][0])}, "cannot be compiled.*test_jax_envs"),
     ],

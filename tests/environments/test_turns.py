@@ -11,7 +11,7 @@ from mpe2 import simple_speaker_listener_v4
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.test import api_test
 from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel
-from tiny import ADVERSARIAL, TINY, applicable, configured, learners_steps, start, trained
+from tiny import ADVERSARIAL, TINY, applicable, configured, learners_steps, save, start, trained
 
 import mairl
 from mairl import MairlError
@@ -105,10 +105,12 @@ def test_a_table_with_a_row_for_each_move_and_a_list_of_moves_give_the_same(game
     rows["episode"], rows["step"] = [0] * 5 + [1] * 6, [*range(5), *range(6)]
     rows["agent"] = np.array(demos.env.spec.agents)[mover]
     rows["action"], rows["reward"] = WON + LOST, demos.rewards[demos.alive]
+    rows["terminated"] = np.isin(range(11), [4, 10])
     rows.to_csv("moves.csv", index=False)
-    assert_same(open_demos(["moves.csv"]).in_env(demos.env), demos)
+    assert_same(found := open_demos(["moves.csv"]).in_env(demos.env), demos)
+    assert found.terminated.all()
     assert read_demos(Path("moves.csv")).env.turn_based
-    listed = mairl.make_demos(None, WON + LOST, lengths=[5, 6], env=in_turn)
+    listed = mairl.make_demos(None, [WON, LOST], lengths=[5, 6], env=in_turn)
     assert_same(read_demos(listed), demos)
     with pytest.raises(MairlError, match=r"episode 0 goes on after .* ends it, in 5 steps"):
         mairl.make_demos(None, [*WON, 8], lengths=[6], env=in_turn)
@@ -240,3 +242,22 @@ def test_a_discriminator_learns_nothing_from_the_steps_in_which_its_agent_waits(
     algorithm = configured("gail", None, nim.env, **TINY)
     batch = demo_transitions(nim, nim.env.spec)
     assert np.array_equal(algorithm.judged_rows(batch), nim.alive.T)
+
+
+def test_a_stored_reward_reads_the_next_turn_and_pays_nobody_who_waits(nim):
+    algorithm = configured("airl", None, nim.env, reward_from="logit", **TINY)
+    state, _ = start(algorithm, nim)
+    path = save(Path("run"), algorithm, state | {"updates": tf.constant(1)}, False)
+    reward, actions = mairl.load_reward(path), list(nim.actions.T)
+    found = [reward(nim.obs, actions, [x * k for x in nim.obs], [False] * 6) for k in (0, 1)]
+    assert (found[0] != found[1])[nim.alive].all() and not found[1][~nim.alive].any()
+
+
+def test_actions_alone_are_refused_where_only_the_rewards_are_random():
+    class Lottery(Nim):
+        def step(self, state, action, seed):
+            state, reward, ended = super().step(state, action, seed)
+            return state, tf.random.stateless_uniform(reward.shape, seed), ended
+
+    with pytest.raises(MairlError, match="chance has a part"):
+        mairl.make_demos(None, [1, 1], lengths=[2], env=Lottery)

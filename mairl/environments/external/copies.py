@@ -45,7 +45,7 @@ class EnvCopy:
         self.wrapper, self.spec, self.agents = wrapper, spec, wrapper.agents
         self.active: list[Any] = []
         self.waiting: list[Any] = []  # those of `active` whose masks are empty
-        self.has_turns = False  # whether one that waited has gone on to act
+        self.shows_turns = False  # whether one that waited has gone on to act
         self.absent = list(map(np.zeros, spec.obs_sizes, spec.obs_dtypes))
         self.is_plain = [not (each.categories or each.entities) for each in spec.observations]
         self.is_index = [not (each.shape or each.low) for each in spec.actions]
@@ -101,7 +101,7 @@ class EnvCopy:
         empty *= len(empty) < sum(alive)
         for index in empty:
             obs[index], alive[index] = self.absent[index], False
-        self.has_turns |= any(alive[self.agents.index(agent)] for agent in self.waiting)
+        self.shows_turns |= any(alive[self.agents.index(agent)] for agent in self.waiting)
         self.waiting = [self.agents[index] for index in empty]
 
     def reset(self, seed: int) -> StepArrays:

@@ -215,7 +215,7 @@ def observed_teams(copy: EnvCopy) -> Teams:
         raise
     except Exception:  # if it fails in training too, that reports it and saves the run
         log.debug("the env failed in random play", exc_info=True)
-    rewards = paid if copy.wrapper.turn_based or copy.has_turns else np.where(acted, paid, np.nan)
+    rewards = paid if copy.wrapper.turn_based or copy.shows_turns else np.where(acted, paid, np.nan)
     return teams_shown(np.reshape(rewards, [-1, len(copy.agents)]))
 
 
@@ -276,7 +276,7 @@ def describe_external(
         spec,
         "hosted",
         early_end=True,
-        turn_based=wrapper.turn_based or copy.has_turns,
+        turn_based=wrapper.turn_based or copy.shows_turns,
         step_seconds=step_seconds(built),
         draws_with_gl=is_mujoco(built),
         shown_teams=teams,
