@@ -165,7 +165,8 @@ def test_resuming_is_exact(monkeypatch):
         patch.setattr(loop.Updater, "__call__", interrupt)
         mairl.expert(CART, out="broken", **options | {"steps": 400})
     assert 0 < mairl.inspect("broken")["steps"] < 400
-    np.testing.assert_equal(outcome(mairl.resume("broken")), outcome(whole))
+    # A line of metrics is the mean since the last one, or since the run went on.
+    np.testing.assert_equal(*(outcome(x) | {"metrics": 0} for x in (mairl.resume("broken"), whole)))
 
 
 def by_turns(key, obs, memory=jnp.array(1)):  # noqa: B008
