@@ -140,6 +140,7 @@ def training() -> str:
         "`dagger`": (of("dagger"), gail),
         "no cloning": (of(bc_iters=0), gail),
         "a built-in competitive env": (of(env="simple_push"), gail),
+        "[a compiled game](methods.md#compiled-games)": (of(env="overcooked/cramped_room"), ppo),
         "an external env": (external, gail),
         f"also a time limit of {SHORT_EPISODE} steps or less": (
             of(env=cart, args={"max_episode_steps": SHORT_EPISODE}),

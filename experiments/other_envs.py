@@ -53,6 +53,15 @@ def expected_columns(grid: list[str], state: dict[str, Any]) -> list[float]:
     return found
 
 
+def play_back(rows: Any, layout: str, out: Path) -> Path:
+    """Return a file of the games in one layout's rows of the published table."""
+    actions = (*MOVES, [0, 0], "INTERACT")
+    moves = [list(map(actions.index, ast.literal_eval(joint))) for joint in rows.joint_action]
+    lengths = rows.groupby("workerid_num", sort=False).size().to_numpy()
+    how: dict[str, Any] = {"env": f"overcooked/{layout}", "out": out, "force": True}
+    return mairl.make_demos(None, moves, lengths=lengths, **how)
+
+
 def overcooked(args: argparse.Namespace) -> str:
     rows = [
         [
@@ -68,20 +77,13 @@ def overcooked(args: argparse.Namespace) -> str:
         table = pd.read_pickle(args.overcooked / f"clean_{split}_trials.pickle")
         for name, published in LAYOUTS.items():
             own = table[table.layout_name == published]
-            moves = [
-                [(*MOVES, [0, 0], "INTERACT").index(x) for x in ast.literal_eval(joint)]
-                for joint in own.joint_action
-            ]
-            lengths = own.groupby("workerid_num", sort=False).size().to_numpy()
-            path = mairl.make_demos(
-                None, moves, lengths=lengths, env=f"overcooked/{name}", force=True, out="games.npz"
-            )
+            path, games = play_back(own, name, Path("games.npz")), own.workerid_num.nunique()
             grid = ast.literal_eval(own.layout.iloc[0])
             wanted = np.array([expected_columns(grid, ast.literal_eval(x)) for x in own.state])
             with np.load(path) as played:
                 same = (np.isclose(played["obs0"], wanted) | np.isnan(wanted)).all(axis=1)
                 same &= (played["rewards"] == own.reward_norm.to_numpy()[:, None]).all(axis=1)
-            counts = (f"{each:,}" for each in (len(lengths), len(own), same.sum()))
+            counts = (f"{each:,}" for each in (games, len(own), same.sum()))
             rows.append([f"`{name}`", split, *counts, f"{400 * own.reward_norm.mean():.0f}"])
     caption = "People's games (Carroll et al., 2019), played back from their actions alone."
     return f"{caption}\n\n{markdown(rows)}\n"

@@ -104,6 +104,9 @@ class Adversarial(Imitator):
     )
     team_reward: bool = option(True, "each agent gets the mean of its team's learned rewards")
     average_reward: bool = option(True, "the reward comes from the discriminator's mean weights")
+    latest_reward: bool = option(
+        False, "the policy trains on the latest weights, and only the stored reward is their mean"
+    )
     clip_logit: bool = option(False, "rewards are bounded as by log(D + 1e-10)")
     absorbing: bool = option(True, "learn the reward after termination, in place of 0")
     hold_ends: bool = option(True, "count a terminal transition again until the time limit")
@@ -270,7 +273,8 @@ class Adversarial(Imitator):
     def rewards(
         self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
-        weights = state["adversary"].reward_weights
+        own = state["adversary"]
+        weights = own.weights if self.latest_reward else own.reward_weights
         learned = self.learned_rewards(weights, state["policy"], batch, seeds.reward)
         found = unflatten_time(learned, self.rollout_length), self.absorbing_reward(weights)
         trained, metrics = adversary.update(self, state, data, batch, seeds.discriminator)
@@ -291,6 +295,8 @@ class Adversarial(Imitator):
             # With attention it would soon tell a few episodes by their landmarks.
             (task.has_attention, {"share_discriminators": True, "grad_penalty": 0.1}),
             (task.is_crowd, {"disc_batch": 30}),
+            # Against a mean that lags, a policy can park in one likely state.
+            (task.is_compiled_game and task.clones, {"latest_reward": True, "pretrain": 0.0}),
             (task.is_opposed or env.of_tracks, {"random_play": 0.0, "pretrain": 0.0}),
             # A discriminator reads a recurrent actor's memory, which means nothing to the next.
             (env.external or task.is_crowd or task.recurrent, {"pretrain": 0.0}),
@@ -313,6 +319,7 @@ class Adversarial(Imitator):
         return {
             "hold_ends": no_ends,
             "absorbing": no_ends,
+            "latest_reward": (not self.average_reward, "with --average-reward false"),
             "team_reward": (is_alone, "where no teammates' rewards differ"),
             "pretrain": (
                 self.recurrent or not self.bc_iters,

@@ -57,8 +57,8 @@ class Codail(OpponentModels, Ncdail):
     def first_policy(
         self, rng: np.random.Generator, obs: Sequence[np.ndarray] | None, given: Policy | None
     ) -> Policy:
-        how = self.task.env, self.networks, self.init_gain, obs, not self.plain_cloning
-        policy = given or init_policy(rng, *how)
+        how = self.task.env, self.networks, self.init_gain, obs, self.flag_std
+        policy = given or init_policy(rng, *how, not self.plain_cloning)
         return in_turn(self.spec, self.allies, policy) if self.in_turn else policy
 
     def policy_for_cloning(self, policy: Policy) -> Policy:

@@ -44,7 +44,8 @@ def choose_algorithm(algo: object, imitating: bool) -> Algorithm:
 
 def configure(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Algorithm:
     """Return the algorithm with every option resolved and checked, before any work."""
-    tree, raw, given = parse_options(root, options, (IMITATORS, EXPERTS))
+    suited = {k: v for k, v in root.parts_for(task).items() if options.get(k) is None}
+    tree, raw, given = parse_options(root, {**options, **suited}, (IMITATORS, EXPERTS))
     if tree.needs_actions and not task.has_actions:
         raise MairlError(
             f"{tree.label} needs the demonstrator's actions, and the demonstrations have none. Use "

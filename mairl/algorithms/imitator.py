@@ -5,16 +5,20 @@ With no discriminator it is the control, `constant`: a reward of -1 a step.
 
 from typing import Any, ClassVar
 
+import numpy as np
+
+from mairl.algorithms.actors import ActorBatch
 from mairl.algorithms.bc import Cloning
 from mairl.algorithms.optimizers.optimizer import Loss
 from mairl.algorithms.phases import CLONED, Data, Phase, State
 from mairl.algorithms.reinforcement import Reinforcement, Seeds
 from mairl.algorithms.transitions import Transitions, real_size
-from mairl.config.parts import Values, option
-from mairl.config.task import where
+from mairl.config.parts import Ineffective, Values, option
+from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.environments.symmetries import AUTO
 from mairl.errors import MairlError
+from mairl.networks.network import Network
 from mairl.utils import tf
 from mairl.utils.graph import Metrics
 from mairl.utils.parsers import NON_NEGATIVE, ROWS, flag, one_of, whole
@@ -41,6 +45,9 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         "lasts and grows with the demonstrations",
         weight_or_auto,
     )
+    kl_coef: float = option(
+        0.0, "weight of KL(clone, policy) in policy steps, in the policy's own states", NON_NEGATIVE
+    )
     bc_loss_batch: int = option(256, "expert transitions in that loss", ROWS)
     keep: str = option(
         "last",
@@ -60,6 +67,19 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         "aided": {"keep": "blend", "patience": 5},
     }
 
+    def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
+        return self.keep_clone(super().init(state, data, rng))
+
+    def share_weights(self, state: State) -> State:
+        return self.keep_clone(super().share_weights(state))
+
+    def clone(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
+        state, metrics = super().clone(state, data, seed)
+        return self.keep_clone(state), metrics
+
+    def keep_clone(self, state: State) -> State:
+        return state | {"clone": state["policy"].actors if self.kl_coef else ()}
+
     def phases(self, state: State) -> list[Phase]:
         return [self.cloning_phase(state), *super().phases(state)]
 
@@ -69,12 +89,20 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         return state, -steps.alive, tf.constant(0.0), {}
 
     def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> Loss:
-        if not self.bc_coef:
+        if not (self.bc_coef or self.kl_coef):
             return super().extra_loss(state, data, seed)
         batches = self.batches(state["policy"], self.sample(state, data, seed, self.bc_loss_batch))
         has_cloned = tf.cast(state[CLONED] >= state["bc_total"], tf.float32)  # not in pretraining
         weight = has_cloned * self.bc_weight(data)
-        return lambda actor, batch: weight * self.bc_loss(actor, batches[batch.group])
+
+        def loss(actor: Network, batch: ActorBatch) -> tf.Tensor:
+            total = weight * self.bc_loss(actor, batches[batch.group])
+            if self.kl_coef:  # in this direction it keeps every action that the clone takes
+                pi, clone = (batch.distribution(x) for x in (actor, state["clone"][batch.group]))
+                total += has_cloned * self.kl_coef * batch.mean(clone.kl(pi))
+            return total
+
+        return loss
 
     def bc_weight(self, data: Data) -> tf.Tensor:
         """Return the weight of the cloning loss in a policy step.
@@ -102,12 +130,18 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         is_usual = self.bc_iters >= Cloning.bc_iters and has_distances
         return bool(is_augmented and is_usual and episodes >= MANY_EPISODES)
 
+    def parts_for(self, task: Task) -> Values:
+        is_own = "learner" in vars(self) or type(self).learner is not Imitator.learner
+        return where((task.is_compiled_game and not is_own, {"learner": "ppo"}))
+
     def task_defaults(self) -> Values:
         task = self.task
         return where(
             (task.preset == "aided" and self.is_well_cloned, {"steps": 1_000_000}),
             (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
             (not task.clones, {"steps": 4_000_000}),
+            (task.is_compiled_game and task.clones, {"steps": 5_000_000, "kl_coef": 0.15}),
+            (task.is_compiled_game, {"timesteps_per_batch": 2000}),
             (task.env.external, {"steps": 500_000}),
             # The policy stays near its clone, so cloning's last gains count.
             (task.is_opposed, {"steps": 1_000_000, "bc_patience": 0}),
@@ -122,6 +156,9 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         takes_all_steps = self.steps != usual["steps"] or self.task.env.external
         # `--bc-iters 0` also turns off the cloning loss.
         return where((takes_all_steps, {"patience": 0}), (not self.task.clones, {"bc_coef": 0.0}))
+
+    def ineffective(self) -> Ineffective:
+        return {"kl_coef": (not (self.task.clones or self.task.init), "with no clone or --init")}
 
     def check(self) -> None:
         for name in () if self.task.has_actions else ("bc_iters", "bc_coef"):

@@ -58,6 +58,16 @@ class Task:
         return bool(self.env.sides) and self.clones
 
     @property
+    def is_compiled_game(self) -> bool:
+        """Return whether it imitates discrete actions in a compiled env with no particle physics.
+
+        Steps are cheap there, and nothing is known of its geometry. Presets keep their own ways.
+        """
+        env, is_usual = self.env, self.imitates and self.preset in (None, "aided")
+        is_compiled = env.simulator in ("built-in", "compiled") and not env.particles
+        return is_usual and is_compiled and all(action.choices for action in env.spec.actions)
+
+    @property
     def has_many_agents(self) -> bool:
         return len(self.env.spec.agents) > FEW_AGENTS
 
@@ -81,7 +91,7 @@ class Task:
         A learned reward comes at every step, so in short episodes the usual one serves.
         """
         is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
-        return self.env.external and not is_short
+        return (self.env.external or self.is_compiled_game) and not is_short
 
 
 def where(*cases: tuple[object, dict[str, Any]]) -> dict[str, Any]:

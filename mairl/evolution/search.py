@@ -18,6 +18,7 @@ Fitness = Literal["return", "likeness", "learned reward"]
 ANT = "gym/Ant-v5"
 LENGTHS = ("max_steps", "test_steps", "final_steps")
 STEPS = whole(1, 10**7)
+FEWEST_REPEATS = 4
 ANT_POLICY: Values = {"policy": "deterministic", "hidden": (32,) * 4, "activation": "tanh"}
 ANT_POLICY |= {"normalize_obs": False, "max_steps": 500, "test_steps": 1000, "iso_sigma": 0.05}
 # Envs that step in Python are slow, so they get smaller searches.
@@ -124,7 +125,8 @@ class Scoring(Part):
         # A long episode averages out its own luck, so a member gets about as many steps in all.
         steps = max(min(self.max_steps or horizon, horizon), SHORT_EPISODE)
         repeats = max(
-            math.ceil(usual["n_repeats"] * SHORT_EPISODE / steps), min(usual["n_repeats"], 2)
+            math.ceil(usual["n_repeats"] * SHORT_EPISODE / steps),
+            min(usual["n_repeats"], FEWEST_REPEATS),
         )
         return {name: min(usual[name], horizon) for name in LENGTHS if usual.get(name)} | where(
             (needs_layer and not usual["hidden"], {"hidden": Scoring.hidden}),

@@ -77,6 +77,7 @@ def init_policy(
     team: Networks,
     gain: float,
     sample: Sequence[np.ndarray] | None,
+    flag_std: float = 0.0,
     reads_models: bool = True,
 ) -> Policy:
     """Return an untrained policy that standardises by `sample`, [agents, rows, size] per group."""
@@ -96,6 +97,9 @@ def init_policy(
         if team.spans:
             obs = with_lengths(tf.cast(obs, tf.float32), team.spans[index]).numpy()
         scalings.append(np.array(encoder.scaling(obs)))
+        if flag_std and not team.own_encoders:
+            is_flag, std = ((obs == 0) | (obs == 1)).all(axis=0), scalings[-1][1]
+            std[is_flag] = np.maximum(std[is_flag], flag_std)
     means, stds = (tuple(tf.constant(each[part]) for each in scalings) for part in (0, 1))
     spans = tuple(map(tf.constant, team.spans))
     return Policy(tuple(actors), means, stds, tuple(opponents), spans, origins=origins)

@@ -36,6 +36,7 @@ TRAINING |= {"team_reward": False, "average_reward": False, "logit_reward": Fals
 TRAINING |= {"clip_logit": False, "grad_penalty": 5.0, "absorbing": True, "hold_ends": False}
 TRAINING |= {"known_ends": True, "h_penalty": 0.1, "temper_log_pi": False, "l2": 0.0}
 TRAINING |= {"state_only": False, "reward_from": "g", "rew_scale": 0.0}
+TRAINING |= {"kl_coef": 0.0, "latest_reward": False, "flag_std": 0.0}
 SEARCH: dict[str, Any] = {"seed": 0, "max_iter": 200, "pop_size": 256, "n_repeats": 16}
 SEARCH |= {"f_F": "mean", "absorbing_state": False, "policy": "stochastic", "network": "mlp"}
 SEARCH |= {"hidden": (32,), "activation": "relu", "recurrent": False, "normalize_obs": True}

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import configured, learners_steps, same, setup, step
+from tiny import configured, learners_steps, same, setup, step, trained
 
 import mairl
 from mairl.algorithms import adversary
@@ -165,3 +165,46 @@ def test_an_external_env_has_short_rollouts_only_with_a_short_discount():
 
     assert chosen(True, 50) == (0.9, 100)
     assert chosen(True, 51) == chosen(False, 50) == chosen(True, 50, gamma=0.97) == (0.97, 20)
+
+
+def test_the_kl_from_the_clone_is_in_the_policys_own_states():
+    algorithm, state, data = setup(kl_coef=3, bc_coef=0, distances=False)
+    cloned = trained(algorithm, state, data, 0)
+    after = trained(algorithm, cloned, data, 1)
+    assert same(after["clone"], cloned["policy"].actors) and not same(
+        after["clone"], state["clone"]
+    )
+    [actor], seed = state["policy"].actors, state["seed"]
+    [batch] = algorithm.batches(after["policy"], algorithm.sample(after, data, seed, 8))
+    clone, own = (batch.distribution(each).log_pi.numpy() for each in (*after["clone"], actor))
+    wanted = 3 * (np.exp(clone) * (clone - own)).sum(axis=-1).mean(axis=-1)
+    found = algorithm.bind({"remaining": 1.0}).extra_loss(after, data, seed)(actor, batch)
+    np.testing.assert_allclose(found, wanted, 1e-3)
+
+
+@pytest.mark.parametrize("latest", [False, True])
+def test_the_policy_trains_on_the_latest_discriminator_or_on_the_mean(latest, monkeypatch):
+    algorithm, state, data = setup(latest_reward=latest, centre_reward=False, absorbing=False)
+    own = state["adversary"]
+    state |= {"adversary": own._replace(average=tf.nest.map_structure(tf.zeros_like, own.average))}
+    assert learners_steps(monkeypatch, algorithm, state, data).reward.numpy().any() == latest
+
+
+def test_a_rare_flag_is_standardised_by_the_least_deviation():
+    algorithm = configured("bc", env="overcooked/cramped_room")
+    obs = np.zeros([2, 500, algorithm.spec.obs_sizes[0]], np.float32)
+    obs[0, 0, :2], obs[0, :, 2] = [1, 0.5], 1
+    std = algorithm.first_policy(np.random.default_rng(0), [obs], None).obs_std[0].numpy()
+    np.testing.assert_allclose(std[:4], [0.4, obs[..., 1].std(), 0.5, 1], rtol=1e-5)
+
+
+def test_a_compiled_game_gets_ppo_unless_a_learner_or_the_papers_preset_is_chosen():
+    class Own(mairl.Gail):
+        learner = mairl.Acktr(g_iters=2)
+
+    def learner(algo="gail", **given):
+        return configured(algo, env="overcooked/cramped_room", **given).learner.name
+
+    assert [learner(), learner(clip=0.1), learner("constant")] == ["ppo"] * 3
+    chosen = learner(learner="acktr"), learner(preset="paper"), learner(Own)
+    assert {*chosen, learner("mack"), configured().learner.name} == {"acktr"}

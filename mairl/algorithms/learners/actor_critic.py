@@ -88,6 +88,7 @@ class ActorCritic(Learner):
             # With no cloning loss to hold it, a policy must wait for a reward that is not noise.
             (external and (task.clones or not task.imitates), {"warmup": 10}),
             (task.is_opposed or task.env.of_tracks, {"ent_coef": 0.0}),
+            (task.is_compiled_game and task.clones, {"ent_coef": 0.0}),
             # An encoder takes most of an update's time, so a critic runs only its own agent's.
             (task.has_many_agents or task.network != MLP, {"critic_obs": "own"}),
         )
