@@ -44,12 +44,9 @@ def actions_alone(
         )
         for agent, own in actions.items()
     }
-    keys, labels = (
-        FieldNames("obs", "actions", "rewards"),
-        map("episode {}".format, range(len(counts))),
-    )
-    ends = [End.UNKNOWN] * len(counts)
-    return Recording(source, keys, by_agent, list(labels), counts.astype(int), ends)
+    keys, ends = FieldNames("obs", "actions", "rewards"), [End.UNKNOWN] * len(counts)
+    labels = [f"episode {index}" for index in range(len(counts))]
+    return Recording(source, keys, by_agent, labels, counts.astype(int), ends)
 
 
 def action_vectors(recording: Recording, agents: list[AgentKey], env: EnvId) -> list[np.ndarray]:
@@ -129,12 +126,8 @@ def played_back(recording: Recording, env: EnvId | None) -> Recording:
         obs = np.vstack([each.obs[index][:-1] for each in played]) * alive[:, None]
         finals = np.array([each.obs[index][-1] for each in played])
         by_agent[name] = AgentSteps(obs, given.actions, rewards, finals, alive)
-    kinds = {
-        (True, False): End.TERMINATED,
-        (False, True): End.TIMED_OUT,
-        (True, True): End.TERMINATED,
-    }
     how = [
-        kinds.get((bool(x.terminated[-1]), bool(x.truncated[-1])), End.TRUNCATED) for x in played
+        End.TERMINATED if x.terminated[-1] else End.TIMED_OUT if x.truncated[-1] else End.TRUNCATED
+        for x in played
     ]
     return recording._replace(by_agent=by_agent, ends=how, env=env, is_encoded=True)

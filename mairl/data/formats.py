@@ -148,7 +148,7 @@ def write_pickle(path: Path, demos: Demos) -> None:
     env = built_in_equivalent(demos.env)
     # The original's keys alone, where the arrays tell all.
     is_default = any((each.name, each.args) == (env.name, env.args) for each in built_in())
-    keeps_env = not is_default and (env.has_simulator or env.early_end)
+    keeps_env = not (is_default and env.particles) and (env.has_simulator or env.early_end)
     for index, span in enumerate(demos.episode_rows):
         there = present[span]
         if not there[0].all() or (there[1:] > there[:-1]).any():

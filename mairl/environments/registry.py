@@ -255,7 +255,10 @@ def choose_env(
 
 
 def built_in(agents: int | None = None) -> Iterator[EnvId]:
-    """Yield every built-in env with its defaults, or the variants that may have so many agents."""
+    """Yield every built-in env with its defaults, or the particle envs with so many agents.
+
+    A file that names no env is tried in those, since their motion can bear a guess out.
+    """
     yield from PAPER_ENVS.values()
     if agents and agents != paper_specs.PAPER_AGENTS and 2 <= agents <= paper_specs.MOST_AGENTS:
         yield resolve_env(paper_specs.NAVIGATION, {"N": agents})
@@ -267,5 +270,5 @@ def built_in(agents: int | None = None) -> Iterator[EnvId]:
         size = {"N": sizes[name]} if 0 < sizes.get(name, 0) <= 100 else {}
         for continuous in (False, True):
             yield mpe2_specs.make_env_id(name, size | {"continuous_actions": continuous})
-    if agents in (None, len(overcooked.PLAYERS)):
+    if agents is None:
         yield from (overcooked.make_env_id(name, {}) for name in overcooked.NAMES)

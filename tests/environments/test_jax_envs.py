@@ -135,6 +135,15 @@ def test_an_env_that_only_runs_out_of_time_never_terminates():
     assert not resolve_env("gymnax/Pendulum-v1", {"g": 5.0}).early_end
 
 
+def test_a_users_env_whose_waiting_agents_have_empty_masks_is_turn_based():
+    class InTheRoom(type(jaxmarl.make("switch_riddle"))):
+        def get_avail_actions(self, state):
+            return {a: jnp.full(3, i == state.agent_in_room) for i, a in enumerate(self.agents)}
+
+    env, _, steps, _ = play(InTheRoom, {}, 3)
+    assert env.turn_based and (steps.alive.sum(axis=1) == 1).all()
+
+
 def test_a_factorys_wrappers_act_and_start_no_episode_of_their_own():
     from gymnax.wrappers import purerl
     from jaxmarl.wrappers.baselines import LogWrapper

@@ -219,3 +219,11 @@ def test_a_game_of_that_table_that_lacks_a_step_is_refused():
     trials().drop(5).to_csv("trials.csv")
     with pytest.raises(MairlError, match="pair 7 lacks step 3"):
         mairl.inspect("trials.csv", env=ROOM)
+
+
+def test_a_file_of_the_same_sizes_is_not_taken_for_overcooked(games, pickled):
+    demos = read_demos(games)
+    own = {"ob": [each[:9] for each in demos.obs], "ac": list(demos.actions[:9].T)}
+    assert mairl.inspect(pickled([own]), axes="episode,agent,step")["env"] is None
+    named = mairl.make_demos(None, numbers("nw"), lengths=[2], env=ROOM, out="a.pkl")
+    assert mairl.inspect(named)["env"] == ROOM

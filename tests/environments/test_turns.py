@@ -261,3 +261,17 @@ def test_actions_alone_are_refused_where_only_the_rewards_are_random():
 
     with pytest.raises(MairlError, match="chance has a part"):
         mairl.make_demos(None, [1, 1], lengths=[2], env=Lottery)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["gail", "airl", "codail"])
+def test_a_discriminator_alone_teaches_each_players_moves(algo):
+    """The first takes two and the second one, where taking two would win."""
+    path = mairl.make_demos(None, [1, 0, 0] * 4, lengths=[3] * 4, env=Nim)
+    options = {"steps": 60_000, "timesteps_per_batch": 200, "bc_iters": 0, "dis_lr": 0.01}
+    agent = mairl.load_policy(mairl.imitate(path, env=Nim, algo=algo, **options))
+    first, second = (
+        agent.distribution({name: np.eye(5)[left]})[name]
+        for name, left in (("first", 4), ("second", 2))
+    )
+    assert first.prob(1) > 0.8 and second.prob(0) > 0.8

@@ -19,7 +19,7 @@ from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped
 from mairl.utils.jax_bridge import Leaves, for_copies
 
-RESET_PARTS = 16
+RESET_PARTS = 16  # the copies that have ended are reset this share of all at a time
 
 
 class JaxState(NamedTuple):
@@ -50,11 +50,8 @@ def native_action(space: Action, own: Any, vector: Any) -> Any:
 
 class JaxEnv(Env):
     def __init__(self, functions: Functions, name: str) -> None:
-        self.functions, self.turn_based, self.teams = (
-            functions,
-            functions.turn_based,
-            functions.teams,
-        )
+        self.functions = functions
+        self.turn_based, self.teams = functions.turn_based, functions.teams
         obs, state = functions.first
         is_masked = jax.eval_shape(functions.masks, state) is not None
         actions, observations = [], []
@@ -102,11 +99,8 @@ class JaxEnv(Env):
         rewards, finished = (jnp.hstack(each) for each in (after.rewards, after.finished))
         present = jnp.where(after.terminated | after.truncated, state.present, ~finished)
         following = self.pack(after.state, after.obs, present, after.truncated)
-        return (
-            following,
-            rewards.astype(jnp.float32),
-            jnp.asarray(after.terminated, bool).reshape(()),
-        )
+        terminated = jnp.asarray(after.terminated, bool).reshape(())
+        return following, rewards.astype(jnp.float32), terminated
 
     def reset(self, seed: tf.Tensor, copies: int) -> JaxState:
         return self.start(seed, copies)

@@ -16,6 +16,7 @@ from mairl.environments.jax_envs.functions import Outcome
 from mairl.environments.jax_envs.jaxmarl_pictures import draw_state
 from mairl.environments.teams import Teams
 from mairl.errors import MairlError, unknown
+from mairl.utils.jax_bridge import Leaves
 
 
 def look_up(kind: str, name: Any, table: Any) -> Any:
@@ -51,10 +52,8 @@ class Functions(functions.Functions):
         self.agents = list(env.agents)
         self.observation_spaces = [built.observation_space(agent) for agent in self.agents]
         self.action_spaces = [built.action_space(agent) for agent in self.agents]
-        self.turn_based, self.is_smax = (
-            isinstance(env, Hanabi),
-            isinstance(getattr(env, "_env", env), SMAX),
-        )
+        self.is_hanabi = isinstance(env, Hanabi)
+        self.is_smax = isinstance(getattr(env, "_env", env), SMAX)
         if self.is_smax:
             sides = (np.flatnonzero(env.teams[: len(self.agents)] == side) for side in (0, 1))
             members = tuple(tuple(side.tolist()) for side in sides if len(side))
@@ -62,6 +61,7 @@ class Functions(functions.Functions):
         elif isinstance(env, Hanabi | Overcooked | OvercookedV2):
             self.teams = Teams((tuple(range(len(self.agents))),))
         key = jax.random.key(0)
+        self.turn_based = self.is_hanabi or (not self.is_smax and self.starts_with_waiting(key))
         self.terminates = any(functions.reads(self.ends, key, key, self.blank_actions)[1:])
         self.has_clock = hasattr(env, "max_steps") and (
             self.is_smax or hasattr(functions.unwrap_state(self.env, self.first[1]), "step")
@@ -73,17 +73,21 @@ class Functions(functions.Functions):
                 "option, such as max_steps, lengthens them."
             )
 
+    def starts_with_waiting(self, key: Any) -> bool:
+        masks = jax.jit(lambda: self.masks(self.reset(key)[1]))()
+        return any(self.waits(each > 0) for each in masks or ())
+
     def ends(self, first_key: Any, key: Any, actions: Sequence[Any]) -> Any:
         """Return whether the episode is over, after each of many steps with the same actions."""
 
         def step(state: Any, key: Any) -> tuple[Any, Any]:
-            _, state, _, done, _ = self.inner.step_env(key, state, self.by_name(actions))
-            return jax.tree.map(
-                lambda x, like: jnp.asarray(x, like.dtype).reshape(like.shape), state, first
-            ), done["__all__"]
+            _, state, _, done, _ = self.inner.step_env(
+                key, leaves.unflatten(state), self.by_name(actions)
+            )
+            return leaves.flatten(state), done["__all__"]
 
-        first = jax.tree.map(jnp.asarray, self.inner.reset(first_key)[1])
-        return jax.lax.scan(step, first, jax.random.split(key, LONGEST_TRIED))[1]
+        leaves = Leaves(first := self.inner.reset(first_key)[1])
+        return jax.lax.scan(step, leaves.flatten(first), jax.random.split(key, LONGEST_TRIED))[1]
 
     def time_limit(self) -> int | None:
         """Return the most steps in an episode. Some envs take one more than their `max_steps`."""
@@ -91,10 +95,12 @@ class Functions(functions.Functions):
         if not self.terminates:  # then JAX compiles the clock alone
             ends = np.asarray(jax.jit(self.ends)(key, key, self.blank_actions))
             return int(ends.argmax()) + 1 if ends.any() else None
-        if self.turn_based:  # each hint needs a token, and each further token a card
+        if self.is_hanabi:  # each hint needs a token, and each further token a card
             return 2 * int(env.deck_size) + env.max_info_tokens
-        if not self.has_clock or self.is_smax:
-            return env.max_steps + 1 if self.is_smax else None
+        if self.is_smax:
+            return int(env.max_steps) + 1
+        if not self.has_clock:
+            return None
 
         def last_step() -> Any:
             state = rewound(env.reset(key)[1], env.max_steps - 1)
@@ -132,7 +138,7 @@ class Functions(functions.Functions):
     def masks(self, state: Any) -> Sequence[Any] | None:
         if not all(hasattr(space, "n") for space in self.action_spaces):
             return None
-        allowed = self.inner.get_legal_moves if self.turn_based else self.inner.get_avail_actions
+        allowed = self.inner.get_legal_moves if self.is_hanabi else self.inner.get_avail_actions
         try:
             return self.in_order(allowed(self.own(state)))
         except NotImplementedError:
@@ -140,7 +146,7 @@ class Functions(functions.Functions):
 
     def waits(self, mask: Any) -> Any:
         # Hanabi's last action does nothing, and is the only one for those who wait.
-        return mask[-1] if self.turn_based else super().waits(mask)
+        return mask[-1] if self.is_hanabi else super().waits(mask)
 
     def draw(self, state: Any) -> np.ndarray | None:
         return draw_state(self.inner, self.own(state))
