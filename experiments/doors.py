@@ -19,7 +19,7 @@ class Doors(ParallelEnv):  # type: ignore[misc]
     def observation_space(self, agent: str) -> Box:
         return Box(0, 1, (1,))
 
-    def action_space(self, agent: str) -> Discrete:
+    def action_space(self, agent: str) -> Discrete[Any]:
         return Discrete(DOORS)
 
     def for_each(self, value: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ FOLDER has Overcooked's clean_train_trials.pickle and clean_test_trials.pickle: 
 """
 
 import argparse
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -51,7 +52,8 @@ def cross_entropy(policy: Any, games: Path) -> float:
 def measure(data: Path, job: tuple[str, str, int]) -> list[float]:
     layout, method, seed = job
     with tempfile.TemporaryDirectory() as folder:
-        started, how = time.monotonic(), {"env": f"overcooked/{layout}"} | METHODS[method]
+        how: dict[str, Any] = {"env": f"overcooked/{layout}"} | METHODS[method]
+        started = time.monotonic()
         run = mairl.imitate(
             data / "clean_train_trials.pickle", seed=seed, out=Path(folder, "run"), **how
         )
@@ -97,11 +99,12 @@ def main() -> None:
         )
         rows.append([f"`{layout}`", method, *cells])
     means = (
-        np.mean([found[layout, "default", seed][0] for layout in LAYOUTS]) for seed in args.seeds
+        statistics.mean(found[layout, "default", seed][0] for layout in LAYOUTS)
+        for seed in args.seeds
     )
     (RESULTS / "suite.md").write_text(
         f"{INTRODUCTION}\n{markdown(rows)}\nThe default's mean over the layouts is "
-        f"{listed(means, '.2f')}. Seeds: {listed(args.seeds, 'd')}, {args.workers} runs at once. "
+        f"{listed(means, '.2f')}. Seeds: {listed(args.seeds, 'd')}. Runs at once: {args.workers}. "
         f"On {hardware()}.\n"
     )
 

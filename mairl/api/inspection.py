@@ -131,7 +131,7 @@ def split_agents(value: Any, name: str, lengths: np.ndarray, agents: int) -> dic
     """Return values by agent. They may come with a row for each step, in one list or by episode."""
     if isinstance(value, Mapping) or not np.iterable(value):
         return by_agent(value, name)
-    sizes = [len(each) if np.iterable(each) else 0 for each in value]
+    sizes = [len(each) if isinstance(each, list | tuple) or np.ndim(each) else 0 for each in value]
     if sizes == [lengths.sum()] * agents and agents != lengths.sum():
         return by_agent(value, name)
     by_episode = sizes == lengths.tolist() and len(sizes) != lengths.sum()

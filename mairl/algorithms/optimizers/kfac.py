@@ -203,7 +203,7 @@ def batched_eigh(moments: Sequence[tf.Tensor]) -> list[list[tf.Tensor]]:
             extra = size - moment.shape[-1]
             scales.append(tf.maximum(tf.linalg.trace(moment), SMALLEST_EIGENVALUE)[:, None])
             # The padding's eigenvalues are below 0, so they come first.
-            filler = np.diag(np.float32([0] * moment.shape[-1] + [PADDING] * extra))
+            filler = np.diag(np.array([0] * moment.shape[-1] + [PADDING] * extra, np.float32))
             padded.append(
                 tf.pad(moment / scales[-1][..., None], [(0, 0), (0, extra), (0, extra)]) + filler
             )
