@@ -23,7 +23,7 @@ from mairl.config.task import Task, where
 from mairl.environments.base import Env
 from mairl.environments.factory import make_env
 from mairl.environments.registry import built_in_equivalent
-from mairl.environments.symmetries import EVERY, NONE, exchanged_agents, named_symmetries
+from mairl.environments.symmetries import EVERY, NONE, Symmetry, exchanged_agents, named_symmetries
 from mairl.errors import MairlError
 from mairl.networks.network import Network
 from mairl.networks.table import MLP
@@ -234,11 +234,14 @@ class Algorithm(TrainingPart):
         team = Networks(task.env.spec, *sizes, vectors, self.models_opponents)
         return self.bind({"task": task, "networks": team})
 
+    def used_symmetries(self, state: State) -> list[Symmetry]:
+        """Return the generators of the symmetries in use."""
+        names = list(compress(self.symmetry_names, state["symmetries"].numpy()))
+        return [each for each in self.task.geometry.generators if each.name in names]
+
     def given_symmetries(self, state: State) -> Self:
         """Return the algorithm in which agents that the symmetries exchange share weights."""
-        names = list(compress(self.symmetry_names, state["symmetries"].numpy()))
-        used = (each for each in self.task.geometry.generators if each.name in names)
-        alike = {agent for each in used for agent in exchanged_agents(each)}
+        alike = {agent for each in self.used_symmetries(state) for agent in exchanged_agents(each)}
         if not (self.share_exchangeable and alike):
             return self
         flags = tuple(agent in alike for agent in range(len(self.spec.agents)))

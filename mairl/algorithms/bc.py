@@ -45,7 +45,8 @@ class Cloning(Algorithm):
     symmetries: str = option(
         AUTO,
         "to augment the demonstrations by: none, all, or names such as mirrors,landmarks,"
-        "agents; auto chooses by held-out episodes, and auto:NAMES among those",
+        "agents; auto chooses by held-out episodes, among those that it finds if the env declares "
+        "none, and auto:NAMES among those named",
         symmetry_list,
     )
     share_exchangeable: bool = option(True, "agents that a symmetry exchanges share their weights")
@@ -135,9 +136,10 @@ class Cloning(Algorithm):
     def implied_defaults(self, usual: Values) -> Values:
         task = self.task
         added = task.geometry.names[len(task.env.geometry.names) :]
-        can_choose = task.has_actions and task.geometry.generators
+        can_choose = task.has_actions and not task.env.of_tracks
+        searches = not task.geometry.generators and usual["symmetries"] != NONE
         return where(
-            (added, {"symmetries": AUTO}),
+            (added or searches, {"symmetries": AUTO}),
             # With no validation, symmetries that the user has declared are taken on trust.
             (not can_choose, {"symmetries": ",".join(added) or NONE}),
             (not task.has_actions, {"bc_iters": 0}),
@@ -167,7 +169,7 @@ class Cloning(Algorithm):
                 "--symmetries auto chooses by cloning, and the demonstrations have no actions. "
                 "Name the symmetries."
             )
-        if self.symmetries != NONE and not names:
+        if self.symmetries not in (NONE, AUTO) and not names:
             raise undeclared_error("symmetries", self.task)
         for name in set(named_symmetries(self.symmetries)) - {*names, EVERY, NONE}:
             raise unknown("symmetry", name, names)

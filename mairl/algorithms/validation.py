@@ -111,21 +111,28 @@ class Selection:
         return state | {"bc_total": tf.constant(steps)}
 
     def choose_symmetries(self, state: State) -> State:
-        """Return the state with each symmetry that does not clearly raise the held-out loss."""
+        """Return the state with each symmetry that does not clearly raise the held-out loss.
+
+        One that was found, and not declared, must lower it.
+        """
         names, algorithm = self.algorithm.symmetry_names, self.algorithm
         steps = min(algorithm.bc_iters or SYMMETRY_STEPS, SYMMETRY_STEPS)
 
         def with_symmetries(chosen: list[str]) -> State:
             return state | {"symmetries": tf.constant([name in chosen for name in names])}
 
-        if not algorithm.tries_symmetries:
+        if not (algorithm.tries_symmetries and names):
             return state
+        is_proposed = algorithm.task.geometry.is_proposed
         if len(self.lengths) < 2:
             self.say("no episode can be held out, so no symmetry is tried")
             built_in = algorithm.task.env.geometry.names  # those that the user declares are trusted
-            return with_symmetries([name for name in names if name not in built_in])
+            return with_symmetries(
+                [name for name in names if name not in built_in and not is_proposed]
+            )
         self.say(f"symmetries: cloning with and without {', '.join(names)}")
         margin = max(LOSS_NOISE / math.sqrt(self.split[1].alive.shape[1]), LEAST_MARGIN)
+        margin = -LEAST_GAIN if is_proposed else margin
         chosen, least = list[str](), self.best(with_symmetries([]), steps)[0]
         for name in names:
             loss = self.best(with_symmetries([*chosen, name]), steps)[0]

@@ -74,6 +74,7 @@ class RunPlan(ABC):
     # Where a new run's inputs came from. The policies are keyed by the option that named each.
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
+    geometry_file: Path | None = None
     given_episodes: int = 0  # in those files, before any were dropped
 
     @property
@@ -135,8 +136,10 @@ class RunPlan(ABC):
 
     def check_inputs_survive(self, out: Path) -> None:
         """Refuse an output folder in which the new run would replace one of its own inputs."""
-        sources = [Path(each.source) for each in self.tracks]
-        for source in self.demo_files.paths if self.demo_files else sources:
+        sources = (
+            self.demo_files.paths if self.demo_files else [Path(x.source) for x in self.tracks]
+        )
+        for source in filter(None, [*sources, self.geometry_file]):
             if source.resolve() in [(out / name).resolve() for name in runs.NAMED]:
                 raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
         for option, given in self.policy_paths.items():

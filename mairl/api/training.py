@@ -25,6 +25,7 @@ from mairl.config.task import Task
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, choose_episodes
 from mairl.data.reading import Reading
+from mairl.data.symmetry_search import find_symmetries
 from mairl.data.tracks.files import open_files
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import check_units, env_of, measure_world
@@ -33,7 +34,7 @@ from mairl.data.vectors import find_vectors
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import Name, choose_env, must_be_named
 from mairl.environments.spec import EnvId
-from mairl.environments.symmetries import Geometry, vectors_in
+from mairl.environments.symmetries import AUTO, Geometry, vectors_in
 from mairl.environments.tracks.spec import parse_args, world_of
 from mairl.errors import MairlError
 from mairl.networks.attention import Attention
@@ -42,6 +43,7 @@ from mairl.policies.lookup import any_policy_for, check_plays_in, env_for_init, 
 from mairl.policies.policy import Policy
 from mairl.policies.settings import network_settings, shared_weights_of
 from mairl.policies.stored import StoredPolicy
+from mairl.utils.files import as_path
 from mairl.utils.imports import name_of
 from mairl.utils.parsers import Pairs, pairs, refuse_given
 
@@ -160,6 +162,8 @@ def imitate(
     task = replace(task, env=env_id, preset=preset, expert=asked)
     task = replace(task, declared=geometry_for(geometry, policy, env_id))
     plan = plan_training(root, task, init, policy, options)
+    if geometry is not None and not isinstance(geometry, Mapping):
+        plan = replace(plan, geometry_file=as_path(geometry, "--geometry"))
     if isinstance(asked, StoredPolicy):
         plan = replace(plan, policy_paths={"init": init, "expert": cast(PathLike, expert)})
     return plan if recorded is None else with_demos(plan, given, replace(recorded, env=env_id))
@@ -182,6 +186,9 @@ def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
         task = replace(task, sequence_length=min(int(demos.lengths.max()), LONGEST_SEQUENCE))
     if algorithm.distances and algorithm.network == MLP and not task.geometry.vectors:
         task = with_found_vectors(task, kept)
+    is_undeclared = algorithm.symmetries == AUTO and not task.geometry.generators
+    if is_undeclared and (found := find_symmetries(kept)):
+        task = replace(task, declared=task.geometry._replace(generators=found, is_proposed=True))
     texts = warn(returns_warning(demos), algorithm.warning())
     plan = replace(plan, demos=kept, demo_files=files, demonstrator=demonstrator_of(files, demos))
     return replace(

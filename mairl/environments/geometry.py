@@ -1,11 +1,13 @@
-"""Reading and checking --geometry, a user's file of an env's symmetries, vectors and entities."""
+"""Reading, checking and writing --geometry, a file of an env's symmetries, vectors and entities."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from mairl.environments.spaces import Action, Entities
 from mairl.environments.spec import EnvId, Spec
@@ -154,7 +156,7 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
     else:
         path = files.as_path(given, "--geometry")
         source, tables = str(path), read_toml(path)
-    generators, (_, vectors, entities) = list[Symmetry](), env.geometry
+    generators, vectors, entities = list[Symmetry](), env.geometry.vectors, env.geometry.entities
     for name, value in tables.items():
         try:
             if str(name).lower() == "vectors":
@@ -172,3 +174,23 @@ def read_geometry(given: object, env: EnvId) -> Geometry | None:
     if found == env.geometry:
         raise MairlError(f"{source} declares nothing new. Give it a symmetry, vectors or entities.")
     return found
+
+
+def table_of(symmetry: Symmetry, spec: Spec) -> dict[str, Any]:
+    """Return the table from which `symmetry_of` reads the symmetry."""
+    table: dict[str, Any] = {KEYS[0]: [[spec.agents[i] for i in pair] for pair in symmetry.agents]}
+    by_key = *zip(*symmetry.obs, strict=True), *zip(*symmetry.actions, strict=True)
+    for key, values in zip(KEYS[1:], by_key, strict=True):
+        named = tomlkit.inline_table()
+        named.update({agent: own for agent, own in zip(spec.agents, values, strict=True) if own})
+        table[key] = values[0] if len(set(values)) == 1 else named
+    return {key: value for key, value in table.items() if value}
+
+
+def write_symmetries(path: Path, symmetries: Iterable[Symmetry], spec: Spec) -> None:
+    tables: dict[str, list[dict[str, Any]]] = {}
+    for each in symmetries:
+        tables.setdefault(each.name, []).append(table_of(each, spec))
+    heading = "# Symmetries that were found in the demonstrations. --geometry takes this file.\n\n"
+    with files.atomic(path) as file:
+        file.write((heading + tomlkit.dumps(tables)).encode())

@@ -37,6 +37,7 @@ class Geometry(NamedTuple):
     generators: tuple[Symmetry, ...] = ()
     vectors: tuple[tuple[int, ...], ...] = ()  # per agent, the columns where an (x, y) pair starts
     entities: tuple[tuple[Entities, ...], ...] = ()  # per agent
+    is_proposed: bool = False  # whether the generators were found in demonstrations, not declared
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +58,7 @@ def stored_geometry(stored: Sequence[Any]) -> Geometry:
     generators, vectors, *rest = frozen(stored)
     entities = tuple(tuple(starmap(Entities, each)) for each in (rest[0] if rest else ()))
     found = (Symmetry(name, changes(o), changes(a), agents) for name, o, a, agents in generators)
-    return Geometry(tuple(found), vectors, entities)
+    return Geometry(tuple(found), vectors, entities, *rest[1:])
 
 
 def frozen(value: Any) -> Any:

@@ -17,9 +17,10 @@ from mairl.algorithms.phases import CLONED, Data, Phase, State, Updater, report_
 from mairl.algorithms.transitions import padded_demos
 from mairl.data.demos import Demos
 from mairl.data.tracks.tracks import Tracks
+from mairl.environments.geometry import write_symmetries
 from mairl.evaluation.report.returns import Evaluation, by_column
 from mairl.policies.stored import StoredPolicy
-from mairl.storage import archives
+from mairl.storage import archives, runs
 from mairl.training import summary, tracks, weight_average
 from mairl.training.early_stopping import EarlyStopping
 from mairl.training.history import History, stored_history
@@ -61,6 +62,9 @@ def train(
                 with save_on_stop(partial(history.save, state, snapshot=False)):
                     state = algorithm.prepare(state, data, lengths, logs.say)
             algorithm = history.algorithm = algorithm.given_symmetries(state)
+            if algorithm.task.geometry.is_proposed and (used := algorithm.used_symmetries(state)):
+                write_symmetries(logs.path / runs.GEOMETRY, used, algorithm.spec)
+                logs.say(f"symmetries: those used are in the run's {runs.GEOMETRY}")
 
         for phase in (phases := algorithm.phases(state)):
             job = PhaseJob(logs, history, phase, state, data)

@@ -1,0 +1,82 @@
+"""A linear Gaussian model of demonstrated transitions, which tests a proposed symmetry."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from mairl.environments.symmetries import Symmetry, sources
+
+FOLDS = 4
+RIDGE = 1e-4  # of a column's variance
+LEAST_ERROR = 0.03  # of a column's deviation: less counts as an exact fit
+# A true symmetry raises the worst column's error by chance, and more so from few episodes.
+CHANCE = 8.0
+MIXING_STEPS = 100  # of a long episode, that count as another episode
+# Wide rows are tested on a sample, so as to allow for enough tests.
+LEAST_ROWS, LEAST_TESTS, MOST_TESTS = 250, 200, 500
+
+PerAgent = Sequence[np.ndarray]  # each [steps, columns]
+
+
+class TransitionModel:
+    """Predicts each column from those before it: observations, actions, and observations' changes.
+
+    So it holds what ties observations together, a linear policy, and linear dynamics. It need not
+    be right: under a true symmetry, held-out transitions are distributed as they were, so any
+    model errs on them as much as before.
+    """
+
+    def __init__(
+        self, obs: PerAgent, actions: PerAgent, changes: PerAgent, episodes: np.ndarray, work: float
+    ) -> None:
+        """`episodes` numbers each step's episode. `work` bounds the tests' multiplications."""
+        self.sizes = [tuple(each.shape[1] for each in part) for part in (obs, actions)]
+        self.rows = np.hstack([*obs, *actions, *changes], dtype=float)
+        self.mean, deviation = self.rows.mean(axis=0), self.rows.std(axis=0)
+        self.scale = np.where(np.ptp(self.rows, axis=0) > 0, deviation, 1)
+        numbers, episodes = np.unique(episodes, return_inverse=True)
+        self.most_ratio = 1 + CHANCE / math.sqrt(max(len(numbers), len(episodes) / MIXING_STEPS))
+        fold, cost = episodes % FOLDS, len(self.mean) ** 2
+        every = math.ceil(len(fold) / max(work / (LEAST_TESTS * cost), LEAST_ROWS))
+        self.folds = [
+            (self.rows[fold == k][::every].T.copy(), *self.fit(self.rows[fold != k]))
+            for k in np.unique(fold)
+        ]
+        self.tested = sum(held.shape[1] for held, _, _ in self.folds)
+        self.most_tests = min(int(work / (self.tested * cost)), MOST_TESTS)
+        self.usual = self.errors(np.arange(1, len(self.mean) + 1))
+        self.known: dict[Symmetry, np.ndarray] = {}
+
+    def fit(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows' mean, and the matrix from a standardised row to its residuals."""
+        standard, eye = (rows - (mean := rows.mean(axis=0))) / self.scale, np.eye(len(self.scale))
+        factor = np.linalg.cholesky(standard.T @ standard / len(rows) + RIDGE * eye)
+        return mean, solve_triangular(factor / factor.diagonal(), eye, lower=True).astype("float32")
+
+    def sources(self, symmetry: Symmetry) -> np.ndarray:
+        """Return each column's source under the symmetry, from 1, and negative if negated."""
+        own = sources(symmetry, *self.sizes)[: -len(symmetry.obs)]
+        obs = own[: sum(self.sizes[0])]
+        return np.concatenate([own, obs + np.sign(obs) * len(own)])
+
+    def errors(self, moved: np.ndarray) -> np.ndarray:
+        """Return each column's mean absolute error on held-out rows with these `sources`."""
+        total = np.zeros(len(moved))
+        for held, mean, residuals in self.folds:
+            centred = held[np.abs(moved) - 1] * np.sign(moved)[:, None] - mean[:, None]
+            total += np.abs(residuals @ (centred / self.scale[:, None]).astype("float32")).sum(1)
+        return total / self.tested + LEAST_ERROR
+
+    def ratios(self, symmetry: Symmetry) -> np.ndarray:
+        """Return each column's error under it over that before, or infinity with no work left."""
+        if symmetry not in self.known and len(self.known) < self.most_tests:
+            self.known[symmetry] = self.errors(self.sources(symmetry)) / self.usual
+        return self.known.get(symmetry, np.array([np.inf]))
+
+    def loss(self, symmetry: Symmetry) -> float:
+        return float(np.log(self.ratios(symmetry)).sum())
+
+    def accepts(self, symmetry: Symmetry) -> bool:
+        return bool(self.ratios(symmetry).max() < self.most_ratio)
