@@ -14,6 +14,7 @@ LEAST_ERROR = 0.03  # of a column's deviation: less counts as an exact fit
 # A true symmetry raises the worst column's error by chance, and more so from few episodes.
 CHANCE = 8.0
 MIXING_STEPS = 100  # of a long episode, that count as another episode
+WORK = 2e10  # multiplications, in all of a model's tests
 # Wide rows are tested on a sample, so as to allow for enough tests.
 LEAST_ROWS, LEAST_TESTS, MOST_TESTS = 250, 200, 500
 
@@ -29,25 +30,34 @@ class TransitionModel:
     """
 
     def __init__(
-        self, obs: PerAgent, actions: PerAgent, changes: PerAgent, episodes: np.ndarray, work: float
+        self,
+        obs: PerAgent,
+        actions: PerAgent,
+        changes: PerAgent,
+        episodes: np.ndarray,
+        share: float = 1,
     ) -> None:
-        """`episodes` numbers each step's episode. `work` bounds the tests' multiplications."""
+        """`episodes` numbers each step's episode. Its tests may do a `share` of the work."""
         self.sizes = [tuple(each.shape[1] for each in part) for part in (obs, actions)]
         self.rows = np.hstack([*obs, *actions, *changes], dtype=float)
         self.mean, deviation = self.rows.mean(axis=0), self.rows.std(axis=0)
         self.scale = np.where(np.ptp(self.rows, axis=0) > 0, deviation, 1)
         numbers, episodes = np.unique(episodes, return_inverse=True)
         self.most_ratio = 1 + CHANCE / math.sqrt(max(len(numbers), len(episodes) / MIXING_STEPS))
-        fold, cost = episodes % FOLDS, len(self.mean) ** 2
-        every = math.ceil(len(fold) / max(work / (LEAST_TESTS * cost), LEAST_ROWS))
+        fold, affordable = episodes % FOLDS, WORK / len(self.mean) ** 2
+        every = math.ceil(len(fold) / max(affordable / LEAST_TESTS, LEAST_ROWS))
         self.folds = [
             (self.rows[fold == k][::every].T.copy(), *self.fit(self.rows[fold != k]))
             for k in np.unique(fold)
         ]
         self.tested = sum(held.shape[1] for held, _, _ in self.folds)
-        self.most_tests = min(int(work / (self.tested * cost)), MOST_TESTS)
+        self.most_tests = int(share * min(affordable / self.tested, MOST_TESTS))
         self.usual = self.errors(np.arange(1, len(self.mean) + 1))
         self.known: dict[Symmetry, np.ndarray] = {}
+
+    @property
+    def tests_left(self) -> int:
+        return self.most_tests - len(self.known)
 
     def fit(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' mean, and the matrix from a standardised row to its residuals."""
@@ -71,7 +81,7 @@ class TransitionModel:
 
     def ratios(self, symmetry: Symmetry) -> np.ndarray:
         """Return each column's error under it over that before, or infinity with no work left."""
-        if symmetry not in self.known and len(self.known) < self.most_tests:
+        if symmetry not in self.known and self.tests_left:
             self.known[symmetry] = self.errors(self.sources(symmetry)) / self.usual
         return self.known.get(symmetry, np.array([np.inf]))
 

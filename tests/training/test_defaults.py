@@ -28,7 +28,7 @@ def test_with_no_method_it_is_aided_gail():
     assert chosen() == chosen("gail", preset="aided") != chosen("gail")
     assert chosen(preset="paper") == chosen("gail", preset="paper")
     external = chosen(env="gym/CartPole-v1")
-    assert (external.symmetries, external.distances, external.keep) == ("none", True, "blend")
+    assert (external.symmetries, external.distances, external.keep) == ("auto", True, "blend")
 
 
 def test_distances_are_of_each_vector_and_each_pair():
