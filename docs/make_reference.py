@@ -116,7 +116,12 @@ def training() -> str:
     base, cart, crowd = configured(), "gym/CartPole-v1", {"N": FEW_AGENTS + 1}
     gail, expert, external, variety = of(), of("mack"), of(env=cart), of_tracks("variety")
     paper, ppo, aided = of(preset="paper"), of(learner="ppo"), of(preset="aided")
-    own = {name: value for name, value in (variety | ppo).items() if name not in gail}
+    game, td3 = of(env="overcooked/cramped_room"), of(env="gym/Pendulum-v1")
+    own = {
+        name: value
+        for name, value in (variety | td3 | of("constant") | ppo).items()
+        if name not in gail
+    }
     seeing = base.for_task(replace(base.task, network="cnn"))
     images = {k: v for layer in seeing.hooks("task_defaults") for k, v in layer.items()}
     columns = {
@@ -140,13 +145,14 @@ def training() -> str:
         "`dagger`": (of("dagger"), gail),
         "no cloning": (of(bc_iters=0), gail),
         "a built-in competitive env": (of(env="simple_push"), gail),
-        "[a compiled game](methods.md#compiled-games)": (of(env="overcooked/cramped_room"), ppo),
-        "an external env": (external, gail),
+        "[any env but a compiled particle env](methods.md#which-learner)": (game, gail),
+        "also an external one": (external, game),
         f"also a time limit of {SHORT_EPISODE} steps or less": (
             of(env=cart, args={"max_episode_steps": SHORT_EPISODE}),
             external,
         ),
         "an external env and no cloning": (of(env=cart, bc_iters=0), gail),
+        "TD3, where it differs from another external env": (td3, external),
         f"more than {FEW_AGENTS} agents": (of(args=crowd), gail),
         "attention": (of(network="attention"), gail),
         f"also more than {FEW_AGENTS} agents, with a `--lr` in proportion to these {crowd['N']}": (

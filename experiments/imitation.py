@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from demonstrators import DOORS, NO_EARLY_END, SPREAD, Cover, script_demos, trained_team
-from studies import EPISODES, Case, Figures, Study, bc_start, main, mean_return, scores, train
+from demonstrators import NO_EARLY_END, Cover, script_demos, trained_team
+from studies import EPISODES, Case, Figures, Study, bc_start, main, scores, train
 
 import mairl
 
@@ -30,16 +29,6 @@ def gaps(run: mairl.Run, seed: int, demos: str, **_: Any) -> Figures:
             played = mairl.evaluate(attackers, agent={defender: other}, **where)
             found[prefix + name] = played.returns[0] - expert.returns[0]
     return found | {"trained share, %": 100 * (run.trained_share or 0)}
-
-
-def doors(run: mairl.Run, seed: int, env: str, **_: Any) -> Figures:
-    taken = mairl.load_policy(run, seed=seed).act(np.zeros([10 * EPISODES, 3]))
-    shares = [np.bincount(each, minlength=3) / len(taken) for each in taken.T]
-    return {
-        "success": mean_return(run, seed, env=env),
-        "bc": mean_return(bc_start(run), seed, env=env),
-        "largest share of a door": float(np.max(shares)),
-    }
 
 
 def demonstrator(seed: int, demos: Any) -> Figures:
@@ -141,23 +130,10 @@ def studies(folder: Path) -> dict[str, Study]:
             "{:.1f}",
         ),
         "external": Study(
-            "Envs that declare no geometry, from scripts: 100 episodes of `mpe2`'s own navigation "
-            "as a `module:factory`, 5 of CartPole with `--bc-iters 0`, and 200 of Pendulum.",
+            "From scripts: 5 episodes of CartPole with `--bc-iters 0`, and 200 of Pendulum.",
             [
-                *cases(script("spread"), "gail", name="navigation", env=SPREAD),
-                *cases(script("spread"), "constant", name="navigation", env=SPREAD, one_seed=True),
                 *cases(script("cartpole"), "gail", name="CartPole", bc_iters=0, one_seed=True),
                 *cases(script("pendulum"), "gail", name="Pendulum", one_seed=True),
-            ],
-        ),
-        "doors": Study(
-            "Three agents see nothing, and succeed if they take three different doors. The "
-            "demonstrations are random permutations. Chance is 0.222, and an even share 0.333.",
-            [
-                *cases(script("doors"), "codail", measure=doors, env=DOORS),
-                *cases(
-                    script("doors"), "ncdail", "constant", measure=doors, env=DOORS, one_seed=True
-                ),
             ],
         ),
         "demonstrators": Study(

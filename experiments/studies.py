@@ -164,10 +164,16 @@ def section_text(study: Study, seeds: Sequence[int], measured: Sequence[Any]) ->
 
 
 def main(
-    usage: str, page: str, introduction: str, studies: Callable[[Path], Mapping[str, Study]]
+    usage: str,
+    page: str,
+    introduction: str,
+    studies: Callable[..., Mapping[str, Study]],
+    reads_data: bool = False,
 ) -> argparse.Namespace:
-    names = list(studies(Path()))
+    """Write the page. `studies` takes the folder of the runs, and then any folder of data."""
+    names = list(studies(*[Path()] * (1 + reads_data)))
     parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("data", nargs=1, type=Path) if reads_data else parser.set_defaults(data=[])
     parser.add_argument("--only", nargs="+", default=names, choices=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--workers", type=int, help="runs at once (default: one per core)")
@@ -175,7 +181,7 @@ def main(
     parser.add_argument("--out", type=Path, default=RESULTS / f"{page}.md")
     args = parser.parse_args()
     for name in args.only:
-        study = studies(args.runs)[name]
+        study = studies(args.runs, *args.data)[name]
         runs = train(args.runs, study.cases, args.seeds, args.workers)
         measure = partial(measure_row, args.runs, f"{page} {name}", args.seeds, runs)
         # A process for each row, since TensorFlow never frees a compiled graph.

@@ -22,6 +22,7 @@ from mairl.algorithms.gail import Gail
 from mairl.algorithms.learners.acktr import Acktr
 from mairl.algorithms.learners.learner import Learner
 from mairl.algorithms.learners.ppo import Ppo
+from mairl.algorithms.learners.td3 import Td3
 from mairl.algorithms.mack import Mack
 from mairl.algorithms.optimizers.adam import Adam
 from mairl.algorithms.optimizers.kfac import Kfac
@@ -94,6 +95,7 @@ __all__ = [
     "Scenario",
     "Simulation",
     "Sweep",
+    "Td3",
     "Tester",
     "TrackEvaluation",
     "Variety",

@@ -27,7 +27,7 @@ from mairl.algorithms.imitator import Imitator
 from mairl.algorithms.phases import Data, State
 from mairl.algorithms.pretraining import pretrain_beside
 from mairl.algorithms.reinforcement import Seeds
-from mairl.algorithms.transitions import Transitions
+from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.algorithms.validation import Selection
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
@@ -42,6 +42,8 @@ from mairl.utils.parsers import FRACTION, NON_NEGATIVE, POSITIVE, ROWS, WIDTHS, 
 
 LARGEST_LOGIT = 23.03  # -log(1e-10), which the original code adds to D and to 1 - D
 DECENTRALIZED = {"decentralized": Reads(), "decentralized-all": Reads("all", "all")}
+OFF_POLICY: Values = {"unit_slope": True, "grad_penalty": 1.0, "d_iters": 25, "latest_reward": True}
+OFF_POLICY |= {"positive_reward": True, "random_play": 0.0, "pretrain": 0.0}
 
 
 def type_name(_: str, value: Any) -> str:
@@ -87,6 +89,9 @@ class Adversarial(Imitator):
     d_iters: int = option(1, "discriminator steps per update", whole(1, 1000))
     disc_batch: int = option(256, "expert and learner transitions per step", ROWS)
     grad_penalty: float = option(0.003, "gradient penalty on expert transitions", NON_NEGATIVE)
+    unit_slope: bool = option(
+        False, "the gradient penalty is WGAN-GP's: a slope of 1 between expert and learner"
+    )
     pool_refresh: float = option(
         1.0, "share of the learner's replay buffer that an update replaces", FRACTION
     )
@@ -107,6 +112,7 @@ class Adversarial(Imitator):
     latest_reward: bool = option(
         False, "the policy trains on the latest weights, and only the stored reward is their mean"
     )
+    positive_reward: bool = option(False, "the reward is -log(1 - D), in place of the logit")
     clip_logit: bool = option(False, "rewards are bounded as by log(D + 1e-10)")
     absorbing: bool = option(True, "learn the reward after termination, in place of 0")
     hold_ends: bool = option(True, "count a terminal transition again until the time limit")
@@ -133,7 +139,7 @@ class Adversarial(Imitator):
         Example:
             return logit  # the default
         """
-        return logit
+        return tf.nn.softplus(logit) if self.positive_reward else logit
 
     def logit(self, weights: Discriminator, policy: Policy, batch: Transitions) -> tf.Tensor:
         """Return the logits [outputs, batch], with an output for each agent or one for all."""
@@ -160,7 +166,12 @@ class Adversarial(Imitator):
         if not self.grad_penalty:
             return tf.constant(0.0)
         expert = batches[self.expert_label]
-        slope = discriminator.gradient_penalty(weights.mlps, self.reads.inputs(policy, expert))
+        inputs = self.reads.inputs(policy, expert)
+        if self.unit_slope:
+            inputs = tuple(
+                map(discriminator.between, inputs, self.reads.inputs(policy, batches[0]))
+            )
+        slope = discriminator.gradient_penalty(weights.mlps, inputs, self.unit_slope)
         # Weighted like the expert's transitions, so that short episodes are not smoothed more.
         return self.grad_penalty * self.live_share(expert) * slope
 
@@ -275,8 +286,11 @@ class Adversarial(Imitator):
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
         own = state["adversary"]
         weights = own.weights if self.latest_reward else own.reward_weights
-        learned = self.learned_rewards(weights, state["policy"], batch, seeds.reward)
-        found = unflatten_time(learned, self.rollout_length), self.absorbing_reward(weights)
+        rewarded = (
+            rollout_transitions(steps, self.spec.horizon) if self.learner.demo_share else batch
+        )
+        learned = self.learned_rewards(weights, state["policy"], rewarded, seeds.reward)
+        found = unflatten_time(learned, steps.age.shape[0]), self.absorbing_reward(weights)
         trained, metrics = adversary.update(self, state, data, batch, seeds.discriminator)
         metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)} | metrics
         return state | {"adversary": trained}, *found, metrics
@@ -296,10 +310,12 @@ class Adversarial(Imitator):
             (task.has_attention, {"share_discriminators": True, "grad_penalty": 0.1}),
             (task.is_crowd, {"disc_batch": 30}),
             # Against a mean that lags, a policy can park in one likely state.
-            (task.is_compiled_game and task.clones, {"latest_reward": True, "pretrain": 0.0}),
+            (task.stays_near_clone and task.clones, {"latest_reward": True, "pretrain": 0.0}),
+            # It plays few steps, so its reward must lead to the expert from far away.
+            (self.learner.off_policy, OFF_POLICY),
             (task.is_opposed or env.of_tracks, {"random_play": 0.0, "pretrain": 0.0}),
             # A discriminator reads a recurrent actor's memory, which means nothing to the next.
-            (env.external or task.is_crowd or task.recurrent, {"pretrain": 0.0}),
+            (task.is_crowd or task.recurrent, {"pretrain": 0.0}),
             (task.has_many_agents or (env.is_users and not has_teammates), {"team_reward": False}),
             (env.of_tracks, {"team_reward": False, "dis_lr": 0.003}),
         )
@@ -317,6 +333,7 @@ class Adversarial(Imitator):
             no_ends = (True, "until the demonstrations, or --ends, say how their episodes end")
         is_alone = max(map(len, self.allies)) == 1 or self.reads.outputs == "shared"
         return {
+            "positive_reward": ("reward" in self.attributes, "on a reward of your own"),
             "hold_ends": no_ends,
             "absorbing": no_ends,
             "latest_reward": (not self.average_reward, "with --average-reward false"),

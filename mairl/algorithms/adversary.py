@@ -102,17 +102,19 @@ def update(
     """Return the adversary after `d_iters` Adam steps, each on a new batch of the expert's."""
     adversary, policy, length = state["adversary"], state["policy"], method.task.sequence_length
     pool_seed, demo_seed, label_seed, random_seed = prng.split(seed, 4)
-    share = tf.where(adversary.adam.taken == 0, 1.0, method.pool_refresh)
-    pool = negatives = refill(adversary.pool, learner, share, pool_seed)
-    if random := data.random_play:
-        if method.recurrent:
-            count, own_seed = -(-method.disc_batch // length), prng.fold(seed, RANDOM_SEQUENCES)
-            sequences = sample_sequences(random, own_seed, count, length)
-            random = add_memory(method.spec, policy, sequences, length)
-        negatives = refill(pool, random, method.random_play, random_seed)
+    if (random := data.random_play) and method.recurrent:
+        count, own_seed = -(-method.disc_batch // length), prng.fold(seed, RANDOM_SEQUENCES)
+        sequences = sample_sequences(random, own_seed, count, length)
+        random = add_memory(method.spec, policy, sequences, length)
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
-        weights, adam, _, average = carry[0]
+        (weights, adam, pool, average), apart = carry[0], tf.stack([index, 0])
+        # An update replaces `pool_refresh` of the pool. If that is all, so does each of its steps.
+        share = tf.where(index == 0, method.pool_refresh, float(method.pool_refresh == 1))
+        share = tf.where(adam.taken == 0, 1.0, share)
+        pool = negatives = refill(pool, learner, share, pool_seed + apart)
+        if random:
+            negatives = refill(pool, random, method.random_play, random_seed + apart)
         expert = method.sample(state, data, prng.fold(demo_seed, index), method.disc_batch)
         expert = add_memory(method.spec, policy, expert, length)
         batches = method.label_batches(policy, expert, negatives, prng.fold(label_seed, index))

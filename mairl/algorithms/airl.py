@@ -35,7 +35,7 @@ class Airl(Adversarial):
     """
 
     name, needs_actions, disc_types = "airl", True, DECENTRALIZED
-    without = ("optimizer", "clip_logit")
+    without = ("optimizer", "clip_logit", "positive_reward")
     state_only = True
     h_penalty: float = option(0.1, "AIRL: gradient penalty on h", NON_NEGATIVE)
     temper_log_pi: bool = option(True, "AIRL: the logit weights log pi by --ent-coef")

@@ -75,9 +75,6 @@ class Algorithm(TrainingPart):
     hidden: tuple[int, ...] = networks.hidden((64, 64))
     identical: tuple[bool, ...] | None = networks.IDENTICAL
     normalize_obs: bool = networks.NORMALIZE_OBS
-    flag_std: float = option(
-        0.0, "standardise a feature that is 0 or 1 by at least this deviation", number(0, 1)
-    )
     init_gain: float = option(0.05, "initial size of the policy's last layer", POSITIVE)
     distances: bool = option(True, "networks also read the distances that an observation implies")
     inverse_every: int = option(
@@ -153,7 +150,7 @@ class Algorithm(TrainingPart):
         self, rng: np.random.Generator, obs: Sequence[np.ndarray] | None, given: Policy | None
     ) -> Policy:
         """Return the policy of --init, or else a new one that standardises by `obs`."""
-        how = self.task.env, self.networks, self.init_gain, obs, self.flag_std
+        how = self.task.env, self.networks, self.init_gain, obs
         return given or init_policy(rng, *how)
 
     def complete_data(self, data: Data) -> Data:
@@ -221,9 +218,9 @@ class Algorithm(TrainingPart):
         """Return the env that updates step. It stays the same if agents come to share weights."""
         return training_env(self.template.for_task(replace(self.task, exchangeable=None)))
 
-    def parts_for(self, task: Task) -> Values:
-        """Return the parts that suit a task better than its own, by option, unless one is given."""
-        return {}
+    def parts_for(self, task: Task) -> list[Values]:
+        """Return the choices of parts that suit a task, by option, with the best first."""
+        return []
 
     def for_task(self, task: Task) -> Self:
         """Return the algorithm with every part bound to the task."""
@@ -275,8 +272,6 @@ class Algorithm(TrainingPart):
             (task.has_attention, {"identical": like_agents(built_in_equivalent(env))}),
             (task.has_attention, {"distances": True}),
             (env.of_tracks, {"distances": False}),
-            # A flag that a few games seldom set would be dozens of deviations when it is.
-            (task.is_compiled_game, {"flag_std": 0.4}),
         )
 
     def implied_defaults(self, usual: Values) -> Values:
@@ -289,8 +284,6 @@ class Algorithm(TrainingPart):
         lacks_positions = bool(task.encoders) and not any(kind.position for kind in kinds)
         found = {k: (task.env.of_tracks, f"on tracks, {why}") for k, why in NOT_FOR_TRACKS.items()}
         why = f"in --network {task.network}, with no entities that have a position"
-        is_unscaled = bool(task.init or task.encoders) or not self.normalize_obs
-        found["flag_std"] = is_unscaled, "unless a new MLP standardises its observations"
         return found | {"distances": (self.distances and lacks_positions, why)}
 
     def check(self) -> None:

@@ -11,23 +11,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mairl.algorithms import memory
-from mairl.algorithms.actors import ActorBatch
+from mairl.algorithms import memory, noise
+from mairl.algorithms.actors import ActorBatch, actor_batches
 from mairl.algorithms.algorithm import Algorithm, undeclared_error
 from mairl.algorithms.optimizers import choice
 from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
+from mairl.algorithms.transitions import real_size
 from mairl.algorithms.validation import Selection
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
 from mairl.environments.symmetries import AUTO, EVERY, NONE, named_symmetries
 from mairl.errors import MairlError, unknown
-from mairl.networks.network import Network
+from mairl.networks.network import NORMAL, Network, head_for
+from mairl.networks.table import MLP
 from mairl.policies.policy import Policy
 from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
-from mairl.utils.parsers import ROWS, listed, whole
+from mairl.utils.parsers import NON_NEGATIVE, ROWS, listed, whole
 
 OPTIMIZERS = "cloning", "opponent_optimizers"  # in the state
 
@@ -36,6 +38,14 @@ def symmetry_list(name: str, value: Any) -> str:
     if not isinstance(value, str | list | tuple):
         raise MairlError(f"{name} takes auto, all, none or names, not {value!r}.")
     return ",".join(listed(lambda _, word: str(word))(name, value))
+
+
+def group_lasso(actor: Network) -> tf.Tensor:
+    """Return the sum of the lengths of each input's weights (Yuan and Lin, 2006), for each agent.
+
+    It drops the inputs that do not matter, by which a network would tell a few examples apart.
+    """
+    return tf.reduce_sum(tf.sqrt(tf.reduce_sum(actor.layers[0][:, :-1] ** 2, 2) + 1e-8), 1)
 
 
 class Cloning(Algorithm):
@@ -54,14 +64,29 @@ class Cloning(Algorithm):
     bc_batch: int = option(1000, "expert transitions per cloning step", ROWS)
     bc_stop: bool = option(True, "stop cloning early, by the loss on held-out episodes")
     halve_bc_steps: bool = option(True, "cloning's steps are half as long as the learner's")
+    match_noise: bool = option(
+        True, "deliver continuous actions with no more noise than the demonstrations have"
+    )
+    bc_lasso: float = option(
+        30.0,
+        "cloning's penalty on each input's weights, in nats over all demonstrations; with "
+        "--bc-stop, only if it lowers the held-out error",
+        NON_NEGATIVE,
+        tensor=True,
+    )
     bc_patience = 0  # an option where a learner follows
 
     presets: ClassVar = {
         "paper": {"symmetries": NONE, "share_exchangeable": False, "bc_iters": 500}
-        | {"bc_batch": 1000, "bc_stop": False, "halve_bc_steps": False},
+        | {"bc_batch": 1000, "bc_stop": False, "halve_bc_steps": False, "match_noise": False}
+        | {"bc_lasso": 0.0},
         "gpu": {"bc_batch": 4000},
         "aided": {},
     }
+
+    @property
+    def bc_optimizer(self) -> Optimizer:
+        return self.optimizer
 
     def bc_loss(self, actor: Network, batch: ActorBatch) -> tf.Tensor:
         """Return the loss of cloning for each agent of a group.
@@ -72,9 +97,18 @@ class Cloning(Algorithm):
         return -batch.mean(batch.distribution(actor).log_prob(batch.action))
 
     def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
-        optimizers = self.optimizer.init_actors(state["policy"])
+        optimizers = self.bc_optimizer.init_actors(state["policy"])
         own = {"bc_total": tf.constant(self.bc_iters), "cloning": optimizers}
+        own["bc_lasso"] = tf.constant([self.bc_lasso] if self.bc_lasso else [])  # the one in use
+        own["noise"] = noise.unknown_noise(data.demos) if self.match_noise and data.demos else ()
         return super().init(state, data, rng) | own
+
+    def policy(self, state: State) -> Policy:
+        policy = super().policy(state)
+        if not (own := state.get("noise")):
+            return policy
+        batches = actor_batches(self.spec, policy, own.demos, own.demos.alive.shape[1])
+        return policy._replace(noise=tuple(map(noise.noise_share, policy.actors, batches, own.std)))
 
     def cloning_phase(self, state: State) -> Phase:
         return Phase(self.clone, int(state["bc_total"]), "bc", CLONED, optimizers=OPTIMIZERS)
@@ -91,8 +125,14 @@ class Cloning(Algorithm):
         batches = self.batches(self.policy_for_cloning(state["policy"]), expert)
         # At full length, steps fit a few episodes before the networks have found good features.
         length = 0.5 if self.halve_bc_steps else 1.0
-        optimizers, policy, loss = self.optimizer.minimize(
-            state["cloning"], state["policy"], batches, self.bc_loss, step_seed, length
+        weight = tf.reduce_sum(state["bc_lasso"]) / tf.cast(real_size(data.demos), tf.float32)
+
+        def objective(actor: Network, batch: ActorBatch) -> tf.Tensor:
+            loss = self.bc_loss(actor, batch)
+            return loss + weight * group_lasso(actor) if state["bc_lasso"].shape[0] else loss
+
+        optimizers, policy, loss = self.bc_optimizer.minimize(
+            state["cloning"], state["policy"], batches, objective, step_seed, length
         )
         return state | {"policy": policy, "cloning": optimizers}, {"bc_loss": loss} | metrics
 
@@ -100,6 +140,7 @@ class Cloning(Algorithm):
         self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
     ) -> State:
         """Return the untrained state with its symmetries, shared weights and steps of cloning."""
+        state = state | {"noise": state["noise"] and noise.measured_noise(state["noise"])}
         state = Selection(self, data, lengths, say).choose_symmetries(state)
         shared = self.given_symmetries(state)
         if flags := shared.task.exchangeable:
@@ -114,6 +155,15 @@ class Cloning(Algorithm):
     @property
     def tries_symmetries(self) -> bool:
         return self.symmetries.partition(":")[0] == AUTO
+
+    @property
+    def can_lasso(self) -> bool:
+        return self.task.clones and self.task.network == MLP and not self.recurrent
+
+    @property
+    def has_noise_to_match(self) -> bool:
+        is_gaussian = (head_for(action) == NORMAL for action in self.spec.actions)
+        return self.task.has_actions and not self.task.env.of_tracks and any(is_gaussian)
 
     @property
     def takes_bc_steps(self) -> bool:
@@ -144,12 +194,16 @@ class Cloning(Algorithm):
             (not can_choose, {"symmetries": ",".join(added) or NONE}),
             (not task.has_actions, {"bc_iters": 0}),
             (not task.clones, {"bc_stop": False}),
+            (not (self.bc_stop and self.can_lasso and task.episodes != 1), {"bc_lasso": 0.0}),
+            (not self.has_noise_to_match, {"match_noise": False}),
             (task.init or self.identical != usual["identical"], {"share_exchangeable": False}),
         )
 
     def ineffective(self) -> Ineffective:
         can_validate = self.traj_limitation > 1
         return {
+            "bc_lasso": (not self.can_lasso, "unless an MLP with no memory is cloned"),
+            "match_noise": (not self.has_noise_to_match, "with no continuous actions to imitate"),
             "bc_batch": (not self.takes_bc_steps, "with --bc-iters 0"),
             "symmetries": (
                 (not can_validate, "as auto, which chooses by cloning on two episodes or more")

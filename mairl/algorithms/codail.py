@@ -57,7 +57,7 @@ class Codail(OpponentModels, Ncdail):
     def first_policy(
         self, rng: np.random.Generator, obs: Sequence[np.ndarray] | None, given: Policy | None
     ) -> Policy:
-        how = self.task.env, self.networks, self.init_gain, obs, self.flag_std
+        how = self.task.env, self.networks, self.init_gain, obs
         policy = given or init_policy(rng, *how, not self.plain_cloning)
         return in_turn(self.spec, self.allies, policy) if self.in_turn else policy
 

@@ -13,14 +13,14 @@ from mairl.algorithms.airl import Airl
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.bc import Bc
 from mairl.algorithms.codail import Codail, Ncdail
+from mairl.algorithms.constant import Constant
 from mairl.algorithms.dagger import Dagger
 from mairl.algorithms.gail import Gail
-from mairl.algorithms.imitator import Imitator
 from mairl.algorithms.mack import Mack, MackOm
 from mairl.algorithms.variety import Variety
 from mairl.config.networks import network_name, new_encoders
 from mairl.config.parts import Among, Values
-from mairl.config.resolution import parse_options, refuse_ineffective, resolve
+from mairl.config.resolution import ALIASES, assemble, parse_options, refuse_ineffective, resolve
 from mairl.config.task import Task
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import stored_geometry
@@ -31,7 +31,7 @@ from mairl.utils.device import require_memory
 from mairl.utils.parsers import flag
 
 EXPERTS = Among(Algorithm, Mack, MackOm)
-IMITATORS = Among(Algorithm, Gail, Airl, Codail, Ncdail, Imitator, Bc, Dagger, Variety)
+IMITATORS = Among(Algorithm, Gail, Airl, Codail, Ncdail, Constant, Bc, Dagger, Variety)
 
 
 def choose_algorithm(algo: object, imitating: bool) -> Algorithm:
@@ -42,10 +42,27 @@ def choose_algorithm(algo: object, imitating: bool) -> Algorithm:
     return chosen
 
 
+def suited_parts(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Values:
+    """Return the first choice of parts that suits the task and has every given option, if any."""
+    tree, raw = assemble(root, options, False)
+    asked = {
+        k: tree.options[k].parse(flag(k), raw[k]) for k in raw.keys() & {"network", "recurrent"}
+    }
+    settled = tree.bind(**asked | dict(task.init or {}))
+    network = network_name(task.env, task.preset, settled.network, task.init)
+    choices = root.parts_for(replace(task, network=network, recurrent=settled.recurrent))
+    choices = [each for each in choices if all(options.get(name) is None for name in each)]
+    for each in choices:
+        other, given = assemble(root, {**options, **each}, False)
+        if given.keys() <= {*other.all_options, *ALIASES}:
+            return each
+    return choices[0] if choices else {}
+
+
 def configure(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Algorithm:
     """Return the algorithm with every option resolved and checked, before any work."""
-    suited = {k: v for k, v in root.parts_for(task).items() if options.get(k) is None}
-    tree, raw, given = parse_options(root, {**options, **suited}, (IMITATORS, EXPERTS))
+    options = {**options, **suited_parts(root, task, options)}
+    tree, raw, given = parse_options(root, options, (IMITATORS, EXPERTS))
     if tree.needs_actions and not task.has_actions:
         raise MairlError(
             f"{tree.label} needs the demonstrator's actions, and the demonstrations have none. Use "

@@ -91,8 +91,17 @@ def relu(x: tf.Tensor) -> tf.Tensor:
     return tf.custom_gradient(lambda x: (tf.nn.relu(x), lambda g: tf.where(x > 0, g, 0.0)))(x)
 
 
-def gradient_penalty(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
-    """Return the batch's mean of |dz/dx|^2, summed over the outputs (Mescheder et al., 2018)."""
+def between(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Return a point on the line between each pair of rows, which are in a random order."""
+    rows = min(first.shape[1], second.shape[1])
+    return first[:, :rows] + tf.linspace([0.0], [1.0], rows) * (second[:, :rows] - first[:, :rows])
+
+
+def gradient_penalty(mlps: Sequence[Network], inputs: Grouped, unit: bool = False) -> tf.Tensor:
+    """Return the batch's mean of |dz/dx|^2, summed over the outputs (Mescheder et al., 2018).
+
+    With `unit`, it is that of (|dz/dx| - 1)^2 (Gulrajani et al., 2017).
+    """
     penalty = 0.0
     for mlp, x in zip(mlps, inputs, strict=True):
         # A copy of the input for each of a network's outputs gives all their gradients in one pass.
@@ -101,5 +110,8 @@ def gradient_penalty(mlps: Sequence[Network], inputs: Grouped) -> tf.Tensor:
         with tf.GradientTape() as tape:
             tape.watch(copies)
             own_output = mlp.forward(copies, activation=relu).output * tf.eye(count)[:, None]
-        penalty += tf.reduce_sum(tf.square(tape.gradient(own_output, copies))) / x.shape[1]
+        squares = tf.square(tape.gradient(own_output, copies))
+        if unit:
+            squares = tf.square(tf.sqrt(tf.reduce_sum(squares, -1) + 1e-8) - 1)
+        penalty += tf.reduce_sum(squares) / x.shape[1]
     return penalty

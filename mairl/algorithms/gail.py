@@ -19,7 +19,7 @@ from mairl.algorithms.adversarial import Adversarial
 from mairl.algorithms.adversary import Labelled
 from mairl.algorithms.discriminator import Reads
 from mairl.algorithms.transitions import Transitions
-from mairl.config.parts import Values, option
+from mairl.config.parts import Ineffective, Values, option
 from mairl.errors import MairlError
 from mairl.policies.policy import Policy, sample_actions
 from mairl.utils import tf
@@ -38,6 +38,7 @@ class ZeroSum(Adversarial):
     disc_types: ClassVar = {ZERO_SUM: Reads("all", "all", "shared")}
     without = ("optimizer", "state_only", "pool_refresh", "random_play", "pretrain")
     without += ("team_reward", "clip_logit", "absorbing", "hold_ends")  # type: ignore[assignment]
+    without += ("positive_reward",)  # type: ignore[assignment]
     random_play = pretrain = 0.0
     team_reward = absorbing = hold_ends = False
     # It never sees where the learner goes, so only cloning keeps the policy on course. Nor has it
@@ -84,4 +85,7 @@ class Gail(Adversarial):
     presets: ClassVar = {"paper": {"logit_reward": False}}
 
     def reward(self, logit: tf.Tensor) -> tf.Tensor:
-        return logit if self.logit_reward else tf.math.log_sigmoid(logit)
+        return super().reward(logit) if self.logit_reward else tf.math.log_sigmoid(logit)
+
+    def ineffective(self) -> Ineffective:
+        return {"positive_reward": (not self.logit_reward, "with --logit-reward false")}

@@ -1,7 +1,4 @@
-"""Imitation in an env: cloning, and then a learner that a cloning loss holds near the clone.
-
-With no discriminator it is the control, `constant`: a reward of -1 a step.
-"""
+"""Imitation in an env: cloning, and then a learner that a cloning loss holds near the clone."""
 
 from typing import Any, ClassVar
 
@@ -9,16 +6,20 @@ import numpy as np
 
 from mairl.algorithms.actors import ActorBatch
 from mairl.algorithms.bc import Cloning
-from mairl.algorithms.optimizers.optimizer import Loss
+from mairl.algorithms.learners.learner import ExtraLoss
+from mairl.algorithms.learners.td3 import Td3
+from mairl.algorithms.optimizers.kfac import Kfac
+from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
-from mairl.algorithms.reinforcement import Reinforcement, Seeds
-from mairl.algorithms.transitions import Transitions, real_size
+from mairl.algorithms.reinforcement import Reinforcement
+from mairl.algorithms.transitions import real_size, with_transitions
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.environments.symmetries import AUTO
 from mairl.errors import MairlError
 from mairl.networks.network import Network
+from mairl.networks.table import MLP
 from mairl.utils import tf
 from mairl.utils.graph import Metrics
 from mairl.utils.parsers import NON_NEGATIVE, ROWS, flag, one_of, whole
@@ -26,6 +27,11 @@ from mairl.utils.parsers import NON_NEGATIVE, ROWS, flag, one_of, whole
 FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 # From this many episodes, cloning does most of the work, and more steps add about 1% to the score.
 MANY_EPISODES = 100
+NEAR_CLONE: Values = {"kl_coef": 0.18, "bc_patience": 0, "keep": "blend"}
+NEAR_CLONE |= {"steps": 5_000_000, "timesteps_per_batch": 2000}
+# Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
+OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128}
+OFF_POLICY |= {"steps": 200_000, "timesteps_per_batch": 500}
 
 
 def weight_or_auto(name: str, value: Any) -> float | str:
@@ -35,7 +41,7 @@ def weight_or_auto(name: str, value: Any) -> float | str:
 
 
 class Imitator(Reinforcement, Cloning):  # type: ignore[override]
-    name, needs_actions = "constant", False
+    needs_actions = False
     bc_patience: int = option(
         500, "steps with no lower held-out loss, after which cloning stops", whole(0), tensor=True
     )
@@ -67,6 +73,19 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         "aided": {"keep": "blend", "patience": 5},
     }
 
+    @property
+    def bc_optimizer(self) -> Optimizer:
+        """Return K-FAC, the learner's if it has one, so that every learner starts from `bc`."""
+        if isinstance(self.optimizer, Kfac):
+            return self.optimizer
+        shared = {k: getattr(self, k, None) for k in ("task", "networks", "done", "remaining")}
+        kfac = Kfac().bind(shared)
+        return kfac.bind(**kfac.task_defaults())
+
+    def refresh(self, tree: Any) -> Any:
+        is_own = self.bc_optimizer is self.optimizer
+        return super().refresh(tree if is_own else self.bc_optimizer.refresh(tree))
+
     def init(self, state: State, data: Data, rng: np.random.Generator) -> State:
         return self.keep_clone(super().init(state, data, rng))
 
@@ -83,20 +102,26 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
     def phases(self, state: State) -> list[Phase]:
         return [self.cloning_phase(state), *super().phases(state)]
 
-    def rewards(
-        self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
-    ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
-        return state, -steps.alive, tf.constant(0.0), {}
+    def add_demos(self, state: State, steps: Steps, data: Data, seed: tf.Tensor) -> Steps:
+        length, copies = steps.age.shape
+        if not (count := round(self.learner.demo_share * copies)):
+            return steps
+        return with_transitions(steps, self.sample(state, data, seed, length * count))
 
-    def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> Loss:
+    def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> ExtraLoss:
         if not (self.bc_coef or self.kl_coef):
             return super().extra_loss(state, data, seed)
-        batches = self.batches(state["policy"], self.sample(state, data, seed, self.bc_loss_batch))
         has_cloned = tf.cast(state[CLONED] >= state["bc_total"], tf.float32)  # not in pretraining
         weight = has_cloned * self.bc_weight(data)
 
-        def loss(actor: Network, batch: ActorBatch) -> tf.Tensor:
-            total = weight * self.bc_loss(actor, batches[batch.group])
+        def draw(seed: tf.Tensor) -> list[ActorBatch]:
+            return self.batches(state["policy"], self.sample(state, data, seed, self.bc_loss_batch))
+
+        first = draw(seed)
+
+        def loss(actor: Network, batch: ActorBatch, seed: tf.Tensor | None = None) -> tf.Tensor:
+            demos = first if seed is None else draw(seed)
+            total = weight * self.bc_loss(actor, demos[batch.group])
             if self.kl_coef:  # in this direction it keeps every action that the clone takes
                 pi, clone = (batch.distribution(x) for x in (actor, state["clone"][batch.group]))
                 total += has_cloned * self.kl_coef * batch.mean(clone.kl(pi))
@@ -130,9 +155,12 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         is_usual = self.bc_iters >= Cloning.bc_iters and has_distances
         return bool(is_augmented and is_usual and episodes >= MANY_EPISODES)
 
-    def parts_for(self, task: Task) -> Values:
+    def parts_for(self, task: Task) -> list[Values]:
         is_own = "learner" in vars(self) or type(self).learner is not Imitator.learner
-        return where((task.is_compiled_game and not is_own, {"learner": "ppo"}))
+        if is_own or not task.stays_near_clone:
+            return []
+        replays = task.env.external and task.network == MLP and Td3.suits(task)
+        return [{"learner": name} for name in ["td3"] * replays + ["ppo", "acktr"]]
 
     def task_defaults(self) -> Values:
         task = self.task
@@ -140,15 +168,17 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
             (task.preset == "aided" and self.is_well_cloned, {"steps": 1_000_000}),
             (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
             (not task.clones, {"steps": 4_000_000}),
-            (task.is_compiled_game and task.clones, {"steps": 5_000_000, "kl_coef": 0.15}),
-            (task.is_compiled_game, {"timesteps_per_batch": 2000}),
-            (task.env.external, {"steps": 500_000}),
+            (task.stays_near_clone and task.clones, NEAR_CLONE),
+            (task.env.external, {"steps": 500_000, "timesteps_per_batch": 1000}),
             # The policy stays near its clone, so cloning's last gains count.
-            (task.is_opposed, {"steps": 1_000_000, "bc_patience": 0}),
-            (task.is_opposed, {"bc_coef": 20.0, "keep": "blend"}),
+            (
+                task.is_opposed,
+                {"steps": 1_000_000, "bc_patience": 0, "bc_coef": 20.0, "keep": "blend"},
+            ),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
             (task.has_images, {"bc_loss_batch": 128}),
             (task.env.of_tracks, {"steps": 1_500_000, "bc_coef": 1.0}),
+            (self.learner.off_policy, OFF_POLICY),
         )
 
     def implied_defaults(self, usual: Values) -> Values:

@@ -45,7 +45,7 @@ class Mack(Reinforcement):
         batch = add_memory(self.spec, policy, batch, self.rollout_length)
         last = tuple(each[:, -self.num_envs :] for each in batch.next_memory)
         learned = source.learned_rewards(weights, policy, batch)
-        found = unflatten_time(learned, self.rollout_length), source.absorbing_reward(weights)
+        found = unflatten_time(learned, steps.age.shape[0]), source.absorbing_reward(weights)
         metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)}
         return state | {"reward_memory": last}, *found, metrics
 
@@ -57,6 +57,7 @@ class Mack(Reinforcement):
             # A reward has learned no value for an end that it never saw.
             (task.reward and not task.reward.known_ends, {"known_ends": False}),
             (task.env.external, {"steps": 1_000_000}),
+            (self.learner.off_policy, {"steps": 200_000, "timesteps_per_batch": 500}),
             (task.is_crowd, {"steps": 50_000}),
         )
 

@@ -9,9 +9,9 @@ import numpy as np
 from mairl.algorithms import memory
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.learners.acktr import Acktr
-from mairl.algorithms.learners.learner import GAMMA, Learner
+from mairl.algorithms.learners.learner import GAMMA, ExtraLoss, Learner
 from mairl.algorithms.learners.ppo import Ppo
-from mairl.algorithms.optimizers.optimizer import Loss
+from mairl.algorithms.learners.td3 import Td3
 from mairl.algorithms.phases import Data, Phase, State
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.parts import Among, Ineffective, Values, option
@@ -19,7 +19,7 @@ from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.environments.tracks.spec import SLOTS
 from mairl.errors import MairlError
-from mairl.policies.policy import act, blank_memory
+from mairl.policies.policy import Policy, blank_memory
 from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng, tf
 from mairl.utils.graph import Metrics
@@ -27,7 +27,7 @@ from mairl.utils.parsers import ROWS, whole
 
 # Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
 STEPS_PER_ENV, LONG_STEPS_PER_ENV = 10, 50
-LEARNERS = Among(Learner, Acktr, Ppo)
+LEARNERS = Among(Learner, Acktr, Ppo, Td3)
 
 
 class Seeds(NamedTuple):
@@ -37,6 +37,8 @@ class Seeds(NamedTuple):
     learner: tf.Tensor
     reward: tf.Tensor
     models: tf.Tensor
+    replay: tf.Tensor
+    demos: tf.Tensor
 
 
 class Online(Algorithm):
@@ -75,7 +77,7 @@ class Reinforcement(Online):
     """Experts and imitators differ only in the reward that they give their learner."""
 
     without: ClassVar[tuple[str, ...]] = ("optimizer",)
-    learner: Learner = option(Acktr, "acktr, ppo, or a module:Class", LEARNERS)
+    learner: Learner = option(Acktr, "acktr, ppo, td3, or a module:Class", LEARNERS)
     num_envs: int = option(100, "copies of the env; must divide the batch", ROWS)
     centre_reward: bool = option(True, "subtract the batch's mean from the reward")
     known_ends: bool = option(
@@ -118,6 +120,9 @@ class Reinforcement(Online):
         learner = self.learner.share_weights(state["learner"])
         return super().share_weights(state) | {"learner": learner}
 
+    def policy(self, state: State) -> Policy:
+        return self.learner.deliver(super().policy(state))
+
     def unsaved_entries(self) -> tuple[str, ...]:
         return () if self.simulator.compiles else ("envs", "tally")  # their state is in Python
 
@@ -126,7 +131,7 @@ class Reinforcement(Online):
 
     def update(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
         env, seeds = self.simulator, Seeds(*prng.split(seed, len(Seeds._fields)))
-        acting, length = partial(act, self.spec, state["policy"]), self.rollout_length
+        acting, length = partial(self.learner.act, state["policy"]), self.rollout_length
         envs, steps, _ = rollout(env, acting, state["envs"], seeds.rollout, length)
         learn = self.learn if env.compiles else graph.compiled(partial(type(self).learn, self))
         state, metrics = learn(state, steps, data, seeds)
@@ -142,9 +147,11 @@ class Reinforcement(Online):
         if not self.known_ends:  # then ending must neither pay nor cost
             ended = steps.terminated | steps.truncated
             steps = steps._replace(terminated=tf.zeros_like(ended), truncated=ended)
-        if not self.task.uses_true_reward:
-            steps = steps._replace(reward=None)  # so that nothing below can read it
+        if not self.task.uses_true_reward:  # so that nothing below can read it
+            steps = steps._replace(reward=tf.zeros_like(steps.reward))
+        learner, steps = self.learner.replay(state["learner"], steps, seeds.replay)
         batch = rollout_transitions(steps, self.spec.horizon)
+        steps = self.add_demos(state, steps, data, seeds.demos)
         state, reward, after_end, reward_metrics = self.rewards(state, steps, batch, data, seeds)
         if self.centre_reward:  # the absorbing state's too, so that no policy gains by it
             mean, counted = tf.reduce_mean(reward, axis=[0, 2])[:, None], 1.0
@@ -159,22 +166,29 @@ class Reinforcement(Online):
         state, model_metrics = self.fit_models(state, batch, seeds.models)
         extra_loss = self.extra_loss(state, data, seeds.cloning)
         learner, policy, learner_metrics = self.learner.update(
-            state["learner"], state["policy"], steps, extra_loss, seeds.learner
+            learner, state["policy"], steps, extra_loss, seeds.learner
         )
         for name in learner_metrics.keys() & metrics.keys():
             raise MairlError(f"{self.learner.name} logs {name!r}, as mairl does. Rename it.")
         state = state | {"policy": policy, "learner": learner, "tally": tally}
         return state, metrics | reward_metrics | model_metrics | learner_metrics
 
+    def add_demos(self, state: State, steps: Steps, data: Data, seed: tf.Tensor) -> Steps:
+        """Return the steps, with any demonstrated ones that the learner also trains on."""
+        return steps
+
     def rewards(
         self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
-        """Return the state, the steps' rewards, the absorbing state's reward, and metrics."""
+        """Return the state, the steps' rewards, the absorbing state's reward, and metrics.
+
+        `batch` has the learner's own transitions, and no demonstrated ones.
+        """
         return state, steps.reward, tf.constant(0.0), {}
 
-    def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> Loss:
+    def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> ExtraLoss:
         """Return a loss that the learner adds to its actors'."""
-        return lambda actor, batch: tf.zeros(batch.alive.shape[0])
+        return lambda actor, batch, seed=None: tf.zeros(batch.alive.shape[0])
 
     def implied_defaults(self, usual: Values) -> Values:
         env, batch = self.task.env, self.timesteps_per_batch
@@ -209,6 +223,8 @@ class Reinforcement(Online):
                 f"--num-envs {self.num_envs} does not divide --timesteps-per-batch "
                 f"{self.timesteps_per_batch}. Make the batch a multiple of it."
             )
+        if self.settings.get("replay_size", self.timesteps_per_batch) < self.timesteps_per_batch:
+            raise MairlError("--replay-size is less than --timesteps-per-batch. Raise it.")
         if "warmup" in self.task.changed and self.learner.warmup >= self.updates:
             raise MairlError(
                 f"--warmup {self.learner.warmup} covers all {self.updates} updates, so the policy "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,30 @@ from mairl.utils import graph, tf
 HELD_OUT_EVERY = 5  # episodes
 VALIDATION_BATCHES = 5  # of cloning's size
 SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
-# In nats. A policy's returns go on rising for a while after its validation loss has begun to.
-TOLERANCE = 0.1
+# Of the least error. A policy's returns go on rising for a while after its error has begun to.
+TOLERANCE = 1.02
 PATIENCE = 100  # steps
-LEAST_GAIN = 0.01  # in nats, that counts as an improvement
+LEAST_GAIN = 0.01  # that counts: in nats, or as a share of the squared error
 # In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
 LOSS_NOISE = 0.5
 # In nats. A trained team is never quite symmetric, yet its clone plays better for the symmetries.
 LEAST_MARGIN = 0.04
 
 Split = tuple[Transitions, Transitions]  # for training, and for validation
+
+
+class Fit(NamedTuple):
+    """How well each agent's policy predicts the expert's actions, in the mean."""
+
+    log_likelihood: tf.Tensor
+    accuracy: tf.Tensor
+    squared_error: tf.Tensor  # of the mean action vector: for choices, the Brier score
+
+
+class Trial(NamedTuple):
+    loss: float  # the least, in nats
+    error: float  # the least
+    steps: int  # the last at which the error was near its least
 
 
 def held_out_mask(lengths: np.ndarray) -> np.ndarray:
@@ -57,10 +71,7 @@ def validation_split(expert: Transitions, lengths: np.ndarray, most: int) -> Spl
     return pad(take(expert, kept), expert.alive.shape[1]), take(expert, validating)
 
 
-def likelihood_and_accuracy(
-    spec: Spec, policy: Policy, expert: Transitions
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return each agent's mean log-likelihood of the expert's actions, and its accuracy on them."""
+def fit_of(spec: Spec, policy: Policy, expert: Transitions) -> Fit:
     is_plain = not policy.encoders and not policy.is_recurrent  # quick even when not compiled
     return measure_fit(spec, policy, expert) if is_plain else compiled_fit(spec)(policy, expert)
 
@@ -70,14 +81,17 @@ def compiled_fit(spec: Spec) -> Any:
     return graph.compiled(partial(measure_fit, spec))
 
 
-def measure_fit(spec: Spec, policy: Policy, expert: Transitions) -> tuple[tf.Tensor, tf.Tensor]:
-    likelihoods, accuracies = [], []
-    batches = actor_batches(spec, policy, expert, length=expert.alive.shape[1])
+def measure_fit(spec: Spec, policy: Policy, expert: Transitions) -> Fit:
+    found, batches = [], actor_batches(spec, policy, expert, length=expert.alive.shape[1])
     for actor, batch in zip(policy.actors, batches, strict=True):
         pi = batch.distribution(actor)
-        likelihoods.append(batch.mean(pi.log_prob(batch.action)))
-        accuracies.append(batch.mean(pi.accuracy(batch.action)))
-    return tf.concat(likelihoods, 0), tf.concat(accuracies, 0)
+        error = tf.reduce_sum(tf.square(pi.expected() - batch.action), axis=-1)
+        found.append(map(batch.mean, (pi.log_prob(batch.action), pi.accuracy(batch.action), error)))
+    return Fit(*(tf.concat(each, 0) for each in zip(*found, strict=True)))
+
+
+def without_lasso(state: State) -> State:
+    return state | {"bc_lasso": tf.zeros_like(state["bc_lasso"])}
 
 
 @dataclass(frozen=True)
@@ -99,16 +113,21 @@ class Selection:
         return Updater(self.algorithm, self.algorithm.cloning_phase(state))
 
     def choose_bc_total(self, state: State) -> State:
-        """Return the untrained state, with the number of steps that validates best."""
+        """Return the untrained state, with the steps and the penalty that validate best."""
         algorithm = self.algorithm
         if not algorithm.bc_stop:
             return state
         if len(self.lengths) < 2:
             self.say("no episode can be held out, so cloning is not stopped")
             return state
-        _, steps = self.best(state, algorithm.bc_iters)
-        self.say(f"held-out episodes stop cloning at {steps:,} of {algorithm.bc_iters:,} steps")
-        return state | {"bc_total": tf.constant(steps)}
+        plain = without_lasso(state)
+        best, note = self.best(plain, algorithm.bc_iters), ""
+        sparse = self.best(state, algorithm.bc_iters) if algorithm.bc_lasso else best
+        if sparse.error < best.error:
+            plain, best, note = state, sparse, ", with --bc-lasso"
+        steps = f"{best.steps:,} of {algorithm.bc_iters:,} steps"
+        self.say(f"held-out episodes stop cloning at {steps}{note}")
+        return plain | {"bc_total": tf.constant(best.steps)}
 
     def choose_symmetries(self, state: State) -> State:
         """Return the state with each symmetry that does not clearly raise the held-out loss.
@@ -120,6 +139,9 @@ class Selection:
 
         def with_symmetries(chosen: list[str]) -> State:
             return state | {"symmetries": tf.constant([name in chosen for name in names])}
+
+        def loss_with(chosen: list[str]) -> float:
+            return self.best(without_lasso(with_symmetries(chosen)), steps).loss
 
         if not (algorithm.tries_symmetries and names):
             return state
@@ -133,9 +155,9 @@ class Selection:
         self.say(f"symmetries: cloning with and without {', '.join(names)}")
         margin = max(LOSS_NOISE / math.sqrt(self.split[1].alive.shape[1]), LEAST_MARGIN)
         margin = -LEAST_GAIN if is_proposed else margin
-        chosen, least = list[str](), self.best(with_symmetries([]), steps)[0]
+        chosen, least = list[str](), loss_with([])
         for name in names:
-            loss = self.best(with_symmetries([*chosen, name]), steps)[0]
+            loss = loss_with([*chosen, name])
             is_used = loss < least + margin
             losses = f"held-out loss {loss:.3f} with, {least:.3f} without"
             self.say(f"symmetries: {name} {'used' if is_used else 'not used'} ({losses})")
@@ -143,28 +165,28 @@ class Selection:
                 chosen, least = [*chosen, name], loss
         return with_symmetries(chosen)
 
-    def best(self, state: State, steps: int) -> tuple[float, int]:
-        """Return the least validation loss, and the last step whose loss is near it."""
-        least, last, patience = math.inf, steps, self.algorithm.bc_patience or steps
-        to_beat, improved_at = math.inf, 0
-        for done, loss in self.losses(state, steps):
-            least = min(least, loss)
-            if loss < to_beat:
-                to_beat, improved_at = loss - LEAST_GAIN, done
-            if loss <= least + TOLERANCE:
-                last = done
-            elif done > 2 * last + PATIENCE:
-                break
-            if done >= improved_at + patience:
-                break
-        return least, last
+    def best(self, state: State, steps: int) -> Trial:
+        """Return how well cloning does at best, in up to so many steps.
 
-    def losses(self, state: State, steps: int) -> Iterator[tuple[int, float]]:
-        """Yield the steps taken so far, and the validation loss then."""
+        The squared error stops it. The likelihood would stop a script's clone far too soon, for
+        the few mistakes that it is sure of.
+        """
+        best, patience = Trial(math.inf, math.inf, steps), self.algorithm.bc_patience or steps
+        to_beat, improved_at = math.inf, 0
+        for done, fit in self.fits(state, steps):
+            loss, error = -float(np.mean(fit.log_likelihood)), float(np.mean(fit.squared_error))
+            last = done if error <= TOLERANCE * best.error else best.steps
+            best = Trial(min(best.loss, loss), min(best.error, error), last)
+            if error < to_beat:
+                to_beat, improved_at = (1 - LEAST_GAIN) * error, done
+            if done > 2 * last + PATIENCE or done >= improved_at + patience:
+                break
+        return best
+
+    def fits(self, state: State, steps: int) -> Iterator[tuple[int, Fit]]:
+        """Yield the steps taken so far, and the fit to the held-out episodes then."""
         state, (training, held) = state | {"bc_total": tf.constant(steps)}, self.split
         calls = self.updater(state).run(state, self.data._replace(demos=training), steps, "")
         with suppress(DivergedError):
             for done, cloned, _ in calls:
-                policy = self.algorithm.policy(cloned)
-                likelihood, _ = likelihood_and_accuracy(self.algorithm.spec, policy, held)
-                yield done, -float(np.mean(likelihood))
+                yield done, fit_of(self.algorithm.spec, self.algorithm.policy(cloned), held)

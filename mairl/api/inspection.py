@@ -1,5 +1,6 @@
 """`mairl.envs`, `inspect` and `make_demos`, none of which loads TensorFlow."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -118,7 +119,8 @@ def recording_of(obs: Any, actions: Any, rewards: Any, lengths: Any, reading: Re
             continue
         found = by_agent([value] if isinstance(obs, np.ndarray) else value, name)
         if tables and found.keys() != tables.keys():
-            raise MairlError(f"obs has the agents {list(tables)}, but {name} has {list(found)}.")
+            own, other = (reprlib.repr(list(each)) for each in (tables, found))
+            raise MairlError(f"obs has the agents {own}, but {name} has {other}.")
         tables = {agent: tables.get(agent, {}) | {name: each} for agent, each in found.items()}
     data = {
         "lengths": np.array(lengths),

@@ -58,14 +58,17 @@ class Task:
         return bool(self.env.sides) and self.clones
 
     @property
-    def is_compiled_game(self) -> bool:
-        """Return whether it imitates discrete actions in a compiled env with no particle physics.
+    def stays_near_clone(self) -> bool:
+        """Return whether it imitates in any env but a compiled particle world or tracks.
 
-        Steps are cheap there, and nothing is known of its geometry. Presets keep their own ways.
+        The papers' envs, and the presets "paper" and "gpu", keep the papers' learner.
         """
-        env, is_usual = self.env, self.imitates and self.preset in (None, "aided")
-        is_compiled = env.simulator in ("built-in", "compiled") and not env.particles
-        return is_usual and is_compiled and all(action.choices for action in env.spec.actions)
+        env = self.env
+        return (
+            self.imitates
+            and self.preset in (None, "aided")
+            and not (env.particles or env.of_tracks)
+        )
 
     @property
     def has_many_agents(self) -> bool:
@@ -91,7 +94,7 @@ class Task:
         A learned reward comes at every step, so in short episodes the usual one serves.
         """
         is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
-        return (self.env.external or self.is_compiled_game) and not is_short
+        return (self.env.external or self.stays_near_clone) and not is_short
 
 
 def where(*cases: tuple[object, dict[str, Any]]) -> dict[str, Any]:

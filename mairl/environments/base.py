@@ -39,7 +39,7 @@ class Env(ABC):
     compiles = True  # whether XLA can compile its methods
     in_step = False  # whether all copies must start their episodes together
     has_absences = True  # whether the actions of those that do not act must be made 0
-    teams = Teams()  # if they are declared. If not, the rewards of random play show them
+    declared_teams = Teams()  # if there are none, the rewards of random play show them
     copy_axis = 0  # of each tensor in a state
 
     @cached_property

@@ -186,7 +186,7 @@ def describe_own(name: str, own: Env, horizon: int | None) -> EnvId:
         traced = function.get_concrete_function(tf.TensorSpec([2], tf.int32), action).graph
     known = tf.get_static_value(traced.outputs[0])
     ends = known is None or bool(known.any())  # unless the graph shows that no episode can end
-    teams = own.teams
+    teams = own.declared_teams
     if len(spec.agents) > 1 and not teams.members:
         with reported_as(f"{name} failed", MairlError):
             paid = random_play(env)[1].transpose(2, 0, 1)

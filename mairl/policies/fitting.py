@@ -71,4 +71,7 @@ def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Polic
         actors.append(Network(architecture, layers))
         means.append(old.resize_scaling(policy.obs_mean[index], new))
         stds.append(old.resize_scaling(policy.obs_std[index], new))
-    return policy._replace(actors=tuple(actors), obs_mean=tuple(means), obs_std=tuple(stds))
+    pairs = zip(policy.noise, env.spec.groups, strict=False)
+    noise = tuple(np.resize(share, [g.size, 1, g.action_size]) for share, g in pairs)
+    resized = policy._replace(actors=tuple(actors), obs_mean=tuple(means), obs_std=tuple(stds))
+    return resized._replace(noise=noise)

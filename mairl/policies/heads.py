@@ -62,6 +62,17 @@ class Head:
         """Return what an exported model's `logits` gives: by default the likeliest action."""
         return decode(self.action, self.mode())
 
+    def expected(self) -> tf.Tensor:
+        """Return the mean of a choice's one-hot vector, or else the mode."""
+        return self.mode()
+
+    def spread(self) -> tf.Tensor:
+        """Return about how far a continuous sample lies from the mode: by default 0."""
+        return tf.zeros_like(self.mode())
+
+    def scale_noise(self, share: tf.Tensor) -> None:
+        """Multiply any standard deviations by `share`."""
+
 
 class MultiCategorical(Head):
     """Independent categorical choices, as one-hot vectors side by side."""
@@ -85,6 +96,9 @@ class MultiCategorical(Head):
 
     def mode(self) -> tf.Tensor:
         return tf.concat(list(map(one_hot_argmax, self.logits)), -1)
+
+    def expected(self) -> tf.Tensor:
+        return tf.exp(self.log_pi)
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(vector * self.log_pi, -1)
@@ -163,6 +177,13 @@ class ClippedNormal(Head):
 
     def mode(self) -> tf.Tensor:
         return tf.clip_by_value(self.mean, self.low, self.high)
+
+    def spread(self) -> tf.Tensor:
+        ends = (tf.clip_by_value(self.mean + x, self.low, self.high) for x in (self.std, -self.std))
+        return (next(ends) - next(ends)) / 2
+
+    def scale_noise(self, share: tf.Tensor) -> None:
+        self.std *= share
 
     def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
         at_low, at_high = vector <= self.low + AT_BOUND, vector >= self.high - AT_BOUND

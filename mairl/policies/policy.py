@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped, join_features, joint, side_by_side
 
 Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
+# At least, for a feature that is 0 or 1. One that is seldom set would be dozens of deviations.
+FLAG_STD = 0.4
+LEAST_NOISE = 0.01  # a share of a standard deviation, which keeps log-probabilities finite
 
 
 class Policy(NamedTuple):
@@ -32,6 +36,8 @@ class Policy(NamedTuple):
     predecessors: tuple[tf.Tensor, ...] = ()
     # Where observations lie far from 0: [size], subtracted before they become float32.
     origins: tuple[tf.Tensor, ...] = ()
+    # Once it is trained: [agents, 1, size], the share of its standard deviations that it acts with.
+    noise: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
     # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
     conversions: tuple[tf.Tensor, ...] = ()
@@ -44,6 +50,14 @@ class Policy(NamedTuple):
     def teams(self) -> list["Policy"]:
         """Return itself, and all its substitutes."""
         return [self, *(each for _, other in self.substitutes for each in other.teams)]
+
+    @property
+    def trained(self) -> tuple[Any, ...]:
+        """Return the fields that change in the course of a run."""
+        return self.actors, self.opponents, self.noise
+
+    def with_trained(self, fields: Sequence[Any]) -> "Policy":
+        return self._replace(actors=fields[0], opponents=fields[1], noise=fields[2])
 
     @property
     def is_recurrent(self) -> bool:
@@ -77,7 +91,6 @@ def init_policy(
     team: Networks,
     gain: float,
     sample: Sequence[np.ndarray] | None,
-    flag_std: float = 0.0,
     reads_models: bool = True,
 ) -> Policy:
     """Return an untrained policy that standardises by `sample`, [agents, rows, size] per group."""
@@ -97,9 +110,9 @@ def init_policy(
         if team.spans:
             obs = with_lengths(tf.cast(obs, tf.float32), team.spans[index]).numpy()
         scalings.append(np.array(encoder.scaling(obs)))
-        if flag_std and not team.own_encoders:
-            is_flag, std = ((obs == 0) | (obs == 1)).all(axis=0), scalings[-1][1]
-            std[is_flag] = np.maximum(std[is_flag], flag_std)
+        if not team.own_encoders:
+            is_flag, std = np.isin(obs.round(6), (0, 1)).all(axis=0), scalings[-1][1]
+            std[is_flag] = np.maximum(std[is_flag], FLAG_STD)
     means, stds = (tuple(tf.constant(each[part]) for each in scalings) for part in (0, 1))
     spans = tuple(map(tf.constant, team.spans))
     return Policy(tuple(actors), means, stds, tuple(opponents), spans, origins=origins)
@@ -197,10 +210,13 @@ def distributions(
     outputs = outputs or own_outputs(policy, obs, ())[0]
     conversions = policy.conversions or (None,) * len(obs)
     parts = zip(spec.groups, policy.actors, outputs, obs, conversions, strict=True)
-    return [
+    found = [
         HEADS[actor.architecture.head](group.action, output, seen, conversion)
         for group, actor, output, seen, conversion in parts
     ]
+    for pi, share in zip(found, policy.noise, strict=False):
+        pi.scale_noise(share)
+    return found
 
 
 def log_probs(
@@ -290,6 +306,8 @@ def agent_distributions(
         found += [
             HEADS[actor.architecture.head](group.action, *x, conversions[index]) for x in pairs
         ]
+    for pi, share in zip(found, chain(*map(tf.unstack, policy.noise)), strict=False):
+        pi.scale_noise(share)
     for agents, other in policy.substitutes:
         theirs = agent_distributions(spec, other, obs, earlier, memory[taken:])
         chosen = zip(tf.get_static_value(agents), theirs, found, strict=True)

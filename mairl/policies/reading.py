@@ -52,6 +52,7 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
         inputs = actor.encoder.inputs if actor.blocks else inputs
         read("origins", index, group.obs_size)
         read("conversions", index, 2, group.action_size)
+        read("noise", index, group.size, 1, group.action_size)
         if f"{prefix}/spans/0" in archive.arrays:
             lengths = archive.arrays[f"{prefix}/spans/{index}"].shape[-1] // 2
             inputs += lengths * read("spans", index, inputs, 2 * lengths)

@@ -60,10 +60,11 @@ def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
 
 
 def as_trained(archive: archives.Archive) -> archives.Archive:
-    """Return the checkpoint with the policy that training ended on, and not an average."""
+    """Return the checkpoint with the policy that training ended on, and not the one it delivers."""
     own = (name for name in archive.arrays if name.startswith(f"{UNBLENDED}/"))
     arrays = {name.replace(UNBLENDED, "policy", 1): archive.arrays[name] for name in own}
-    return archive._replace(arrays=archive.arrays | arrays)
+    rest = {k: v for k, v in archive.arrays.items() if not (arrays and k.startswith("policy/"))}
+    return archive._replace(arrays=rest | arrays)
 
 
 def check_trained(run: Path, newest: archives.Archive) -> None:

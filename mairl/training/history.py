@@ -43,7 +43,7 @@ class History:
             self.add(header["updates"], policy)
         arrays: dict[str, Any] = state | {"policy": policy}
         arrays |= {} if policy is state["policy"] else {UNBLENDED: state["policy"]}
-        arrays[EARLIER] = {at: (each.actors, each.opponents) for at, each in self.policies.items()}
+        arrays[EARLIER] = {at: each.trained for at, each in self.policies.items()}
         if self.distances is not None:
             arrays[DISTANCES] = np.array(self.distances)
         return runs.save(self.path, header, arrays, policy if snapshot else None)
@@ -63,6 +63,6 @@ def stored_history(
     with archives.fields_of(checkpoint.path):
         updates = {int(name.split("/")[1]) for name in arrays if name.startswith(f"{EARLIER}/")}
         for at in sorted(updates):
-            actors, opponents = restore((like.actors, like.opponents), arrays, f"{EARLIER}/{at}/")
-            history.policies[at] = like._replace(actors=actors, opponents=opponents)
+            trained = restore(like.trained, arrays, f"{EARLIER}/{at}/")
+            history.policies[at] = like.with_trained(trained)
     return history

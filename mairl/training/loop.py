@@ -49,7 +49,7 @@ def train(
         with report_user_errors(algorithm):
             state = first_state(algorithm, data, demos, init)
         state = resume_state(algorithm, state, checkpoint) if checkpoint else state
-        history = stored_history(logs.path, algorithm, state["policy"], checkpoint)
+        history = stored_history(logs.path, algorithm, algorithm.policy(state), checkpoint)
         data = algorithm.complete_data(data)
 
         if demos and expert:

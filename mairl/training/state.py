@@ -26,7 +26,7 @@ def first_state(
         else:
             obs = runner.typical_obs(algorithm.task.env, demos, algorithm.seed)
     state = {
-        "policy": algorithm.first_policy(rng, obs, init and on_device(init)),
+        "policy": algorithm.first_policy(rng, obs, init and on_device(init)._replace(noise=())),
         "seed": prng.fold(prng.root_seed(algorithm.seed, prng.TRAINING), 0),
         "symmetries": tf.ones(len(algorithm.symmetry_names), tf.bool),  # those in use
     }

@@ -6,7 +6,7 @@ from typing import Any
 from mairl.algorithms.learned_reward import StoredReward, reward_if_any
 from mairl.algorithms.phases import State
 from mairl.algorithms.transitions import Transitions
-from mairl.algorithms.validation import likelihood_and_accuracy
+from mairl.algorithms.validation import fit_of
 from mairl.evaluation.evaluator import evaluate
 from mairl.evaluation.report.returns import Evaluation
 from mairl.policies.policy import Policy
@@ -46,7 +46,7 @@ def in_env(
 
 def on_test_set(history: History, state: State, test_set: Transitions) -> Run:
     spec = history.algorithm.spec
-    likelihood, accuracy = likelihood_and_accuracy(spec, history.policy(state), test_set)
+    likelihood, accuracy, _ = fit_of(spec, history.policy(state), test_set)
     held_out = {
         "agents": list(spec.agents),
         "steps": test_set.alive.shape[1],

@@ -6,16 +6,18 @@ No reward is read.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mairl.algorithms import transitions
 from mairl.algorithms.algorithm import Algorithm
+from mairl.algorithms.learners.actor_critic import clipped_obs
 from mairl.algorithms.phases import UPDATES, State
 from mairl.algorithms.transitions import Transitions, demo_transitions, take
 from mairl.data.demos import Demos, concatenate
 from mairl.environments.spec import Spec
-from mairl.policies.policy import Policy, normalize
+from mairl.policies.policy import Policy
 from mairl.rollouts import runner
 from mairl.training.history import History
 from mairl.training.logs import RunLog
@@ -35,10 +37,15 @@ def save_blend(logs: RunLog, history: History, demos: Demos, state: State) -> fl
     history.add(int(state[UPDATES]), history.policy(state))
     algorithm, late = history.algorithm, [each for at, each in history.policies.items() if at]
     policy, share = weighted_average(late, [1 / len(late)] * len(late)), 1.0
+    measure = partial(distances, algorithm, demos, state["symmetries"])
+    of_mean, of_last = measure([policy, late[-1]])
+    if of_last < of_mean - NOISE:  # it was still improving, or its weights do not average well
+        logs.say(f"the last policy is closer than the mean: {of_last:.4f} against {of_mean:.4f}")
+        policy, of_mean = late[-1], of_last
     if 0 in history.policies:
         pair = history.policies[0], policy
         blends = [weighted_average(pair, [1 - each, each]) for each in SHARES]
-        found = distances(algorithm, demos, state["symmetries"], blends)
+        found = [*measure(blends[:-1]), of_mean]
         listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
         logs.say(f"distance to the demonstrations by trained share: {listed}")
         share = chosen_share(found, algorithm.cooperates)
@@ -50,11 +57,11 @@ def save_blend(logs: RunLog, history: History, demos: Demos, state: State) -> fl
 
 def weighted_average(policies: Sequence[Policy], shares: Sequence[float]) -> Policy:
     """Return the weighted mean of their weights, which means something only within one run."""
-    actors, opponents = tf.nest.map_structure(
+    mean = tf.nest.map_structure(
         lambda *layers: tf.add_n([x * float(s) for x, s in zip(layers, shares, strict=True)]),
-        *((policy.actors, policy.opponents) for policy in policies),
+        *(policy.trained for policy in policies),
     )
-    return policies[0]._replace(actors=actors, opponents=opponents)
+    return policies[0].with_trained(mean)
 
 
 def chosen_share(found: Sequence[float], cooperates: bool) -> float:
@@ -108,6 +115,6 @@ def visited_states(demos: Demos) -> Transitions:
 
 def marginals(policy: Policy, batch: Transitions) -> tuple[np.ndarray, float]:
     """Return the quantiles of each network input, and the share of terminal transitions."""
-    inputs = joint(normalize(policy, batch.obs))[0]
+    inputs = joint(clipped_obs(policy, batch.obs))[0]  # one rare feature must not outweigh all
     ranks = ((np.arange(QUANTILES) + 0.5) * len(inputs) / QUANTILES).astype(int)
     return np.sort(inputs, axis=0)[ranks], float(np.mean(batch.terminated))

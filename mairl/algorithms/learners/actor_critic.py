@@ -32,6 +32,10 @@ from mairl.utils.parsers import NON_NEGATIVE, WIDTHS, number, one_of, whole
 SCALE_DECAY = 0.9
 # Agents that flee the square would otherwise take the critic's values arbitrarily far.
 CRITIC_INPUT_LIMIT = 5.0
+CRITIC_HIDDEN = option((64, 64), "the critic's hidden widths", WIDTHS)
+WARMUP = option(
+    40, "updates before the actor's first step; by default at most half", whole(0), tensor=True
+)
 
 Pair = tuple[Optimized, Optimized]  # a group's actors and critics
 
@@ -57,7 +61,7 @@ class GroupBatch(NamedTuple):
 class ActorCritic(Learner):
     reads_actions: ClassVar[bool]  # whether a critic also reads the other agents' actions
 
-    critic_hidden: tuple[int, ...] = option((64, 64), "the critic's hidden widths", WIDTHS)
+    critic_hidden: tuple[int, ...] = CRITIC_HIDDEN
     critic_obs: str = option(
         "all",
         "a critic reads all agents' observations (with ppo, MAPPO), or its own (IPPO)",
@@ -69,9 +73,10 @@ class ActorCritic(Learner):
     normalize_returns: bool = option(
         True, "standardise returns and advantages, and step the critic apart from the actor"
     )
-    warmup: int = option(
-        40, "updates before the actor's first step; by default at most half", whole(0), tensor=True
+    advantage_floor: float = option(
+        0.0, "advantages are standardised by at least this deviation", NON_NEGATIVE, tensor=True
     )
+    warmup: int = WARMUP
 
     presets: ClassVar = {
         "paper": {"critic_hidden": (256, 256), "gae_lambda": 1.0, "ent_coef": 0.0}
@@ -88,7 +93,8 @@ class ActorCritic(Learner):
             # With no cloning loss to hold it, a policy must wait for a reward that is not noise.
             (external and (task.clones or not task.imitates), {"warmup": 10}),
             (task.is_opposed or task.env.of_tracks, {"ent_coef": 0.0}),
-            (task.is_compiled_game and task.clones, {"ent_coef": 0.0}),
+            # Once it plays like the expert, the reward is noise, which must not be scaled up.
+            (task.stays_near_clone and task.clones, {"ent_coef": 0.0, "advantage_floor": 1.0}),
             # An encoder takes most of an update's time, so a critic runs only its own agent's.
             (task.has_many_agents or task.network != MLP, {"critic_obs": "own"}),
         )
@@ -109,11 +115,6 @@ class ActorCritic(Learner):
     def annealing(self) -> tf.Tensor:
         # Where a trust region binds, a falling rate alone would leave every step at full size.
         return self.remaining**2 if self.anneal else tf.constant(1.0)
-
-    @property
-    def trains_actor(self) -> tf.Tensor:
-        """Return 0 during the warm-up, and then 1."""
-        return tf.cast(tf.cast(self.done, tf.float32) >= self.warmup, tf.float32)
 
     def actor_loss(
         self, actor: Network, own: ActorBatch, pi: Any, gain: tf.Tensor, extra_loss: Loss
@@ -146,10 +147,8 @@ class ActorCritic(Learner):
         self, policy: Policy, obs: Grouped, action: Grouped, memory: Memory = ()
     ) -> Grouped:
         """Return (o, a_-i), with the own observation first so that a shared critic can tell who."""
-        limit = CRITIC_INPUT_LIMIT
-        obs = tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
         seen = []
-        for own in filter(None, (obs, memory)):
+        for own in filter(None, (clipped_obs(policy, obs), memory)):
             seen += [own, others(own)] if self.critic_obs == "all" else [own]
         return side_by_side(*seen, *[others(action)] * self.reads_actions)
 
@@ -187,7 +186,7 @@ class ActorCritic(Learner):
             advantage, target = advantages[agents], targets[agents]
             old_scale = scale = state.return_scale[index]
             if self.normalize_returns:
-                advantage = standardize(advantage, own[index].alive)
+                advantage = standardize(advantage, own[index].alive, self.advantage_floor)
                 spread = return_spread(target, reward[agents], self.gamma)
                 scale += (1 - SCALE_DECAY) * (average_shared(spread, owners) - scale)
             batch = GroupBatch(own[index], advantage, critic_input[index], target / old_scale)
@@ -209,6 +208,11 @@ class ActorCritic(Learner):
         return Critics(optimizers, critics, scales), policy._replace(actors=actors), metrics
 
 
+def clipped_obs(policy: Policy, obs: Grouped) -> Grouped:
+    limit = CRITIC_INPUT_LIMIT
+    return tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
+
+
 def values(state: Critics, inputs: Grouped) -> tf.Tensor:
     """Return all agents' values, [agents, rows], in the reward's own units."""
     parts = zip(state.critics, state.return_scale, inputs, strict=True)
@@ -221,10 +225,10 @@ def value_loss(critic: Optimized, batch: GroupBatch) -> tf.Tensor:
     return tf.reduce_sum(tf.reduce_mean(tf.square(error), axis=1))
 
 
-def standardize(advantage: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
+def standardize(advantage: tf.Tensor, alive: tf.Tensor, floor: float = 0.0) -> tf.Tensor:
     mean = weighted_mean(alive, advantage)[:, None]
     variance = weighted_mean(alive, tf.square(advantage - mean))[:, None]
-    return (advantage - mean) * tf.math.rsqrt(variance + 1e-8)
+    return (advantage - mean) * tf.math.rsqrt(tf.maximum(variance, floor**2) + 1e-8)
 
 
 def return_spread(target: tf.Tensor, reward: tf.Tensor, gamma: float) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """The base class of learners."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,23 +10,24 @@ from mairl.algorithms.actors import ActorBatch, actor_batches
 from mairl.algorithms.learners import gae
 from mairl.algorithms.optimizers import choice
 from mairl.algorithms.optimizers.adam import Adam
-from mairl.algorithms.optimizers.optimizer import Loss, Optimizer
+from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.part import TrainingPart
 from mairl.algorithms.transitions import rollout_transitions
 from mairl.config.parts import Values, option
 from mairl.config.task import where
 from mairl.environments.base import Steps
-from mairl.policies.policy import Policy
+from mairl.policies.policy import Memory, Policy, act
 from mairl.utils import tf
 from mairl.utils.graph import Metrics
-from mairl.utils.groups import flatten_time
+from mairl.utils.groups import Grouped, flatten_time
 from mairl.utils.parsers import number
 
 GAMMA = 0.9
+ExtraLoss = Callable[..., tf.Tensor]  # (actor, batch, seed=None): one number per agent
 
 
 class Learner(TrainingPart):
-    """On-policy reinforcement learning, from whatever reward an algorithm gives it.
+    """Reinforcement learning, from whatever reward an algorithm gives it.
 
     Subclass it, and pass the class or "module:Class" as `learner`.
 
@@ -37,9 +39,11 @@ class Learner(TrainingPart):
         run = mairl.expert("simple_spread", learner=mairl.Ppo(clip=0.1))
     """
 
+    off_policy: ClassVar = False  # whether it replays old steps, and so needs few new ones
+
     optimizer: Optimizer = choice.optimizer(Adam)
     gamma: float = option(GAMMA, "the discount", number(0, 0.9999))
-    ent_coef, warmup = 0.0, 0  # options of some subclasses
+    ent_coef, warmup, demo_share = 0.0, 0, 0.0  # options of some subclasses
 
     presets: ClassVar = {"paper": {"gamma": 0.99}}
 
@@ -56,16 +60,36 @@ class Learner(TrainingPart):
 
     @abstractmethod
     def update(
-        self, state: Any, policy: Policy, steps: Steps, extra_loss: Loss, seed: tf.Tensor
+        self, state: Any, policy: Policy, steps: Steps, extra_loss: ExtraLoss, seed: tf.Tensor
     ) -> tuple[Any, Policy, Metrics]:
         """Return its next state, the policy and a dict of tensors to log. It is compiled.
 
         `steps.reward` is what to maximise, [time, agents, copies]. An imitator's is not the env's.
         Add `extra_loss(actor, batch)`, which holds an imitator near its clone, to the loss.
+        With a seed as a third argument, it draws its demonstrations anew.
 
         Example:
             state, policy, loss = self.optimizer.minimize(state, policy, batches, objective, seed)
         """
+
+    def act(
+        self, policy: Policy, obs: Grouped, memory: Memory, seed: tf.Tensor, alive: tf.Tensor
+    ) -> tuple[Grouped, Memory]:
+        """Return the actions that it explores with, and the next memory. By default it samples."""
+        return act(self.spec, policy, obs, memory, seed, alive)
+
+    def replay(self, state: Any, steps: Steps, seed: tf.Tensor) -> tuple[Any, Steps]:
+        """Return its state, and the steps to reward and `update` on. By default, the new ones."""
+        return state, steps
+
+    def deliver(self, policy: Policy) -> Policy:
+        """Return the policy as it is saved and evaluated. By default that is as it trains."""
+        return policy
+
+    @property
+    def trains_actor(self) -> tf.Tensor:
+        """Return 0 during the warm-up, and then 1."""
+        return tf.cast(tf.cast(self.done, tf.float32) >= self.warmup, tf.float32)
 
     def batches(self, policy: Policy, steps: Steps) -> list[ActorBatch]:
         """Return the steps as the actors read them, one batch for each group of like agents.

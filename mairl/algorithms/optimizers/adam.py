@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from mairl.algorithms.optimizers.optimizer import Optimized, Optimizer
 from mairl.config.parts import option
+from mairl.errors import MairlError
 from mairl.networks.network import Network
 from mairl.utils import tf
 from mairl.utils.groups import average_shared
 from mairl.utils.parsers import POSITIVE
 
 MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8
+KFAC_RATE = 0.1  # from which Adam would learn nothing
 
 
 class Moments(NamedTuple):
@@ -44,6 +46,13 @@ class Adam(Optimizer):
     name = "adam"
     lr: float = option(0.003, "the rate, falling linearly to 0", POSITIVE, tensor=True)
     max_grad_norm: float = option(0.5, "Adam: the longest gradient", POSITIVE, tensor=True)
+
+    def check(self) -> None:
+        if self.lr >= KFAC_RATE:
+            raise MairlError(
+                f"--lr {self.lr:g} is a rate for K-FAC, and this run takes Adam's steps. Give one "
+                f"near {Adam.lr}, or --learner acktr."
+            )
 
     def init(self, network: Network) -> Moments:
         return init_adam(network)

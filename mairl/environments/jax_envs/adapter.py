@@ -51,7 +51,7 @@ def native_action(space: Action, own: Any, vector: Any) -> Any:
 class JaxEnv(Env):
     def __init__(self, functions: Functions, name: str) -> None:
         self.functions = functions
-        self.turn_based, self.teams = functions.turn_based, functions.teams
+        self.turn_based, self.declared_teams = functions.turn_based, functions.teams
         obs, state = functions.first
         is_masked = jax.eval_shape(functions.masks, state) is not None
         actions, observations = [], []
