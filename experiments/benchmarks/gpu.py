@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-ALGOS, BATCHES, TURNS = ("gail", "mack"), (1000, 10_000, 40_000, 160_000), 3
+ALGOS, BATCHES, TURNS = ("gail", "mack", "mack_ppo"), (1000, 10_000, 40_000, 160_000), 3
 TOLERANCE = 0.02  # a GPU's products have fewer digits, so a few sampled actions differ
 
 
@@ -33,7 +33,8 @@ def export(folder: Path, batches: list[int]) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     for algo, batch in ((algo, batch) for algo in ALGOS for batch in batches):
-        plan = plan_run(algo, preset="gpu", timesteps_per_batch=batch)
+        learner = {"learner": "ppo", "epochs": 4, "minibatches": 4} if "ppo" in algo else {}
+        plan = plan_run(algo.split("_")[0], preset="gpu", timesteps_per_batch=batch, **learner)
         (step, state, data), settings = first_inputs(plan, whole=True), plan.root.settings
         given = data, step.options, tf.constant(step.phase.total)
         inputs = state, given, tf.constant(step.every), tf.constant(True)

@@ -307,7 +307,7 @@ class Algorithm(TrainingPart):
 def undeclared_error(name: str, task: Task) -> MairlError:
     return MairlError(
         f"{flag(name)} cannot act in {task.env.name}, which declares none. Leave it out, or "
-        "declare them for imitation with --geometry."
+        "declare them for imitation with --geometry, which also takes a run's geometry.toml."
     )
 
 

@@ -125,6 +125,7 @@ class Cloning(Algorithm):
         batches = self.batches(self.policy_for_cloning(state["policy"]), expert)
         # At full length, steps fit a few episodes before the networks have found good features.
         length = 0.5 if self.halve_bc_steps else 1.0
+        assert data.demos
         weight = tf.reduce_sum(state["bc_lasso"]) / tf.cast(real_size(data.demos), tf.float32)
 
         def objective(actor: Network, batch: ActorBatch) -> tf.Tensor:

@@ -30,7 +30,7 @@ MANY_EPISODES = 100
 NEAR_CLONE: Values = {"kl_coef": 0.18, "bc_patience": 0, "keep": "blend"}
 NEAR_CLONE |= {"steps": 5_000_000, "timesteps_per_batch": 2000}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
-OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128}
+OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128, "keep": "blend"}
 OFF_POLICY |= {"steps": 200_000, "timesteps_per_batch": 500}
 
 

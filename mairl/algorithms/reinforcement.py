@@ -206,6 +206,13 @@ class Reinforcement(Online):
             (self.task.env.of_tracks, {"timesteps_per_batch": 2 * SLOTS * self.spec.horizon}),
         )
 
+    def memory(self) -> dict[str, int]:
+        replayed = (self.learner.replay_ratio - 1) * self.timesteps_per_batch
+        row = 2 * self.spec.step_bytes + memory.row_bytes(
+            memory.by_group(self.spec, self.networks.actor)
+        )
+        return {"timesteps_per_batch": int(max(replayed, 0) * row)}  # all are rewarded at once
+
     def ineffective(self) -> Ineffective:
         one_step = self.learner.gamma == 0 or self.num_envs == self.timesteps_per_batch
         return {"gae_lambda": (one_step, "on returns of one step")}

@@ -154,7 +154,9 @@ def test_a_slight_rise_in_loss_drops_a_symmetry_only_on_many_rows(held, used, mo
     algorithm, state, data = setup(symmetries="auto:mirrors")
     rows = data.demos
     losses = iter([1.0, 1.05])
-    monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
+    monkeypatch.setattr(
+        validation.Selection, "best", lambda *_: validation.Trial(next(losses), 0, 0)
+    )
     monkeypatch.setattr(validation.Selection, "split", (rows, take(rows, np.zeros(held, int))))
     search = validation.Selection(algorithm, data, [1, 1], print)
     assert search.choose_symmetries(state)["symmetries"].numpy().tolist() == [used]
@@ -261,9 +263,12 @@ def test_a_bad_geometry_is_refused(geometry, message):
 
 @pytest.mark.parametrize(("algo", "steps"), [("gail", 1500), ("bc", 4000)])
 def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, steps, monkeypatch):
-    losses = ((done, 2 - min(done, 1000) / 1000) for done in range(20, 4001, 20))
-    monkeypatch.setattr(validation.Selection, "losses", lambda *_: losses)
-    assert validation.Selection(configured(algo), None, [], print).best(None, 4000) == (1, steps)
+    errors = ((done, 2 - min(done, 1000) / 1000) for done in range(20, 4001, 20))
+    # The likelihood falls, as it does for a script's clone that grows sure of itself.
+    fits = ((done, validation.Fit(-done, 0, error)) for done, error in errors)
+    monkeypatch.setattr(validation.Selection, "fits", lambda *_: fits)
+    found = validation.Selection(configured(algo), None, [], print).best(None, 4000)
+    assert found == (20, 1, steps)
 
 
 def test_symmetries_give_the_same_batch_in_one_table_as_one_by_one(monkeypatch):

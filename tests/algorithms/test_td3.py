@@ -118,9 +118,20 @@ def test_the_learner_follows_from_the_kind_of_task_and_the_options(env, options,
     assert configured(env=env, **options).learner.name == learner
 
 
-def test_it_refuses_choices():
-    with pytest.raises(mairl.MairlError, match="td3 needs continuous actions"):
-        configured(env="gym/CartPole-v1", learner="td3")
+@pytest.mark.parametrize(
+    ("env", "options", "cause"),
+    [
+        ("gym/CartPole-v1", {"learner": "td3"}, "td3 needs continuous actions"),
+        ("gym/Pendulum-v1", {"optimizer": "kfac"}, "td3 takes no K-FAC steps"),
+        ("gym/Pendulum-v1", {"match_noise": False}, "trains no noise of its own"),
+        ("gym/Pendulum-v1", {"replay_size": 10}, "less than --timesteps-per-batch"),
+        ("gym/Pendulum-v1", {"replay_batch": 10**6}, "Lower --timesteps-per-batch"),
+        ("gym/CartPole-v1", {"lr": 0.3}, "is a rate for K-FAC"),
+    ],
+)
+def test_what_the_default_learner_cannot_do_is_refused(env, options, cause):
+    with pytest.raises(mairl.MairlError, match=cause):
+        configured(env=env, **options)
 
 
 def test_a_run_keeps_its_buffer_and_delivers_the_demonstrators_noise():

@@ -87,6 +87,11 @@ class Learner(TrainingPart):
         return policy
 
     @property
+    def replay_ratio(self) -> float:
+        """Return how many steps `replay` gives for each new one."""
+        return 1.0
+
+    @property
     def trains_actor(self) -> tf.Tensor:
         """Return 0 during the warm-up, and then 1."""
         return tf.cast(tf.cast(self.done, tf.float32) >= self.warmup, tf.float32)

@@ -18,8 +18,9 @@ from mairl.algorithms import memory
 from mairl.algorithms.actors import ActorBatch, actor_batches
 from mairl.algorithms.learners.actor_critic import CRITIC_HIDDEN, WARMUP, clipped_obs
 from mairl.algorithms.learners.learner import ExtraLoss, Learner
-from mairl.algorithms.learners.replay import Replay, add_steps, draw_steps, empty_replay
+from mairl.algorithms.learners.replay import add_steps, draw_steps, empty_replay
 from mairl.algorithms.optimizers.adam import Moments, adam_step, init_adam
+from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.transitions import rollout_transitions
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import Task, where
@@ -51,7 +52,7 @@ class Td3State(NamedTuple):
     targets: Weights
     actor_optimizers: tuple[Any, ...]
     critic_optimizer: Moments
-    replay: Replay
+    replay: Any  # a `Replay`, left out of the loop of steps
 
 
 def normalized_relu(x: tf.Tensor) -> tf.Tensor:
@@ -104,7 +105,10 @@ class Td3(Learner):
 
     def ineffective(self) -> Ineffective:
         has_demos = self.task.imitates and self.task.has_actions
-        return {"demo_share": (not has_demos, "with no demonstrated actions")}
+        return {
+            "demo_share": (not has_demos, "with no demonstrated actions"),
+            "match_noise": (True, "with td3, which trains no noise of its own"),
+        }
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -113,7 +117,13 @@ class Td3(Learner):
         remembers = task.recurrent or (task.reward and task.reward.recurrent)
         return not (has_choices or remembers or env.turn_based or env.of_tracks)
 
+    @property
+    def replay_ratio(self) -> float:
+        return self.replay_batch / self.train_every
+
     def check(self) -> None:
+        if isinstance(self.optimizer, Kfac):
+            raise MairlError("td3 takes no K-FAC steps. Leave --optimizer out, or choose acktr.")
         if not self.suits(self.task):
             raise MairlError(
                 "td3 needs continuous actions, and suits no recurrent policy or reward, "
@@ -187,28 +197,24 @@ class Td3(Learner):
             return self.step_critics(state, policy, at(index), prng.fold(seed, index))
 
         def one_round(index: tf.Tensor, carry: Any) -> Any:
-            state, actors, _ = carry
-            first = index * POLICY_DELAY
+            (state, actors, loss), start = carry, index * POLICY_DELAY
             state, loss = graph.repeat(
-                POLICY_DELAY, lambda k, x: critic_step(first + k, x[0]), (state, carry[2])
+                POLICY_DELAY, lambda k, last: critic_step(start + k, last[0]), (state, loss)
             )
-            own = policy._replace(actors=actors)
-            return *self.step_actors(
-                state, own, at(first), extra_loss, prng.fold(seed, -index)
-            ), loss
+            own, own_seed = policy._replace(actors=actors), prng.fold(seed, -index)
+            return *self.step_actors(state, own, at(start), extra_loss, own_seed), loss
 
-        start = state._replace(targets=targets, replay=()), policy.actors
-        new, actors, loss = graph.repeat(
-            steps.age.shape[0] // POLICY_DELAY, one_round, (*start, tf.zeros(len(self.spec.agents)))
-        )
-        metrics = {"critic_loss": loss}
-        return new._replace(replay=state.replay), policy._replace(actors=actors), metrics
+        carry = state._replace(targets=targets, replay=()), policy.actors, 0 * steps.alive[0, :, 0]
+        new, actors, loss = graph.repeat(steps.age.shape[0] // POLICY_DELAY, one_round, carry)
+        policy = policy._replace(actors=actors)
+        return new._replace(replay=state.replay), policy, {"critic_loss": loss}
 
     def step_critics(
         self, state: Td3State, policy: Policy, steps: Steps, seed: tf.Tensor
     ) -> tuple[Td3State, tf.Tensor]:
         """Return the state after the critics' step on one batch, and each agent's loss."""
         batch = rollout_transitions(steps, self.spec.horizon)
+        # An absent agent observes zeros, and its action is 0.
         present = tf.concat([tf.reduce_any(x != 0, -1, keepdims=True) for x in batch.next_obs], 0)
         present = tf.cast(present, tf.float32)
         target_policy = policy._replace(actors=state.targets.actors)
@@ -231,8 +237,9 @@ class Td3(Learner):
                 tape.gradient(loss, state.critics), self.networks.owners, strict=True
             )
         )
-        rate = self.critic_lr
-        critics, moments = adam_step(state.critic_optimizer, state.critics, gradients, rate)
+        critics, moments = adam_step(
+            state.critic_optimizer, state.critics, gradients, self.critic_lr
+        )
         return state._replace(critics=critics, critic_optimizer=moments), loss
 
     def step_actors(
