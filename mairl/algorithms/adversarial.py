@@ -27,7 +27,7 @@ from mairl.algorithms.imitator import Imitator
 from mairl.algorithms.phases import Data, State
 from mairl.algorithms.pretraining import pretrain_beside
 from mairl.algorithms.reinforcement import Seeds
-from mairl.algorithms.transitions import Transitions, rollout_transitions
+from mairl.algorithms.transitions import Transitions
 from mairl.algorithms.validation import Selection
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
@@ -286,10 +286,7 @@ class Adversarial(Imitator):
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
         own = state["adversary"]
         weights = own.weights if self.latest_reward else own.reward_weights
-        rewarded = (
-            rollout_transitions(steps, self.spec.horizon) if self.learner.demo_share else batch
-        )
-        learned = self.learned_rewards(weights, state["policy"], rewarded, seeds.reward)
+        learned = self.learned_rewards(weights, state["policy"], batch, seeds.reward)
         found = unflatten_time(learned, steps.age.shape[0]), self.absorbing_reward(weights)
         trained, metrics = adversary.update(self, state, data, batch, seeds.discriminator)
         metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)} | metrics

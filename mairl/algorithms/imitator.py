@@ -12,10 +12,9 @@ from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
 from mairl.algorithms.reinforcement import Reinforcement
-from mairl.algorithms.transitions import real_size, with_transitions
+from mairl.algorithms.transitions import real_size
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import Task, where
-from mairl.environments.base import Steps
 from mairl.environments.symmetries import AUTO
 from mairl.errors import MairlError
 from mairl.networks.network import Network
@@ -101,12 +100,6 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
 
     def phases(self, state: State) -> list[Phase]:
         return [self.cloning_phase(state), *super().phases(state)]
-
-    def add_demos(self, state: State, steps: Steps, data: Data, seed: tf.Tensor) -> Steps:
-        length, copies = steps.age.shape
-        if not (count := round(self.learner.demo_share * copies)):
-            return steps
-        return with_transitions(steps, self.sample(state, data, seed, length * count))
 
     def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> ExtraLoss:
         if not (self.bc_coef or self.kl_coef):

@@ -38,7 +38,6 @@ class Seeds(NamedTuple):
     reward: tf.Tensor
     models: tf.Tensor
     replay: tf.Tensor
-    demos: tf.Tensor
 
 
 class Online(Algorithm):
@@ -151,7 +150,6 @@ class Reinforcement(Online):
             steps = steps._replace(reward=tf.zeros_like(steps.reward))
         learner, steps = self.learner.replay(state["learner"], steps, seeds.replay)
         batch = rollout_transitions(steps, self.spec.horizon)
-        steps = self.add_demos(state, steps, data, seeds.demos)
         state, reward, after_end, reward_metrics = self.rewards(state, steps, batch, data, seeds)
         if self.centre_reward:  # the absorbing state's too, so that no policy gains by it
             mean, counted = tf.reduce_mean(reward, axis=[0, 2])[:, None], 1.0
@@ -173,17 +171,10 @@ class Reinforcement(Online):
         state = state | {"policy": policy, "learner": learner, "tally": tally}
         return state, metrics | reward_metrics | model_metrics | learner_metrics
 
-    def add_demos(self, state: State, steps: Steps, data: Data, seed: tf.Tensor) -> Steps:
-        """Return the steps, with any demonstrated ones that the learner also trains on."""
-        return steps
-
     def rewards(
         self, state: State, steps: Steps, batch: Transitions, data: Data, seeds: Seeds
     ) -> tuple[State, tf.Tensor, tf.Tensor, Metrics]:
-        """Return the state, the steps' rewards, the absorbing state's reward, and metrics.
-
-        `batch` has the learner's own transitions, and no demonstrated ones.
-        """
+        """Return the state, the steps' rewards, the absorbing state's reward, and metrics."""
         return state, steps.reward, tf.constant(0.0), {}
 
     def extra_loss(self, state: State, data: Data, seed: tf.Tensor) -> ExtraLoss:

@@ -12,7 +12,7 @@ from mairl.environments.spec import Spec
 from mairl.environments.symmetries import compose, elements
 from mairl.utils import prng, tf
 from mairl.utils.graph import unfused
-from mairl.utils.groups import Grouped, flatten_time, joint, unflatten_time
+from mairl.utils.groups import Grouped, flatten_time, joint
 
 MOST_PRODUCTS = 2**15  # numbers in a table of the products of two groups of symmetries
 MOST_PADDING = 2**24  # bytes
@@ -101,23 +101,6 @@ def rollout_transitions(steps: Steps, horizon: int) -> Transitions:
     )
     is_turn_based = tf.is_tensor(steps.waits)
     return by_turns(batch, steps.terminated | steps.truncated) if is_turn_based else batch
-
-
-def with_transitions(steps: Steps, batch: Transitions) -> Steps:
-    """Return the steps, with the transitions that have a next observation in the first copies."""
-    length = steps.age.shape[0]
-
-    def put(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        if old.shape.rank < 4:  # it has no features, or no agents either
-            whole = old[:, None, :, None] if old.shape.rank == 2 else old[..., None]
-            return tf.reshape(put(whole, new), old.shape)
-        is_known, new = (unflatten_time(each, length) for each in (batch.has_next > 0, new))
-        first, rest = old[:, :, : new.shape[2]], old[:, :, new.shape[2] :]
-        return tf.concat([tf.where(is_known, tf.cast(new, old.dtype), first), rest], axis=2)
-
-    names = "obs", "action", "next_obs", "terminated", "alive"
-    pairs = {name: (getattr(steps, name), getattr(batch, name)) for name in names}
-    return steps._replace(**{k: tf.nest.map_structure(put, *pair) for k, pair in pairs.items()})
 
 
 def episode_ages(demos: Demos) -> np.ndarray:

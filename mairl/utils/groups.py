@@ -59,9 +59,8 @@ def flatten_time(value: tf.Tensor) -> tf.Tensor:
 
 
 def unflatten_time(value: tf.Tensor, length: int) -> tf.Tensor:
-    """Return [time, agents, envs, ...] from [agents, time * envs, ...]."""
-    by_time = tf.reshape(value, [value.shape[0], length, -1, *value.shape[2:]])
-    return tf.transpose(by_time, [1, 0, *range(2, by_time.shape.rank)])
+    """Return [time, agents, envs] from [agents, time * envs]."""
+    return tf.transpose(tf.reshape(value, [value.shape[0], length, -1]), [1, 0, 2])
 
 
 def average_shared(value: tf.Tensor, owners: Sequence[int]) -> tf.Tensor:

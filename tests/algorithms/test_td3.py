@@ -6,7 +6,7 @@ import tensorflow as tf
 from tiny import applicable, configured, same, start, step
 
 import mairl
-from mairl.algorithms import discriminator, transitions
+from mairl.algorithms import discriminator
 from mairl.algorithms.learners import replay, td3
 from mairl.environments.base import Steps
 from mairl.environments.registry import resolve_env
@@ -34,15 +34,6 @@ def test_the_buffer_gives_whole_steps_of_the_newest_that_it_holds():
         drawn = replay.draw_steps(buffer, SEED, 4, 50)
         assert set(np.ravel(drawn.age)) == set(held)
         np.testing.assert_array_equal(drawn.obs[0][..., 0], np.stack([drawn.age, -drawn.age], 1))
-
-
-def test_only_demonstrated_steps_with_a_next_observation_join_a_batch():
-    demos = transitions.rollout_transitions(numbered(100, copies=2), 9)
-    demos = demos._replace(has_next=transitions.column([1, 1, 0, 1]))
-    demos = demos._replace(terminated=transitions.column([0, 1, 1, 0]))
-    mixed = transitions.with_transitions(numbered(1), demos)
-    assert mixed.next_obs[0][:, 1, :, 0].numpy().tolist() == [[-100, -101, -3], [-4, -103, -6]]
-    assert mixed.terminated.numpy().tolist() == [[False, True, False], [False] * 3]
 
 
 def test_beyond_a_bound_only_a_gradient_that_leads_back_passes():

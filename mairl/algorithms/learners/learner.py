@@ -43,7 +43,7 @@ class Learner(TrainingPart):
 
     optimizer: Optimizer = choice.optimizer(Adam)
     gamma: float = option(GAMMA, "the discount", number(0, 0.9999))
-    ent_coef, warmup, demo_share = 0.0, 0, 0.0  # options of some subclasses
+    ent_coef, warmup = 0.0, 0  # options of some subclasses
 
     presets: ClassVar = {"paper": {"gamma": 0.99}}
 

@@ -31,7 +31,7 @@ from mairl.policies.policy import LEAST_NOISE, Policy, act
 from mairl.utils import graph, prng, tf
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, average_shared, others, side_by_side
-from mairl.utils.parsers import FRACTION, NON_NEGATIVE, POSITIVE, ROWS, number, whole
+from mairl.utils.parsers import FRACTION, NON_NEGATIVE, POSITIVE, ROWS, whole
 
 POLICY_DELAY = 2  # steps of the critics for each of the actors
 # Each copy has a noise of its own, as in Ape-X (Horgan et al., 2018), down to this share. The
@@ -85,7 +85,6 @@ class Td3(Learner):
     critic_lr: float = option(1e-3, "TD3: the critics' rate", POSITIVE, tensor=True)
     replay_size: int = option(100_000, "TD3: joint steps in the replay buffer", whole(1, 10**9))
     replay_batch: int = option(128, "TD3: joint steps in a critic's batch", ROWS)
-    demo_share: float = option(0.0, "TD3: share of that batch that is demonstrated", number(0, 0.9))
     train_every: int = option(2, "TD3: env steps for each step of the critics", whole(1, 10**6))
     exploration: float = option(
         0.4,
@@ -100,15 +99,11 @@ class Td3(Learner):
         rows = min(self.replay_size, REPLAY_BYTES // (2 * self.spec.step_bytes))
         return where(
             (True, {"gamma": type(self).gamma, "replay_size": rows}),
-            (self.task.clones, {"lr": 3e-4, "exploration": 0.1, "demo_share": 0.25}),
+            (self.task.clones, {"lr": 3e-4, "exploration": 0.2}),
         )
 
     def ineffective(self) -> Ineffective:
-        has_demos = self.task.imitates and self.task.has_actions
-        return {
-            "demo_share": (not has_demos, "with no demonstrated actions"),
-            "match_noise": (True, "with td3, which trains no noise of its own"),
-        }
+        return {"match_noise": (True, "with td3, which trains no noise of its own")}
 
     @staticmethod
     def suits(task: Task) -> bool:
