@@ -228,7 +228,8 @@ are sampled. A score runs from 0 (random play) to 1 (the demonstrator), over 1,0
 or 100 in MuJoCo. A cell lists each seed, or the first alone. `bc` is the run's own clone, and a
 trained share of 0 means that the run kept that clone. `constant` has all the same help and no
 discriminator; its reward is 1 where falling ends an episode, and otherwise -1.
-Minutes are of a whole run on one core.
+Choosing the share takes up to 150,000 env steps beyond those of training. Minutes are of a whole
+run on one core, beside other work.
 """
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ from mairl.utils.groups import joint
 EPISODES, STATES, QUANTILES = 500, 10_000, 200
 MOST_NUMBERS = 2**22  # in the states that are compared
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the trained policy, in the averages that are tried
+# An external env is slow, and of five blends on a few episodes each the luckiest would win.
+ENDS, EXTERNAL_STEPS = (0.0, 1.0), 50_000
 # A smaller difference may be the luck of a few episodes, which the discriminator has learned too.
 AS_CLOSE = 1.05
 NOISE = 0.02  # in standard deviations: about what the luck of the episodes makes of a distance
@@ -43,13 +45,13 @@ def save_blend(logs: RunLog, history: History, demos: Demos, state: State) -> fl
         logs.say(f"the last policy is closer than the mean: {of_last:.4f} against {of_mean:.4f}")
         policy, of_mean = late[-1], of_last
     if 0 in history.policies:
-        pair = history.policies[0], policy
-        blends = [weighted_average(pair, [1 - each, each]) for each in SHARES]
+        pair, shares = (history.policies[0], policy), ENDS if demos.env.external else SHARES
+        blends = [weighted_average(pair, [1 - each, each]) for each in shares]
         found = [*measure(blends[:-1]), of_mean]
-        listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, SHARES, strict=True))
+        listed = ", ".join(f"{far:.4f} at {at:g}" for far, at in zip(found, shares, strict=True))
         logs.say(f"distance to the demonstrations by trained share: {listed}")
-        share = chosen_share(found, algorithm.cooperates)
-        policy = blends[SHARES.index(share)]
+        share = chosen_share(found, algorithm.cooperates, shares)
+        policy = blends[shares.index(share)]
     history.blend = policy
     history.save(state, snapshot=False, done=True)
     return share
@@ -64,14 +66,16 @@ def weighted_average(policies: Sequence[Policy], shares: Sequence[float]) -> Pol
     return policies[0].with_trained(mean)
 
 
-def chosen_share(found: Sequence[float], cooperates: bool) -> float:
-    """Return the trained policy's share in the blend, given the distance at each of `SHARES`.
+def chosen_share(
+    found: Sequence[float], cooperates: bool, shares: Sequence[float] = SHARES
+) -> float:
+    """Return the trained policy's share in the blend, given the distance at each of `shares`.
 
     Opposing sides can come close by playing badly, so they take the smallest share that beats the
     BC initialisation and is about as close as any. One team takes the largest share that is not
     plainly farther, since near the demonstrations the distance is mostly noise.
     """
-    by_share = zip(SHARES, found, strict=True)
+    by_share = zip(shares, found, strict=True)
     if cooperates:
         return max(share for share, far in by_share if far <= min(found) + NOISE)
     return next((s for s, far in by_share if far < found[0] and far <= AS_CLOSE * min(found)), 0.0)
@@ -90,7 +94,11 @@ def distances(
     how = replace(algorithm.task, sequence_length=1), algorithm.symmetry_names
     demonstrated = transitions.draw(*how, visited_states(demos), symmetries, draws, count)
     expert_quantiles, expert_ended = marginals(policies[0], demonstrated)
-    episodes = runner.EXTERNAL_COPIES if env.external else EPISODES * count // STATES
+    episodes = EPISODES * count // STATES
+    if env.external:
+        episodes = max(
+            min(EXTERNAL_STEPS // env.spec.horizon, episodes // 5), runner.EXTERNAL_COPIES
+        )
     found = []
     for policy in policies:
         played = concatenate(list(runner.play(env, policy, episodes, seed, prng.BLENDING)))
