@@ -26,6 +26,8 @@ from mairl.utils.parsers import NON_NEGATIVE, ROWS, flag, one_of, whole
 FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 # From this many episodes, cloning does most of the work, and more steps add about 1% to the score.
 MANY_EPISODES = 100
+# Where the policy stays near its clone, cloning's last gains count, so no plateau stops it.
+OPPOSED: Values = {"bc_coef": 20.0, "bc_patience": 0, "keep": "blend", "steps": 1_000_000}
 NEAR_CLONE: Values = {"kl_coef": 0.18, "bc_patience": 0, "keep": "blend"}
 NEAR_CLONE |= {"steps": 5_000_000, "timesteps_per_batch": 2000}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
@@ -42,7 +44,7 @@ def weight_or_auto(name: str, value: Any) -> float | str:
 class Imitator(Reinforcement, Cloning):  # type: ignore[override]
     needs_actions = False
     bc_patience: int = option(
-        500, "steps with no lower held-out loss, after which cloning stops", whole(0), tensor=True
+        500, "steps with no lower held-out error, after which cloning stops", whole(0), tensor=True
     )
     bc_coef: float | str = option(
         AUTO,
@@ -163,11 +165,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
             (not task.clones, {"steps": 4_000_000}),
             (task.stays_near_clone and task.clones, NEAR_CLONE),
             (task.env.external, {"steps": 500_000, "timesteps_per_batch": 1000}),
-            # The policy stays near its clone, so cloning's last gains count.
-            (
-                task.is_opposed,
-                {"steps": 1_000_000, "bc_patience": 0, "bc_coef": 20.0, "keep": "blend"},
-            ),
+            (task.is_opposed, OPPOSED),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
             (task.has_images, {"bc_loss_batch": 128}),
             (task.env.of_tracks, {"steps": 1_500_000, "bc_coef": 1.0}),

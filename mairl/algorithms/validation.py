@@ -21,7 +21,8 @@ HELD_OUT_EVERY = 5  # episodes
 VALIDATION_BATCHES = 5  # of cloning's size
 SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
 # Of the least error. A policy's returns go on rising for a while after its error has begun to.
-TOLERANCE = 1.02
+TOLERANCE = 0.02
+LUCKY_STEPS = 7  # of few held-out steps, the error of so many is tolerated too: it may be chance
 PATIENCE = 100  # steps
 LEAST_GAIN = 0.01  # that counts: in nats, or as a share of the squared error
 # In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
@@ -173,9 +174,10 @@ class Selection:
         """
         best, patience = Trial(math.inf, math.inf, steps), self.algorithm.bc_patience or steps
         to_beat, improved_at = math.inf, 0
+        tolerance = 1 + max(TOLERANCE, LUCKY_STEPS / self.split[1].alive.shape[1])
         for done, fit in self.fits(state, steps):
             loss, error = -float(np.mean(fit.log_likelihood)), float(np.mean(fit.squared_error))
-            last = done if error <= TOLERANCE * best.error else best.steps
+            last = done if error <= tolerance * best.error else best.steps
             best = Trial(min(best.loss, loss), min(best.error, error), last)
             if error < to_beat:
                 to_beat, improved_at = (1 - LEAST_GAIN) * error, done

@@ -267,6 +267,7 @@ def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, step
     # The likelihood falls, as it does for a script's clone that grows sure of itself.
     fits = ((done, validation.Fit(-done, 0, error)) for done, error in errors)
     monkeypatch.setattr(validation.Selection, "fits", lambda *_: fits)
+    monkeypatch.setattr(validation.Selection, "split", (setup()[2].demos,) * 2)
     found = validation.Selection(configured(algo), None, [], print).best(None, 4000)
     assert found == (20, 1, steps)
 

@@ -193,6 +193,7 @@ def test_a_move_whose_next_turn_is_past_the_batch_has_no_next_observation():
 class Nim(mairl.Env):
     """Two players take one or two of four sticks in turn, and whoever takes the last wins."""
 
+    teams = "first", "second"  # a name that a user may well choose, so mairl must not read it
     spec = mairl.env_spec(["first", "second"], observations=5, actions=2, horizon=4)
 
     def reset(self, seed, copies):
