@@ -157,14 +157,18 @@ def test_it_searches_unless_told_otherwise_and_the_run_remembers(line):
 def test_a_found_symmetry_must_lower_the_held_out_loss(line, monkeypatch):
     plan, losses = plan_imitate([line], algo="bc", hidden=4), iter([1.0, 0.995, 0.9])
     state, data = start(plan.root, plan.demos)
-    monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
+    monkeypatch.setattr(
+        validation.Selection, "best", lambda *_: validation.Trial(next(losses), 0, 0)
+    )
     selection = validation.Selection(plan.root, data, plan.demos.lengths, print)
     assert selection.choose_symmetries(state)["symmetries"].numpy().tolist() == [False, True]
 
 
 def test_a_run_stores_those_that_it_keeps(line, monkeypatch):
     losses = iter([1.0, 0.5, 0.6])
-    monkeypatch.setattr(validation.Selection, "best", lambda *_: (next(losses), 0))
+    monkeypatch.setattr(
+        validation.Selection, "best", lambda *_: validation.Trial(next(losses), 0, 0)
+    )
     options = {"algo": "bc", "hidden": 4, "optimizer": "adam", "bc_iters": 2, "bc_stop": False}
     assert mairl.imitate(line, out="run", **options).symmetries == ["mirrors_1"]
     assert mairl.resume("run", bc_iters=4).symmetries == ["mirrors_1"]
