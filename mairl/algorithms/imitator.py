@@ -28,7 +28,7 @@ FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 MANY_EPISODES = 100
 # Where the policy stays near its clone, cloning's last gains count, so no plateau stops it.
 OPPOSED: Values = {"bc_coef": 20.0, "bc_patience": 0, "keep": "blend", "steps": 1_000_000}
-NEAR_CLONE: Values = {"kl_coef": 0.18, "bc_patience": 0, "keep": "blend"}
+NEAR_CLONE: Values = {"kl_coef": 0.15, "bc_patience": 0, "keep": "blend"}
 NEAR_CLONE |= {"steps": 5_000_000, "timesteps_per_batch": 2000}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
 OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128, "keep": "blend"}
@@ -173,8 +173,8 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         )
 
     def implied_defaults(self, usual: Values) -> Values:
-        # An external env is too slow to play enough episodes to judge by.
-        takes_all_steps = self.steps != usual["steps"] or self.task.env.external
+        # Against the latest discriminator a policy circles, and settles only as the rates fall.
+        takes_all_steps = self.steps != usual["steps"] or self.task.stays_near_clone
         # `--bc-iters 0` also turns off the cloning loss.
         return where((takes_all_steps, {"patience": 0}), (not self.task.clones, {"bc_coef": 0.0}))
 

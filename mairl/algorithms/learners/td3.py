@@ -99,7 +99,7 @@ class Td3(Learner):
         rows = min(self.replay_size, REPLAY_BYTES // (2 * self.spec.step_bytes))
         return where(
             (True, {"gamma": type(self).gamma, "replay_size": rows}),
-            (self.task.clones, {"lr": 3e-4, "exploration": 0.2}),
+            (self.task.clones, {"lr": 3e-4, "exploration": 0.1}),
         )
 
     def ineffective(self) -> Ineffective:
