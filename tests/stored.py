@@ -67,6 +67,10 @@ def write_runs(out):
         obs, actions, lengths=demos.lengths, out=out / "unknown.npz", **chase
     )
     mairl.imitate(unknown, env=chase["env"], patience=9, out=out / "teams", **small)
+    swing = {"env": "gym/Pendulum-v1", "env_arg": {"max_episode_steps": 10}}
+    swings = mairl.record("random", episodes=5, out=out / "swings.npz", **swing)
+    replaying = small | {"replay_size": 100, "replay_batch": 4, "d_iters": 1}
+    mairl.imitate(swings, out=out / "td3", **replaying)
     cloning = {"algo": "bc", "bc_iters": 60, "hidden": 4, "bc_batch": 16}
     crowd = mairl.record("random", env="envs:Crowd", episodes=3, out=out / "crowd.npz")
     mairl.imitate(crowd, env="envs:Crowd", out=out / "ordered", **cloning)
