@@ -129,13 +129,6 @@ def studies(folder: Path) -> dict[str, Study]:
             ],
             "{:.1f}",
         ),
-        "external": Study(
-            "From scripts: 5 episodes of CartPole with `--bc-iters 0`, and 200 of Pendulum.",
-            [
-                *cases(script("cartpole"), "gail", name="CartPole", bc_iters=0, one_seed=True),
-                *cases(script("pendulum"), "gail", name="Pendulum", one_seed=True),
-            ],
-        ),
         "demonstrators": Study(
             "The first agent's return in the 200 demonstrations, and in 1,000 random episodes.",
             [

@@ -200,6 +200,11 @@ def studies(folder: Path, data: Path) -> dict[str, Study]:
             "From 20 games of its scripted team. 1 is that team's return in 1,000 games.",
             *map(smax, ("3m", "2s3z")),
         ),
+        "gymnasium": study(
+            "From scripts: 200 episodes of Pendulum, and 5 of CartPole with `--bc-iters 0`.",
+            with_control("Pendulum", against_file, demos=script("pendulum")),
+            with_control("CartPole", against_file, True, demos=script("cartpole"), bc_iters=0),
+        ),
         "competitive": study(
             "From ten of the shipped episodes. A figure is the predators' return less the "
             "expert's against itself, so 0 is best: with imitated attackers against the expert "

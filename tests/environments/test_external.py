@@ -97,7 +97,7 @@ def test_an_absent_agents_actor_does_not_learn():
     steps = rollout(algorithm.simulator, playing_back(tuple(still)), state["envs"], seed, 1).steps
     assert not rollout_transitions(steps, 4).action[2].numpy().any()
     first = algorithm.bind({"done": tf.constant(0), "remaining": tf.constant(1.0)})
-    after, _ = first.learn(state, steps, data, Seeds(*[seed] * 6))
+    after, _ = first.learn(state, steps, data, Seeds(*[seed] * len(Seeds._fields)))
     unmoved = map(same, state["policy"].actors, after["policy"].actors)
     assert list(unmoved) == [False, False, True]
 
