@@ -29,5 +29,5 @@ def write_section(
     """Replace one section of a page, and keep the others."""
     old = re.split(r"(?=\n## )", page.read_text() if page.exists() else "")[1:]
     sections = {each.split()[1].lower(): each for each in old}
-    sections[name] = f"\n## {name.title()}\n\n{text}"
+    sections[name] = f"\n## {name.title().replace('Mujoco', 'MuJoCo')}\n\n{text}"
     page.write_text(introduction + "".join(sections.get(each, "") for each in order))
