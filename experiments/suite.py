@@ -28,7 +28,7 @@ import mairl
 
 BODIES, FALLING = ("Hopper", "Walker2d", "HalfCheetah"), ("Hopper", "Walker2d")
 TEAM: dict[str, Any] = {
-    "env": "gymnasium_robotics.mamujoco_v1:parallel_env",
+    "env": "gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1:parallel_env",
     "env_arg": {"scenario": "HalfCheetah", "agent_conf": "2x3"},
 }
 

@@ -23,7 +23,7 @@ def test_a_clone_is_as_random_as_its_demonstrator(tmp_path):
     obs = rng.uniform(-1, 1, (1000, 2))
     actions = (obs / 2 + stds * rng.normal(size=obs.shape)).clip(-1, 1)
     demos = mairl.make_demos(obs, actions, lengths=[100] * 10, out=tmp_path / "demos.npz")
-    run = mairl.imitate(demos, algo="bc", bc_iters=300, symmetries="none", bc_lasso=0, hidden=16)
+    run = mairl.imitate(demos, algo="bc", bc_iters=300, symmetries="none", bc_stop=False, hidden=16)
     agent = mairl.load_policy(run)
     [pi] = agent.distribution(obs).values()
     for noise_of in agent.act(obs) - agent.act(obs, det=True), pi.stddev():
@@ -35,7 +35,7 @@ def test_a_rare_action_is_cloned_without_the_inputs_that_do_not_matter(tmp_path)
     obs, test = np.random.default_rng(0).uniform(-1, 1, (2, 20_000, 4))
     actions = (obs[:3000, 1] > 0.98).astype(int)
     demos = mairl.make_demos(obs[:3000], actions, lengths=[100] * 30, out=tmp_path / "demos.npz")
-    run = mairl.imitate(demos, algo="bc", symmetries="none")
+    run = mairl.imitate(demos, algo="bc", symmetries="none", bc_stop=False, bc_lasso=30)
     pressed, due = mairl.load_policy(run).act(test, det=True) == 1, test[:, 1] > 0.98
     assert pressed[due].mean() > 0.8 and due[pressed].mean() > 0.8
 

@@ -137,7 +137,7 @@ def test_a_stored_sweep_of_version_1_counts_as_done():
 
 
 def test_jobs_that_differ_only_in_rates_lengths_and_seeds_share_their_graphs():
-    axes = "lr = [0.1, 0.2]\nsteps = [1e5, 2e5]\nseed = [1, 2]\nlearner = ['acktr', 'ppo']"
+    axes = "lr = [0.01, 0.02]\nsteps = [1e5, 2e5]\nseed = [1, 2]\nlearner = ['acktr', 'ppo']"
     Path("a.toml").write_text(f"[imitate]\ndemos = 'simple_speaker_listener'\n{axes}")
     jobs = make_jobs(read_cases(Path("a.toml")), Path("a.toml"))
     graphs = {job.graphs: job.options["learner"] for job in jobs}
