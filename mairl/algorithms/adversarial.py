@@ -41,6 +41,7 @@ from mairl.utils.groups import average_shared, unflatten_time
 from mairl.utils.parsers import FRACTION, NON_NEGATIVE, POSITIVE, ROWS, WIDTHS, number, whole
 
 LARGEST_LOGIT = 23.03  # -log(1e-10), which the original code adds to D and to 1 - D
+PENALTY_STEPS, PENALTIES = 100, (0.003, 0.3)
 DECENTRALIZED = {"decentralized": Reads(), "decentralized-all": Reads("all", "all")}
 OFF_POLICY: Values = {"unit_slope": True, "grad_penalty": 1.0, "d_iters": 25, "latest_reward": True}
 OFF_POLICY |= {"positive_reward": True, "random_play": 0.0, "pretrain": 0.0}
@@ -48,6 +49,14 @@ OFF_POLICY |= {"positive_reward": True, "random_play": 0.0, "pretrain": 0.0}
 
 def type_name(_: str, value: Any) -> str:
     return str(value).replace("_", "-")
+
+
+def penalty_for(transitions: float) -> float:
+    """Return a gradient penalty, to one digit, that falls as the demonstrations grow.
+
+    The latest discriminator learns a few by heart, and then a policy gains by ending its episodes.
+    """
+    return float(f"{np.clip(PENALTY_STEPS / max(transitions, 1), *PENALTIES):.1g}")
 
 
 class Adversarial(Imitator):
@@ -302,12 +311,14 @@ class Adversarial(Imitator):
     def task_defaults(self) -> Values:
         task, env = self.task, self.task.env
         has_teammates = any(len(team) > 1 for team in env.shown_teams.members)
+        kept = min((self.traj_limitation or np.inf) / max(task.episodes, 1), 1) * task.steps
+        # Against a mean that lags, a policy can park in one likely state.
+        latest = {"latest_reward": True, "pretrain": 0.0, "grad_penalty": penalty_for(kept)}
         return where(
+            (task.stays_near_clone, latest),
             # With attention it would soon tell a few episodes by their landmarks.
             (task.has_attention, {"share_discriminators": True, "grad_penalty": 0.1}),
             (task.is_crowd, {"disc_batch": 30}),
-            # Against a mean that lags, a policy can park in one likely state.
-            (task.stays_near_clone and task.clones, {"latest_reward": True, "pretrain": 0.0}),
             # It plays few steps, so its reward must lead to the expert from far away.
             (self.learner.off_policy, OFF_POLICY),
             (task.is_opposed or env.of_tracks, {"random_play": 0.0, "pretrain": 0.0}),

@@ -231,9 +231,13 @@ class Algorithm(TrainingPart):
         team = Networks(task.env.spec, *sizes, vectors, self.models_opponents)
         return self.bind({"task": task, "networks": team})
 
+    def used_names(self, state: State) -> list[str]:
+        """Return the names of the symmetries in use."""
+        return list(compress(self.symmetry_names, state["symmetries"].numpy()))
+
     def used_symmetries(self, state: State) -> list[Symmetry]:
         """Return the generators of the symmetries in use."""
-        names = list(compress(self.symmetry_names, state["symmetries"].numpy()))
+        names = self.used_names(state)
         return [each for each in self.task.geometry.generators if each.name in names]
 
     def given_symmetries(self, state: State) -> Self:

@@ -70,7 +70,7 @@ class Cloning(Algorithm):
     bc_lasso: float = option(
         30.0,
         "cloning's penalty on each input's weights, in nats over all demonstrations; with "
-        "--bc-stop, only if it lowers the held-out error",
+        "--bc-stop, only if it halves the held-out error",
         NON_NEGATIVE,
         tensor=True,
     )

@@ -11,7 +11,7 @@ from mairl.algorithms.learners.td3 import Td3
 from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
-from mairl.algorithms.reinforcement import Reinforcement
+from mairl.algorithms.reinforcement import REPLAYED_STEPS, Reinforcement
 from mairl.algorithms.transitions import real_size
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import Task, where
@@ -28,11 +28,9 @@ FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 MANY_EPISODES = 100
 # Where the policy stays near its clone, cloning's last gains count, so no plateau stops it.
 OPPOSED: Values = {"bc_coef": 20.0, "bc_patience": 0, "keep": "blend", "steps": 1_000_000}
-NEAR_CLONE: Values = {"kl_coef": 0.15, "bc_patience": 0, "keep": "blend"}
-NEAR_CLONE |= {"steps": 5_000_000, "timesteps_per_batch": 2000}
+NEAR_CLONE: Values = {"kl_coef": 0.15, "bc_patience": 0, "keep": "blend", "steps": 5_000_000}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
-OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128, "keep": "blend"}
-OFF_POLICY |= {"steps": 200_000, "timesteps_per_batch": 500}
+OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128, "keep": "blend"} | REPLAYED_STEPS
 
 
 def weight_or_auto(name: str, value: Any) -> float | str:
@@ -152,7 +150,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
 
     def parts_for(self, task: Task) -> list[Values]:
         is_own = "learner" in vars(self) or type(self).learner is not Imitator.learner
-        if is_own or not task.stays_near_clone:
+        if is_own or not task.is_beyond_particles:
             return []
         replays = task.env.external and task.network == MLP and Td3.suits(task)
         return [{"learner": name} for name in ["td3"] * replays + ["ppo", "acktr"]]
@@ -163,7 +161,8 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
             (task.preset == "aided" and self.is_well_cloned, {"steps": 1_000_000}),
             (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
             (not task.clones, {"steps": 4_000_000}),
-            (task.stays_near_clone and task.clones, NEAR_CLONE),
+            (task.stays_near_clone, NEAR_CLONE),
+            (task.is_beyond_particles, {"timesteps_per_batch": 2000}),
             (task.env.external, {"steps": 500_000, "timesteps_per_batch": 1000}),
             (task.is_opposed, OPPOSED),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
@@ -174,7 +173,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
 
     def implied_defaults(self, usual: Values) -> Values:
         # Against the latest discriminator a policy circles, and settles only as the rates fall.
-        takes_all_steps = self.steps != usual["steps"] or self.task.stays_near_clone
+        takes_all_steps = self.steps != usual["steps"] or self.task.is_beyond_particles
         # `--bc-iters 0` also turns off the cloning loss.
         return where((takes_all_steps, {"patience": 0}), (not self.task.clones, {"bc_coef": 0.0}))
 

@@ -7,7 +7,7 @@ import numpy as np
 from mairl.algorithms.actors import add_memory
 from mairl.algorithms.opponent_model import OpponentModels
 from mairl.algorithms.phases import Data, State
-from mairl.algorithms.reinforcement import Reinforcement, Seeds
+from mairl.algorithms.reinforcement import REPLAYED_STEPS, Reinforcement, Seeds
 from mairl.algorithms.transitions import Transitions
 from mairl.config.parts import Values
 from mairl.config.task import where
@@ -57,7 +57,7 @@ class Mack(Reinforcement):
             # A reward has learned no value for an end that it never saw.
             (task.reward and not task.reward.known_ends, {"known_ends": False}),
             (task.env.external, {"steps": 1_000_000}),
-            (self.learner.off_policy, {"steps": 200_000, "timesteps_per_batch": 500}),
+            (self.learner.off_policy, REPLAYED_STEPS),
             (task.is_crowd, {"steps": 50_000}),
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from mairl.algorithms.actors import ActorBatch
-from mairl.algorithms.transitions import Transitions, real_size, take
+from mairl.algorithms.transitions import Transitions, real_size, take, weighted_mean
 from mairl.networks.network import Network
 from mairl.policies.policy import LEAST_NOISE
 from mairl.utils import tf
@@ -67,7 +67,6 @@ def measured_noise(noise: Noise) -> Noise:
 
 def noise_share(actor: Network, batch: ActorBatch, std: tf.Tensor) -> tf.Tensor:
     """Return the share of a group's standard deviations that leaves `std`, and at most 1."""
-    alive = batch.alive[..., None]
-    squares = tf.reduce_sum(alive * batch.distribution(actor).spread() ** 2, 1, keepdims=True)
-    own = tf.sqrt(squares / tf.maximum(tf.reduce_sum(alive, 1, keepdims=True), 1))
+    squares = batch.distribution(actor).spread() ** 2
+    own = tf.sqrt(weighted_mean(batch.alive[..., None], squares))[:, None]
     return tf.where(std < 0, 1.0, tf.clip_by_value(std / tf.maximum(own, 1e-6), LEAST_NOISE, 1))

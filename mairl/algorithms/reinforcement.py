@@ -27,6 +27,7 @@ from mairl.utils.parsers import ROWS, whole
 
 # Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
 STEPS_PER_ENV, LONG_STEPS_PER_ENV = 10, 50
+REPLAYED_STEPS: Values = {"steps": 200_000, "timesteps_per_batch": 500}  # of an off-policy learner
 LEARNERS = Among(Learner, Acktr, Ppo, Td3)
 
 

@@ -218,16 +218,29 @@ def draw(
     seed: tf.Tensor,
     count: int,
 ) -> Transitions:
-    """Return at least `count` transitions in whole sequences, each under a random symmetry.
-
-    `chosen` has a flag for each named symmetry, so that all choices share one graph.
-    """
-    spec, length = task.env.spec, task.sequence_length
+    """Return at least `count` transitions in whole sequences, each under a random symmetry."""
+    length = task.sequence_length
     batch_seed, *seeds = prng.split(seed, 1 + len(names)) if names else [seed]
     if length == 1:
         batch = sample(demos, batch_seed, count)
     else:
-        batch = sample_sequences(demos, batch_seed, count := -(-count // length), length)
+        batch = sample_sequences(demos, batch_seed, -(-count // length), length)
+    return augment(task, names, batch, chosen, seeds, length)
+
+
+def augment(
+    task: Task,
+    names: Sequence[str],
+    batch: Transitions,
+    chosen: tf.Tensor,
+    seeds: Sequence[tf.Tensor],
+    length: int,
+) -> Transitions:
+    """Return sequences of `length` steps, each under a random product of the named symmetries.
+
+    `chosen` has a flag for each, so that all choices share one graph.
+    """
+    spec, count = task.env.spec, batch.alive.shape[1] // length
     stages: list[tuple[np.ndarray, tf.Tensor]] = []
     for index, name in enumerate(names):
         table = elements(task.geometry.generators, name, spec.obs_sizes, spec.action_sizes)

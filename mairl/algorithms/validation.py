@@ -24,6 +24,9 @@ SYMMETRY_STEPS = 500  # of cloning, to try one symmetry
 TOLERANCE = 0.02
 LUCKY_STEPS = 7  # of few held-out steps, the error of so many is tolerated too: it may be chance
 PATIENCE = 100  # steps
+# The share of the error that the lasso may leave. It also drops inputs that matter only where the
+# demonstrator never goes, so with a smaller gain the clone plays worse for it.
+LASSO_ERROR = 0.5
 LEAST_GAIN = 0.01  # that counts: in nats, or as a share of the squared error
 # In nats, for one transition. Dropping a true symmetry by chance costs most where data are few.
 LOSS_NOISE = 0.5
@@ -124,7 +127,7 @@ class Selection:
         plain = without_lasso(state)
         best, note = self.best(plain, algorithm.bc_iters), ""
         sparse = self.best(state, algorithm.bc_iters) if algorithm.bc_lasso else best
-        if sparse.error < best.error:
+        if sparse.error < LASSO_ERROR * best.error:
             plain, best, note = state, sparse, ", with --bc-lasso"
         steps = f"{best.steps:,} of {algorithm.bc_iters:,} steps"
         self.say(f"held-out episodes stop cloning at {steps}{note}")
@@ -191,4 +194,5 @@ class Selection:
         calls = self.updater(state).run(state, self.data._replace(demos=training), steps, "")
         with suppress(DivergedError):
             for done, cloned, _ in calls:
-                yield done, fit_of(self.algorithm.spec, self.algorithm.policy(cloned), held)
+                policy = self.algorithm.policy(cloned | {"noise": ()})  # no fit reads that
+                yield done, fit_of(self.algorithm.spec, policy, held)

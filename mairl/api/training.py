@@ -152,6 +152,7 @@ def imitate(
     root, recorded = choose_algorithm(algo, True), None
     if isinstance(given, Unrecorded):
         task = Task(choose_env(given.env, env, args, env_workers), episodes=given.episodes)
+        task = replace(task, steps=given.episodes * task.env.spec.horizon)
     else:
         recorded = given.in_env(env_to_imitate_in(given, root, env, args, env_workers))
         given.check_replay(recorded, args)
@@ -171,7 +172,8 @@ def imitate(
 
 def task_of(demos: Demos, env: EnvId) -> Task:
     has_actions, known_ends = demos.actions is not None, not demos.has_unknown_ends
-    return Task(env, episodes=demos.episodes, has_actions=has_actions, known_ends=known_ends)
+    task = Task(env, episodes=demos.episodes, steps=demos.steps)
+    return replace(task, has_actions=has_actions, known_ends=known_ends)
 
 
 def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:

@@ -37,6 +37,7 @@ class Task:
     # The values of the options that --init settles.
     init: Mapping[str, Any] | None = field(default=None, compare=False)
     episodes: int = field(default=0, compare=False)  # of demonstrations
+    steps: int = field(default=0, compare=False)  # in all of those
     has_actions: bool = field(default=True, compare=False)
     clones: bool = field(default=False, compare=False)
     changed: tuple[str, ...] = field(default=(), compare=False)  # options not at their defaults
@@ -58,7 +59,7 @@ class Task:
         return bool(self.env.sides) and self.clones
 
     @property
-    def stays_near_clone(self) -> bool:
+    def is_beyond_particles(self) -> bool:
         """Return whether it imitates in any env but a compiled particle world or tracks.
 
         The papers' envs, and the presets "paper" and "gpu", keep the papers' learner.
@@ -69,6 +70,10 @@ class Task:
             and self.preset in (None, "aided")
             and not (env.particles or env.of_tracks)
         )
+
+    @property
+    def stays_near_clone(self) -> bool:
+        return self.is_beyond_particles and self.clones
 
     @property
     def has_many_agents(self) -> bool:
@@ -94,7 +99,7 @@ class Task:
         A learned reward comes at every step, so in short episodes the usual one serves.
         """
         is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
-        return (self.env.external or self.stays_near_clone) and not is_short
+        return (self.env.external or self.is_beyond_particles) and not is_short
 
 
 def where(*cases: tuple[object, dict[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Proposing mirrors and swaps of one agent's columns, from the transitions of its group."""
 
-from collections.abc import Iterable
-from itertools import combinations, product
+from collections.abc import Iterable, Iterator
+from itertools import combinations, compress, count, product
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage, to_tree
@@ -64,10 +64,13 @@ class GroupSearch:
         moved, found = self.model.sources(alone(obs))[read], [alone(obs)]
         for each, negates in product(self.effects, {False, not self.action.choices}):
             after = each[:, np.abs(moved) - 1] * np.sign(moved)
-            action = matching(each[:, read], after, self.action, negates)
-            mask = tuple((self.free + a, self.free + b) for a, b in action.swap)
-            found.append(alone(obs._replace(swap=obs.swap + mask * self.action.masked), action))
+            found.append(self.with_mask(obs, matching(each[:, read], after, self.action, negates)))
         return min(found, key=self.model.loss)
+
+    def with_mask(self, obs: ColumnChange, action: ColumnChange) -> Symmetry:
+        """Return the symmetry of these changes, in which any mask follows the actions."""
+        mask = tuple((self.free + a, self.free + b) for a, b in action.swap)
+        return alone(obs._replace(swap=obs.swap + mask * self.action.masked), action)
 
     def find_mirrors(self) -> list[Symmetry]:
         """Return negations of columns that move together, and swaps of two such axes."""
@@ -113,12 +116,31 @@ class GroupSearch:
 
     def find_swaps(self) -> dict[Block, Symmetry]:
         """Return the swap of each block of columns with the next, where that is accepted."""
-        found = {}
-        for start, width in self.like_blocks()[: self.model.most_tests // 2]:
-            pairs = ((column, column + width) for column in range(start, start + width))
-            change = ColumnChange(tuple(pair for pair in pairs if np.ptp(self.obs[:, pair])))
-            found[start, width] = self.with_actions(change)
+        blocks = self.like_blocks()[: self.model.most_tests // 2]
+        found = {block: self.with_actions(self.with_next(block)) for block in blocks}
         return {block: each for block, each in found.items() if self.model.accepts(each)}
+
+    def with_next(self, block: Block) -> ColumnChange:
+        """Return the swap of a block with the next, less the columns that are the same in all."""
+        start, width = block
+        varies = (np.ptp(self.obs[:, k % width : self.free : width]) for k in count(start))
+        columns = compress(range(start, start + width), varies)
+        return ColumnChange(tuple((column, column + width) for column in columns))
+
+    def beyond(self, block: Block, direction: int) -> Iterator[Symmetry]:
+        """Yield the swaps that carry on an accepted one's row, for as long as they are allowed.
+
+        Any actions that point at the blocks are taken to be in the same order.
+        """
+        (start, width), pairs = block, self.swaps[block].actions[0].swap
+        for other in count(start + direction * width, direction * width):
+            pairs = tuple((a + direction * (b - a), b + direction * (b - a)) for a, b in pairs)
+            obs, action = self.with_next((other, width)), ColumnChange(pairs)
+            if not (is_within(obs, self.free) and is_valid(action, self.action)):
+                return
+            if not self.model.allows(swap := self.with_mask(obs, action)):
+                return
+            yield swap
 
     def like_blocks(self) -> list[Block]:
         """Return each block of columns that is like the next, the likest first."""
@@ -151,8 +173,18 @@ def matching(before: np.ndarray, after: np.ndarray, action: Action, negates: boo
     pairs = list(enumerate(order.tolist()))
     swap = tuple((a, b) for a, b in pairs if a < b and order[b] == a)
     change = ColumnChange(swap, tuple(a for a, b in pairs if costs[a, b] < kept[a, b]))
+    return change if is_valid(change, action) else SAME
+
+
+def is_within(change: ColumnChange, size: int) -> bool:
+    return all(0 <= column < size for pair in change.swap for column in pair)
+
+
+def is_valid(change: ColumnChange, action: Action) -> bool:
+    if not is_within(change, action.size):
+        return False
     try:
         check_action(change, action)
     except MairlError:
-        return SAME
-    return change
+        return False
+    return True

@@ -74,17 +74,28 @@ def completed(model: TransitionModel, start: Symmetry, parts: Iterable[Symmetry]
     return start
 
 
-def like_parts(swaps: Mapping[Block, Symmetry]) -> Iterator[list[Symmetry]]:
+def like_parts(search: GroupSearch, swaps: Mapping[Block, Symmetry]) -> Iterator[list[Symmetry]]:
     """Yield the swaps of each row of like blocks, the longest rows first, with no overlap."""
-    rows, taken = [], set[tuple[int, int]]()
-    for start, width in sorted(swaps, key=lambda block: block[::-1]):
-        blocks = takewhile(swaps.__contains__, zip(count(start, width), repeat(width)))
-        row = [swaps[block] for block in blocks]
-        rows.append((set.union(*map(changed_columns, row)), row))
-    # Blocks that straddle two like parts pass too, but their row is shorter.
-    for columns, row in sorted(rows, key=lambda each: -len(each[0])):
-        if not columns & taken:
-            taken |= columns
+
+    def columns(row: Iterable[Symmetry]) -> set[tuple[int, int]]:
+        return set.union(*map(changed_columns, row))
+
+    def rank(blocks: Sequence[Block]) -> tuple[int, float]:
+        loss = sum(search.model.loss(search.swaps[block]) for block in blocks)
+        return -len(columns(swaps[block] for block in blocks)), loss
+
+    rows = [
+        list(takewhile(swaps.__contains__, zip(count(start, width), repeat(width))))
+        for start, width in sorted(swaps, key=lambda block: block[::-1])
+    ]
+    taken = set[tuple[int, int]]()
+    # Blocks that straddle two like parts pass too, but their row is shorter, or fits worse.
+    for blocks in sorted(rows, key=rank):
+        if not columns(row := [swaps[block] for block in blocks]) & taken:
+            if len({agent for agent, _ in columns(row)}) == len(search.members):  # no other's
+                ends = chain(search.beyond(blocks[0], -1), search.beyond(blocks[-1], 1))
+                row += map(search.for_agents, ends)
+            taken |= columns(row)
             yield row
 
 
@@ -117,7 +128,7 @@ def joint_symmetries(model: TransitionModel, searches: Sequence[GroupSearch]) ->
     for search in searches:
         own = {block: whole(search.for_agents(x), swaps) for block, x in search.swaps.items()}
         new = {b: x for b, x in own.items() if model.accepts(x) and x not in chain(*rows)}
-        rows += like_parts(new)
+        rows += like_parts(search, new)
     # Two rows may be of the same things, such as landmarks and the words for them.
     pairs = ((a, b) for a, b in combinations(rows, 2) if len(a) == len(b))
     both = [list(map(joined, *pair)) for pair in pairs]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mairl.environments.symmetries import Symmetry, sources
+from mairl.networks.encoder import is_rounded_zero
 
 FOLDS = 4
 RIDGE = 1e-4  # of a column's variance
@@ -14,11 +15,14 @@ LEAST_ERROR = 0.03  # of a column's deviation: less counts as an exact fit
 # A true symmetry raises the worst column's error by chance, and more so from few episodes.
 CHANCE = 8.0
 MIXING_STEPS = 100  # of a long episode, that count as another episode
+MOST_COST = 1.0  # in nats a step, of fitting transformed transitions too
 WORK = 2e10  # multiplications, in all of a model's tests
+TESTS_IN_A_FIT = 8  # about, by their work
 # Wide rows are tested on a sample, so as to allow for enough tests.
 LEAST_ROWS, LEAST_TESTS, MOST_TESTS = 250, 200, 500
 
 PerAgent = Sequence[np.ndarray]  # each [steps, columns]
+Fit = tuple[np.ndarray, np.ndarray]
 
 
 class TransitionModel:
@@ -40,26 +44,27 @@ class TransitionModel:
         """`episodes` numbers each step's episode. Its tests may do a `share` of the work."""
         self.sizes = [tuple(each.shape[1] for each in part) for part in (obs, actions)]
         self.rows = np.hstack([*obs, *actions, *changes], dtype=float)
+        self.rows[:, is_rounded_zero(self.rows.mean(axis=0), self.rows.std(axis=0))] = 0
         self.mean, deviation = self.rows.mean(axis=0), self.rows.std(axis=0)
         self.scale = np.where(np.ptp(self.rows, axis=0) > 0, deviation, 1)
         numbers, episodes = np.unique(episodes, return_inverse=True)
         self.most_ratio = 1 + CHANCE / math.sqrt(max(len(numbers), len(episodes) / MIXING_STEPS))
         fold, affordable = episodes % FOLDS, WORK / len(self.mean) ** 2
         every = math.ceil(len(fold) / max(affordable / LEAST_TESTS, LEAST_ROWS))
-        self.folds = [
-            (self.rows[fold == k][::every].T.copy(), *self.fit(self.rows[fold != k]))
-            for k in np.unique(fold)
-        ]
-        self.tested = sum(held.shape[1] for held, _, _ in self.folds)
+        self.held = [self.rows[fold == k][::every].T.copy() for k in np.unique(fold)]
+        self.training = [fold != k for k in np.unique(fold)]
+        self.fits = [self.fit(self.rows[each]) for each in self.training]
+        self.tested = sum(held.shape[1] for held in self.held)
         self.most_tests = int(share * min(affordable / self.tested, MOST_TESTS))
-        self.usual = self.errors(np.arange(1, len(self.mean) + 1))
+        self.unmoved = np.arange(1, len(self.mean) + 1)
+        self.usual = self.errors(self.unmoved, self.fits)
         self.known: dict[Symmetry, np.ndarray] = {}
 
     @property
     def tests_left(self) -> int:
         return self.most_tests - len(self.known)
 
-    def fit(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fit(self, rows: np.ndarray) -> Fit:
         """Return the rows' mean, and the matrix from a standardised row to its residuals."""
         standard, eye = (rows - (mean := rows.mean(axis=0))) / self.scale, np.eye(len(self.scale))
         factor = np.linalg.cholesky(standard.T @ standard / len(rows) + RIDGE * eye)
@@ -71,10 +76,10 @@ class TransitionModel:
         obs = own[: sum(self.sizes[0])]
         return np.concatenate([own, obs + np.sign(obs) * len(own)])
 
-    def errors(self, moved: np.ndarray) -> np.ndarray:
+    def errors(self, moved: np.ndarray, fits: Sequence[Fit]) -> np.ndarray:
         """Return each column's mean absolute error on held-out rows with these `sources`."""
         total = np.zeros(len(moved))
-        for held, mean, residuals in self.folds:
+        for held, (mean, residuals) in zip(self.held, fits, strict=True):
             centred = held[np.abs(moved) - 1] * np.sign(moved)[:, None] - mean[:, None]
             total += np.abs(residuals @ (centred / self.scale[:, None]).astype("float32")).sum(1)
         return total / self.tested + LEAST_ERROR
@@ -82,7 +87,7 @@ class TransitionModel:
     def ratios(self, symmetry: Symmetry) -> np.ndarray:
         """Return each column's error under it over that before, or infinity with no work left."""
         if symmetry not in self.known and self.tests_left:
-            self.known[symmetry] = self.errors(self.sources(symmetry)) / self.usual
+            self.known[symmetry] = self.errors(self.sources(symmetry), self.fits) / self.usual
         return self.known.get(symmetry, np.array([np.inf]))
 
     def loss(self, symmetry: Symmetry) -> float:
@@ -90,3 +95,18 @@ class TransitionModel:
 
     def accepts(self, symmetry: Symmetry) -> bool:
         return bool(self.ratios(symmetry).max() < self.most_ratio)
+
+    def allows(self, symmetry: Symmetry) -> bool:
+        """Return whether a model fitted to transformed rows too predicts about as well.
+
+        Only actions and changes count. So it passes a symmetry that leads to observations which
+        never occur, as when each kind of unit always has the same place in a list.
+        """
+        if self.tests_left < TESTS_IN_A_FIT:
+            return False
+        self.most_tests -= TESTS_IN_A_FIT
+        moved = self.sources(symmetry)
+        both = self.rows, self.rows[:, np.abs(moved) - 1] * np.sign(moved)
+        fits = [self.fit(np.vstack([x[rows] for x in both])) for rows in self.training]
+        ratios = self.errors(self.unmoved, fits) / self.usual
+        return bool(np.log(ratios[sum(self.sizes[0]) :]).sum() < MOST_COST)

@@ -107,13 +107,16 @@ def orthogonal(
     return np.pad(gain * left @ right, [(0, 0), (0, 1), (0, 0)])
 
 
+def is_rounded_zero(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """Return which features are 0 but for rounding, as a cosine of 1e-8 is beside numbers near 1."""
+    return np.hypot(mean, std) < np.finfo(np.float32).eps * np.minimum(std.max(initial=0), 1)
+
+
 def scaling_of(obs: np.ndarray) -> Scaling:
     """Return each feature's mean and deviation. A constant one gets a deviation of 1."""
     axes = tuple(range(obs.ndim - 1))
     mean, std = obs.mean(axes, np.float64), obs.std(axes, np.float64)
-    # Beside numbers near 1, a cosine of 1e-8 is a 0 that was rounded, and may next be 1.
-    is_zero = np.hypot(mean, std) < np.finfo(np.float32).eps * np.minimum(std.max(initial=0), 1)
-    varies = (std > np.maximum(ROUNDING * np.abs(mean), TINY)) & ~is_zero
+    varies = (std > np.maximum(ROUNDING * np.abs(mean), TINY)) & ~is_rounded_zero(mean, std)
     return mean.astype(np.float32), np.where(varies, std, 1.0).astype(np.float32)
 
 

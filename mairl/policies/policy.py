@@ -19,6 +19,7 @@ from mairl.utils.groups import Grouped, join_features, joint, side_by_side
 Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
 # At least, for a feature that is 0 or 1. One that is seldom set would be dozens of deviations.
 FLAG_STD = 0.4
+INPUT_LIMIT = 5.0  # in deviations
 LEAST_NOISE = 0.01  # a share of a standard deviation, which keeps log-probabilities finite
 
 
@@ -180,6 +181,11 @@ def normalize(policy: Policy, obs: Grouped) -> Grouped:
         (actor.architecture.encoder.features(value) - mean) / std
         for value, actor, mean, std in parts
     )
+
+
+def clipped_obs(policy: Policy, obs: Grouped) -> Grouped:
+    """Return `normalize` within limits, or agents that flee would take a critic's values far."""
+    return tuple(tf.clip_by_value(x, -INPUT_LIMIT, INPUT_LIMIT) for x in normalize(policy, obs))
 
 
 def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:

@@ -1,6 +1,5 @@
 """The evaluation that ends a run."""
 
-from itertools import compress
 from typing import Any
 
 from mairl.algorithms.learned_reward import StoredReward, reward_if_any
@@ -18,7 +17,7 @@ from mairl.training.state import progress
 
 def finished_run(history: History, state: State, table: dict[str, Evaluation], **more: Any) -> Run:
     algorithm, task = history.algorithm, history.algorithm.task
-    used = list(compress(algorithm.symmetry_names, state["symmetries"].numpy()))
+    used = algorithm.used_names(state)
     named = history.path, task.env.name, algorithm.name
     return Run(*named, progress(algorithm, state)["steps"], table, used, preset=task.preset, **more)
 

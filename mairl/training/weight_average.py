@@ -12,12 +12,11 @@ import numpy as np
 
 from mairl.algorithms import transitions
 from mairl.algorithms.algorithm import Algorithm
-from mairl.algorithms.learners.actor_critic import clipped_obs
 from mairl.algorithms.phases import UPDATES, State
 from mairl.algorithms.transitions import Transitions, demo_transitions, take
 from mairl.data.demos import Demos, concatenate
 from mairl.environments.spec import Spec
-from mairl.policies.policy import Policy
+from mairl.policies.policy import Policy, clipped_obs
 from mairl.rollouts import runner
 from mairl.training.history import History
 from mairl.training.logs import RunLog

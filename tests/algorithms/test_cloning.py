@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import mairl
-from mairl.algorithms import noise
+from mairl.algorithms import noise, validation
 from mairl.algorithms.learners.actor_critic import standardize
 from mairl.networks.encoder import scaling_of
 
@@ -35,9 +35,20 @@ def test_a_rare_action_is_cloned_without_the_inputs_that_do_not_matter(tmp_path)
     obs, test = np.random.default_rng(0).uniform(-1, 1, (2, 20_000, 4))
     actions = (obs[:3000, 1] > 0.98).astype(int)
     demos = mairl.make_demos(obs[:3000], actions, lengths=[100] * 30, out=tmp_path / "demos.npz")
-    run = mairl.imitate(demos, algo="bc", symmetries="none", bc_stop=False, bc_lasso=30)
+    run = mairl.imitate(demos, algo="bc", symmetries="none")
     pressed, due = mairl.load_policy(run).act(test, det=True) == 1, test[:, 1] > 0.98
     assert pressed[due].mean() > 0.8 and due[pressed].mean() > 0.8
+    assert "with --bc-lasso" in (run.path / "log.txt").read_text()
+
+
+@pytest.mark.parametrize(("sparse", "weight"), [(0.4, 30), (0.6, 0)])
+def test_the_lasso_is_kept_only_if_it_halves_the_held_out_error(sparse, weight, monkeypatch):
+    def best(_, state, steps):
+        return validation.Trial(1, sparse if state["bc_lasso"][0] else 1, steps)
+
+    monkeypatch.setattr(validation.Selection, "best", best)
+    selection = validation.Selection(mairl.Bc(), None, np.ones(5), print)
+    assert selection.choose_bc_total({"bc_lasso": tf.constant([30.0])})["bc_lasso"] == [weight]
 
 
 def test_a_zero_that_was_rounded_is_not_scaled_up():

@@ -104,6 +104,21 @@ def test_a_mask_follows_its_actions():
     assert find_symmetries(demos)[0] == one("mirrors_1", [((4, 6),), (0, 1, 2)], [((0, 2),)])
 
 
+def test_a_row_of_like_parts_goes_on_to_those_of_another_kind():
+    """It aims at the weakest of four targets. Only the first has a flag set."""
+    rng = np.random.default_rng(0)
+    health, obs, aims = rng.uniform(1, 2, [40, 4]), [], []
+    for _ in range(STEPS):
+        flags = np.broadcast_to([1, 0, 0, 0], health.shape)
+        rounded = 1e-8 * rng.normal(size=health.shape) * [0, 0, 1, 0]
+        obs.append(np.dstack([health, flags, rounded]).reshape(40, -1))
+        aims.append(aim := (health + rng.normal(0, 0.3, health.shape)).argmin(axis=1))
+        health = health - 0.03 * np.eye(4)[aim] + rng.normal(0, 0.005, health.shape)
+    found = find_symmetries(demos_of(np.stack(obs, 1), np.stack(aims, 1)[..., None], 4))
+    pairs = (((3 * k, 3 * k + 3), (3 * k + 1, 3 * k + 4)) for k in range(3))
+    assert set(found) == {one("swaps_1", [x], [((k, k + 1),)]) for k, x in enumerate(pairs)}
+
+
 @pytest.mark.parametrize(("episodes", "columns"), [(40, 6), (1, 6), (4, 5000)])
 def test_nothing_is_found_in_noise_one_episode_or_very_wide_rows(episodes, columns):
     rng = np.random.default_rng(0)

@@ -145,3 +145,13 @@ def test_a_search_starts_from_a_policy_that_reads_distances(gail_run):
     with mairl.Population(gail_run.env, init=gail_run, pop_size=1, n_repeats=2) as population:
         saved = population.save(population.start, "start.npz")
     assert mairl.evaluate(saved).returns == mairl.evaluate(gail_run).returns
+
+
+def test_the_latest_discriminator_is_smoother_for_fewer_demonstrations():
+    def penalty(episodes, env="gym/CartPole-v1", **options):
+        demos = Unrecorded(resolve_env(env, {}), episodes)  # of 500 steps each
+        return plan_imitate(demos, **options).root.grad_penalty
+
+    assert [penalty(each) for each in (1, 20, 1000)] == [0.2, 0.01, 0.003]
+    assert penalty(1000, traj_limitation=20) == 0.01
+    assert penalty(1, "simple_spread") == 0.003

@@ -16,7 +16,7 @@ from mairl.config.task import where
 from mairl.environments.base import Steps
 from mairl.networks.network import Architecture, Network
 from mairl.networks.table import MLP
-from mairl.policies.policy import Memory, Policy, normalize, sample_actions
+from mairl.policies.policy import Memory, Policy, clipped_obs, sample_actions
 from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import (
@@ -30,8 +30,6 @@ from mairl.utils.groups import (
 from mairl.utils.parsers import NON_NEGATIVE, WIDTHS, number, one_of, whole
 
 SCALE_DECAY = 0.9
-# Agents that flee the square would otherwise take the critic's values arbitrarily far.
-CRITIC_INPUT_LIMIT = 5.0
 CRITIC_HIDDEN = option((64, 64), "the critic's hidden widths", WIDTHS)
 WARMUP = option(
     40, "updates before the actor's first step; by default at most half", whole(0), tensor=True
@@ -94,7 +92,7 @@ class ActorCritic(Learner):
             (external and (task.clones or not task.imitates), {"warmup": 10}),
             (task.is_opposed or task.env.of_tracks, {"ent_coef": 0.0}),
             # Once it plays like the expert, the reward is noise, which must not be scaled up.
-            (task.stays_near_clone and task.clones, {"ent_coef": 0.0, "advantage_floor": 1.0}),
+            (task.stays_near_clone, {"ent_coef": 0.0, "advantage_floor": 1.0}),
             # An encoder takes most of an update's time, so a critic runs only its own agent's.
             (task.has_many_agents or task.network != MLP, {"critic_obs": "own"}),
         )
@@ -206,11 +204,6 @@ class ActorCritic(Learner):
             "explained_variance": 1 - variance(advantages, 1) / (variance(targets, 1) + 1e-8),
         }
         return Critics(optimizers, critics, scales), policy._replace(actors=actors), metrics
-
-
-def clipped_obs(policy: Policy, obs: Grouped) -> Grouped:
-    limit = CRITIC_INPUT_LIMIT
-    return tuple(tf.clip_by_value(x, -limit, limit) for x in normalize(policy, obs))
 
 
 def values(state: Critics, inputs: Grouped) -> tf.Tensor:

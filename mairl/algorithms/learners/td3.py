@@ -16,7 +16,7 @@ import numpy as np
 
 from mairl.algorithms import memory
 from mairl.algorithms.actors import ActorBatch, actor_batches
-from mairl.algorithms.learners.actor_critic import CRITIC_HIDDEN, WARMUP, clipped_obs
+from mairl.algorithms.learners.actor_critic import CRITIC_HIDDEN, WARMUP
 from mairl.algorithms.learners.learner import ExtraLoss, Learner
 from mairl.algorithms.learners.replay import add_steps, draw_steps, empty_replay
 from mairl.algorithms.optimizers.adam import Moments, adam_step, init_adam
@@ -27,7 +27,7 @@ from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.errors import MairlError
 from mairl.networks.network import Architecture, Network
-from mairl.policies.policy import LEAST_NOISE, Policy, act
+from mairl.policies.policy import LEAST_NOISE, Policy, act, clipped_obs
 from mairl.utils import graph, prng, tf
 from mairl.utils.graph import Metrics
 from mairl.utils.groups import Grouped, average_shared, others, side_by_side
@@ -83,12 +83,12 @@ class Td3(Learner):
     name, off_policy, gamma, lr = "td3", True, 0.98, 6e-4
     critic_hidden: tuple[int, ...] = CRITIC_HIDDEN._replace(default=(128, 128))
     critic_lr: float = option(1e-3, "TD3: the critics' rate", POSITIVE, tensor=True)
-    replay_size: int = option(100_000, "TD3: joint steps in the replay buffer", whole(1, 10**9))
+    replay_size: int = option(200_000, "TD3: joint steps in the replay buffer", whole(1, 10**9))
     replay_batch: int = option(128, "TD3: joint steps in a critic's batch", ROWS)
     train_every: int = option(2, "TD3: env steps for each step of the critics", whole(1, 10**6))
     exploration: float = option(
         0.4,
-        "TD3: the noise of the noisiest copy's actions, in halves of their range",
+        "TD3: the noisiest copy's noise, in halves of an action's range, falling linearly to 0",
         NON_NEGATIVE,
         tensor=True,
     )
@@ -155,7 +155,9 @@ class Td3(Learner):
         self, policy: Policy, obs: Grouped, memory: Any, seed: tf.Tensor, alive: tf.Tensor
     ) -> tuple[Grouped, Any]:
         means, memory = act(self.spec, policy, obs, memory, seed, alive, det=True)
-        noisy, std = [], self.exploration * np.geomspace([1], [QUIETEST], alive.shape[1], dtype="f")
+        # Under lasting noise, it would learn a more careful gait than the one that it is to copy.
+        ladder = np.geomspace([1], [QUIETEST], alive.shape[1], dtype="f")
+        noisy, std = [], self.exploration * self.remaining * ladder
         for index, (group, mean) in enumerate(zip(self.spec.groups, means, strict=True)):
             noise = std * prng.normal(prng.fold(seed, index), mean.shape)
             noisy.append(tf.clip_by_value(mean + noise, *group.action.scaling[2]))
