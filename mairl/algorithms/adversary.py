@@ -8,7 +8,13 @@ from mairl.algorithms.actors import add_memory
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.optimizers.adam import Moments, adam_step, init_adam
 from mairl.algorithms.phases import Data, State
-from mairl.algorithms.transitions import Transitions, padded_demos, sample, sample_sequences
+from mairl.algorithms.transitions import (
+    Transitions,
+    augment_played,
+    padded_demos,
+    sample,
+    sample_sequences,
+)
 from mairl.config.task import Task
 from mairl.data.demos import concatenate
 from mairl.networks.network import Network
@@ -24,7 +30,7 @@ if TYPE_CHECKING:
 
 RANDOM_EPISODES = 200  # fewer where they are slow or large
 FARTHEST_ACTION = 3.0
-RANDOM_SEQUENCES = 6  # a seed that the rest of a step does not take
+RANDOM_SEQUENCES, AUGMENTING = 6, 7  # seeds that the rest of a step does not take
 
 Labelled = dict[float, Transitions]  # batches by their label
 
@@ -115,6 +121,9 @@ def update(
         pool = negatives = refill(pool, learner, share, pool_seed + apart)
         if random:
             negatives = refill(pool, random, method.random_play, random_seed + apart)
+        own_seed = prng.fold(prng.fold(seed, AUGMENTING), index)
+        how = method.task, method.symmetry_names
+        negatives = augment_played(*how, negatives, state["symmetries"], own_seed)
         expert = method.sample(state, data, prng.fold(demo_seed, index), method.disc_batch)
         expert = add_memory(method.spec, policy, expert, length)
         batches = method.label_batches(policy, expert, negatives, prng.fold(label_seed, index))

@@ -28,9 +28,12 @@ FULL_WEIGHT, FULL_WEIGHT_AT = 0.2, 2500  # transitions
 MANY_EPISODES = 100
 # Where the policy stays near its clone, cloning's last gains count, so no plateau stops it.
 OPPOSED: Values = {"bc_coef": 20.0, "bc_patience": 0, "keep": "blend", "steps": 1_000_000}
-NEAR_CLONE: Values = {"kl_coef": 0.15, "bc_patience": 0, "keep": "blend", "steps": 5_000_000}
+# Its cloning loss is small, since over so many updates it would learn people's games by heart.
+NEAR_CLONE: Values = {"kl_coef": 0.17, "bc_coef": 0.05, "bc_patience": 0, "keep": "blend"}
+NEAR_CLONE |= {"steps": 5_000_000}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
-OFF_POLICY: Values = {"kl_coef": 0.0, "bc_loss_batch": 128, "keep": "blend"} | REPLAYED_STEPS
+OFF_POLICY: Values = {"kl_coef": 0.0, "bc_coef": AUTO, "bc_loss_batch": 128, "keep": "blend"}
+OFF_POLICY |= REPLAYED_STEPS
 
 
 def weight_or_auto(name: str, value: Any) -> float | str:

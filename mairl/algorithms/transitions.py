@@ -254,3 +254,16 @@ def augment(
         rows = tf.gather(table.astype(np.int32), unfused(tf.tile(picks, [length])))
         batch = transform(batch, rows)
     return batch
+
+
+def augment_played(
+    task: Task, names: Sequence[str], batch: Transitions, chosen: tf.Tensor, seed: tf.Tensor
+) -> Transitions:
+    """Return a learner's transitions, augmented like the expert's by any but an env's symmetries.
+
+    Those may lead to states that never occur, by which the expert's would be told apart
+    (Karras et al., 2020). An actor's memory cannot be transformed.
+    """
+    if batch.memory or not names or task.geometry.generators == task.env.geometry.generators:
+        return batch
+    return augment(task, names, batch, chosen, prng.split(seed, len(names)), 1)

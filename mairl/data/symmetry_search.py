@@ -5,7 +5,7 @@ tested on those of all agents. Cloning has the last word: see `validation.Select
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, combinations, count, islice, pairwise, repeat, takewhile
+from itertools import chain, combinations, count, islice, pairwise, repeat, starmap, takewhile
 
 import numpy as np
 
@@ -33,16 +33,18 @@ def find_symmetries(demos: Demos) -> tuple[Symmetry, ...]:
     obs = [each[steps].astype(float) for each in demos.obs]
     changes = [each[steps + 1] - before for each, before in zip(demos.obs, obs, strict=True)]
     parts = obs, [each[steps] for each in demos.action_vectors], changes
-    searches = []
+    searches, alike = [], []
     for group in spec.groups:
         rows = sample(np.flatnonzero(present[:, group.agents].T))
         if len(np.unique(own := np.tile(episodes, group.size)[rows])) > 1:
             o, a, c = ([np.concatenate(part[group.agents])[rows]] for part in parts)
             model = TransitionModel(o, a, c, own, share=1 / len(spec.groups))
             searches.append(GroupSearch(group, model, len(spec.agents)))
+            if group.size > 1 and model.serves_all(rows // len(steps)):
+                alike.append(searches[-1])
     is_alone = len(spec.agents) == len(searches) == 1
     joint = searches[0].model if is_alone else TransitionModel(*parts, episodes)
-    return tuple(joint_symmetries(joint, searches))
+    return tuple(joint_symmetries(joint, searches, alike))
 
 
 def sample(rows: np.ndarray) -> np.ndarray:
@@ -104,8 +106,13 @@ def numbered(kind: str, groups: Iterable[list[Symmetry]]) -> Iterator[Symmetry]:
         yield from (each._replace(name=f"{kind}_{number}") for each in generators)
 
 
-def joint_symmetries(model: TransitionModel, searches: Sequence[GroupSearch]) -> Iterator[Symmetry]:
-    """Yield the symmetries that hold for all agents at once, named by their kind and a number."""
+def joint_symmetries(
+    model: TransitionModel, searches: Sequence[GroupSearch], alike: Sequence[GroupSearch]
+) -> Iterator[Symmetry]:
+    """Yield the symmetries that hold for all agents at once, named by their kind and a number.
+
+    In the groups that are `alike`, one model serves every member.
+    """
     mirrors = [s.for_agents(each) for s in searches for each in s.mirrors]
     swaps = [s.for_agents(each) for s in searches for each in s.swaps.values()]
 
@@ -139,10 +146,16 @@ def joint_symmetries(model: TransitionModel, searches: Sequence[GroupSearch]) ->
     seen = [
         (s, x) for s in searches for x in s.swaps.values() if not model.accepts(s.for_agents(x))
     ]
-    for first, second in (pair for s in searches for pair in pairwise(s.members)):
-        same = (SAME,) * searches[0].agents
+    same = (SAME,) * searches[0].agents
+
+    def exchange(first: int, second: int) -> Symmetry:
         sides = range(first), range(second + 1, len(same))
         parts = (s.for_agents(x, side) for s, x in seen for side in sides)
-        swap = completed(model, Symmetry("", same, same, ((first, second),)), parts)
-        if model.accepts(swap):
-            yield swap._replace(name="agents")
+        return completed(model, Symmetry("agents", same, same, ((first, second),)), parts)
+
+    for search in searches:
+        pairs = list(pairwise(search.members))
+        exact = list(filter(model.accepts, starmap(exchange, pairs)))
+        # Units of unlike kinds may still share a policy, if each observes its own kind.
+        plain = (Symmetry("agents", same, same, (pair,)) for pair in pairs if search in alike)
+        yield from exact or plain

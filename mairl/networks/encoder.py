@@ -108,7 +108,7 @@ def orthogonal(
 
 
 def is_rounded_zero(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """Return which features are 0 but for rounding, as a cosine of 1e-8 is beside numbers near 1."""
+    """Return which features are 0 but for rounding, like a cosine of 1e-8 beside a 1."""
     return np.hypot(mean, std) < np.finfo(np.float32).eps * np.minimum(std.max(initial=0), 1)
 
 

@@ -102,7 +102,8 @@ def distances(
     for policy in policies:
         played = concatenate(list(runner.play(env, policy, episodes, seed, prng.BLENDING)))
         played = replace(played, terminated=played.terminated & (not demos.has_unknown_ends))
-        quantiles, ended = marginals(policy, visited_states(played))
+        visited = transitions.augment_played(*how, visited_states(played), symmetries, draws)
+        quantiles, ended = marginals(policy, visited)
         found.append(float(np.abs(quantiles - expert_quantiles).mean()) + abs(ended - expert_ended))
     return found
 

@@ -11,6 +11,7 @@ from tiny import plan_imitate, start
 import mairl
 from mairl.algorithms import validation
 from mairl.algorithms.configuration import stored_algorithm
+from mairl.algorithms.transitions import augment_played
 from mairl.data import transition_model
 from mairl.data.demo_files import read_demos
 from mairl.data.demos import Demos, choose_episodes
@@ -119,6 +120,16 @@ def test_a_row_of_like_parts_goes_on_to_those_of_another_kind():
     assert set(found) == {one("swaps_1", [x], [((k, k + 1),)]) for k, x in enumerate(pairs)}
 
 
+@pytest.mark.parametrize(("sign", "are_alike"), [(1, True), (-1, False)])
+def test_agents_of_unlike_kinds_are_exchanged_if_they_act_and_move_alike(sign, are_alike):
+    obs, pushes = (x.reshape(2, -1, x.shape[2]) for x in on_a_line(to_the_first, 80))
+    kinds = [np.hstack([each, np.full([len(each), 1], kind)]) for kind, each in enumerate(obs)]
+    spec = plain_spec(["a", "b"], [5, 5], [box([-1], [1])] * 2, STEPS)
+    taken, lengths = np.hstack([pushes[0], sign * pushes[1]]), np.full(40, STEPS)
+    demos = Demos(EnvId("own", spec, "none"), tuple(kinds), taken, lengths, lengths < 0)
+    assert ("agents" in Geometry(find_symmetries(demos)).names) == are_alike
+
+
 @pytest.mark.parametrize(("episodes", "columns"), [(40, 6), (1, 6), (4, 5000)])
 def test_nothing_is_found_in_noise_one_episode_or_very_wide_rows(episodes, columns):
     rng = np.random.default_rng(0)
@@ -177,6 +188,20 @@ def test_a_found_symmetry_must_lower_the_held_out_loss(line, monkeypatch):
     )
     selection = validation.Selection(plan.root, data, plan.demos.lengths, print)
     assert selection.choose_symmetries(state)["symmetries"].numpy().tolist() == [False, True]
+
+
+def test_the_learners_transitions_are_augmented_by_found_symmetries_too(line):
+    def is_changed(demos, **options):
+        plan = plan_imitate(demos, algo="bc", hidden=4, **options)
+        (state, data), how = (
+            start(plan.root, plan.demos),
+            (plan.root.task, plan.root.symmetry_names),
+        )
+        chosen = np.ones(len(how[1]), bool)
+        found = augment_played(*how, data.demos, chosen, state["seed"])
+        return bool(np.any(found.obs[0] != data.demos.obs[0]))
+
+    assert is_changed([line]) and not is_changed("simple_spread", traj_limitation=2)
 
 
 def test_a_run_stores_those_that_it_keeps(line, monkeypatch):
