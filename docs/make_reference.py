@@ -28,6 +28,7 @@ from mairl.utils.parsers import flag
 PAGE = Path(__file__).with_name("reference.md")
 MARKER = "<!-- python docs/make_reference.py writes the rest of this page. -->\n"
 COMMON = 4  # commands that have an option, from which on it is listed only once
+DEMO_STEPS = 10_000
 NAVIGATION = "simple_spread"
 
 Values = dict[str, Any]
@@ -102,7 +103,7 @@ def configured(
     algo: str = "gail", env: str = NAVIGATION, args: Values | None = None, **given: Any
 ) -> mairl.Algorithm:
     inputs = {name: given.pop(name) for name in ("reward", "episodes", "preset") if name in given}
-    task = Task(resolve_env(env, args or {}), algo != "mack", **inputs)
+    task = Task(resolve_env(env, args or {}), algo != "mack", steps=DEMO_STEPS, **inputs)
     return configure(choose_algorithm(algo, task.imitates), task, given)
 
 
@@ -145,7 +146,8 @@ def training() -> str:
         "`dagger`": (of("dagger"), gail),
         "no cloning": (of(bc_iters=0), gail),
         "a built-in competitive env": (of(env="simple_push"), gail),
-        "[any env but a compiled particle env](methods.md#which-learner)": (game, gail),
+        "[any env but a compiled particle env](methods.md#which-learner), with a `--grad-penalty` "
+        f"for {DEMO_STEPS:,} transitions": (game, gail),
         "also an external one": (external, game),
         f"also a time limit of {SHORT_EPISODE} steps or less": (
             of(env=cart, args={"max_episode_steps": SHORT_EPISODE}),

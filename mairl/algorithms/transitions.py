@@ -259,9 +259,9 @@ def augment(
 def augment_played(
     task: Task, names: Sequence[str], batch: Transitions, chosen: tf.Tensor, seed: tf.Tensor
 ) -> Transitions:
-    """Return a learner's transitions, augmented like the expert's by any but an env's symmetries.
+    """Return a learner's transitions, augmented like the expert's unless by built-in symmetries.
 
-    Those may lead to states that never occur, by which the expert's would be told apart
+    Others may lead to states that never occur, by which the expert's would be told apart
     (Karras et al., 2020). An actor's memory cannot be transformed.
     """
     if batch.memory or not names or task.geometry.generators == task.env.geometry.generators:

@@ -62,7 +62,7 @@ def team(name="simple_speaker_listener_v4", **options):
 
 def test_a_critics_target_is_the_reward_and_the_lesser_twins_discounted_value():
     algorithm, state, _ = team()
-    learner, own = algorithm.learner, state["learner"]
+    learner, own = algorithm.learner.bind({"remaining": 1.0}), state["learner"]
 
     def constant(critic, value):
         *hidden, last = critic.layers
@@ -80,6 +80,21 @@ def test_a_critics_target_is_the_reward_and_the_lesser_twins_discounted_value():
     steps = steps._replace(reward=steps.reward + 3, terminated=tf.constant([[True, False]]))
     _, loss = learner.step_critics(own, state["policy"], steps, SEED)
     np.testing.assert_allclose(loss, [(2**2 + (2 + 5 * 0.98) ** 2) / 2] * 2, rtol=1e-5)
+
+
+def test_the_exploration_differs_by_copy_and_falls_with_the_run():
+    algorithm, state, _ = team()
+    obs = tuple(tf.zeros([g.size, 4000, g.obs_size]) for g in algorithm.spec.groups)
+    alive = tf.ones([len(algorithm.spec.agents), 4000, 1])
+
+    def actions(remaining):
+        learner = algorithm.learner.bind({"remaining": remaining}, exploration=0.1)
+        return learner.act(state["policy"], obs, (), SEED, alive)[0][0].numpy()
+
+    noise = actions(1.0) - actions(0.0)
+    assert noise[:, :400].std() == pytest.approx(0.09, rel=0.2)
+    assert noise[:, -400:].std() == pytest.approx(0.014, rel=0.2)
+    np.testing.assert_allclose(actions(0.5) - actions(0.0), noise / 2, atol=1e-6)
 
 
 def test_agents_that_share_weights_stay_equal_and_wait_for_the_warm_up():
