@@ -62,7 +62,7 @@ def team(name="simple_speaker_listener_v4", **options):
 
 def test_a_critics_target_is_the_reward_and_the_lesser_twins_discounted_value():
     algorithm, state, _ = team()
-    learner, own = algorithm.learner.bind({"remaining": 1.0}), state["learner"]
+    learner, own = algorithm.learner, state["learner"]
 
     def constant(critic, value):
         *hidden, last = critic.layers
@@ -88,7 +88,7 @@ def test_the_exploration_differs_by_copy_and_falls_with_the_run():
     alive = tf.ones([len(algorithm.spec.agents), 4000, 1])
 
     def actions(remaining):
-        learner = algorithm.learner.bind({"remaining": remaining}, exploration=0.1)
+        learner = algorithm.learner.bind({"remaining": remaining}, exploration=0.1, anneal=True)
         return learner.act(state["policy"], obs, (), SEED, alive)[0][0].numpy()
 
     noise = actions(1.0) - actions(0.0)

@@ -31,6 +31,7 @@ from mairl.utils.parsers import NON_NEGATIVE, WIDTHS, number, one_of, whole
 
 SCALE_DECAY = 0.9
 CRITIC_HIDDEN = option((64, 64), "the critic's hidden widths", WIDTHS)
+ANNEAL = option(True, "the entropy bonus, any trust region, or TD3's noise falls to 0")
 WARMUP = option(
     40, "updates before the actor's first step; by default at most half", whole(0), tensor=True
 )
@@ -67,7 +68,7 @@ class ActorCritic(Learner):
     )
     gae_lambda: float = option(0.8, "GAE weight; 1 gives n-step returns", number(0, 1))
     ent_coef: float = option(0.02, "entropy bonus", NON_NEGATIVE, tensor=True)
-    anneal: bool = option(True, "the entropy bonus and any trust region fall to 0")
+    anneal: bool = ANNEAL
     normalize_returns: bool = option(
         True, "standardise returns and advantages, and step the critic apart from the actor"
     )

@@ -16,7 +16,7 @@ import numpy as np
 
 from mairl.algorithms import memory
 from mairl.algorithms.actors import ActorBatch, actor_batches
-from mairl.algorithms.learners.actor_critic import CRITIC_HIDDEN, WARMUP
+from mairl.algorithms.learners.actor_critic import ANNEAL, CRITIC_HIDDEN, WARMUP
 from mairl.algorithms.learners.learner import ExtraLoss, Learner
 from mairl.algorithms.learners.replay import add_steps, draw_steps, empty_replay
 from mairl.algorithms.optimizers.adam import Moments, adam_step, init_adam
@@ -83,23 +83,27 @@ class Td3(Learner):
     name, off_policy, gamma, lr = "td3", True, 0.98, 6e-4
     critic_hidden: tuple[int, ...] = CRITIC_HIDDEN._replace(default=(128, 128))
     critic_lr: float = option(1e-3, "TD3: the critics' rate", POSITIVE, tensor=True)
-    replay_size: int = option(200_000, "TD3: joint steps in the replay buffer", whole(1, 10**9))
+    replay_size: int = option(100_000, "TD3: joint steps in the replay buffer", whole(1, 10**9))
     replay_batch: int = option(128, "TD3: joint steps in a critic's batch", ROWS)
     train_every: int = option(2, "TD3: env steps for each step of the critics", whole(1, 10**6))
     exploration: float = option(
         0.4,
-        "TD3: the noisiest copy's noise, in halves of an action's range, falling linearly to 0",
+        "TD3: the noise of the noisiest copy's actions, in halves of their range",
         NON_NEGATIVE,
         tensor=True,
     )
+    anneal: bool = ANNEAL._replace(default=False)
     tau: float = option(0.01, "TD3: the rate of the target networks", FRACTION, tensor=True)
     warmup: int = WARMUP._replace(default=10)
 
     def task_defaults(self) -> Values:
-        rows = min(self.replay_size, REPLAY_BYTES // (2 * self.spec.step_bytes))
+        # Under lasting noise a clone learns a more careful gait than its demonstrator's, and with
+        # a smaller buffer it forgets its falls. From nothing, the two changes slow learning down.
+        clones, fitting = self.task.clones, REPLAY_BYTES // (2 * self.spec.step_bytes)
+        rows = min(type(self).replay_size * (1 + clones), fitting)
         return where(
             (True, {"gamma": type(self).gamma, "replay_size": rows}),
-            (self.task.clones, {"lr": 3e-4, "exploration": 0.1}),
+            (clones, {"lr": 3e-4, "exploration": 0.1, "anneal": True}),
         )
 
     def ineffective(self) -> Ineffective:
@@ -155,9 +159,8 @@ class Td3(Learner):
         self, policy: Policy, obs: Grouped, memory: Any, seed: tf.Tensor, alive: tf.Tensor
     ) -> tuple[Grouped, Any]:
         means, memory = act(self.spec, policy, obs, memory, seed, alive, det=True)
-        # Under lasting noise, it would learn a more careful gait than the one that it is to copy.
         ladder = np.geomspace([1], [QUIETEST], alive.shape[1], dtype="f")
-        noisy, std = [], self.exploration * self.remaining * ladder
+        noisy, std = [], self.exploration * (self.remaining if self.anneal else 1) * ladder
         for index, (group, mean) in enumerate(zip(self.spec.groups, means, strict=True)):
             noise = std * prng.normal(prng.fold(seed, index), mean.shape)
             noisy.append(tf.clip_by_value(mean + noise, *group.action.scaling[2]))
