@@ -154,8 +154,8 @@ def joint_symmetries(
         return completed(model, Symmetry("agents", same, same, ((first, second),)), parts)
 
     for search in searches:
-        pairs = list(pairwise(search.members))
-        exact = list(filter(model.accepts, starmap(exchange, pairs)))
+        neighbours = list(pairwise(search.members))
+        exact = list(filter(model.accepts, starmap(exchange, neighbours)))
         # Units of unlike kinds may still share a policy, if each observes its own kind.
-        plain = (Symmetry("agents", same, same, (pair,)) for pair in pairs if search in alike)
+        plain = (Symmetry("agents", same, same, (pair,)) for pair in neighbours if search in alike)
         yield from exact or plain
