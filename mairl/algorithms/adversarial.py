@@ -97,7 +97,9 @@ class Adversarial(Imitator):
     dis_lr: float = option(1e-3, "discriminator rate, falling linearly to 0", POSITIVE, tensor=True)
     d_iters: int = option(1, "discriminator steps per update", whole(1, 1000))
     disc_batch: int = option(256, "expert and learner transitions per step", ROWS)
-    grad_penalty: float = option(0.003, "gradient penalty on expert transitions", NON_NEGATIVE)
+    grad_penalty: float = option(
+        PENALTIES[0], "gradient penalty on expert transitions", NON_NEGATIVE
+    )
     unit_slope: bool = option(
         False, "the gradient penalty is WGAN-GP's: a slope of 1 between expert and learner"
     )
@@ -311,7 +313,7 @@ class Adversarial(Imitator):
     def task_defaults(self) -> Values:
         task, env = self.task, self.task.env
         has_teammates = any(len(team) > 1 for team in env.shown_teams.members)
-        kept = min((self.traj_limitation or np.inf) / max(task.episodes, 1), 1) * task.steps
+        kept = task.steps * self.kept_episodes / max(task.episodes, 1)
         # Against a mean that lags, a policy can park in one likely state.
         latest = {"latest_reward": True, "pretrain": 0.0, "grad_penalty": penalty_for(kept)}
         return where(

@@ -29,8 +29,7 @@ MANY_EPISODES = 100
 # Where the policy stays near its clone, cloning's last gains count, so no plateau stops it.
 OPPOSED: Values = {"bc_coef": 20.0, "bc_patience": 0, "keep": "blend", "steps": 1_000_000}
 # Its cloning loss is small, since over so many updates it would learn people's games by heart.
-NEAR_CLONE: Values = {"kl_coef": 0.17, "bc_coef": 0.05, "bc_patience": 0, "keep": "blend"}
-NEAR_CLONE |= {"steps": 5_000_000}
+NEAR_CLONE: Values = {"kl_coef": 0.2, "bc_coef": 0.05, "bc_patience": 0, "keep": "blend"}
 # Its buffer holds states where the clone is of no use, so only the demonstrations hold it.
 OFF_POLICY: Values = {"kl_coef": 0.0, "bc_coef": AUTO, "bc_loss_batch": 128, "keep": "blend"}
 OFF_POLICY |= REPLAYED_STEPS
@@ -142,10 +141,15 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         return bool(self.bc_iters or self.bc_coef)
 
     @property
+    def kept_episodes(self) -> int:
+        """Return how many episodes --traj-limitation leaves."""
+        return min(self.task.episodes, self.traj_limitation or self.task.episodes)
+
+    @property
     def is_well_cloned(self) -> bool:
         """Return whether many episodes are augmented, and cloned at least as by default."""
-        task, all_kept = self.task, self.ret_threshold is None
-        episodes = min(task.episodes, self.traj_limitation or task.episodes) * all_kept
+        task = self.task
+        episodes = self.kept_episodes * (self.ret_threshold is None)
         is_augmented = task.env.geometry.generators and self.symmetries == AUTO
         has_distances = self.distances or task.has_many_agents or task.init  # or cannot have them
         is_usual = self.bc_iters >= Cloning.bc_iters and has_distances
@@ -163,10 +167,9 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         return where(
             (task.preset == "aided" and self.is_well_cloned, {"steps": 1_000_000}),
             (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
-            (not task.clones, {"steps": 4_000_000}),
+            (not task.clones or task.is_beyond_particles, {"steps": 4_000_000}),
             (task.stays_near_clone, NEAR_CLONE),
-            (task.is_beyond_particles, {"timesteps_per_batch": 2000}),
-            (task.env.external, {"steps": 500_000, "timesteps_per_batch": 1000}),
+            (task.env.external, {"steps": 500_000}),
             (task.is_opposed, OPPOSED),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
             (task.has_images, {"bc_loss_batch": 128}),

@@ -130,6 +130,15 @@ class Part:
         return [part for part in self.parts if part.attributes]
 
     @property
+    def set_by_class(self) -> list[str]:
+        """Return the names that a user's class sets: its own, and those of a part that it makes."""
+        made = (
+            (getattr(type(self), k), getattr(self, k)) for k in self.attributes if k in self.options
+        )
+        in_use = (own for own, held in made if isinstance(own, Part) and type(own) is type(held))
+        return [*self.attributes, *(name for part in in_use for name in vars(part))]
+
+    @property
     def all_options(self) -> dict[str, Option]:
         return {name: each for part in self.parts[::-1] for name, each in part.options.items()}
 

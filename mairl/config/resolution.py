@@ -95,7 +95,7 @@ def resolve(
     """
     usual, known = own_defaults(tree), tree.all_options
     # What a user's class sets is the user's choice, so no kind of task overrules it.
-    names = {name for part in tree.parts for name in part.attributes} & usual.keys()
+    names = {name for part in tree.parts for name in part.set_by_class} & usual.keys()
     own = {k: usual[k] if usual[k] is None else known[k].parse(k, usual[k]) for k in names}
     for layer in (*of_task, own, preset_defaults(tree, preset), fixed):
         usual |= layer

@@ -198,6 +198,15 @@ def test_a_rare_flag_is_standardised_by_the_least_deviation():
     np.testing.assert_allclose(std[:4], [0.4, obs[..., 1].std(), 0.5, 1], rtol=1e-5)
 
 
+def test_no_task_overrules_what_a_class_gives_to_its_own_learner():
+    class Own(mairl.Gail):
+        learner = mairl.Td3(replay_size=777, gamma=0.5)
+
+    own = configured(Own, env="gym/Pendulum-v1").learner
+    assert (own.replay_size, own.gamma, own.lr) == (777, 0.5, 3e-4)
+    assert configured(Own, env="gym/Pendulum-v1", learner="ppo").learner.gamma == 0.97
+
+
 def test_a_compiled_game_gets_ppo_unless_a_learner_or_the_papers_preset_is_chosen():
     class Own(mairl.Gail):
         learner = mairl.Acktr(g_iters=2)

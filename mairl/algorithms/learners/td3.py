@@ -97,8 +97,8 @@ class Td3(Learner):
     warmup: int = WARMUP._replace(default=10)
 
     def task_defaults(self) -> Values:
-        # Under lasting noise a clone learns a more careful gait than its demonstrator's, and with
-        # a smaller buffer it forgets its falls. From nothing, the two changes slow learning down.
+        # Under lasting noise a clone learns a more careful gait than its demonstrator's. From
+        # nothing, noise that falls and a buffer of the whole run slow learning down.
         clones, fitting = self.task.clones, REPLAY_BYTES // (2 * self.spec.step_bytes)
         rows = min(type(self).replay_size * (1 + clones), fitting)
         return where(
