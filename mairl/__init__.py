@@ -46,6 +46,7 @@ from mairl.environments.own import env_spec
 from mairl.environments.particles.discs import Disc
 from mairl.environments.scenario import Scenario
 from mairl.errors import MairlError, MairlWarning
+from mairl.evaluation.prediction import Prediction
 from mairl.evaluation.report.results import Comparison, Simulation, Sweep, Video
 from mairl.evaluation.report.returns import Evaluation
 from mairl.evaluation.tester import ModularTester, Tester
@@ -87,6 +88,7 @@ __all__ = [
     "Phase",
     "Population",
     "Ppo",
+    "Prediction",
     "Predictor",
     "Reader",
     "Recorder",

@@ -71,6 +71,10 @@ def write_runs(out):
     swings = mairl.record("random", episodes=5, out=out / "swings.npz", **swing)
     replaying = small | {"replay_size": 100, "replay_batch": 4, "d_iters": 1}
     mairl.imitate(swings, out=out / "td3", **replaying)
+    mairl.imitate(swings, styles=2, mixture=True, out=out / "styles", **small)
+    beside = {k: small[k] for k in ("steps", "timesteps_per_batch", "hidden", "critic_hidden")}
+    partners = {0: ["random", out / "ppo"]}
+    mairl.expert("simple_speaker_listener", agent=partners, out=out / "partners", **beside)
     cloning = {"algo": "bc", "bc_iters": 60, "hidden": 4, "bc_batch": 16}
     crowd = mairl.record("random", env="envs:Crowd", episodes=3, out=out / "crowd.npz")
     mairl.imitate(crowd, env="envs:Crowd", out=out / "ordered", **cloning)

@@ -20,7 +20,7 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 
 import mairl
-from mairl.cli import main
+from mairl.cli import main, parse
 from mairl.utils.device import start_tensorflow
 
 USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,7 +35,7 @@ CLONING = "--bc-iters 20 --symmetries none"
 OWN_ENV = "my_lab:make_env"
 UPDATES = "--steps 1000 --critic-hidden 4"
 # Inputs that only a reader's own code or a long run could make.
-RUN_IN_FULL = "start", "tracks", "own-methods", "libraries"
+RUN_IN_FULL = "start", "tracks", "own-methods", "libraries", "partners"
 NO_STAND_IN = ("tracks.csv", "team.csv", "runs/team", "runs/map", "runs/escort")
 
 
@@ -209,6 +209,11 @@ def test_the_jax_examples_record_a_team_that_wins_and_every_command_takes_its_ga
     assert mairl.inspect("smax.npz")["returns"][0] > 1
     assert main(f"imitate smax.npz --algo codail {CLONING} {UPDATES} --out gail".split()) == 0
     assert mairl.render("smax.npz", "gail", episodes=1, size=64).frames > 20
+
+
+@pytest.mark.parametrize("words", commands("docs/partners.md"), ids=" ".join)
+def test_the_commands_that_need_peoples_games_have_known_options(words):
+    assert parse(words)["command"] == words[0]
 
 
 def test_the_export_examples_act_and_balance(modules):

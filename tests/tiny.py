@@ -11,7 +11,7 @@ from mairl.algorithms.transitions import padded_demos
 from mairl.config.resolution import assemble
 from mairl.config.task import Task
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
+from mairl.data.demos import chosen_episodes, keep_episodes
 from mairl.environments.registry import resolve_env, shipped_demos
 from mairl.storage.archives import to_arrays
 from mairl.training.history import History
@@ -39,6 +39,10 @@ ADVERSARIAL = [
     for disc_type in getattr(cls, "disc_types", ())
 ] + [("gail", "zero-sum")]
 ROWS = [(name, None) for name in ("mack", "mack_om", "bc", "dagger", "constant")] + ADVERSARIAL
+
+
+def choose_episodes(demos, limit, min_return, seed):
+    return keep_episodes(demos, chosen_episodes(demos, limit, min_return, seed))
 
 
 def root_of(algo):

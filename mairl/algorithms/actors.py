@@ -9,7 +9,7 @@ from mairl.environments.spec import Spec
 from mairl.networks.gru import History
 from mairl.networks.network import Network
 from mairl.policies.heads import HEADS
-from mairl.policies.policy import Policy, actor_inputs, blank_memory
+from mairl.policies.policy import Policy, actor_inputs, blank_memory, own_memory
 from mairl.utils import tf
 
 
@@ -69,11 +69,13 @@ def actor_batches(
     spec: Spec, policy: Policy, batch: Transitions, length: int = 1
 ) -> list[ActorBatch]:
     """Return each group's share of sequences of `length` steps, which start from any memory."""
-    inputs = actor_inputs(policy, batch.obs, batch.action)
+    inputs = actor_inputs(policy, batch.obs, batch.action, batch.memory)
     histories: list[History | None] = [None] * len(inputs)
     if policy.is_recurrent:
         count = batch.alive.shape[1] // length
-        first = [each[:, :count] for each in batch.memory] or blank_memory(policy, count)
+        first = [each[:, :count] for each in batch.memory] or blank_memory(policy, count)[
+            : policy.memories
+        ]
         histories = [History(each, batch.age) for each in first]
     parts = zip(spec.groups, inputs, batch.obs, batch.action, histories, strict=True)
     return [
@@ -83,7 +85,13 @@ def actor_batches(
 
 
 def add_memory(spec: Spec, policy: Policy, batch: Transitions, length: int) -> Transitions:
-    """Return the sequences, with the memory that this policy's actors would have had in them."""
+    """Return the sequences, with the memory that this policy's actors would have had in them.
+
+    Of a policy with styles, that is each transition's own, or else the commonest.
+    """
+    if policy.styles:
+        own = own_memory(policy, batch.memory or blank_memory(policy, batch.alive.shape[1]), None)
+        return batch._replace(memory=own, next_memory=own)
     if not policy.is_recurrent:
         return batch._replace(memory=(), next_memory=())
     pairs = zip(policy.actors, actor_batches(spec, policy, batch, length), strict=True)

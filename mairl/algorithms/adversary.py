@@ -18,7 +18,7 @@ from mairl.algorithms.transitions import (
 from mairl.config.task import Task
 from mairl.data.demos import concatenate
 from mairl.networks.network import Network
-from mairl.policies.policy import Policy, blank_memory
+from mairl.policies.policy import Policy, blank_memory, own_memory
 from mairl.policies.stored import random_policy
 from mairl.rollouts import runner
 from mairl.utils import graph, prng, tf
@@ -112,6 +112,12 @@ def update(
         count, own_seed = -(-method.disc_batch // length), prng.fold(seed, RANDOM_SEQUENCES)
         sequences = sample_sequences(random, own_seed, count, length)
         random = add_memory(method.spec, policy, sequences, length)
+    elif random and policy.styles:
+        random = sample(random, prng.fold(seed, RANDOM_SEQUENCES), method.disc_batch)
+        drawn = own_memory(
+            policy, blank_memory(policy, method.disc_batch), prng.fold(random_seed, 0)
+        )
+        random = random._replace(memory=drawn, next_memory=drawn)
 
     def step(index: tf.Tensor, carry: tuple[Adversary, Metrics]) -> tuple[Adversary, Metrics]:
         (weights, adam, pool, average), apart = carry[0], tf.stack([index, 0])

@@ -37,6 +37,8 @@ PAPER_EPISODES = 200
 NOT_FOR_TRACKS = {
     "recurrent": "whose agents observe their last steps: see --env-arg observe=N",
     "symmetries": "which are mirrored unless --env-arg augment=false",
+    "styles": "for which variety has a latent code",
+    "eval_episodes": "which have no episodes",
     "identical": "whose agents all share their weights",
     "traj_limitation": "which have no episodes",
     "ret_threshold": "which have no rewards",
@@ -65,6 +67,7 @@ class Algorithm(TrainingPart):
     interacts: ClassVar = False  # whether it needs a simulator
     needs_actions: ClassVar = True
     asks_expert: ClassVar = False  # whether it takes --expert
+    takes_partners: ClassVar = False  # whether it takes --agent
     models_opponents: ClassVar = False
     has_latent: ClassVar = False  # whether a policy of tracks reads a latent code
 
@@ -86,7 +89,14 @@ class Algorithm(TrainingPart):
     ret_threshold: float | None = option(
         None, "drop episodes whose mean return per agent is below this", number(), tensor=True
     )
+    eval_episodes: int | None = option(
+        None,
+        "episodes of the closing evaluation; by default 1000, or 100 in an external env",
+        whole(1, 10**7),
+        tensor=True,
+    )
     # Options of some subclasses.
+    styles = 1
     symmetries, share_exchangeable, keep, patience, in_turn = NONE, False, "last", 0, False
 
     presets: ClassVar = {
@@ -157,6 +167,12 @@ class Algorithm(TrainingPart):
         """Return the data, with anything that the algorithm generates from its seed added."""
         return data
 
+    def label_demos(
+        self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
+    ) -> tuple[State, Data]:
+        """Return the state and the data with any labels that it finds for the episodes."""
+        return state, data
+
     def prepare(
         self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
     ) -> State:
@@ -218,6 +234,11 @@ class Algorithm(TrainingPart):
         """Return the env that updates step. It stays the same if agents come to share weights."""
         return training_env(self.template.for_task(replace(self.task, exchangeable=None)))
 
+    @property
+    def compiles(self) -> bool:
+        """Return whether XLA can compile its steps in the env."""
+        return self.simulator.compiles and not self.task.asks_partners
+
     def parts_for(self, task: Task) -> list[Values]:
         """Return the choices of parts that suit a task, by option, with the best first."""
         return []
@@ -228,7 +249,7 @@ class Algorithm(TrainingPart):
             task = replace(task, code=object())
         vectors = task.geometry.vectors if self.distances and not task.encoders else ()
         sizes = self.hidden, self.recurrent, self.identical or task.exchangeable, task.encoders
-        team = Networks(task.env.spec, *sizes, vectors, self.models_opponents)
+        team = Networks(task.env.spec, *sizes, vectors, self.models_opponents, self.styles)
         return self.bind({"task": task, "networks": team})
 
     def used_names(self, state: State) -> list[str]:
@@ -260,6 +281,7 @@ class Algorithm(TrainingPart):
             "encoders": [each.to_json() for each in task.encoders],
             "sequence_length": task.sequence_length,
             "settings": settings,
+            **({"partners": task.partners.to_json()} if task.partners else {}),
             "changed": task.changed,
         }
 
@@ -288,10 +310,16 @@ class Algorithm(TrainingPart):
         lacks_positions = bool(task.encoders) and not any(kind.position for kind in kinds)
         found = {k: (task.env.of_tracks, f"on tracks, {why}") for k, why in NOT_FOR_TRACKS.items()}
         why = f"in --network {task.network}, with no entities that have a position"
+        if not (task.env.has_simulator or task.env.of_tracks):
+            found["eval_episodes"] = True, "with no simulator"
         return found | {"distances": (self.distances and lacks_positions, why)}
 
     def check(self) -> None:
         task, own = self.task, self.task.env.geometry
+        if task.frozen and not self.takes_partners:
+            raise MairlError(
+                f"--agent cannot affect {self.name}, which has no learner. Leave it out."
+            )
         networks.check_actor(self.recurrent, self.hidden, self.identical, self.spec)
         if self.distances and not (task.geometry.vectors or self.imitates or task.encoders):
             raise undeclared_error("distances", task)

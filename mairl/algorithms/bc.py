@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mairl.algorithms import memory, noise
-from mairl.algorithms.actors import ActorBatch, actor_batches
+from mairl.algorithms import memory, mixture, noise
+from mairl.algorithms.actors import ActorBatch, actor_batches, add_memory
 from mairl.algorithms.algorithm import Algorithm, undeclared_error
 from mairl.algorithms.optimizers import choice
 from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
+from mairl.algorithms.styles import find_styles, labelled
 from mairl.algorithms.transitions import real_size
 from mairl.algorithms.validation import Selection
 from mairl.config.parts import Ineffective, Values, option
@@ -29,7 +30,7 @@ from mairl.networks.table import MLP
 from mairl.policies.policy import Policy
 from mairl.utils import prng, tf
 from mairl.utils.graph import Metrics
-from mairl.utils.parsers import NON_NEGATIVE, ROWS, listed, whole
+from mairl.utils.parsers import NON_NEGATIVE, ROWS, listed, parse_bool, whole
 
 OPTIMIZERS = "cloning", "opponent_optimizers"  # in the state
 
@@ -38,6 +39,10 @@ def symmetry_list(name: str, value: Any) -> str:
     if not isinstance(value, str | list | tuple):
         raise MairlError(f"{name} takes auto, all, none or names, not {value!r}.")
     return ",".join(listed(lambda _, word: str(word))(name, value))
+
+
+def auto_or_bool(name: str, value: Any) -> str:
+    return AUTO if value == AUTO else str(parse_bool(name, value)).lower()
 
 
 def group_lasso(actor: Network) -> tf.Tensor:
@@ -74,12 +79,23 @@ class Cloning(Algorithm):
         NON_NEGATIVE,
         tensor=True,
     )
+    styles: int = option(
+        1,
+        "ways to play, which are found among the episodes; a team keeps one for an episode",
+        whole(1, 32),
+    )
+    mixture: str = option(
+        AUTO,
+        "continuous actions come from a mixture of normals: true, false, or auto, which chooses "
+        "by held-out likelihood",
+        auto_or_bool,
+    )
     bc_patience = 0  # an option where a learner follows
 
     presets: ClassVar = {
         "paper": {"symmetries": NONE, "share_exchangeable": False, "bc_iters": 500}
         | {"bc_batch": 1000, "bc_stop": False, "halve_bc_steps": False, "match_noise": False}
-        | {"bc_lasso": 0.0},
+        | {"bc_lasso": 0.0, "mixture": "false"},
         "gpu": {"bc_batch": 4000},
         "aided": {},
     }
@@ -101,6 +117,10 @@ class Cloning(Algorithm):
         own = {"bc_total": tf.constant(self.bc_iters), "cloning": optimizers}
         own["bc_lasso"] = tf.constant([self.bc_lasso] if self.bc_lasso else [])  # the one in use
         own["noise"] = noise.unknown_noise(data.demos) if self.match_noise and data.demos else ()
+        if own["noise"] and self.styles > 1:  # until the episodes are labelled
+            rows = add_memory(self.spec, state["policy"], own["noise"].demos, 1)
+            own["noise"] = own["noise"]._replace(demos=rows)
+        own["episode_styles"] = tf.zeros(0, tf.int32) if self.styles > 1 else ()
         return super().init(state, data, rng) | own
 
     def policy(self, state: State) -> Policy:
@@ -137,12 +157,43 @@ class Cloning(Algorithm):
         )
         return state | {"policy": policy, "cloning": optimizers}, {"bc_loss": loss} | metrics
 
+    def label_demos(
+        self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
+    ) -> tuple[State, Data]:
+        if self.styles == 1 or not data.demos:
+            return state, data
+        if is_new := not len(styles := state["episode_styles"].numpy()):
+            styles = find_styles(self, state, data, lengths, say)
+        demos = labelled(self.spec, data.demos, styles, lengths, self.styles)
+        if is_new:
+            shares = tf.constant(np.bincount(styles) / len(styles), tf.float32)
+            state = state | {"policy": state["policy"]._replace(styles=(shares,))}
+            state["episode_styles"] = tf.constant(styles, tf.int32)
+            state["noise"] = state["noise"] and noise.unknown_noise(demos)
+        return state, data._replace(demos=demos)
+
+    def choose_head(self, state: State, selection: Selection) -> State:
+        """Return the untrained state, with a mixture if that is asked for or validates better."""
+        is_open = self.mixture == AUTO and len(selection.lengths) > 1
+        if not (
+            self.mixture == "true"
+            or (is_open and mixture.may_have_modes(state["policy"], state["noise"]))
+        ):
+            return state
+        rng, kept = np.random.default_rng([self.seed, 1]), ("noise", "episode_styles")
+        mixed = self.init(
+            state | {"policy": mixture.with_mixture(state["policy"], rng)}, selection.data, rng
+        )
+        mixed = tf.nest.map_structure(tf.convert_to_tensor, mixed) | {k: state[k] for k in kept}
+        return mixed if self.mixture == "true" else selection.choose_head(state, mixed)
+
     def prepare(
         self, state: State, data: Data, lengths: np.ndarray, say: Callable[[str], None]
     ) -> State:
         """Return the untrained state with its symmetries, shared weights and steps of cloning."""
         state = state | {"noise": state["noise"] and noise.measured_noise(state["noise"])}
-        state = Selection(self, data, lengths, say).choose_symmetries(state)
+        selection = Selection(self, data, lengths, say)
+        state = selection.choose_symmetries(self.choose_head(state, selection))
         shared = self.given_symmetries(state)
         if flags := shared.task.exchangeable:
             sharing = ", ".join(compress(self.spec.agents, flags))
@@ -167,8 +218,12 @@ class Cloning(Algorithm):
         return self.task.has_actions and not self.task.env.of_tracks and any(is_gaussian)
 
     @property
+    def can_mix(self) -> bool:
+        return self.has_noise_to_match and self.task.clones and not self.task.init
+
+    @property
     def takes_bc_steps(self) -> bool:
-        return bool(self.bc_iters or self.tries_symmetries)
+        return bool(self.bc_iters or self.tries_symmetries or self.styles > 1)
 
     @property
     def draws_demos(self) -> bool:
@@ -197,6 +252,7 @@ class Cloning(Algorithm):
             (not task.clones, {"bc_stop": False}),
             (not (self.bc_stop and self.can_lasso and task.episodes != 1), {"bc_lasso": 0.0}),
             (not self.has_noise_to_match, {"match_noise": False}),
+            (not self.can_mix, {"mixture": "false"}),
             (task.init or self.identical != usual["identical"], {"share_exchangeable": False}),
         )
 
@@ -205,6 +261,11 @@ class Cloning(Algorithm):
         return {
             "bc_lasso": (not self.can_lasso, "unless an MLP with no memory is cloned"),
             "match_noise": (not self.has_noise_to_match, "with no continuous actions to imitate"),
+            "mixture": (not self.can_mix, "unless continuous actions are cloned, with no --init"),
+            "styles": (
+                self.recurrent or not self.task.has_actions,
+                "with --recurrent, or on demonstrations with no actions",
+            ),
             "bc_batch": (not self.takes_bc_steps, "with --bc-iters 0"),
             "symmetries": (
                 (not can_validate, "as auto, which chooses by cloning on two episodes or more")

@@ -21,7 +21,7 @@ from mairl.algorithms.adversarial import DECENTRALIZED, Adversarial
 from mairl.algorithms.discriminator import Discriminator
 from mairl.algorithms.opponent_model import OpponentModels, sample_others
 from mairl.algorithms.transitions import Transitions
-from mairl.config.parts import Values, option
+from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
 from mairl.policies.policy import Policy, in_turn, init_policy
 from mairl.utils import tf
@@ -52,7 +52,11 @@ class Codail(OpponentModels, Ncdail):
     presets: ClassVar = {"paper": {"in_turn": False, "plain_cloning": True}}
 
     def implied_defaults(self, usual: Values) -> Values:
-        return where((self.task.init, {"plain_cloning": False}))
+        task = self.task
+        return where((task.init, {"plain_cloning": False}), (task.frozen, {"in_turn": False}))
+
+    def ineffective(self) -> Ineffective:
+        return {"in_turn": (bool(self.task.frozen), "with --agent, whose partners act last")}
 
     def first_policy(
         self, rng: np.random.Generator, obs: Sequence[np.ndarray] | None, given: Policy | None

@@ -46,11 +46,14 @@ def suited_parts(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Val
     """Return the first choice of parts that suits the task and has every given option, if any."""
     tree, raw = assemble(root, options, False)
     asked = {
-        k: tree.options[k].parse(flag(k), raw[k]) for k in raw.keys() & {"network", "recurrent"}
+        k: tree.options[k].parse(flag(k), raw[k])
+        for k in raw.keys() & {"network", "recurrent", "styles"} & tree.options.keys()
     }
     settled = tree.bind(**asked | dict(task.init or {}))
     network = network_name(task.env, task.preset, settled.network, task.init)
-    choices = root.parts_for(replace(task, network=network, recurrent=settled.recurrent))
+    choices = root.parts_for(
+        replace(task, network=network, recurrent=settled.recurrent, styles=settled.styles)
+    )
     choices = [each for each in choices if all(options.get(name) is None for name in each)]
     for each in choices:
         other, given = assemble(root, {**options, **each}, False)
@@ -74,7 +77,9 @@ def configure(root: Algorithm, task: Task, options: Mapping[str, Any]) -> Algori
     settled = dict(task.init or {}) | {"network": network}
     asked = tree.bind(**given | settled)
     clones = task.has_actions and bool(asked.settings.get("bc_iters"))
-    task = replace(task, network=network, recurrent=asked.recurrent, clones=clones)
+    task = replace(
+        task, network=network, recurrent=asked.recurrent, styles=asked.styles, clones=clones
+    )
 
     of_task = asked.bind({"task": task}).hooks("task_defaults")
     algorithm, changed = resolve(tree.bind({"task": task}), given, of_task, task.preset, settled)
@@ -109,7 +114,11 @@ def root_of(header: Mapping[str, Any]) -> Algorithm:
 
 
 def stored_algorithm(
-    header: Mapping[str, Any], env: EnvId, reward: Any = None, expert: Any = None
+    header: Mapping[str, Any],
+    env: EnvId,
+    reward: Any = None,
+    expert: Any = None,
+    partners: Any = None,
 ) -> Algorithm:
     """Return the algorithm of a run or a checkpoint. It is the inverse of `Algorithm.to_json`."""
     tree, _, values = parse_options(root_of(header), header["settings"], (), is_stored=True)
@@ -123,8 +132,9 @@ def stored_algorithm(
         int(header.get("sequence_length", 1)),
         network=algorithm.network,
         recurrent=algorithm.recurrent,
+        styles=algorithm.styles,
         preset=header["preset"],
         expert=expert,
         changed=tuple(header.get("changed", ())),
     )
-    return algorithm.for_task(task)
+    return algorithm.for_task(task.with_partners(partners))

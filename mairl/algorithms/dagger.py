@@ -85,6 +85,7 @@ class Dagger(Online, Cloning):
     """
 
     name, asks_expert = "dagger", True
+    without = ("styles",)  # its labelled steps belong to no demonstrated episode
     takes_bc_steps = draws_demos = True
     # A few thousand steps of cloning in all, on the episodes of twenty policies.
     steps = 20_000

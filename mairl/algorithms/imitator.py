@@ -169,7 +169,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
             (task.has_attention, {"steps": 1_000_000}),  # each takes longer, and teaches more
             (not task.clones or task.is_beyond_particles, {"steps": 4_000_000}),
             (task.stays_near_clone, NEAR_CLONE),
-            (task.env.external, {"steps": 500_000}),
+            (task.is_slow, {"steps": 500_000}),
             (task.is_opposed, OPPOSED),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
             (task.has_images, {"bc_loss_batch": 128}),

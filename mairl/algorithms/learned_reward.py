@@ -10,10 +10,12 @@ from mairl.algorithms.adversarial import Adversarial
 from mairl.algorithms.configuration import IMITATORS, root_of, stored_algorithm
 from mairl.algorithms.discriminator import Discriminator
 from mairl.algorithms.learners.ppo import Ppo
+from mairl.algorithms.styles import labelled
 from mairl.algorithms.transitions import Transitions, column, demo_transitions, take
 from mairl.config.parts import NAMED
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
+from mairl.policies.likelihood import by_style, likeliest_styles
 from mairl.policies.policy import Policy
 from mairl.policies.stored import (
     StoredPolicy,
@@ -135,14 +137,26 @@ class LearnedReward:
         """Return rewards [steps, agents]. Memory starts anew after each of `lengths`, if given."""
         batch = demo_transitions(demos, self.method.spec, are_whole=lengths is None)
         is_compiled = self.policy.encoders
+        lengths = demos.lengths if lengths is None else lengths
         if self.method.recurrent:
-            batch = self.with_memory(batch, demos.lengths if lengths is None else lengths)
+            batch = self.with_memory(batch, lengths)
+        elif self.policy.styles:
+            batch = self.with_styles(batch, lengths, demos.actions is not None)
         # A compiled function gets parts of one size, of which the last is filled up.
         size = self.method.timesteps_per_batch * (1 if is_compiled else 10)
         rows = -(-demos.steps // size) * size if is_compiled else demos.steps
         picks = np.split(np.arange(rows) % demos.steps, range(size, rows, size))
         found = [self.score(take(batch, each)) for each in picks]
         return np.concatenate(found, axis=1).T[: demos.steps]
+
+    def with_styles(
+        self, batch: Transitions, lengths: np.ndarray, has_actions: bool
+    ) -> Transitions:
+        """Return the batch with each episode's likeliest style, or else the commonest."""
+        spec, styles = self.method.spec, np.zeros(len(lengths), int)
+        if has_actions:
+            styles = likeliest_styles(self.policy, by_style(spec, self.policy, batch), lengths)
+        return labelled(spec, batch, styles, lengths, self.method.styles)
 
     def with_memory(self, batch: Transitions, lengths: np.ndarray) -> Transitions:
         """Return the batch with the actors' memory, from reading all episodes side by side."""

@@ -56,7 +56,7 @@ class Mack(Reinforcement):
             (task.uses_true_reward, {"centre_reward": False}),
             # A reward has learned no value for an end that it never saw.
             (task.reward and not task.reward.known_ends, {"known_ends": False}),
-            (task.env.external, {"steps": 1_000_000}),
+            (task.is_slow, {"steps": 1_000_000}),
             (self.learner.off_policy, REPLAYED_STEPS),
             (task.is_crowd, {"steps": 50_000}),
         )

@@ -51,9 +51,10 @@ def unknown_noise(demos: Transitions) -> Noise:
 
 
 def measured_noise(noise: Noise) -> Noise:
-    """Return it with each agent's noise, given all agents' observations."""
+    """Return it with each agent's noise, given all agents' observations, and any style."""
     demos = noise.demos
     x, y = (joint(tuple(tf.cast(v, tf.float64) for v in each))[0].numpy() for each in demos[:2])
+    x = np.hstack([x, *(each[0] for each in demos.memory[:1])])
     distinct = np.unique(np.hstack([x, y]), axis=0, return_index=True)[1]  # a twin has no noise
     x, y, acts = x[distinct], y[distinct], demos.alive.numpy()[:, distinct, 0] > 0
     sizes = [each.shape[2] for each in demos.action for _ in range(len(each))]

@@ -26,6 +26,7 @@ class Data(NamedTuple):
     demos: Transitions | None = None
     random_play: Transitions | None = None
     reward: Any = None  # the `FrozenReward` of another run
+    partners: Any = None  # a `Policy`, whose substitutes they are
 
 
 class Phase(NamedTuple):
@@ -84,7 +85,7 @@ def compile_phase(algorithm: Any, phase: Phase, whole: bool) -> Any:
         )
         return state | refreshed, metrics, finite
 
-    xla = not phase.steps or algorithm.simulator.compiles
+    xla = not phase.steps or algorithm.compiles
     updates = graph.many_steps(update, algorithm.inverse_every, xla)
     return graph.compiled(advance, xla and whole)
 
@@ -117,6 +118,8 @@ class Updater:
                 state, metrics = update_once(self.algorithm, self.phase, state, data)
             return state, {name: np.asarray(each)[None] for name, each in metrics.items()}
         state, metrics, finite = self.call(state, data, count, refreshes)
+        for function in data.partners.functions if data.partners else ():
+            function.check()
         if not finite:
             raise DivergedError(f"the weights stopped being finite in {where}. Try lower rates.")
         return state, {name: rows.numpy()[:count] for name, rows in metrics.items()}

@@ -19,15 +19,17 @@ from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.environments.tracks.spec import SLOTS
 from mairl.errors import MairlError
-from mairl.policies.policy import Policy, blank_memory
+from mairl.policies.policy import Memory, Policy, act, blank_memory
 from mairl.rollouts.rollout import Carry, rollout
 from mairl.utils import graph, prng, tf
 from mairl.utils.graph import Metrics
+from mairl.utils.groups import Grouped
 from mairl.utils.parsers import ROWS, whole
 
 # Of a batch, unless --num-envs says otherwise. A GRU's gradients flow back no further.
 STEPS_PER_ENV, LONG_STEPS_PER_ENV = 10, 50
 REPLAYED_STEPS: Values = {"steps": 200_000, "timesteps_per_batch": 500}  # of an off-policy learner
+PARTNERS = 2**16  # a child of the seed of acting that no group takes
 LEARNERS = Among(Learner, Acktr, Ppo, Td3)
 
 
@@ -76,6 +78,7 @@ class Online(Algorithm):
 class Reinforcement(Online):
     """Experts and imitators differ only in the reward that they give their learner."""
 
+    takes_partners = True
     without: ClassVar[tuple[str, ...]] = ("optimizer",)
     learner: Learner = option(Acktr, "acktr, ppo, td3, or a module:Class", LEARNERS)
     num_envs: int = option(100, "copies of the env; must divide the batch", ROWS)
@@ -108,11 +111,12 @@ class Reinforcement(Online):
         ages = np.arange(copies) * self.spec.horizon // copies * (not env.in_step)
         seed = prng.fold(prng.root_seed(self.seed, prng.TRAINING), 1)
         starts = env.run(env.reset, seed, copies)
+        team = state["policy"]._replace(
+            substitutes=data.partners.substitutes if data.partners else ()
+        )
         return state | {
             "learner": self.learner.init(state["policy"], rng),
-            "envs": Carry(
-                starts, tf.constant(ages, tf.int32), blank_memory(state["policy"], copies)
-            ),
+            "envs": Carry(starts, tf.constant(ages, tf.int32), blank_memory(team, copies)),
             "tally": Tally(tf.zeros([len(self.spec.agents), copies]), tf.zeros(copies, tf.int32)),
         }
 
@@ -121,7 +125,8 @@ class Reinforcement(Online):
         return super().share_weights(state) | {"learner": learner}
 
     def policy(self, state: State) -> Policy:
-        return self.learner.deliver(super().policy(state))
+        policy, partners = self.learner.deliver(super().policy(state)), self.task.partners
+        return partners.beside(policy) if partners else policy
 
     def unsaved_entries(self) -> tuple[str, ...]:
         return () if self.simulator.compiles else ("envs", "tally")  # their state is in Python
@@ -131,11 +136,32 @@ class Reinforcement(Online):
 
     def update(self, state: State, data: Data, seed: tf.Tensor) -> tuple[State, Metrics]:
         env, seeds = self.simulator, Seeds(*prng.split(seed, len(Seeds._fields)))
-        acting, length = partial(self.learner.act, state["policy"]), self.rollout_length
-        envs, steps, _ = rollout(env, acting, state["envs"], seeds.rollout, length)
-        learn = self.learn if env.compiles else graph.compiled(partial(type(self).learn, self))
-        state, metrics = learn(state, steps, data, seeds)
+        policy, length = state["policy"], self.rollout_length
+        acting, compiles = partial(self.act, policy, data.partners), not self.task.asks_partners
+        envs, steps, _ = rollout(env, acting, state["envs"], seeds.rollout, length, 0, compiles)
+        # An episode's style is drawn in its first step, so only the memory after a step has it.
+        before, after = (each[: policy.memories] for each in (steps.memory, steps.next_memory))
+        steps = steps._replace(memory=after if policy.styles else before, next_memory=after)
+        learn = self.learn if self.compiles else graph.compiled(partial(type(self).learn, self))
+        state, metrics = learn(state, steps, data._replace(partners=None), seeds)
         return state | {"envs": envs}, metrics
+
+    def act(
+        self,
+        policy: Policy,
+        partners: Policy | None,
+        obs: Grouped,
+        memory: Memory,
+        seed: tf.Tensor,
+        alive: tf.Tensor,
+    ) -> tuple[Grouped, Memory]:
+        """Return the learner's actions, with any partners' in their place, and the next memory."""
+        action, kept = self.learner.act(policy, obs, memory[: policy.memories], seed, alive)
+        if partners is None:
+            return action, kept
+        team, own_seed = partners._replace(given=action), prng.fold(seed, PARTNERS)
+        action, theirs = act(self.spec, team, obs, memory[policy.memories :], own_seed, alive)
+        return action, (*kept, *theirs)
 
     @property
     def rollout_length(self) -> int:
@@ -164,6 +190,8 @@ class Reinforcement(Online):
 
         state, model_metrics = self.fit_models(state, batch, seeds.models)
         extra_loss = self.extra_loss(state, data, seeds.cloning)
+        if self.task.frozen:  # to the learner, partners are part of the env
+            steps = steps._replace(alive=steps.alive * self.learner.learns[..., 0])
         learner, policy, learner_metrics = self.learner.update(
             learner, state["policy"], steps, extra_loss, seeds.learner
         )

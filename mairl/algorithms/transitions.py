@@ -264,6 +264,6 @@ def augment_played(
     Others may lead to states that never occur, by which the expert's would be told apart
     (Karras et al., 2020). An actor's memory cannot be transformed.
     """
-    if batch.memory or not names or task.geometry.generators == task.env.geometry.generators:
+    if task.recurrent or not names or task.geometry.generators == task.env.geometry.generators:
         return batch
     return augment(task, names, batch, chosen, prng.split(seed, len(names)), 1)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mairl.algorithms import mixture
 from mairl.algorithms.actors import actor_batches
 from mairl.algorithms.phases import Data, State, Updater
 from mairl.algorithms.transitions import Transitions, pad, take
 from mairl.environments.spec import Spec
 from mairl.errors import DivergedError
+from mairl.networks.network import MIXTURE
 from mairl.policies.policy import Policy
 from mairl.utils import graph, tf
 
@@ -133,6 +135,16 @@ class Selection:
         self.say(f"held-out episodes stop cloning at {steps}{note}")
         return plain | {"bc_total": tf.constant(best.steps)}
 
+    def choose_head(self, plain: State, mixed: State) -> State:
+        """Return the state with a mixture, if that clearly lowers the held-out loss."""
+        none = {"symmetries": tf.zeros_like(plain["symmetries"])}
+        steps = min(self.algorithm.bc_iters, SYMMETRY_STEPS)
+        without, found = (self.best(without_lasso(x | none), steps).loss for x in (plain, mixed))
+        is_used = found < without - mixture.LEAST_GAIN
+        losses = f"held-out loss {found:.3f} with, {without:.3f} without"
+        self.say(f"a mixture of normals is {'used' if is_used else 'not used'} ({losses})")
+        return mixed if is_used else plain
+
     def choose_symmetries(self, state: State) -> State:
         """Return the state with each symmetry that does not clearly raise the held-out loss.
 
@@ -173,13 +185,18 @@ class Selection:
         """Return how well cloning does at best, in up to so many steps.
 
         The squared error stops it. The likelihood would stop a script's clone far too soon, for
-        the few mistakes that it is sure of.
+        the few mistakes that it is sure of. A mixture's mean says little of its modes, so its error
+        is the variance of a normal with the same likelihood.
         """
+        is_mixture = any(each.architecture.head == MIXTURE for each in state["policy"].actors)
+        width = float(np.mean(self.algorithm.spec.action_sizes))
         best, patience = Trial(math.inf, math.inf, steps), self.algorithm.bc_patience or steps
         to_beat, improved_at = math.inf, 0
         tolerance = 1 + max(TOLERANCE, LUCKY_STEPS / self.split[1].alive.shape[1])
         for done, fit in self.fits(state, steps):
             loss, error = -float(np.mean(fit.log_likelihood)), float(np.mean(fit.squared_error))
+            if is_mixture:
+                error = math.exp(min(2 * loss / width, 50))
             last = done if error <= tolerance * best.error else best.steps
             best = Trial(min(best.loss, loss), min(best.error, error), last)
             if error < to_beat:

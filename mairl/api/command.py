@@ -18,6 +18,8 @@ HELP = {
     "env_workers": "Processes that step an env that is not compiled, or 0 for this one (default: "
     "0, but in training one per core, where that is faster).",
     "init": 'A run, a checkpoint or "expert", whose weights to start from.',
+    "agent": "Frozen partners for agents, by name or number: AGENT=POLICY (or a dict, in Python). "
+    "The others learn. Of several for one agent, each episode draws one.",
     "reward_algo": "The module:Class of your own algorithm, if it learned the `reward`.",
     "network": "The module:factory of your own network, if a policy was trained with one.",
     "num_trajs": "Another name for `episodes`.",

@@ -13,7 +13,7 @@ from mairl.data.tracks.files import is_in_memory
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import Acts
-from mairl.policies.lookup import policy_for
+from mairl.policies.lookup import as_partner, policy_for
 from mairl.policies.stored import StoredPolicy
 from mairl.utils.parsers import whole
 
@@ -44,7 +44,7 @@ def path_list(first: object, others: Sequence[object], what: str) -> list[object
 def initial_policy(init: PathLike | None, env: EnvId) -> StoredPolicy | None:
     if init == "random":
         raise MairlError("--init takes a run, a checkpoint or 'expert'. Omit it for new weights.")
-    return None if init is None else policy_for(init, env)
+    return None if init is None else as_partner(policy_for(init, env), env)
 
 
 def returns_warning(demos: Demos) -> str | None:

@@ -10,6 +10,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
+
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.configuration import check_fits, stored_algorithm
 from mairl.algorithms.learned_reward import StoredReward, read_reward
@@ -33,6 +35,7 @@ from mairl.evolution.problem import SearchProblem
 from mairl.policies.external import ExternalPolicy, is_external, own_policy
 from mairl.policies.genomes import stored_layout
 from mairl.policies.lookup import AnyPolicy, check_named
+from mairl.policies.partners import Partners, stored_partners
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, policy_of_archive
 from mairl.storage import archives, replacing, runs
 from mairl.training import loop
@@ -40,7 +43,7 @@ from mairl.training.logs import RunLog, run_log
 from mairl.training.result import Run
 from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
-from mairl.utils.parsers import parse_bool
+from mairl.utils.parsers import Pairs, parse_bool, refuse_given
 
 # Where the final evaluation gets the expert's returns: the shipped expert, or the demonstrations.
 Demonstrator = Literal["shipped", "recorded", None]
@@ -75,7 +78,8 @@ class RunPlan(ABC):
     policy_paths: Mapping[str, PathLike | None] = field(default_factory=dict)
     demo_files: DemoFiles | None = None
     geometry_file: Path | None = None
-    given_episodes: int = 0  # in those files, before any were dropped
+    partner_paths: Sequence[PathLike] = ()
+    chosen: Any = ()  # for each episode in those files, whether it is kept
 
     @property
     @abstractmethod
@@ -110,6 +114,10 @@ class RunPlan(ABC):
         return None
 
     @property
+    def partners(self) -> Partners | None:
+        return None
+
+    @property
     def expert(self) -> StoredPolicy | Evaluation | None:
         """Return the policy, or the recorded returns, that the run is scored against."""
         if self.demonstrator == "shipped":
@@ -130,6 +138,8 @@ class RunPlan(ABC):
         if self.demos and self.demo_files:
             source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
             inputs["demos"] = source | {"episodes": self.demos.episodes, "steps": self.demos.steps}
+            if self.root.settings.get("styles", 1) > 1:
+                inputs["kept_episodes"] = np.flatnonzero(self.chosen).tolist()
         if self.tracks:
             inputs["tracks"] = {Path(each.source).name: len(each) for each in self.tracks}
         return self.setup.to_json() | inputs
@@ -142,7 +152,10 @@ class RunPlan(ABC):
         for source in filter(None, [*sources, self.geometry_file]):
             if source.resolve() in [(out / name).resolve() for name in runs.NAMED]:
                 raise MairlError(f"replacing {out} would destroy {source}. Choose another --out.")
-        for option, given in self.policy_paths.items():
+        for option, given in (
+            *self.policy_paths.items(),
+            *(("agent", x) for x in self.partner_paths),
+        ):
             if given is None or is_built_in(given):
                 continue
             path = files.as_path(given, option)
@@ -166,6 +179,10 @@ class RunPlan(ABC):
             if isinstance(self.asked_expert, StoredPolicy):
                 arrays = archives.to_arrays({"policy": self.asked_expert.weights})
                 archives.write_archive(new / runs.EXPERT, "policy", header, arrays)
+            if self.partners:
+                archives.write_archive(
+                    new / runs.PARTNERS, "policy", header, self.partners.to_arrays()
+                )
             if self.demos:
                 write_demos(new / runs.DEMOS, self.demos)
             if self.tracks:
@@ -190,11 +207,16 @@ class TrainingPlan(RunPlan):
     def asked_expert(self) -> AnyPolicy | None:
         return self.root.task.expert
 
+    @property
+    def partners(self) -> Partners | None:
+        return self.root.task.partners
+
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, setup=self.root.bind(**changes))
 
     def check_networks(self, network: object) -> None:
         policies = [self.init, self.asked_expert, self.reward and self.reward.policy]
+        policies += self.partners.policies if self.partners else []
         check_named(network, policies, self.root.task.encoders)
 
     def check_can_run(self) -> None:
@@ -233,7 +255,8 @@ class SearchPlan(RunPlan):
             check_can_render(self.env)  # which also chooses MuJoCo's renderer
 
     def first_weights(self) -> dict[str, Any]:
-        return {"policy": self.setup.layout.template, "owners": self.setup.layout.owners}
+        layout = self.setup.layout
+        return {"policy": layout.template, "owners": layout.owners, "styles": self.setup.styles}
 
     def train(self, logs: RunLog, checkpoint: archives.Archive | None) -> Run:
         return run.evolve(logs, self.setup, self.expert, checkpoint)
@@ -245,6 +268,7 @@ def stored_plan(
     checkpoint: archives.Archive | None,
     descriptors: Any = None,
     expert: object = None,
+    agent: Pairs = None,
 ) -> RunPlan:
     """Return the plan that `RunPlan.write` saved in the folder."""
     manifest = runs.read_manifest(path)
@@ -274,6 +298,13 @@ def stored_plan(
         reward = (
             read_reward(require_file(runs.REWARD), "--reward") if manifest.get("reward") else None
         )
+        partners = None
+        if seats := manifest.get("partners"):
+            partners = stored_partners(
+                seats, archives.read_archive(require_file(runs.PARTNERS)), env, agent
+            )
+        if not (partners and any(isinstance(each, ExternalPolicy) for each in partners.policies)):
+            refuse_given(f"{path}, which has no code of yours as a partner", agent=agent)
         if "fitness" not in manifest:  # gradient training
             if descriptors is not None:
                 raise MairlError(f"--descriptors cannot affect {path}. Leave it out.")
@@ -283,14 +314,15 @@ def stored_plan(
                 env = env_of(tracks, world_of(env.args))
             has_init = manifest["init"] and not checkpoint
             start = archives.read_archive(require_file(runs.START)) if has_init else checkpoint
-            algorithm = stored_algorithm(manifest, env, reward and reward.method, asked)
+            algorithm = stored_algorithm(manifest, env, reward and reward.method, asked, partners)
             init, texts = start and policy_of_archive(start), manifest["warnings"]
             return TrainingPlan(algorithm, demos, demonstrator, reward, init, tracks, texts)
         search = stored_search(manifest, env)
         start = archives.read_archive(require_file(runs.START))
         layout = replace(stored_layout(start, "policy"), spec=env.spec)
         measures = stored_measures(search, manifest["descriptors"], descriptors)
-        problem = SearchProblem(search, layout, manifest["has_start"], demos, reward, measures)
+        inputs = demos, reward, measures, start.arrays.get("styles", ())
+        problem = SearchProblem(search, layout, manifest["has_start"], *inputs)
         return SearchPlan(problem, demos, demonstrator, reward)
 
 
@@ -366,7 +398,7 @@ def execute(path: Path, plan: RunPlan, checkpoint: archives.Archive | None) -> R
             logs.say(f"resuming from {checkpoint.path.name}")
             logs.forget_after(checkpoint.header["steps"])
         elif plan.demos:
-            kept, given = plan.demos.episodes, plan.given_episodes
+            kept, given = plan.demos.episodes, len(plan.chosen)
             count = f"{kept:,} of {given:,}" if given > kept else f"{kept:,}"
             logs.say(f"{plan.env.name}: {count} episodes of demonstrations")
         for warning_text in () if checkpoint else plan.warning_texts:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from mairl.algorithms.learned_reward import read_reward, reward_if_any
-from mairl.api.command import PROTOCOL, TRACK_FILES, command
-from mairl.api.inputs import PathLike, PolicyLike, TracksLike, evaluation_episodes, path_list
+from mairl.api.command import DEMO_FILES, PROTOCOL, TRACK_FILES, command
+from mairl.api.inputs import PathLike, Paths, PolicyLike, TracksLike, evaluation_episodes, path_list
 from mairl.api.predictor import Predictor
 from mairl.api.reward import Reward
 from mairl.api.tracks import evaluate_tracks
+from mairl.data.demo_files import DemoFiles, open_demos
 from mairl.data.demos import concatenate
 from mairl.data.formats import check_format, write_demos
 from mairl.data.reading import Reading
@@ -17,10 +18,12 @@ from mairl.data.tracks.files import open_tracks
 from mairl.environments.registry import Name, resolve_env
 from mairl.errors import MairlError
 from mairl.evaluation import evaluator
+from mairl.evaluation.prediction import Prediction, predict_actions
 from mairl.policies.agent import Agent
-from mairl.policies.lookup import check_det, check_named, find_team, find_weights
+from mairl.policies.fitting import check_seats, in_seats
+from mairl.policies.lookup import check_det, check_named, find_team, find_weights, fit_policy
 from mairl.policies.saved_model import input_types, save
-from mairl.policies.stored import StoredPolicy
+from mairl.policies.stored import StoredPolicy, is_built_in, named_policy
 from mairl.rollouts import runner
 from mairl.storage import exports
 from mairl.storage.exports import Export
@@ -85,7 +88,7 @@ def record(
     return path
 
 
-@command(*PROTOCOL, *TRACK_FILES)
+@command(*PROTOCOL, *DEMO_FILES, *TRACK_FILES)
 def evaluate(
     policy: PolicyLike,
     *,
@@ -93,6 +96,7 @@ def evaluate(
     episodes: int | None = None,
     num_trajs: int | None = None,
     agent: Pairs = None,
+    demos: Paths | None = None,
     tracks: TracksLike = None,
     det: bool = False,
     env_arg: Pairs = None,
@@ -102,16 +106,17 @@ def evaluate(
     gpu_id: int | None = None,
     **more: Any,
 ) -> Any:
-    """Measure a policy's true returns and its learned reward, or its errors on tracks.
+    """Measure a policy's returns and learned reward, or how it predicts actions or tracks.
 
     Args:
         episodes: How many to play (default: 1000, or 100 in an env that is not compiled).
         agent: Other policies for agents, by name or number: AGENT=POLICY (or a dict, in Python).
+        demos: Files of demonstrations, whose actions to predict. Nothing is then played.
         tracks: Files of tracks to predict, for a run that has imitated tracks.
 
     Returns:
-        An `Evaluation`, with each agent's mean return and its standard error. For tracks, a
-        `TrackEvaluation`.
+        An `Evaluation`, with each agent's mean return and its standard error. For `demos`, a
+        `Prediction`, and for tracks a `TrackEvaluation`.
 
     Raises:
         MairlError: If an input is bad, or the env fails.
@@ -119,12 +124,22 @@ def evaluate(
     Example:
         print(mairl.evaluate("expert", env="simple_push", agent={0: "random"}).returns)
     """
+    of_play = {
+        "episodes": episodes,
+        "num_trajs": num_trajs,
+        "agent": agent,
+        "det": det,
+        "env_workers": env_workers,
+    }
     if tracks is not None:
-        unused = {"env": env, "episodes": episodes, "num_trajs": num_trajs, "agent": agent}
-        refuse_given("tracks", **unused, det=det, env_arg=env_arg, env_workers=env_workers)
+        refuse_given("tracks", **of_play, env=env, env_arg=env_arg, demos=demos)
         found = open_tracks(path_list(tracks, (), "files"), Reading.take(more))
         return evaluate_tracks(policy, found, network, whole(0)("--seed", seed), gpu_id, **more)
-    refuse_given("an evaluation with no --tracks", **more)
+    if demos is not None:
+        opened = open_demos(path_list(demos, (), "files"), Reading.take(more))
+        refuse_given("a prediction of --demos", **of_play, **more, seed=seed or None)
+        return evaluate_demos(policy, opened, env, pairs("--env-arg", env_arg), network, gpu_id)
+    refuse_given("an evaluation with no --demos or --tracks", **more)
     env_id, lead, team = find_team(
         policy, env, pairs("--env-arg", env_arg), pairs("--agent", agent), env_workers, network
     )
@@ -136,6 +151,29 @@ def evaluate(
         reward = reward_if_any(lead)
     with load_tensorflow(check_gpu_id(gpu_id)):
         return evaluator.evaluate(env_id, team, episodes, seed, reward, det)
+
+
+def evaluate_demos(
+    policy: object,
+    opened: DemoFiles,
+    env: Name | None,
+    args: dict[str, Any],
+    network: Any,
+    gpu_id: int | None,
+) -> Prediction:
+    if is_built_in(policy) and env is None:
+        own = opened.env
+        stored = fit_policy(policy, named_policy(policy, own), own)._replace(env=own)
+    else:
+        stored = find_weights(policy, env, args, network)
+    if stored.env.of_tracks:
+        raise MairlError("this run has imitated tracks. Give those to predict as --tracks.")
+    if (found := opened.in_env(stored.env)).actions is None:
+        raise MairlError(f"{opened.name} holds no actions to predict. Try mairl compare.")
+    weights = in_seats(stored.weights, stored.env.spec)
+    check_seats(weights, stored.env.spec, [True] * len(stored.env.spec.agents))
+    with load_tensorflow(check_gpu_id(gpu_id)):
+        return predict_actions(weights, found)
 
 
 @command()

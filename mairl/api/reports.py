@@ -33,6 +33,11 @@ RENDERED_EPISODES = 5
 MOST_PIXELS = 8192 * 4320  # H.264's highest level
 
 
+def check_pixels(size: int, panels: int) -> None:
+    if size**2 * panels > MOST_PIXELS:
+        raise MairlError(f"{panels} panels of --size {size} are too large for a video.")
+
+
 @command(*LAYOUT, "columns")
 def render(
     policy: Policies,
@@ -80,8 +85,7 @@ def render(
     """
     args, named = pairs("--env-arg", env_arg), path_list(policy, others, "policies")
     size, force = whole(64, 4096)("--size", size), parse_bool("--force", force)
-    if size**2 * len(named) > MOST_PIXELS:
-        raise MairlError(f"{len(named)} panels of --size {size} are too large for a video.")
+    check_pixels(size, len(named))
     if frames_per_step is not None:
         frames_per_step = whole(1, 100)("--frames-per-step", frames_per_step)
     count = RENDERED_EPISODES if episodes is None else whole(1, 10**6)("--episodes", episodes)
@@ -102,6 +106,7 @@ def render(
         return render_tracks(found, named, path, options, **shown)
     refuse_given("a video with no tracks", **shown)
     env_id, panels = find_panels(named, opened, env, args, reading)
+    check_pixels(size, len(panels))
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     count = min([count, *recorded.values()]) if episodes is None else count
     for label, held in recorded.items():
@@ -123,6 +128,7 @@ def comparison_options(
     seed: object = 0,
     kl_formula: object = "normalized",
     held_out: object = False,
+    cross_play: object = False,
     **_: object,
 ) -> CompareOptions:
     """Return the options of `compare` that a sweep can check before the policies exist."""
@@ -131,6 +137,7 @@ def comparison_options(
         whole(0)("--seed", seed),
         one_of(*kl.FORMULAS)("--kl-formula", kl_formula),
         parse_bool("--held-out", held_out),
+        parse_bool("--cross-play", cross_play),
     )
 
 
@@ -143,6 +150,7 @@ def compare(
     episodes: int | None = None,
     num_trajs: int | None = None,
     held_out: bool = False,
+    cross_play: bool = False,
     demonstrator: PolicyLike | None = None,
     kl_formula: str = "normalized",
     features: Features = None,
@@ -165,6 +173,7 @@ def compare(
         out: A folder (default: a new one under reports/).
         episodes: How many each plays (default: 1000, or 100 in an env that is not compiled).
         held_out: Compare only with episodes that no run was trained on.
+        cross_play: Also play every policy with every other, in each seat or as each side.
         demonstrator: The policy that made `demos`, for absolute positions and held-out episodes.
         kl_formula: "normalized", or "original" for the original code's sum.
         features: The observation columns that the KL is over, such as 0,1 or listener_0:2.
@@ -180,7 +189,7 @@ def compare(
     """
     if demos is None:
         raise MairlError("compare needs --demos: a .pkl, .npz or .csv file, or an env's name.")
-    options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out)
+    options = comparison_options(episodes, num_trajs, seed, kl_formula, held_out, cross_play)
     force = parse_bool("--force", force)
     options = options._replace(features=features, workers=env_workers, network=network, force=force)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
@@ -188,7 +197,7 @@ def compare(
     if isinstance(opened, list):
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)
-        refuse_given("tracks", env_workers=env_workers)
+        refuse_given("tracks", env_workers=env_workers, cross_play=cross_play)
         path = files.folder_output(out, "reports/tracks")
         return compare_tracks(policies, opened, path, options, gpu_id, **more)
     refuse_given("demonstrations", **more)

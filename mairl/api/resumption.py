@@ -23,7 +23,7 @@ from mairl.storage.rewinding import rewind
 from mairl.training.result import Run, stored_run
 from mairl.utils import files
 from mairl.utils.device import check_gpu_id, load_tensorflow
-from mairl.utils.parsers import flag, refuse_given
+from mairl.utils.parsers import Pairs, flag, refuse_given
 
 log = logging.getLogger("mairl")
 
@@ -114,6 +114,7 @@ def resume(
     descriptors: Any = None,
     network: Any = None,
     expert: Any = None,
+    agent: Pairs = None,
     algo: Any = None,
     learner: Any = None,
     optimizer: Any = None,
@@ -132,6 +133,7 @@ def resume(
         descriptors: The run's own descriptors, if they are your code.
         network: The run's own network, if it is your code.
         expert: The expert of a run of dagger, if it is your code.
+        agent: The run's partners that are your code: AGENT=POLICY.
         algo: The run's algorithm, if it is your code.
         learner: The run's learner, if it is your code.
         optimizer: The run's optimizer, if it is your code.
@@ -173,7 +175,9 @@ def resume(
             import_parts(manifest, algo=algo, learner=learner, optimizer=optimizer)
         if reward_algo is not None:
             IMITATORS("--reward-algo", reward_algo)
-        plan = stored_plan(path, env_id, checkpoint, descriptors, expert).with_settings(changed)
+        plan = stored_plan(path, env_id, checkpoint, descriptors, expert, agent).with_settings(
+            changed
+        )
         plan.check_networks(network)
         plan.check_can_run()
         plan = with_workers(plan, env_workers)

@@ -23,7 +23,7 @@ from mairl.api.plans import RunPlan, TrainingPlan, Unrecorded, demonstrator_of, 
 from mairl.config.networks import own_code
 from mairl.config.task import Task
 from mairl.data.demo_files import DemoFiles
-from mairl.data.demos import Demos, choose_episodes
+from mairl.data.demos import Demos, chosen_episodes, keep_episodes
 from mairl.data.reading import Reading
 from mairl.data.symmetry_search import find_symmetries
 from mairl.data.tracks.files import open_files
@@ -39,7 +39,14 @@ from mairl.environments.tracks.spec import parse_args, world_of
 from mairl.errors import MairlError
 from mairl.networks.attention import Attention
 from mairl.networks.table import MLP
-from mairl.policies.lookup import any_policy_for, check_plays_in, env_for_init, tracks_policy
+from mairl.policies.lookup import (
+    any_policy_for,
+    check_plays_in,
+    env_for_init,
+    is_file,
+    tracks_policy,
+)
+from mairl.policies.partners import find_partners, named_partners
 from mairl.policies.policy import Policy
 from mairl.policies.settings import network_settings, shared_weights_of
 from mairl.policies.stored import StoredPolicy
@@ -61,6 +68,7 @@ def expert(
     reward: PathLike | None = None,
     reward_algo: AlgorithmLike | None = None,
     init: PathLike | None = None,
+    agent: Pairs = None,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     preset: str | None = None,
@@ -96,7 +104,7 @@ def expert(
     if source and source.geometry.vectors and not (policy or env_id.geometry.vectors):
         declared = env_id.geometry._replace(vectors=source.geometry.vectors)
     task = Task(env_id, False, declared, learned and learned.method, preset=preset)
-    plan = plan_training(root, task, init, policy, options, learned)
+    plan = plan_training(root, task, init, policy, options, learned, agent)
     texts = warn(plan.setup.warning())
     return replace(plan, warning_texts=texts, policy_paths={"init": init, "reward": reward})
 
@@ -111,6 +119,7 @@ def imitate(
     geometry: PathLike | Mapping[str, Any] | None = None,
     env: Name | None = None,
     init: PathLike | None = None,
+    agent: Pairs = None,
     env_arg: Pairs = None,
     env_workers: int | None = None,
     preset: str | None = None,
@@ -144,7 +153,14 @@ def imitate(
     if not isinstance(given, Unrecorded):
         given = open_files(path_list(demos, more, "files"), reading, bool(env))
     if isinstance(given, list):
-        refuse_given("tracks", env=env, env_workers=env_workers, geometry=geometry, expert=expert)
+        refuse_given(
+            "tracks",
+            env=env,
+            env_workers=env_workers,
+            geometry=geometry,
+            expert=expert,
+            agent=agent,
+        )
         root = choose_algorithm("variety" if algo is None else algo, True)
         return plan_tracks(root, given, init, args, preset, options)
     if algo is None:
@@ -162,7 +178,7 @@ def imitate(
     asked = expert_to_ask(root, expert, env_id)
     task = replace(task, env=env_id, preset=preset, expert=asked)
     task = replace(task, declared=geometry_for(geometry, policy, env_id))
-    plan = plan_training(root, task, init, policy, options)
+    plan = plan_training(root, task, init, policy, options, None, agent)
     if geometry is not None and not isinstance(geometry, Mapping):
         plan = replace(plan, geometry_file=as_path(geometry, "--geometry"))
     if isinstance(asked, StoredPolicy):
@@ -179,9 +195,14 @@ def task_of(demos: Demos, env: EnvId) -> Task:
 def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
     """Return the plan with the episodes that it keeps, and the settings that depend on them."""
     algorithm, task = plan.setup, plan.setup.task
-    kept = choose_episodes(
+    chosen = chosen_episodes(
         demos, algorithm.traj_limitation, algorithm.ret_threshold, algorithm.seed
     )
+    kept = keep_episodes(demos, chosen)
+    if kept.episodes < algorithm.styles:
+        raise MairlError(
+            f"--styles {algorithm.styles} needs as many episodes, and there are {kept.episodes}."
+        )
     if not task.env.has_simulator and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
     if algorithm.recurrent:
@@ -193,9 +214,7 @@ def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
         task = replace(task, declared=task.geometry._replace(generators=found, is_proposed=True))
     texts = warn(returns_warning(demos), algorithm.warning())
     plan = replace(plan, demos=kept, demo_files=files, demonstrator=demonstrator_of(files, demos))
-    return replace(
-        plan, setup=algorithm.for_task(task), warning_texts=texts, given_episodes=demos.episodes
-    )
+    return replace(plan, setup=algorithm.for_task(task), warning_texts=texts, chosen=chosen)
 
 
 def plan_tracks(
@@ -228,14 +247,18 @@ def plan_training(
     policy: StoredPolicy | None,
     options: Mapping[str, Any],
     reward: StoredReward | None = None,
+    agent: Pairs = None,
 ) -> RunPlan:
     """Return a plan with no demonstrations yet. `policy` is the one that --init names."""
+    task = task.with_partners(find_partners(agent, task.env))
     if policy:
         task = replace(task, init=settings_fixed_by(policy), encoders=policy.weights.encoders)
     algorithm = configure(root, task, options)
     if policy:
         check_can_start(algorithm, init, policy.weights)
     plan = TrainingPlan(algorithm, reward=reward, init=policy, policy_paths={"init": init})
+    named = named_partners(agent, task.env.spec).values()
+    plan = replace(plan, partner_paths=[x for each in named for x in each if is_file(x)])
     plan.check_networks(own_code(options.get("network")))
     return plan
 
@@ -291,7 +314,9 @@ def settings_fixed_by(policy: StoredPolicy) -> dict[str, Any]:
     weights = policy.weights
     kinds = ["deterministic"] * (weights.is_deterministic and policy.env.spec.actions[0].is_noisy)
     kinds += {actor.architecture.activation for actor in weights.actors} - {"relu"}
-    if kinds := kinds + ["one side's"] * bool(weights.substitutes):
+    if weights.styles:
+        raise MairlError("--init has styles, and gradients start from one. Give it as RUN@K.")
+    if kinds := kinds + ["one side's"] * bool(weights.substitutes and not weights.frozen):
         raise MairlError(
             f"--init gives a {', '.join(kinds)} policy, and gradients train only whole teams of "
             "stochastic ReLU networks. Record it and imitate that, or go on with mairl evolve."

@@ -1,7 +1,7 @@
 """The task of a run: its env and inputs, and the kinds of task that change defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mairl.environments.spec import EnvId
@@ -28,12 +28,16 @@ class Task:
     exchangeable: tuple[bool, ...] | None = None  # per agent, once the symmetries are chosen
     network: str = MLP
     recurrent: bool = False
+    styles: int = 1
+    frozen: tuple[bool, ...] = ()  # per agent, whether a partner plays it; () with no partners
+    asks_partners: bool = False  # whether any of those is the user's Python code
     known_ends: bool = True  # whether the demonstrations say which episodes terminated
     # With a user's own parts, an object for each run: their code may change, so graphs are new.
     code: object = None
     # No graph reads the rest, so tasks that differ only in those share their graphs.
     preset: str | None = field(default=None, compare=False)
     expert: Any = field(default=None, compare=False)  # the policy that DAgger asks
+    partners: Any = field(default=None, compare=False)
     # The values of the options that --init settles.
     init: Mapping[str, Any] | None = field(default=None, compare=False)
     episodes: int = field(default=0, compare=False)  # of demonstrations
@@ -45,6 +49,18 @@ class Task:
     @property
     def geometry(self) -> Geometry:
         return self.declared or self.env.geometry
+
+    def with_partners(self, partners: Any) -> "Task":
+        if partners is None:
+            return self
+        return replace(
+            self, partners=partners, frozen=partners.frozen, asks_partners=partners.are_python
+        )
+
+    @property
+    def is_slow(self) -> bool:
+        """Return whether each step runs Python code."""
+        return self.env.external or self.asks_partners
 
     @property
     def uses_true_reward(self) -> bool:

@@ -155,8 +155,8 @@ def keep_episodes(demos: Demos, kept: np.ndarray) -> Demos:
     )
 
 
-def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: int) -> Demos:
-    """Return a random `limit` of the episodes whose mean return is at least `min_return`."""
+def chosen_episodes(demos: Demos, limit: int, min_return: float | None, seed: int) -> np.ndarray:
+    """Return a mask of a random `limit` of the episodes with a mean return from `min_return`."""
     candidates = np.arange(demos.episodes)
     if min_return is not None:
         if demos.returns is None:
@@ -169,7 +169,7 @@ def choose_episodes(demos: Demos, limit: int, min_return: float | None, seed: in
                 f"{mean_returns.max():.4g} per agent. Lower it."
             )
     chosen = np.random.default_rng(seed).permutation(candidates)[:limit]
-    return keep_episodes(demos, np.isin(np.arange(demos.episodes), chosen))
+    return np.isin(np.arange(demos.episodes), chosen)
 
 
 def are_clips(lengths: np.ndarray) -> bool:

@@ -20,7 +20,9 @@ from mairl.errors import MairlError
 from mairl.evaluation.env_frames import RecordedEpisode, replay, watch
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.report.video import ffmpeg_program, write_episodes
-from mairl.policies.lookup import AnyPolicy, find_policies, is_file
+from mairl.policies.lookup import AnyPolicy, check_team, find_policies, is_file
+from mairl.policies.policy import each_style
+from mairl.policies.stored import StoredPolicy
 from mairl.rollouts import runner
 from mairl.storage import runs
 from mairl.utils import files, prng
@@ -84,9 +86,23 @@ def find_panels(
     scenes = {
         index: episodes_of(labels[index], file.in_env(env)) for index, file in recorded.items()
     }
-    return env, [
-        (labels.get(index) or name_of(name), scenes[index] if index in scenes else policies.pop(0))
-        for index, name in enumerate(names)
+    panels: list[tuple[str, Source]] = []
+    for index, name in enumerate(names):
+        label = labels.get(index) or name_of(name)
+        panels += (
+            [(label, scenes[index])] if index in scenes else panels_of(label, policies.pop(0), env)
+        )
+    return env, panels
+
+
+def panels_of(label: str, policy: AnyPolicy, env: EnvId) -> Panels:
+    """Return a policy's panel, or one for each of its styles."""
+    check_team(env, [policy] * len(env.spec.agents))
+    if not (isinstance(policy, StoredPolicy) and policy.weights.styles):
+        return [(label, policy)]
+    return [
+        (f"{label}@{k}", policy._replace(weights=x))
+        for k, x in enumerate(each_style(policy.weights))
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,8 +24,8 @@ from mairl.networks.team import owners_of
 from mairl.policies.fitting import playing_for
 from mairl.policies.genomes import GenomeLayout
 from mairl.policies.heads import HEADS
-from mairl.policies.lookup import check_named, policy_for
-from mairl.policies.policy import Policy, unscaled_policy
+from mairl.policies.lookup import as_partner, check_named, policy_for
+from mairl.policies.policy import Policy, each_style, unscaled_policy
 from mairl.policies.settings import network_settings, shared_weights_of
 from mairl.policies.stored import StoredPolicy
 from mairl.utils.device import require_memory
@@ -55,6 +55,7 @@ class SearchProblem:
     demos: Demos | None = None
     reward: StoredReward | None = None
     measures: Sequence[Measure] = ()
+    styles: Any = ()  # those of --init as members, with which a grid starts
 
     def to_json(self) -> dict[str, Any]:
         descriptors = [each.to_json() for each in self.measures]
@@ -106,7 +107,8 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
             "policy with --opponent: a run, or 'random'."
         )
     fixed = request.first if request.opponent is None else None
-    fixed = fixed or policy_for("expert" if request.opponent is None else request.opponent, env)
+    named = "expert" if request.opponent is None else request.opponent
+    fixed = fixed or as_partner(policy_for(named, env), env)
     return ((others, playing_for(fixed.weights, np.flatnonzero(others).tolist())),)
 
 
@@ -171,7 +173,10 @@ def make_problem(
             )
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)
-    start = request.first and playing_for(request.first.weights, agents)
+    styles = each_style(playing_for(request.first.weights, agents)) if request.first else []
+    if styles[1:] and not root.has_grid:
+        raise MairlError("--init has styles, and only map-elites starts from several. Give RUN@K.")
+    start = next(iter(styles), None)
     search = configure_search(
         root, preset, env, options, fitness, agents, settings_from_init(start) if start else None
     )
@@ -185,10 +190,12 @@ def make_problem(
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")
     template = start or zero_policy(search, options.get("network"))
-    template = template._replace(substitutes=substitutes)
+    template = template._replace(frozen=(), substitutes=substitutes)
     needing = [StoredPolicy(env, template), reward and reward.policy]
     check_named(own_code(options.get("network")), needing)
     layout = GenomeLayout(env.spec, template, evolving_owners(env.spec, search))
-    problem = SearchProblem(search, layout, bool(start), request.demos, reward, measures)
+    members = np.array([replace(layout, template=x).base for x in styles]) if styles[1:] else ()
+    inputs = request.demos, reward, measures, members
+    problem = SearchProblem(search, layout, bool(start), *inputs)
     check_memory(problem)
     return problem

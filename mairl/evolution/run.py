@@ -21,10 +21,9 @@ from mairl.evolution.emitters.emitter import Scores, Wave, max_mean_min
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scheduler import Scheduler
 from mairl.evolution.scores import PopulationEvaluator
-from mairl.evolution.start import min_fitness, with_start
-from mairl.networks.network import DETERMINISTIC
+from mairl.evolution.start import measure_members, min_fitness, with_start
 from mairl.policies.genomes import stored_layout
-from mairl.policies.stored import StoredPolicy, random_policy
+from mairl.policies.stored import StoredPolicy, random_policy, still_policy
 from mairl.rollouts import runner
 from mairl.storage import archives, runs
 from mairl.training.job import SNAPSHOTS, TrainingJob, run_loop
@@ -208,7 +207,7 @@ def standing_still(problem: SearchProblem) -> StoredPolicy | None:
     env, groups = problem.search.env, problem.search.env.spec.groups
     if not env.external or any(g.action.choices or g.action.scaling[0].any() for g in groups):
         return None
-    return with_same_opponents(problem, random_policy(env, DETERMINISTIC))
+    return with_same_opponents(problem, still_policy(env))
 
 
 def evaluate_finite(problem: SearchProblem, policy: StoredPolicy) -> Evaluation | None:
@@ -251,6 +250,8 @@ def evolve(
             logs.say(f"emitter: {job.search.emitter.name}{rule}")
         if checkpoint:
             job.restore(checkpoint)
+        elif job.archive and len(problem.styles):
+            job.archive.add(measure_members(evaluator, problem.styles))
         run_loop(logs, job)
         if checkpoint and job.champion is None:  # it was stopped in its only test
             job.test()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mairl.evolution.archive import Entries
 from mairl.evolution.problem import SearchProblem
 from mairl.evolution.scores import PopulationEvaluator
 from mairl.networks.encoder import Encoder, Scaling
@@ -71,6 +72,11 @@ def min_fitness(evaluator: PopulationEvaluator) -> float | None:
     if given is not None or not (problem.has_start and problem.search.emitter.keeps_skill):
         return given
     pair = np.array([problem.layout.base, np.zeros_like(problem.layout.base)])
-    rounds = (evaluator.score(pair, n, purpose=prng.HELD_OUT) for n in range(SKILL_EVALUATIONS))
-    start, blank = np.mean([each.fitness for each in rounds], axis=0)
+    start, blank = measure_members(evaluator, pair).fitness
     return float(blank + SKILL_KEPT * (start - blank)) if start > blank else None
+
+
+def measure_members(evaluator: PopulationEvaluator, members: np.ndarray) -> Entries:
+    rounds = [evaluator.score(members, n, purpose=prng.HELD_OUT) for n in range(SKILL_EVALUATIONS)]
+    means = (np.mean([getattr(x, name) for x in rounds], 0) for name in ("fitness", "descriptors"))
+    return Entries(members, next(means), next(means), np.full(len(members), len(rounds)))

@@ -18,7 +18,7 @@ from mairl.utils import tf
 ACTIVATIONS = "relu", "tanh"
 # The names of the distributions that an actor's output may stand for: see `policies/heads.py`.
 CATEGORICAL, GREEDY, NORMAL, DETERMINISTIC = "categorical", "greedy", "normal", "deterministic"
-UNIFORM = "uniform"
+UNIFORM, MIXTURE = "uniform", "mixture"
 
 Block = tuple[Encoder, int]  # so many observations side by side, which share the encoder
 
@@ -186,6 +186,14 @@ class Network:
         weights = tf.pad(layers[first][:, :-1], [(0, 0), (0, count), (0, 0)])
         layers[first] = tf.concat([weights, layers[first][:, -1:]], axis=1)
         inputs = self.architecture.inputs + count
+        return Network(replace(self.architecture, inputs=inputs), tuple(layers))
+
+    def fix_inputs(self, values: np.ndarray) -> "Network":
+        """Return it without its last inputs, whose values are now part of the bias."""
+        layers, first, count = list(self.layers), len(self.architecture.encoder_shapes), len(values)
+        kept, fixed, bias = np.split(np.asarray(layers[first]), [-count - 1, -1], axis=1)
+        layers[first] = np.concatenate([kept, bias + values[None] @ fixed], 1, dtype=np.float32)
+        inputs = self.architecture.inputs - count
         return Network(replace(self.architecture, inputs=inputs), tuple(layers))
 
 

@@ -54,6 +54,7 @@ class Networks:
     own_encoders: tuple[Encoder, ...] = ()  # per group, unless the network is an MLP
     vectors: tuple[tuple[int, ...], ...] = ()  # per agent, if an MLP reads the distances of these
     models_opponents: bool = False
+    styles: int = 1
 
     @property
     def owners(self) -> list[tuple[int, ...]]:
@@ -75,7 +76,7 @@ class Networks:
     @property
     def widths(self) -> list[int]:
         """Return each group's width of an observation and the actor's memory, as critics read."""
-        units = self.hidden[0] if self.recurrent else 0
+        units = self.hidden[0] if self.recurrent else self.styles * (self.styles > 1)
         return [encoder.inputs + units for encoder in self.encoders]
 
     def blocks(self, own: int | None, with_others: bool = True) -> tuple[Block, ...]:
@@ -86,7 +87,7 @@ class Networks:
         return (*first, *rest) if with_others else first
 
     def actor(self, index: int) -> Architecture:
-        """Return a group's actor, before any inputs for acting in turn."""
+        """Return a group's actor, before any inputs for acting in turn, or for styles."""
         group, blocks = self.spec.groups[index], self.blocks(index, False)
         inputs = blocks[0][0].inputs + self.spec.others_outputs(group) * self.models_opponents
         sizes = inputs, self.hidden, group.action.outputs

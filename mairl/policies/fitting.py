@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -28,7 +29,10 @@ def convert_units(policy: Policy, own: Spec, spec: Spec) -> Policy:
             shift, scale = (old_centre + old * shift - centre) / unit, old * scale / unit
         conversions.append(np.array([shift, scale], np.float32))
     others = tuple((k, convert_units(v, own, spec)) for k, v in policy.substitutes)
-    return policy._replace(conversions=tuple(conversions), substitutes=others)
+    pool = tuple(convert_units(each, own, spec) for each in policy.pool)
+    return policy._replace(
+        conversions=() if pool else tuple(conversions), substitutes=others, pool=pool
+    )
 
 
 def playing_for(policy: Policy, agents: Sequence[int]) -> Policy:
@@ -39,12 +43,49 @@ def playing_for(policy: Policy, agents: Sequence[int]) -> Policy:
     return policy._replace(substitutes=tuple(needed))
 
 
+def in_seats(policy: Policy, spec: Spec) -> Policy:
+    """Return a policy that was trained beside partners, with what it learned in every like seat.
+
+    The partners keep only the groups in which no agent learned.
+    """
+    if not policy.frozen:
+        return policy
+    frozen = np.asarray(policy.frozen[0])
+    left = np.concatenate([np.full(g.size, frozen[g.agents].min()) for g in spec.groups])
+    others = tuple(
+        (agents * left, each) for agents, each in policy.substitutes if (agents * left).any()
+    )
+    return policy._replace(frozen=(left,) if left.any() else (), substitutes=others)
+
+
+def check_seats(policy: Policy, spec: Spec, plays: Sequence[bool]) -> None:
+    """Refuse a policy for an agent that the user's code played in training, which no run stores."""
+    lacking = sum(map(np.asarray, policy.frozen)) > sum(
+        np.asarray(k) for k, _ in policy.substitutes
+    )
+    for agent in compress(spec.agents, lacking & np.array(plays)):
+        raise MairlError(
+            f"this run was trained beside your own code as {agent}, and mairl imports only code "
+            f"that you name. Add --agent {agent}=POLICY to evaluate or record."
+        )
+
+
+def first_of_pools(policy: Policy) -> Policy:
+    """Return the policy in which the first of several partners always plays."""
+    others = tuple((agents, first_of_pools(each)) for agents, each in policy.substitutes)
+    return first_of_pools(policy.pool[0]) if policy.pool else policy._replace(substitutes=others)
+
+
 def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Policy | None:
     """Return the policy for `env`, or None if its networks cannot read the entities there."""
     encoders, declared = policy.encoders, entities_of(env)
-    if policy.substitutes or not len(encoders) == len(own.spec.groups) == len(env.spec.groups):
+    if (
+        policy.frozen
+        or policy.substitutes
+        or not len(encoders) == len(own.spec.groups) == len(env.spec.groups)
+    ):
         return None
-    actors, means, stds = [], [], []
+    actors, means, stds, styles = [], [], [], sum(map(len, policy.styles))
     for index, (old, group) in enumerate(zip(encoders, env.spec.groups, strict=True)):
         acts_alike = group.action == own.spec.groups[index].action
         if policy.origins or not (acts_alike and isinstance(old, Attention)):
@@ -67,7 +108,7 @@ def resize_team(source: object, policy: Policy, own: EnvId, env: EnvId) -> Polic
                     "has none. Train with --identical."
                 )
             layers = tuple(np.repeat(layer[:1], group.size, axis=0) for layer in layers)
-        architecture = replace(actor.architecture, inputs=new.inputs, blocks=((new, 1),))
+        architecture = replace(actor.architecture, inputs=new.inputs + styles, blocks=((new, 1),))
         actors.append(Network(architecture, layers))
         means.append(old.resize_scaling(policy.obs_mean[index], new))
         stds.append(old.resize_scaling(policy.obs_std[index], new))

@@ -139,7 +139,8 @@ def stored_member(archive: archives.Archive, place: Sequence[int]) -> archives.A
     """Return a snapshot of one member: a MAP-Elites cell's elite, or GA's member of that index."""
     if "owners" not in archive.arrays:
         raise MairlError(
-            f"{archive.path} holds one policy. Only the checkpoints of mairl evolve have members."
+            f"{archive.path} holds one policy. Only runs of mairl evolve have members, and "
+            "those with --styles have styles."
         )
     with archives.fields_of(archive.path):
         layout = stored_layout(archive)

@@ -5,6 +5,7 @@ a log-softmax, which spares its import. The samplers are our own: under XLA, the
 longer (results/speed.md), and a population's members must share their noise.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from mairl.environments.spaces import Action
-from mairl.networks.network import CATEGORICAL, DETERMINISTIC, GREEDY, NORMAL, UNIFORM
+from mairl.networks.network import CATEGORICAL, DETERMINISTIC, GREEDY, MIXTURE, NORMAL, UNIFORM
 from mairl.utils import prng, tf
 from mairl.utils.graph import unfused
 
 MASKED_LOGIT = -1e4  # finite, so that no product with a probability of 0 is NaN
 LOG_STD_SHIFT = 1.0  # so that an output of 0 is a standard deviation of 0.64
 AT_BOUND = 1e-6
+COMPONENTS = 4  # of a mixture
 FAR_CENTRE = 100  # in an action's own scale. Beyond it, float32 would round the action coarsely
 TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
 
@@ -72,6 +74,14 @@ class Head:
 
     def scale_noise(self, share: tf.Tensor) -> None:
         """Multiply any standard deviations by `share`."""
+
+    def component(self, seed: tf.Tensor) -> "Head":
+        """Return a draw of one of a mixture's components, or else itself."""
+        return self
+
+    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
+        """Return the share of numbers that the mode has within a twentieth of their range."""
+        return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
 
 
 class MultiCategorical(Head):
@@ -202,10 +212,6 @@ class ClippedNormal(Head):
         slope = self.span * self.share * (1 - self.share)
         return tf.concat([noise / self.std, (tf.square(noise) - 1) * slope], axis=-1)
 
-    def accuracy(self, vector: tf.Tensor) -> tf.Tensor:
-        """Return the share of numbers that the mode has within a twentieth of their range."""
-        return tf.reduce_mean(tf.cast(tf.abs(self.mode() - vector) <= 0.1, tf.float32), axis=-1)
-
     def parameters(self) -> tf.Tensor:
         """Return the means and then the standard deviations, in the env's units."""
         mean = decode(self.action, self.mean)
@@ -213,6 +219,85 @@ class ClippedNormal(Head):
 
     def native(self, batch: Sequence[int]) -> Any:
         return in_space(tfd().Normal, tf.split(self.parameters(), 2, -1), batch, self.action)
+
+
+class Mixture(Head):
+    """A mixture of `ClippedNormal`s (Bishop, 1994), for several ways to act in one state.
+
+    The output is each component's mean, the spread, and the components' logits. With a spread of
+    their own, components would go to fit a clone's rare errors. Entropy and KL are upper bounds:
+    those of the component and the action together.
+    """
+
+    @staticmethod
+    def width(action: Action) -> int:
+        return (COMPONENTS + 1) * action.size + COMPONENTS
+
+    def __init__(self, action: Action, output: Any, _: Any = None, conversion: Any = None) -> None:
+        self.action, self.output = action, output
+        *means, spread, logits = tf.split(output, [action.size] * (COMPONENTS + 1) + [-1], -1)
+        stacked = tf.stack([tf.concat([mean, spread], -1) for mean in means])
+        self.parts = ClippedNormal(action, stacked, None, conversion)  # components first
+        self.log_weights = tf.nn.log_softmax(logits)
+
+    def mean_of(self, values: tf.Tensor) -> tf.Tensor:
+        """Return the weighted mean of values [components, ...]."""
+        return tf.reduce_sum(tf.exp(self.log_weights) * tf.stack(tf.unstack(values), -1), -1)
+
+    def chosen(self, one_hot: tf.Tensor) -> ClippedNormal:
+        part, mask = copy.copy(self.parts), tf.stack(tf.split(one_hot, COMPONENTS, -1))
+        vars(part).pop("normal", None)
+        part.mean, part.std = tf.reduce_sum(mask * part.mean, 0), part.std[0]
+        return part
+
+    def component(self, seed: tf.Tensor) -> ClippedNormal:
+        return self.chosen(gumbel_max(self.log_weights, prng.fold(seed, 0)))
+
+    def sample(self, seed: tf.Tensor) -> tf.Tensor:
+        return self.component(seed).sample(seed)
+
+    def mode(self) -> tf.Tensor:
+        """Return the mean of the heaviest component."""
+        return self.chosen(one_hot_argmax(self.log_weights)).mode()
+
+    def expected(self) -> tf.Tensor:
+        return self.chosen(tf.exp(self.log_weights)).mode()
+
+    def spread(self) -> tf.Tensor:
+        return self.chosen(one_hot_argmax(self.log_weights)).spread()
+
+    def scale_noise(self, share: tf.Tensor) -> None:
+        self.parts.scale_noise(share)
+
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        by_part = tf.stack(tf.unstack(self.parts.log_prob(vector)), -1)
+        return tf.reduce_logsumexp(self.log_weights + by_part, -1)
+
+    def entropy(self) -> tf.Tensor:
+        of_weights = -tf.reduce_sum(tf.exp(self.log_weights) * self.log_weights, -1)
+        return of_weights + self.mean_of(self.parts.entropy())
+
+    def kl(self, other: "Mixture") -> tf.Tensor:
+        gaps = tf.exp(self.log_weights) * (self.log_weights - other.log_weights)
+        return tf.reduce_sum(gaps, -1) + self.mean_of(self.parts.kl(other.parts))
+
+    def sampled_score(self, seed: tf.Tensor) -> tf.Tensor:
+        drawn, parts = gumbel_max(self.log_weights, prng.fold(seed, 0)), self.parts
+        noise = prng.normal(seed, parts.std.shape[1:])
+        means = [each * noise / parts.std[0] for each in tf.split(drawn, COMPONENTS, -1)]
+        spread = (tf.square(noise) - 1) * parts.span * parts.share[0] * (1 - parts.share[0])
+        return tf.concat([*means, spread, drawn - tf.exp(self.log_weights)], -1)
+
+    def parameters(self) -> tf.Tensor:
+        """Return each component's means and standard deviations, and then their logits."""
+        own = tf.unstack(self.parts.parameters())
+        return tf.concat([*own, tf.cast(self.log_weights, own[0].dtype)], -1)
+
+    def native(self, batch: Sequence[int]) -> Any:
+        pair = tf.split(tf.stack(tf.unstack(self.parts.parameters()), -2), 2, -1)
+        logits = tf.cast(tf.reshape(self.log_weights, [*batch, COMPONENTS]), pair[0].dtype)
+        parts = in_space(tfd().Normal, pair, [*batch, COMPONENTS], self.action)
+        return tfd().MixtureSameFamily(tfd().Categorical(logits), parts)
 
 
 class Deterministic(Head):
@@ -268,6 +353,10 @@ class Uniform(Head):
     def mode(self) -> tf.Tensor:
         return self.quantile(0.5)
 
+    def log_prob(self, vector: tf.Tensor) -> tf.Tensor:
+        inside = (vector >= self.low) & (vector <= self.low + self.span)
+        return tf.reduce_sum(tf.where(inside, -np.log(self.span, dtype="f"), -np.inf), -1)
+
     def native(self, batch: Sequence[int]) -> Any:
         ends = [decode(self.action, self.quantile(share)) for share in (0.0, 1.0)]
         return in_space(tfd().Uniform, ends, batch, self.action)
@@ -297,4 +386,4 @@ def decode(action: Action, vectors: tf.Tensor) -> tf.Tensor:
 
 
 HEADS: dict[str, Any] = {CATEGORICAL: MultiCategorical, GREEDY: Greedy, NORMAL: ClippedNormal}
-HEADS |= {DETERMINISTIC: Deterministic, UNIFORM: Uniform}
+HEADS |= {DETERMINISTIC: Deterministic, UNIFORM: Uniform, MIXTURE: Mixture}

@@ -59,6 +59,8 @@ def action_vector(space: Action, chosen: Any, obs: Any) -> Any:
 class JaxFunction:
     """The function, for the agents of an env that it `plays`. Its memory is one `Memory`."""
 
+    compiles = True
+
     def __init__(
         self, function: Callable[..., Any], name: str, spec: Spec, plays: list[bool]
     ) -> None:
@@ -116,7 +118,7 @@ class JaxFunction:
         own = (tf.zeros([1, copies, like.size], like.dtype.name) for like in self.likes)
         return tf.zeros([1, copies, 1], tf.bool), *own
 
-    def act(self, obs: Grouped, memory: Grouped, seed: tf.Tensor) -> tuple[Grouped, Grouped]:
+    def act(self, obs: Grouped, memory: Grouped, seed: Any, _alive: Any) -> tuple[Grouped, Grouped]:
         by_copy = tuple(tf.transpose(tf.cast(each, tf.float32), [1, 0, 2]) for each in obs)
         has_begun, *kept = (each[0] for each in memory)
         with reported_as(f"{self.name} cannot be compiled", MairlError), importing_from(Path.cwd()):
@@ -126,11 +128,10 @@ class JaxFunction:
         following = tuple(each[None] for each in (tf.ones_like(has_begun), *kept))
         return tuple(tf.transpose(each, [1, 0, 2]) for each in action), following
 
-    def check(self, vectors: Iterable[np.ndarray]) -> None:
+    def check(self, vectors: Iterable[np.ndarray] = ()) -> None:
         """Refuse each agent's action vectors if it made an invalid choice among them."""
-        for agent in np.flatnonzero(
-            [np.isnan(each).any() for each in vectors] & np.array(self.plays)
-        ):
+        pairs = zip(vectors, self.plays, strict=False)
+        for agent in np.flatnonzero([plays and np.isnan(each).any() for each, plays in pairs]):
             raise MairlError(
                 f"{self.name} chose an action for {self.spec.agents[agent]} that is not in its "
                 "space, or that its mask forbids."

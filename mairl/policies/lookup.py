@@ -11,7 +11,7 @@ from mairl.networks import keras_layer
 from mairl.networks.encoder import Encoder
 from mairl.networks.keras_layer import KerasLayer
 from mairl.policies.external import ExternalPolicy, is_external, own_policy
-from mairl.policies.fitting import convert_units, resize_team
+from mairl.policies.fitting import check_seats, convert_units, first_of_pools, in_seats, resize_team
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy, read_policy
 from mairl.utils import files
 from mairl.utils.imports import name_of
@@ -140,6 +140,18 @@ def check_det(det: bool, policies: Iterable[object]) -> None:
             raise MairlError(f"--det cannot affect {policy.name}, your own code. Leave it out.")
 
 
+def as_partner(policy: Any, env: EnvId) -> Any:
+    """Return the policy as it plays for an agent that it is named for."""
+    if isinstance(policy, ExternalPolicy) or not policy.weights.frozen:
+        return policy
+    return policy._replace(weights=in_seats(policy.weights, env.spec))
+
+
+def check_team(env: EnvId, members: Sequence[AnyPolicy]) -> None:
+    for policy in {id(each): each for each in members if isinstance(each, StoredPolicy)}.values():
+        check_seats(policy.weights, env.spec, [each is policy for each in members])
+
+
 class Team(NamedTuple):
     env: EnvId
     lead: AnyPolicy
@@ -160,8 +172,11 @@ def find_team(
     if len(set(indices)) < len(indices):
         raise MairlError("--agent names one agent twice. Give each agent one policy.")
     check_named(network, [lead, *rest])
-    by_agent = dict(zip(indices, rest, strict=True))
-    return Team(env, lead, [by_agent.get(index, lead) for index in range(len(env.spec.agents))])
+    seated = {id(each): as_partner(each, env) for each in rest}
+    by_agent = {index: seated[id(each)] for index, each in zip(indices, rest, strict=True)}
+    members = [by_agent.get(index, lead) for index in range(len(env.spec.agents))]
+    check_team(env, members)
+    return Team(env, lead, members)
 
 
 def find_weights(
@@ -176,4 +191,6 @@ def find_weights(
         found = fit_policy(policy, found or named_policy(policy, env), env, name is not None)
         found = found._replace(env=env)
     check_named(network, [found])
-    return found
+    weights = first_of_pools(found.weights)
+    is_whole = weights.substitutes or not weights.frozen
+    return found._replace(weights=weights if is_whole else in_seats(weights, found.env.spec))

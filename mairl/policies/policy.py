@@ -12,11 +12,12 @@ from mairl.networks.encoder import NEAR, Encoder, origin_of
 from mairl.networks.gru import History
 from mairl.networks.network import DETERMINISTIC, GREEDY, Network
 from mairl.networks.team import Networks
-from mairl.policies.heads import HEADS
+from mairl.policies.heads import HEADS, gumbel_max, one_hot_argmax
 from mairl.utils import graph, prng, tf
 from mairl.utils.groups import Grouped, join_features, joint, side_by_side
 
-Memory = tuple[tf.Tensor, ...]  # [agents, batch, units] for each GRU; () if there is none
+# What lasts through an episode, [agents, batch, units]: each GRU's state, or a draw as one-hot.
+Memory = tuple[tf.Tensor, ...]
 # At least, for a feature that is 0 or 1. One that is seldom set would be dozens of deviations.
 FLAG_STD = 0.4
 INPUT_LIMIT = 5.0  # in deviations
@@ -39,18 +40,37 @@ class Policy(NamedTuple):
     origins: tuple[tf.Tensor, ...] = ()
     # Once it is trained: [agents, 1, size], the share of its standard deviations that it acts with.
     noise: tuple[tf.Tensor, ...] = ()
+    # If it has styles: ([styles],), the share of each. Actors read the episode's, as one-hot.
+    styles: tuple[tf.Tensor, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
+    frozen: tuple[tf.Tensor, ...] = ()  # ([agents],): 1 for those that partners played in training
     # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
     conversions: tuple[tf.Tensor, ...] = ()
     given: Grouped = ()  # in place of all the above: the actions that a user's code has chosen
-    function: Any = ()  # or the user's `JaxFunction`, which chooses them
+    function: Any = ()  # or a `JaxFunction` or `PythonFunction`, which chooses them
+    pool: tuple["Policy", ...] = ()  # or several policies, of which each episode draws one
     # Other policies that act for some of the agents, each with a mask over the agents.
     substitutes: tuple[tuple[tf.Tensor, "Policy"], ...] = ()
 
     @property
     def teams(self) -> list["Policy"]:
-        """Return itself, and all its substitutes."""
-        return [self, *(each for _, other in self.substitutes for each in other.teams)]
+        """Return itself, and all the policies inside it."""
+        inside = *self.pool, *(other for _, other in self.substitutes)
+        return [self, *(each for other in inside for each in other.teams)]
+
+    @property
+    def functions(self) -> list[Any]:
+        """Return all the user's code that acts inside it."""
+        return [each.function for each in self.teams if each.function]
+
+    @property
+    def compiles(self) -> bool:
+        return all(each.compiles for each in self.functions)
+
+    @property
+    def memories(self) -> int:
+        """Return how many entries of a `Memory` its own actors have."""
+        return len(self.actors) if self.is_recurrent or self.styles else 0
 
     @property
     def trained(self) -> tuple[Any, ...]:
@@ -151,6 +171,26 @@ def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Polic
     )
 
 
+def with_styles(policy: Policy, count: int) -> Policy:
+    """Return the policy with actors that also read one of so many styles, which at first agree."""
+    if policy.styles or count == 1:
+        return policy
+    actors = tuple(actor.widen(count) for actor in policy.actors)
+    return policy._replace(actors=actors, styles=(tf.fill([count], 1 / count),))
+
+
+def in_style(policy: Policy, style: int) -> Policy:
+    """Return the plain policy that always plays that style."""
+    count = len(policy.styles[0])
+    actors = tuple(actor.fix_inputs(np.eye(count)[style]) for actor in policy.actors)
+    return policy._replace(actors=actors, styles=())
+
+
+def each_style(policy: Policy) -> list[Policy]:
+    """Return a plain policy for each style, or itself if it has none."""
+    return [in_style(policy, k) for shares in policy.styles for k in range(len(shares))] or [policy]
+
+
 def predecessors(spec: Spec, policy: Policy) -> list[tuple[str, str]]:
     """Return each agent that reads another's action, with that other."""
 
@@ -188,8 +228,10 @@ def clipped_obs(policy: Policy, obs: Grouped) -> Grouped:
     return tuple(tf.clip_by_value(x, -INPUT_LIMIT, INPUT_LIMIT) for x in normalize(policy, obs))
 
 
-def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
-    """Return standardised observations, opponent models' outputs, and earlier actions."""
+def actor_inputs(
+    policy: Policy, obs: Grouped, action: Grouped = (), memory: Memory = ()
+) -> Grouped:
+    """Return standardised observations, opponent models' outputs, earlier actions and the style."""
     parts = [obs := normalize(policy, obs)]
     if policy.opponents:
         parts.append(tuple(model(x) for model, x in zip(policy.opponents, obs, strict=True)))
@@ -197,17 +239,18 @@ def actor_inputs(policy: Policy, obs: Grouped, action: Grouped = ()) -> Grouped:
         converted = zip(action, policy.conversions, strict=False)
         action = tuple((each - by[0]) / by[1] for each, by in converted) or action
         parts.append(tuple(mask * joint(action) for mask in policy.predecessors))
-    return side_by_side(*parts)
+    return side_by_side(*parts, *[memory] * len(policy.styles))
 
 
 def own_outputs(
     policy: Policy, obs: Grouped, memory: Memory, action: Grouped = ()
 ) -> tuple[Grouped, Memory]:
     """Return the actors' outputs and their new memory, without the substitutes'."""
-    inputs = actor_inputs(policy, obs, action)
-    histories: Any = map(History, memory) if memory else [None] * len(inputs)
+    inputs, moves = actor_inputs(policy, obs, action, memory), policy.is_recurrent
+    histories: Any = map(History, memory) if moves else [None] * len(inputs)
     passes = list(map(Network.forward, policy.actors, inputs, histories))
-    return tuple(each.output for each in passes), memory and tuple(p.next_memory for p in passes)
+    following = tuple(each.next_memory for each in passes) if moves else memory
+    return tuple(each.output for each in passes), following
 
 
 def distributions(
@@ -235,13 +278,30 @@ def log_probs(
 
 
 def blank_memory(policy: Policy, copies: int) -> Memory:
-    """Return the memory at an episode's start: the policy's own, then each substitute's."""
-    own = (
-        tf.zeros([actor.layers[-1].shape[-3], copies, actor.architecture.hidden[0]])
-        for actor in policy.actors * policy.is_recurrent
-    )
-    others = (each for _, other in policy.substitutes for each in blank_memory(other, copies))
-    return *(policy.function.blank_memory(copies) if policy.function else own), *others
+    """Return the memory at an episode's start: the policy's own, then that of each inside it."""
+
+    def of_actor(actor: Network) -> tf.Tensor:
+        units = policy.styles[0].shape[0] if policy.styles else actor.architecture.hidden[0]
+        return tf.zeros([actor.layers[-1].shape[-3], copies, units])
+
+    own: Memory = tuple(map(of_actor, policy.actors[: policy.memories]))
+    own += policy.function.blank_memory(copies) if policy.function else ()
+    own += (tf.zeros([1, copies, len(policy.pool)]),) if policy.pool else ()
+    inside = *policy.pool, *(other for _, other in policy.substitutes)
+    return *own, *(each for other in inside for each in blank_memory(other, copies))
+
+
+def drawn_once(shares: tf.Tensor, kept: Memory, seed: tf.Tensor | None) -> Memory:
+    """Return the one-hot draws that episodes keep. A blank one is made now, or is the likeliest."""
+    logits = tf.broadcast_to(tf.math.log(shares), [1, *kept[0].shape[-2:]])
+    new = one_hot_argmax(logits) if seed is None else gumbel_max(logits, seed)
+    return tuple(tf.where(tf.reduce_any(x > 0, -1, keepdims=True), x, new) for x in kept)
+
+
+def own_memory(policy: Policy, memory: Memory, seed: tf.Tensor | None) -> Memory:
+    """Return its actors' part of the memory, with a style for each episode that starts."""
+    own = memory[: policy.memories]
+    return drawn_once(policy.styles[0], own, seed) if policy.styles else own
 
 
 def act(
@@ -258,13 +318,13 @@ def act(
     `alive` is [agents, batch, 1]. To those who act after it, an absent agent's action is 0.
     """
     if not policy.takes_turns:
-        return act_given(spec, policy, obs, (), memory, seed, det)
+        return act_given(spec, policy, obs, (), memory, seed, det, alive)
 
     # Every pass draws the same noise, so the k-th pass settles the k-th agent's action for good.
     def turn(_: tf.Tensor, last: tuple[Grouped, Memory]) -> tuple[Grouped, Memory]:
         pairs = zip(spec.groups, last[0], strict=True)
         seen = tuple(a if alive is None else a * alive[..., g.agents, :, :] for g, a in pairs)
-        return act_given(spec, policy, obs, seen, memory, seed, det)
+        return act_given(spec, policy, obs, seen, memory, seed, det, alive)
 
     pairs = zip(spec.groups, obs, strict=True)
     zeros = tuple(tf.zeros([*each.shape[:-1], group.action_size]) for group, each in pairs)
@@ -279,23 +339,31 @@ def act_given(
     memory: Memory,
     seed: tf.Tensor,
     det: bool,
+    alive: tf.Tensor | None = None,
 ) -> tuple[Grouped, Memory]:
     """Return all actions and the next memory. Agents that act in turn read `earlier`."""
-    if policy.given:
-        return policy.given, ()
+    # The memory that is left differs for each policy of a team, so their draws are independent.
+    draws = None if det else prng.fold(seed, -2 - len(memory))
+    action, kept = policy.given, Memory()
+    others = [(agents[:, None, None], other) for agents, other in policy.substitutes]
     if function := policy.function:
-        action, kept = function.act(obs, memory[: 1 + len(function.likes)], prng.fold(seed, -1))
-    else:
-        own = memory[: len(policy.actors) * policy.is_recurrent]
-        outputs, kept = own_outputs(policy, obs, own, earlier)
+        own = memory[: 1 + len(function.likes)]
+        action, kept = function.act(obs, own, prng.fold(seed, -1), alive)
+    elif policy.pool:
+        kept = drawn_once(tf.ones(len(policy.pool)), memory[:1], draws)
+        drawn = tf.split(tf.repeat(kept[0], len(spec.agents), axis=-3), len(policy.pool), -1)
+        action, others = (0.0,) * len(obs), [*zip(drawn, policy.pool, strict=True), *others]
+    elif not action:
+        outputs, kept = own_outputs(policy, obs, own_memory(policy, memory, draws), earlier)
         action = tuple(
             pi.mode() if det else pi.sample(prng.fold(seed, index))
             for index, pi in enumerate(distributions(spec, policy, obs, outputs))
         )
-    for agents, other in policy.substitutes:
-        theirs, their_memory = act_given(spec, other, obs, earlier, memory[len(kept) :], seed, det)
+    for plays, other in others:
+        rest = memory[len(kept) :]
+        theirs, their_memory = act_given(spec, other, obs, earlier, rest, seed, det, alive)
         parts = zip(spec.groups, theirs, action, strict=True)
-        action = tuple(tf.where(agents[g.agents, None, None] > 0, a, b) for g, a, b in parts)
+        action = tuple(tf.where(plays[..., g.agents, :, :] > 0, a, b) for g, a, b in parts)
         kept += their_memory
     return action, kept
 
@@ -304,8 +372,8 @@ def agent_distributions(
     spec: Spec, policy: Policy, obs: Grouped, earlier: Grouped, memory: Memory
 ) -> list[Any]:
     """Return each agent's distribution over [batch, features], from the actor that plays it."""
-    taken, found = len(policy.actors) * policy.is_recurrent, []
-    outputs, _ = own_outputs(policy, obs, memory[:taken], earlier)
+    taken, found = policy.memories, []
+    outputs, _ = own_outputs(policy, obs, own_memory(policy, memory, None), earlier)
     conversions = policy.conversions or (None,) * len(obs)
     for index, (group, actor) in enumerate(zip(spec.groups, policy.actors, strict=True)):
         pairs = zip(tf.unstack(outputs[index]), tf.unstack(obs[index]), strict=True)

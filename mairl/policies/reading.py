@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import count, takewhile
 from typing import Any
 
+import numpy as np
+
 from mairl.networks.network import Architecture, Network, stored_architecture
 from mairl.policies.heads import HEADS
 from mairl.policies.policy import Policy
@@ -34,8 +36,10 @@ def stored_network(
 
 def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
     spec, fields = archive.env.spec, defaultdict[str, tuple[Any, ...]](tuple)
-    if prefix.count("substitutes") > archives.MAX_DEPTH:
+    if prefix.count("substitutes") + prefix.count("pool") > archives.MAX_DEPTH:
         raise ValueError("its policies are nested too deeply")
+    if pool := [f"{prefix}/pool/{k}" for k in indices(archive, prefix + "/pool/{}/obs_mean/0")]:
+        return Policy((), (), (), pool=tuple(checked_policy(archive, each) for each in pool))
 
     def read(field: str, index: int, *shape: int) -> bool:
         """Add a group's array to the field, and return whether the policy has that field."""
@@ -43,6 +47,9 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
             fields[field] += (archive.read_array(f"{prefix}/{field}/{index}", *shape),)
         return exists
 
+    read("frozen", 0, len(spec.agents))
+    styles = np.size(archive.arrays.get(f"{prefix}/styles/0", ()))
+    read("styles", 0, styles)
     for index, group in enumerate(spec.groups):
         name, inputs = f"{prefix}/actors/{index}", group.obs_size
         if (actor := architecture_at(archive, name)).head not in HEADS:
@@ -63,7 +70,7 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
             fields["opponents"] += (stored_network(archive, f"{prefix}/opponents/{index}", *sizes),)
             inputs += sizes[-1]
         joint = sum(spec.action_sizes)
-        inputs += joint * read("predecessors", index, group.size, 1, joint)
+        inputs += joint * read("predecessors", index, group.size, 1, joint) + styles
         outputs = HEADS[actor.head].width(group.action)
         fields["actors"] += (stored_network(archive, name, group.size, inputs, outputs),)
     for index in indices(archive, prefix + "/substitutes/{}/0"):

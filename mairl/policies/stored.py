@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,12 @@ from mairl.data.contents import Content
 from mairl.environments.registry import PAPER_ENVS, has_expert, shipped_policy
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
-from mairl.networks.network import CATEGORICAL, UNIFORM, Architecture
+from mairl.networks.network import CATEGORICAL, DETERMINISTIC, UNIFORM, Architecture
 from mairl.policies.external import is_external
 from mairl.policies.genomes import stored_member
 from mairl.policies.heads import HEADS
 from mairl.policies.originals import original_policy
-from mairl.policies.policy import Policy, unscaled_policy
+from mairl.policies.policy import Policy, in_style, unscaled_policy
 from mairl.policies.reading import stored_weights
 from mairl.storage import archives, runs
 from mairl.utils import files, tf
@@ -24,6 +25,7 @@ from mairl.utils.imports import name_of
 
 UNBLENDED = "unblended"
 BUILT_IN = ("expert", "random")
+STILL_MARGIN = 50  # in logits
 
 
 class StoredPolicy(NamedTuple):
@@ -51,6 +53,25 @@ def random_policy(env: EnvId, continuous_head: str = UNIFORM) -> StoredPolicy:
         sizes = group.obs_size, (), HEADS[head].width(group.action)
         actors.append(Architecture(*sizes, head=head).zeros(group.size))
     return StoredPolicy(env, unscaled_policy(actors, [group.obs_size for group in groups]))
+
+
+def still_policy(env: EnvId) -> StoredPolicy:
+    """Return a policy that does nothing: it takes the first choice, or the numbers nearest to 0."""
+    weights, conversions = random_policy(env, DETERMINISTIC).weights, []
+    for actor, group in zip(weights.actors, env.spec.groups, strict=True):
+        zero = np.zeros([2, group.action_size], np.float32)
+        if choices := group.action.choices:
+            actor.layers[0][:, -1] = -STILL_MARGIN * np.concatenate(
+                [range(n) for n in choices]
+            ).clip(0, 1)
+        else:
+            centre, unit, _ = group.action.scaling
+            zero[0] = -centre / unit
+        conversions.append(zero)
+    is_discrete = all(action.choices for action in env.spec.actions)  # as random play is compiled
+    return StoredPolicy(
+        env, weights._replace(conversions=() if is_discrete else tuple(conversions))
+    )
 
 
 def policy_of_archive(archive: archives.Archive) -> StoredPolicy:
@@ -82,8 +103,19 @@ def check_trained(run: Path, newest: archives.Archive) -> None:
     warnings.warn(message, MairlWarning, stacklevel=2)
 
 
+def stored_style(archive: archives.Archive, place: Sequence[int]) -> archives.Archive:
+    """Return a snapshot of one style."""
+    weights = policy_of_archive(archive).weights
+    if len(place) > 1 or place[0] >= len(weights.styles[0]):
+        raise MairlError(f"{archive.path} has the styles @0 to @{len(weights.styles[0]) - 1}.")
+    arrays = archives.to_arrays(in_style(weights, place[0]), "policy/")
+    return archive._replace(
+        kind="policy", header=archive.header | {"member": place[0]}, arrays=arrays
+    )
+
+
 def read_checkpoint(policy: object) -> Content:
-    """Return a checkpoint or snapshot, a run's newest one, or the member at RUN@CELL."""
+    """Return a checkpoint or snapshot, a run's newest one, or the member or style after an @."""
     if is_external(policy):
         raise MairlError(
             f"{name_of(policy)} is your own code, and this needs mairl's weights. Record it with "
@@ -95,7 +127,8 @@ def read_checkpoint(policy: object) -> Content:
         if whole.archive is None:
             raise MairlError(f"{whole.path} holds one policy. Leave the @ out.")
         place = [int(each) for each in re.split("[,_]", member[2])]
-        return Content(whole.path, stored_member(whole.archive, place))
+        pick = stored_style if "policy/styles/0" in whole.archive.arrays else stored_member
+        return Content(whole.path, pick(whole.archive, place))
     if not path.exists() and str(path) in PAPER_ENVS:
         raise MairlError(f"{path} is an env. For its expert, give: expert --env {path}.")
     if not path.exists():

@@ -34,15 +34,22 @@ def start(env: Env, seed: tf.Tensor, copies: int) -> Carry:
 
 
 def rollout(
-    env: Env, act: Act, carry: Carry, seed: tf.Tensor, length: int, clock: Any = 0
+    env: Env,
+    act: Act,
+    carry: Carry,
+    seed: tf.Tensor,
+    length: int,
+    clock: Any = 0,
+    compiles: bool = True,
 ) -> Rollout:
     """Take `length` steps in every copy, starting a new episode wherever one ends.
 
     A rollout that goes on from another under the same seed gives the steps so far as `clock`.
+    `compiles` says whether XLA can compile `act`.
     """
     agents, copies = len(env.spec.agents), carry.age.shape[0]
 
-    if not env.compiles:
+    if compiles and not env.compiles:
         act = graph.compiled(act)
 
     def step(time: tf.Tensor, carry: Carry) -> tuple[Carry, tuple[Steps, Any]]:

@@ -104,7 +104,7 @@ class Runner:
 
         def advance(policy: Policy, carry: Carry, seed: tf.Tensor, clock: tf.Tensor) -> Any:
             own = partial(acting, policy)
-            carry, steps, states = rollout(env, own, carry, seed, segment, clock)
+            carry, steps, states = rollout(env, own, carry, seed, segment, clock, policy.compiles)
             kept = states if watched else getattr(states, "pos", ())
             return carry, steps._replace(memory=(), next_memory=(), waits=()), kept
 
@@ -131,6 +131,7 @@ class Runner:
         self.returns = graph.compiled(returns)
         self.observe = graph.compiled(env.observe) if env.compiles else env.observe
         self.advance = graph.compiled(advance, env.compiles)
+        self.advance_in_python = graph.compiled(advance, xla=False)
 
     def first_state(self, seed: tf.Tensor, starts: Sequence[Scene] = ()) -> Any:
         state = self.env.run(self.start, prng.fold(seed, 0))
@@ -157,11 +158,12 @@ class Runner:
         while quota.unfinished.any():
             if ask:
                 policy = ask(self.observe(carry.state), self.env.acting(carry.state))
+            advance = self.advance if policy.compiles else self.advance_in_python
             carry, *played = self.env.run(
-                self.advance, policy, carry, step_seed, tf.constant(quota.steps)
+                advance, policy, carry, step_seed, tf.constant(quota.steps)
             )
             steps, positions = tf.nest.map_structure(np.asarray, played)
-            for function in filter(None, (each.function for each in policy.teams)):
+            for function in policy.functions:
                 function.check(
                     x[:, quota.unfinished] for g in steps.action for x in g.swapaxes(0, 1)
                 )

@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mairl.errors import MairlError, MairlWarning, UnreadableError
 from mairl.storage import archives, migrations
 from mairl.utils import files
@@ -22,9 +24,9 @@ CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
 LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"
 TOP_PATHS, REWARD, GIFS = "top_paths.npz", "reward.npz", "bin_[0-9]*.gif"
 START, EXPERT, JOB, TRACKS = "start.npz", "expert.npz", "job.json", "tracks.npz"
-GEOMETRY = "geometry.toml"
+GEOMETRY, PARTNERS = "geometry.toml", "partners.npz"
 NAMED: tuple[str, ...] = (DEMOS, TRACKS, START, EXPERT, REWARD, METRICS, TEXT_LOG, EPISODES)
-NAMED += (GEOMETRY, LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
+NAMED += (GEOMETRY, PARTNERS, LATTICES, OCCUPANCY, SCORE, TOP_PATHS, EVALUATION)
 NEW = "new-run"  # the folder in which --force trains a run, until it can replace the one outside
 KEPT_CHECKPOINTS = 3
 LISTED_CELLS = 20
@@ -217,6 +219,23 @@ def describe_grid(archive: archives.Archive | None) -> dict[str, Any]:
     return {"descriptors": axes, "cells": len(cells), "fittest_cells": fittest}
 
 
+def describe_styles(
+    archive: archives.Archive | None, manifest: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return each style's share, and its episodes by their numbers in the files, from 0."""
+    if archive is None or not len(styles := archive.arrays.get("episode_styles", ())):
+        return {}
+    with archives.fields_of(archive.path):
+        numbers, shares = np.array(manifest["kept_episodes"]), archive.arrays["policy/styles/0"]
+        episodes = [numbers[styles == style].tolist() for style in range(len(shares))]
+    return {
+        "styles": [
+            {"style": k, "share": len(x) / len(numbers), "episodes": x}
+            for k, x in enumerate(episodes)
+        ]
+    }
+
+
 def describe_checkpoint(archive: archives.Archive) -> dict[str, Any]:
     names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
     with archives.fields_of(archive.path):
@@ -244,5 +263,7 @@ def describe_run(path: Path) -> dict[str, Any]:
         "checkpoint": archive and str(archive.path),
         "snapshots": len(list_saved(path / SNAPSHOTS)),
         **({"replacement": str(path / NEW)} if (path / NEW / MANIFEST).exists() else {}),
+        **{name: manifest[name] for name in ("partners",) if name in manifest},
         **describe_grid(archive),
+        **describe_styles(archive, manifest),
     }

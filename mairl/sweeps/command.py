@@ -8,9 +8,11 @@ from typing import Any
 from mairl.api.command import command
 from mairl.api.inputs import PathLike
 from mairl.errors import MairlError
+from mairl.evaluation.report.markup import plain_text
 from mairl.evaluation.report.results import Sweep
 from mairl.storage import archives, runs
 from mairl.sweeps import comparisons, dispatch, jobs
+from mairl.sweeps.aggregate import write_aggregate
 from mairl.sweeps.dispatch import Dispatcher
 from mairl.sweeps.grids import read_cases
 from mairl.sweeps.jobs import Job, make_jobs, with_paths
@@ -104,6 +106,9 @@ def sweep(
                     )
                     Dispatcher(client, planned, gpu).run()
             compared = comparisons.compare_all(planned, compare_options, path, local_gpu)
-            return Sweep(path, [*map(summarize_job, planned), *compared])
+            done = [Path(each["path"]) for each in compared if each["state"] == jobs.DONE]
+            rows, found = write_aggregate(path, done)
+            text = f"\n\n{plain_text(found)}\n" + "\n".join(found.notes) if found else ""
+            return Sweep(path, [*map(summarize_job, planned), *compared], rows, text)
     except KeyboardInterrupt as stop:
         raise type(stop)(f"Run the sweep again to go on from what is in {path}.") from None

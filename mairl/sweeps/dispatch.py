@@ -20,6 +20,7 @@ from mairl.config.networks import own_code
 from mairl.errors import MairlError, MairlWarning
 from mairl.policies.external import is_external
 from mairl.policies.lookup import is_file
+from mairl.policies.partners import named_partners
 from mairl.policies.stored import read_checkpoint
 from mairl.storage import runs
 from mairl.storage.rewinding import rewind
@@ -137,6 +138,9 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
     keywords |= {k: own_code(job.options.get(k)) for k in ("network", "reward_algo", *PARTS)}
     if is_external(expert := job.options.get("expert")):
         keywords["expert"] = expert
+    partners = named_partners(job.options.get("agent"), job.env.spec)
+    if code := {k: own for k, each in partners.items() if (own := list(filter(is_external, each)))}:
+        keywords["agent"] = code
     if job.env.has_simulator:
         keywords["env"] = job.env.name
     return JobRequest("resume", keywords, changed_files(job.path, {}), job.graphs)

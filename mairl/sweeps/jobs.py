@@ -26,10 +26,11 @@ from mairl.policies.stored import BUILT_IN, read_checkpoint
 from mairl.storage import archives, migrations, runs
 from mairl.sweeps.grids import COMMANDS, Case, Options, inputs_of
 from mairl.utils import files
+from mairl.utils.parsers import pairs
 
 # The options that name a file, each with the values that are built-in names instead.
 FILES = {"demos": (*PAPER_ENVS, *SHIPPED), "init_params": (), "geometry": ()}
-POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert")
+POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert", "agent")
 MAIN_INPUT = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
 PREVIOUS_STEP = {"expert": "", "record": "expert", "imitate": "record", "evolve": "record"}
 DEFAULTS = {"expert": {"algo": "mack"}, "evolve": {"algo": "ga"}}
@@ -84,12 +85,15 @@ def with_paths(command: str, options: Options, folder: Path) -> Options:
     def resolve_path(name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [resolve_path(name, each) for each in value]
+        if name == "agent" and isinstance(value, dict):
+            return {agent: resolve_path(name, each) for agent, each in value.items()}
         if not isinstance(value, str) or value in FILES.get(name, BUILT_IN):
             return value
         if name in POLICIES and is_external(value) and not (folder / value).exists():
             return value
         return folder / files.as_path(value, name)
 
+    options = options | ({"agent": pairs("agent", options["agent"])} if "agent" in options else {})
     return {k: resolve_path(k, v) if k in path_options else v for k, v in options.items()}
 
 
@@ -99,6 +103,8 @@ def identity_of(options: Options) -> Options:
     def hash_files(name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [hash_files(name, each) for each in value]
+        if isinstance(value, dict):
+            return {key: hash_files(name, each) for key, each in value.items()}
         if not isinstance(value, Path):
             return value
         if name in FILES:
@@ -144,7 +150,9 @@ def check_job(command: str, options: Options, source: Job | None) -> tuple[EnvId
     recording_options(**options)
     name, args, workers = options.get("env"), options.get("env_arg", {}), options.get("env_workers")
     if source is None:
-        team = find_team(options["policy"], name, args, {}, workers, options.get("network"))
+        team = find_team(
+            options["policy"], name, args, options.get("agent", {}), workers, options.get("network")
+        )
         return team.env, Part()
     return choose_env(source.env, name, args, workers), Part()
 

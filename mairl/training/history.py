@@ -8,6 +8,7 @@ import numpy as np
 
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.phases import State
+from mairl.policies.partners import without_code
 from mairl.policies.policy import Policy
 from mairl.policies.stored import UNBLENDED, on_device, read_snapshots
 from mairl.storage import archives, migrations, runs
@@ -41,6 +42,7 @@ class History:
         policy = self.policy(state)
         if snapshot:
             self.add(header["updates"], policy)
+        policy = without_code(policy)
         arrays: dict[str, Any] = state | {"policy": policy}
         arrays |= {} if policy is state["policy"] else {UNBLENDED: state["policy"]}
         arrays[EARLIER] = {at: each.trained for at, each in self.policies.items()}

@@ -45,7 +45,8 @@ def train(
             stack.enter_context(closing(algorithm.simulator))
         expert = padded_demos(demos) if demos else None
         expert = tracks.expert_transitions(algorithm) if recorded else expert
-        data, test_set = Data(expert, reward=reward and reward.restore()), None
+        partners = algorithm.task.partners and algorithm.task.partners.in_training
+        data, test_set = Data(expert, None, reward and reward.restore(), partners), None
         with report_user_errors(algorithm):
             state = first_state(algorithm, data, demos, init)
         state = resume_state(algorithm, state, checkpoint) if checkpoint else state
@@ -53,13 +54,15 @@ def train(
         data = algorithm.complete_data(data)
 
         if demos and expert:
-            lengths = demos.lengths
-            if not demos.env.has_simulator:  # so only held-out episodes can judge the policy
-                expert, lengths, test_set = validation.train_test_split(expert, lengths)
-                data = data._replace(demos=expert)
             # A run that is stopped in here saves its untouched state, and starts again.
-            if not any(state[phase.counter] for phase in algorithm.phases(state)):
-                with save_on_stop(partial(history.save, state, snapshot=False)):
+            with save_on_stop(partial(history.save, state, snapshot=False)):
+                state, data = algorithm.label_demos(state, data, lengths := demos.lengths, logs.say)
+                if not demos.env.has_simulator:  # so only held-out episodes can judge the policy
+                    expert, lengths, test_set = validation.train_test_split(
+                        data.demos or expert, lengths
+                    )
+                    data = data._replace(demos=expert)
+                if not any(state[phase.counter] for phase in algorithm.phases(state)):
                     state = algorithm.prepare(state, data, lengths, logs.say)
             algorithm = history.algorithm = algorithm.given_symmetries(state)
             if algorithm.task.geometry.is_proposed and (used := algorithm.used_symmetries(state)):
@@ -75,8 +78,8 @@ def train(
             run_loop(logs, job)
             state = job.state
 
-    if test_set:
-        return logs.finish(summary.on_test_set(history, state, test_set))
+    if demos and test_set:
+        return logs.finish(summary.on_test_set(history, state, demos))
     trained_share = None
     if demos and algorithm.keep == "blend":
         trained_share = weight_average.save_blend(logs, history, demos, state)

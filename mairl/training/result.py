@@ -44,8 +44,8 @@ class Run(SavedResult):
         env, algo, preset: The names of its env, its method and its preset, if any.
         steps: The env steps taken in training.
         evaluations: An `Evaluation` for each row of the printed table: "policy" and "random",
-            "bc_start" after BC initialisation, and "expert" if its return is known. Empty if the
-            env has no simulator.
+            "bc_start" after BC initialisation, "expert" if its return is known, "style K" for each
+            style, and "still" if doing nothing scores well. Empty if the env has no simulator.
         symmetries: Those that were used to augment the demonstrations.
         held_out: With no simulator, the "log_likelihood" and "accuracy" of each of the "agents"
             on a number of held-out "steps". Otherwise None.
@@ -111,6 +111,10 @@ def final_evaluation(run: Run) -> str:
     expert, random = (run.evaluations.get(name) for name in ("expert", "random"))
     if expert and random and (cause := why_no_score(expert, random)):
         note += f"\nthere is no score, since {cause}"
+    if "still" in run.scores:
+        note += (
+            f"\ndoing nothing scores {run.scores['still']:.2f}, so judge each score against that"
+        )
     if (share := run.trained_share) is not None and "bc_start" in run.evaluations:
         note += f"\nthe weights are a blend: {share:.0%} trained, {1 - share:.0%} BC initialisation"
     note += evolution_lines(run.evolution) if run.evolution else ""

@@ -8,6 +8,7 @@ from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.phases import COUNTERS, Data, State
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
+from mairl.policies.policy import with_styles
 from mairl.policies.stored import StoredPolicy, as_trained, on_device
 from mairl.rollouts import runner
 from mairl.storage import archives
@@ -25,8 +26,9 @@ def first_state(
             obs = [each.numpy() for each in data.demos.obs]
         else:
             obs = runner.typical_obs(algorithm.task.env, demos, algorithm.seed)
+    given = init and on_device(init)._replace(noise=(), frozen=(), substitutes=())
     state = {
-        "policy": algorithm.first_policy(rng, obs, init and on_device(init)._replace(noise=())),
+        "policy": with_styles(algorithm.first_policy(rng, obs, given), algorithm.styles),
         "seed": prng.fold(prng.root_seed(algorithm.seed, prng.TRAINING), 0),
         "symmetries": tf.ones(len(algorithm.symmetry_names), tf.bool),  # those in use
     }

@@ -2,17 +2,21 @@
 
 from typing import Any
 
-from mairl.algorithms.learned_reward import StoredReward, reward_if_any
+from mairl.algorithms.learned_reward import reward_if_any
 from mairl.algorithms.phases import State
-from mairl.algorithms.transitions import Transitions
-from mairl.algorithms.validation import fit_of
+from mairl.algorithms.validation import held_out_mask
+from mairl.data.demos import Demos
 from mairl.evaluation.evaluator import evaluate
-from mairl.evaluation.report.returns import Evaluation
-from mairl.policies.policy import Policy
-from mairl.policies.stored import StoredPolicy, random_policy, read_policy
+from mairl.evaluation.prediction import predict_actions
+from mairl.evaluation.report.returns import Evaluation, score, why_no_score
+from mairl.policies.policy import Policy, each_style
+from mairl.policies.stored import StoredPolicy, on_device, random_policy, read_policy, still_policy
+from mairl.rollouts.runner import round_size
 from mairl.training.history import History
 from mairl.training.result import Run
 from mairl.training.state import progress
+
+FLATTERING = 0.25  # a score that doing nothing must reach to be shown
 
 
 def finished_run(history: History, state: State, table: dict[str, Evaluation], **more: Any) -> Run:
@@ -29,27 +33,32 @@ def in_env(
     trained_share: float | None,
 ) -> Run:
     """Return the policy's returns, beside its clone's, the expert's and random play's."""
-    env, seed = history.algorithm.task.env, history.algorithm.seed
+    algorithm, policy = history.algorithm, history.policy(state)
+    env, partners = algorithm.task.env, algorithm.task.partners
+    episodes = algorithm.eval_episodes or env.default_episodes
 
-    def play(policy: Policy | StoredPolicy, reward: StoredReward | None = None) -> Evaluation:
-        return evaluate(env, policy, env.default_episodes, seed, reward)
+    def play(team: Policy | StoredPolicy, reward: Any = None, most: int = episodes) -> Evaluation:
+        return evaluate(env, team, min(episodes, most), algorithm.seed, reward)
 
-    table = {"policy": play(history.policy(state), reward_if_any(read_policy(history.path)))}
+    def baseline(stored: StoredPolicy) -> Policy:
+        return partners.beside(on_device(stored)) if partners else on_device(stored)
+
+    table = {"policy": play(policy, reward_if_any(read_policy(history.path)))}
+    if policy.styles:
+        table |= {f"style {k}": play(each) for k, each in enumerate(each_style(policy))}
     if 0 in history.policies:
         table["bc_start"] = play(history.policies[0])
     if expert := play(demonstrator) if isinstance(demonstrator, StoredPolicy) else demonstrator:
         table["expert"] = expert
-    table["random"] = play(random_policy(env))
+    table["random"] = random = play(baseline(random_policy(env)))
+    if expert and not why_no_score(expert, random):
+        still = play(baseline(still_policy(env)), most=round_size(env))
+        table |= {"still": still} if (score(still, expert, random) or 0) >= FLATTERING else {}
     return finished_run(history, state, table, trained_share=trained_share)
 
 
-def on_test_set(history: History, state: State, test_set: Transitions) -> Run:
-    spec = history.algorithm.spec
-    likelihood, accuracy, _ = fit_of(spec, history.policy(state), test_set)
-    held_out = {
-        "agents": list(spec.agents),
-        "steps": test_set.alive.shape[1],
-        "log_likelihood": likelihood.numpy().tolist(),
-        "accuracy": accuracy.numpy().tolist(),
-    }
+def on_test_set(history: History, state: State, demos: Demos) -> Run:
+    """Return how well the policy predicts the actions in the steps that were held out."""
+    found = predict_actions(history.policy(state), demos, held_out_mask(demos.lengths))
+    held_out = {k: getattr(found, k) for k in ("agents", "steps", "log_likelihood", "accuracy")}
     return finished_run(history, state, {}, held_out=held_out)

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import ADVERSARIAL, configured
+from tiny import ADVERSARIAL, choose_episodes, configured
 
 from mairl.algorithms import adversary, codail, gail
 from mairl.algorithms.discriminator import END_GAIN, Discriminator
 from mairl.algorithms.transitions import Transitions, column, demo_transitions
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.environments.registry import shipped_demos
 from mairl.networks.network import CATEGORICAL, mlp_of
 from mairl.policies.policy import Policy

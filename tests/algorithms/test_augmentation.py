@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import configured, same, save, setup, start, step
+from tiny import choose_episodes, configured, same, save, setup, start, step
 
 import mairl
 from mairl.algorithms import transitions, validation
@@ -17,7 +17,6 @@ from mairl.algorithms.transitions import Transitions, take
 from mairl.api.training import geometry_for
 from mairl.config.task import Task
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.environments.factory import make_env
 from mairl.environments.geometry import read_geometry
 from mairl.environments.registry import PAPER_ENVS, resolve_env, shipped_demos

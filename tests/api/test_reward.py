@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import ADVERSARIAL, save, setup
+from tiny import ADVERSARIAL, choose_episodes, save, setup
 
 import mairl
 from mairl import MairlError
 from mairl.algorithms.discriminator import outputs
 from mairl.algorithms.transitions import demo_transitions
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos
 from mairl.evaluation.report.returns import discount_rewards, reward_correlation

@@ -8,11 +8,12 @@ import pytest
 from conftest import ORIGINAL_PICKLE
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from tiny import choose_episodes
 
 import mairl
 from mairl import MairlError
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes, mismatch_of_ends
+from mairl.data.demos import mismatch_of_ends
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos
 

@@ -20,11 +20,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_demos import assert_same_episodes, in_one_folder
 from test_own_files import CLEAN, ENV, csv_rows, read
+from tiny import choose_episodes
 
 import mairl
 from mairl import MairlError
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.environments.registry import shipped_demos
 
 FIELDS = "obs", "actions", "rewards"

@@ -13,13 +13,12 @@ from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from test_demos import assert_same_episodes
 from test_own_files import CLEAN, read, tables
-from tiny import plan_imitate
+from tiny import choose_episodes, plan_imitate
 
 import mairl
 from mairl import MairlError
 from mairl.cli import main
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.environments.registry import resolve_env, shipped_demos
 
 

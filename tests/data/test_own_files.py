@@ -21,11 +21,12 @@ from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from test_demos import assert_same_episodes, in_one_folder
+from tiny import choose_episodes
 
 import mairl
 from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos, read_demos
-from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
 from mairl.data.reading import Reading
 from mairl.data.replay import dynamics_differences

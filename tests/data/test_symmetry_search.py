@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import plan_imitate, start
+from tiny import choose_episodes, plan_imitate, start
 
 import mairl
 from mairl.algorithms import validation
@@ -14,7 +14,7 @@ from mairl.algorithms.configuration import stored_algorithm
 from mairl.algorithms.transitions import augment_played
 from mairl.data import transition_model
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import Demos, choose_episodes
+from mairl.data.demos import Demos
 from mairl.data.symmetry_search import find_symmetries
 from mairl.environments.geometry import read_geometry, write_symmetries
 from mairl.environments.registry import shipped_demos

@@ -11,11 +11,12 @@ import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import choose_episodes
 
 import mairl
 from mairl import MairlError, MairlWarning
 from mairl.data.demo_files import open_demos, read_demos
-from mairl.data.demos import choose_episodes, concatenate
+from mairl.data.demos import concatenate
 from mairl.data.formats import write_demos
 from mairl.environments.registry import shipped_demos, shipped_policy
 from mairl.evaluation.comparison import entries, measurement, tables, views, writer

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from conftest import ORIGINAL_PICKLE
 from PIL import Image
+from tiny import choose_episodes
 
 import mairl
 from mairl import MairlError
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.data.formats import write_demos
 from mairl.data.scenes import scenes_of
 from mairl.environments.registry import PAPER_ENVS, shipped_demos

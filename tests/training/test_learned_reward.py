@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from conftest import FIXTURES
 from tiny import (
+    choose_episodes,
     configured,
     learners_steps,
     plan_expert,
@@ -26,7 +27,6 @@ from mairl.algorithms.configuration import stored_algorithm
 from mairl.algorithms.phases import Data, Updater, update_once
 from mairl.algorithms.transitions import padded_demos
 from mairl.data.demo_files import read_demos
-from mairl.data.demos import choose_episodes
 from mairl.environments.registry import shipped_demos
 from mairl.environments.symmetries import ColumnChange, Symmetry, exchanged_agents
 from mairl.policies.stored import read_policy

@@ -149,7 +149,7 @@ class ActorCritic(Learner):
         seen = []
         for own in filter(None, (clipped_obs(policy, obs), memory)):
             seen += [own, others(own)] if self.critic_obs == "all" else [own]
-        return side_by_side(*seen, *[others(action)] * self.reads_actions)
+        return side_by_side(*seen, *[others(self.without_partners(action))] * self.reads_actions)
 
     def bootstrap_values(
         self, state: Critics, policy: Policy, steps: Steps, seed: tf.Tensor

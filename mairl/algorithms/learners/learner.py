@@ -92,6 +92,19 @@ class Learner(TrainingPart):
         return 1.0
 
     @property
+    def learns(self) -> np.ndarray:
+        """Return [agents, 1, 1]: 0 for those that partners play, and else 1."""
+        return 1 - np.array(self.task.frozen, np.float32)[:, None, None]
+
+    def without_partners(self, action: Grouped) -> Grouped:
+        """Return the actions with zeros for the partners', whose next ones no critic can know."""
+        if not self.task.frozen:
+            return action
+        return tuple(
+            x * self.learns[g.agents] for g, x in zip(self.spec.groups, action, strict=True)
+        )
+
+    @property
     def trains_actor(self) -> tf.Tensor:
         """Return 0 during the warm-up, and then 1."""
         return tf.cast(tf.cast(self.done, tf.float32) >= self.warmup, tf.float32)

@@ -113,7 +113,7 @@ class Td3(Learner):
     def suits(task: Task) -> bool:
         """Return whether all actions are continuous, and single steps can be replayed."""
         env, has_choices = task.env, any(action.choices for action in task.env.spec.actions)
-        remembers = task.recurrent or (task.reward and task.reward.recurrent)
+        remembers = task.recurrent or task.styles > 1 or (task.reward and task.reward.recurrent)
         return not (has_choices or remembers or env.turn_based or env.of_tracks)
 
     @property
@@ -126,7 +126,7 @@ class Td3(Learner):
         if not self.suits(self.task):
             raise MairlError(
                 "td3 needs continuous actions, and suits no recurrent policy or reward, "
-                "turn-based env or tracks. Choose --learner ppo."
+                "styles, turn-based env or tracks. Choose --learner ppo."
             )
 
     def memory(self) -> dict[str, int]:
@@ -158,7 +158,8 @@ class Td3(Learner):
     def act(
         self, policy: Policy, obs: Grouped, memory: Any, seed: tf.Tensor, alive: tf.Tensor
     ) -> tuple[Grouped, Any]:
-        means, memory = act(self.spec, policy, obs, memory, seed, alive, det=True)
+        still = policy._replace(noise=(0.0,) * len(obs))  # only a mixture's component is drawn
+        means, memory = act(self.spec, still, obs, memory, prng.fold(seed, -1), alive)
         ladder = np.geomspace([1], [QUIETEST], alive.shape[1], dtype="f")
         noisy, std = [], self.exploration * (self.remaining if self.anneal else 1) * ladder
         for index, (group, mean) in enumerate(zip(self.spec.groups, means, strict=True)):
@@ -180,7 +181,9 @@ class Td3(Learner):
     def critic_inputs(self, policy: Policy, obs: Grouped, own: Grouped, rest: Grouped) -> Grouped:
         """Return (o_i, o_-i, a_i, a_-i), where each agent's own action is from `own`."""
         obs = clipped_obs(policy, obs)
-        return side_by_side(obs, others(obs), own, others(rest))
+        return side_by_side(
+            obs, others(obs), self.without_partners(own), others(self.without_partners(rest))
+        )
 
     def update(
         self, state: Td3State, policy: Policy, steps: Steps, extra_loss: ExtraLoss, seed: tf.Tensor
@@ -252,7 +255,7 @@ class Td3(Learner):
         chosen = tuple(own.distribution(a).mode() * own.alive[..., None] for a, own in pairs)
 
         def loss(actor: Network, own: ActorBatch) -> tf.Tensor:
-            pi, action = own.distribution(actor), list(chosen)
+            pi, action = own.distribution(actor).component(seed), list(chosen)
             action[own.group] = clip_inwards(pi.mean, pi.low, pi.high)
             x = self.critic_inputs(policy, batch.obs, tuple(action), chosen)[own.group]
             gain = q_value(state.critics[own.group][0], x)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from mairl.evaluation.comparison.plan import DENSITIES, FileNames
 from mairl.evaluation.comparison.results import Results, group_by
@@ -12,6 +11,7 @@ from mairl.evaluation.comparison.views import Cloud, PositionView, join_clouds
 from mairl.evaluation.report import plots
 from mairl.evaluation.report.densities import Frame, density_grid, density_of, histogram_of
 from mairl.evaluation.report.kl import REACH, Axis
+from mairl.utils.progress import with_progress
 
 MOST_AGENTS, MOST_COLUMNS = 10, 32  # in the grid. The pooled panel has every agent
 RELATIVE = ", relative to the landmarks"
@@ -78,7 +78,7 @@ def write_densities(out: Path, names: FileNames, results: Results) -> str:
     if not clouds:
         return ""
     html = grid_plot(results, clouds).save(out / DENSITIES, "the density of every policy and agent")
-    for method, cloud in tqdm(clouds.items(), "plots", unit=" methods", disable=None):
+    for method, cloud in with_progress(clouds.items(), "plots", "methods"):
         images = []
         for agent, name in names.densities[method].items():
             who = "pooled" if agent is None else results.plan.env.spec.agents[agent]

@@ -23,6 +23,7 @@ from mairl.utils import files
 EXPERT, SHIPPED, RANDOM = "expert", "shipped_expert", "random"
 ORIGINAL, EXTERNAL = "original", "external"
 MAX_SLUG_LENGTH = 80
+UNLABELLED = "seed", "eval_episodes"  # which change no method
 USUAL = {"disc_type": "decentralized", "learner": "acktr"}  # which labels leave out
 
 Hyper = tuple[int, int, float]  # d_iters, g_iters and ent_coef
@@ -146,8 +147,11 @@ def describe_choices(entry: Entry) -> dict[str, tuple[Any, bool]]:
     found = {"fitness": (header.get("fitness"), header.get("fitness", "return") != "return")}
     found["geometry"] = digest, bool(header.get("geometry"))
     found["preset"] = header.get("preset"), bool(header.get("preset"))
+    names = [name for seat in header.get("partners", ()) for name in seat["names"]]
+    seats = [agent for seat in header.get("partners", ()) for agent in seat["agents"]]
+    found |= {"agent": (seats, bool(seats)), "partners": (names, bool(names))}
     asked = [*header.get("changed", ()), *(k for k, v in USUAL.items() if own.get(k, v) != v)]
-    found |= {name: (value, name in asked) for name, value in own.items() if name != "seed"}
+    found |= {name: (value, name in asked) for name, value in own.items() if name not in UNLABELLED}
     return found | {name: (value, True) for name, value in header.get("env_args", {}).items()}
 
 
@@ -176,7 +180,7 @@ def label_methods(entries: Sequence[Entry]) -> list[Entry]:
     for describe in (
         describe_choices,
         lambda each: {"demos": (names[each.demos.get("sha256", "")], True)},
-        lambda each: {k: (v, k != "seed") for k, v in each.settings.items()},
+        lambda each: {k: (v, k not in UNLABELLED) for k, v in each.settings.items()},
         lambda each: {"epoch": (each.planned or each.epoch, True)},
     ):
         entries = add_differences(entries, describe)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from mairl.data.demos import Demos
 from mairl.errors import MairlError
@@ -15,6 +14,7 @@ from mairl.evaluation.report.plots import subsample
 from mairl.evaluation.report.returns import Evaluation, recorded_returns, summarize
 from mairl.rollouts import runner
 from mairl.utils import prng
+from mairl.utils.progress import with_progress
 
 MAX_STANDARD_ERRORS, MIN_EPISODES = 6, 20  # with fewer, a standard error is unreliable
 
@@ -61,7 +61,12 @@ def measure(plan: Plan) -> Results:
             return played
 
         evaluation = summarize(plan.env, map(keep, play(plan, entry, episodes, prng.EVALUATION)))
-        earlier = [returns_only(each.relabel(entry.method)) for each in entry.snapshots]
+        snapshots = (
+            with_progress(entry.snapshots, f"curve of {entry.name}", "snapshots")
+            if entry.snapshots
+            else ()
+        )
+        earlier = [returns_only(each.relabel(entry.method)) for each in snapshots]
         return Result(entry, evaluation, reference.measure(clouds), sample_of(clouds), earlier)
 
     recorded = None
@@ -72,6 +77,6 @@ def measure(plan: Plan) -> Results:
         check_demonstrator(plan, played, recorded)
     demonstrated = played or recorded
     expert = Result(plan.expert, demonstrated, reference.floor, sample_of(reference.expert))
-    to_play = tqdm([*plan.entries, plan.random], "playing", unit=" policies", disable=None)
+    to_play = with_progress([*plan.entries, plan.random], "playing", "policies")
     *named, random = map(returns_and_kl, to_play)
     return Results(plan, reference, expert, named, random)

@@ -18,7 +18,14 @@ from mairl.evaluation.comparison import entries
 from mairl.evaluation.comparison.entries import EXPERT, RANDOM, SHIPPED, Entry, Hyper, slugs
 from mairl.evaluation.comparison.views import Features, View, choose_view
 from mairl.policies.external import ExternalPolicy
-from mairl.policies.lookup import any_policy_for, check_named, find_policies, is_file
+from mairl.policies.lookup import (
+    AnyPolicy,
+    any_policy_for,
+    check_named,
+    check_team,
+    find_policies,
+    is_file,
+)
 from mairl.policies.stored import StoredPolicy, is_built_in, random_policy
 from mairl.storage import archives, runs
 from mairl.utils import files, imports
@@ -34,6 +41,7 @@ class CompareOptions(NamedTuple):
     seed: int
     kl_formula: str
     held_out: bool
+    cross_play: bool = False
     features: Features = None
     workers: object = None
     network: object = None
@@ -55,6 +63,7 @@ class Plan:
     fresh: bool  # whether new episodes of the demonstrator stand in for the demonstrations
     mismatch: str | None  # set if the demonstrations' episodes end by other rules than the env's
     overlap: Mapping[str, str]  # by run, whether it was trained on the episodes compared against
+    players: Sequence[tuple[str, AnyPolicy]] = ()  # with --cross-play, every policy that is named
 
     @property
     def traj_limitation(self) -> int:
@@ -139,6 +148,17 @@ def make_plan(
         shipped = found[list(given).index(EXPERT)]
         named.append(Entry(SHIPPED, SHIPPED, SHIPPED, options.seed, shipped))
 
+    players = [(each.name, each.policy) for each in named if each.policy]
+    players += [
+        (k, x)
+        for k, x in zip(given, found, strict=True)
+        if k == RANDOM or k == demonstrator == EXPERT
+    ]
+    if options.cross_play and len(env.spec.agents) == 1:
+        raise MairlError(f"--cross-play needs two agents, and {env.name} has 1. Leave it out.")
+    for _, policy in players:
+        check_team(env, [policy] * len(env.spec.agents))
+
     mismatch = mismatch_of_ends(reference)
     if env.early_end and passes_goal(reference):
         mismatch = f"go on at the goal, where episodes of {env.name} end"
@@ -162,6 +182,7 @@ def make_plan(
         fresh=fresh,
         mismatch=mismatch,
         overlap={each.name: training_overlap(each, compared) for each in named if each.is_given},
+        players=players * options.cross_play,
     )
 
 
@@ -174,6 +195,7 @@ class FileNames:
         self.returns, self.kl = f"all_result_{long}", f"kl_{long}"
         self.curve, self.hyper = f"curve_data_{short}", f"hyper_result_{long}"
         self.columns = f"columns_{long}.csv"
+        self.cross_play = f"cross_play_{long}"
         self.curve_plot = f"curves_{short}.pdf"
         self.hyper_csvs: dict[Hyper, str] = {
             each.hyper: "{}_{}-{}-{}.csv".format(self.hyper, *each.hyper)
@@ -186,9 +208,9 @@ class FileNames:
             method: {k: f"interactions_{slug}_{long}{end}.pdf" for k, end in agents.items()}
             for method, slug in methods.items()
         }
-        tables = (self.returns, self.kl, self.curve, self.hyper)
+        tables = (self.returns, self.kl, self.curve, self.hyper, self.cross_play)
         self.possible = [
-            *(DENSITIES, self.curve_plot, self.columns),
+            *(DENSITIES, self.curve_plot, self.columns, f"{self.cross_play}.pdf"),
             *self.hyper_csvs.values(),
             *(stem + suffix for stem in tables for suffix in (".csv", ".md", ".tex")),
             *(name for each in self.densities.values() for name in each.values()),

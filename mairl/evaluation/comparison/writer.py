@@ -1,5 +1,6 @@
 """Writing a comparison: tables, plots, a video, and the report that holds them all."""
 
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 from mairl.data.scenes import has_scenes, scenes_of
 from mairl.environments.tracks.spec import TRACKS
 from mairl.errors import MairlError, MairlWarning
-from mairl.evaluation.comparison import tables
+from mairl.evaluation.comparison import cross_play, tables
 from mairl.evaluation.comparison.densities import write_densities
 from mairl.evaluation.comparison.plan import (
     MANIFEST,
@@ -33,13 +34,14 @@ from mairl.evaluation.comparison.results import (
 )
 from mairl.evaluation.report import markup, plots
 from mairl.evaluation.report.results import Comparison
-from mairl.evaluation.report.returns import table
 from mairl.evaluation.videos import Source, VideoOptions, render_video
 from mairl.storage import archives, runs
 from mairl.utils import files
 
 MAX_CHARTS = 12
 VIDEO_EPISODES, VIDEO_SIZE, VIDEO_PANELS = 3, 368, 9
+
+log = logging.getLogger("mairl")
 
 
 def write_tables(stem: Path, found: Sequence[markup.Table]) -> list[str]:
@@ -93,6 +95,7 @@ def write_video(out: Path, results: Results) -> str:
     groups = group_by(results.named or [results.random], "method").items()
     panels += [(method, first.entry.policy) for method, [first, *_] in groups if first.entry.policy]
     take = VideoOptions(1 if plan.env.external else episodes, plan.options.seed, VIDEO_SIZE)
+    log.info("drawing the video")
     try:
         render_video(out / VIDEO, plan.env, panels[:VIDEO_PANELS], take)
     except MairlError as error:
@@ -115,6 +118,9 @@ def write(path: Path, names: FileNames, results: Results) -> Comparison:
     for hyper, name in names.hyper_csvs.items():
         chosen = [each for each in results.named if each.entry.hyper == hyper]
         csvs[name] = return_rows("hyper_result", results, chosen)
+    crossed = cross_play.measure(results.plan) if results.plan.players else []
+    crossed_tables = [cross_play.table(each, results.plan) for each in crossed]
+    csvs[f"{names.cross_play}.csv"] = crossed_rows = cross_play.rows(crossed, results.plan)
     returns, kl = tables.returns_table(results), tables.kl_table(results)
     hypers = [tables.hyper_table(results)] if results.adversarial else []
 
@@ -122,6 +128,12 @@ def write(path: Path, names: FileNames, results: Results) -> Comparison:
         return {
             "Returns": "".join(write_tables(out / names.returns, [returns])),
             "KL": "".join(write_tables(out / names.kl, [kl])),
+            "Cross-play": "".join(write_tables(out / names.cross_play, crossed_tables))
+            + (
+                cross_play.write_heat_map(out / f"{names.cross_play}.pdf", crossed)
+                if crossed
+                else ""
+            ),
             "Video": write_video(out, results),
             "Learning curves": write_curves(out, names, results),
             "Visited states": write_densities(out, names, results),
@@ -129,7 +141,16 @@ def write(path: Path, names: FileNames, results: Results) -> Comparison:
         }
 
     env, force = results.plan.env.name, results.plan.options.force
-    return write_report(path, env, csvs, [returns, kl], write_sections, names.possible, force)
+    return write_report(
+        path,
+        env,
+        csvs,
+        [returns, kl, *crossed_tables],
+        write_sections,
+        names.possible,
+        force,
+        crossed_rows,
+    )
 
 
 def write_report(
@@ -140,6 +161,7 @@ def write_report(
     write_sections: Callable[[Path], dict[str, str]],
     names: Sequence[str],
     force: bool,
+    crossed: Sequence[Row] = (),
 ) -> Comparison:
     """Write a report in a scratch folder, and only then replace any earlier one's files with it.
 
@@ -147,7 +169,7 @@ def write_report(
     other files of `names` in the folder that it is given, and returns the page's HTML by heading.
     """
     notes = list(dict.fromkeys(note for each in printed for note in each.notes))
-    texts = [f"{t.title}\n{table([t.header, *t.rows], t.text_columns)}\n" for t in printed]
+    texts = list(map(markup.plain_text, printed))
     text = "\n".join([*texts, *notes, f"saved in {path / REPORT}"]).replace("±", "+-")
     returns, kl, curves, *_ = *csvs.values(), list[Row]()
     title = "Comparison on tracks" if env == TRACKS else f"Comparison in {env}"
@@ -157,7 +179,7 @@ def write_report(
                 (out / name).write_bytes(markup.csv_text(rows).encode())
         (out / REPORT).write_bytes(markup.html_page(title, write_sections(out).items()).encode())
         written = sorted([MANIFEST, *(each.name for each in out.iterdir())])
-        comparison = Comparison(path, env, returns, kl, curves, notes, written, text)
+        comparison = Comparison(path, env, returns, kl, curves, notes, written, text, list(crossed))
         stored = {key: value for key, value in comparison.to_json().items() if key != "path"}
         runs.write_json(out / MANIFEST, archives.stamp("comparison") | stored)
         check_folder(path, names, force)  # again, since it may have been taken meanwhile

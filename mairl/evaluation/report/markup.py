@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from mairl.evaluation.report.returns import table as aligned
+
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white;
        max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -73,6 +75,10 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> str:
 
 def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     return csv_lines([rows[0], *(row.values() for row in rows)])
+
+
+def plain_text(table: Table) -> str:
+    return f"{table.title}\n{aligned([table.header, *table.rows], table.text_columns)}\n"
 
 
 def markdown(table: Table) -> str:

@@ -165,3 +165,17 @@ def curves_plot(title: str, charts: Sequence[Chart]) -> Picture:
             scores.set(ylim=(np.array(axes.get_ylim()) - chart.random) / span, ylabel="score")
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=across, frameon=False)
     return export(figure)
+
+
+@plot_style()
+def heat_maps(maps: Mapping[str, np.ndarray], names: Sequence[str], form: str) -> Picture:
+    """Return a plot of square tables, whose rows and columns have these names."""
+    side, labels = max(COLUMN, 0.4 * len(names) + 1.5), [wrap_text(x, LINE // 3) for x in names]
+    figure = Figure((side, 0.9 * side * len(maps)), layout="constrained")
+    for axes, title in zip(figure.subplots(len(maps), squeeze=False).flat, maps, strict=True):
+        ticks = {"xticklabels": labels, "yticklabels": labels}
+        seaborn.heatmap(maps[title], ax=axes, annot=True, fmt=form, cmap="viridis", **ticks)
+        axes.set(title=wrap_text(title), xlabel="the other agents' policy", ylabel="its policy")
+        axes.tick_params("x", labelrotation=90)
+        axes.tick_params("y", labelrotation=0)
+    return export(figure)

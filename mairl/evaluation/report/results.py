@@ -89,6 +89,7 @@ class Comparison(SavedResult):
         returns, kl, curves: The rows of the CSV files of returns, KL divergences and learning
             curves, each a dict by column, with None for "unavailable". For tracks, `returns` has
             the errors.
+        cross_play: Likewise, with `cross_play=True`.
         notes: The notes under the tables.
         files: The names of the files written.
 
@@ -104,6 +105,7 @@ class Comparison(SavedResult):
     notes: list[str]
     files: list[str]
     _text: str = field(repr=False)
+    cross_play: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
         return self._text
@@ -117,6 +119,8 @@ class Sweep(SavedResult):
         path: The sweep's folder.
         jobs: A dict per job, with "verb" (its command), "path", "state" and "error". A finished
             run also has "score" and "returns".
+        aggregate: If several tasks were compared, a dict for each method: its interquartile mean
+            score over them, "iqm", with the interval's "low" and "high".
 
     Example:
         >>> done = mairl.sweep("grid.toml")
@@ -124,6 +128,8 @@ class Sweep(SavedResult):
     """
 
     jobs: list[dict[str, Any]]
+    aggregate: list[dict[str, Any]] = field(default_factory=list)
+    _text: str = field(default="", repr=False)
 
     @property
     def failed(self) -> list[dict[str, Any]]:
@@ -140,4 +146,4 @@ class Sweep(SavedResult):
             score = "" if job.get("score") is None else f"{job['score']:.3f}"
             rows.append([Path(job["path"]).name, job["state"], returns, score])
         causes = [f"{Path(job['path']).name}: {job['error']}" for job in self.jobs if job["error"]]
-        return "\n".join([table(rows, text_columns=2), *causes])
+        return "\n".join([table(rows, text_columns=2), *causes]) + self._text
