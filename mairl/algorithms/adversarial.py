@@ -23,7 +23,7 @@ import numpy as np
 from mairl.algorithms import adversary, discriminator, memory
 from mairl.algorithms.adversary import Labelled
 from mairl.algorithms.discriminator import END_GAIN, Discriminator, Reads
-from mairl.algorithms.imitator import FULL_WEIGHT_AT, Imitator
+from mairl.algorithms.imitator import Imitator
 from mairl.algorithms.phases import Data, State
 from mairl.algorithms.pretraining import pretrain_beside
 from mairl.algorithms.reinforcement import Seeds
@@ -316,12 +316,8 @@ class Adversarial(Imitator):
         kept = task.steps * self.kept_episodes / max(task.episodes, 1)
         # Against a mean that lags, a policy can park in one likely state.
         latest = {"latest_reward": True, "pretrain": 0.0, "grad_penalty": penalty_for(kept)}
-        is_held = task.stays_near_clone and task.preset == "aided" and not self.learner.off_policy
-        is_held = is_held and "state_only" in self.options and not self.needs_actions
         return where(
             (task.stays_near_clone, latest),
-            # What it learns of a few actions is noise, which the policy would follow.
-            (is_held and kept < FULL_WEIGHT_AT, {"state_only": True}),
             # With attention it would soon tell a few episodes by their landmarks.
             (task.has_attention, {"share_discriminators": True, "grad_penalty": 0.1}),
             (task.is_crowd, {"disc_batch": 30}),

@@ -9,11 +9,9 @@ from tiny import configured, learners_steps, same, setup, step, trained
 
 import mairl
 from mairl.algorithms import adversary
-from mairl.algorithms.configuration import configure
 from mairl.algorithms.learners import acktr, gae
 from mairl.algorithms.optimizers import kfac
 from mairl.algorithms.transitions import rollout_transitions
-from mairl.config.task import Task
 from mairl.environments.registry import resolve_env
 
 
@@ -198,21 +196,6 @@ def test_a_rare_flag_is_standardised_by_the_least_deviation():
     obs[0, 0, :2], obs[0, :, 2] = [1, 0.5], 1
     std = algorithm.first_policy(np.random.default_rng(0), [obs], None).obs_std[0].numpy()
     np.testing.assert_allclose(std[:4], [0.4, obs[..., 1].std(), 0.5, 1], rtol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("env", "preset", "steps", "state_only"),
-    [
-        ("gym/CartPole-v1", "aided", 2499, True),
-        ("gym/CartPole-v1", "aided", 2500, False),
-        ("gym/CartPole-v1", None, 100, False),
-        ("gym/Pendulum-v1", "aided", 100, False),
-        ("simple_spread", "aided", 100, False),
-    ],
-)
-def test_near_a_clone_the_default_method_judges_no_few_actions(env, preset, steps, state_only):
-    task = Task(resolve_env(env, {}), preset=preset, episodes=5, steps=steps)
-    assert configure(mairl.Gail(), task, {}).state_only == state_only
 
 
 def test_no_task_overrules_what_a_class_gives_to_its_own_learner():
