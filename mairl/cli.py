@@ -176,7 +176,7 @@ def format_value(value: Any) -> str:
             f"{key}={format_value(item).replace(', ', ',')}" for key, item in value.items()
         )
     if isinstance(value, list):
-        return ", ".join(map(format_value, value))
+        return ("\n" if dict in map(type, value) else ", ").join(map(format_value, value))
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value)
@@ -192,9 +192,9 @@ def as_text(result: Any) -> str:
             [key if index == 0 else "", line]
             for key, value in as_json(result).items()
             for index, line in enumerate(
-                textwrap.wrap(
-                    format_value(value), 80, break_long_words=False, break_on_hyphens=False
-                )
+                line
+                for text in format_value(value).splitlines()
+                for line in textwrap.wrap(text, 80, break_long_words=False, break_on_hyphens=False)
             )
         ]
         return table(rows, text_columns=2)

@@ -18,6 +18,7 @@ from mairl.utils.graph import Metrics
 
 State = dict[str, Any]  # nests of tensors. Checkpoints store them under these names
 CLONED, UPDATES = COUNTERS = "cloned", "updates"
+ACTION_SUMS = "action_sums"  # among the metrics, for each agent, if partners are the user's code
 
 
 class Data(NamedTuple):
@@ -118,8 +119,9 @@ class Updater:
                 state, metrics = update_once(self.algorithm, self.phase, state, data)
             return state, {name: np.asarray(each)[None] for name, each in metrics.items()}
         state, metrics, finite = self.call(state, data, count, refreshes)
-        for function in data.partners.functions if data.partners else ():
-            function.check()
+        sums = metrics.pop(ACTION_SUMS, None)
+        for function in data.partners.functions if sums is not None else ():
+            function.check(sums.numpy().T)
         if not finite:
             raise DivergedError(f"the weights stopped being finite in {where}. Try lower rates.")
         return state, {name: rows.numpy()[:count] for name, rows in metrics.items()}

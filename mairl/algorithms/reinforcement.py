@@ -12,7 +12,7 @@ from mairl.algorithms.learners.acktr import Acktr
 from mairl.algorithms.learners.learner import GAMMA, ExtraLoss, Learner
 from mairl.algorithms.learners.ppo import Ppo
 from mairl.algorithms.learners.td3 import Td3
-from mairl.algorithms.phases import Data, Phase, State
+from mairl.algorithms.phases import ACTION_SUMS, Data, Phase, State
 from mairl.algorithms.transitions import Transitions, rollout_transitions
 from mairl.config.parts import Among, Ineffective, Values, option
 from mairl.config.task import Task, where
@@ -144,6 +144,8 @@ class Reinforcement(Online):
         steps = steps._replace(memory=after if policy.styles else before, next_memory=after)
         learn = self.learn if self.compiles else graph.compiled(partial(type(self).learn, self))
         state, metrics = learn(state, steps, data._replace(partners=None), seeds)
+        if data.partners and data.partners.functions:  # their invalid actions are NaN
+            metrics[ACTION_SUMS] = tf.concat([tf.reduce_sum(x, [0, 2, 3]) for x in steps.action], 0)
         return state | {"envs": envs}, metrics
 
     def act(

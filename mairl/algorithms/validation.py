@@ -13,7 +13,7 @@ from mairl.algorithms import mixture
 from mairl.algorithms.actors import actor_batches
 from mairl.algorithms.phases import Data, State, Updater
 from mairl.algorithms.transitions import Transitions, pad, take
-from mairl.environments.spec import Spec
+from mairl.environments.spec import EnvId, Spec
 from mairl.errors import DivergedError
 from mairl.networks.network import MIXTURE
 from mairl.policies.policy import Policy
@@ -59,14 +59,17 @@ def held_out_mask(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % HELD_OUT_EVERY == 0, lengths)
 
 
-def train_test_split(
-    expert: Transitions, lengths: np.ndarray
-) -> tuple[Transitions, np.ndarray, Transitions]:
-    """Return the transitions to train on, their episodes' lengths, and the test set."""
+def trained_episodes(chosen: np.ndarray, env: EnvId) -> np.ndarray:
+    """Return the numbers of the chosen episodes, less any that a run keeps as its test set."""
+    numbers = np.flatnonzero(chosen)
+    return numbers if env.has_simulator else np.delete(numbers, np.s_[::HELD_OUT_EVERY])
+
+
+def training_split(expert: Transitions, lengths: np.ndarray) -> tuple[Transitions, np.ndarray]:
+    """Return the transitions that are not held out, and their episodes' lengths."""
     held = held_out_mask(lengths)
     kept = np.add.reduceat(~held, np.cumsum(lengths) - lengths, dtype=int)
-    training = pad(take(expert, np.flatnonzero(~held)), expert.alive.shape[1])
-    return training, kept[kept > 0], take(expert, np.flatnonzero(held))
+    return pad(take(expert, np.flatnonzero(~held)), expert.alive.shape[1]), kept[kept > 0]
 
 
 def validation_split(expert: Transitions, lengths: np.ndarray, most: int) -> Split:

@@ -10,11 +10,10 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
-
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.configuration import check_fits, stored_algorithm
 from mairl.algorithms.learned_reward import StoredReward, read_reward
+from mairl.algorithms.validation import trained_episodes
 from mairl.api.command import RUN
 from mairl.api.inputs import PathLike
 from mairl.data.demo_files import DemoFiles, open_demos
@@ -139,7 +138,7 @@ class RunPlan(ABC):
             source = {"name": self.demo_files.name, "sha256": self.demo_files.sha256}
             inputs["demos"] = source | {"episodes": self.demos.episodes, "steps": self.demos.steps}
             if self.root.settings.get("styles", 1) > 1:
-                inputs["kept_episodes"] = np.flatnonzero(self.chosen).tolist()
+                inputs["trained_episodes"] = trained_episodes(self.chosen, self.env).tolist()
         if self.tracks:
             inputs["tracks"] = {Path(each.source).name: len(each) for each in self.tracks}
         return self.setup.to_json() | inputs

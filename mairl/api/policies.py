@@ -20,8 +20,15 @@ from mairl.errors import MairlError
 from mairl.evaluation import evaluator
 from mairl.evaluation.prediction import Prediction, predict_actions
 from mairl.policies.agent import Agent
-from mairl.policies.fitting import check_seats, in_seats
-from mairl.policies.lookup import check_det, check_named, find_team, find_weights, fit_policy
+from mairl.policies.lookup import (
+    as_partner,
+    check_det,
+    check_named,
+    check_team,
+    find_team,
+    find_weights,
+    fit_policy,
+)
 from mairl.policies.saved_model import input_types, save
 from mairl.policies.stored import StoredPolicy, is_built_in, named_policy
 from mairl.rollouts import runner
@@ -170,10 +177,10 @@ def evaluate_demos(
         raise MairlError("this run has imitated tracks. Give those to predict as --tracks.")
     if (found := opened.in_env(stored.env)).actions is None:
         raise MairlError(f"{opened.name} holds no actions to predict. Try mairl compare.")
-    weights = in_seats(stored.weights, stored.env.spec)
-    check_seats(weights, stored.env.spec, [True] * len(stored.env.spec.agents))
+    stored = as_partner(stored, stored.env)
+    check_team(stored.env, [stored] * len(stored.env.spec.agents))
     with load_tensorflow(check_gpu_id(gpu_id)):
-        return predict_actions(weights, found)
+        return predict_actions(stored.weights, found)
 
 
 @command()
@@ -236,6 +243,7 @@ def export(
     stored = find_weights(policy, env, pairs("--env-arg", env_arg), network)
     if stored.env.of_tracks:
         raise MairlError("a run of tracks cannot be exported: it needs mairl to predict with.")
+    check_team(stored.env, [stored] * len(stored.env.spec.agents))
     path = files.folder_output(out, f"exports/{stored.env.slug}")
     exports.check_output(path, force := parse_bool("--force", force))
     with load_tensorflow(-1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.configuration import choose_algorithm, configure
 from mairl.algorithms.learned_reward import StoredReward, read_reward
+from mairl.algorithms.validation import trained_episodes
 from mairl.api.command import DEMO_FILES, RUN, command
 from mairl.api.inputs import (
     PathLike,
@@ -199,9 +201,10 @@ def with_demos(plan: RunPlan, files: DemoFiles, demos: Demos) -> RunPlan:
         demos, algorithm.traj_limitation, algorithm.ret_threshold, algorithm.seed
     )
     kept = keep_episodes(demos, chosen)
-    if kept.episodes < algorithm.styles:
+    if algorithm.styles > max(len(trained := trained_episodes(chosen, task.env)), 1):
         raise MairlError(
-            f"--styles {algorithm.styles} needs as many episodes, and there are {kept.episodes}."
+            f"--styles {algorithm.styles} needs as many episodes to train on, and there are "
+            f"{len(trained)}."
         )
     if not task.env.has_simulator and kept.steps < 2:
         raise MairlError("with no simulator, bc needs at least two steps, so as to hold one out.")
@@ -264,11 +267,19 @@ def plan_training(
 
 
 def check_can_start(algorithm: Algorithm, init: object, weights: Policy) -> None:
+    task = algorithm.task
     if any(map(np.any, weights.predecessors)) and not algorithm.in_turn:
+        other = "Go on with imitate --algo codail --in-turn true, or record"
         raise MairlError(
-            f"the agents of --init {name_of(init)} act in turn, and this run's would not. Go on "
-            "with imitate --algo codail --in-turn true, or record that policy and imitate it."
+            f"the agents of --init {name_of(init)} act in turn, and this run's would not. "
+            f"{'Record' if task.frozen else other} that policy and imitate it."
         )
+    for frozen in weights.frozen:
+        for agent in compress(task.env.spec.agents, frozen > (task.frozen or 0)):
+            raise MairlError(
+                f"--init {name_of(init)} has learned nothing for {agent}, which a partner played. "
+                f"Add --agent {agent}=POLICY."
+            )
     if algorithm.models_opponents and not weights.opponents:
         raise MairlError(
             f"{algorithm.name} needs opponent models, and --init {name_of(init)} has none. "

@@ -21,7 +21,7 @@ from mairl.evolution.search import Fitness, Scoring, Search
 from mairl.networks.encoder import Encoder
 from mairl.networks.network import Architecture, head_for
 from mairl.networks.team import owners_of
-from mairl.policies.fitting import playing_for
+from mairl.policies.fitting import check_seats, playing_for
 from mairl.policies.genomes import GenomeLayout
 from mairl.policies.heads import HEADS
 from mairl.policies.lookup import as_partner, check_named, policy_for
@@ -109,6 +109,7 @@ def substitutes_for(env: EnvId, agents: Sequence[int], request: Request) -> tupl
     fixed = request.first if request.opponent is None else None
     named = "expert" if request.opponent is None else request.opponent
     fixed = fixed or as_partner(policy_for(named, env), env)
+    check_seats(fixed.weights, env.spec, (others > 0).tolist())
     return ((others, playing_for(fixed.weights, np.flatnonzero(others).tolist())),)
 
 
@@ -173,6 +174,10 @@ def make_problem(
             )
     agents = choose_agents(env, request.agents, fitness != "return")
     substitutes = substitutes_for(env, agents, request)
+    if request.first:
+        check_seats(
+            request.first.weights, env.spec, [k in agents for k in range(len(env.spec.agents))]
+        )
     styles = each_style(playing_for(request.first.weights, agents)) if request.first else []
     if styles[1:] and not root.has_grid:
         raise MairlError("--init has styles, and only map-elites starts from several. Give RUN@K.")

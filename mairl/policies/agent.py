@@ -12,6 +12,7 @@ from mairl.environments.spaces import flat
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies import policy
+from mairl.policies.fitting import check_seats
 from mairl.policies.policy import agent_distributions, blank_memory, predecessors
 from mairl.policies.stored import StoredPolicy, on_device
 from mairl.utils import graph, prng, tf
@@ -94,6 +95,7 @@ class Agent:
         """
         spec, det = self._spec, parse_bool("det", det)
         seen, keys = self._read(obs)
+        self._check_seats(seen)
         others, memory = self._so_far(seen)
         self._check_turn(seen, others, det)
         rows, batch = self._stack_obs(others | seen, memory)
@@ -132,6 +134,7 @@ class Agent:
             >>> agent.distribution(obs)["agent_0"].log_prob(2)
         """
         spec, (seen, keys) = self._spec, self._read(obs)
+        self._check_seats(seen)
         others, memory = self._so_far(seen)
         rows, batch = self._stack_obs(others | seen, memory)
         count, (likeliest, _) = rows[0].shape[1], self._step(rows, others | seen, memory, det=True)
@@ -149,7 +152,7 @@ class Agent:
             return {(keys or {}).get(k, k): pi.native(batch) for k, pi in named if k in seen}
 
     def reset(self, first: Any = None) -> None:
-        """Clear a recurrent policy's memory when an episode starts. Other policies have none.
+        """Clear what lasts through an episode: a recurrent policy's memory, or the style.
 
         Args:
             first: For a batch, true for each row whose episode starts. By default, all rows.
@@ -198,6 +201,10 @@ class Agent:
         if is_ahead or asked.seen.keys() & seen.keys():
             return {}, asked.memory
         return asked.seen, self._memory
+
+    def _check_seats(self, seen: Container[str]) -> None:
+        if self._policy.frozen:
+            check_seats(self._policy, self._spec, [name in seen for name in self.agents])
 
     def _check_turn(self, seen: Collection[str], others: Collection[str], det: bool) -> None:
         """Refuse an order of asking in which an agent would not get a teammate's action."""

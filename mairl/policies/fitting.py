@@ -66,7 +66,8 @@ def check_seats(policy: Policy, spec: Spec, plays: Sequence[bool]) -> None:
     for agent in compress(spec.agents, lacking & np.array(plays)):
         raise MairlError(
             f"this run was trained beside your own code as {agent}, and mairl imports only code "
-            f"that you name. Add --agent {agent}=POLICY to evaluate or record."
+            f"that you name. Add --agent {agent}=POLICY to evaluate or record, or ask an Agent for "
+            "the others alone."
         )
 
 

@@ -128,9 +128,9 @@ class JaxFunction:
         following = tuple(each[None] for each in (tf.ones_like(has_begun), *kept))
         return tuple(tf.transpose(each, [1, 0, 2]) for each in action), following
 
-    def check(self, vectors: Iterable[np.ndarray] = ()) -> None:
+    def check(self, vectors: Iterable[np.ndarray]) -> None:
         """Refuse each agent's action vectors if it made an invalid choice among them."""
-        pairs = zip(vectors, self.plays, strict=False)
+        pairs = zip(vectors, self.plays, strict=True)
         for agent in np.flatnonzero([plays and np.isnan(each).any() for each, plays in pairs]):
             raise MairlError(
                 f"{self.name} chose an action for {self.spec.agents[agent]} that is not in its "

@@ -1,5 +1,6 @@
 """--agent in training: frozen policies that play for some agents, while the others learn."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,7 +93,21 @@ class Partners:
         return team._replace(frozen=self.in_play.frozen, substitutes=self.in_play.substitutes)
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [{"agents": seat.agents, "names": seat.names} for seat in self.seats]
+        return [
+            {
+                "agents": [self.spec.agents[k] for k in seat.agents],
+                "names": seat.names,
+                "sha256": digest,
+            }
+            for seat, digest in zip(self.seats, self.digests, strict=True)
+        ]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """Return a short hash of each seat's weights, since many runs have the same name."""
+        stored = ([getattr(each, "weights", ()) for each in seat.policies] for seat in self.seats)
+        parts = (map(np.ndarray.tobytes, archives.to_arrays(each).values()) for each in stored)
+        return [hashlib.sha256(b"".join(each)).hexdigest()[:8] for each in parts]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         stored = [[getattr(each, "weights", ()) for each in seat.policies] for seat in self.seats]
@@ -157,7 +172,7 @@ def stored_partners(
     """Return a run's partners. Those that are the user's code must be `given` again."""
     named, seats = named_partners(given, env.spec), []
     for index, each in enumerate(stored):
-        agents, policies = [int(agent) for agent in each["agents"]], list[AnyPolicy]()
+        agents, policies = list(map(env.spec.agent_index, each["agents"])), list[AnyPolicy]()
         code = [x for agent in agents for x in named.get(agent, ()) if is_external(x)]
         for place, name in enumerate(each["names"]):
             if any(

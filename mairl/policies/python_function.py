@@ -58,7 +58,7 @@ class PythonFunction:
         found = tf.nest.flatten(tf.numpy_function(self.ask, inputs, [tf.float32] * len(shapes)))
         return tuple(map(tf.ensure_shape, found, shapes)), (tf.ones_like(memory[0]),)
 
-    def check(self, _vectors: object = ()) -> None:
+    def check(self, _vectors: object) -> None:
         """Raise the error of the user's code, if there was one."""
         if self.error:
             raise self.error

@@ -226,7 +226,7 @@ def describe_styles(
     if archive is None or not len(styles := archive.arrays.get("episode_styles", ())):
         return {}
     with archives.fields_of(archive.path):
-        numbers, shares = np.array(manifest["kept_episodes"]), archive.arrays["policy/styles/0"]
+        numbers, shares = np.array(manifest["trained_episodes"]), archive.arrays["policy/styles/0"]
         episodes = [numbers[styles == style].tolist() for style in range(len(shares))]
     return {
         "styles": [
@@ -240,6 +240,7 @@ def describe_checkpoint(archive: archives.Archive) -> dict[str, Any]:
     names = ("env", "env_args", "algo", "disc_type", "steps", "updates", "complete")
     with archives.fields_of(archive.path):
         described = {name: archive.header[name] for name in names}
+    described |= {name: archive.header[name] for name in archive.header.keys() & {"member"}}
     described["policy_only"] = archive.kind == "policy"
     return {"kind": "checkpoint", **described, **describe_grid(archive)}
 

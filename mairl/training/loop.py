@@ -46,7 +46,7 @@ def train(
         expert = padded_demos(demos) if demos else None
         expert = tracks.expert_transitions(algorithm) if recorded else expert
         partners = algorithm.task.partners and algorithm.task.partners.in_training
-        data, test_set = Data(expert, None, reward and reward.restore(), partners), None
+        data = Data(expert, None, reward and reward.restore(), partners)
         with report_user_errors(algorithm):
             state = first_state(algorithm, data, demos, init)
         state = resume_state(algorithm, state, checkpoint) if checkpoint else state
@@ -54,14 +54,13 @@ def train(
         data = algorithm.complete_data(data)
 
         if demos and expert:
+            lengths = demos.lengths
+            if not demos.env.has_simulator:  # so only held-out episodes can judge the policy
+                expert, lengths = validation.training_split(expert, lengths)
+                data = data._replace(demos=expert)
             # A run that is stopped in here saves its untouched state, and starts again.
             with save_on_stop(partial(history.save, state, snapshot=False)):
-                state, data = algorithm.label_demos(state, data, lengths := demos.lengths, logs.say)
-                if not demos.env.has_simulator:  # so only held-out episodes can judge the policy
-                    expert, lengths, test_set = validation.train_test_split(
-                        data.demos or expert, lengths
-                    )
-                    data = data._replace(demos=expert)
+                state, data = algorithm.label_demos(state, data, lengths, logs.say)
                 if not any(state[phase.counter] for phase in algorithm.phases(state)):
                     state = algorithm.prepare(state, data, lengths, logs.say)
             algorithm = history.algorithm = algorithm.given_symmetries(state)
@@ -78,7 +77,7 @@ def train(
             run_loop(logs, job)
             state = job.state
 
-    if demos and test_set:
+    if demos and not demos.env.has_simulator:
         return logs.finish(summary.on_test_set(history, state, demos))
     trained_share = None
     if demos and algorithm.keep == "blend":

@@ -100,7 +100,10 @@ def final_evaluation(run: Run) -> str:
         return f"prediction of the held-out end of the tracks\n{run.tracks}"
     if (found := run.held_out) is not None:
         rows = [
-            [name.replace("_", "-"), *(f"{x:.3f}" for x in by_column(found[name]))]
+            [
+                name.replace("_", "-"),
+                *("-" if x is None else f"{x:.3f}" for x in by_column(found[name])),
+            ]
             for name in ("log_likelihood", "accuracy")
         ]
         shown = table([["", *agent_columns(found["agents"])], *rows])

@@ -48,10 +48,14 @@ def in_env(
         table |= {f"style {k}": play(each) for k, each in enumerate(each_style(policy))}
     if 0 in history.policies:
         table["bc_start"] = play(history.policies[0])
-    if expert := play(demonstrator) if isinstance(demonstrator, StoredPolicy) else demonstrator:
+    # Recorded returns were earned with other teammates than the partners.
+    expert = None if partners else demonstrator
+    if isinstance(demonstrator, StoredPolicy):
+        expert = play(baseline(demonstrator))
+    if isinstance(expert, Evaluation):
         table["expert"] = expert
     table["random"] = random = play(baseline(random_policy(env)))
-    if expert and not why_no_score(expert, random):
+    if isinstance(expert, Evaluation) and not why_no_score(expert, random):
         still = play(baseline(still_policy(env)), most=round_size(env))
         table |= {"still": still} if (score(still, expert, random) or 0) >= FLATTERING else {}
     return finished_run(history, state, table, trained_share=trained_share)

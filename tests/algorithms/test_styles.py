@@ -131,7 +131,7 @@ def test_map_elites_starts_with_each_style_in_its_cell(styled):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"styles": 31}, "needs as many episodes, and there are 30"),
+        ({"styles": 31}, "episodes to train on, and there are 30"),
         ({"styles": 2, "recurrent": True}, "--styles cannot act with --recurrent"),
         ({"styles": 2, "algo": "dagger", "expert": "random"}, "--styles cannot affect dagger"),
         ({"mixture": True}, "--mixture cannot act unless continuous actions"),

@@ -8,11 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import FIXTURES
 from gymnasium import spaces
+from tiny import plan_expert
 
 import mairl
 from mairl import MairlError, cli
+from mairl.evaluation.comparison.entries import Entry, label_methods
 from mairl.policies.stored import read_policy
+from mairl.storage.archives import write_archive
 
 STEPS = 4
 QUICK = {"steps": 4000, "timesteps_per_batch": 100, "hidden": 8, "critic_hidden": 8, "warmup": 0}
@@ -87,7 +91,8 @@ def test_each_episode_draws_a_frozen_partner_and_the_learner_adapts_to_it(teamma
     assert set(drawn) == {0, 2} and 0.35 < (drawn == 0).mean() < 0.65
     assert (actions[:, 1:, 0] == drawn[:, None]).mean() > 0.9
     assert teammate.evaluations["random"].returns[0] == pytest.approx(STEPS / 3, abs=0.3)
-    assert mairl.inspect(teammate)["partners"] == [{"agents": [1], "names": ["always0", "always2"]}]
+    [seat] = mairl.inspect(teammate)["partners"]
+    assert (seat["agents"], seat["names"]) == (["b"], ["always0", "always2"])
 
 
 def test_what_one_agent_has_learned_can_take_a_like_agents_seat(teammate, always):
@@ -153,6 +158,35 @@ def test_td3_learns_beside_a_jax_function():
     options = QUICK | {"learner": "td3", "lr": 0.003, "gamma": 0.5, "replay_size": 1000}
     run = mairl.expert(Follow, agent={"b": half}, **options)
     assert run.evaluations["policy"].returns[0] > -0.15 * STEPS
+
+
+def test_a_jax_partners_invalid_action_is_not_blamed_on_the_rates():
+    with pytest.raises(MairlError, match="chose an action for b that is not in its space"):
+        mairl.expert(Match, agent={"b": lambda key, obs: {"b": 9}}, **QUICK)
+
+
+def test_an_agent_that_learned_nothing_never_plays_its_untrained_weights():
+    run = read_policy(FIXTURES / "v3/partners")  # whose speaker was frozen
+    with pytest.raises(MairlError, match="has learned nothing for speaker_0"):
+        mairl.expert(run.env.name, init=FIXTURES / "v3/partners")
+    arrays = {k: v for k, v in run.archive.arrays.items() if "substitutes" not in k}
+    write_archive(path := Path("beside-code.npz"), "policy", run.archive.header, arrays)
+    agent, obs = mairl.load_policy(path), {"listener_0": np.zeros(11)}
+    assert list(agent.act(obs)) == ["listener_0"]
+    uses = mairl.export, mairl.render, lambda _: agent.act(obs | {"speaker_0": np.zeros(3)})
+    for use in (*uses, lambda path: mairl.evolve(run.env.name, init=path)):
+        with pytest.raises(MairlError, match="beside your own code as speaker_0"):
+            use(path)
+
+
+def test_runs_beside_other_partners_of_the_same_name_are_other_methods(always):
+    def entry(seed, source):
+        shutil.copytree(source, f"{seed}/partner")
+        plan = plan_expert(Match, agent={"b": f"{seed}/partner"}, seed=seed)
+        return Entry(str(seed), "mack", "mack", seed, None, header=plan.setup.to_json())
+
+    labelled = label_methods([entry(seed, always[k][1]) for seed, k in enumerate([0, 0, 1])])
+    assert labelled[0].method == labelled[1].method != labelled[2].method
 
 
 @pytest.mark.parametrize(

@@ -147,9 +147,12 @@ def describe_choices(entry: Entry) -> dict[str, tuple[Any, bool]]:
     found = {"fitness": (header.get("fitness"), header.get("fitness", "return") != "return")}
     found["geometry"] = digest, bool(header.get("geometry"))
     found["preset"] = header.get("preset"), bool(header.get("preset"))
-    names = [name for seat in header.get("partners", ()) for name in seat["names"]]
-    seats = [agent for seat in header.get("partners", ()) for agent in seat["agents"]]
-    found |= {"agent": (seats, bool(seats)), "partners": (names, bool(names))}
+    for seat in header.get("partners", ()):
+        found["+".join(seat["agents"])] = f"{','.join(seat['names'])}:{seat['sha256']}", True
+    found["partnered"] = (
+        (seats := [x for seat in header.get("partners", ()) for x in seat["agents"]]),
+        bool(seats),
+    )
     asked = [*header.get("changed", ()), *(k for k, v in USUAL.items() if own.get(k, v) != v)]
     found |= {name: (value, name in asked) for name, value in own.items() if name not in UNLABELLED}
     return found | {name: (value, True) for name, value in header.get("env_args", {}).items()}
