@@ -6,8 +6,9 @@ FOLDER has Overcooked's clean_train_trials.pickle and clean_test_trials.pickle (
 """
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from demonstrators import NO_EARLY_END, cover, steer
 from other_envs import LAYOUTS
 from scipy.optimize import linear_sum_assignment
 from steering import record_steering
-from studies import EPISODES, Case, Figures, Rows, Study, main, mean_return, scores, train
+from studies import BC_START, EPISODES, Case, Figures, Rows, Study, main, mean_return, scores, train
 from suite import about
 
 import mairl
@@ -53,7 +54,7 @@ class Team:
 
 
 MIXES: dict[str, tuple[list[Script], list[int]]] = {
-    "three": ([cover, partial(by_number, 0), partial(by_number, 1)], [120, 60, 20]),
+    "three": ([partial(by_number, shift) for shift in range(3)], [120, 60, 20]),
     "noisy": ([cover, partial(noisy, np.random.default_rng(0))], [100, 100]),
 }
 
@@ -80,7 +81,7 @@ def found_styles(mix: str, run: mairl.Run, seed: int, demos: Any, **_: Any) -> F
     rows = {name: statistics.mean(each.returns) for name, each in run.evaluations.items()}
     found, worst = {}, rows["random"]
     for script, style in zip(scripts, matches, strict=True):
-        best = returns[truth == script].mean()
+        best = returns[truth == script].mean(dtype=float)
         found[f"score {script + 1}"] = (rows[f"style {style}"] - worst) / (best - worst)
     errors = [
         abs(styles[k]["share"] - np.mean(truth == s)) for s, k in zip(scripts, matches, strict=True)
@@ -95,37 +96,43 @@ def steering_demos(folder: Path) -> Path:
     return path
 
 
-def imitator(folder: Path, data: Path, layout: str, pairs: str, seed: int) -> Path:
-    """Return the default run on the training or the test pairs, which is trained once."""
-    options = {"demos": data / f"clean_{pairs}_trials.pickle", "env": f"overcooked/{layout}"}
-    return train(folder, [Case(pairs, scores, options)], [seed], 1)[pairs, seed]
+def imitators(folder: Path, data: Path, seed: int) -> dict[tuple[str, str], Path]:
+    """Return the default runs by layout and pairs of people. They are trained once."""
+    keys = list(product(LAYOUTS, ("train", "test")))
+    options = (
+        {"demos": data / f"clean_{pairs}_trials.pickle", "env": f"overcooked/{layout}"}
+        for layout, pairs in keys
+    )
+    cases = [Case(str(key), scores, each) for key, each in zip(keys, options, strict=True)]
+    return dict(zip(keys, train(folder, cases, [seed], 1).values(), strict=True))
 
 
-def with_proxy(policies: dict[str, Any], proxy: Path, seed: int) -> float:
+def with_proxy(policies: Sequence[Path], proxy: Path, seed: int) -> float:
     """Return the mean over the seats of the return with the proxy in the other."""
-    return statistics.mean(mean_return(proxy, seed, agent={k: policies[k]}) for k in SEATS)
+    pairs = zip(SEATS, policies, strict=True)
+    return statistics.mean(mean_return(proxy, seed, agent={k: own}) for k, own in pairs)
 
 
-def partners(folder: Path, data: Path, layout: str, seed: int) -> Figures:
-    own, proxy = (imitator(folder, data, layout, pairs, seed) for pairs in ("train", "test"))
-
-    def expert(**options: Any) -> Path:
-        case = Case(
-            "expert",
-            scores,
-            {"env": f"overcooked/{layout}", "init": own} | options,
-            command="expert",
-        )
-        return train(folder, [case], [seed], 1)["expert", seed]
-
-    teams = {
-        "imitator": dict.fromkeys(SEATS, own),
-        "teammate": {
-            k: expert(agent={other: own}) for k, other in zip(SEATS, SEATS[::-1], strict=True)
-        },
-        "self-play": dict.fromkeys(SEATS, expert()),
+def imitator_pair(folder: Path, data: Path, layout: str, seed: int) -> Figures:
+    runs = imitators(folder, data, seed)
+    own, proxy = runs[layout, "train"], runs[layout, "test"]
+    return {
+        "imitator": with_proxy([own] * 2, proxy, seed),
+        "clones": with_proxy([own / BC_START] * 2, proxy / BC_START, seed),
     }
-    return {name: with_proxy(team, proxy, seed) for name, team in teams.items()}
+
+
+def teammates(folder: Path, data: Path, layout: str, seed: int) -> Figures:
+    runs = imitators(folder, data, seed)
+    own, proxy = runs[layout, "train"], runs[layout, "test"]
+    alone = {"env": f"overcooked/{layout}", "init": own}
+    options = [alone, *(alone | {"agent": {other: own}} for other in SEATS[::-1])]
+    cases = [Case(str(k), scores, each, command="expert") for k, each in enumerate(options)]
+    team, *mates = train(folder, cases, [seed], 1).values()
+    return {
+        "teammate": with_proxy(mates, proxy, seed),
+        "self-play": with_proxy([team] * 2, proxy, seed),
+    }
 
 
 def means(rows: Rows) -> str:
@@ -146,17 +153,29 @@ def on_test_pairs(run: mairl.Run, _seed: int, demos: Path, **_: Any) -> Figures:
 def studies(folder: Path, data: Path) -> dict[str, Study]:
     people = {"demos": data / "clean_train_trials.pickle", "algo": "bc"}
 
+    def by_layout(measure: Callable[..., Figures], one_seed: bool = False) -> list[Case]:
+        return [
+            Case(f"`{x}`", partial(measure, folder, data, x), {}, one_seed, None) for x in LAYOUTS
+        ]
+
     def mix(label: str, name: str) -> Case:
         options = {"demos": partial(mixed_demos, folder, name), "styles": len(MIXES[name][1])}
         return Case(label, partial(found_styles, name), options)
 
     steering = {"demos": partial(steering_demos, folder), "env": "steering:Steering"}
     return {
-        "partners": Study(
-            "Overcooked returns in 400 steps beside a proxy, the default imitator of the test "
-            "pairs, as a mean over both seats. The imitator is of the training pairs. From it, "
-            "`mairl expert` trains a teammate beside it for each seat, and a team in self-play.",
-            [Case(f"`{x}`", partial(partners, folder, data, x), {}, command=None) for x in LAYOUTS],
+        "imitators": Study(
+            "Overcooked returns in 400 steps of the default imitator of the training pairs beside "
+            "a proxy, that of the test pairs, as a mean over both seats. `clones` is the same for "
+            "the two runs' own clones.",
+            by_layout(imitator_pair),
+            "{:.0f}",
+            means,
+        ),
+        "teammates": Study(
+            "The same beside the proxy, for what `mairl expert` trains from the first imitator: a "
+            "teammate beside that imitator for each seat, and a team in self-play.",
+            by_layout(teammates, one_seed=True),
             "{:.0f}",
             means,
         ),
@@ -165,18 +184,19 @@ def studies(folder: Path, data: Path) -> dict[str, Study]:
             "style is inferred from each game's earlier steps.",
             [
                 Case(
-                    f"`{name}`, {label}",
+                    f"`{name}`, `--styles {k}`",
                     on_test_pairs,
                     people | {"env": f"overcooked/{name}", "styles": k},
                 )
                 for name in LAYOUTS
-                for label, k in {"one style": 1, "two": 2}.items()
+                for k in (1, 2, 3)
             ],
         ),
         "scripts": Study(
-            "Navigation with no early end, from 200 episodes of several scripts. Script 1 takes "
-            "the nearest landmarks. Of the three, the others take fixed ones, in 30 and 10%. The "
-            "noisy script takes half its moves at random. A score's 1 is that script's return.",
+            "Navigation with no early end, from 200 episodes of several scripts. Each of the "
+            "three sends the agents to fixed landmarks, in 60, 30 and 10% of the episodes. The "
+            "good script takes the nearest, and the noisy one takes half its moves at random. A "
+            "score's 1 is that script's return.",
             [mix("three scripts", "three"), mix("half good, half noisy", "noisy")],
         ),
         "steering": Study(

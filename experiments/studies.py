@@ -19,6 +19,7 @@ from tables import RESULTS, hardware, markdown, write_section
 import mairl
 
 EPISODES = 1000
+BC_START = "snapshots/update-0000000.npz"
 
 Figures = dict[str, float]
 Rows = dict[str, list[Figures]]  # by label, the figures of each seed
@@ -110,7 +111,7 @@ def random_return(run: mairl.Run, seed: int) -> float:
 
 
 def bc_start(run: mairl.Run) -> Path:
-    return run.path / "snapshots/update-0000000.npz"
+    return run.path / BC_START
 
 
 def scores(run: mairl.Run, seed: int, demos: Any, **_: Any) -> Figures:

@@ -163,7 +163,8 @@ class Cloning(Algorithm):
         if self.styles == 1 or not data.demos:
             return state, data
         if is_new := not len(styles := state["episode_styles"].numpy()):
-            styles = find_styles(self, state, data, lengths, say)
+            styles = find_styles(data.demos, lengths, self.styles, self.seed)
+            say(f"styles: they have {', '.join(map(str, np.bincount(styles)))} episodes")
         demos = labelled(self.spec, data.demos, styles, lengths, self.styles)
         if is_new:
             shares = tf.constant(np.bincount(styles) / len(styles), tf.float32)
@@ -223,7 +224,7 @@ class Cloning(Algorithm):
 
     @property
     def takes_bc_steps(self) -> bool:
-        return bool(self.bc_iters or self.tries_symmetries or self.styles > 1)
+        return bool(self.bc_iters or self.tries_symmetries)
 
     @property
     def draws_demos(self) -> bool:

@@ -9,6 +9,8 @@ from scipy import stats
 
 import mairl
 from mairl import MairlError, cli
+from mairl.algorithms.styles import find_styles
+from mairl.algorithms.transitions import Transitions
 from mairl.environments.spaces import Action
 from mairl.policies.heads import COMPONENTS, ClippedNormal, Mixture
 from mairl.policies.likelihood import Predicted, from_the_past
@@ -63,6 +65,46 @@ def test_the_styles_are_found_with_no_labels_and_the_commonest_is_first(styled):
     ]
     assert [each["share"] for each in found] == list(SHARES)
     assert mairl.evaluate(run, demos=demos).styles == styles.tolist()
+
+
+def styles_of(obs, action, count, alive=1.0):
+    """`obs` and `action` are one agent's, [episodes, steps, features]."""
+    episodes, steps, _ = obs.shape
+    obs, action = ((x.reshape(1, episodes * steps, -1),) for x in (obs, action))
+    alive = tf.constant(np.broadcast_to(alive, [episodes, steps]).reshape(1, -1, 1))
+    demos = Transitions(obs, action, (), 0, 0, 0, alive)
+    return find_styles(demos, np.full(episodes, steps), count, 0).tolist()
+
+
+def walks(marks, pauses, rng):
+    """Return the gaps to three landmarks and the moves of walks to the one in `marks`."""
+    gaps, obs, moves = rng.uniform(-1, 1, [len(marks), 3, 2]), [], []
+    for _ in range(30):
+        rests = rng.random(len(marks)) < pauses
+        obs.append(gaps.reshape(-1, 6))
+        moves.append(0.4 * gaps[range(len(marks)), marks] * ~rests[:, None])
+        gaps = gaps - moves[-1][:, None]
+    return np.stack(obs, 1), np.stack(moves, 1)
+
+
+def test_styles_are_found_by_where_the_agents_go():
+    rng = np.random.default_rng(0)
+    marks = rng.permutation(np.repeat([0, 1, 2], [60, 30, 10]))
+    assert styles_of(*walks(marks, 0, rng), 3) == marks.tolist()
+
+
+def test_a_goal_that_is_observed_from_the_start_is_no_style():
+    rng = np.random.default_rng(0)
+    goals, lazy = rng.integers(2, size=200), rng.random(200) < 0.3
+    obs, moves = walks(goals, 0.8 * lazy, rng)
+    shown = np.dstack([obs, np.tile(goals[:, None, None], [1, 30, 1])])
+    choices = np.eye(2)[(moves != 0).any(-1).astype(int)]
+    assert styles_of(shown, np.dstack([moves, choices]), 2) == lazy.tolist()
+
+
+@pytest.mark.parametrize("alive", [1.0, 0.0, np.eye(4, 5)], ids=["always", "never", "once"])
+def test_every_style_gets_an_episode_though_all_are_alike(alive):
+    assert sorted(styles_of(np.ones([4, 5, 40]), np.ones([4, 5, 2]), 4, alive)) == [0, 1, 2, 3]
 
 
 def test_a_team_keeps_one_style_for_an_episode_as_often_as_the_data_has_it(styled):
