@@ -18,8 +18,7 @@ from mairl.algorithms.optimizers import choice
 from mairl.algorithms.optimizers.kfac import Kfac
 from mairl.algorithms.optimizers.optimizer import Optimizer
 from mairl.algorithms.phases import CLONED, Data, Phase, State
-from mairl.algorithms.styles import find_styles, labelled
-from mairl.algorithms.transitions import real_size
+from mairl.algorithms.transitions import labelled, real_size
 from mairl.algorithms.validation import Selection
 from mairl.config.parts import Ineffective, Values, option
 from mairl.config.task import where
@@ -163,6 +162,8 @@ class Cloning(Algorithm):
         if self.styles == 1 or not data.demos:
             return state, data
         if is_new := not len(styles := state["episode_styles"].numpy()):
+            from mairl.algorithms.styles import find_styles  # scikit-learn is slow to import
+
             styles = find_styles(data.demos, lengths, self.styles, self.seed)
             say(f"styles: they have {', '.join(map(str, np.bincount(styles)))} episodes")
         demos = labelled(self.spec, data.demos, styles, lengths, self.styles)

@@ -10,8 +10,7 @@ from mairl.algorithms.adversarial import Adversarial
 from mairl.algorithms.configuration import IMITATORS, root_of, stored_algorithm
 from mairl.algorithms.discriminator import Discriminator
 from mairl.algorithms.learners.ppo import Ppo
-from mairl.algorithms.styles import labelled
-from mairl.algorithms.transitions import Transitions, column, demo_transitions, take
+from mairl.algorithms.transitions import Transitions, column, demo_transitions, labelled, take
 from mairl.config.parts import NAMED
 from mairl.data.demos import Demos
 from mairl.errors import MairlError

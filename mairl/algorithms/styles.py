@@ -6,13 +6,15 @@ A network is a poor judge of that, since it reads the style from the state after
 """
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeCV
+from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
 from mairl.algorithms.transitions import Transitions
-from mairl.environments.spec import Spec
-from mairl.utils import tf
 
 COMPONENTS = 3  # principal ones of an episode's statistics, at most
 EPISODES_EACH = 5  # that a style needs for each of those
@@ -29,19 +31,8 @@ class Played(NamedTuple):
     action: list[np.ndarray]
 
 
-def labelled(
-    spec: Spec, demos: Transitions, styles: Any, lengths: np.ndarray, count: int
-) -> Transitions:
-    """Return the transitions with their episodes' styles, which the networks read as a memory."""
-    rows = np.resize(np.repeat(styles, lengths), demos.alive.shape[1])
-    memory = tuple(tf.one_hot(np.tile(rows, [group.size, 1]), count) for group in spec.groups)
-    return demos._replace(memory=memory, next_memory=memory)
-
-
 def played_by(obs: np.ndarray, action: np.ndarray, acts: np.ndarray, lengths: np.ndarray) -> Played:
     """Return an agent's steps. An episode in which it never acted gets one blank step."""
-    from sklearn.decomposition import PCA
-
     rows = np.flatnonzero(acts[: lengths.sum()])
     obs, action = obs[rows].astype(np.float32), action[rows].astype(float)
     if min(obs.shape) > INPUTS:
@@ -73,8 +64,6 @@ def where_they_go(agents: list[Played]) -> np.ndarray:
 
 def beyond_the_start(statistics: np.ndarray, agents: list[Played]) -> np.ndarray:
     """Return them less what the first observations predict, such as a goal, which is no style."""
-    from sklearn.linear_model import RidgeCV
-
     first = np.hstack([[x[0] for x in each.obs] for each in agents])
     ridge = RidgeCV(np.logspace(-1, 6, 8), alpha_per_target=True).fit(first, statistics)
     return statistics - ridge.predict(first).reshape(statistics.shape)
@@ -82,9 +71,6 @@ def beyond_the_start(statistics: np.ndarray, agents: list[Played]) -> np.ndarray
 
 def clusters(statistics: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Return each episode's component of a mixture of Gaussians. None is left empty."""
-    from sklearn.decomposition import PCA
-    from sklearn.mixture import GaussianMixture
-
     size = np.clip(len(statistics) // (EPISODES_EACH * count), 1, COMPONENTS)
     with warnings.catch_warnings(action="ignore"):  # of episodes that are all alike
         points = PCA(min(size, statistics.shape[1]), random_state=0).fit_transform(statistics)
@@ -117,6 +103,7 @@ def held_out_likelihood(agent: Played, labels: np.ndarray) -> float:
     return likelihood(size) - likelihood(inputs)
 
 
+@threadpool_limits.wrap(1)  # on such small arrays, threads only wait for each other
 def find_styles(demos: Transitions, lengths: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Return the style of each episode. The commonest is 0, and none is left without an episode."""
     acts = iter(demos.alive.numpy()[..., 0])

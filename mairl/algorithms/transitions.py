@@ -134,6 +134,15 @@ def demo_transitions(demos: Demos, spec: Spec, are_whole: bool = True) -> Transi
     return by_turns(batch, at_episode_ends(1)[0] > 0) if seeks_turns else batch
 
 
+def labelled(
+    spec: Spec, demos: Transitions, styles: Any, lengths: np.ndarray, count: int
+) -> Transitions:
+    """Return the transitions with their episodes' styles, which the networks read as a memory."""
+    rows = np.resize(np.repeat(styles, lengths), demos.alive.shape[1])
+    memory = tuple(tf.one_hot(np.tile(rows, [group.size, 1]), count) for group in spec.groups)
+    return demos._replace(memory=memory, next_memory=memory)
+
+
 def take(batch: Transitions, picks: tf.Tensor) -> Transitions:
     picks = unfused(picks)
     return tf.nest.map_structure(lambda x: tf.gather(x, picks, axis=1), batch)
