@@ -189,7 +189,7 @@ def studies(folder: Path, data: Path) -> dict[str, Study]:
                     people | {"env": f"overcooked/{name}", "styles": k},
                 )
                 for name in LAYOUTS
-                for k in (1, 2, 3)
+                for k in (1, 2)
             ],
         ),
         "scripts": Study(

@@ -144,9 +144,12 @@ class Algorithm(TrainingPart):
             expert = self.sample(state, data, seed, 256)
         """
         assert data.demos
-        return transitions.draw(
-            self.task, self.symmetry_names, data.demos, state["symmetries"], seed, count
+        weights = tuple(  # by which each style is drawn as often as training plays it
+            played / tf.reduce_sum(tf.one_hot(state["episode_styles"], self.styles), 0)
+            for played in state["policy"].styles
         )
+        how = self.task, self.symmetry_names, data.demos, state["symmetries"]
+        return transitions.draw(*how, seed, count, weights)
 
     def batches(self, policy: Policy, demos: Transitions) -> list[ActorBatch]:
         """Return the transitions of `sample` as the actors read them, one batch for each group.

@@ -32,6 +32,9 @@ from mairl.utils.graph import Metrics
 from mairl.utils.parsers import NON_NEGATIVE, ROWS, listed, parse_bool, whole
 
 OPTIMIZERS = "cloning", "opponent_optimizers"  # in the state
+# From so many episodes, a style is trained as much as any, or a rare one would drift into the
+# others. Fewer would be learned by heart.
+FULL_STYLE = 10
 
 
 def symmetry_list(name: str, value: Any) -> str:
@@ -124,6 +127,9 @@ class Cloning(Algorithm):
 
     def policy(self, state: State) -> Policy:
         policy = super().policy(state)
+        if policy.styles and len(styles := state["episode_styles"].numpy()):
+            shares = tf.constant(np.bincount(styles) / len(styles), tf.float32)
+            policy = policy._replace(styles=(shares,))
         if not (own := state.get("noise")):
             return policy
         batches = actor_batches(self.spec, policy, own.demos, own.demos.alive.shape[1])
@@ -168,7 +174,8 @@ class Cloning(Algorithm):
             say(f"styles: they have {', '.join(map(str, np.bincount(styles)))} episodes")
         demos = labelled(self.spec, data.demos, styles, lengths, self.styles)
         if is_new:
-            shares = tf.constant(np.bincount(styles) / len(styles), tf.float32)
+            counts = np.minimum(np.bincount(styles), FULL_STYLE)
+            shares = tf.constant(counts / counts.sum(), tf.float32)
             state = state | {"policy": state["policy"]._replace(styles=(shares,))}
             state["episode_styles"] = tf.constant(styles, tf.int32)
             state["noise"] = state["noise"] and noise.unknown_noise(demos)

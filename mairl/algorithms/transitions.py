@@ -16,6 +16,7 @@ from mairl.utils.groups import Grouped, flatten_time, joint
 
 MOST_PRODUCTS = 2**15  # numbers in a table of the products of two groups of symmetries
 MOST_PADDING = 2**24  # bytes
+CANDIDATES = 16
 
 
 class Transitions(NamedTuple):
@@ -181,6 +182,17 @@ def sample(batch: Transitions, seed: tf.Tensor, count: int) -> Transitions:
     return take(batch, prng.integers(seed, count, real_size(batch)))
 
 
+def sample_by_style(
+    batch: Transitions, seed: tf.Tensor, count: int, weights: tf.Tensor
+) -> Transitions:
+    """Return `count` transitions, each chosen by its style's weight among a few that are drawn."""
+    row_seed, choice_seed = prng.split(seed, 2)
+    rows = tf.reshape(prng.integers(row_seed, count * CANDIDATES, real_size(batch)), [count, -1])
+    rates = tf.linalg.matvec(tf.gather(batch.memory[0][0], unfused(rows)), weights)
+    first = tf.argmin(-tf.math.log(prng.uniform(choice_seed, rows.shape)) / rates, 1)
+    return take(batch, tf.gather(rows, first, batch_dims=1))
+
+
 def sample_sequences(batch: Transitions, seed: tf.Tensor, count: int, length: int) -> Transitions:
     """Return `count` sequences of `length` steps: all first steps, then all second, and so on.
 
@@ -226,11 +238,14 @@ def draw(
     chosen: tf.Tensor,
     seed: tf.Tensor,
     count: int,
+    style_weights: tuple[tf.Tensor, ...] = (),
 ) -> Transitions:
     """Return at least `count` transitions in whole sequences, each under a random symmetry."""
     length = task.sequence_length
     batch_seed, *seeds = prng.split(seed, 1 + len(names)) if names else [seed]
-    if length == 1:
+    if style_weights:
+        batch = sample_by_style(demos, batch_seed, count, *style_weights)
+    elif length == 1:
         batch = sample(demos, batch_seed, count)
     else:
         batch = sample_sequences(demos, batch_seed, -(-count // length), length)

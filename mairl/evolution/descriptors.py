@@ -75,6 +75,7 @@ class Measure(NamedTuple):
     bins: Any = None
     fits_demos: bool = False  # whether demonstrations with positions set its range
     has_own_range: bool = False  # whether the user has set its range
+    singles_out: tuple[int, ...] = ()  # the agents that it compares with their teammates
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "low": self.low, "high": self.high, "bins": self.bins}
@@ -143,8 +144,9 @@ def built_in(search: Search) -> Mapping[str, list[Measure] | str]:
         ("final_x", partial(final, own, 0), -2, 2, own, "an evolving agent that moves"),
         ("final_y", partial(final, own, 1), -2, 2, own, "an evolving agent that moves"),
     ]
+    apart = {"share": tuple(own[:1])}
     found: dict[str, list[Measure] | str] = {
-        name: [Measure(name, values, low, high, fits_demos=True)]
+        name: [Measure(name, values, low, high, fits_demos=True, singles_out=apart.get(name, ()))]
         if fits
         else f"a particle env with {needs}"
         for name, values, low, high, fits, needs in table

@@ -191,6 +191,11 @@ def make_problem(
     if search.has_grid or request.descriptors is not None:
         sets_bins = "bins" in search.changed
         measures = choose_measures(search, request.descriptors, sets_bins, request.demos)
+    apart = {k + after for each in measures for k in each.singles_out for after in (0, 1)}
+    if search.identical and "identical" not in search.changed:
+        # With its teammates' weights, an agent could hardly act unlike them.
+        flags = (shares and k not in apart for k, shares in enumerate(search.identical))
+        search = search.bind(identical=tuple(flags))
     hidden = search.hidden
     most = 3 * len(env.spec.agents) * sum(map(math.prod, pairwise([*hidden[:1], *hidden])))
     require_memory(4 * most, "one policy", "Lower --hidden.")

@@ -180,12 +180,11 @@ class Network:
         parts = {True: iter(dense), False: iter(others)}
         return self.with_layers(next(parts[flag]) for flag in self.architecture.is_dense)
 
-    def widen(self, count: int, weights: np.ndarray | float = 0.0) -> "Network":
-        """Return it with more inputs at the end, whose weights are the same for all agents."""
+    def widen(self, count: int) -> "Network":
+        """Return it with more inputs at the end, whose weights are 0."""
         layers, first = list(self.layers), len(self.architecture.encoder_shapes)
-        old = layers[first]
-        new = np.full([old.shape[0], count, old.shape[-1]], weights, np.float32)
-        layers[first] = tf.concat([old[:, :-1], new, old[:, -1:]], axis=1)
+        weights = tf.pad(layers[first][:, :-1], [(0, 0), (0, count), (0, 0)])
+        layers[first] = tf.concat([weights, layers[first][:, -1:]], axis=1)
         inputs = self.architecture.inputs + count
         return Network(replace(self.architecture, inputs=inputs), tuple(layers))
 

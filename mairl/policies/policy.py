@@ -171,14 +171,11 @@ def in_turn(spec: Spec, teams: Sequence[Sequence[int]], policy: Policy) -> Polic
     )
 
 
-def with_styles(policy: Policy, count: int, rng: np.random.Generator, std: float) -> Policy:
-    """Return the policy with actors that also read one of so many styles, by random weights."""
+def with_styles(policy: Policy, count: int) -> Policy:
+    """Return the policy with actors that also read one of so many styles, which at first agree."""
     if policy.styles or count == 1:
         return policy
-    actors = tuple(
-        actor.widen(count, rng.normal(0, std, [count, actor.architecture.dense_shapes[0][1]]))
-        for actor in policy.actors
-    )
+    actors = tuple(actor.widen(count) for actor in policy.actors)
     return policy._replace(actors=actors, styles=(tf.fill([count], 1 / count),))
 
 

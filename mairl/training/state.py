@@ -15,10 +15,6 @@ from mairl.storage import archives
 from mairl.utils import prng, tf
 from mairl.utils.graph import restore
 
-# Large weights give each style its own hidden units. With small ones a network learns to read the
-# style from the state, and a rare style drifts into the others. Those of --init agree at first.
-STYLE_STD = 3.0
-
 
 def first_state(
     algorithm: Algorithm, data: Data, demos: Demos | None, init: StoredPolicy | None = None
@@ -31,9 +27,8 @@ def first_state(
         else:
             obs = runner.typical_obs(algorithm.task.env, demos, algorithm.seed)
     given = init and on_device(init)._replace(noise=(), frozen=(), substitutes=())
-    policy = algorithm.first_policy(rng, obs, given)
     state = {
-        "policy": with_styles(policy, algorithm.styles, rng, 0 if init else STYLE_STD),
+        "policy": with_styles(algorithm.first_policy(rng, obs, given), algorithm.styles),
         "seed": prng.fold(prng.root_seed(algorithm.seed, prng.TRAINING), 0),
         "symmetries": tf.ones(len(algorithm.symmetry_names), tf.bool),  # those in use
     }

@@ -21,6 +21,7 @@ from mairl.utils.parsers import whole
 OFFER_INTERVAL = 4  # generations between two means that are offered to the archive
 SMOOTHING = 0.15  # the latest generation's share in the estimate of the mean's position
 ARRIVED = 0.25  # bins from the centre
+PULL = 2.0  # the weight of progress against fitness, both standardised so that no bin is too wide
 
 
 class Target(NamedTuple):
@@ -30,6 +31,11 @@ class Target(NamedTuple):
     deadline: np.ndarray  # the generation at which it is given up
     position: np.ndarray  # of the strategy's mean, in bins
     tries: np.ndarray  # of each cell
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    finite = values[np.isfinite(values)]
+    return values / (finite.std() if len(set(finite)) > 1 else 1)
 
 
 class ArchiveCompletion(EvolutionStrategy):
@@ -61,8 +67,8 @@ class ArchiveCompletion(EvolutionStrategy):
         if is_over and generation % OFFER_INTERVAL == 0:
             self.next_target(generation)
         else:
-            progress = positions @ way / max(distance, ARRIVED)
-            self.move(self.by_strategy(scores.fitness + self.worth_of_a_bin * progress))
+            fitness, progress = map(self.by_strategy, (scores.fitness, positions @ way))
+            self.move(standardised(fitness) + PULL * standardised(progress))
         return {"target_cell": int(self.target.cell)}
 
     @property
