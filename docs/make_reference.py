@@ -171,6 +171,10 @@ def training() -> str:
         "`bc --preset paper`": (of("bc", preset="paper"), paper),
         "`expert --preset paper`": (of("mack", preset="paper"), paper),
         "`expert` in an external env": (of("mack", cart), expert),
+        f"`expert` in any other with a time limit above {SHORT_EPISODE} steps": (
+            of("mack", "overcooked/cramped_room"),
+            expert,
+        ),
         "`expert --reward`": (of("mack", reward=base), expert),
     }
     return f"""

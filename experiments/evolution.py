@@ -24,6 +24,7 @@ import mairl
 SEEDS, FRESH_SEED, GOOD = (1, 2, 3), 1001, 0.9
 CHECKS, CHECK_EPISODES = 5, 200
 NAVIGATION, ANT = "simple_spread", "gym/Ant-v5"
+GRIDS = "--descriptors speed=0.2:1.4:6,share=0.15:0.55:6", "--bins 6"
 LATTICES, OCCUPANCY, SCORE = "qd_lattices.npz", "occupancy.png", "score.png"  # in a run's folder
 INTRODUCTION = """# Evolution
 
@@ -116,16 +117,15 @@ The search plays episodes of 200 steps. Those below have up to 1,000, and standa
 def imitators(folder: Path) -> str:
     start = run_command(f"imitate {NAVIGATION} --algo gail", SEEDS[0], folder).result
     shutil.copy(mairl.inspect(start["path"])["checkpoint"], folder / "gail.npz")
-    command = f"evolve {NAVIGATION} --algo map-elites --bins 6 --demos {NAVIGATION}"
-    command += " --init RUNS/gail.npz"
+    command = f"evolve {NAVIGATION} --algo map-elites --demos {NAVIGATION} --init RUNS/gail.npz"
     expert, random = (
         mairl.evaluate(name, env=NAVIGATION, seed=FRESH_SEED).returns[0]
         for name in ("expert", "random")
     )
-    rows = [["seed", "cells claimed", "that hold", "claimed / held", "in their own cell"]]
+    rows = [["grid", "cells claimed", "that hold", "claimed / held", "in their own cell"]]
     rows[0] += ["lowest score", "seconds"]
-    for seed in SEEDS:
-        done = run_command(command, seed, folder)
+    for options in GRIDS:
+        done = run_command(f"{command} {options}", SEEDS[0], folder)
         path = Path(done.result["path"])
         axes = json.loads((path / "run.json").read_text())["descriptors"]
         grid = mairl.MapElites(1, [(a["low"], a["high"]) for a in axes], [a["bins"] for a in axes])
@@ -143,17 +143,17 @@ def imitators(folder: Path) -> str:
                 )
                 held.append(len(set(cells[scores[-1] >= GOOD])))
                 own.append(int(((cells == claimed) & (scores[-1] >= GOOD)).sum()))
-        row = [str(seed), str(len(elites)), "; ".join(map(str, held))]
+        row = [f"`{options}`", str(len(elites)), "; ".join(map(str, held))]
         row += [f"{len(elites) / statistics.mean(held):.2f}", "; ".join(map(str, own))]
         rows.append([*row, f"{np.mean(scores, axis=0).min():.3f}", f"{done.seconds:.0f}"])
-        if seed == SEEDS[0]:
+        if options == GRIDS[0]:
             shutil.copy(path / SCORE, RESULTS / "imitators.png")
-    return f"""`mairl {command}`,
+    return f"""`mairl {command} --seed {SEEDS[0]}`,
 where `gail.npz` is `mairl imitate {NAVIGATION} --algo gail --seed {SEEDS[0]}`, which scores
 {start["score"]:.3f}. The elites get {CHECKS} checks of {CHECK_EPISODES} fresh episodes each.
 The cells "that hold" are the distinct ones in which elites that score {GOOD} or more then fall.
-Fewer fall "in their own cell": the luck of a check's initial states moves all elites together, by
-about a third of a bin.
+Fewer fall "in their own cell": the luck of a check's initial states moves all elites together.
+The picture is of the first grid.
 
 {markdown(rows)}
 ![Each elite's similarity to the demonstrations](imitators.png)

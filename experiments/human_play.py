@@ -132,6 +132,7 @@ def teammates(folder: Path, data: Path, layout: str, seed: int) -> Figures:
     return {
         "teammate": with_proxy(mates, proxy, seed),
         "self-play": with_proxy([team] * 2, proxy, seed),
+        "that team by itself": mean_return(team, seed),
     }
 
 

@@ -156,8 +156,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
         return bool(is_augmented and is_usual and episodes >= MANY_EPISODES)
 
     def parts_for(self, task: Task) -> list[Values]:
-        is_own = "learner" in vars(self) or type(self).learner is not Imitator.learner
-        if is_own or not task.is_beyond_particles:
+        if self.has_own_learner or not task.is_beyond_particles:
             return []
         replays = task.env.external and task.network == MLP and Td3.suits(task)
         return [{"learner": name} for name in ["td3"] * replays + ["ppo", "acktr"]]

@@ -10,7 +10,7 @@ from mairl.algorithms.phases import Data, State
 from mairl.algorithms.reinforcement import REPLAYED_STEPS, Reinforcement, Seeds
 from mairl.algorithms.transitions import Transitions
 from mairl.config.parts import Values
-from mairl.config.task import where
+from mairl.config.task import Task, where
 from mairl.environments.base import Steps
 from mairl.utils import tf
 from mairl.utils.graph import Metrics
@@ -48,6 +48,11 @@ class Mack(Reinforcement):
         found = unflatten_time(learned, steps.age.shape[0]), source.absorbing_reward(weights)
         metrics = {"learned_reward": tf.reduce_mean(learned, axis=1)}
         return state | {"reward_memory": last}, *found, metrics
+
+    def parts_for(self, task: Task) -> list[Values]:
+        if self.has_own_learner or not task.is_long_game:
+            return []
+        return [{"learner": name} for name in ("ppo", "acktr")]
 
     def task_defaults(self) -> Values:
         task = self.task

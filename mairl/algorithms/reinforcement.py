@@ -98,6 +98,10 @@ class Reinforcement(Online):
         return self.learner.optimizer
 
     @property
+    def has_own_learner(self) -> bool:
+        return "learner" in vars(self) or type(self).learner is not Reinforcement.learner
+
+    @property
     def sees_ends(self) -> bool:
         """Return whether training tells a termination from a truncation."""
         return self.task.env.early_end and self.known_ends

@@ -88,6 +88,16 @@ class Task:
         )
 
     @property
+    def is_long_game(self) -> bool:
+        """Return whether an expert trains in a compiled env with long episodes.
+
+        With the papers' discount and learner, a good team there falls into a deadlock.
+        """
+        env = self.env
+        is_plain = not (self.imitates or self.preset or env.external or env.particles)
+        return is_plain and env.spec.horizon > SHORT_EPISODE
+
+    @property
     def stays_near_clone(self) -> bool:
         return self.is_beyond_particles and self.clones
 
@@ -115,7 +125,8 @@ class Task:
         A learned reward comes at every step, so in short episodes the usual one serves.
         """
         is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
-        return (self.env.external or self.is_beyond_particles) and not is_short
+        is_other = self.env.external or self.is_beyond_particles or self.is_long_game
+        return is_other and not is_short
 
 
 def where(*cases: tuple[object, dict[str, Any]]) -> dict[str, Any]:

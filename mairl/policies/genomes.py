@@ -45,6 +45,15 @@ class GenomeLayout:
         ]
         return np.concatenate(parts, dtype=np.float32)
 
+    @property
+    def in_last_layer(self) -> np.ndarray:
+        """Return a mask over a member's weights, of those in an actor's last layer."""
+        parts = [
+            np.full((owners.max() + 1) * layer[0].size, layer is self.template.actors[k].layers[-1])
+            for k, _, layer, owners in self.blocks()
+        ]
+        return np.concatenate(parts)
+
     def policy(self, members: np.ndarray) -> Policy:
         """Return the policy of a member [size], or of a population [members, size]."""
         actors, done = list(self.template.actors), 0

@@ -84,9 +84,10 @@ class ActorCritic(Learner):
 
     def task_defaults(self) -> Values:
         task, external = self.task, self.task.env.external
+        entropy = 0.01 if task.looks_far else 0.05
         return where(
             # With less entropy, a speaker often settles for two of its three words.
-            (not task.imitates, {"ent_coef": 0.01 if external else 0.05, "gae_lambda": 0.7}),
+            (not task.imitates, {"ent_coef": entropy, "gae_lambda": 0.7}),
             (task.uses_true_reward, {"anneal": False}),
             (task.looks_far, {"gae_lambda": 0.9}),
             # With no cloning loss to hold it, a policy must wait for a reward that is not noise.

@@ -4,8 +4,9 @@ An evolution strategy moves a member to the centre of a cell beside it, and then
 cell. That finds behaviours which random steps from a trained policy do not, and a member at the
 centre stays in its cell when it is measured again.
 
-We rank samples by fitness less the distance to the centre. The paper counts fitness only inside
-the cell, but a trained policy would have lost its skill by then.
+We rank samples by their fitness plus their progress towards the centre, both standardised so that
+the width of a bin does not matter. The paper counts fitness only inside the cell, but a trained
+policy would have lost its skill by then.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 import scipy
 
 from mairl.config.parts import option
+from mairl.errors import MairlError
 from mairl.evolution.emitters.emitter import Scores
 from mairl.evolution.emitters.es import EvolutionStrategy
 from mairl.utils.parsers import whole
@@ -21,7 +23,6 @@ from mairl.utils.parsers import whole
 OFFER_INTERVAL = 4  # generations between two means that are offered to the archive
 SMOOTHING = 0.15  # the latest generation's share in the estimate of the mean's position
 ARRIVED = 0.25  # bins from the centre
-PULL = 2.0  # the weight of progress against fitness, both standardised so that no bin is too wide
 
 
 class Target(NamedTuple):
@@ -34,6 +35,7 @@ class Target(NamedTuple):
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
+    """Return the values over the standard deviation of the finite ones, if those differ."""
     finite = values[np.isfinite(values)]
     return values / (finite.std() if len(set(finite)) > 1 else 1)
 
@@ -42,11 +44,18 @@ class ArchiveCompletion(EvolutionStrategy):
     name, keeps_skill, means = "aria", True, 1
     saved = ("gaussians", "target")
     cell_iters: int = option(40, "generations until a target cell is given up", whole(1))
-    with_init: ClassVar = {"max_iter": 800, "pop_size": 129, "n_repeats": 8, "sigma": 0.02}
+    last_layer: bool = option(False, "only the actors' last layers are searched")
+    # A strategy's mean drifts in every weight that it searches, and in thousands loses its skill.
+    with_init: ClassVar = {"last_layer": True, "sigma": 0.15}
+    with_init |= {"max_iter": 1600, "pop_size": 129, "n_repeats": 8}
     with_init |= {"learning_rate": 0.2, "final_evaluations": 128, "test_interval": 100}
 
     def begin(self) -> None:
         super().begin()
+        if self.last_layer:
+            if not hasattr(self, "layout"):
+                raise MairlError("last_layer cannot act on plain vectors. Leave it out.")
+            self.fixed = ~self.layout.in_last_layer
         nowhere, tries = np.zeros(len(self.archive.bins)), np.zeros(self.archive.cell_count, int)
         self.target = Target(np.array(-1), np.array(0), nowhere, tries)
 
@@ -68,7 +77,7 @@ class ArchiveCompletion(EvolutionStrategy):
             self.next_target(generation)
         else:
             fitness, progress = map(self.by_strategy, (scores.fitness, positions @ way))
-            self.move(standardised(fitness) + PULL * standardised(progress))
+            self.move(standardised(fitness) + standardised(progress))
         return {"target_cell": int(self.target.cell)}
 
     @property

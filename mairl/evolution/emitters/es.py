@@ -73,6 +73,7 @@ class EvolutionStrategy(Emitter):
     adapts, num_emitters, means = True, 1, 0  # `means` is the least number of places for them
     saved: ClassVar[tuple[str, ...]] = ("gaussians",)
     on_ant: ClassVar = ON_ANT
+    fixed: Any = np.s_[:0]  # the weights that it does not search
     sigma: float = option(0.2, "standard deviation of a strategy's samples", POSITIVE)
     learning_rate: float = option(0.3, "Adam's step, in units of --sigma", POSITIVE)
     weight_decay: float = option(
@@ -94,6 +95,7 @@ class EvolutionStrategy(Emitter):
 
     def ask(self, generation: int) -> np.ndarray:
         self.rng(generation).standard_normal(dtype=np.float32, out=self.noise)
+        self.noise[..., self.fixed] = 0
         mean, std = (x.astype(np.float32) for x in (self.gaussians.mean, self.gaussians.std))
         steps = std[:, None] * self.noise
         samples = np.stack([mean[:, None] + steps, mean[:, None] - steps], axis=2)
