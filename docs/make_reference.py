@@ -102,8 +102,8 @@ def values_of(part: Any) -> Values:
 def configured(
     algo: str = "gail", env: str = NAVIGATION, args: Values | None = None, **given: Any
 ) -> mairl.Algorithm:
-    inputs = {name: given.pop(name) for name in ("reward", "episodes", "preset") if name in given}
-    inputs = {"episodes": 10, "steps": DEMO_STEPS} | inputs
+    inputs: Values = {"episodes": 10, "steps": DEMO_STEPS}
+    inputs |= {name: given.pop(name) for name in ("reward", "episodes", "preset") if name in given}
     task = Task(resolve_env(env, args or {}), algo != "mack", **inputs)
     return configure(choose_algorithm(algo, task.imitates), task, given)
 

@@ -10,7 +10,7 @@ from scipy import stats
 import mairl
 from mairl import MairlError, cli
 from mairl.algorithms.styles import find_styles
-from mairl.algorithms.transitions import Transitions
+from mairl.algorithms.transitions import Transitions, sample_by_style
 from mairl.environments.spaces import Action
 from mairl.policies.heads import COMPONENTS, ClippedNormal, Mixture
 from mairl.policies.likelihood import Predicted, from_the_past
@@ -105,6 +105,13 @@ def test_a_goal_that_is_observed_from_the_start_is_no_style():
 @pytest.mark.parametrize("alive", [1.0, 0.0, np.eye(4, 5)], ids=["always", "never", "once"])
 def test_every_style_gets_an_episode_though_all_are_alike(alive):
     assert sorted(styles_of(np.ones([4, 5, 40]), np.ones([4, 5, 2]), 4, alive)) == [0, 1, 2, 3]
+
+
+def test_a_rare_style_is_drawn_as_often_as_its_weight_says():
+    styles = tf.one_hot(np.repeat([0, 1], [900, 100]), 2)[None]
+    demos = Transitions((), (), (), (), (), (), tf.ones([1, 1000, 1]), memory=(styles,))
+    drawn = sample_by_style(demos, tf.constant([1, 2]), 4000, tf.constant([1.0, 3.0]))
+    assert drawn.memory[0][0, :, 1].numpy().mean() == pytest.approx(0.25, abs=0.04)
 
 
 def test_a_team_keeps_one_style_for_an_episode_as_often_as_the_data_has_it(styled):

@@ -214,6 +214,7 @@ def test_a_compiled_game_gets_ppo_unless_a_learner_or_the_papers_preset_is_chose
     def learner(algo="gail", **given):
         return configured(algo, env="overcooked/cramped_room", **given).learner.name
 
-    assert [learner(), learner(clip=0.1), learner("constant")] == ["ppo"] * 3
+    assert [learner(), learner(clip=0.1), learner("constant"), learner("mack")] == ["ppo"] * 4
     chosen = learner(learner="acktr"), learner(preset="paper"), learner(Own)
-    assert {*chosen, learner("mack"), configured().learner.name} == {"acktr"}
+    assert {*chosen, configured().learner.name, configured("mack").learner.name} == {"acktr"}
+    assert configured("mack", env="overcooked/cramped_room").learner.gamma == 0.97

@@ -19,6 +19,7 @@ from mairl.evolution.configuration import SEARCHES, configure_search, stored_sea
 from mairl.evolution.emitters import gasm
 from mairl.evolution.emitters.emitter import Emitter
 from mairl.evolution.grid_search import EMITTERS
+from mairl.evolution.scheduler import Scheduler
 from mairl.evolution.search import Search
 from mairl.policies import genomes
 from mairl.policies.policy import blank_memory, distributions, own_outputs
@@ -153,6 +154,31 @@ def test_the_closing_map_is_what_the_elites_do_on_other_episodes():
 )
 def test_the_options_choose_the_emitter(options, emitter):
     assert plan_evolve(ENV, algo="map-elites", **options).root.emitter.name == emitter
+
+
+def test_aria_searches_the_last_layers_and_share_gives_the_first_agent_its_own():
+    def planned(descriptors):
+        how = {"algo": "map-elites", "init": "expert", "descriptors": descriptors}
+        problem = plan_evolve("simple_spread", **how).setup
+        archive, layout = problem.new_archive(1, None), problem.layout
+        scheduler = Scheduler(problem.search, archive, start=layout.base, layout=layout)
+        return layout, scheduler.ask(0)[0]
+
+    assert planned("speed")[0].owners.tolist() == [0, 0, 0]
+    layout, member = planned("speed,share")
+    assert layout.owners.tolist() == [0, 1, 1]
+    pairs = zip(*(layout.policy(x).actors[0].layers for x in (member, layout.base)), strict=True)
+    assert [float(np.mean(new != old)) for new, old in pairs] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e3])
+def test_aria_heads_for_its_cell_whatever_the_units_of_fitness(width):
+    how = {"emitter": "aria", "pop_size": 33, "sigma": 0.2}
+    grid = mairl.MapElites(4, [(-4.5, 4.5)], bins=3, **how)
+    for _ in range(160):
+        members = grid.ask()
+        grid.tell(members, -width * (members[:, 1:] ** 2).sum(axis=1), members[:, :1])
+    assert grid.coverage == 1 and grid.fitness.min() > -0.1 * width
 
 
 SETUPS = [("ga", None), ("gasm", None), ("es", None)]
