@@ -50,7 +50,7 @@ class Mack(Reinforcement):
         return state | {"reward_memory": last}, *found, metrics
 
     def parts_for(self, task: Task) -> list[Values]:
-        if self.has_own_learner or not task.is_long_game:
+        if self.has_own_learner or not task.is_long_horizon_expert:
             return []
         return [{"learner": name} for name in ("ppo", "acktr")]
 

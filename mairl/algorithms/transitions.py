@@ -16,7 +16,7 @@ from mairl.utils.groups import Grouped, flatten_time, joint
 
 MOST_PRODUCTS = 2**15  # numbers in a table of the products of two groups of symmetries
 MOST_PADDING = 2**24  # bytes
-CANDIDATES = 16
+CANDIDATES = 16  # drawn for each transition that is chosen by its style
 
 
 class Transitions(NamedTuple):

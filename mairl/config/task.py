@@ -88,7 +88,7 @@ class Task:
         )
 
     @property
-    def is_long_game(self) -> bool:
+    def is_long_horizon_expert(self) -> bool:
         """Return whether an expert trains in a compiled env with long episodes.
 
         With the papers' discount and learner, a good team there falls into a deadlock.
@@ -125,7 +125,7 @@ class Task:
         A learned reward comes at every step, so in short episodes the usual one serves.
         """
         is_short = self.env.spec.horizon <= SHORT_EPISODE and self.imitates and not self.recurrent
-        is_other = self.env.external or self.is_beyond_particles or self.is_long_game
+        is_other = self.env.external or self.is_beyond_particles or self.is_long_horizon_expert
         return is_other and not is_short
 
 
