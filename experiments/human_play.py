@@ -17,7 +17,20 @@ from demonstrators import NO_EARLY_END, cover, steer
 from other_envs import LAYOUTS
 from scipy.optimize import linear_sum_assignment
 from steering import record_steering
-from studies import BC_START, EPISODES, Case, Figures, Rows, Study, main, mean_return, scores, train
+from studies import (
+    BC_START,
+    EPISODES,
+    Case,
+    Figures,
+    Rows,
+    Study,
+    compute_once,
+    file_of,
+    main,
+    mean_return,
+    scores,
+    train,
+)
 from suite import about
 
 import mairl
@@ -104,7 +117,12 @@ def imitators(folder: Path, data: Path, seed: int) -> dict[tuple[str, str], Path
         for layout, pairs in keys
     )
     cases = [Case(str(key), scores, each) for key, each in zip(keys, options, strict=True)]
-    return dict(zip(keys, train(folder, cases, [seed], 1).values(), strict=True))
+    # The paths are kept, since a sweep compares its runs anew whenever the seed has changed.
+    paths = compute_once(
+        file_of(folder, "imitators", seed),
+        lambda: [str(path) for path in train(folder, cases, [seed], 1).values()],
+    )
+    return dict(zip(keys, map(Path, paths), strict=True))
 
 
 def with_proxy(policies: Sequence[Path], proxy: Path, seed: int) -> float:
