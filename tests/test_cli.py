@@ -199,7 +199,8 @@ def test_help_gives_the_defaults_that_run(command, capsys, monkeypatch):
     shown = dict(re.findall(r"(?ms)^  (--[\w-]+) .*?\(default: ([^()]*)\)$", text))
     algo = {"algo": "gail"} if command == "imitate" else {}
     settings = inspect.unwrap(getattr(mairl, command))("simple_spread", **algo).root.settings
-    by_task = {"network", "traj_limitation", "identical", "absorbing_state", "match_noise"}
+    by_task = {"network", "traj_limitation", "identical", "absorbing_state"}
+    by_task |= {"match_noise", "mixture"}
     expected = {flag(k): as_typed(v) for k, v in settings.items() if k not in by_task}
     assert {name: shown[name] for name in expected} == expected
     assert command == "evolve" or "--learner acktr|ppo" in text

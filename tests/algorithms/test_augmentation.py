@@ -113,7 +113,7 @@ def test_a_row_is_drawn_in_eight_ways_equally_often_and_whole():
         along = (image[0].numpy()[..., :2] * moves).sum(-1)
         np.testing.assert_allclose(along, np.broadcast_to(original[0][..., 0], along.shape))
 
-    plain = algorithm.sample({"symmetries": tf.constant([False])}, Data(row), SEED, 5)
+    plain = algorithm.sample(state | {"symmetries": tf.constant([False])}, Data(row), SEED, 5)
     assert same(plain, take(row, [0] * 5))
 
 
@@ -267,7 +267,7 @@ def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, step
     fits = ((done, validation.Fit(-done, 0, error)) for done, error in errors)
     monkeypatch.setattr(validation.Selection, "fits", lambda *_: fits)
     monkeypatch.setattr(validation.Selection, "split", (setup()[2].demos,) * 2)
-    found = validation.Selection(configured(algo), None, [], print).best(None, 4000)
+    found = validation.Selection(configured(algo), None, [], print).best(setup()[1], 4000)
     assert found == (20, 1, steps)
 
 

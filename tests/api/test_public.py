@@ -22,10 +22,10 @@ from mairl.utils.parsers import flag
 
 NAMES = """Acktr Adam Adversarial Agent Airl Algorithm Bc Codail Comparison Dagger Descriptor Disc
 Env Evaluation Export Gail Kfac Learner Mack MairlError MairlWarning MapElites ModularTester Ncdail
-Optimizer Phase Population Ppo Predictor Reader Recorder Reward Run Scenario Simulation Sweep Td3
-Tester TrackEvaluation Variety Video __version__ compare env_spec envs evaluate evolve expert export
-imitate inspect load_policy load_reward make_demos option parallel_env record render resume simulate
-sweep"""
+Optimizer Phase Population Ppo Prediction Predictor Reader Recorder Reward Run Scenario Simulation
+Sweep Td3 Tester TrackEvaluation Variety Video __version__ compare env_spec envs evaluate evolve
+expert export imitate inspect load_policy load_reward make_demos option parallel_env record render
+resume simulate sweep"""
 METHODS = {  # that users call, or define in a subclass
     "Algorithm": "init phases update policy sample batches",
     "Adversarial": "loss reward",

@@ -374,7 +374,7 @@ def test_each_option_changes_the_result_and_one_seed_fixes_it(search, changes, m
 def test_the_other_options_act(grid_run):
     others = SEARCHES.options.keys() - (CHANGES | ES_CHANGES | GRID_CHANGES | ISO_CHANGES).keys()
     elsewhere = {"save_gif", "top_paths", "final_evaluations", "final_steps", "cell_iters"}
-    elsewhere |= {"absorbing_state", "archive_learning_rate"}
+    elsewhere |= {"absorbing_state", "archive_learning_rate", "last_layer"}
     assert others - elsewhere == {"identical", "debug"}
     start = np.arange(3 * (17 * 4 + 5 * 5)) / 1000
     options = TINY | {"identical": "f,f,f", "debug": True, "iso_sigma": 1e-6, "line_sigma": 0}

@@ -29,6 +29,7 @@ LAWS = {
     "categorical": (Action((3,)), np.log(CHANCES), [0, 1, 0], CHANCES, CHANCES),
     "greedy": (Action((3,)), np.log(CHANCES), *[[0, 1, 0]] * 3),
     "normal": (BOUNDED, [0.5, 0], 0.5, *CLIPPED),
+    "mixture": (BOUNDED, [0.5] * 4 + [0] * 5, 0.5, *CLIPPED),
     "deterministic": (BOUNDED, [0.5], np.tanh(0.5), np.tanh(0.5), np.tanh(0.5) ** 2),
     "uniform": (BOUNDED, [], 0, 0, 1 / 3),
 }

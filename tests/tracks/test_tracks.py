@@ -206,7 +206,7 @@ def test_a_recording_renders_with_no_run():
         ("evaluate RUN", "evaluate --tracks"),
         ("evaluate RUN --tracks pixels.npy", "other units"),
         ("evaluate RUN --tracks plaza --observe 900", "Lower --observe"),
-        ("evaluate expert --env simple_spread --samples 3", "no --tracks"),
+        ("evaluate expert --env simple_spread --samples 3", "no --demos or --tracks"),
         ("simulate RUN plaza --start 9999", "nearest frame with anybody is 1499"),
         ("simulate RUN plaza --replay ball", "no id or role 'ball'"),
         ("simulate RUN pixels.npy --out pixels.npy --force", "destroy the tracks"),

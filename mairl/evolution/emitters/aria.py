@@ -4,9 +4,8 @@ An evolution strategy moves a member to the centre of a cell beside it, and then
 cell. That finds behaviours which random steps from a trained policy do not, and a member at the
 centre stays in its cell when it is measured again.
 
-We rank samples by their fitness plus their progress towards the centre, both standardised so that
-the width of a bin does not matter. The paper counts fitness only inside the cell, but a trained
-policy would have lost its skill by then.
+We rank samples by fitness less the distance to the centre. The paper counts fitness only inside
+the cell, but a trained policy would have lost its skill by then.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -34,10 +33,10 @@ class Target(NamedTuple):
     tries: np.ndarray  # of each cell
 
 
-def standardised(values: np.ndarray) -> np.ndarray:
-    """Return the values over the standard deviation of the finite ones, if those differ."""
+def spread(values: np.ndarray) -> float:
+    """Return the standard deviation of the finite values, or 0 if there are none."""
     finite = values[np.isfinite(values)]
-    return values / (finite.std() if len(set(finite)) > 1 else 1)
+    return float(finite.std()) if len(finite) else 0.0
 
 
 class ArchiveCompletion(EvolutionStrategy):
@@ -76,8 +75,10 @@ class ArchiveCompletion(EvolutionStrategy):
         if is_over and generation % OFFER_INTERVAL == 0:
             self.next_target(generation)
         else:
-            fitness, progress = map(self.by_strategy, (scores.fitness, positions @ way))
-            self.move(standardised(fitness) + standardised(progress))
+            progress = positions @ way / max(distance, ARRIVED)
+            # However wide a bin is, progress counts at least as much as fitness in the ranks.
+            even = spread(scores.fitness) / max(spread(progress), 1e-12)
+            self.move(self.by_strategy(scores.fitness + max(self.worth_of_a_bin, even) * progress))
         return {"target_cell": int(self.target.cell)}
 
     @property
