@@ -109,12 +109,12 @@ def steering_demos(folder: Path) -> Path:
     return path
 
 
-def imitators(folder: Path, data: Path, seed: int) -> dict[tuple[str, str], Path]:
-    """Return the default runs by layout and pairs of people. They are trained once."""
+def imitators(folder: Path, data: Path, layout: str, seed: int) -> tuple[Path, Path]:
+    """Return a layout's default runs on the training and the test pairs. All are trained once."""
     keys = list(product(LAYOUTS, ("train", "test")))
     options = (
-        {"demos": data / f"clean_{pairs}_trials.pickle", "env": f"overcooked/{layout}"}
-        for layout, pairs in keys
+        {"demos": data / f"clean_{pairs}_trials.pickle", "env": f"overcooked/{name}"}
+        for name, pairs in keys
     )
     cases = [Case(str(key), scores, each) for key, each in zip(keys, options, strict=True)]
     # The paths are kept, since a sweep compares its runs anew whenever the seed has changed.
@@ -122,7 +122,8 @@ def imitators(folder: Path, data: Path, seed: int) -> dict[tuple[str, str], Path
         file_of(folder, "imitators", seed),
         lambda: [str(path) for path in train(folder, cases, [seed], 1).values()],
     )
-    return dict(zip(keys, map(Path, paths), strict=True))
+    runs = dict(zip(keys, map(Path, paths), strict=True))
+    return runs[layout, "train"], runs[layout, "test"]
 
 
 def with_proxy(policies: Sequence[Path], proxy: Path, seed: int) -> float:
@@ -132,8 +133,7 @@ def with_proxy(policies: Sequence[Path], proxy: Path, seed: int) -> float:
 
 
 def imitator_pair(folder: Path, data: Path, layout: str, seed: int) -> Figures:
-    runs = imitators(folder, data, seed)
-    own, proxy = runs[layout, "train"], runs[layout, "test"]
+    own, proxy = imitators(folder, data, layout, seed)
     return {
         "imitator": with_proxy([own] * 2, proxy, seed),
         "clones": with_proxy([own / BC_START] * 2, proxy / BC_START, seed),
@@ -141,8 +141,7 @@ def imitator_pair(folder: Path, data: Path, layout: str, seed: int) -> Figures:
 
 
 def teammates(folder: Path, data: Path, layout: str, seed: int) -> Figures:
-    runs = imitators(folder, data, seed)
-    own, proxy = runs[layout, "train"], runs[layout, "test"]
+    own, proxy = imitators(folder, data, layout, seed)
     alone = {"env": f"overcooked/{layout}", "init": own}
     options = [alone, *(alone | {"agent": {other: own}} for other in SEATS[::-1])]
     cases = [Case(str(k), scores, each, command="expert") for k, each in enumerate(options)]

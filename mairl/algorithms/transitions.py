@@ -10,6 +10,7 @@ from mairl.data.demos import Demos
 from mairl.environments.base import Steps
 from mairl.environments.spec import Spec
 from mairl.environments.symmetries import compose, elements
+from mairl.policies.heads import gumbel_max
 from mairl.utils import prng, tf
 from mairl.utils.graph import unfused
 from mairl.utils.groups import Grouped, flatten_time, joint
@@ -189,8 +190,8 @@ def sample_by_style(
     row_seed, choice_seed = prng.split(seed, 2)
     rows = tf.reshape(prng.integers(row_seed, count * CANDIDATES, real_size(batch)), [count, -1])
     rates = tf.linalg.matvec(tf.gather(batch.memory[0][0], unfused(rows)), weights)
-    first = tf.argmin(-tf.math.log(prng.uniform(choice_seed, rows.shape)) / rates, 1)
-    return take(batch, tf.gather(rows, first, batch_dims=1))
+    chosen = tf.cast(gumbel_max(tf.math.log(rates), choice_seed), tf.int32)
+    return take(batch, tf.reduce_sum(rows * chosen, 1))
 
 
 def sample_sequences(batch: Transitions, seed: tf.Tensor, count: int, length: int) -> Transitions:
