@@ -28,6 +28,7 @@ class Tracks:
     roles: np.ndarray  # text
     frame_step: float  # frames in a step
     columns: str = ""  # those that were read, as --columns would name them
+    map: str = ""  # the walkable area as WKT, in the file's units, if one was given
 
     def __len__(self) -> int:
         return len(self.step)
@@ -116,7 +117,7 @@ def write_tracks(path: Path, found: Sequence[Tracks]) -> None:
 
 def stored_tracks(archive: archives.Archive) -> list[Tracks]:
     def of_file(index: int) -> Tracks:
-        arrays = {each.name: archive.arrays[f"{index}/{each.name}"] for each in fields(Tracks)}
+        arrays = {each.name: archive.arrays[f"{index}/{each.name}"] for each in fields(Tracks)[:-1]}
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
         if len({len(values[name]) for name in BY_ROW}) > 1:
             raise ValueError("its arrays differ in length")
