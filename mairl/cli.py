@@ -82,7 +82,7 @@ def parameter_arguments(command: str) -> Arguments:
             arguments[name] = {"help": help, "metavar": name.upper(), "nargs": nargs}
         elif default is False:
             arguments[flag(name)] = {"help": help, "action": "store_true"}
-        elif name == "tracks":
+        elif name in ("tracks", "map"):
             arguments[flag(name)] = {"help": help, "action": "extend", "nargs": "+"}
         elif name in REPEATABLE:
             arguments[flag(name)] = {"help": f"{help} May be repeated.", "action": "append"}

@@ -15,6 +15,9 @@ import numpy as np
 import mairl
 from mairl.algorithms.learned_reward import reward_if_any
 from mairl.data.demo_files import read_demos
+from mairl.data.reading import Reading
+from mairl.data.tracks.files import open_tracks
+from mairl.data.tracks.tracks import write_tracks
 from mairl.policies.stored import read_policy
 from mairl.storage import runs
 
@@ -35,6 +38,10 @@ def meaning(path):
         parts = {name: getattr(demos, name) for name in ("actions", "rewards", "alive", "lengths")}
         parts |= {"terminated": demos.terminated, "obs": np.hstack(demos.obs)}
         return {name: weighted_sum(part) for name, part in parts.items() if part is not None}
+    if mairl.inspect(path)["kind"] == "tracks":
+        [tracks] = open_tracks([path])
+        found = {"position": weighted_sum(tracks.position), "outside": tracks.count_outside()}
+        return found | {"centre": tracks.read_with["centre"]}
     stored, agent = read_policy(path), mairl.load_policy(path, **own_network(path))
     if stored.env.of_tracks:
         return {"futures": agent.predict(WALKS[:8], 14, det=True).round(4).ravel().tolist()}
@@ -78,6 +85,9 @@ def write_runs(out):
     cloning = {"algo": "bc", "bc_iters": 60, "hidden": 4, "bc_batch": 16}
     crowd = mairl.record("random", env="envs:Crowd", episodes=3, out=out / "crowd.npz")
     mairl.imitate(crowd, env="envs:Crowd", out=out / "ordered", **cloning)
+    field = "POLYGON ((8 60, 8.001 60, 8.001 60.001, 8 60.001, 8 60))"
+    birds = open_tracks([PICKLE.parent / "layouts/gps.csv"], Reading(map=field))
+    write_tracks(out / "birds.npz", birds)
 
 
 def trim(out):

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
+from mairl.data.reading import FORMATS, OF_TRACKS, READERS
 from mairl.errors import Arguments, Result, checks_keywords
 
 HELP = {
@@ -36,8 +37,10 @@ HELP = {
     "ends": 'How short episodes end, where no flag says: "terminated", "timed-out" (the env '
     'truncated them) or "truncated" (they are clips).',
     "other_dynamics": "Use demonstrations that do not replay in the env.",
-    "columns": "For tracks, which column is which, if the header does not say: "
-    "frame=t,id=who,x=2,y=3,role=team.",
+    "format": f"For tracks, the layout, if it is not recognised: {', '.join(FORMATS)}.",
+    **{name: each.help for name, each in READERS.options.items()},
+    "map": "For tracks, files with the walkable area as WKT: one for all, or one for each, in "
+    "order. In Python, also WKT or Shapely geometries.",
     "scene": "For tracks, which scene, if the file has several.",
     "observe": "For tracks, the steps that a prediction is given (default: the run's own, 8).",
     "predict": "For tracks, the steps that it predicts (default: the run's own, 12).",
@@ -47,7 +50,7 @@ HELP = {
 }
 SWITCHES = "force", "other_dynamics"
 # Options that several functions take among their ** keywords.
-TRACK_FILES = "encoding", "columns"
+TRACK_FILES = "encoding", *OF_TRACKS
 LAYOUT = "reader", "encoding", "episode_length", "axes"
 DEMO_FILES = *LAYOUT, "ends", "other_dynamics"
 PROTOCOL = "observe", "predict", "samples", "collision_distance"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mairl.api.command import LAYOUT, command
+from mairl.api.command import LAYOUT, TRACK_FILES, command
 from mairl.api.inputs import PathLike, returns_warning, warn
 from mairl.data.actions_alone import actions_alone
 from mairl.data.axes import known_layout
@@ -56,7 +56,7 @@ def fit_demos(opened: DemoFiles, env: Name | None, args: Mapping[str, Any]) -> D
     return opened.in_env(opened.choose_env(env, args, None) if env or args else opened.env)
 
 
-@command(*LAYOUT, "action_type", "ends", "columns")
+@command(*LAYOUT, "action_type", "ends", *TRACK_FILES)
 def inspect(
     path: PathLike,
     *,

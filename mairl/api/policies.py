@@ -140,7 +140,7 @@ def evaluate(
     }
     if tracks is not None:
         refuse_given("tracks", **of_play, env=env, env_arg=env_arg, demos=demos)
-        found = open_tracks(path_list(tracks, (), "files"), Reading.take(more))
+        found = open_tracks(path_list(tracks, (), "files"), Reading.take(more), [policy])
         return evaluate_tracks(policy, found, network, whole(0)("--seed", seed), gpu_id, **more)
     if demos is not None:
         opened = open_demos(path_list(demos, (), "files"), Reading.take(more))

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
-from mairl.api.command import DEMO_FILES, LAYOUT, PROTOCOL, command
+from mairl.api.command import DEMO_FILES, LAYOUT, PROTOCOL, TRACK_FILES, command
 from mairl.api.inputs import (
     PathLike,
     Paths,
@@ -38,7 +38,7 @@ def check_pixels(size: int, panels: int) -> None:
         raise MairlError(f"{panels} panels of --size {size} are too large for a video.")
 
 
-@command(*LAYOUT, "columns")
+@command(*LAYOUT, *TRACK_FILES)
 def render(
     policy: Policies,
     *others: PolicyLike,
@@ -92,15 +92,15 @@ def render(
     root, det = whole(0)("--seed", 0 if seed is None else seed), parse_bool("--det", det)
     options = VideoOptions(count, root, size, frames_per_step, det)
     shown: dict[str, Any] = {"start": start, "steps": steps, "samples": samples, "scene": scene}
-    unnamed = (reading := Reading(**more))._replace(columns=None)
-    opened = [content_of(each, reading.encoding) or each for each in named]
+    unnamed = (reading := Reading(**more))._replace(columns=None, format=None)
+    opened = [content_of(each, reading.encoding, named) or each for each in named]
     at = [index for index, each in enumerate(opened) if holds_tracks(each, unnamed, bool(env))]
-    if at or reading.columns is not None:
+    if at or reading.columns is not None or reading.format is not None:
         if len(at) > 1:
             raise MairlError("render takes one file of tracks, and then any runs.")
         refuse_given("tracks", env=env, det=det, env_arg=env_arg)
         del named[index := at[0] if at else 0]
-        [found] = open_tracks([opened[index]], reading)
+        [found] = open_tracks([opened[index]], reading, named)
         shown |= {"episodes": episodes, "seed": seed, "gpu_id": gpu_id, "network": network}
         path = files.file_output(out, TRACKS, video.SUFFIXES, force)
         return render_tracks(found, named, path, options, **shown)
@@ -141,7 +141,7 @@ def comparison_options(
     )
 
 
-@command(*PROTOCOL, *DEMO_FILES, "columns")
+@command(*PROTOCOL, *DEMO_FILES, *TRACK_FILES)
 def compare(
     policy: Policies,
     *others: PolicyLike,
@@ -193,7 +193,7 @@ def compare(
     force = parse_bool("--force", force)
     options = options._replace(features=features, workers=env_workers, network=network, force=force)
     policies, args = path_list(policy, others, "policies"), pairs("--env-arg", env_arg)
-    opened = open_files(path_list(demos, (), "files"), Reading.take(more), bool(env))
+    opened = open_files(path_list(demos, (), "files"), Reading.take(more), bool(env), policies)
     if isinstance(opened, list):
         refuse_given("tracks", episodes=episodes, num_trajs=num_trajs, held_out=held_out, env=env)
         refuse_given("tracks", demonstrator=demonstrator, features=features, env_arg=env_arg)

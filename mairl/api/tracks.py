@@ -177,7 +177,7 @@ def simulate(
     if (det := parse_bool("--det", det)) and samples > 1:
         raise MairlError("--det gives one prediction. Leave out --samples.")
     path = files.file_output(out, "simulated", SUFFIXES, parse_bool("--force", force))
-    found = open_tracks(path_list(tracks, (), "files"), Reading(**more))
+    found = open_tracks(path_list(tracks, (), "files"), Reading(**more), [run])
     if len(found) > 1:
         raise MairlError("simulate continues one scene. Give one file.")
     if path.resolve() == Path(found[0].source).resolve():
@@ -198,5 +198,5 @@ def simulate(
     if path.suffix.lower() == ".npy":
         simulation.write_array(path, moment, paths)
     else:
-        write_table(path, simulation.as_rows(moment, paths))
+        write_table(path, simulation.as_rows(moment, paths), [run])
     return Simulation(path, ids, plain(moment.frame), count, samples)

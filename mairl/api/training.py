@@ -11,7 +11,7 @@ from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.configuration import choose_algorithm, configure
 from mairl.algorithms.learned_reward import StoredReward, read_reward
 from mairl.algorithms.validation import trained_episodes
-from mairl.api.command import DEMO_FILES, RUN, command
+from mairl.api.command import DEMO_FILES, RUN, TRACK_FILES, command
 from mairl.api.inputs import (
     PathLike,
     Paths,
@@ -26,7 +26,7 @@ from mairl.config.networks import own_code
 from mairl.config.task import Task
 from mairl.data.demo_files import DemoFiles
 from mairl.data.demos import Demos, chosen_episodes, keep_episodes
-from mairl.data.reading import Reading
+from mairl.data.reading import OF_TRACKS, Reading
 from mairl.data.symmetry_search import find_symmetries
 from mairl.data.tracks.files import open_files
 from mairl.data.tracks.tracks import Tracks
@@ -111,7 +111,7 @@ def expert(
     return replace(plan, warning_texts=texts, policy_paths={"init": init, "reward": reward})
 
 
-@command(*DEMO_FILES, "action_type", "columns", *RUN)
+@command(*DEMO_FILES, "action_type", *TRACK_FILES, *RUN)
 @launches
 def imitate(
     demos: Paths,
@@ -153,7 +153,9 @@ def imitate(
     """
     args, reading, given = pairs("--env-arg", env_arg), Reading.take(options), cast(Any, demos)
     if not isinstance(given, Unrecorded):
-        given = open_files(path_list(demos, more, "files"), reading, bool(env))
+        given = open_files(path_list(demos, more, "files"), reading, bool(env), [init])
+    else:
+        refuse_given("demonstrations", **{name: getattr(reading, name) for name in OF_TRACKS})
     if isinstance(given, list):
         refuse_given(
             "tracks",

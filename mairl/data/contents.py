@@ -1,4 +1,4 @@
-"""A file of demonstrations or weights. Its content decides how it is read, not its name."""
+"""A file of demonstrations, tracks or weights. Its content decides how it is read, not its name."""
 
 import io
 import zipfile
@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from mairl.data import tables
-from mairl.errors import MairlError
+from mairl.errors import MairlError, reported_as
 from mairl.storage import archives, pickled_frames, pickles
 from mairl.utils import files
 
 TEXT = {".csv", ".tsv", ".txt"}
+HDF5 = b"\x89HDF"
+BINARY = HDF5, b"PAR1", b"\x93NUMPY"
 
 
 class Content:
@@ -75,12 +77,34 @@ class Content:
             return None if frame is None else tables.frame_table(str(self.path), frame)
         if self.raw.startswith(b"PAR1"):
             return tables.parquet_table(self.path, self.raw)
+        return tables.text_table(self.path, self.text)
+
+    @cached_property
+    def text(self) -> str:
+        """Return the text of a text file, or '' for other files."""
+        if self.arrays is not None or self.is_pickle or self.raw.startswith(BINARY):
+            return ""
         is_named = TEXT & {suffix.lower() for suffix in self.path.suffixes[-2:]}
         if not is_named and self.encoding is None and b"\0\0" in self.raw[:4096]:
-            return None  # binary
+            return ""
         remedy = ", or name its encoding, as in --encoding cp1252"
-        text = files.decode_text(self.path, self.raw, self.encoding, remedy)
-        return tables.text_table(self.path, text)
+        return files.decode_text(self.path, self.raw, self.encoding, remedy)
+
+    @cached_property
+    def hdf5(self) -> Any:
+        """Return an HDF5 file, open, or None for other files. h5py unpickles nothing."""
+        if self.arrays is not None or not self.raw.startswith(HDF5):
+            return None
+        import h5py
+
+        with reported_as(f"{self.path} is cut short or damaged", MairlError):
+            return h5py.File(io.BytesIO(self.raw))
+
+    def dataset(self, name: str) -> np.ndarray:
+        """Return an array of an HDF5 file."""
+        with reported_as(f"cannot read {name!r} in {self.path}", MairlError):
+            archives.check_size(self.path, self.hdf5[name].nbytes)
+            return np.asarray(self.hdf5[name])
 
     @property
     def is_pickle(self) -> bool:
@@ -95,3 +119,13 @@ class Content:
         if self.archive:
             return self.archive.kind not in ("demos", "tracks")
         return self.is_pickle and pickles.is_weights(self.unpickled)
+
+
+class InMemory(Content):
+    """An array or a DataFrame, as readers see a file."""
+
+    def __init__(self, given: Any) -> None:
+        is_array = isinstance(given, np.ndarray)
+        super().__init__(Path("the array" if is_array else "the DataFrame"))
+        self.raw, self.arrays, self.array = b"", None, given if is_array else None
+        self.table = None if is_array else tables.frame_table(str(self.path), given)

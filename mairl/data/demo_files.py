@@ -14,7 +14,7 @@ from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.demos import Demos, concatenate
 from mairl.data.readers import datasets
-from mairl.data.reading import Reading, read_layouts
+from mairl.data.reading import OF_TRACKS, Reading, read_layouts
 from mairl.data.recordings import End, Recording
 from mairl.environments.registry import (
     PAPER_ENVS,
@@ -28,6 +28,7 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.storage.runs import MANIFEST
 from mairl.utils import files
+from mairl.utils.parsers import refuse_given
 
 DEFAULT_READING = Reading()
 
@@ -262,6 +263,7 @@ class DemoFiles:
 
 def open_demos(names: Iterable[object], reading: Reading = DEFAULT_READING) -> DemoFiles:
     """Return the files, read. One that has been opened already is given as its `Content`."""
+    refuse_given("demonstrations", **{name: getattr(reading, name) for name in OF_TRACKS})
     reading, contents = reading.parse(), dict[Path, Content]()
     for name in names:
         content = name if isinstance(name, Content) else None

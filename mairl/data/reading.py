@@ -8,9 +8,21 @@ from mairl.data import axes, env_fit, episode_tables, splitting
 from mairl.data.axes import Layout
 from mairl.data.contents import Content
 from mairl.data.formats import pickled_env
+from mairl.data.readers.anipose import Anipose
 from mairl.data.readers.datasets import Datasets
+from mairl.data.readers.deeplabcut import DeepLabCut
+from mairl.data.readers.gps import Gps
+from mairl.data.readers.idtrackerai import IdTracker
+from mairl.data.readers.juelich import Juelich
+from mairl.data.readers.metrica import Metrica
+from mairl.data.readers.mot import Mot
 from mairl.data.readers.overcooked import OvercookedTrials
 from mairl.data.readers.reader import Arrays, ByEnv, OwnFormat, Pickles, Reader, Tables
+from mairl.data.readers.sdd import StanfordDrone
+from mairl.data.readers.sleap import Sleap
+from mairl.data.readers.trackmate import TrackMate
+from mairl.data.readers.tracks import StoredTracks, TrackArray, TrackReader, TrackTable
+from mairl.data.readers.trex import Trex
 from mairl.data.recordings import End, Recording
 from mairl.data.rows import long_table
 from mairl.data.tables import Table, frame_table, is_frame
@@ -20,7 +32,14 @@ from mairl.utils.imports import importing_from
 from mairl.utils.parsers import Parser, flag, listed, one_of, parse_bool, whole
 
 # The first that recognises a file reads it.
-READERS = Among(Reader, OwnFormat, Datasets, Arrays, OvercookedTrials, Tables, Pickles)
+READERS = Among(
+    Reader,
+    *(StoredTracks, OwnFormat, Datasets, OvercookedTrials),
+    *(Juelich, StanfordDrone, Mot, DeepLabCut, Sleap, IdTracker, TrackMate, Metrica, Trex),
+    *(Anipose, Gps, TrackArray, TrackTable, Arrays, Tables, Pickles),
+)
+FORMATS = {name: each for name, each in READERS.table.items() if issubclass(each, TrackReader)}
+OF_TRACKS = "format", *READERS.options, "map"  # the options that demonstrations do not take
 PARSERS: dict[str, Parser] = {
     "episode_length": whole(1),
     "axes": listed(one_of(*splitting.AXES)),
@@ -28,6 +47,8 @@ PARSERS: dict[str, Parser] = {
     "ends": one_of(*env_fit.ENDS),
     "reader": READERS,
     "other_dynamics": parse_bool,
+    "format": one_of(*FORMATS),
+    **{name: each.parse for name, each in READERS.options.items()},
 }
 
 
@@ -42,6 +63,10 @@ class Reading(NamedTuple):
     reader: Any = None
     columns: Any = None
     other_dynamics: Any = False
+    format: Any = None
+    keypoint: Any = None
+    resample: Any = None
+    map: Any = None
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:
@@ -53,6 +78,8 @@ class Reading(NamedTuple):
         parsed = self._replace(**{k: PARSERS[k](flag(k), v) for k, v in given.items()})
         if (order := parsed.axes) and (splitting.T not in order or len(set(order)) < len(order)):
             raise MairlError("--axes needs step, and may have episode and agent, each once.")
+        if isinstance(parsed.reader, TrackReader):
+            raise MairlError(f"{parsed.reader.name} reads tracks. Name it with --format.")
         return parsed
 
 
@@ -80,6 +107,7 @@ def read_data(content: Content, reader: Reader | None) -> Any:
             f"{content.path} holds a policy, not demonstrations. Make some with mairl record."
         )
     readers: list[Any] = [reader] if reader else [each() for each in READERS.table.values()]
+    readers = [each for each in readers if not isinstance(each, TrackReader)]
     if found := next((each for each in readers if each.recognises(content)), None):
         return found.read(content)
     kinds = " or ".join(

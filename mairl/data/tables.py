@@ -207,6 +207,10 @@ class Table(NamedTuple):
     def words(self) -> list[str]:
         return list(map(word_of, self.names))
 
+    def edited(self, change: Callable[[Cells], Cells]) -> "Table":
+        """Return a table whose cells are changed as they are read."""
+        return self._replace(read=lambda labels: change(self.read(labels)))
+
 
 def frame_table(source: str, frame: Any) -> Table:
     """Return a DataFrame as a table. Its index counts as columns if it has names."""

@@ -32,7 +32,7 @@ MAX_DEPTH = 32
 ALWAYS_ALLOWED, MAX_GROWTH = 64 * 2**20, 200
 # The newest version of each stored format. docs/formats.md describes them.
 VERSIONS = {"demos": 1, "policy": 3, "checkpoint": 3, "run": 3, "comparison": 1}
-VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1, "tracks": 1}
+VERSIONS |= {"lattices": 1, "job": 1, "evaluation": 1, "tracks": 2}
 HEADER, NETWORK = "header", "network"
 
 
@@ -283,6 +283,8 @@ def archive_of(path: Path, arrays: dict[str, np.ndarray]) -> Archive:
     if (kind := stamped_kind(header, path)) in ("policy", "checkpoint"):
         with fields_of(path):
             header, arrays = migrations.new_header(header), migrations.new_arrays(header, arrays)
+    elif kind == "tracks":
+        arrays = migrations.new_tracks(header, arrays)
     return Archive(path, kind, header, arrays)
 
 

@@ -1,4 +1,4 @@
-"""Runs, checkpoints and snapshots of versions 1 and 2, as version 3 has them.
+"""Runs, checkpoints and snapshots of versions 1 and 2, as version 3 has them, and older tracks.
 
 Nothing else in mairl knows of the older versions.
 """
@@ -94,6 +94,14 @@ def new_arrays(header: Mapping[str, Any], arrays: Arrays) -> Arrays:
     if "search/cells" in arrays and "search/archive/members" not in arrays:
         arrays |= archive_of_elites(header, arrays)
     return arrays
+
+
+def new_tracks(header: Mapping[str, Any], arrays: Arrays) -> Arrays:
+    """Return the arrays of tracks.npz with those that its version 2 adds to each file."""
+    if header["version"] > 1:
+        return arrays
+    added, files = {"map": "", "reading": "{}", "reused": 0}, {x.split("/")[0] for x in arrays}
+    return {f"{file}/{k}": np.array(v) for file in files for k, v in added.items()} | arrays
 
 
 def listed_arrays(arrays: Arrays, prefix: str) -> list[np.ndarray]:

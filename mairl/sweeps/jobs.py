@@ -17,6 +17,7 @@ from mairl.config.networks import own_code
 from mairl.config.parts import Part
 from mairl.data.demo_files import find_demos
 from mairl.data.tracks.files import SHIPPED
+from mairl.data.tracks.maps import NO_MAP
 from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
 from mairl.errors import MairlError, MairlWarning
@@ -29,7 +30,7 @@ from mairl.utils import files
 from mairl.utils.parsers import pairs
 
 # The options that name a file, each with the values that are built-in names instead.
-FILES = {"demos": (*PAPER_ENVS, *SHIPPED), "init_params": (), "geometry": ()}
+FILES = {"demos": (*PAPER_ENVS, *SHIPPED), "init_params": (), "geometry": (), "map": (NO_MAP,)}
 POLICIES = ("policy", "init", "opponent", "reward", "demonstrator", "expert", "agent")
 MAIN_INPUT = {"expert": "env", "record": "policy", "imitate": "demos", "evolve": "env"}
 PREVIOUS_STEP = {"expert": "", "record": "expert", "imitate": "record", "evolve": "record"}

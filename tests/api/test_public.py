@@ -66,6 +66,7 @@ GRADIENTS = f"""{TRAINING} steps num_timesteps timesteps_per_batch num_envs crit
 init_gain distances lr kl_clip damping inverse_every fisher_rows gamma gae_lambda ent_coef
 normalize_returns g_iters warmup learner optimizer max_grad_norm clip epochs minibatches"""
 READING = "reader encoding episode_length axes"
+TRACKS = "columns format keypoint resample map"
 PROTOCOL = "observe predict samples collision_distance"
 PLAYING = "env env_arg episodes seed gpu_id network"
 FLAGS = {
@@ -73,8 +74,8 @@ FLAGS = {
     "imitate": f"""{GRADIENTS} {READING} env geometry disc_type traj_limitation ret_threshold
     symmetries bc_iters bc_stop bc_batch bc_coef keep disc_hidden dis_lr d_iters disc_batch
     pool_refresh grad_penalty absorbing hold_ends h_penalty l2 state_only reward_from rew_scale
-    expert ends other_dynamics action_type columns in_turn patience random_play pretrain team_reward
-    samples collision_coef""",
+    expert ends other_dynamics action_type {TRACKS} in_turn patience random_play pretrain
+    team_reward samples collision_coef""",
     "evolve": f"""{TRAINING} demos reward descriptors agents opponent init_params {READING}
     max_iter n_itr pop_size n_repeats max_steps batch_size f_F policy activation
     truncation_size keep_best init_step step_size step_size_anneal iso_sigma line_sigma bins
@@ -86,14 +87,14 @@ FLAGS = {
     learner optimizer reward_algo""",
     "sweep": "out force workers scheduler dashboard dry_run gpu_id",
     "record": f"{PLAYING} env_workers det out force",
-    "evaluate": f"{PLAYING} {PROTOCOL} env_workers det num_trajs agent tracks encoding columns",
-    "simulate": "steps samples out start scene replay det network seed gpu_id force columns",
+    "evaluate": f"{PLAYING} {PROTOCOL} env_workers det num_trajs agent tracks encoding {TRACKS}",
+    "simulate": f"steps samples out start scene replay det network seed gpu_id force {TRACKS}",
     "export": "out env env_arg network force",
     "render": f"""{PLAYING} {READING} det out force size frames_per_step start steps samples scene
-    columns""",
+    {TRACKS}""",
     "compare": f"""{PLAYING} env_workers out force num_trajs demos held_out demonstrator kl_formula
-    features {READING} {PROTOCOL} ends other_dynamics columns""",
-    "inspect": f"env env_arg {READING} action_type ends columns",
+    features {READING} {PROTOCOL} ends other_dynamics {TRACKS}""",
+    "inspect": f"env env_arg {READING} action_type ends {TRACKS}",
 }
 STANDALONE = {"force", "det", "held_out", "dashboard", "dry_run", "other_dynamics"}  # take no value
 FUNCTIONS = {n: f for n in mairl.__all__ if inspect.isfunction(f := getattr(mairl, n))}

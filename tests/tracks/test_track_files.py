@@ -127,9 +127,11 @@ FAULTS = {
     r"line 18 has no id": lambda: saved(text() + "80,,3.2,1"),
     r"line 17 has too few cells": lambda: saved(text(sep=" ", header=False) + "80 3.2 1"),
     r"frames 70 and 85.*usual step is 10": lambda: saved(text() + "85,1,1,1\n"),
-    r"the id came first": lambda: saved(text(TABLE[["id", "frame", "x", "y"]], header=False)),
+    r"frame and the id were swapped": lambda: saved(
+        text(TABLE[["id", "frame", "x", "y"]], header=False)
+    ),
     r"is no id": lambda: saved(text(TABLE[["frame", "x", "y", "id"]], header=False)),
-    r"clearly the x.*--columns x=": lambda: saved(text(header=["frame", "id", "lon", "lat"])),
+    r"clearly the x.*--columns x=": lambda: saved(text(header=["frame", "id", "u", "v"])),
     r"no id is in two frames": lambda: saved(text(TABLE.assign(id=range(len(TABLE))))),
     r"\[agents, frames, 2\]": lambda: WALK.swapaxes(0, 1),
     r"shape \[30, 3, 1\]": lambda: WALK[..., :1],

@@ -1,1 +1,1 @@
-"""Readers of files of demonstrations."""
+"""Readers of files of demonstrations and of tracks."""

@@ -34,7 +34,7 @@ NAMES = {
     "scene": (rf"(scene|sample|episode|play|trial|video|recording|clip|game|period){NUMBERED}",),
 }
 REQUIRED, JOINED, NONE = ("frame", "id", "x", "y"), ("id", "scene"), "none"
-EXAMPLE = "--columns frame=0,id=1,x=2,y=3"
+EXAMPLE = "--columns frame=N,id=N,x=N,y=N"  # with numbers, it might be copied where they are wrong
 
 
 def parse_columns(given: object) -> dict[str, str]:
@@ -94,7 +94,7 @@ def find_columns(table: Table, given: Mapping[str, str]) -> Columns:
         if len(table.names) != len(REQUIRED) + sum(name.lower() != NONE for name in given.values()):
             raise MairlError(
                 f"{table.source} has no header, and {len(table.names)} columns. Say which is "
-                f"which, by their numbers from 0, as in {EXAMPLE}."
+                f"which, by their numbers from 0, as in {EXAMPLE}, or give --format."
             )
         given = {kind: str(index) for index, kind in enumerate(REQUIRED)} | dict(given)
     found: Columns = {}

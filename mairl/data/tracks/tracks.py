@@ -1,5 +1,6 @@
 """Tracks in memory, on a regular grid of steps."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
@@ -29,6 +30,13 @@ class Tracks:
     frame_step: float  # frames in a step
     columns: str = ""  # those that were read, as --columns would name them
     map: str = ""  # the walkable area as WKT, in the file's units, if one was given
+    reading: str = "{}"  # how the file was read, as JSON
+    reused: int = 0  # how often an id returned far away, and became another agent
+
+    @property
+    def read_with(self) -> dict[str, Any]:
+        """Return the reader's name, the options that it had, and any projection's centre."""
+        return dict(json.loads(self.reading))
 
     def __len__(self) -> int:
         return len(self.step)
@@ -69,6 +77,12 @@ class Tracks:
         """Return each point's distance to the nearest other agent, where there is one."""
         return nearest_distances(self.position, self.step)
 
+    def count_outside(self) -> int:
+        """Return the number of points that are outside the map."""
+        import shapely  # slow to import
+
+        return int((~shapely.intersects_xy(shapely.from_wkt(self.map), self.position)).sum())
+
     def describe(self) -> dict[str, Any]:
         speeds = np.linalg.norm(self.differences(1), axis=1)
         return {
@@ -86,6 +100,10 @@ class Tracks:
             "x": [float(self.position[:, 0].min()), float(self.position[:, 0].max())],
             "y": [float(self.position[:, 1].min()), float(self.position[:, 1].max())],
             "columns": self.columns,
+            "format": self.read_with.get("reader"),
+            "reused_ids": self.reused,
+            **{k: v for k, v in self.read_with.items() if k in ("keypoint", "centre")},
+            **({"map": self.map, "outside_map": self.count_outside()} if self.map else {}),
         }
 
 
@@ -117,7 +135,7 @@ def write_tracks(path: Path, found: Sequence[Tracks]) -> None:
 
 def stored_tracks(archive: archives.Archive) -> list[Tracks]:
     def of_file(index: int) -> Tracks:
-        arrays = {each.name: archive.arrays[f"{index}/{each.name}"] for each in fields(Tracks)[:-1]}
+        arrays = {each.name: archive.arrays[f"{index}/{each.name}"] for each in fields(Tracks)}
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
         if len({len(values[name]) for name in BY_ROW}) > 1:
             raise ValueError("its arrays differ in length")
