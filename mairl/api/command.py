@@ -45,6 +45,7 @@ HELP = {
     "observe": "For tracks, the steps that a prediction is given (default: the run's own, 8).",
     "predict": "For tracks, the steps that it predicts (default: the run's own, 12).",
     "samples": "For tracks, how many joint futures to draw and take the best of (default: 20).",
+    "steps": "For tracks, how many to simulate of each file, or 0 (default: all, up to 1000).",
     "collision_distance": "For tracks, the distance below which two agents collide, in the tracks' "
     "units (default: what the first run measured).",
 }
@@ -53,7 +54,7 @@ SWITCHES = "force", "other_dynamics"
 TRACK_FILES = "encoding", *OF_TRACKS
 LAYOUT = "reader", "encoding", "episode_length", "axes"
 DEMO_FILES = *LAYOUT, "ends", "other_dynamics"
-PROTOCOL = "observe", "predict", "samples", "collision_distance"
+PROTOCOL = "observe", "predict", "samples", "collision_distance", "steps"
 RUN = "out", "force", "gpu_id"
 
 

@@ -40,6 +40,8 @@ from mairl.storage import archives, replacing, runs
 from mairl.training import loop
 from mairl.training.logs import RunLog, run_log
 from mairl.training.result import Run
+from mairl.training.sources import Episodes, Source
+from mairl.training.tracks import Recording
 from mairl.utils import files, signals
 from mairl.utils.device import check_gpu_id, load_tensorflow
 from mairl.utils.parsers import Pairs, parse_bool, refuse_given
@@ -227,8 +229,10 @@ class TrainingPlan(RunPlan):
         return {"policy": self.init.weights} if self.init else {}
 
     def train(self, logs: RunLog, checkpoint: archives.Archive | None) -> Run:
-        inputs = self.demos, self.expert, self.init, self.reward
-        return loop.train(logs, self.root, *inputs, checkpoint, self.tracks)
+        source: Source = (
+            Recording(self.tracks) if self.tracks else Episodes(self.demos, self.expert)
+        )
+        return loop.train(logs, self.root, source, self.init, self.reward, checkpoint)
 
 
 class SearchPlan(RunPlan):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mairl.data.tracks.maps import read_map
 from mairl.data.tracks.reading import LARGEST
 from mairl.data.tracks.world import role_codes
 from mairl.environments.tracks.spec import world_of
@@ -40,6 +41,7 @@ class Predictor(Agent):
         *,
         roles: Any = None,
         det: bool = False,
+        map: Any = None,
     ) -> np.ndarray:
         """Sample joint futures of a scene.
 
@@ -50,6 +52,7 @@ class Predictor(Agent):
             samples: How many futures. Each call draws new ones.
             roles: Each agent's, by name, if the policy has `roles`.
             det: Give the one prediction, which has no noise, as the only sample.
+            map: The walkable area: a file of WKT, the text, or a Shapely geometry.
 
         Returns:
             Positions [samples, steps, agents, 2], with NaN for those absent in the last step.
@@ -76,12 +79,13 @@ class Predictor(Agent):
         check_present("history", int(present.sum()))
         check_room(samples, steps, len(present))
         found = np.full([samples, steps, len(present), 2], np.nan)
+        area = "" if map is None else read_map(map)
         self._calls += 1
         if present.any():
             observed = Observed(history[:, present], 0 * codes[present], codes[present])
             with tf.device(self._seed.device):
                 seed = prng.fold(self._seed, self._calls)
-                paths = futures(self._env, self._policy, observed, steps, samples, seed)
+                paths = futures(self._env, self._policy, observed, steps, samples, seed, area)
             found[:, :, present] = paths[:1] if det else paths[1:]
         return found
 
@@ -92,7 +96,7 @@ class Predictor(Agent):
             return np.zeros(agents, int)
         if np.shape(roles) != (agents,):
             raise MairlError(f"roles needs one of {self.roles} for each of the {agents} agents.")
-        return role_codes(list(map(str, roles)), self._world, "roles")
+        return role_codes([str(each) for each in roles], self._world, "roles")
 
     def __repr__(self) -> str:
         return "Predictor(tracks)"

@@ -70,8 +70,9 @@ def render(
         size: Pixels on a panel's side.
         frames_per_step: More is slower (default: 2, or 1 in an env that is not compiled).
         start: For tracks, the frame to start from (default: the first, or with a run busy ones).
-        steps: For tracks, how many to show (default: 500, or with a run its horizon).
-        samples: For tracks, the futures of each run to draw (default: 5).
+        steps: For tracks, how many to show (default: 500, or with a run its horizon). More
+            than the horizon are simulated, with arrivals and exits.
+        samples: For tracks, the futures of each run to draw (default: 5, or 1 in a simulation).
         seed: Seed of every random draw (default: 0).
 
     Returns:

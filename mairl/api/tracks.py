@@ -1,6 +1,7 @@
 """`mairl.simulate`, and what `evaluate`, `render` and `compare` do with tracks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from mairl.api.command import TRACK_FILES, command
 from mairl.api.inputs import PathLike, TracksLike, path_list
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import SUFFIXES, open_tracks, write_table
+from mairl.data.tracks.memory import trained_on
 from mairl.data.tracks.tracks import Tracks, plain
 from mairl.data.tracks.world import at_step, check_units, role_codes, stride
 from mairl.environments.tracks.spec import World, world_of
@@ -15,7 +17,7 @@ from mairl.errors import MairlError
 from mairl.evaluation.comparison.plan import TRACKS_REPORT, CompareOptions, check_folder
 from mairl.evaluation.report.results import Comparison, Simulation, Video
 from mairl.evaluation.report.video import ffmpeg_program
-from mairl.evaluation.tracks import errors, simulation, windows
+from mairl.evaluation.tracks import errors, simulation, statistics, windows
 from mairl.evaluation.tracks.errors import TrackEvaluation
 from mairl.evaluation.tracks.windows import DRAWN_SAMPLES, Protocol, Windows, check_room
 from mairl.evaluation.videos import VideoOptions
@@ -48,6 +50,12 @@ def open_policies(
     return dict(zip(labels, policies, strict=True)), worlds[0]
 
 
+def simulated_steps(asked: dict[str, Any]) -> int | None:
+    """Return --steps, and take it out of the options."""
+    steps = asked.pop("steps", None)
+    return None if steps is None else whole(0, 10**6)("--steps", steps)
+
+
 def choose_windows(
     found: Sequence[Tracks], world: World, asked: Mapping[str, object]
 ) -> tuple[Protocol, list[Windows]]:
@@ -74,11 +82,14 @@ def evaluate_tracks(
     gpu_id: object,
     **asked: Any,
 ) -> TrackEvaluation:
+    steps = simulated_steps(asked)
     by_label, world = open_policies([policy], found, network)
     [stored], (protocol, chosen) = by_label.values(), choose_windows(found, world, asked)
     with load_tensorflow(check_gpu_id(gpu_id)):
         predict = errors.make_predictor(stored.env, stored, protocol.samples, seed)
-        return errors.measure_errors(errors.predict_batches(chosen, protocol, predict), protocol)
+        short = errors.measure_errors(errors.predict_batches(chosen, protocol, predict), protocol)
+        long = statistics.long_runs(stored, found, protocol, steps, seed)
+    return replace(short, simulations=long, trained_on=trained_on(policy, found))
 
 
 def render_tracks(
@@ -98,9 +109,12 @@ def render_tracks(
         clip = video.recording_clip(tracks, first or 0, steps or RECORDED_STEPS)
         return video.write_clips(path, [clip], options.size, options.frames_per_step or 2)
     policies, world = open_policies(given, [tracks], asked["network"])
-    samples = DRAWN_SAMPLES if asked["samples"] is None else asked["samples"]
+    is_long = (steps or 0) > world.predict
+    samples = (1 if is_long else DRAWN_SAMPLES) if asked["samples"] is None else asked["samples"]
     drawn = Protocol(world.observe, steps or world.predict, whole(1, 100)("--samples", samples))
-    if first is None:
+    if first is None and is_long and asked["episodes"] is None:
+        moments = [simulation.first_moment(tracks, world)]
+    elif first is None:
         clips = whole(1, 1000)("--episodes", options.episodes)
         moments = simulation.busy_moments(tracks, world, drawn, clips)
     else:
@@ -120,6 +134,7 @@ def compare_tracks(
     gpu_id: object,
     **asked: Any,
 ) -> Comparison:
+    steps = simulated_steps(asked)
     policies, world = open_policies(given, found, options.network)
     protocol, chosen = choose_windows(found, world, asked)
     chosen = windows.thin_windows(
@@ -131,7 +146,10 @@ def compare_tracks(
     with load_tensorflow(check_gpu_id(gpu_id)):
         from mairl.evaluation.tracks import comparison
 
-        return comparison.write(path, policies, chosen, protocol, moments, options)
+        seen = {name: trained_on(each, found) for name, each in zip(policies, given, strict=True)}
+        return comparison.write(
+            path, policies, found, chosen, protocol, moments, steps, seen, options
+        )
 
 
 @command(*TRACK_FILES)
@@ -154,6 +172,9 @@ def simulate(
 ) -> Simulation:
     """Continue a scene of tracks, and write what follows in the file's own units and ids.
 
+    After `start`, agents arrive when and where they do in the file, and make for the exits that
+    they took. Nothing else of their future is read.
+
     Args:
         run: A run that has imitated tracks, or one of its checkpoints.
         tracks: A file of tracks.
@@ -162,7 +183,7 @@ def simulate(
         out: A .csv, .txt, .tsv, .parquet or .npy file (default: a new .csv here).
         start: The last frame to observe (default: the file's last).
         replay: Ids or roles that follow the recording after --start, such as 3,7 or role=home.
-        det: Write the one prediction, which has no noise.
+        det: Simulate with no noise.
 
     Returns:
         A `Simulation`, with the file's path.
@@ -189,14 +210,13 @@ def simulate(
     words = replay.split(",") if isinstance(replay, str) else replay
     named = () if words is None else listed(lambda _, each: str(each).strip())("--replay", words)
     moment = simulation.moment_at(own, step, stride(own, world), count, named)
-    check_room(samples, count, len(moment.rows) if own.columns else len(own.ids))
+    check_room(samples, count, len(moment.rows))
     with load_tensorflow(check_gpu_id(gpu_id)):
         [stored] = by_label.values()
-        paths = simulation.continue_scene(stored, moment, count, samples, seed)
-    paths = paths[:1] if det else paths[1:]
-    ids = own.ids[moment.tracks.agent[moment.rows]].tolist()
+        drawn = simulation.simulated(stored, moment, count, samples, seed, det)
+    ids = own.ids[simulation.agents_of(moment, drawn)].tolist()
     if path.suffix.lower() == ".npy":
-        simulation.write_array(path, moment, paths)
+        simulation.write_array(path, moment, drawn, count)
     else:
-        write_table(path, simulation.as_rows(moment, paths), [run])
+        write_table(path, simulation.as_rows(drawn), [run])
     return Simulation(path, ids, plain(moment.frame), count, samples)

@@ -42,6 +42,8 @@ class Policy(NamedTuple):
     noise: tuple[tf.Tensor, ...] = ()
     # If it has styles: ([styles],), the share of each. Actors read the episode's, as one-hot.
     styles: tuple[tf.Tensor, ...] = ()
+    # For tracks, if it has other actors for long simulations. They read the same inputs.
+    long_run: tuple[Network, ...] = ()
     # The rest are used by evolved policies and mixed teams only.
     frozen: tuple[tf.Tensor, ...] = ()  # ([agents],): 1 for those that partners played in training
     # [2, size]: the shift and scale to the env's action vectors, if its units are another policy's.
@@ -79,6 +81,10 @@ class Policy(NamedTuple):
 
     def with_trained(self, fields: Sequence[Any]) -> "Policy":
         return self._replace(actors=fields[0], opponents=fields[1], noise=fields[2])
+
+    @property
+    def simulating(self) -> "Policy":
+        return self._replace(actors=self.long_run or self.actors, long_run=())
 
     @property
     def is_recurrent(self) -> bool:

@@ -72,7 +72,9 @@ def checked_policy(archive: archives.Archive, prefix: str) -> Policy:
         joint = sum(spec.action_sizes)
         inputs += joint * read("predecessors", index, group.size, 1, joint) + styles
         outputs = HEADS[actor.head].width(group.action)
-        fields["actors"] += (stored_network(archive, name, group.size, inputs, outputs),)
+        for field in ("actors", "long_run"):
+            if f"{(name := f'{prefix}/{field}/{index}')}/{archives.NETWORK}" in archive.arrays:
+                fields[field] += (stored_network(archive, name, group.size, inputs, outputs),)
     for index in indices(archive, prefix + "/substitutes/{}/0"):
         agents = archive.read_array(f"{prefix}/substitutes/{index}/0", len(spec.agents))
         other = checked_policy(archive, f"{prefix}/substitutes/{index}/1")

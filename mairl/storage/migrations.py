@@ -29,6 +29,7 @@ TRAINING |= {"normalize_returns": True, "centre_reward": False, "g_iters": 1}
 TRAINING |= {"traj_limitation": 200, "symmetries": "auto:mirrors", "bc_iters": 1000}
 TRAINING |= {"halve_bc_steps": False, "bc_stop": False, "bc_patience": 0, "bc_batch": 1000}
 TRAINING |= {"warmup": 40, "bc_coef": 0.2, "bc_loss_batch": 256, "keep": "last", "patience": 0}
+TRAINING |= {"long_run": 0.0, "disc_coef": 0.0}
 TRAINING |= {"samples": 20, "collision_coef": 3.0, "disc_type": "decentralized"}
 TRAINING |= {"disc_hidden": (64, 64), "dis_lr": 0.005, "share_discriminators": False, "d_iters": 1}
 TRAINING |= {"disc_batch": 256, "pool_refresh": 1.0, "pretrain": 0.0, "random_play": 0.0}

@@ -1,9 +1,10 @@
 """The training loop: an algorithm's phases, one after another, and then the evaluation.
 
-It calls the algorithm, and never asks which it has. `job.run_loop` takes each phase to its end.
+It calls the algorithm and the source, and never asks which it has. `job.run_loop` takes each phase
+to its end.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -14,37 +15,31 @@ from mairl.algorithms import validation
 from mairl.algorithms.algorithm import Algorithm
 from mairl.algorithms.learned_reward import StoredReward
 from mairl.algorithms.phases import CLONED, Data, Phase, State, Updater, report_user_errors
-from mairl.algorithms.transitions import padded_demos
-from mairl.data.demos import Demos
-from mairl.data.tracks.tracks import Tracks
 from mairl.environments.geometry import write_symmetries
-from mairl.evaluation.report.returns import Evaluation, by_column
+from mairl.evaluation.report.returns import by_column
 from mairl.policies.stored import StoredPolicy
 from mairl.storage import archives, runs
-from mairl.training import summary, tracks, weight_average
 from mairl.training.early_stopping import EarlyStopping
 from mairl.training.history import History, stored_history
 from mairl.training.job import SNAPSHOTS, TrainingJob, next_part, run_loop, save_on_stop
 from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.result import Run
+from mairl.training.sources import Source
 from mairl.training.state import first_state, progress, resume_state
 
 
 def train(
     logs: RunLog,
     algorithm: Algorithm,
-    demos: Demos | None,
-    demonstrator: StoredPolicy | Evaluation | None,
+    source: Source,
     init: StoredPolicy | None,
     reward: StoredReward | None,
     checkpoint: archives.Archive | None,
-    recorded: Sequence[Tracks] = (),
 ) -> Run:
     with ExitStack() as stack:
         if algorithm.interacts:
             stack.enter_context(closing(algorithm.simulator))
-        expert = padded_demos(demos) if demos else None
-        expert = tracks.expert_transitions(algorithm) if recorded else expert
+        demos, expert = source.demos, source.transitions(algorithm)
         partners = algorithm.task.partners and algorithm.task.partners.in_training
         data = Data(expert, None, reward and reward.restore(), partners)
         with report_user_errors(algorithm):
@@ -77,15 +72,7 @@ def train(
             run_loop(logs, job)
             state = job.state
 
-    if demos and not demos.env.has_simulator:
-        return logs.finish(summary.on_test_set(history, state, demos))
-    trained_share = None
-    if demos and algorithm.keep == "blend":
-        trained_share = weight_average.save_blend(logs, history, demos, state)
-    logs.say("trained and saved; evaluating")
-    if recorded:
-        return logs.finish(tracks.on_held_out(history, state, recorded))
-    return logs.finish(summary.in_env(history, state, demonstrator, trained_share))
+    return logs.finish(source.evaluate(logs, history, state))
 
 
 class PhaseJob(TrainingJob):

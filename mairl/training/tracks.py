@@ -1,6 +1,7 @@
-"""What a run of tracks has in place of demonstrations, and in place of returns."""
+"""The source of a run of tracks: what it has in place of demonstrations, and of returns."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,16 @@ from mairl.algorithms.phases import State
 from mairl.algorithms.transitions import Transitions, join_batches, rollout_transitions, take
 from mairl.data.tracks.tracks import Tracks
 from mairl.data.tracks.world import at_step, split
-from mairl.environments.tracks.env import TracksEnv, heading_of, in_frame
+from mairl.environments.tracks import starts
+from mairl.environments.tracks.crowd import heading_of, in_frame
+from mairl.environments.tracks.env import TracksEnv
 from mairl.environments.tracks.spec import MOST_PRESENT, SLOTS, world_of
 from mairl.evaluation.tracks import errors, windows
 from mairl.rollouts.rollout import Carry, playing_back, rollout
 from mairl.training.history import History
+from mairl.training.logs import RunLog
 from mairl.training.result import Run
+from mairl.training.sources import EVALUATING
 from mairl.training.summary import finished_run
 from mairl.utils import graph, prng, tf
 
@@ -27,7 +32,8 @@ EVALUATED = 5000  # agents in the held-out windows
 
 def replay_episode(env: TracksEnv, seed: tf.Tensor) -> Transitions:
     """Return an episode that follows the recording, with the actions that would produce it."""
-    start = env.reset(seed, COPIES)
+    shape, simulated = (COPIES // SLOTS, SLOTS), 0.5 * env.world.navigates
+    start = env.face_exits(starts.any_agents(env.world, env.points, seed, shape, simulated))
     start = start._replace(replayed=tf.ones_like(start.replayed))
     carry = Carry(start, tf.zeros(COPIES, tf.int32))
     idle = playing_back((tf.zeros([1, COPIES, 2]),))
@@ -42,31 +48,39 @@ def replay_episode(env: TracksEnv, seed: tf.Tensor) -> Transitions:
     return rollout_transitions(steps._replace(action=(action,), alive=alive), env.spec.horizon)
 
 
-def expert_transitions(algorithm: Algorithm) -> Transitions:
-    """Return the demonstrations. They follow from the seed, so a resumed run makes them again."""
-    env: Any = algorithm.simulator
-    episode = graph.compiled(partial(replay_episode, env))
-    wanted = min(USES * env.points.starts.shape[0], MOST_NUMBERS // env.spec.obs_sizes[0])
-    # Where no update draws from them, they only scale the observations.
-    episodes = -(-wanted // (COPIES * env.spec.horizon)) if algorithm.draws_demos else 4
-    parts = []
-    for seed in prng.split(prng.root_seed(algorithm.seed, prng.RECORDING), episodes):
-        batch = episode(seed)
-        parts.append(take(batch, np.flatnonzero(batch.alive)))
-    return join_batches(*parts)
+@dataclass(frozen=True)
+class Recording:
+    files: Sequence[Tracks]
+    demos = None
 
+    def transitions(self, algorithm: Algorithm) -> Transitions:
+        """Return the demonstrations. They follow from the seed, so a resumed run makes them again."""
+        env: Any = algorithm.simulator
+        episode = graph.compiled(partial(replay_episode, env))
+        wanted = min(USES * env.points.starts.shape[0], MOST_NUMBERS // env.spec.obs_sizes[0])
+        # Where no update draws from them, they only scale the observations.
+        episodes = -(-wanted // (COPIES * env.spec.horizon)) if algorithm.draws_demos else 4
+        parts = []
+        for seed in prng.split(prng.root_seed(algorithm.seed, prng.RECORDING), episodes):
+            batch = episode(seed)
+            parts.append(take(batch, np.flatnonzero(batch.alive)))
+        return join_batches(*parts)
 
-def on_held_out(history: History, state: State, found: Sequence[Tracks]) -> Run:
-    env, seed = history.algorithm.task.env, history.algorithm.seed
-    world, held_out = world_of(env.args), []
-    protocol = windows.protocol_for(world)
-    for tracks in (at_step(each, world) for each in found):
-        is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
-        if (first := split(tracks, world)[1]) is not None and is_small:
-            held_out.append(windows.windows_of(tracks, protocol, first))
-    measured = None
-    if any(len(each.steps) for each in held_out):
-        predict = errors.make_predictor(env, history.policy(state), protocol.samples, seed)
-        pairs = errors.predict_batches(windows.thin_windows(held_out, EVALUATED), protocol, predict)
-        measured = errors.measure_errors(pairs, protocol)
-    return finished_run(history, state, {}, tracks=measured)
+    def evaluate(self, logs: RunLog, history: History, state: State) -> Run:
+        """Return the errors on the held-out ends of the files."""
+        logs.say(EVALUATING)
+        env, seed = history.algorithm.task.env, history.algorithm.seed
+        world, held_out = world_of(env.args), []
+        protocol = windows.protocol_for(world)
+        for tracks in (at_step(each, world) for each in self.files):
+            is_small = np.unique(tracks.step, return_counts=True)[1].max(initial=0) <= MOST_PRESENT
+            if (first := split(tracks, world)[1]) is not None and is_small:
+                held_out.append(windows.windows_of(tracks, protocol, first))
+        measured = None
+        if any(len(each.steps) for each in held_out):
+            predict = errors.make_predictor(env, history.policy(state), protocol.samples, seed)
+            pairs = errors.predict_batches(
+                windows.thin_windows(held_out, EVALUATED), protocol, predict
+            )
+            measured = errors.measure_errors(pairs, protocol)
+        return finished_run(history, state, {}, tracks=measured)

@@ -17,7 +17,7 @@ from mairl import MairlError
 from mairl.cli import main
 from mairl.data.tracks.files import open_tracks
 from mairl.environments.factory import make_env
-from mairl.environments.tracks.env import latents
+from mairl.environments.tracks.crowd import latents
 from mairl.environments.tracks.spec import world_of
 from mairl.evaluation.tracks import errors, windows
 from mairl.policies.stored import read_policy

@@ -1,4 +1,4 @@
-"""How runs read their files, so that later commands read others alike."""
+"""The files that runs were trained on, and how they read them, so that others are read alike."""
 
 import json
 import os
@@ -7,14 +7,44 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from mairl.data.tracks.columns import NONE, REQUIRED
-from mairl.data.tracks.tracks import stored_tracks
+from mairl.data.tracks.tracks import Tracks, stored_tracks
 from mairl.errors import MairlError
 from mairl.storage import archives, runs
 from mairl.utils import files
 
 SIMULATED = r"frame id x y( role)?( sample)?"  # the header that `simulate` writes
+SHARED_MOVES = 0.1  # a share that chance does not explain
 PLAIN = {kind: str(index) for index, kind in enumerate(REQUIRED)}
+
+
+def tracks_of(run: object) -> list[Tracks]:
+    """Return the tracks that a run or its checkpoint was trained on, if they are there."""
+    if not isinstance(run, str | os.PathLike):
+        return []
+    path = files.as_path(run, "RUN")
+    path = path if path.exists() else Path(re.sub(r"@\d+$", "", str(path)))
+    if (above := path.absolute().parent).name in (runs.CHECKPOINTS, runs.SNAPSHOTS):
+        path = above.parent
+    if not (path := path / runs.TRACKS).is_file():
+        return []
+    with archives.fields_of(path):
+        return stored_tracks(archives.read_archive(path))
+
+
+def trained_on(run: object, found: Sequence[Tracks]) -> list[str]:
+    """Return the names of the files whose moves the run was trained on, in whatever frames."""
+    import pandas as pd
+
+    def moves(tracks: Tracks) -> Any:
+        pairs = np.hstack([tracks.position[:-1], tracks.position[1:]])
+        is_move = (np.diff(tracks.keys) == 1) & (pairs[:, :2] != pairs[:, 2:]).any(axis=1)
+        return pd.util.hash_pandas_object(pd.DataFrame(pairs[is_move].astype("f")), index=False)
+
+    known = np.concatenate([np.zeros(0, np.uint64), *map(moves, tracks_of(run))])
+    return [Path(x.source).name for x in found if moves(x).isin(known).mean() > SHARED_MOVES]
 
 
 class Memory(list[dict[str, Any]]):
@@ -23,16 +53,7 @@ class Memory(list[dict[str, Any]]):
     @classmethod
     def of(cls, given: Sequence[object]) -> Self:
         """Return the memory of the runs and checkpoints among these."""
-        found = cls()
-        for each in (x for x in given if isinstance(x, str | os.PathLike)):
-            path = files.as_path(each, "RUN")
-            path = path if path.exists() else Path(re.sub(r"@\d+$", "", str(path)))
-            if (above := path.absolute().parent).name in (runs.CHECKPOINTS, runs.SNAPSHOTS):
-                path = above.parent
-            if (path := path / runs.TRACKS).is_file():
-                with archives.fields_of(path):
-                    found += [x.read_with for x in stored_tracks(archives.read_archive(path))]
-        return found
+        return cls(each.read_with for run in given for each in tracks_of(run))
 
     def recall(self, name: str) -> Any:
         """Return the one value that the files had for an option or for the centre, or else None."""

@@ -6,15 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from mairl.data.tracks import areas, ways
 from mairl.data.tracks.tracks import Tracks
 from mairl.environments.spec import EnvId
-from mairl.environments.tracks.spec import GRID, Points, World, tracks_env
+from mairl.environments.tracks.spec import (
+    GRID,
+    NO_WAY,
+    SLOTS,
+    Arrivals,
+    Moments,
+    Points,
+    Recorded,
+    World,
+    tracks_env,
+)
 from mairl.errors import MairlError
 
 LEAST_STEPS = 20  # from which an acceleration follows
 CLEARANCE = 0.05  # the share of agents that have a neighbour within it
 OTHER_UNITS, OTHER_RATE, MANY_STEPS = 3.0, 8.0, 500
 LEAST_ACCELERATION = 0.01
+TOP_SPEED = 1.2  # times the recording's
+SPARE_SLOTS, MOST_SLOTS = 1.25, 256  # of a scene in training, where a queue may grow
 
 
 def split(tracks: Tracks, world: World) -> tuple[Tracks, int | None]:
@@ -45,7 +58,7 @@ def round_digits(value: float) -> float:
 
 
 def measure_world(found: Sequence[Tracks], options: Mapping[str, Any], has_latent: bool) -> World:
-    world = World(**options, has_latent=has_latent)
+    world = World(**options, has_latent=has_latent, shares_latent=has_latent)
     world = replace(world, frame_step=found[0].frame_step * world.every)
     parts, name = training_parts(found, world), found[0].source
     velocities, changes = (np.concatenate([p.differences(n) for p in parts]) for n in (1, 2))
@@ -63,7 +76,8 @@ def measure_world(found: Sequence[Tracks], options: Mapping[str, Any], has_laten
     spacings = np.concatenate([each.spacings for each in parts]) / speed
     close, usual = np.quantile(spacings, [CLEARANCE, 0.5]) if len(spacings) else (0.0, 1.0)
     x, y = np.concatenate([each.position for each in parts]).mean(axis=0).tolist()
-    return replace(
+    crowd = max(np.unique(each.step, return_counts=True)[1].max(initial=0) for each in parts)
+    world = replace(
         world,
         roles=tuple(sorted({role.lower() for each in found for role in each.roles.tolist()})),
         centre=(x, y),
@@ -71,7 +85,12 @@ def measure_world(found: Sequence[Tracks], options: Mapping[str, Any], has_laten
         acceleration=round_digits(max(change, LEAST_ACCELERATION)),
         spacing=round_digits(usual) or 1.0,
         clearance=round_digits(close),
+        top_speed=round_digits(TOP_SPEED * np.quantile(speeds[speeds > 0], 0.999) / speed),
+        navigates=True,
+        has_maps=any(each.map for each in found),
+        slots=int(np.clip(16 * np.ceil(SPARE_SLOTS * crowd / 16), SLOTS, MOST_SLOTS)),
     )
+    return replace(world, enclosure=areas.enclosure_of(parts, world))
 
 
 def check_units(tracks: Tracks, world: World, of_what: str) -> None:
@@ -101,7 +120,7 @@ def role_codes(names: Sequence[str], world: World, source: str) -> np.ndarray:
     return np.array([world.roles.index(name.lower()) for name in names], np.int64)
 
 
-def points_of(parts: Sequence[Tracks], world: World) -> Points:
+def tables_of(parts: Sequence[Tracks], world: World) -> Recorded:
     """Return the points that episodes start from. Gaps that memory spans are filled in."""
     from scipy.spatial import KDTree  # slow to import
 
@@ -118,17 +137,48 @@ def points_of(parts: Sequence[Tracks], world: World) -> Points:
     track = np.searchsorted(firsts, every, "right") - 1
     shuffled = np.random.default_rng(0).permutation(moment.max() + 1)[moment]
     near = np.argsort(KDTree(filled[rows]).indices)
-    return Points(
+    order = np.lexsort([near, shuffled])
+
+    found = [areas.area_of(each, world) for each in parts]
+    cells = min(ways.MOST_CELLS, ways.ALL_CELLS // max(1, sum(len(each.exits) for each in found)))
+    floors = [ways.floor_of(each, world, cells) for each in found]
+    origins = (np.array([world.centre, *(x.origin for x in floors)]) - world.centre) / world.speed
+    area = np.repeat(1 + np.arange(len(parts)), list(map(len, parts)))
+    by_agent = [
+        ways.way_rows(floors, index, ways.choose_exits(*each, world))
+        for index, each in enumerate(zip(found, floors, parts, strict=True))
+    ]
+    agent = np.cumsum(np.concatenate([np.diff(x.agent, prepend=-1) > 0 for x in parts])) - 1
+    way, comes = np.concatenate(by_agent)[agent], np.flatnonzero(np.diff(agent, prepend=-1))
+    comes = comes[way[comes] != NO_WAY]  # where nobody leaves, nobody is added
+    comes = comes[np.argsort(moment[comes], kind="stable")]
+    places = filled[rows[comes]] / GRID - origins[area[comes]]
+    arrivals = Arrivals(places, moment[comes], way[comes], role[comes])
+
+    _, begin, size = np.unique(moment[order], return_index=True, return_counts=True)
+    step, spans = np.concatenate([x.step for x in parts]), list(map(areas.scene_spans, parts))
+    keys = (step + area * 2**40)[order[begin]]
+    since, until = (
+        np.searchsorted(keys, (each + area * 2**40)[order[begin]]) for each in np.hstack(spans)
+    )
+    following = np.searchsorted(arrivals.step, np.arange(len(begin)), "right")
+    points = Points(
         filled.astype(np.int64),
         firsts[track],
         np.append(firsts[1:], len(every))[track] - 1,
         (rows[before] == every).astype(np.int64),
         role[before],
         moment[before],
-        rows[np.lexsort([near, shuffled])],
+        rows[order],
+        area[before],
+        way[before],
+        Moments(begin, size, following, until, since),
+        np.rint(GRID * origins).astype(np.int64),
+        np.array([0, *(each.is_map for each in found)]),
     )
+    return Recorded((points, ways.areas_of(floors, arrivals)))
 
 
 def env_of(found: Sequence[Tracks], world: World) -> EnvId:
     parts = [each for each in training_parts(found, world) if len(each)]
-    return tracks_env(world, points_of(parts, world))
+    return tracks_env(world, tables_of(parts, world))

@@ -7,7 +7,7 @@ scene, and the copies of a scene see each other.
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar, Final, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,12 @@ MOST_PRESENT = 4096  # in a prediction, whose time grows with their square
 GRID = 1024  # recorded positions are whole numbers of this part of a mean step
 LATENT = 2
 NEIGHBOUR = 6  # features of one, before its role
+RAYS = 0, 25, -25, 55, -55, 90, -90, 180  # degrees from the heading, along which walls are seen
+CROWD_RADII = 2.0, 8.0  # in spacings
+SURROUNDINGS = 4 + len(RAYS) + 1 + 5 * len(CROWD_RADII)  # features of the exit, walls and crowd
+MARGIN = 0.02  # that agents keep from a wall
+NOWHERE = 1e6  # a distance beyond any
+NO_AREA = NO_WAY = 0
 
 
 def option(default: Any, parse: Parser) -> Any:
@@ -43,6 +49,7 @@ class World:
     held_out: float = option(0.1, number(0, 0.5))  # the last part of each file
 
     has_latent: bool = False  # if so a latent code makes the choices, and actions have no noise
+    shares_latent: bool = False  # whether a prediction's agents all have the same code
     roles: tuple[str, ...] = ("",)
     centre: tuple[float, float] = (0.0, 0.0)
     frame_step: float = 0.0  # frames of the first file in a step
@@ -50,6 +57,16 @@ class World:
     acceleration: float = 1.0  # the root mean square on one axis, and the unit of actions
     spacing: float = 1.0  # the median distance to the nearest neighbour
     clearance: float = 0.0  # a distance that agents seldom come within
+    top_speed: float = 12.0
+    navigates: bool = False  # whether agents see the walls, their exits and the wider crowd
+    has_maps: bool = False
+    slots: int = SLOTS  # of a scene that holds the whole crowd
+    enclosure: str = ""  # as WKT: the area of the tracks with no map that nobody leaves
+
+    @property
+    def size(self) -> float:
+        """Return the room that an agent takes, which is the scale of exits and ways."""
+        return max(self.clearance, 1.0)
 
     @property
     def role_columns(self) -> int:
@@ -57,8 +74,12 @@ class World:
 
     @property
     def own_columns(self) -> int:
-        extra = 4 * self.position + (LATENT + 2) * self.has_latent
+        extra = 4 * self.position + (LATENT + 2) * self.has_latent + SURROUNDINGS * self.navigates
         return 2 * (self.observe - 1) + 1 + self.role_columns + extra
+
+    @property
+    def columns(self) -> int:
+        return self.own_columns + self.neighbours * (NEIGHBOUR + self.role_columns + 1)
 
 
 PARSERS = {each.name: each.metadata["parse"] for each in fields(World) if each.metadata}
@@ -80,8 +101,35 @@ class Acceleration(Action):
     is_noisy: bool = True  # type: ignore[misc]
 
 
-@dataclass(frozen=True, eq=False)
-class Points:
+class Arrivals(NamedTuple):
+    """Those who come into the areas, in the order of their steps."""
+
+    place: np.ndarray
+    step: np.ndarray
+    way: np.ndarray
+    role: np.ndarray
+
+
+class Areas(NamedTuple):
+    """The walls and exits of some areas, each in mean steps from its own origin."""
+
+    walls: np.ndarray  # [4, areas, walls]: x and y of one end, and on to the other
+    grids: np.ndarray  # [areas, 3]: the size of a cell, and the numbers of columns and rows
+    ways: np.ndarray  # [cells, 3]: for exit after exit, the direction and length of the way there
+    arrivals: Arrivals
+
+
+class Moments(NamedTuple):
+    """For each frame of the `Points`, in the order of time."""
+
+    begin: np.ndarray  # its place among the starts
+    size: np.ndarray
+    following: np.ndarray  # the first to arrive after it
+    until: np.ndarray  # the last of its scene
+    since: np.ndarray
+
+
+class Points(NamedTuple):
     """Recorded points for episodes to start from, by track and then by step, with gaps filled."""
 
     position: np.ndarray  # int64 [points, 2], from the centre, on the GRID
@@ -92,15 +140,27 @@ class Points:
     moment: np.ndarray  # equal for the points of one frame
     # The points that were seen: frames in a random order, with near points together in each.
     starts: np.ndarray
+    area: np.ndarray
+    way: np.ndarray
+    moments: Moments
+    origins: np.ndarray  # of each area, like a position
+    is_map: np.ndarray
 
 
-def tracks_env(world: World, points: Points | None = None) -> EnvId:
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """What training reads of the tracks. An EnvId hashes it by its identity."""
+
+    tables: tuple[Points, Areas]
+
+
+def tracks_env(world: World, points: Recorded | None = None) -> EnvId:
     width = NEIGHBOUR + world.role_columns + 1
     slots = world.own_columns + np.arange(world.neighbours * width).reshape(-1, width)
     neighbours = Entities("neighbours", frozen(slots[:, :-1].tolist()), (*slots[:, -1].tolist(),))
     unbounded = (None, None)
     action = Acceleration(low=unbounded, high=unbounded, shape=(2,), is_noisy=not world.has_latent)
-    spec = Spec(("agent",), (flat(world.own_columns + slots.size),), (action,), world.predict)
+    spec = Spec(("agent",), (flat(world.columns),), (action,), world.predict)
     geometry = Geometry(entities=((neighbours,),))
     return EnvId(TRACKS, spec, TRACKS, json.dumps(asdict(world)), geometry=geometry, points=points)
 

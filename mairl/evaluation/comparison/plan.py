@@ -33,7 +33,18 @@ from mairl.utils import files, imports
 DENSITIES = "densities.pdf"
 MANIFEST, REPORT, VIDEO = "comparison.json", "report.html", "video.mp4"
 ERRORS_CSV, KL_CSV, MOTION = "all_result_tracks.csv", "kl_tracks.csv", "interactions_tracks.pdf"
-TRACKS_REPORT = ERRORS_CSV, KL_CSV, MOTION, DENSITIES, "tables.md", "tables.tex"
+OVER_TIME_CSV, OVER_TIME, REWARD = "over_time.csv", "over_time.pdf", "reward.pdf"
+TRACKS_REPORT = (
+    ERRORS_CSV,
+    KL_CSV,
+    MOTION,
+    DENSITIES,
+    OVER_TIME_CSV,
+    OVER_TIME,
+    REWARD,
+    "tables.md",
+    "tables.tex",
+)
 
 
 class CompareOptions(NamedTuple):

@@ -59,7 +59,7 @@ class Simulation(SavedResult):
 
     Attributes:
         path: The file.
-        agents: Their ids.
+        agents: Their ids, with those who arrive.
         start: The last frame that was observed.
         steps, samples: The length and the number of the joint futures.
 
@@ -88,7 +88,7 @@ class Comparison(SavedResult):
         path, env: The folder, which holds report.html, and the env's name.
         returns, kl, curves: The rows of the CSV files of returns, KL divergences and learning
             curves, each a dict by column, with None for "unavailable". For tracks, `returns` has
-            the errors.
+            the errors, and `curves` the simulations' measures over time.
         cross_play: Likewise, with `cross_play=True`.
         notes: The notes under the tables.
         files: The names of the files written.

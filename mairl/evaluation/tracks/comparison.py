@@ -1,4 +1,4 @@
-"""Comparing runs on tracks: errors, and the KL of how their samples move."""
+"""Comparing runs on tracks: errors, the KL of how their samples move, and long simulations."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import TRACKS
 from mairl.evaluation.comparison import plan, writer
 from mairl.evaluation.report import kl, markup, plots
 from mairl.evaluation.report.densities import Frame, density_grid, density_of
 from mairl.evaluation.report.results import Comparison
-from mairl.evaluation.tracks import errors
-from mairl.evaluation.tracks.simulation import Moment
+from mairl.evaluation.tracks import errors, rewards, statistics
 from mairl.evaluation.tracks.video import RECORDING, sampled_clip, write_clips
 from mairl.evaluation.tracks.windows import DRAWN_SAMPLES, Batch, Protocol, Windows
 from mairl.policies.stored import StoredPolicy
+from mairl.rollouts.simulation import Moment
 
 QUANTITIES = "positions", "speeds", "accelerations", "nearest_neighbour"
 CONSTANT = "constant velocity"
+LOOKS: dict[str, Any] = {RECORDING: {"color": "black", "linewidth": 2}}
+MOST_FILES = 4  # in the plot over time
 MAP_REACH = 1.3  # times that of the recording
 
 Motion = dict[str, np.ndarray]  # for each of the QUANTITIES, [points, 1 or 2]
@@ -59,7 +62,7 @@ def motion_plot(by_method: Mapping[str, Motion]) -> plots.Picture:
         chart.set(xlabel=title, ylabel="density", yticks=[])
         for method, own in by_method.items() if len(recorded[name]) else ():
             centre, unit = fit_grid(recorded[name])
-            look: Any = {"color": "black", "linewidth": 2} if method == RECORDING else {}
+            look = LOOKS.get(method, {})
             mass = kl.mass_of((own[name] - centre) / unit).cells
             chart.plot(centre + unit * axis, mass, label=plots.wrap_text(method, 22), **look)
             chart.set_xlim(0, centre[0] + 1.3 * unit)
@@ -80,15 +83,45 @@ def positions_plot(by_method: Mapping[str, Motion]) -> plots.Picture:
     return density_grid(images, ["pooled"], Frame("x", "y", extent))
 
 
+@plots.plot_style()
+def time_plot(by_file: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> plots.Picture:
+    """Return a chart of each of the simulations' measures, in a column for each file."""
+    figure = Figure((plots.COLUMN * len(by_file), 8), layout="constrained")
+    columns = figure.subplots(len(statistics.MEASURES), len(by_file), sharex="col", squeeze=False).T
+    for charts, (about, by_method) in zip(columns, by_file, strict=True):
+        charts[0].set_title(plots.wrap_text(about["file"], 40))
+        charts[-1].set_xlabel("frame")
+        for chart, name in zip(charts, statistics.MEASURES, strict=True):
+            for method, own in by_method.items():
+                values, label = np.array(own["over_time"][name], float), plots.wrap_text(method, 22)
+                chart.plot(
+                    about["frames"][: len(values)],
+                    values,
+                    ".-",
+                    label=label,
+                    **LOOKS.get(method, {}),
+                )
+            chart.set(ylabel=name.replace("_", " "), ylim=(0, None))
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
+    return plots.export(figure)
+
+
 def write(
     path: Path,
     policies: Mapping[str, StoredPolicy],
+    files: Sequence[Tracks],
     found: Sequence[Windows],
     protocol: Protocol,
     moments: Sequence[Moment],
+    steps: int | None,
+    trained_on: Mapping[str, list[str]],
     options: plan.CompareOptions,
 ) -> Comparison:
-    """Write the report on the runs' predictions in the windows, with a video from the moments."""
+    """Write the report on the runs' predictions in the windows, and their simulations of the files.
+
+    The video and the pictures of rewards are of the moments.
+    """
     policies = {k + " (run)" * (k in (RECORDING, CONSTANT)): p for k, p in policies.items()}
     samples, seed = protocol.samples, options.seed
     own = {
@@ -116,10 +149,26 @@ def write(
         kl_cells.append([method, *("-" if x is None else f"{x:.3g}" for x in kls.values())])
     note = f"{recorded.note} The recording's own rate is {recorded.collision_rate:.1%}."
     header = ["method", *errors.headings(samples)]
-    tables = [markup.Table("Errors", header, [error_cells], 1, [note])]
+    notes = [note, *(x for each in trained_on.items() for x in errors.training_note(*each))]
+    tables = [markup.Table("Errors", header, [error_cells], 1, notes)]
     note = "Each KL is of the samples from the recording, over the predicted steps."
     header = ["method", *(each.replace("_", " ") for each in QUANTITIES)]
     tables.append(markup.Table("KL", header, [kl_cells], 1, [note]))
+    runs = [statistics.long_runs(each, files, protocol, steps, seed) for each in policies.values()]
+    by_file = [
+        (
+            own[0],
+            {RECORDING: own[0][RECORDING]}
+            | {k: x["simulation"] for k, x in zip(policies, own, strict=True)},
+        )
+        for own in zip(*runs, strict=True)
+    ]
+    for about, by_method in by_file:
+        blocks = [statistics.rows_of(*each) for each in by_method.items()]
+        header = ["method", *statistics.HEADINGS]
+        tables.append(
+            markup.Table(statistics.title_of(about), header, blocks, 1, [statistics.NOTE])
+        )
 
     def write_sections(out: Path) -> dict[str, str]:
         shown = dict(list(policies.items())[: writer.VIDEO_PANELS - 1])
@@ -127,11 +176,31 @@ def write(
         clips = [sampled_clip(each, shown, drawn, seed) for each in moments]
         write_clips(out / plan.VIDEO, clips, writer.VIDEO_SIZE, 3)
         pictures = {plan.DENSITIES: positions_plot(motions), plan.MOTION: motion_plot(motions)}
-        errors_html, kl_html = writer.write_tables(out / "tables", tables)
+        errors_html, kl_html, *long = writer.write_tables(out / "tables", tables)
+        if by_file:
+            long.append(time_plot(by_file[:MOST_FILES]).save(out / plan.OVER_TIME, "over time"))
+        busiest = max(moments, key=lambda each: len(each.rows))
+        learned = {k: x for k, each in shown.items() if (x := rewards.pictures_of(each, busiest))}
+        reward = learned and rewards.rewards_plot(learned, busiest).save(
+            out / plan.REWARD, "reward"
+        )
         video = markup.html_video((out / plan.VIDEO).read_bytes())
         images = "".join(picture.save(out / name, name) for name, picture in pictures.items())
-        return {"Errors": errors_html, "KL": kl_html, "Video": video, "Densities": images}
+        sections = {
+            "Errors": errors_html,
+            "KL": kl_html,
+            "Simulation": "".join(long),
+            "Video": video,
+        }
+        return sections | {"Densities": images, "Learned reward": reward or ""}
 
     csvs: dict[str, Any] = {plan.ERRORS_CSV: error_rows, plan.KL_CSV: kl_rows}
+    csvs[plan.OVER_TIME_CSV] = [
+        {"file": about["file"], "method": method, "frame": frame}
+        | dict(zip(own["over_time"], values, strict=True))
+        for about, by_method in by_file
+        for method, own in by_method.items()
+        for frame, *values in zip(about["frames"], *own["over_time"].values(), strict=False)
+    ]
     names = plan.TRACKS_REPORT
     return writer.write_report(path, TRACKS, csvs, tables, write_sections, names, options.force)

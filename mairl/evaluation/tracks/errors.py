@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from mairl.data.tracks.world import role_codes
 from mairl.environments.spec import EnvId
 from mairl.environments.tracks.spec import world_of
 from mairl.evaluation.report.returns import table
+from mairl.evaluation.tracks import statistics
 from mairl.evaluation.tracks.windows import Batch, Protocol, Windows, batches
 from mairl.policies.stored import on_device
 from mairl.rollouts.prediction import Observed, futures
 from mairl.utils import prng
 
-MEASURES = "ade", "fde", "min_ade", "min_fde", "collision_rate"
+MEASURES = "ade", "fde", "min_ade", "min_fde", "jade", "jfde", "collision_rate"
 
 Predictor = Callable[[Batch], np.ndarray]  # [1 + samples, predict, agents, 2]
 
@@ -30,12 +31,17 @@ class TrackEvaluation:
     Attributes:
         ade, fde: The mean and the final displacement error of one prediction, with no noise.
         min_ade, min_fde: Each agent's least of those over the samples.
+        jade, jfde: Each window's least mean of those, so with one sample for all its agents.
         collision_rate: The share of agents that come within `collision_distance` of another in a
             sample.
-        constant_velocity: The same five, as a dict, for going on at the last step's velocity.
+        constant_velocity: The same, as a dict, for going on at the last step's velocity.
         recorded_collision_rate: That of the recording itself.
         agent_windows: How many predictions of one agent these are the means of.
         observe, predict, samples, collision_distance: The protocol.
+        simulations: For each file, a dict with its `simulation` and its `recording`. Those have
+            `agents`, `speed`, `spacing`, `polarisation`, `collisions`, `time_in_scene` and `flow`,
+            and under `over_time` a list of each, for the parts that end at `frames`.
+        trained_on: The files that the run was trained on, for which the figures are too good.
 
     Example:
         >>> found = mairl.evaluate(run, tracks="plaza")
@@ -54,6 +60,10 @@ class TrackEvaluation:
     predict: int
     samples: int
     collision_distance: float
+    jade: float | None = None
+    jfde: float | None = None
+    simulations: list[dict[str, Any]] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Return the dict that `--json` prints."""
@@ -62,8 +72,13 @@ class TrackEvaluation:
     def __str__(self) -> str:
         rows = [["", *headings(self.samples)], ["policy", *cells(self.to_json())]]
         rows.append(["constant velocity", *cells(self.constant_velocity)])
-        rows.append(["recording", "", "", "", "", f"{self.recorded_collision_rate:.1%}"])
-        return f"{table(rows)}\n{self.note}"
+        rows.append(["recording", *[""] * 6, f"{self.recorded_collision_rate:.1%}"])
+        lines = [table(rows), self.note]
+        for each in self.simulations:
+            rows = [x for k in ("simulation", "recording") for x in statistics.rows_of(k, each[k])]
+            lines += ["", statistics.title_of(each), table([["", *statistics.HEADINGS], *rows])]
+        lines += [statistics.NOTE] * bool(self.simulations)
+        return "\n".join(lines + training_note("The run", self.trained_on))
 
     @property
     def note(self) -> str:
@@ -74,12 +89,19 @@ class TrackEvaluation:
         )
 
 
+def training_note(run: str, names: Sequence[str]) -> list[str]:
+    return [f"{run} was trained on {', '.join(names)}. Use other files for a fair figure."][
+        : len(names)
+    ]
+
+
 def headings(samples: int) -> list[str]:
-    return ["ADE", "FDE", f"minADE{samples}", f"minFDE{samples}", "collisions"]
+    return ["ADE", "FDE", f"minADE{samples}", f"minFDE{samples}", "JADE", "JFDE", "collisions"]
 
 
 def cells(row: dict[str, float]) -> list[str]:
-    return [*(f"{row[name]:.4g}" for name in MEASURES[:-1]), f"{row['collision_rate']:.1%}"]
+    distances = ("-" if row.get(name) is None else f"{row[name]:.4g}" for name in MEASURES[:-1])
+    return [*distances, f"{row['collision_rate']:.1%}"]
 
 
 def recording(batch: Batch) -> np.ndarray:
@@ -101,7 +123,7 @@ def make_predictor(env: EnvId, policy: Any, samples: int, seed: int) -> Predicto
         roles = role_codes(batch.tracks.roles.tolist(), world, batch.tracks.source)[batch.role]
         observed = Observed(batch.history, batch.window, roles)
         seed = prng.fold(root, int(batch.window[0] % 2**30))
-        return futures(env, policy, observed, len(batch.future), samples, seed)
+        return futures(env, policy, observed, len(batch.future), samples, seed, batch.tracks.map)
 
     return predict
 
@@ -123,7 +145,9 @@ def sums(batch: Batch, paths: np.ndarray, collision_distance: float) -> dict[str
     errors = np.linalg.norm(paths - batch.future[:, counted], axis=-1)
     mean, final = errors.mean(axis=1), errors[:, -1]
     collides = (spacings(paths[1:], batch.window[counted]) < collision_distance).any(axis=1)
-    by_agent = mean[0], final[0], mean[1:].min(0), final[1:].min(0), collides.mean(0)
+    firsts = np.flatnonzero(np.diff(batch.window[counted], prepend=-1))
+    joint = (np.add.reduceat(each[1:], firsts, axis=1).min(0) for each in (mean, final))
+    by_agent = mean[0], final[0], mean[1:].min(0), final[1:].min(0), *joint, collides.mean(0)
     return {name: float(each.sum()) for name, each in zip(MEASURES, by_agent, strict=True)}
 
 
@@ -147,5 +171,6 @@ def measure_errors(
             total.update(sums(batch, each, protocol.collision_distance))
         count += int(batch.counted.sum())
     own, constant, recorded = ({k: total[k] / count for k in MEASURES} for total in totals)
-    a, b, c, d, e = own.values()
-    return TrackEvaluation(a, b, c, d, e, constant, recorded["collision_rate"], count, *protocol)
+    more: dict[str, Any] = own | protocol._asdict() | {"agent_windows": count}
+    rate = recorded["collision_rate"]
+    return TrackEvaluation(constant_velocity=constant, recorded_collision_rate=rate, **more)

@@ -2,34 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mairl.data.tracks.tracks import Tracks, plain
-from mairl.data.tracks.world import at_step, role_codes
+from mairl.data.tracks.world import at_step
 from mairl.environments.tracks.spec import World, world_of
 from mairl.errors import MairlError
-from mairl.evaluation.tracks.windows import Protocol, check_present
+from mairl.evaluation.tracks.windows import Protocol, check_present, check_room
 from mairl.policies.stored import StoredPolicy, on_device
-from mairl.rollouts.prediction import Observed, futures
+from mairl.rollouts.simulation import Moment, simulate_scene
 from mairl.utils import files, prng
 from mairl.utils.parsers import number
-
-
-class Moment(NamedTuple):
-    """The agents of one step, and any that are replayed after it."""
-
-    tracks: Tracks
-    step: int
-    frame: float
-    rows: np.ndarray  # one for each agent: in that step, or else where it first appears after it
-    replayed: np.ndarray
-
-    def positions(self, offsets: Sequence[int]) -> np.ndarray:
-        """Return the recorded positions so many steps from this one, [offsets, agents, 2]."""
-        late = self.tracks.step[self.rows] - self.step
-        return self.tracks.around(self.rows, np.array(offsets)[:, None] - late)
 
 
 def choose_scene(tracks: Tracks, scene: object) -> Tracks:
@@ -101,41 +86,61 @@ def busy_moments(tracks: Tracks, world: World, protocol: Protocol, count: int) -
     return [moment_at(tracks, step, 1, protocol.predict) for step in best]
 
 
-def continue_scene(
-    stored: StoredPolicy, moment: Moment, steps: int, samples: int, seed: int
-) -> np.ndarray:
-    """Return paths [1 + samples, steps, agents, 2]: the noiseless prediction, then the samples."""
-    world, tracks = world_of(stored.env.args), moment.tracks
-    roles = role_codes(tracks.roles.tolist(), world, tracks.source)[tracks.role[moment.rows]]
-    observed = Observed(moment.positions(range(1 - world.observe, 1)), 0 * roles, roles)
-    if moment.replayed.any():
-        replay = np.where(moment.replayed[:, None], moment.positions(range(1, steps + 1)), np.nan)
-        observed = observed._replace(replay=replay, replayed=moment.replayed)
-    root = prng.root_seed(seed, prng.ACTING)
-    return futures(stored.env, on_device(stored), observed, steps, samples, root)
+def first_moment(tracks: Tracks, world: World) -> Moment:
+    """Return the first step of the longest scene at which the agents' memory is filled."""
+    scene = np.unique(tracks.scenes, return_inverse=True)[1][tracks.agent]
+    tracks = at_step(tracks.where(scene == np.bincount(scene).argmax()), world)
+    steps = np.unique(tracks.step)
+    return moment_at(tracks, int(steps[min(world.observe - 1, len(steps) // 2)]), 1, 0)
 
 
-def as_rows(moment: Moment, paths: np.ndarray) -> Any:
-    """Return paths [samples, steps, agents, 2] as a DataFrame, with the file's frames and ids."""
+def simulated(
+    stored: StoredPolicy, moment: Moment, steps: int, samples: int, seed: int, det: bool = False
+) -> list[Tracks]:
+    """Return the steps after the moment, for each sample."""
+    world, root = world_of(stored.env.args), prng.root_seed(seed, prng.ACTING)
+    return simulate_scene(world, on_device(stored), moment, steps, samples, root, det)
+
+
+def agents_of(moment: Moment, samples: Sequence[Tracks]) -> np.ndarray:
+    return np.unique(
+        np.concatenate([moment.tracks.agent[moment.rows], *(x.agent for x in samples)])
+    )
+
+
+def as_array(tracks: Tracks, agents: np.ndarray, steps: range) -> np.ndarray:
+    """Return the positions of these agents, [steps, agents, 2], with NaN where one is absent."""
+    own = tracks.where(np.isin(tracks.agent, agents) & np.isin(tracks.step, steps))
+    found = np.full([len(steps), len(agents), 2], np.nan)
+    found[own.step - steps.start, np.searchsorted(agents, own.agent)] = own.position
+    return found
+
+
+def as_rows(samples: Sequence[Tracks]) -> Any:
+    """Return the samples as a DataFrame, by sample and frame, with the file's frames and ids."""
     import pandas as pd
 
-    tracks, (sample, step, agent) = moment.tracks, np.nonzero(~np.isnan(paths[..., 0]))
-    frames = [
-        plain(moment.frame + tracks.frame_step * (1 + each)) for each in range(paths.shape[1])
-    ]
-    ids = tracks.ids[tracks.agent[moment.rows]]
-    if all(each.removeprefix("-").isdecimal() and each == str(int(each)) for each in ids.tolist()):
-        ids = np.array(list(map(int, ids)))
-    x, y = paths[sample, step, agent].T
-    columns = {"frame": np.array(frames)[step], "id": ids[agent], "x": x, "y": y}
-    columns |= {"role": tracks.roles[tracks.role[moment.rows]][agent]} if any(tracks.roles) else {}
-    return pd.DataFrame(columns | ({"sample": sample} if len(paths) > 1 else {}))
+    names, roles = samples[0].ids, samples[0].roles
+    if all(
+        each.removeprefix("-").isdecimal() and each == str(int(each)) for each in names.tolist()
+    ):
+        names = np.array(list(map(int, names)))
+    found = []
+    for sample, unsorted in enumerate(samples):
+        own = unsorted.where(np.argsort(unsorted.step, kind="stable"))
+        frames, which = np.unique(own.frame, return_inverse=True)
+        columns = {"frame": np.array(list(map(plain, frames)))[which], "id": names[own.agent]}
+        columns |= dict(zip("xy", own.position.T, strict=True))
+        columns |= {"role": roles[own.role]} if any(roles) else {}
+        found.append(pd.DataFrame(columns | ({"sample": sample} if len(samples) > 1 else {})))
+    return pd.concat(found)
 
 
-def write_array(path: Path, moment: Moment, paths: np.ndarray) -> None:
-    """Write paths, with no axis for a single sample. Tracks from an array keep its columns."""
-    if not moment.tracks.columns:
-        paths, own = np.full([*paths.shape[:2], len(moment.tracks.ids), 2], np.nan), paths
-        paths[:, :, moment.tracks.agent[moment.rows]] = own
+def write_array(path: Path, moment: Moment, samples: Sequence[Tracks], steps: int) -> None:
+    """Write the samples, with no axis for a single one. Tracks from an array keep its columns."""
+    tracks, span = moment.tracks, range(moment.step + 1, moment.step + 1 + steps)
+    agents = agents_of(moment, samples) if tracks.columns else np.arange(len(tracks.ids))
+    check_room(len(samples), steps, len(agents))
+    paths = np.stack([as_array(each, agents, span) for each in samples])
     with files.atomic(path) as file:
         np.save(file, paths[0] if len(paths) == 1 else paths)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
@@ -13,14 +14,16 @@ from mairl.environments.tracks.spec import TRACKS
 from mairl.evaluation.report.frames import Caption, interpolate, label_caption, tile
 from mairl.evaluation.report.results import Video
 from mairl.evaluation.report.video import write_episodes
-from mairl.evaluation.tracks.simulation import Moment, continue_scene
-from mairl.evaluation.tracks.windows import Protocol
+from mairl.evaluation.tracks.errors import make_predictor
+from mairl.evaluation.tracks.simulation import as_array, simulated
+from mairl.evaluation.tracks.windows import Batch, Protocol, check_room
 from mairl.policies.stored import StoredPolicy
+from mairl.rollouts.simulation import Moment
 
 SMOOTHING = 2  # drawn this much larger, since Pillow draws jagged lines
 TRAIL_STEPS, MARGIN = 12, 0.08
 PALETTE = (255 * colormaps["tab10"](range(10))[:, :3]).astype(int)[np.arange(10) != 7]  # grey
-GREY = (130, 130, 130)
+GREY, WALL = (130, 130, 130), (215, 215, 215)
 RECORDING = "recording"
 
 
@@ -34,6 +37,7 @@ class Clip(NamedTuple):
     panels: list[Panel]
     colours: np.ndarray  # [agents], in the PALETTE
     frames: np.ndarray  # [time], as the file numbers them
+    map: str
     observed: int = 0  # steps before the samples begin
 
 
@@ -49,22 +53,46 @@ def recording_clip(tracks: Tracks, first: int, steps: int) -> Clip:
     paths = np.full([1, len(shown), len(firsts), 2], np.nan)
     paths[0, np.searchsorted(shown, tracks.step[rows]), agent] = tracks.position[rows]
     numbers = tracks.frame[[tracks.by_step[step][0] for step in shown]]
-    return Clip([Panel(RECORDING, paths)], colours_of(tracks, rows[firsts]), numbers)
+    return Clip([Panel(RECORDING, paths)], colours_of(tracks, rows[firsts]), numbers, tracks.map)
+
+
+def predicted(stored: StoredPolicy, moment: Moment, protocol: Protocol, seed: int) -> np.ndarray:
+    """Return the predictor's samples for the moment's agents, [samples, steps, agents, 2]."""
+    tracks, (observe, steps, samples, _) = moment.tracks, protocol
+    history, future = np.split(moment.positions(range(1 - observe, steps + 1)), [observe])
+    batch = Batch(history, future, 0 * moment.rows, tracks.role[moment.rows], tracks)
+    return make_predictor(stored.env, stored, samples, seed)(batch)[1:]
 
 
 def sampled_clip(
     moment: Moment, policies: Mapping[str, StoredPolicy], protocol: Protocol, seed: int
 ) -> Clip:
-    """Return a clip of the recording around a moment, beside each policy's samples from there."""
-    observe, steps, samples, _ = protocol
-    recorded = moment.positions(offsets := range(1 - observe, steps + 1))
+    """Return a clip of the recording around a moment, beside each policy's samples from there.
+
+    Those are predictions, or simulations if they are longer than the first policy's horizon.
+    """
+    tracks, (observe, steps, samples, _) = moment.tracks, protocol
+    span, agents = (
+        range(moment.step + 1 - observe, moment.step + 1 + steps),
+        tracks.agent[moment.rows],
+    )
+    if is_long := steps > next(iter(policies.values())).env.spec.horizon:
+        drawn = [simulated(each, moment, steps, samples, seed) for each in policies.values()]
+        agents = np.union1d(agents, tracks.agent[np.isin(tracks.step, span)])
+        check_room(len(policies) * samples, steps, len(agents))
+        paths = [np.stack([as_array(x, agents, span[observe:]) for x in own]) for own in drawn]
+    else:
+        paths = [predicted(each, moment, protocol, seed) for each in policies.values()]
+    recorded = as_array(tracks, agents, span)
     history = np.broadcast_to(recorded[:observe], (samples, *recorded[:observe].shape))
     panels = [Panel(RECORDING, recorded[None])]
-    for label, policy in policies.items():
-        paths = continue_scene(policy, moment, steps, samples, seed)[1:]
-        panels.append(Panel(label, np.concatenate([history, paths], axis=1), recorded))
-    numbers = moment.frame + moment.tracks.frame_step * np.array(offsets)
-    return Clip(panels, colours_of(moment.tracks, moment.rows), numbers, observe)
+    for label, own in zip(policies, paths, strict=True):
+        panels.append(
+            Panel(label, np.concatenate([history, own], 1), None if is_long else recorded)
+        )
+    numbers = moment.frame + tracks.frame_step * (np.array(span) - moment.step)
+    colours = colours_of(tracks, np.searchsorted(tracks.agent, agents))
+    return Clip(panels, colours, numbers, tracks.map, observe)
 
 
 def draw_clip(clip: Clip, size: int, frames_per_step: int, number: int) -> Iterator[np.ndarray]:
@@ -75,6 +103,14 @@ def draw_clip(clip: Clip, size: int, frames_per_step: int, number: int) -> Itera
     crowd = np.max(np.sum(~np.isnan(clip.panels[0].paths[0, ..., 0]), axis=1))
     radius = side * float(np.clip(0.045 / np.sqrt(crowd), 0.003, 0.011))
     trail = max(TRAIL_STEPS, len(clip.frames) * (clip.observed > 0) * (len(clip.frames) <= 40))
+
+    floor = Image.new("RGB", (side, side), WALL if clip.map else "white")
+    for part in shapely.get_parts(shapely.from_wkt(clip.map or "POLYGON EMPTY")):
+        for index, ring in enumerate(shapely.get_rings(part)):  # the first is the outer one
+            corners = side / 2 + (shapely.get_coordinates(ring) - (low + high) / 2) * scale
+            ImageDraw.Draw(floor).polygon(
+                corners.ravel().tolist(), WALL if index else "white", GREY
+            )
 
     def draw(pen: Any, path: np.ndarray, moment: float, colour: Any, weight: float) -> None:
         """Draw one agent's trail, and a disc where it is, if it is present."""
@@ -91,7 +127,7 @@ def draw_clip(clip: Clip, size: int, frames_per_step: int, number: int) -> Itera
 
     def draw_panel(panel: Panel, moment: float) -> tuple[Image.Image, list[Caption]]:
         (label, paths, behind), now = panel, int(moment)
-        pen = ImageDraw.Draw(image := Image.new("RGB", (side, side), "white"))
+        pen = ImageDraw.Draw(image := floor.copy())
         agents = np.flatnonzero(~np.isnan(paths[0, max(0, now - trail) : now + 1, :, 0]).all(0))
         for path in () if behind is None else behind[:, agents].swapaxes(0, 1):
             draw(pen, path, moment, GREY, 0.7)
@@ -101,7 +137,11 @@ def draw_clip(clip: Clip, size: int, frames_per_step: int, number: int) -> Itera
             tints = (255 + strength * (PALETTE - 255)).astype(int).tolist()
             for agent in agents:
                 draw(pen, paths[sample, :, agent], moment, (*tints[clip.colours[agent]],), weight)
-        note = "observed" if moment <= clip.observed - 1 else "sampled; grey is recorded"
+        note = (
+            "observed"
+            if moment <= clip.observed - 1
+            else "sampled" + "; grey is recorded" * (behind is not None)
+        )
         if behind is None:
             note = f"clip {number}  " * (clip.observed > 0) + f"frame {clip.frames[now]:.10g}"
         return image.reduce(SMOOTHING), [label_caption(label), Caption(note, 0.02, 0.03, "l")]
