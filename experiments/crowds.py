@@ -59,12 +59,15 @@ class Scene(NamedTuple):
         return pd.read_csv(self.path, sep=r"\s+", comment="#", header=None, names=names)
 
     def measure(self, rows: Any) -> np.ndarray:
-        """Return the median seconds, the flow, the share who pass, and the points in a wall."""
+        """Return the median seconds, the flow, the share who leave, and the points in a wall."""
         site = self.site
         entered, left = (rows[rows.y < y].groupby("id").frame.min() / site.rate for y in site[3:5])
         flow = 0.8 * len(left) / np.ptp(left.quantile([0.1, 0.9]))
         in_wall = (~shapely.intersects_xy(self.area, rows.x, rows.y)).sum()
-        share = len(left) / self.recording.id.nunique()
+        gone = (
+            rows.groupby("id").frame.max() < self.recording.frame.min() + (SECONDS - 1) * site.rate
+        )
+        share = gone.sum() / self.recording.id.nunique()
         return np.array([(left - entered).median(), flow, share, in_wall])
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 GATES = np.array([[0.0, 5], [16, 5], [5, 0], [11, 10]])
+CORNER = "POLYGON ((0 0, 13 0, 13 13, 10 13, 10 3, 0 3, 0 0))"
 SUBSTEPS, SECONDS = 4, 0.4
 
 
@@ -43,6 +44,22 @@ def plaza(frames: int = 1500, seed: int = 0) -> Any:
         leaves = is_there & (goal == last).all(axis=1)
         goal[is_there] = last[is_there]
         walkers = walkers[~leaves]
+    return pd.DataFrame(rows, columns=["frame", "id", "x", "y"])
+
+
+def corner(frames: int = 300, seed: int = 0) -> Any:
+    """Walkers who go along the CORNER, in metres, and take no notice of each other."""
+    rng, rows = np.random.default_rng(seed), list[tuple[Any, ...]]()
+    for first in np.flatnonzero(rng.random(frames) < 0.4):
+        lane, speed = rng.uniform(0.6, 2.4), rng.uniform(0.4, 0.5)
+        position, velocity = np.array([0.5, lane]), np.array([speed, 0])
+        for frame in range(first, frames):
+            rows.append((frame, first, *position))
+            if position[1] > 12:
+                break
+            goal = [speed, 0] if position[0] < 12.2 - lane else [0, speed]
+            velocity += 0.4 * (goal - velocity) + rng.normal(0, 0.01, 2)
+            position = position + velocity
     return pd.DataFrame(rows, columns=["frame", "id", "x", "y"])
 
 

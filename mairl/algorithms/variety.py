@@ -1,7 +1,7 @@
 """Closed-loop cloning of tracks with a variety loss (Gupta et al., 2018).
 
-The policy has no noise. It reads a latent code z, which is drawn for an episode. All agents share it,
-so groups stay together, and each knows what the others will do. From a recorded moment they are
+The policy has no noise. It reads a latent code z, which is drawn for an episode. All agents share
+it, so groups stay together, and each knows what the others will do. From a recorded moment they are
 simulated together, several times, and with x the recording
 
     L = min_k d(x_k, x) + d(x_0, x) + collision_coef sum_t relu(clearance - nearest_t)
@@ -72,7 +72,7 @@ class Variety(LongRun):
     """
 
     name = "variety"
-    steps, bc_iters, lr = 2_500_000, 0, 0.3
+    steps, bc_iters, lr = 4_000_000, 0, 0.3
     samples: int = option(20, "variety: futures that the best is of", whole(2, 100))
     collision_coef: float = option(
         3.0, "variety: weight of the loss for coming too close", NON_NEGATIVE, tensor=True

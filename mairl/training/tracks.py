@@ -54,7 +54,7 @@ class Recording:
     demos = None
 
     def transitions(self, algorithm: Algorithm) -> Transitions:
-        """Return the demonstrations. They follow from the seed, so a resumed run makes them again."""
+        """Return the demonstrations. They follow from the seed, so resuming makes them again."""
         env: Any = algorithm.simulator
         episode = graph.compiled(partial(replay_episode, env))
         wanted = min(USES * env.points.starts.shape[0], MOST_NUMBERS // env.spec.obs_sizes[0])
