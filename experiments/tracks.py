@@ -54,6 +54,7 @@ def held_out(args: argparse.Namespace, scene: str, algo: str) -> dict[str, Any]:
             out,
             tracks=[args.folder / f"{n}.txt" for n in SCENES[scene]],
             collision_distance=COLLISION,
+            steps=0,
         )
         note.write_text(json.dumps(found.to_json()))
     return cost | json.loads(note.read_text())
@@ -63,19 +64,26 @@ def cells(rows: list[dict[str, Any]]) -> list[str]:
     def of(name: str) -> float:
         return mean(row[name] for row in rows)
 
-    pairs = (f"{of(f'{k}ade'):.3f} / {of(f'{k}fde'):.3f}" for k in ("min_", ""))
+    pairs = (f"{of(f'{k}ade'):.3f} / {of(f'{k}fde'):.3f}" for k in ("min_", "j", ""))
     return [*pairs, f"{of('collision_rate'):.1%}"]
 
 
 def scenes(args: argparse.Namespace) -> str:
     found = {scene: [held_out(args, scene, METHODS[0])] for scene in SCENES}
     found["mean"] = [rows[0] for rows in found.values()]
-    head = ["held out", "best of 20", "one prediction", "collisions", "constant velocity"]
+    head = [
+        "held out",
+        "best of 20",
+        "joint best of 20",
+        "one prediction",
+        "collisions",
+        "constant velocity",
+    ]
     rows = [
         [
             scene,
             *cells(own),
-            *cells([row["constant_velocity"] for row in own])[1:],
+            *cells([row["constant_velocity"] for row in own])[2:],
             f"{mean(row['recorded_collision_rate'] for row in own):.1%}",
             *(f"{mean(row[name] for row in own):.1f}" for name in ("minutes", "gib")),
         ]
@@ -86,14 +94,14 @@ def scenes(args: argparse.Namespace) -> str:
 
 
 def with_kl(runs: list[Path], tracks: Path, out: Path, **options: Any) -> list[list[str]]:
-    report = mairl.compare(runs, demos=tracks, out=out, force=True, **options)
+    report = mairl.compare(runs, demos=tracks, out=out, force=True, steps=0, **options)
     return [
         [*cells([errors]), *(f"{value:.3f}" for value in list(kl.values())[1:])]
         for errors, kl in zip(report.returns, report.kl, strict=True)
     ]
 
 
-HEAD = ["best of 20", "one prediction", "collisions"]
+HEAD = ["best of 20", "joint best of 20", "one prediction", "collisions"]
 HEAD += [f"KL of {each}" for each in ("positions", "speeds", "accelerations", "nearest distances")]
 
 

@@ -1,6 +1,6 @@
 """A small file of each kind that mairl stores, and what it means.
 
-    python tests/stored.py tests/fixtures/v3
+    PYTHONPATH=experiments python tests/stored.py tests/fixtures/v3
 
 writes the fixtures of a new format version. Those of earlier versions never change.
 """
@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from synthetic_tracks import CORNER, corner
 
 import mairl
 from mairl.algorithms.learned_reward import reward_if_any
@@ -18,6 +19,8 @@ from mairl.data.demo_files import read_demos
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
 from mairl.data.tracks.tracks import write_tracks
+from mairl.environments.tracks.spec import world_of
+from mairl.evaluation.tracks.simulation import first_moment, simulated
 from mairl.policies.stored import read_policy
 from mairl.storage import runs
 
@@ -44,7 +47,11 @@ def meaning(path):
         return found | {"centre": tracks.read_with["centre"]}
     stored, agent = read_policy(path), mairl.load_policy(path, **own_network(path))
     if stored.env.of_tracks:
-        return {"futures": agent.predict(WALKS[:8], 14, det=True).round(4).ravel().tolist()}
+        found = {"futures": agent.predict(WALKS[:8], 14, det=True)}
+        if stored.weights.long_run:
+            moment = first_moment(open_tracks([WALKS])[0], world_of(stored.env.args))
+            found["simulated"] = simulated(stored, moment, 5, 1, 0, det=True)[0].position
+        return {name: each.round(4).ravel().tolist() for name, each in found.items()}
     sizes = stored.env.spec.obs_sizes
     steps = 3 * np.sin(np.arange(12 * sum(sizes)) ** 2).reshape(12, -1)
     # One at a time, so that a recurrent policy's memory counts.
@@ -88,6 +95,12 @@ def write_runs(out):
     field = "POLYGON ((8 60, 8.001 60, 8.001 60.001, 8 60.001, 8 60))"
     birds = open_tracks([PICKLE.parent / "layouts/gps.csv"], Reading(map=field))
     write_tracks(out / "birds.npz", birds)
+    write_corner(out)
+
+
+def write_corner(out):
+    small = {"steps": 768 * 2, "samples": 2, "hidden": 4, "env_arg": {"neighbours": 1}}
+    mairl.imitate(corner(60), map=CORNER, out=out / "corner", **small)
 
 
 def trim(out):

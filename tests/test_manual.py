@@ -18,6 +18,7 @@ import nbformat
 import numpy as np
 import pytest
 from conftest import FIXTURES, ORIGINAL_PICKLE, ROOT
+from synthetic_tracks import CORNER, corner
 
 import mairl
 from mairl.cli import main, parse
@@ -262,7 +263,11 @@ def make_stand_ins(words, tutorial):
         name = word.rpartition("=")[2]
         if before == "--out" or name.startswith(NO_STAND_IN):
             continue
-        if name in sources:
+        if name == "runs/crowd":
+            shutil.copytree(FIXTURES / "v3/corner", name)
+        elif name.endswith((".txt", ".wkt")):
+            Path(name).write_text(CORNER if name.endswith(".wkt") else corner().to_csv(index=False))
+        elif name in sources:
             shutil.copy(sources[name], name)
         elif name.startswith("runs/"):
             shutil.copytree(tutorial / "runs/gail", name)

@@ -105,8 +105,8 @@ def render(
         shown |= {"episodes": episodes, "seed": seed, "gpu_id": gpu_id, "network": network}
         path = files.file_output(out, TRACKS, video.SUFFIXES, force)
         return render_tracks(found, named, path, options, **shown)
-    refuse_given("a video with no tracks", **shown)
     env_id, panels = find_panels(named, opened, env, args, reading)
+    refuse_given("a video with no tracks", **shown)
     check_pixels(size, len(panels))
     recorded = {label: len(each) for label, each in panels if isinstance(each, list)}
     count = min([count, *recorded.values()]) if episodes is None else count

@@ -263,12 +263,12 @@ class DemoFiles:
 
 def open_demos(names: Iterable[object], reading: Reading = DEFAULT_READING) -> DemoFiles:
     """Return the files, read. One that has been opened already is given as its `Content`."""
-    refuse_given("demonstrations", **{name: getattr(reading, name) for name in OF_TRACKS})
     reading, contents = reading.parse(), dict[Path, Content]()
     for name in names:
         content = name if isinstance(name, Content) else None
         content = content or Content(find_demos(name), encoding=reading.encoding)
         contents.setdefault(content.path.resolve(), content)
+    refuse_given("demonstrations", **{name: getattr(reading, name) for name in OF_TRACKS})
     paths, layouts = [each.path for each in contents.values()], []
     while contents:  # so that only one file's bytes are held at a time
         layouts.append(read_layouts(contents.pop(next(iter(contents))), reading))

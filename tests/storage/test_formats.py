@@ -44,7 +44,9 @@ def test_a_finished_run_opens_with_its_final_evaluation(name):
     run = shutil.copytree(FIXTURES / name, Path("run"))
     table = json.loads((run / runs.EVALUATION).read_text())
     del table["format"], table["version"]
-    assert table.items() <= mairl.resume(run).to_json().items() and "path" not in table
+    found = mairl.resume(run).to_json()
+    assert (table.pop("tracks", None) or {}).items() <= (found["tracks"] or {}).items()
+    assert table.items() <= found.items() and "path" not in table
     for snapshot in runs.list_saved(run / runs.SNAPSHOTS):
         assert mairl.load_policy(snapshot, **stored.own_network(Path(name))).env == table["env"]
 

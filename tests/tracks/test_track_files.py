@@ -11,7 +11,7 @@ import mairl
 from mairl import MairlError
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import open_tracks
-from mairl.data.tracks.world import at_step, measure_world, points_of
+from mairl.data.tracks.world import at_step, measure_world, tables_of
 
 # Agent 2 comes late, agent 10 is lost in one frame, and nobody is in frames 40 and 50.
 ROWS = [
@@ -164,7 +164,9 @@ def test_units_and_origin_do_not_reach_the_env(scale, origin):
     for array in (walk, scale * (walk + origin)):
         tracks = open_tracks([array])
         world = measure_world(tracks, {}, True)
-        found.append((points_of(tracks, world).position, world.acceleration, world.clearance))
+        found.append(
+            (tables_of(tracks, world).tables[0].position, world.acceleration, world.clearance)
+        )
     np.testing.assert_equal(*found)
 
 
@@ -172,7 +174,7 @@ def test_a_short_gap_is_filled_and_a_long_one_ends_the_track():
     walk = np.arange(40.0)[:, None, None] * [[1, 0]]
     walk[3], walk[20:30] = np.nan, np.nan
     tracks = open_tracks([walk])
-    found = points_of(tracks, measure_world(tracks, {"held_out": 0}, True))
+    found = tables_of(tracks, measure_world(tracks, {"held_out": 0}, True)).tables[0]
     assert found.first.tolist() == [0] * 20 + [20] * 10
     assert np.flatnonzero(found.seen == 0).tolist() == [3] and 3 not in found.starts
     assert set(np.diff(found.position[:20, 0])) == {1024}
