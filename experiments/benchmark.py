@@ -21,8 +21,8 @@ from tables import hardware, write_section
 
 from mairl.utils.device import load_tensorflow
 
-PARTS = ["waiting", "cores", "peer", "libraries", "training", "products", "scale", "crowd"]
-PARTS += ["samplers", "reports", "outside", "populations", "sweeps"]
+PARTS = ["waiting", "stepwise", "cores", "peer", "libraries", "training", "products", "scale"]
+PARTS += ["crowd", "samplers", "reports", "outside", "populations", "sweeps"]
 ON_TWO_CORES, PEERS = ("waiting", "cores", "sweeps"), ("mpe2", "ribs")
 INTRODUCTION = """# Speed
 

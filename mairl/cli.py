@@ -32,7 +32,7 @@ from mairl.environments.registry import PAPER_ENVS
 from mairl.errors import DivergedError, EnvError, MairlError, MairlWarning, unknown
 from mairl.evaluation.report.results import Sweep
 from mairl.evaluation.report.returns import table
-from mairl.utils.device import reporting_memory
+from mairl.utils.device import open_only, reporting_memory
 from mairl.utils.files import reason
 from mairl.utils.imports import importing_from, printing_to
 from mairl.utils.parsers import BOOLEANS, flag, parse_bool
@@ -241,6 +241,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
         name, wants_json = options.pop("command"), options.pop("json", False)
+        open_only(-1 if name == "sweep" else options.get("gpu_id"))  # its jobs need the GPU
         # A user's env may print, and may import modules from the current folder at any step.
         with (
             exit_on_second("\nmairl: interrupted again, and ended at once.\n", INTERRUPTED),

@@ -4,9 +4,11 @@ import difflib
 import inspect
 import re
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import takewhile
 from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
@@ -45,6 +47,17 @@ class MairlWarning(UserWarning):
     Example:
         warnings.simplefilter("error", mairl.MairlWarning)  # stop instead
     """
+
+
+def warn(*texts: str | None) -> list[str]:
+    """Warn with each text that is not None, at the line of the user's call, and return those."""
+    issued = [text for text in texts if text]
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    ours = list(takewhile(lambda name: name.startswith("mairl."), modules))
+    for text in issued:
+        warnings.warn(text, MairlWarning, stacklevel=len(ours) + 1)
+    return issued
 
 
 def unknown(kind: str, name: object, known: Iterable[str], guess: bool = True) -> MairlError:

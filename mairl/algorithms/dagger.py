@@ -60,7 +60,7 @@ def sampled_labels(
             obs = tuple(np.stack([x[rows] for x in played.obs[g.agents]]) for g in spec.groups)
             alive, clock = np.float32(present[rows].T[..., None]), tf.constant(age)
             action, memory = compiled_act(spec)(
-                policy, obs, memory, prng.fold(seed, first), clock, alive, False
+                policy, prng.fold(seed, first), obs, memory, clock, alive, False
             )
             for own, vectors in zip(labels, (x for g in action for x in g.numpy()), strict=True):
                 own[rows[age < lengths]] = vectors[age < lengths]

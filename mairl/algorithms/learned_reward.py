@@ -1,6 +1,5 @@
 """The reward that a finished run has learned: reading it, and scoring episodes with it."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +24,12 @@ from mairl.policies.stored import (
     read_checkpoint,
 )
 from mairl.storage import archives
-from mairl.utils import files
-from mairl.utils.graph import compiled, restore
+from mairl.utils import files, tf
+from mairl.utils.graph import compiled, concrete, packer, restore
 from mairl.utils.parsers import refuse_given
 
 WEIGHTS, AVERAGE = "adversary/weights", "adversary/average"
+FEW_STEPS = 1, 32
 
 
 class FrozenReward(NamedTuple):
@@ -125,28 +125,32 @@ def read_reward(run: object, role: str = "run", algo: object = None) -> Any:
 class LearnedReward:
     """A stored discriminator, which scores the actions that were really taken."""
 
-    def __init__(self, stored: StoredReward) -> None:
+    def __init__(self, stored: StoredReward, is_called_often: bool = False) -> None:
         self.method, (self.weights, self.policy) = stored.method, stored.restore()
         self.at_end = np.ravel(self.method.absorbing_reward(self.weights))
-        self.score = partial(self.method.learned_rewards, self.weights, self.policy)
-        if self.policy.encoders:
-            self.score = compiled(self.score)
+        self.is_compiled = is_called_often or bool(self.policy.encoders)
+        self.score = concrete(compiled(self.scores)) if self.is_compiled else self.scores
+
+    def scores(self, batch: Transitions) -> tf.Tensor:
+        batch = tf.nest.map_structure(tf.convert_to_tensor, batch)
+        return self.method.learned_rewards(self.weights, self.policy, batch)
 
     def rewards(self, demos: Demos, lengths: np.ndarray | None = None) -> np.ndarray:
         """Return rewards [steps, agents]. Memory starts anew after each of `lengths`, if given."""
         batch = demo_transitions(demos, self.method.spec, are_whole=lengths is None)
-        is_compiled = self.policy.encoders
         lengths = demos.lengths if lengths is None else lengths
         if self.method.recurrent:
             batch = self.with_memory(batch, lengths)
         elif self.policy.styles:
             batch = self.with_styles(batch, lengths, demos.actions is not None)
-        # A compiled function gets parts of one size, of which the last is filled up.
-        size = self.method.timesteps_per_batch * (1 if is_compiled else 10)
-        rows = -(-demos.steps // size) * size if is_compiled else demos.steps
-        picks = np.split(np.arange(rows) % demos.steps, range(size, rows, size))
-        found = [self.score(take(batch, each)) for each in picks]
-        return np.concatenate(found, axis=1).T[: demos.steps]
+        size, rows = 10 * self.method.timesteps_per_batch, demos.steps
+        if self.is_compiled:  # it gets parts of a few sizes, of which the last is filled up
+            size = next((each for each in FEW_STEPS if rows <= each), size // 10)
+            rows = -(-rows // size) * size
+        arrays, pack = [x.numpy() for x in tf.nest.flatten(batch)], packer(batch)
+        picks = (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
+        parts = (pack(x.take(each, 1, mode="wrap") for x in arrays) for each in picks)
+        return np.concatenate([self.score(each).numpy() for each in parts], axis=1).T[: demos.steps]
 
     def with_styles(
         self, batch: Transitions, lengths: np.ndarray, has_actions: bool

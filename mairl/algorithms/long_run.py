@@ -97,7 +97,7 @@ class LongRun(ClosedLoop):
     disc_coef: float = option(
         4.0, "variety: weight of the discriminator in that actor's loss", NON_NEGATIVE, tensor=True
     )
-    dis_lr: float = option(1e-3, "discriminator rate, falling linearly to 0", POSITIVE, tensor=True)
+    dis_lr: float = option(3e-3, "discriminator rate, falling linearly to 0", POSITIVE, tensor=True)
     grad_penalty: float = option(
         0.02, "gradient penalty on expert transitions", NON_NEGATIVE, tensor=True
     )

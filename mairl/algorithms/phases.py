@@ -13,7 +13,7 @@ from mairl.algorithms.transitions import Transitions
 from mairl.config.parts import Values
 from mairl.errors import DivergedError, MairlError, reported_as
 from mairl.utils import graph, prng, tf
-from mairl.utils.device import release_memory
+from mairl.utils.device import on_gpu, release_memory
 from mairl.utils.graph import Metrics
 
 State = dict[str, Any]  # nests of tensors. Checkpoints store them under these names
@@ -107,7 +107,7 @@ class Updater:
         if phase.compiles:
             update = getattr(type(algorithm), phase.update.__name__)
             general = phase._replace(update=update, total=0)
-            whole = "GPU" in tf.identity(0.0).device if whole is None else whole
+            whole = on_gpu() if whole is None else whole
             self.advance = compile_phase(template, general, whole)
 
     def __call__(

@@ -245,7 +245,7 @@ class Reinforcement(Online):
 
     def check(self) -> None:
         env = self.task.env
-        if self.task.preset in ("gpu", "aided-gpu") and env.external:
+        if self.task.is_for_gpu and env.external:
             raise MairlError(
                 f"--preset gpu needs a compiled env, and {env.name} steps in Python. Leave it out."
             )

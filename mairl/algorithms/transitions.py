@@ -42,6 +42,8 @@ def weighted_mean(weight: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
 
 
 def column(values: tf.Tensor | np.ndarray) -> tf.Tensor:
+    if isinstance(values, np.ndarray):  # an eager op takes ten times as long
+        return tf.constant(values.astype(np.float32).reshape(1, -1, 1))
     return tf.reshape(tf.cast(values, tf.float32), [1, -1, 1])
 
 
@@ -116,8 +118,8 @@ def demo_transitions(demos: Demos, spec: Spec, are_whole: bool = True) -> Transi
     def by_group(per_agent: Sequence[np.ndarray]) -> Grouped:
         return tuple(tf.constant(np.stack(per_agent[g.agents])) for g in spec.groups)
 
-    def at_episode_ends(values: np.ndarray | int) -> tf.Tensor:
-        per_step = np.zeros(demos.steps)
+    def at_episode_ends(values: np.ndarray | int, elsewhere: float = 0) -> tf.Tensor:
+        per_step = np.full(demos.steps, elsewhere, float)
         per_step[demos.last_rows] = values
         return column(per_step)
 
@@ -128,8 +130,8 @@ def demo_transitions(demos: Demos, spec: Spec, are_whole: bool = True) -> Transi
         by_group(demos.next_obs),
         at_episode_ends(terminated),
         at_episode_ends(terminated * np.maximum(spec.horizon - demos.lengths, 0)),
-        1 - at_episode_ends(~terminated & (demos.final_obs is None)),
-        tf.constant(demos.present.T[..., None], tf.float32),
+        at_episode_ends(terminated | (demos.final_obs is not None), elsewhere=1),
+        tf.constant(demos.present.T[..., None].astype(np.float32)),
         column(episode_ages(demos)),
     )
     seeks_turns = demos.env.turn_based and are_whole

@@ -28,7 +28,7 @@ HELP = {
     "seed": "Seed of every random draw.",
     "out": "The run's folder (default: a new one under runs/).",
     "force": "Replace an existing output.",
-    "gpu_id": "Which GPU, or -1 for the CPU (default: the first GPU, if there is one).",
+    "gpu_id": "Which GPU, or -1 for the CPU (default: the first GPU, unless the env is external).",
     "reader": "The module:Class of your own `Reader`, for files in a format of your own.",
     "encoding": "The encoding of a text file that is not UTF-8, such as cp1252.",
     "episode_length": "Steps per episode, for a file that does not mark its episodes.",

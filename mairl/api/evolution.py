@@ -10,14 +10,14 @@ import numpy as np
 
 from mairl.algorithms.learned_reward import read_reward
 from mairl.api.command import DEMO_FILES, RUN, command
-from mairl.api.inputs import PathLike, initial_policy, path_list, returns_warning, warn
+from mairl.api.inputs import PathLike, initial_policy, path_list, returns_warning
 from mairl.api.plans import RunPlan, SearchPlan, Unrecorded, demonstrator_of, launches
 from mairl.data.demo_files import open_demos
 from mairl.data.reading import Reading
 from mairl.environments import registry
 from mairl.environments.registry import Name, choose_env
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, unknown
+from mairl.errors import MairlError, unknown, warn
 from mairl.evolution.configuration import SEARCHES
 from mairl.evolution.outputs import check_draws
 from mairl.evolution.problem import Request, SearchProblem, make_problem
@@ -177,7 +177,7 @@ class Population:
         if isinstance(env_name, str) and re.fullmatch(registry.GYM_ID, env_name):
             env_name = registry.GYM + env_name
         problem = plan_search(Scoring(), env_name, None, **options).setup
-        with load_tensorflow(check_gpu_id(gpu_id)):
+        with load_tensorflow(check_gpu_id(gpu_id, problem.search.env.external)):
             self._evaluator = PopulationEvaluator(with_start(problem))
             self._device, self._generation = tf.identity(0.0).device, 0
         self.size: int = problem.layout.size

@@ -1,17 +1,13 @@
 """Arguments that several public functions take."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from inspect import currentframe
-from itertools import takewhile
-from traceback import walk_stack
 from typing import Any
 
 from mairl.data.demos import Demos, mismatch_of_ends
 from mairl.data.tracks.files import is_in_memory
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, MairlWarning
+from mairl.errors import MairlError
 from mairl.policies.external import Acts
 from mairl.policies.lookup import as_partner, policy_for
 from mairl.policies.stored import StoredPolicy
@@ -51,13 +47,3 @@ def returns_warning(demos: Demos) -> str | None:
     if demos.rewards is None or not (mismatch := mismatch_of_ends(demos)):
         return None
     return f"the demonstrations {mismatch}. Their returns are left out of the tables."
-
-
-def warn(*texts: str | None) -> list[str]:
-    """Warn with each text that is not None, at the line of the user's call, and return those."""
-    issued = [text for text in texts if text]
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
-    ours = list(takewhile(lambda name: name.startswith("mairl."), modules))
-    for text in issued:
-        warnings.warn(text, MairlWarning, stacklevel=len(ours) + 1)
-    return issued

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mairl.api.command import LAYOUT, TRACK_FILES, command
-from mairl.api.inputs import PathLike, returns_warning, warn
+from mairl.api.inputs import PathLike, returns_warning
 from mairl.data.actions_alone import actions_alone
 from mairl.data.axes import known_layout
 from mairl.data.checks import as_numbers, by_agent
@@ -22,7 +22,7 @@ from mairl.data.reading import Reading, layouts_of
 from mairl.data.recordings import AgentKey, Recording, end_of
 from mairl.data.tracks.files import content_of, holds_tracks, open_tracks
 from mairl.environments.registry import PAPER_ENVS, Name, built_in, resolve_env
-from mairl.errors import MairlError
+from mairl.errors import MairlError, warn
 from mairl.policies.stored import policy_of, read_checkpoint
 from mairl.storage import runs
 from mairl.utils import files

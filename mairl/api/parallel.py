@@ -14,7 +14,6 @@ from mairl.environments.spec import EnvId
 from mairl.errors import MairlError
 from mairl.evaluation.env_frames import RenderedStepper
 from mairl.evaluation.report.video import FRAMES_PER_SECOND
-from mairl.rollouts.stepper import per_agent
 
 
 def space_of(action: Action) -> spaces.Space[Any]:
@@ -76,7 +75,7 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
         return self._observe(self._stepper.obs, self.agents), {agent: {} for agent in self.agents}
 
     def _present(self) -> list[str]:
-        return list(compress(self.possible_agents, self._stepper.present[:, 0]))
+        return list(compress(self.possible_agents, self._stepper.present[:, 0].tolist()))
 
     def _observe(self, obs: list[np.ndarray], agents: list[str]) -> dict[str, Any]:
         own = zip(self.possible_agents, self._spec.observations, obs, strict=True)
@@ -87,17 +86,17 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if not (before := self.agents):
             raise MairlError("no episode is under way. Call reset first.")
-        acting = list(compress(self.possible_agents, self._stepper.acting[:, 0]))
+        acting = list(compress(self.possible_agents, self._stepper.acting[:, 0].tolist()))
         try:
-            joint = np.hstack(
+            joint = np.concatenate(
                 [
-                    np.reshape(actions[a], space.columns)
+                    np.asarray(actions[a], float).reshape(space.columns)
                     if a in acting
                     else space.decode(np.zeros(space.size))
-                    for a, space in self._by_agent(self._spec.actions).items()
+                    for a, space in zip(self.possible_agents, self._spec.actions, strict=True)
                 ]
             )
-            steps = self._stepper.step(joint[None].astype(float))
+            steps = self._stepper.step(joint[None])
         except (KeyError, TypeError, ValueError) as error:
             raise MairlError(
                 f"step needs an action of its space for each of {acting}: {error}."
@@ -105,9 +104,9 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
         ended, cut, present = bool(steps.terminated[0]), bool(steps.truncated[0]), self._present()
         self.agents = [] if ended or cut else present
         agents = [agent for agent in self.possible_agents if agent in (*before, *self.agents)]
-        rewards = self._by_agent(steps.reward.numpy()[:, 0].tolist())
+        rewards = self._by_agent(steps.reward[:, 0].tolist())
         return (
-            self._observe(per_agent(steps.next_obs), agents),
+            self._observe(steps.next_obs, agents),
             {agent: rewards[agent] for agent in agents},
             {agent: ended or agent not in present for agent in agents},
             {agent: cut and agent in present for agent in agents},

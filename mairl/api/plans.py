@@ -43,7 +43,7 @@ from mairl.training.result import Run
 from mairl.training.sources import Episodes, Source
 from mairl.training.tracks import Recording
 from mairl.utils import files, signals
-from mairl.utils.device import check_gpu_id, load_tensorflow
+from mairl.utils.device import check_gpu_id, load_tensorflow, require_gpu
 from mairl.utils.parsers import Pairs, parse_bool, refuse_given
 
 # Where the final evaluation gets the expert's returns: the shipped expert, or the demonstrations.
@@ -119,6 +119,10 @@ class RunPlan(ABC):
         return None
 
     @property
+    def needs_gpu(self) -> bool:
+        return False
+
+    @property
     def expert(self) -> StoredPolicy | Evaluation | None:
         """Return the policy, or the recorded returns, that the run is scored against."""
         if self.demonstrator == "shipped":
@@ -126,6 +130,13 @@ class RunPlan(ABC):
         if self.demonstrator and self.demos:
             return recorded_returns(self.demos)
         return None
+
+    def gpu(self, asked: object) -> int | None:
+        """Return the id of the device that it trains on."""
+        if asked is None and self.needs_gpu:
+            check_gpu_id(0, what="--preset gpu")
+            return require_gpu(0, "--preset gpu")
+        return check_gpu_id(asked, self.env.external)
 
     def manifest(self) -> dict[str, Any]:
         """Return the contents of run.json."""
@@ -211,6 +222,10 @@ class TrainingPlan(RunPlan):
     @property
     def partners(self) -> Partners | None:
         return self.root.task.partners
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.root.task.is_for_gpu
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, setup=self.root.bind(**changes))
@@ -353,7 +368,7 @@ def launches(planner: Callable[Arguments, RunPlan]) -> Callable[Arguments, Run]:
 
 def launch(plan: RunPlan, out: object, force: object, gpu_id: object, env_workers: Any) -> Run:
     """Save a new run in its folder, and run it."""
-    force, gpu = parse_bool("--force", False if force is None else force), check_gpu_id(gpu_id)
+    force, gpu = parse_bool("--force", False if force is None else force), plan.gpu(gpu_id)
     if out is not None:
         plan.check_inputs_survive(path := files.as_path(out, "--out"))
         runs.check_run_output(path, force)

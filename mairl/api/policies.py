@@ -88,7 +88,7 @@ def record(
     output = partial(files.file_output, out, name, (".npz", ".pkl"), force)
     check_format(output(), env_id)
     require_memory(env_id.playing_bytes(episodes), f"{episodes:,} episodes", "Lower --episodes.")
-    with load_tensorflow(check_gpu_id(gpu_id)):
+    with load_tensorflow(check_gpu_id(gpu_id, env_id.external)):
         demos = concatenate(list(runner.play(env_id, team, episodes, seed, prng.RECORDING, det)))
     path = output()  # again, since the name may have been taken meanwhile
     write_demos(path, demos)
@@ -156,7 +156,7 @@ def evaluate(
     seed, reward = whole(0)("--seed", seed), None
     if isinstance(lead, StoredPolicy) and lead.env.spec.fits(env_id.spec):
         reward = reward_if_any(lead)
-    with load_tensorflow(check_gpu_id(gpu_id)):
+    with load_tensorflow(check_gpu_id(gpu_id, env_id.external)):
         return evaluator.evaluate(env_id, team, episodes, seed, reward, det)
 
 

@@ -83,7 +83,7 @@ class Predictor(Agent):
         self._calls += 1
         if present.any():
             observed = Observed(history[:, present], 0 * codes[present], codes[present])
-            with tf.device(self._seed.device):
+            with tf.device(self._device):
                 seed = prng.fold(self._seed, self._calls)
                 paths = futures(self._env, self._policy, observed, steps, samples, seed, area)
             found[:, :, present] = paths[:1] if det else paths[1:]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.api.inputs import PathLike, warn
+from mairl.api.inputs import PathLike
 from mairl.data import checks
 from mairl.data.demos import Demos, credit_last_moves
 from mairl.data.formats import write_demos
@@ -27,7 +27,7 @@ from mairl.environments.playback import SEEDS, UNSEEDED, Origin
 from mairl.environments.registry import DEFAULT_SLOTS, NO_ENV, identify_env
 from mairl.environments.spaces import MASK
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, checks_keywords, reported_as
+from mairl.errors import MairlError, checks_keywords, reported_as, warn
 from mairl.utils import files
 from mairl.utils.parsers import parse_bool, whole
 

@@ -11,14 +11,13 @@ from mairl.api.inputs import (
     PolicyLike,
     evaluation_episodes,
     path_list,
-    warn,
 )
 from mairl.api.tracks import compare_tracks, render_tracks
 from mairl.data.reading import Reading
 from mairl.data.tracks.files import content_of, holds_tracks, open_files, open_tracks
 from mairl.environments.registry import Name
 from mairl.environments.tracks.spec import TRACKS
-from mairl.errors import MairlError
+from mairl.errors import MairlError, warn
 from mairl.evaluation.comparison.plan import CompareOptions, FileNames, check_folder, make_plan
 from mairl.evaluation.comparison.views import Features
 from mairl.evaluation.report import kl, video
@@ -119,7 +118,8 @@ def render(
         refuse_given("a replay", det=det, seed=seed, gpu_id=gpu_id)
     path = files.file_output(out, env_id.slug, video.SUFFIXES, force)
     check_can_render(env_id)
-    with load_tensorflow(check_gpu_id(gpu_id)) if plays or not env_id.particles else nullcontext():
+    gpu = check_gpu_id(gpu_id, env_id.external)
+    with load_tensorflow(gpu) if plays or not env_id.particles else nullcontext():
         return render_video(path, env_id, panels, options._replace(episodes=count))
 
 
@@ -209,7 +209,7 @@ def compare(
     check_can_render(plan.env)
     if plan.mismatch and not plan.fresh:
         warn(f"the demonstrations {plan.mismatch}. Their returns are left out.")
-    with load_tensorflow(check_gpu_id(gpu_id)):
+    with load_tensorflow(check_gpu_id(gpu_id, plan.env.external)):
         from mairl.evaluation.comparison import measurement, writer
 
         return writer.write(path, names, measurement.measure(plan))

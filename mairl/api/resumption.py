@@ -181,7 +181,7 @@ def resume(
         plan.check_networks(network)
         plan.check_can_run()
         plan = with_workers(plan, env_workers)
-        with load_tensorflow(gpu):
+        with load_tensorflow(plan.gpu(gpu)):
             files.clear_leftovers(path, path / runs.CHECKPOINTS, path / runs.SNAPSHOTS)
             rewind(path, checkpoint)
             if changed:

@@ -13,7 +13,8 @@ from mairl.data.demos import Demos
 from mairl.data.recordings import squeezed
 from mairl.environments.spec import Spec
 from mairl.errors import MairlError
-from mairl.utils.device import load_tensorflow
+from mairl.utils import tf
+from mairl.utils.device import load_tensorflow, on_device
 
 
 class Reward:
@@ -33,9 +34,9 @@ class Reward:
     """
 
     def __init__(self, stored: StoredReward, gpu_id: int | None) -> None:
-        self._method, self._gpu_id = stored.method, gpu_id
         with load_tensorflow(gpu_id):
-            self._scorer = LearnedReward(stored)
+            self._scorer = LearnedReward(stored, is_called_often=True)
+            self._method, self._device = stored.method, tf.identity(0.0).device
         self.env: str = stored.policy.env.name
         self.agents: list[str] = list(stored.method.spec.agents)
         self.at_end: list[float] = self._scorer.at_end.tolist()
@@ -62,7 +63,7 @@ class Reward:
             MairlError: A needed argument is missing, or an array does not fit the env.
         """
         given = as_episodes(self._method, obs, actions, next_obs, terminated)
-        with load_tensorflow(self._gpu_id):
+        with on_device(self._device):
             rewards = self._scorer.rewards(given, np.array([given.steps]))
         if next_obs is None and np.isnan(rewards).any():
             raise MairlError("this reward reads next_obs. Pass them too.")

@@ -19,7 +19,6 @@ from mairl.api.inputs import (
     initial_policy,
     path_list,
     returns_warning,
-    warn,
 )
 from mairl.api.plans import RunPlan, TrainingPlan, Unrecorded, demonstrator_of, launches
 from mairl.config.networks import own_code
@@ -38,7 +37,7 @@ from mairl.environments.registry import Name, choose_env, must_be_named
 from mairl.environments.spec import EnvId
 from mairl.environments.symmetries import AUTO, Geometry, vectors_in
 from mairl.environments.tracks.spec import parse_args, world_of
-from mairl.errors import MairlError
+from mairl.errors import MairlError, warn
 from mairl.networks.attention import Attention
 from mairl.networks.table import MLP
 from mairl.policies.lookup import (

@@ -114,6 +114,10 @@ class Task:
         return self.network == Convolutional.name
 
     @property
+    def is_for_gpu(self) -> bool:
+        return self.preset in ("gpu", "aided-gpu")
+
+    @property
     def is_crowd(self) -> bool:
         """Return whether many agents share weights. Each brings samples, so batches are small."""
         return self.has_many_agents and self.has_attention

@@ -12,6 +12,7 @@ from mairl.errors import MairlError
 from mairl.storage.archives import as_finite
 from mairl.storage.pickles import NUMERIC_KINDS
 
+FLOAT32_MAX = np.finfo(np.float32).max
 RowName = Callable[[int], str]  # what an error calls the row of that index
 
 
@@ -77,6 +78,9 @@ def check_image(shape: tuple[int, ...], part: Part, name: str) -> None:
 
 def checked_obs(value: Any, space: Observation, name: str) -> np.ndarray:
     """Return an observation or a batch, flat or in the env's form, as [size] or [num, size]."""
+    is_row = type(value) is np.ndarray and value.dtype.kind == "f" and value.shape == (space.size,)
+    if is_row and not space.categories and np.vdot(value, value) < FLOAT32_MAX:  # the usual case
+        return space.from_flat(value.copy())
     if space.entities and getattr(value, "shape", ())[-1:] != (space.size,):
         try:
             [row] = space.encode(as_numbers(space.flatten(value), name).reshape(1, space.columns))

@@ -133,7 +133,7 @@ class Observation:
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(Part(*each) for each in self.parts))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.columns + sum(count - 1 for _, _, count in self.categories)
 
@@ -312,6 +312,8 @@ class Action:
         if not self.choices:
             centre, unit, _ = self.scaling
             return (centre + unit * vectors).clip(*self.limits).astype(self.limits.dtype)
+        if len(self.choices) == 1 and not self.firsts:
+            return vectors.argmax(axis=-1, keepdims=True)
         spans = pairwise(accumulate(self.choices, initial=0))
         picks = [vectors[..., start:end].argmax(axis=-1, keepdims=True) for start, end in spans]
         return np.concatenate(picks, -1) + (self.firsts or 0)

@@ -41,7 +41,7 @@ class Spec:
     actions: tuple[Action, ...]
     horizon: int
 
-    @property
+    @cached_property
     def obs_sizes(self) -> tuple[int, ...]:
         return tuple(each.size for each in self.observations)
 
@@ -49,7 +49,7 @@ class Spec:
     def action_sizes(self) -> tuple[int, ...]:
         return tuple(each.size for each in self.actions)
 
-    @property
+    @cached_property
     def action_columns(self) -> list[slice]:
         """Return each agent's columns in the joint action."""
         ends = accumulate((each.columns for each in self.actions), initial=0)

@@ -112,6 +112,12 @@ class GridArchive:
         """
         offered = offered.at(offered.finite & (offered.fitness >= self.min_fitness))
         cells = self.cells_of(offered.descriptors)
+        if self.depth == 1:  # there are no layers to put in order
+            is_best = ranks_within(cells, -offered.fitness) == 0
+            wins = np.flatnonzero(is_best & (offered.fitness > self.fitness[cells]))
+            for stored, values in zip(self.slots, offered, strict=True):
+                stored[cells[wins]] = values[wins]
+            return len(wins)
         touched = np.union1d(cells, vacated).astype(int)
         held = (np.arange(self.depth)[:, None] * self.cell_count + touched).ravel()
         held = held[self.slots.fitness[held] > -np.inf]
@@ -119,8 +125,7 @@ class GridArchive:
         cells = np.concatenate([held % self.cell_count, cells])
         # Newcomers that are only lucky must not push out the one that surely belongs here.
         sureness = self.margin(rivals.descriptors).min(axis=1) * np.sqrt(rivals.evaluations)
-        known = ranks_within(cells, -sureness) == 0
-        is_safe = known & (self.depth > 1)
+        is_safe = ranks_within(cells, -sureness) == 0
         kept = np.flatnonzero(ranks_within(cells, -rivals.fitness, ~is_safe) < self.depth)
         layers = ranks_within(cells[kept], -rivals.fitness[kept])
         self.clear(held)

@@ -20,7 +20,7 @@ from mairl.errors import MairlError, reported_as
 from mairl.networks.convolutional import scaling_by_channel
 from mairl.networks.encoder import MOST_INPUTS, Encoder, Layers, Scaling, Shape
 from mairl.utils import tf
-from mairl.utils.device import quiet_tensorflow
+from mairl.utils.device import start_tensorflow
 from mairl.utils.graph import compiled
 from mairl.utils.imports import import_object, importing_from, name_of
 
@@ -88,7 +88,6 @@ def is_layer(value: object) -> bool:
 
 
 def build_layer(network: Any, shape: tuple[int, ...], seed: int) -> Any:
-    quiet_tensorflow()
     # Keras takes its initialisers' seeds from Python's generator.
     state = random.getstate()
     random.seed(seed)
@@ -126,6 +125,7 @@ def describe_layer(network: Any, shape: tuple[int, ...]) -> tuple[KerasLayer, An
 
 def name(network: Any) -> Any:
     """Import a module:factory that the user has named, and let stored networks use it."""
+    start_tensorflow()  # before the module does, or our settings would come too late
     found = import_object(network) if isinstance(network, str) and ":" in network else network
     if not callable(found):
         raise MairlError(

@@ -13,6 +13,7 @@ from mairl.environments.spec import Spec
 from mairl.errors import MairlError, checks_keywords
 from mairl.policies import policy
 from mairl.policies.fitting import check_seats
+from mairl.policies.heads import Law
 from mairl.policies.policy import agent_distributions, blank_memory, predecessors
 from mairl.policies.stored import StoredPolicy, on_device
 from mairl.utils import graph, prng, tf
@@ -23,11 +24,25 @@ from mairl.utils.parsers import parse_bool
 @lru_cache(maxsize=16)
 def compiled_act(spec: Spec) -> Any:
     def act(
-        weights: policy.Policy, obs: Any, memory: Any, seed: Any, calls: Any, alive: Any, det: bool
+        weights: policy.Policy, seed: Any, obs: Any, memory: Any, calls: Any, alive: Any, det: bool
     ) -> Any:
         return policy.act(spec, weights, obs, memory, prng.fold(seed, calls), alive, det)
 
     return graph.compiled(act)
+
+
+@lru_cache(maxsize=16)
+def compiled_laws(spec: Spec) -> Any:
+    def parameters(weights: policy.Policy, *inputs: Any) -> Any:
+        return tuple(law.args for law in laws_of(spec, weights, *inputs))
+
+    return graph.compiled(parameters)
+
+
+def laws_of(
+    spec: Spec, weights: policy.Policy, obs: Any, earlier: Any, memory: Any, batch: Any
+) -> list[Law]:
+    return [pi.native(batch) for pi in agent_distributions(spec, weights, obs, earlier, memory)]
 
 
 class Asked(NamedTuple):
@@ -58,9 +73,13 @@ class Agent:
         self._asked: Asked | None = None
         with load_tensorflow(gpu_id):
             self._policy = on_device(stored)
-            self._is_stateless = not (self._policy.takes_turns or blank_memory(self._policy, 1))
+            self._remembers = bool(blank_memory(self._policy, 1))
+            self._is_stateless = not (self._policy.takes_turns or self._remembers)
             self._reads = predecessors(self._spec, self._policy)
             self._seed = prng.root_seed(seed, prng.ACTING)
+        self._device, self._laws = self._seed.device, list[Law]()
+        self._act = graph.concrete(compiled_act(self._spec), self._policy, self._seed)
+        self._parameters = graph.concrete(compiled_laws(self._spec), self._policy)
         self._all_act = bool(stored.env.particles)
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
@@ -108,7 +127,8 @@ class Agent:
             self._memory = memory
             self._asked = Asked(others | seen, vectors, following, det, before)
         pairs = zip(spec.groups, vectors, strict=True)
-        chosen = [x.reshape(*batch, -1) for g, each in pairs for x in g.action.decode(each.numpy())]
+        chosen = [x for g, each in pairs for x in g.action.decode(each.numpy())]
+        chosen = chosen if batch else [x[0] for x in chosen]
         if keys is not None:
             named = zip(self.agents, spec.actions, chosen, strict=True)
             return {keys[name]: space.native(own)[()] for name, space, own in named if name in seen}
@@ -137,19 +157,25 @@ class Agent:
         self._check_seats(seen)
         others, memory = self._so_far(seen)
         rows, batch = self._stack_obs(others | seen, memory)
-        count, (likeliest, _) = rows[0].shape[1], self._step(rows, others | seen, memory, det=True)
-        chosen = self._asked.actions if self._asked and others else likeliest
-        pairs = zip(self.agents, chain(*likeliest), chain(*chosen), strict=True)
-        taken = [np.array(old if k in others else new * (k in seen)) for k, new, old in pairs]
+        count = rows[0].shape[1]
+        taken = [np.zeros([count, size], np.float32) for size in spec.action_sizes]
+        if self._reads:
+            likeliest, _ = self._step(rows, others | seen, memory, det=True)
+            chosen = self._asked.actions if self._asked and others else likeliest
+            new, old = (chain(*map(np.asarray, each)) for each in (likeliest, chosen))
+            pairs = zip(self.agents, new, old, strict=True)
+            taken = [old if k in others else new * (k in seen) for k, new, old in pairs]
         for key, value in (actions or {}).items():
             index = spec.agent_index(key)
             taken[index] = checked_vectors(value, spec.actions[index], f"actions[{key!r}]", count)
-        with tf.device(self._seed.device):
-            earlier = tuple(tf.constant(np.stack(taken[group.agents])) for group in spec.groups)
-            memory = memory or blank_memory(self._policy, count)
-            found = agent_distributions(spec, self._policy, rows, earlier, memory)
-            named = zip(self.agents, found, strict=True)
-            return {(keys or {}).get(k, k): pi.native(batch) for k, pi in named if k in seen}
+        earlier = tuple(np.array(taken[group.agents]) for group in spec.groups)
+        with tf.device(self._device):
+            inputs = rows, earlier, memory or self._blank(count), batch
+            if not self._laws:
+                tensors = tf.nest.map_structure(tf.convert_to_tensor, inputs[:-1])
+                self._laws = laws_of(spec, self._policy, *tensors, batch)
+            named = zip(self.agents, self._laws, self._parameters(*inputs), strict=True)
+            return {(keys or {}).get(k, k): law.func(*x) for k, law, x in named if k in seen}
 
     def reset(self, first: Any = None) -> None:
         """Clear what lasts through an episode: a recurrent policy's memory, or the style.
@@ -228,24 +254,24 @@ class Agent:
         if len(batches) > 1:
             raise MairlError("obs must hold as many observations for each agent.")
         batch, sized = batches.pop(), zip(self.agents, spec.obs_sizes, strict=True)
-        rows = [
-            np.atleast_2d(seen.get(name, np.zeros([*batch, size], np.float32)))
-            for name, size in sized
-        ]
-        if memory and memory[0].shape[1] != len(rows[0]):
+        rows = [seen[name] if name in seen else np.zeros([*batch, size]) for name, size in sized]
+        count = batch[0] if batch else 1
+        if memory and memory[0].shape[1] != count:
             raise MairlError("this policy remembers a batch of another size. Call reset() first.")
-        with tf.device(self._seed.device):
-            types = [(g.agents, np.result_type(g.obs_dtype, np.float32)) for g in spec.groups]
-            return tuple(tf.constant(np.stack(rows[own]).astype(t)) for own, t in types), batch
+        stacked = (
+            np.array(rows[g.agents], "d" if g.obs_dtype == "float64" else "f") for g in spec.groups
+        )
+        return tuple([each.reshape(len(each), count, -1) for each in stacked]), batch
+
+    def _blank(self, count: int) -> Any:
+        return blank_memory(self._policy, count) if self._remembers else ()
 
     def _step(self, rows: Any, present: Container[str], memory: Any, det: bool) -> Any:
         """Return the action vectors by group, and the memory after them."""
-        with tf.device(self._seed.device):
-            memory = memory or blank_memory(self._policy, rows[0].shape[1])
-            alive = tf.constant([[[float(name in present)]] for name in self.agents])
-            return compiled_act(self._spec)(
-                self._policy, rows, memory, self._seed, tf.constant(self._calls), alive, det
-            )
+        alive = np.array([name in present for name in self.agents], np.float32)[:, None, None]
+        with tf.device(self._device):
+            memory, calls = memory or self._blank(rows[0].shape[1]), np.array(self._calls, np.int32)
+            return self._act(rows, memory, calls, alive, det)
 
     def __repr__(self) -> str:
         return f"Agent({self.env})"

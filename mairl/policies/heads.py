@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,9 @@ AT_BOUND = 1e-6
 COMPONENTS = 4  # of a mixture
 FAR_CENTRE = 100  # in an action's own scale. Beyond it, float32 would round the action coarsely
 TEAM_AXES = 3  # agents, batch and features. A population's members come before, and share noise
+
+# What makes a distribution of TensorFlow Probability, apart from its tensors, which a graph gives.
+Law = partial[Any]
 
 
 @cache
@@ -130,8 +133,8 @@ class MultiCategorical(Head):
     def parameters(self) -> tf.Tensor:
         return tf.concat(self.logits, -1)
 
-    def native(self, batch: Sequence[int]) -> Any:
-        """Return it as a TensorFlow Probability distribution in the env's units."""
+    def native(self, batch: Sequence[int]) -> Law:
+        """Return it for TensorFlow Probability, in the env's units."""
         firsts = np.array(self.action.firsts or [0] * len(self.sizes))
         values = np.arange(firsts.min(), (firsts + self.sizes).max())
         padded = [
@@ -141,9 +144,9 @@ class MultiCategorical(Head):
             for x, first, size in zip(self.logits, firsts, self.sizes, strict=True)
         ]
         logits = tf.reshape(tf.stack(padded, 1), [*batch, *self.action.shape, len(values)])
-        if values[0]:
-            return independent(tfd().FiniteDiscrete(values, logits), self.action)
-        return independent(tfd().Categorical(logits, dtype=tf.int64), self.action)
+        law = partial(tfd().Categorical, dtype=tf.int64)
+        law = partial(tfd().FiniteDiscrete, values) if values[0] else law
+        return partial(independent(law, self.action), logits)
 
 
 class Greedy(MultiCategorical):
@@ -152,7 +155,7 @@ class Greedy(MultiCategorical):
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         return self.mode()
 
-    def native(self, batch: Sequence[int]) -> Any:
+    def native(self, batch: Sequence[int]) -> Law:
         return MultiCategorical(self.action, MASKED_LOGIT * (1 - self.mode())).native(batch)
 
 
@@ -217,7 +220,7 @@ class ClippedNormal(Head):
         mean = decode(self.action, self.mean)
         return tf.concat([mean, tf.cast(self.action.scaling[1] * self.std, mean.dtype)], -1)
 
-    def native(self, batch: Sequence[int]) -> Any:
+    def native(self, batch: Sequence[int]) -> Law:
         return in_space(tfd().Normal, tf.split(self.parameters(), 2, -1), batch, self.action)
 
 
@@ -293,11 +296,15 @@ class Mixture(Head):
         own = tf.unstack(self.parts.parameters())
         return tf.concat([*own, tf.cast(self.log_weights, own[0].dtype)], -1)
 
-    def native(self, batch: Sequence[int]) -> Any:
+    def native(self, batch: Sequence[int]) -> Law:
         pair = tf.split(tf.stack(tf.unstack(self.parts.parameters()), -2), 2, -1)
         logits = tf.cast(tf.reshape(self.log_weights, [*batch, COMPONENTS]), pair[0].dtype)
         parts = in_space(tfd().Normal, pair, [*batch, COMPONENTS], self.action)
-        return tfd().MixtureSameFamily(tfd().Categorical(logits), parts)
+
+        def law(logits: tf.Tensor, *rest: tf.Tensor) -> Any:
+            return tfd().MixtureSameFamily(tfd().Categorical(logits), parts.func(*rest))
+
+        return partial(law, logits, *parts.args)
 
 
 class Deterministic(Head):
@@ -327,7 +334,7 @@ class Deterministic(Head):
         """Return the squared distance, since two points have no finite KL divergence."""
         return tf.reduce_sum(tf.square(self.value - other.value), axis=-1)
 
-    def native(self, batch: Sequence[int]) -> Any:
+    def native(self, batch: Sequence[int]) -> Law:
         return in_space(tfd().Deterministic, [self.parameters()], batch, self.action)
 
 
@@ -357,18 +364,19 @@ class Uniform(Head):
         inside = (vector >= self.low) & (vector <= self.low + self.span)
         return tf.reduce_sum(tf.where(inside, -np.log(self.span, dtype="f"), -np.inf), -1)
 
-    def native(self, batch: Sequence[int]) -> Any:
+    def native(self, batch: Sequence[int]) -> Law:
         ends = [decode(self.action, self.quantile(share)) for share in (0.0, 1.0)]
         return in_space(tfd().Uniform, ends, batch, self.action)
 
 
-def in_space(law: Any, parameters: Sequence[Any], batch: Sequence[int], action: Action) -> Any:
+def in_space(law: Any, parameters: Sequence[Any], batch: Sequence[int], action: Action) -> Law:
     """Return the distribution with these parameters over a batch of continuous actions."""
-    return independent(law(*(tf.reshape(x, [*batch, *action.shape]) for x in parameters)), action)
+    shaped = (tf.reshape(x, [*batch, *action.shape]) for x in parameters)
+    return partial(independent(law, action), *shaped)
 
 
-def independent(parts: Any, action: Action) -> Any:
-    return tfd().Independent(parts, len(action.shape)) if action.shape else parts
+def independent(law: Any, action: Action) -> Callable[..., Any]:
+    return lambda *x: tfd().Independent(law(*x), len(action.shape)) if action.shape else law(*x)
 
 
 def decode(action: Action, vectors: tf.Tensor) -> tf.Tensor:

@@ -33,7 +33,8 @@ EXTERNAL_COPIES = 25
 SEGMENT_STEPS = 5
 
 Team = list[Any] | Policy | AnyPolicy  # a policy for each agent, or one for all
-Ask = Callable[[Grouped, Any], Policy]  # the policy of one step, from its observations and `alive`
+# From a step's observations and `alive`: which agents the user's code plays, and their actions.
+Ask = Callable[[Grouped, tf.Tensor], tuple[tf.Tensor, Grouped]]
 
 
 class Segment(NamedTuple):
@@ -69,14 +70,12 @@ def episode_policy(env: EnvId, team: list[Any], copy: int) -> tuple[Policy, Ask 
     for each in external:
         each.reset()
 
-    def ask(obs: Grouped, alive: Any) -> Policy:
-        seen = [agent for group in obs for agent in np.asarray(group)[:, copy]]
-        present = np.broadcast_to(alive, [len(team), obs[0].shape[1]])[:, copy].tolist()
+    def ask(obs: Grouped, alive: tf.Tensor) -> tuple[tf.Tensor, Grouped]:
+        seen = [agent for group in obs for agent in group.numpy()[:, copy]]
+        present = alive.numpy()[:, copy].tolist()
         answers = [each.act(spec, seen, present, plays) for each, plays in external.items()]
         vectors = [sum(each) for each in zip(*answers, strict=True)]
-        given = tuple(tf.constant(np.stack(vectors[g.agents])[:, None]) for g in spec.groups)
-        substitute = mask, Policy((), (), (), given=given)
-        return policy._replace(substitutes=(*policy.substitutes, substitute))
+        return mask, tuple(np.array(vectors[g.agents])[:, None] for g in spec.groups)
 
     return policy, ask if external else None
 
@@ -102,11 +101,16 @@ class Runner:
         if members:
             acting = partial(act_as_members, env.spec, members)
 
-        def advance(policy: Policy, carry: Carry, seed: tf.Tensor, clock: tf.Tensor) -> Any:
-            own = partial(acting, policy)
+        def observe(state: Any) -> tuple[Grouped, tf.Tensor]:
+            shape = len(env.spec.agents), self.copies
+            return env.observe(state), tf.broadcast_to(env.acting(state), shape)
+
+        def advance(policy: Policy, seed: tf.Tensor, carry: Carry, clock: Any, *asked: Any) -> Any:
+            others = [(agents, Policy((), (), (), given=given)) for agents, given in asked]
+            own = partial(acting, policy._replace(substitutes=(*policy.substitutes, *others)))
             carry, steps, states = rollout(env, own, carry, seed, segment, clock, policy.compiles)
             kept = states if watched else getattr(states, "pos", ())
-            return carry, steps._replace(memory=(), next_memory=(), waits=()), kept
+            return carry, (steps._replace(memory=(), next_memory=(), waits=()), kept)
 
         def returns(policy: Policy, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             """Return the lengths and returns of one episode in each copy, from one graph."""
@@ -129,7 +133,7 @@ class Runner:
             return lengths, tf.transpose(totals)
 
         self.returns = graph.compiled(returns)
-        self.observe = graph.compiled(env.observe) if env.compiles else env.observe
+        self.observe = graph.concrete(graph.compiled(observe, env.compiles))
         self.advance = graph.compiled(advance, env.compiles)
         self.advance_in_python = graph.compiled(advance, xla=False)
 
@@ -155,15 +159,15 @@ class Runner:
         carry = Carry(state, tf.zeros(self.copies, tf.int32), blank_memory(policy, self.copies))
         quota = EpisodeQuota(np.isin(range(self.copies), copies).astype(int))
         yield Segment(quota, carry.state, (), np.zeros([0, self.copies], bool))
+        advance = self.advance if policy.compiles else self.advance_in_python
+        advance, functions = graph.concrete(advance, policy, step_seed), policy.functions
+        pack = None
         while quota.unfinished.any():
-            if ask:
-                policy = ask(self.observe(carry.state), self.env.acting(carry.state))
-            advance = self.advance if policy.compiles else self.advance_in_python
-            carry, *played = self.env.run(
-                advance, policy, carry, step_seed, tf.constant(quota.steps)
-            )
-            steps, positions = tf.nest.map_structure(np.asarray, played)
-            for function in policy.functions:
+            asked = [ask(*self.observe(carry.state))] if ask else []
+            carry, played = self.env.run(advance, carry, np.array(quota.steps, np.int32), *asked)
+            pack = pack or graph.packer(played)
+            steps, positions = pack(map(np.asarray, tf.nest.flatten(played)))
+            for function in functions:
                 function.check(
                     x[:, quota.unfinished] for g in steps.action for x in g.swapaxes(0, 1)
                 )

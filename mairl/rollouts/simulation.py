@@ -1,7 +1,9 @@
 """A scene of tracks run on from one of its steps, with the recording's arrivals and exits."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from mairl.rollouts.prediction import Observed, in_slots, slots_for
 from mairl.utils import prng, tf
 
 MOST_SLOTS = 2048  # of the samples that are simulated together
+
+log = logging.getLogger("mairl")
 
 
 class Moment(NamedTuple):
@@ -91,6 +95,8 @@ def simulate_scene(
     """Return the steps after the moment, for each sample. With `det` they have no noise."""
     floor, areas, start, comes = first_scene(world, moment, steps)
     tracks, slots = moment.tracks, start.known.shape[1]
+    counts = f"agents: {len(moment.rows):,}, arrivals: {len(comes):,}, exits: {len(floor.ways)}"
+    log.info("%s: %s", Path(tracks.source).name, counts)
 
     def with_replay(crowd: Crowd, done: int) -> Crowd:
         if not moment.replayed.any():

@@ -1,7 +1,7 @@
 """An env stepped from Python, one step of the rollout at a time, with the caller's actions."""
 
 from functools import lru_cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,50 +14,70 @@ from mairl.utils.groups import Grouped
 from mairl.utils.prng import TESTING
 
 
+class Stepped(NamedTuple):
+    """What a step gives, as arrays. The observations are those before any reset."""
+
+    next_obs: list[np.ndarray]
+    reward: np.ndarray  # [agents, copies]
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
 def one_step(env: Env, carry: Carry, action: Grouped, seed: tf.Tensor) -> Any:
+    """Return the carry, the seed, the state before any reset, and all that `Stepper` reads."""
     seed, following = prng.split(seed, 2)
     carry, steps, states = rollout(env, playing_back(action), carry, seed, 1)
-    last = tf.nest.map_structure(lambda each: each[0], (steps, states))
-    return (
-        carry,
-        following,
-        env.observe(carry.state),
-        roles(env, last[1], carry.age.shape[0]),
-        *last,
-    )
+    kept = states, steps.next_obs, steps.reward, steps.terminated, steps.truncated
+    state, next_obs, reward, *ends = tf.nest.map_structure(lambda each: each[0], kept)
+    flags = tf.concat([roles(env, state, carry.age.shape[0]), tf.stack(ends)], 0)
+    return carry, following, state, next_obs, reward, flags
 
 
-def roles(env: Env, state: Any, copies: int) -> list[tf.Tensor]:
-    """Return who is present and who acts next, each [agents, copies]."""
-    shape = len(env.spec.agents), copies
-    return [tf.broadcast_to(each, shape) > 0 for each in (env.present(state), env.acting(state))]
+def roles(env: Env, state: Any, copies: int) -> tf.Tensor:
+    """Return who is present, and below that who acts next, as [2 * agents, copies]."""
+    both, shape = (env.present(state), env.acting(state)), (len(env.spec.agents), copies)
+    return tf.concat([tf.broadcast_to(each, shape) > 0 for each in both], 0)
 
 
-def compile_step(env_id: EnvId, **offered: Any) -> tuple[Env, Any]:
+def first_step(env: Env, copies: int, seeds: tf.Tensor) -> Any:
+    """Return the carry, the seed for stepping, and the `roles`, for a root seed and its folds."""
+    root = reduce(prng.fold, tf.unstack(seeds[1:]), tf.stack([seeds[0], TESTING]))
+    reset_seed, seed = prng.split(root, 2)
+    carry = start(env, reset_seed, copies)
+    return carry, seed, roles(env, carry.state, copies)
+
+
+def compile_step(env_id: EnvId, copies: int, **offered: Any) -> tuple[Env, Any, Any, Any]:
     env = make_env(env_id, **offered)
-    return env, graph.compiled(partial(one_step, env), env.compiles)
+    functions = partial(first_step, env, copies), partial(one_step, env), env.observe
+    begin, advance, observe = (graph.concrete(graph.compiled(x, env.compiles)) for x in functions)
+    return env, begin, advance, observe
 
 
 shared_step = lru_cache(maxsize=16)(compile_step)  # for compiled envs, which hold no state
 
 
 def per_agent(values: Grouped) -> list[np.ndarray]:
-    return [agent for group in values for agent in np.array(group)]
+    return [agent for group in values for agent in group.numpy()]
 
 
 class Stepper:
     def __init__(self, env_id: EnvId, num: int, **offered: Any) -> None:
         self.env_id, self.num, self.episode = env_id, num, 0
-        made = compile_step(env_id, **offered) if env_id.external else shared_step(env_id)
-        self.env, self.advance = made
+        made = compile_step(env_id, num, **offered) if env_id.external else shared_step(env_id, num)
+        self.env, self.begin, self.advance, self.observe = made
+
+    def run(self, function: Any, *inputs: Any) -> Any:
+        with tf.device("/CPU:0"):  # a GPU would wait for each step
+            return self.env.run(function, *inputs)
+
+    @property
+    def obs(self) -> list[np.ndarray]:
+        return per_agent(self.run(self.observe, self.carry.state))
 
     def reset(self, seed: list[int]) -> None:
-        reset_seed, self.seed = prng.split(
-            reduce(prng.fold, seed[1:], prng.root_seed(seed[0], TESTING)), 2
-        )
-        self.carry = self.env.run(start, self.env, reset_seed, self.num)
-        self.obs = per_agent(self.env.observe(self.carry.state))
-        self.present, self.acting = map(np.array, roles(self.env, self.carry.state, self.num))
+        self.carry, self.seed, flags = self.run(self.begin, np.array(seed, np.int32))
+        self.present, self.acting = np.split(flags.numpy(), 2)
         self.open_episode()
 
     def open_episode(self) -> None:
@@ -67,19 +87,20 @@ class Stepper:
         self.actions = list[np.ndarray]()
         self.rewards = list[np.ndarray]()
 
-    def step(self, actions: np.ndarray) -> Any:
+    def step(self, actions: np.ndarray) -> Stepped:
         """Take actions [num, all agents' columns]. ValueError if one is not in its space."""
-        spec = self.env_id.spec
-        vectors = [
-            a.encode(actions[:, own])
-            for a, own in zip(spec.actions, spec.action_columns, strict=True)
-        ]
-        grouped = tuple(tf.constant(np.stack(vectors[group.agents])) for group in spec.groups)
-        self.carry, self.seed, obs, found, steps, state = self.env.run(
-            self.advance, self.carry, grouped, self.seed
+        spec, grouped = self.env_id.spec, []
+        for group in spec.groups:
+            own = spec.action_columns[group.agents]
+            rows = actions[:, own[0].start : own[-1].stop].reshape(self.num * group.size, -1)
+            vectors = group.action.encode(rows).reshape(self.num, group.size, -1)
+            grouped.append(vectors.swapaxes(0, 1))
+        self.carry, self.seed, state, next_obs, reward, flags = self.run(
+            self.advance, self.carry, tuple(grouped), self.seed
         )
-        self.obs, (self.present, self.acting) = per_agent(obs), map(np.array, found)
+        reward, flags, agents = reward.numpy(), flags.numpy(), len(spec.agents)
+        self.present, self.acting = flags[:agents], flags[agents:-2]
         self.states.append(state)
         self.actions.append(actions[0])
-        self.rewards.append(steps.reward.numpy()[:, 0])
-        return steps
+        self.rewards.append(reward[:, 0])
+        return Stepped(per_agent(next_obs), reward, flags[-2], flags[-1])

@@ -75,8 +75,8 @@ def sweep(
     source, force = files.as_path(file, "FILE"), parse_bool("--force", force)
     dashboard = parse_bool("--dashboard", dashboard)
     count = check_cluster(workers, scheduler, dashboard)
-    # A scheduler's workers may have GPUs that this machine lacks.
-    local_gpu = None if scheduler else check_gpu_id(gpu_id)
+    if not scheduler:  # whose workers may have GPUs that this machine lacks
+        check_gpu_id(gpu_id)
     gpu = None if gpu_id is None else whole(-1)("--gpu-id", gpu_id)
     path = Path("sweeps", source.stem) if out is None else files.as_path(out, "--out")
     files.require_writable(path)
@@ -105,7 +105,7 @@ def sweep(
                         dispatch.start_local_cluster(size, path, dashboard)
                     )
                     Dispatcher(client, planned, gpu).run()
-            compared = comparisons.compare_all(planned, compare_options, path, local_gpu)
+            compared = comparisons.compare_all(planned, compare_options, path)
             done = [Path(each["path"]) for each in compared if each["state"] == jobs.DONE]
             rows, found = write_aggregate(path, done)
             text = f"\n\n{plain_text(found)}\n" + "\n".join(found.notes) if found else ""

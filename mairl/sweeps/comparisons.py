@@ -66,9 +66,7 @@ def options_for(job: Job, given: Options) -> Options:
     return {"env": job.env.name} | found | given | {"env_arg": env_arg}
 
 
-def compare_all(
-    jobs: Sequence[Job], given: Options, out: Path, gpu_id: int | None
-) -> list[dict[str, Any]]:
+def compare_all(jobs: Sequence[Job], given: Options, out: Path) -> list[dict[str, Any]]:
     sources = {job.source for job in jobs}
     groups: dict[str, tuple[Options, list[Job]]] = {}
     for job in jobs:
@@ -90,13 +88,11 @@ def compare_all(
             own = (own_code(job.options.get("network")) for job in members if job.state == DONE)
             if networks := sorted({str(each) for each in own if each}):
                 options = {"network": networks} | options
-            summaries.append(compare_group(finished, options, path, gpu_id))
+            summaries.append(compare_group(finished, options, path))
     return summaries
 
 
-def compare_group(
-    finished: Sequence[Path], options: Options, path: Path, gpu_id: int | None
-) -> dict[str, Any]:
+def compare_group(finished: Sequence[Path], options: Options, path: Path) -> dict[str, Any]:
     summary = {"verb": "compare", "path": str(path), "state": DONE, "error": None}
     try:
         results = {run.name: files.sha256(run / runs.EVALUATION) for run in finished}
@@ -105,7 +101,7 @@ def compare_group(
             log.info("comparing %d runs in %s", len(finished), path)
             with files.writing(path):
                 (path / runs.JOB).unlink(missing_ok=True)
-            compare(finished, **options, out=path, force=True, gpu_id=gpu_id)
+            compare(finished, **options, out=path, force=True, gpu_id=-1)
             mark(path, identity)
     except MairlError as error:
         return summary | {"state": FAILED, "error": str(error)}

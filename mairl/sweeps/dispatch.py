@@ -127,6 +127,7 @@ def request_for(job: Job, gpu_id: int | None) -> JobRequest:
     machine: dict[str, Any] = {"gpu_id": gpu_id}
     if job.env.external:  # the other cores have runs of their own
         machine["env_workers"] = job.options.get("env_workers", 0)
+        machine["gpu_id"] = -1 if gpu_id is None else gpu_id
     if job.command == "record":
         return recording_request(job, machine)
     if not (job.path / runs.CHECKPOINTS).exists():

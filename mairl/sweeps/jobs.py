@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mairl.api.inputs import warn
 from mairl.api.plans import RunPlan, Unrecorded
 from mairl.api.policies import recording_options
 from mairl.config.networks import own_code
@@ -20,7 +19,7 @@ from mairl.data.tracks.files import SHIPPED
 from mairl.data.tracks.maps import NO_MAP
 from mairl.environments.registry import PAPER_ENVS, choose_env
 from mairl.environments.spec import EnvId
-from mairl.errors import MairlError, MairlWarning
+from mairl.errors import MairlError, MairlWarning, warn
 from mairl.policies.external import is_external
 from mairl.policies.lookup import find_team
 from mairl.policies.stored import BUILT_IN, read_checkpoint

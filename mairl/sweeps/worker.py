@@ -24,6 +24,7 @@ from mairl import api
 from mairl.errors import MairlError, MairlWarning
 from mairl.storage import runs
 from mairl.utils import compile_cache
+from mairl.utils.device import open_only
 from mairl.utils.files import atomic, writing
 from mairl.utils.processes import Channel, Child, channel_to_parent
 from mairl.version import __version__
@@ -96,6 +97,7 @@ def run_jobs() -> None:
         (function, keywords), error = requests.get(), None
         with warnings.catch_warnings(record=True) as caught:
             try:
+                open_only(keywords["gpu_id"])
                 getattr(api, function)(**keywords)
             except MairlError as known:
                 error = str(known)

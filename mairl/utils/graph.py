@@ -1,11 +1,12 @@
 """Compilation and loops."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mairl.utils import tf
+from mairl.utils.device import on_gpu
 
 Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
@@ -13,6 +14,44 @@ Metrics = dict[str, tf.Tensor]
 
 def compiled(function: Callable[..., Any], xla: bool = True, signature: Any = None) -> Any:
     return tf.function(function, input_signature=signature, jit_compile=xla, autograph=False)
+
+
+def concrete(function: Any, *fixed: Any) -> Callable[..., Any]:
+    """Return a compiled function with its first arguments given, for a loop in Python to call.
+
+    `tf.function` takes several times as long to find a trace as a small step takes to run. Here one
+    is found by arrays' shapes and Python's values alone, so tensors must keep their first shapes.
+    """
+    flatten, constant, traces = tf.nest.flatten, tf.constant, dict[Any, Any]()
+    held = list(filter(tf.is_tensor, flatten(fixed)))
+
+    def call(*arguments: Any) -> Any:
+        key, tensors = [], held.copy()
+        for leaf in flatten(arguments):
+            if isinstance(leaf, np.ndarray):
+                key.append(leaf.shape)
+                tensors.append(constant(leaf))
+            elif leaf is None or isinstance(leaf, int | float | str):
+                key.append((leaf,))
+            else:
+                tensors.append(leaf)
+        if (found := traces.get(index := tuple(key))) is None:
+            trace = function.get_concrete_function(*fixed, *arguments)
+            found = traces[index] = trace, trace.captured_inputs, packer(trace.structured_outputs)
+        trace, captured, pack = found
+        return pack(iter(trace.inference_fn.call_flat(*tensors, *captured)))
+
+    return call
+
+
+def packer(like: Any) -> Callable[[Iterator[Any]], Any]:
+    """Return a faster `tf.nest.pack_sequence_as`, for this one structure."""
+    if isinstance(like, tuple):
+        parts, make = list(map(packer, like)), getattr(type(like), "_make", tuple)
+        return lambda tensors: make([part(tensors) for part in parts])
+    if tf.is_tensor(like):
+        return next
+    return lambda tensors: tf.nest.map_structure(lambda x: x if x is None else next(tensors), like)
 
 
 def in_xla() -> bool:
@@ -25,7 +64,7 @@ def unfused(x: tf.Tensor) -> tf.Tensor:
 
     On a CPU, a loop fused with a concatenation, a gather or a short sum is not vectorised.
     """
-    if not in_xla() or tf.config.get_visible_devices("GPU"):
+    if not in_xla() or on_gpu():
         return x
     from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 

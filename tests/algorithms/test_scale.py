@@ -64,7 +64,7 @@ def test_playing_lowers_whole_to_xla(env):
         on_device(random_policy(env)),
     )
     carry = rollout.start(team.env, SEED, team.copies)._replace(memory=blank_memory(policy, 1))
-    lowered(team.advance, policy, carry, SEED, ONE)
+    lowered(team.advance, policy, SEED, carry, ONE)
 
 
 def test_a_gpus_call_learns_as_a_cpus_does():
@@ -152,5 +152,6 @@ def test_a_crowds_final_evaluation_has_one_column_of_returns():
 @pytest.mark.slow
 def test_the_gpu_preset_learns_in_few_updates():
     options = {"steps": 4e6, "bc_iters": 40, "symmetries": "all", "bc_stop": False, "warmup": 10}
-    run = mairl.imitate("simple_spread", algo="gail", preset="gpu", pretrain=0, **options)
+    options |= {"gpu_id": -1, "pretrain": 0}
+    run = mairl.imitate("simple_spread", algo="gail", preset="gpu", **options)
     assert run.score > run.scores["bc_start"] + 0.1

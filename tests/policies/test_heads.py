@@ -47,7 +47,7 @@ def test_each_named_head_gives_its_own_distribution(name):
     np.testing.assert_allclose(drawn.mean(axis=0), mean, atol=0.012)
     np.testing.assert_allclose(np.square(drawn).mean(axis=0), square, atol=0.012)
     # `Agent.distribution` must give the law that `act` draws from.
-    native = HEADS[name](action, tf.constant([output], tf.float32)).native(())
+    native = HEADS[name](action, tf.constant([output], tf.float32)).native(())()
     theirs = action.encode(native.sample(20_000, seed=[0, 0]).numpy().reshape(-1, 1))
     np.testing.assert_allclose(theirs.mean(axis=0), mean, atol=0.015)
     np.testing.assert_allclose(np.square(theirs).mean(axis=0), square, atol=0.015)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from conftest import ORIGINAL_PICKLE, SMALL
 
 import mairl
@@ -15,7 +14,6 @@ from mairl.algorithms.phases import Updater
 from mairl.storage import runs
 from mairl.training import loop
 from mairl.utils import files
-from mairl.utils.device import load_tensorflow, start_tensorflow
 
 PLAIN_BC = {"algo": "bc", "hidden": 16, "symmetries": "none", "bc_stop": False}
 
@@ -156,20 +154,6 @@ def test_a_failed_write_leaves_the_old_file():
         file.write(b"new")
         raise OSError(28, "No space left on device")
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("file", "old")]
-
-
-def test_a_gpu_gets_memory_growth_and_is_named(monkeypatch, caplog):
-    grown = []
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["first", "second"])
-    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: grown.append(a))
-    start_tensorflow.__wrapped__()
-    monkeypatch.setattr("mairl.utils.device.on_device", str)
-    with caplog.at_level("INFO", "mairl"):
-        chosen = [load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
-    assert chosen == ["/GPU:0", "/GPU:1", "/CPU:0"] and ("second", True) in grown
-    assert caplog.messages == ["device: GPU 0", "device: GPU 1", "device: CPU"]
-    with pytest.raises(MairlError, match="sees 2 GPUs"):
-        load_tensorflow(2)
 
 
 def test_the_options_that_act_outside_the_steps():

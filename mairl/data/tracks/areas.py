@@ -8,8 +8,8 @@ from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import World
 
 NEARBY, JUDGED_ENDS = 96, 2000  # points around a track's end, and ends that are clustered
-MOST_EXITS, EXIT_WIDTH = 12, 8.0  # in sizes of an agent
-LEAST_LEAVERS = 0.1  # the share of agents who leave a scene that has exits
+MOST_EXITS, EXIT_WIDTH, EXIT_DEPTH = 12, 8.0, 2.0  # in sizes of an agent
+LEAVING_SHARE, LEAVERS = 0.1, 5  # a scene has exits if that share of its agents leave, or so many
 STRAIGHT = 0.85  # displacement over the length of a path, for a group that travels on
 NO_EXIT = -1
 
@@ -57,8 +57,23 @@ def leavers(tracks: Tracks, world: World) -> np.ndarray:
     is_other = tracks.agent[near] != tracks.agent[lasts, None]
     is_other &= is_other.cumsum(axis=1) <= NEARBY // 4
     leaves = ends_early & (2 * (is_brief[near] & is_other).sum(axis=1) > is_other.sum(axis=1))
-    is_open = leaves.sum() >= max(2, ends_early.sum() / 3, LEAST_LEAVERS * len(lasts))
-    return leaves & is_open
+    least = max(2, ends_early.sum() / 3, min(LEAVING_SHARE * len(lasts), LEAVERS))
+    return leaves & (leaves.sum() >= least)
+
+
+def outermost(ends: np.ndarray, rows: np.ndarray, tracks: Tracks, world: World) -> np.ndarray:
+    """Return an exit's points, without those from which most of its leavers still have a way to go.
+
+    `rows` are the leavers' last. Otherwise one track that is lost early would end them all there.
+    """
+    from scipy.spatial import KDTree
+
+    own = np.isin(tracks.agent, tracks.agent[rows])
+    goals = tracks.position[rows[np.searchsorted(tracks.agent[rows], tracks.agent[own])]]
+    left = np.linalg.norm(goals - (points := tracks.position[own]), axis=1)
+    near = KDTree(points).query(ends, [*range(1, min(NEARBY // 8, len(rows)) + 1)])[1]
+    onward = np.median(left[near], axis=1) / world.speed
+    return ends[onward <= np.median(onward) + EXIT_DEPTH * max(world.size, 1)]
 
 
 def find_exits(tracks: Tracks, world: World) -> tuple[list[np.ndarray], np.ndarray]:
@@ -69,14 +84,15 @@ def find_exits(tracks: Tracks, world: World) -> tuple[list[np.ndarray], np.ndarr
     taken = np.full(len(leaves := leavers(tracks, world)), NO_EXIT)
     if not leaves.any():
         return [], taken
-    ends = tracks.position[ends_of(tracks)[1][leaves]]
+    ends = tracks.position[rows := ends_of(tracks)[1][leaves]]
     some = ends[:: -(-len(ends) // JUDGED_ENDS)]
     tree = hierarchy.linkage(some, "complete")
     labels = hierarchy.fcluster(tree, EXIT_WIDTH * world.size * world.speed, "distance")
     if labels.max() > MOST_EXITS:
         labels = hierarchy.fcluster(tree, MOST_EXITS, "maxclust")
     taken[leaves] = labels[KDTree(some).query(ends)[1]] - 1
-    return [some[labels == each + 1] for each in range(labels.max())], taken
+    exits = [(some[labels == k + 1], rows[taken[leaves] == k]) for k in range(labels.max())]
+    return [outermost(*each, tracks, world) for each in exits], taken
 
 
 def travels(tracks: Tracks) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mairl.data.tracks.tracks import Tracks
-from mairl.errors import MairlError
+from mairl.errors import MairlError, warn
 from mairl.utils import files
 
 NO_MAP, MOST_WALLS = "none", 2000
 WKT = r"(?i)\s*[a-z]*(polygon|point|string|ring|collection)[\szm]*(\(|EMPTY)"
-SPECK = 50  # a map this many times as wide as its tracks is in other units
+SPECK, WIDE = 50, 7  # a map this many times as wide as its tracks is in other units, or may be
 FARTHEST = 3e6  # metres from the centre, where the projection stretches lengths by 4%
 
 
@@ -41,10 +41,11 @@ def parse_map(area: Any, name: str) -> str:
             "POLYGON ((0 0, 9 0, 9 4, 0 4, 0 0))."
         ) from None
     parts = shapely.get_parts(shapely.get_parts(area := shapely.force_2d(area)))
-    if area.is_empty or any(each.geom_type != "Polygon" for each in parts):
+    others = [area] if area.is_empty else [x for x in parts if x.geom_type != "Polygon"]
+    for other in others:
         raise MairlError(
-            f"{name} is no area, but {area.wkt:.40}. Give the walkable area as a POLYGON or a "
-            "MULTIPOLYGON, with obstacles as holes."
+            f"{name} is no area, or not only: it has {other.wkt:.40}. Give the walkable area as "
+            "a POLYGON or a MULTIPOLYGON, with obstacles as holes."
         )
     if not area.is_valid:
         raise MairlError(
@@ -87,11 +88,14 @@ def with_map(tracks: Tracks, wkt: str) -> Tracks:
     tracks = replace(tracks, map=parse_map(area, name))
     low, high = tracks.position.min(axis=0), tracks.position.max(axis=0)
     x0, y0, x1, y1 = area.bounds
+    width, span = max(x1 - x0, y1 - y0), max(high - low)
     if (share := tracks.count_outside() / len(tracks)) > 0.5:
         fault = f"{share:.0%} of the points are outside it"
-    elif max(x1 - x0, y1 - y0) > SPECK * max(high - low):
+    elif width > SPECK * span:
         fault = "the tracks cover only a speck of it"
     else:
+        if width > WIDE * span:
+            warn(f"{name} is {width / span:.0f} times as wide as the tracks. Check its units.")
         return tracks
     raise MairlError(
         f"{name} seems to have other units, or to be of another place: {fault}. It spans x "

@@ -1,13 +1,15 @@
 """From areas to the env's tables: their walls, and on a grid the shortest way to each exit."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mairl.data.tracks.areas import NO_EXIT, Area, ends_of
+from mairl.data.tracks.areas import EXIT_DEPTH, NO_EXIT, Area, ends_of
 from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import GRID, MARGIN, NO_WAY, NOWHERE, Areas, Arrivals, World
+from mairl.errors import warn
 
 CELLS_PER_SIZE = 4
 MOST_CELLS, ALL_CELLS = 2**18, 2**22  # of one grid, and of those of all files' exits
@@ -92,7 +94,8 @@ def shortest_ways(shape: Any, cell: float, exits: Sequence[np.ndarray], size: fl
     nearest = tree.query(every)[1]
     for ends in exits:
         near = KDTree(ends).query(centres, distance_upper_bound=size / 4)[0] < np.inf
-        goals = np.union1d(np.flatnonzero(near), tree.query(ends)[1])
+        gaps, closest = tree.query(ends)  # an exit beyond the map is closed
+        goals = np.union1d(np.flatnonzero(near), closest[gaps < cell + EXIT_DEPTH * size])
         left, onward, _ = sparse.csgraph.dijkstra(graph, False, goals, True, min_only=True)
         onward = np.where(onward < 0, np.arange(len(centres)), onward)
         ahead = centres[onward[onward]] - centres
@@ -113,6 +116,11 @@ def choose_exits(area: Area, floor: Floor, tracks: Tracks, world: World) -> np.n
     score = (ways[..., :2] * heading).sum(axis=-1) + 0.05 * uses
     score += 10 * (np.arange(len(area.exits))[:, None] == area.exit)
     is_reachable = floor.at(floor.inside(places[firsts]))[..., 2] < NOWHERE
+    if shut_in := int((~is_reachable.any(0)).sum()):
+        warn(
+            f"in the map of {Path(tracks.source).name}, {shut_in:,} of {len(firsts):,} agents have "
+            "no way to where the tracks end, so they will not leave. If they should, open the map."
+        )
     return np.where(is_reachable.any(0), np.where(is_reachable, score, -10).argmax(0), NO_EXIT)
 
 

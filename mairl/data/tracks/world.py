@@ -102,7 +102,8 @@ def check_units(tracks: Tracks, world: World, of_what: str) -> None:
     ratios = [speed := float(speeds.mean()) / world.speed]
     if world.clearance and len(tracks.spacings):
         ratios.append(float(np.median(tracks.spacings)) / world.speed / world.spacing)
-    alike = min(ratios) > OTHER_UNITS or (len(ratios) > 1 and max(ratios) < 1 / OTHER_UNITS)
+    alike = len(ratios) > 1 and (min(ratios) > OTHER_UNITS or max(ratios) < 1 / OTHER_UNITS)
+    alike |= min(ratios) > OTHER_RATE
     if alike or (len(speeds) > MANY_STEPS and not 1 / OTHER_RATE < speed < OTHER_RATE):
         raise MairlError(
             f"{tracks.source} seems to have other units or another frame rate than {of_what}: its "

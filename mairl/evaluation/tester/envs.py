@@ -103,7 +103,7 @@ class NamedEnvCopies:
             raise MairlError(
                 f"{env.name} takes actions {shape} of its agents' spaces: {error}."
             ) from None
-        self.reward = steps.reward.numpy().T
+        self.reward = steps.reward.T
         if steps.terminated[0] or steps.truncated[0]:
             self.stepper.open_episode()
 
@@ -120,7 +120,7 @@ def open_env(factory: Factory, seed: list[int], **overrides: Any) -> Iterator[An
     """Yield a new gym3 env, and close it afterwards. A user's own gym3 env ignores `seed`."""
     num = overrides.get("num")
     if isinstance(factory, EnvId):
-        with load_tensorflow(None), closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
+        with load_tensorflow(-1), closing(NamedEnvCopies(factory, seed, **overrides)) as copies:
             yield copies
         return
 

@@ -66,13 +66,12 @@ def mean_of(rows: Sequence[Measures]) -> Measures:
 
 
 def over_time(
-    found: Sequence[tuple[Tracks, np.ndarray]], spans: Sequence[range], collision_distance: float
+    found: Sequence[tuple[Tracks, np.ndarray]], spans: Sequence[range], end: int, distance: float
 ) -> dict[str, Any]:
-    """Return the samples' mean MEASURES over all the spans, and under `over_time` in each."""
-    whole = [range(spans[0].start, spans[-1].stop)]
+    """Return the samples' mean MEASURES before step `end`, and under `over_time` in each span."""
+    whole = [range(spans[0].start, min(spans[-1].stop, end))]
     overall, *parts = (
-        mean_of([measure(*each, span, collision_distance) for each in found])
-        for span in (*whole, *spans)
+        mean_of([measure(*each, span, distance) for each in found]) for span in (*whole, *spans)
     )
     return overall | {"over_time": {name: [each[name] for each in parts] for name in MEASURES}}
 
@@ -88,7 +87,7 @@ def recorded(world: World, moment: Moment, spans: list[range], distance: float) 
     after = tracks.where(tracks.step > moment.step)
     left = leavers(tracks, world)[np.isin(np.unique(tracks.agent), after.agent)]
     held = [range(each.start, min(each.stop, end)) for each in spans if each.start < end]
-    return over_time([(after, left)], held, distance)
+    return over_time([(after, left)], held, end, distance)
 
 
 def long_run(
@@ -102,13 +101,15 @@ def long_run(
     ends = np.unique(np.linspace(0, count, PARTS + 1).round().astype(int))
     spans = [range(*each) for each in pairwise(moment.step + 1 + ends)]
     samples = simulated(stored, moment, count, SAMPLES, seed)
+    end = int(moment.tracks.step.max()) + 1  # after which nobody arrives, so the scene is another
     left = [each.step[ends_of(each)[1]] < moment.step + count for each in samples]
     return {
         "file": Path(tracks.source).name,
         "start": plain(moment.frame),
         "steps": count,
+        "recorded_steps": min(count, end - 1 - moment.step),
         "frames": [plain(moment.frame + each * moment.tracks.frame_step) for each in ends[1:]],
-        "simulation": over_time(list(zip(samples, left, strict=True)), spans, distance),
+        "simulation": over_time(list(zip(samples, left, strict=True)), spans, end, distance),
         "recording": recorded(world, moment, spans, distance),
     }
 
@@ -133,4 +134,7 @@ def rows_of(name: str, found: Mapping[str, Any]) -> list[list[str]]:
 
 
 def title_of(found: Mapping[str, Any]) -> str:
-    return f"{found['file']}: {found['steps']:,} steps after frame {found['start']}"
+    title = f"{found['file']}: {found['steps']:,} steps after frame {found['start']}"
+    if (held := found["recorded_steps"]) < found["steps"]:
+        title += f". The recording has {held:,}, so the last tenths are of different times"
+    return title
