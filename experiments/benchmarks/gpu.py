@@ -10,6 +10,7 @@ It first checks one update on the smallest batch against TensorFlow's on the CPU
 """
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -114,6 +115,7 @@ def main() -> None:
     if args.stage == "export":
         export(args.folder, args.batches)
     else:
+        os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")  # as mairl does
         run(args.folder, args.seconds)
 
 

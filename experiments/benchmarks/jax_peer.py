@@ -1,7 +1,7 @@
-"""JaxMARL's envs, and a plain PPO loop over its navigation. It runs in a process of its own.
+"""JaxMARL's envs, and a plain PPO loop over them. It runs in a process of its own.
 
 Each line of input is JSON: the name of a kind of work, its options, and the seconds to do it for.
-Each answer is a line with its steps per CPU-second.
+Each answer is a line with its steps per CPU-second, or for "learning" its latest mean reward.
 """
 
 import json
@@ -32,6 +32,7 @@ class World:
 
         options = {"scenario": map_name_to_scenario(map_name)} if map_name else {}
         self.env, self.copies = jaxmarl.make(name, **options), copies
+        self.choices = self.env.action_space(self.env.agents[0]).n
         methods = {"HeuristicEnemySMAX": "get_avail_actions", "hanabi": "get_legal_moves"}
         self.masks = jax.vmap(getattr(self.env, methods[name])) if name in methods else lambda _: ()
 
@@ -49,29 +50,32 @@ class World:
         return self.stacked(obs), state, self.stacked(reward), self.stacked(done)
 
 
-def repeated(step: Callable[[Any, Any], Any], carry: Any, length: int, steps: int) -> Work:
-    call = jax.jit(lambda carry, key: jax.lax.scan(step, carry, jax.random.split(key, length)))
-    calls = 0
+class Repeated:
+    """Work that scans a step. `outputs` are those of its latest call."""
 
-    def work() -> int:
-        nonlocal carry, calls
-        carry, _ = jax.block_until_ready(call(carry, jax.random.key(calls := calls + 1)))
-        return length * steps
+    def __init__(self, step: Callable[[Any, Any], Any], carry: Any, length: int, steps: int):
+        self.call = jax.jit(lambda at, key: jax.lax.scan(step, at, jax.random.split(key, length)))
+        self.carry, self.calls, self.steps = carry, 0, length * steps
 
-    return work
+    def __call__(self) -> int:
+        self.calls += 1
+        found = self.call(self.carry, jax.random.key(self.calls))
+        self.carry, self.outputs = jax.block_until_ready(found)
+        return self.steps
 
 
 def stepping(copies: int, length: int, **env: str) -> Work:
     """Actions that were drawn beforehand. Every step's observations, masks and rewards are kept."""
     world = World(copies, **env)
-    choices = world.env.action_space(world.env.agents[0]).n
-    action = jax.random.randint(jax.random.key(0), (copies, len(world.env.agents)), 0, choices)
+    action = jax.random.randint(
+        jax.random.key(0), (copies, len(world.env.agents)), 0, world.choices
+    )
 
     def step(state: Any, key: Any) -> Any:
         obs, state, reward, done = world.step(key, state, action)
         return state, (obs, world.masks(state), reward, done)
 
-    return repeated(step, world.reset(jax.random.key(0))[1], length, copies)
+    return Repeated(step, world.reset(jax.random.key(0))[1], length, copies)
 
 
 def init_mlp(key: Any, sizes: Sequence[int]) -> Any:
@@ -92,13 +96,18 @@ def value_of(weights: Any, obs: Any) -> Any:
     return forward(weights["critic"], everyone)[..., 0]
 
 
+def policy_of(weights: Any, obs: Any, mask: Any) -> Any:
+    logits = forward(weights["actor"], obs)
+    return jax.nn.log_softmax(jnp.where(mask, logits, -1e10) if mask.shape[-1] else logits)
+
+
 def taken(log_pi: Any, action: Any) -> Any:
     return jnp.sum(log_pi * jax.nn.one_hot(action, log_pi.shape[-1]), -1)
 
 
 def ppo_loss(weights: Any, batch: Any) -> Any:
-    obs, action, old, advantage, target = batch
-    log_pi = jax.nn.log_softmax(forward(weights["actor"], obs))
+    obs, mask, action, old, advantage, target = batch
+    log_pi = policy_of(weights, obs, mask)
     ratio = jnp.exp(taken(log_pi, action) - old)
     advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * advantage)
@@ -118,13 +127,15 @@ def advantages(reward: Any, done: Any, value: Any) -> Any:
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, going), reverse=True)[1]
 
 
-def ppo(copies: int, length: int, hidden: Sequence[int], epochs: int, minibatches: int) -> Work:
+def ppo(
+    copies: int, length: int, hidden: Sequence[int], epochs: int, minibatches: int, **env: str
+) -> Work:
     """The agents share one actor and one critic."""
-    world, keys = World(copies), jax.random.split(jax.random.key(0), 3)
+    world, keys = World(copies, **env), jax.random.split(jax.random.key(0), 3)
     obs, state = world.reset(keys[0])
     agents, width = obs.shape[1:]
     weights = {
-        "actor": init_mlp(keys[1], [width, *hidden, 5]),
+        "actor": init_mlp(keys[1], [width, *hidden, world.choices]),
         "critic": init_mlp(keys[2], [agents * width, *hidden, 1]),
     }
     adam = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(2.5e-4))
@@ -139,27 +150,29 @@ def ppo(copies: int, length: int, hidden: Sequence[int], epochs: int, minibatche
 
         def play(place: Any, key: Any) -> Any:
             action_key, step_key = jax.random.split(key)
-            log_pi = jax.nn.log_softmax(forward(learner[0]["actor"], place[0]))
+            masks = world.masks(place[1])
+            mask = world.stacked(masks) if masks else place[0][..., :0]
+            log_pi = policy_of(learner[0], place[0], mask)
             action = jax.random.categorical(action_key, log_pi)
             obs, state, reward, done = world.step(step_key, place[1], action)
-            return (obs, state), (place[0], action, taken(log_pi, action), reward, done)
+            return (obs, state), (place[0], mask, action, taken(log_pi, action), reward, done)
 
         place, played = jax.lax.scan(play, place, jax.random.split(play_key, length))
-        obs, action, old, reward, done = played
+        obs, mask, action, old, reward, done = played
         value = value_of(learner[0], jnp.concatenate([obs, place[0][None]]))
         advantage = advantages(reward, done, value)
-        rows = obs, action, old, advantage, advantage + value[:-1]
+        rows = obs, mask, action, old, advantage, advantage + value[:-1]
 
         def epoch(learner: Any, key: Any) -> Any:
             order = jax.random.permutation(key, length * copies).reshape(minibatches, -1)
-            batches = [each.reshape(-1, *each.shape[2:])[order] for each in rows]
+            batches = [each.reshape(length * copies, *each.shape[2:])[order] for each in rows]
             return jax.lax.scan(descend, learner, batches)
 
         learner, _ = jax.lax.scan(epoch, learner, jax.random.split(order_key, epochs))
         return (learner, place), reward.mean()
 
     carry = (weights, adam.init(weights)), (obs, state)
-    return repeated(update, carry, UPDATES_A_CALL, copies * length)
+    return Repeated(update, carry, UPDATES_A_CALL, copies * length)
 
 
 def main() -> None:
@@ -167,8 +180,8 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     print(f"JaxMARL {version('jaxmarl')} on JAX {version('jax')}", file=answers)
-    kinds: dict[str, Callable[..., Work]] = {"stepping": stepping, "ppo": ppo}
-    ready: dict[str, Work] = {}
+    kinds: dict[str, Callable[..., Work]] = {"stepping": stepping, "ppo": ppo, "learning": ppo}
+    ready: dict[str, Any] = {}
     for line in sys.stdin:
         kind, options, seconds = json.loads(line)
         if (name := f"{kind} {options}") not in ready:
@@ -178,7 +191,8 @@ def main() -> None:
         started, steps = time.process_time(), 0
         while time.process_time() - started < seconds:
             steps += ready[name]()
-        print(steps / (time.process_time() - started), file=answers)
+        rate = steps / (time.process_time() - started)
+        print(float(ready[name].outputs.mean()) if kind == "learning" else rate, file=answers)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def compiled_steps(world: EnvId, copies: int = COPIES, observes: bool = True) ->
 def plan_run(algo: str | None, source: Any = NAVIGATION, **options: Any) -> RunPlan:
     """Return the plan of a long run. `source` is an expert's env, or an imitator's demos."""
     command = mairl.expert if algo == "mack" else mairl.imitate
-    return inspect.unwrap(command)(source, algo=algo, steps=10**9, **options)
+    return inspect.unwrap(command)(source, algo=algo, **{"steps": 10**9} | options)
 
 
 def first_inputs(plan: RunPlan, whole: bool = False) -> tuple[Updater, State, Data]:

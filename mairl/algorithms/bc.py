@@ -243,6 +243,7 @@ class Cloning(Algorithm):
         return where(
             # The other built-in symmetries only reorder entities.
             (task.has_attention, {"symmetries": f"{AUTO}:mirrors"}),
+            (task.has_many_agents, {"bc_batch": task.team_batch(Cloning.bc_batch)}),
             (task.is_crowd, {"bc_iters": 1000, "bc_batch": 50}),
             (task.has_images, {"bc_batch": 128}),
             (task.env.of_tracks, {"bc_iters": 10_000, "bc_batch": 500, "bc_stop": False}),

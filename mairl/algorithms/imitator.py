@@ -170,6 +170,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
             (task.stays_near_clone, NEAR_CLONE),
             (task.is_slow, {"steps": 500_000}),
             (task.is_opposed, OPPOSED),
+            (task.has_many_agents, {"bc_loss_batch": task.team_batch(Imitator.bc_loss_batch)}),
             (task.is_crowd, {"steps": 50_000, "bc_loss_batch": 20}),
             (task.has_images, {"bc_loss_batch": 128}),
             (task.env.of_tracks, {"steps": 1_500_000, "bc_coef": 1.0}),

@@ -29,7 +29,7 @@ from mairl.utils.graph import compiled, concrete, packer, restore
 from mairl.utils.parsers import refuse_given
 
 WEIGHTS, AVERAGE = "adversary/weights", "adversary/average"
-FEW_STEPS = 1, 32
+FEW_STEPS, PART_BYTES = (1, 32), 2**22
 
 
 class FrozenReward(NamedTuple):
@@ -143,11 +143,11 @@ class LearnedReward:
             batch = self.with_memory(batch, lengths)
         elif self.policy.styles:
             batch = self.with_styles(batch, lengths, demos.actions is not None)
-        size, rows = 10 * self.method.timesteps_per_batch, demos.steps
+        size, rows = max(PART_BYTES // self.method.spec.step_bytes, 1), demos.steps
         if self.is_compiled:  # it gets parts of a few sizes, of which the last is filled up
-            size = next((each for each in FEW_STEPS if rows <= each), size // 10)
+            size = next((each for each in FEW_STEPS if rows <= each), self.method.timesteps_per_batch)
             rows = -(-rows // size) * size
-        arrays, pack = [x.numpy() for x in tf.nest.flatten(batch)], packer(batch)
+        arrays, pack = list(map(np.asarray, tf.nest.flatten(batch))), packer(batch)
         picks = (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
         parts = (pack(x.take(each, 1, mode="wrap") for x in arrays) for each in picks)
         return np.concatenate([self.score(each).numpy() for each in parts], axis=1).T[: demos.steps]

@@ -94,7 +94,8 @@ def compile_phase(algorithm: Any, phase: Phase, whole: bool) -> Any:
 class Updater:
     """Takes a phase's updates. Runs that differ only in options that are tensors share graphs.
 
-    `whole` is that of `compile_phase`. By default it is true on a GPU.
+    `whole` is that of `compile_phase`. By default it is true on a GPU. The state and the data must
+    keep their shapes from call to call.
     """
 
     def __init__(self, algorithm: Any, phase: Phase, whole: bool | None = None) -> None:
@@ -109,6 +110,7 @@ class Updater:
             general = phase._replace(update=update, total=0)
             whole = on_gpu() if whole is None else whole
             self.advance = compile_phase(template, general, whole)
+            self.traced = graph.concrete(self.advance)
 
     def __call__(
         self, state: State, data: Data, count: int, where: str, refreshes: bool = True
@@ -130,7 +132,7 @@ class Updater:
         inputs = data, self.options, tf.constant(self.phase.total)
         run = self.env.run if self.env else operator.call
         with report_user_errors(self.algorithm):
-            return run(self.advance, state, inputs, tf.constant(count), tf.constant(refreshes))
+            return run(self.traced, state, inputs, tf.constant(count), tf.constant(refreshes))
 
     def compile(self, state: State, data: Data) -> None:
         if self.phase.compiles:

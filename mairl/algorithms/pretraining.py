@@ -28,10 +28,8 @@ def pretrain_beside(method: Any, state: State, selection: Selection) -> State:
     """
     updater, data = Updater(method, method.phases(state)[-1]), selection.data
     total, left = math.ceil(method.pretrain * method.updates), threading.Event()
-    selection.updater(state).compile(state, data)
     selection.say(f"pretraining: compiling, then {total * method.timesteps_per_batch:,} steps")
     first = state | {"seed": prng.fold(state["seed"], PRETRAINING)}
-    updater.compile(first, data)  # alone, since beside other work it would take more memory
     device = tf.identity(0.0).device
 
     def pretrain() -> State:
@@ -39,6 +37,7 @@ def pretrain_beside(method: Any, state: State, selection: Selection) -> State:
             lambda _: not left.is_set(), updater.run(first, data, total, "pretraining")
         )
         with tf.device(device):  # a scope holds only in its own thread
+            updater.compile(first, data)
             bar = tqdm(calls, "pretraining", -(-total // updater.every), disable=None)
             [(_, last, _)] = deque(bar, maxlen=1)
         # An external env's copies have moved on, and cannot be put back.

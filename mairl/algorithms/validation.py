@@ -12,7 +12,7 @@ import numpy as np
 from mairl.algorithms import mixture
 from mairl.algorithms.actors import actor_batches
 from mairl.algorithms.phases import Data, State, Updater
-from mairl.algorithms.transitions import Transitions, pad, take
+from mairl.algorithms.transitions import Transitions, pad, real_size, take
 from mairl.environments.spec import EnvId, Spec
 from mairl.errors import DivergedError
 from mairl.networks.network import MIXTURE
@@ -50,6 +50,7 @@ class Trial(NamedTuple):
     loss: float  # the least, in nats
     error: float  # the least
     steps: int  # the last at which the error was near its least
+    policy: Any = None  # at the end
 
 
 def held_out_mask(lengths: np.ndarray) -> np.ndarray:
@@ -131,12 +132,21 @@ class Selection:
             return state
         plain = without_lasso(state)
         best, note = self.best(plain, algorithm.bc_iters), ""
-        sparse = self.best(state, algorithm.bc_iters) if algorithm.bc_lasso else best
+        tries_lasso = algorithm.bc_lasso and self.overfits(best)
+        sparse = self.best(state, algorithm.bc_iters) if tries_lasso else best
         if sparse.error < LASSO_ERROR * best.error:
             plain, best, note = state, sparse, ", with --bc-lasso"
         steps = f"{best.steps:,} of {algorithm.bc_iters:,} steps"
         self.say(f"held-out episodes stop cloning at {steps}{note}")
         return plain | {"bc_total": tf.constant(best.steps)}
+
+    def overfits(self, trial: Trial) -> bool:
+        """Return whether a penalty could gain enough: it does not lower the error in training."""
+        if trial.policy is None:  # it diverged at once
+            return True
+        rows = min(int(real_size(self.split[0])), VALIDATION_BATCHES * self.algorithm.bc_batch)
+        _, error = self.errors(trial.policy, take(self.split[0], tf.range(rows)))
+        return error < LASSO_ERROR * trial.error
 
     def choose_head(self, plain: State, mixed: State) -> State:
         """Return the state with a mixture, if that clearly lowers the held-out loss."""
@@ -184,35 +194,41 @@ class Selection:
                 chosen, least = [*chosen, name], loss
         return with_symmetries(chosen)
 
+    def errors(self, policy: Policy, expert: Transitions) -> tuple[float, float]:
+        """Return the loss and the squared error.
+
+        A mixture's mean says little of its modes, so its error is the variance of a normal with
+        the same likelihood.
+        """
+        fit = fit_of(spec := self.algorithm.spec, policy, expert)
+        loss = -float(np.mean(fit.log_likelihood))
+        if any(each.architecture.head == MIXTURE for each in policy.actors):
+            return loss, math.exp(min(2 * loss / float(np.mean(spec.action_sizes)), 50))
+        return loss, float(np.mean(fit.squared_error))
+
     def best(self, state: State, steps: int) -> Trial:
         """Return how well cloning does at best, in up to so many steps.
 
         The squared error stops it. The likelihood would stop a script's clone far too soon, for
-        the few mistakes that it is sure of. A mixture's mean says little of its modes, so its error
-        is the variance of a normal with the same likelihood.
+        the few mistakes that it is sure of.
         """
-        is_mixture = any(each.architecture.head == MIXTURE for each in state["policy"].actors)
-        width = float(np.mean(self.algorithm.spec.action_sizes))
         best, patience = Trial(math.inf, math.inf, steps), self.algorithm.bc_patience or steps
         to_beat, improved_at = math.inf, 0
         tolerance = 1 + max(TOLERANCE, LUCKY_STEPS / self.split[1].alive.shape[1])
-        for done, fit in self.fits(state, steps):
-            loss, error = -float(np.mean(fit.log_likelihood)), float(np.mean(fit.squared_error))
-            if is_mixture:
-                error = math.exp(min(2 * loss / width, 50))
+        for done, policy in self.policies(state, steps):
+            loss, error = self.errors(policy, self.split[1])
             last = done if error <= tolerance * best.error else best.steps
-            best = Trial(min(best.loss, loss), min(best.error, error), last)
+            best = Trial(min(best.loss, loss), min(best.error, error), last, policy)
             if error < to_beat:
                 to_beat, improved_at = (1 - LEAST_GAIN) * error, done
             if done > 2 * last + PATIENCE or done >= improved_at + patience:
                 break
         return best
 
-    def fits(self, state: State, steps: int) -> Iterator[tuple[int, Fit]]:
-        """Yield the steps taken so far, and the fit to the held-out episodes then."""
-        state, (training, held) = state | {"bc_total": tf.constant(steps)}, self.split
-        calls = self.updater(state).run(state, self.data._replace(demos=training), steps, "")
+    def policies(self, state: State, steps: int) -> Iterator[tuple[int, Policy]]:
+        """Yield the steps taken so far on the episodes that are not held out, and the policy."""
+        state, data = state | {"bc_total": tf.constant(steps)}, self.data
+        calls = self.updater(state).run(state, data._replace(demos=self.split[0]), steps, "")
         with suppress(DivergedError):
             for done, cloned, _ in calls:
-                policy = self.algorithm.policy(cloned | {"noise": ()})  # no fit reads that
-                yield done, fit_of(self.algorithm.spec, policy, held)
+                yield done, self.algorithm.policy(cloned | {"noise": ()})  # no fit reads that

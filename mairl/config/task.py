@@ -105,6 +105,10 @@ class Task:
     def has_many_agents(self) -> bool:
         return len(self.env.spec.agents) > FEW_AGENTS
 
+    def team_batch(self, usual: int) -> int:
+        """Return a batch of transitions that has no more agents' rows than that of a few agents."""
+        return min(usual, max(usual * FEW_AGENTS // len(self.env.spec.agents), usual // 10))
+
     @property
     def has_attention(self) -> bool:
         return self.network == Attention.name

@@ -10,6 +10,7 @@ import numpy as np
 from mairl.environments.spaces import Entities
 
 MOST_ELEMENTS = 1024  # a larger group is represented by this many random elements
+MOST_NUMBERS = 2**19  # in their table, of which compiling makes dozens of copies
 MIXING_TURNS = 30  # burn-in of `random_elements`, per member of its pool
 AUTO, EVERY, NONE = RESERVED = "auto", "all", "none"
 
@@ -104,21 +105,21 @@ def elements(
     """Return the `sources` of each element of the named group, starting with the identity."""
     steps = [sources(each, obs_sizes, action_sizes) for each in generators if each.name == name]
     group = [np.arange(1, len(steps[0]) + 1)]
-    known = {group[0].tobytes()}
+    known, most = {group[0].tobytes()}, min(MOST_ELEMENTS, max(MOST_NUMBERS // len(group[0]), 128))
     for element in group:
         for product in (compose(element, step) for step in steps):
             if product.tobytes() not in known:
                 known.add(product.tobytes())
                 group.append(product)
-        if len(group) > MOST_ELEMENTS:
-            return random_elements(group[0], steps)
+        if len(group) > most:
+            return random_elements(group[0], steps, most)
     return np.array(group)
 
 
-def random_elements(identity: np.ndarray, steps: Sequence[np.ndarray]) -> np.ndarray:
+def random_elements(identity: np.ndarray, steps: Sequence[np.ndarray], count: int) -> np.ndarray:
     """Return random elements of the group, by the product replacement algorithm."""
     rng, pool, group = np.random.default_rng(0), [identity, *steps, *steps], [identity]
-    for turn in range(-MIXING_TURNS * len(pool), MOST_ELEMENTS - 1):
+    for turn in range(-MIXING_TURNS * len(pool), count - 1):
         first, second = rng.choice(len(pool), 2, replace=False)
         pool[first] = compose(pool[first], pool[second])
         if turn >= 0:

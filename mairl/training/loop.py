@@ -26,6 +26,7 @@ from mairl.training.logs import RunLog, brief, json_mean
 from mairl.training.result import Run
 from mairl.training.sources import Source
 from mairl.training.state import first_state, progress, resume_state
+from mairl.utils.device import release_memory
 
 
 def train(
@@ -72,6 +73,7 @@ def train(
             run_loop(logs, job)
             state = job.state
 
+    release_memory()
     return logs.finish(source.evaluate(logs, history, state))
 
 

@@ -1,12 +1,13 @@
 """Compilation and loops."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mairl.utils import tf
-from mairl.utils.device import on_gpu
+from mairl.utils.device import on_gpu, start_tensorflow
 
 Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
@@ -22,8 +23,8 @@ def concrete(function: Any, *fixed: Any) -> Callable[..., Any]:
     `tf.function` takes several times as long to find a trace as a small step takes to run. Here one
     is found by arrays' shapes and Python's values alone, so tensors must keep their first shapes.
     """
-    flatten, constant, traces = tf.nest.flatten, tf.constant, dict[Any, Any]()
-    held = list(filter(tf.is_tensor, flatten(fixed)))
+    flatten, constant, tensor = tf.nest.flatten, tf.constant, start_tensorflow().Tensor
+    held, traces = [x for x in flatten(fixed) if isinstance(x, tensor)], dict[Any, Any]()
 
     def call(*arguments: Any) -> Any:
         key, tensors = [], held.copy()
@@ -31,10 +32,10 @@ def concrete(function: Any, *fixed: Any) -> Callable[..., Any]:
             if isinstance(leaf, np.ndarray):
                 key.append(leaf.shape)
                 tensors.append(constant(leaf))
-            elif leaf is None or isinstance(leaf, int | float | str):
-                key.append((leaf,))
-            else:
+            elif isinstance(leaf, tensor):
                 tensors.append(leaf)
+            else:
+                key.append((leaf,))
         if (found := traces.get(index := tuple(key))) is None:
             trace = function.get_concrete_function(*fixed, *arguments)
             found = traces[index] = trace, trace.captured_inputs, packer(trace.structured_outputs)
@@ -49,6 +50,11 @@ def packer(like: Any) -> Callable[[Iterator[Any]], Any]:
     if isinstance(like, tuple):
         parts, make = list(map(packer, like)), getattr(type(like), "_make", tuple)
         return lambda tensors: make([part(tensors) for part in parts])
+    if type(like) is dict:
+        named = {name: packer(like[name]) for name in sorted(like)}
+        return lambda tensors: like | {name: part(tensors) for name, part in named.items()}
+    if hasattr(like, "layers"):  # a network
+        return lambda tensors: like.with_layers(islice(tensors, len(like.layers)))
     if tf.is_tensor(like):
         return next
     return lambda tensors: tf.nest.map_structure(lambda x: x if x is None else next(tensors), like)

@@ -72,6 +72,7 @@ class Kfac(Optimizer):
         task, rate = self.task, round(RATE_PER_AGENT * len(self.spec.agents), 6)
         return where(
             (task.uses_true_reward, {"lr": 0.3, "kl_clip": 0.002}),
+            (task.has_many_agents, {"fisher_rows": task.team_batch(Kfac.fisher_rows)}),
             (task.is_crowd, {"fisher_rows": 10}),
             (task.is_crowd and task.env.simulator == "built-in", {"lr": rate}),
             (task.has_images, {"fisher_rows": 32}),
@@ -217,8 +218,15 @@ def batched_eigh(moments: Sequence[tf.Tensor]) -> list[list[tf.Tensor]]:
     return [found[index] for index in range(len(moments))]
 
 
-def precondition(kfac: Curvature, gradients: Layers, damping: tf.Tensor) -> Layers:
-    """Return each layer's v in (A (x) S + damping I) v = g."""
+def precondition(
+    kfac: Curvature, gradients: Layers, damping: tf.Tensor, owners: Sequence[int] = ()
+) -> Layers:
+    """Return each layer's v in (A (x) S + damping I) v = g. One solves for all of an owner."""
+    _, firsts, which = np.unique(owners, return_index=True, return_inverse=True)
+    if len(firsts) < len(owners):
+        own = tf.nest.map_structure(lambda x: tf.gather(x, firsts), (kfac[:2], gradients))
+        found = precondition(Curvature(*own[0], *kfac[2:]), own[1], damping)
+        return tuple(tf.gather(each, which) for each in found)
 
     def solve(a: Factor, s: Factor, gradient: tf.Tensor) -> tf.Tensor:
         rotated = tf.matmul(a.vectors, gradient, transpose_a=True) @ s.vectors
@@ -244,7 +252,7 @@ def descend(
     shared = tf.nest.map_structure(lambda layer: average_shared(layer, owners), list(gradients))
     dense, others = zip(*(each.split_dense() for each in shared), strict=True)
     directions = [
-        precondition(each.optimizer, gradient, damping)
+        precondition(each.optimizer, gradient, damping, owners)
         for each, gradient in zip(optimized, dense, strict=True)
     ]
     pairs = zip(tf.nest.flatten(directions), tf.nest.flatten(dense), strict=True)
