@@ -78,10 +78,10 @@ def stepping(copies: int, length: int, **env: str) -> Work:
     return Repeated(step, world.reset(jax.random.key(0))[1], length, copies)
 
 
-def init_mlp(key: Any, sizes: Sequence[int]) -> Any:
-    draw = jax.nn.initializers.orthogonal()
-    keys = jax.random.split(key, len(sizes) - 1)
-    return [(draw(k, s), jnp.zeros(s[1])) for k, s in zip(keys, pairwise(sizes), strict=True)]
+def init_mlp(key: Any, sizes: Sequence[int], last_gain: float) -> Any:
+    draw, gains = jax.nn.initializers.orthogonal(), [2**0.5] * (len(sizes) - 2) + [last_gain]
+    layers = zip(jax.random.split(key, len(gains)), pairwise(sizes), gains, strict=True)
+    return [(gain * draw(k, shape), jnp.zeros(shape[1])) for k, shape, gain in layers]
 
 
 def forward(mlp: Any, x: Any) -> Any:
@@ -135,10 +135,10 @@ def ppo(
     obs, state = world.reset(keys[0])
     agents, width = obs.shape[1:]
     weights = {
-        "actor": init_mlp(keys[1], [width, *hidden, world.choices]),
-        "critic": init_mlp(keys[2], [agents * width, *hidden, 1]),
+        "actor": init_mlp(keys[1], [width, *hidden, world.choices], 0.01),
+        "critic": init_mlp(keys[2], [agents * width, *hidden, 1], 1.0),
     }
-    adam = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(2.5e-4))
+    adam = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(2.5e-4, eps=1e-5))
 
     def descend(learner: Any, batch: Any) -> Any:
         change, moments = adam.update(jax.grad(ppo_loss)(learner[0], batch), learner[1])

@@ -21,11 +21,12 @@ from mairl.rollouts.runner import SEGMENT_STEPS
 LENGTHS = SEGMENT_STEPS, 50  # steps in a call; the peer is timed with whichever it is faster at
 PASSES = {"4 epochs of 4 minibatches, as in JaxMARL's IPPO": 4, "one step on the whole batch": 1}
 MPE2, IPPO = "mpe2/simple_spread_v4", {"epochs": 4, "minibatches": 4}
+IPPO_BATCH = {"copies": 16, "length": 128}  # of JaxMARL's ippo_ff_mpe.yaml
 PPO_ENVS: dict[str, Any] = {  # ours, the options of both, and the peer's
     "navigation": (MPE2, {}, {}),
     "SMAX 3m": ("jaxmarl/HeuristicEnemySMAX", {"map_name": "3m"}, {"name": "HeuristicEnemySMAX"}),
 }
-NEAR, PATIENCE = 0.9, 6  # the peer gets so many times our seconds
+NEAR, PATIENCE = 0.9, 10  # the peer gets so many times our seconds
 
 
 class Peer(NamedTuple):
@@ -91,7 +92,7 @@ def time_to_return(peer: Peer) -> str:
     times, rewards = np.transpose(list(learning_curve(ours)))
     goal = rewards[0] + NEAR * (rewards[-len(rewards) // 10 :].mean() - rewards[0])
     own = times[2 + (np.convolve(rewards, np.ones(3) / 3, "valid") >= goal).argmax()]
-    ppo, spent = peer.work("learning", **IPPO, **sizes_of(ours)), 1
+    ppo, spent = peer.work("learning", **IPPO, **sizes_of(ours) | IPPO_BATCH), 1
     while (reached := ppo.rate(1)) < goal and spent < PATIENCE * own:
         spent += 1
     more = "" if reached >= goal else "over "
@@ -130,7 +131,7 @@ Both have the same hidden widths, a centralized critic, shared weights, and batc
 {markdown([["env", *columns], *equal])}
 ### The time to an expert's return
 
-One default run of `mairl expert {MPE2}`, against that PPO with JaxMARL's rate, 2.5e-4.
+One default run of `mairl expert {MPE2}`, against that PPO with JaxMARL's rate and batches.
 The goal is {NEAR:.0%} of the way from the run's first reward to its last. Compiling is not counted.
 
 {learning}"""

@@ -145,7 +145,9 @@ class LearnedReward:
             batch = self.with_styles(batch, lengths, demos.actions is not None)
         size, rows = max(PART_BYTES // self.method.spec.step_bytes, 1), demos.steps
         if self.is_compiled:  # it gets parts of a few sizes, of which the last is filled up
-            size = next((each for each in FEW_STEPS if rows <= each), self.method.timesteps_per_batch)
+            size = next(
+                (each for each in FEW_STEPS if rows <= each), self.method.timesteps_per_batch
+            )
             rows = -(-rows // size) * size
         arrays, pack = list(map(np.asarray, tf.nest.flatten(batch))), packer(batch)
         picks = (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))

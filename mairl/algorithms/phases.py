@@ -129,10 +129,18 @@ class Updater:
         return state, {name: rows.numpy()[:count] for name, rows in metrics.items()}
 
     def call(self, state: State, data: Data, count: int, refreshes: bool) -> Any:
+        return self.apply(self.traced, state, data, count, refreshes)
+
+    def apply(self, function: Any, state: State, data: Data, count: int, refreshes: bool) -> Any:
         inputs = data, self.options, tf.constant(self.phase.total)
         run = self.env.run if self.env else operator.call
         with report_user_errors(self.algorithm):
-            return run(self.traced, state, inputs, tf.constant(count), tf.constant(refreshes))
+            return run(function, state, inputs, tf.constant(count), tf.constant(refreshes))
+
+    def trace(self, state: State, data: Data) -> None:
+        """Do the part of compiling that runs Python, the user's too."""
+        if self.phase.compiles:
+            self.apply(self.advance.get_concrete_function, state, data, 0, False)
 
     def compile(self, state: State, data: Data) -> None:
         if self.phase.compiles:

@@ -30,6 +30,7 @@ def pretrain_beside(method: Any, state: State, selection: Selection) -> State:
     total, left = math.ceil(method.pretrain * method.updates), threading.Event()
     selection.say(f"pretraining: compiling, then {total * method.timesteps_per_batch:,} steps")
     first = state | {"seed": prng.fold(state["seed"], PRETRAINING)}
+    updater.trace(first, data)  # here, since a user's code may not expect two threads
     device = tf.identity(0.0).device
 
     def pretrain() -> State:

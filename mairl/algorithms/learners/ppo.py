@@ -16,6 +16,7 @@ from mairl.utils import graph, prng, tf
 from mairl.utils.parsers import FRACTION, whole
 
 LARGEST_LOG_RATIO = 10.0  # a narrow Gaussian's ratio could overflow
+MEASURED_ROWS = 200  # for the entropy and KL that are logged
 
 
 class Ppo(ActorCritic):
@@ -52,7 +53,7 @@ class Ppo(ActorCritic):
             part = GroupBatch(own.take(sequences), *rest)
             return self.step(pair, part, log_pi, extra_loss, prng.fold(seed, index))
 
-        return graph.repeat(self.epochs * count, step, pair), own
+        return graph.repeat(self.epochs * count, step, pair), own.part(MEASURED_ROWS)
 
     def step(
         self, pair: Pair, batch: GroupBatch, played: tf.Tensor, extra_loss: Loss, seed: tf.Tensor
