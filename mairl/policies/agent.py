@@ -172,8 +172,8 @@ class Agent:
         with tf.device(self._device):
             inputs = rows, earlier, memory or self._blank(count), batch
             if not self._laws:
-                tensors = tf.nest.map_structure(tf.convert_to_tensor, inputs[:-1])
-                self._laws = laws_of(spec, self._policy, *tensors, batch)
+                tensors = *tf.nest.map_structure(tf.convert_to_tensor, inputs[:-1]), batch
+                self._laws = laws_of(spec, self._policy, *tensors)
             named = zip(self.agents, self._laws, self._parameters(*inputs), strict=True)
             return {(keys or {}).get(k, k): law.func(*x) for k, law, x in named if k in seen}
 

@@ -224,8 +224,8 @@ def precondition(
     """Return each layer's v in (A (x) S + damping I) v = g. One solves for all of an owner."""
     _, firsts, which = np.unique(owners, return_index=True, return_inverse=True)
     if len(firsts) < len(owners):
-        own = tf.nest.map_structure(lambda x: tf.gather(x, firsts), (kfac[:2], gradients))
-        found = precondition(Curvature(*own[0], *kfac[2:]), own[1], damping)
+        a, s, own = tf.nest.map_structure(lambda x: tf.gather(x, firsts), (*kfac[:2], gradients))
+        found = precondition(kfac._replace(inputs=a, outputs=s), own, damping)
         return tuple(tf.gather(each, which) for each in found)
 
     def solve(a: Factor, s: Factor, gradient: tf.Tensor) -> tf.Tensor:
