@@ -43,9 +43,12 @@ def in_larger_team(run: mairl.Run, seed: int, **_: Any) -> Figures:
 
 def studies(folder: Path) -> dict[str, Study]:
     def case(measure: Any, name: str, one_seed: bool = False, **options: Any) -> Case:
-        shown = (f"{k}={v}" for k, v in options.items() if k not in ("env", "env_arg", "expert"))
+        shown = (k for k in options if k not in ("env", "env_arg", "expert"))
+        flags = " ".join(f"--{k.replace('_', '-')} {options[k]}" for k in shown)
         demos = partial(script_demos, folder, name)
-        return Case(" ".join(shown), measure, {"demos": demos} | options, one_seed)
+        return Case(
+            f"`{flags.removesuffix(' True')}`", measure, {"demos": demos} | options, one_seed
+        )
 
     attention: dict[str, Any] = {"algo": "gail", "network": "attention"}
     return {

@@ -1,7 +1,7 @@
 """The driver of the pages under results/ in which each row is a run, over several seeds.
 
 `mairl.sweep` trains each section's runs. The pages share one sweep folder, so no run is trained
-twice, and a second call goes on. After a change to mairl, delete the folder of `--runs`.
+twice, and a second call goes on, unless mairl's code has changed.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tables import RESULTS, hardware, markdown, write_section
+from tables import RESULTS, current_runs, hardware, markdown, write_section
 
 import mairl
 
@@ -181,6 +181,7 @@ def main(
     parser.add_argument("--runs", type=Path, default=Path("runs/results"))
     parser.add_argument("--out", type=Path, default=RESULTS / f"{page}.md")
     args = parser.parse_args()
+    args.runs = current_runs(args.runs)
     for name in args.only:
         study = studies(args.runs, *args.data)[name]
         runs = train(args.runs, study.cases, args.seeds, args.workers)

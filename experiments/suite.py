@@ -4,11 +4,15 @@
 
 FOLDER has Overcooked's clean_train_trials.pickle and clean_test_trials.pickle (docs/libraries.md),
 and Hopper-v4.pkl, Walker2d-v4.pkl and HalfCheetah-v4.pkl: the expert_data of hw1 in
-berkeleydeeprlcourse/homework_fall2023. The study "team" needs gymnasium-robotics.
+berkeleydeeprlcourse/homework_fall2023. The study "team" needs gymnasium-robotics, and
+"peer" the environment that imitation_peer.py describes.
 """
 
+import json
+import os
 import re
 import statistics
+import subprocess
 import tempfile
 from collections.abc import Callable
 from datetime import datetime
@@ -27,6 +31,7 @@ from studies import EPISODES, Case, Figures, Rows, Study, bc_start, compute_once
 import mairl
 
 BODIES, FALLING = ("Hopper", "Walker2d", "HalfCheetah"), ("Hopper", "Walker2d")
+PEER = Path(__file__).with_name("imitation_peer.py")
 TEAM: dict[str, Any] = {
     "env": "gymnasium_robotics.envs.multiagent_mujoco.mamujoco_v1:parallel_env",
     "env_arg": {"scenario": "HalfCheetah", "agent_conf": "2x3"},
@@ -54,6 +59,21 @@ def scored(found: Figures, worst: float, best: float) -> Figures:
 def against_file(run: mairl.Run, _seed: int, **_: Any) -> Figures:
     found = returns_of(run)
     return scored(found, found["random"], found["expert"]) | about(run)
+
+
+def beside_imitation(run: mairl.Run, seed: int, demos: Path, **_: Any) -> Figures:
+    """Return the run's score, and those of the library `imitation` after as many CPU-seconds."""
+    found, minutes, episodes = returns_of(run), about(run)["minutes"], pd.read_pickle(demos)
+    obs = [np.vstack([each["observation"], each["next_observation"][-1:]]) for each in episodes]
+    with tempfile.TemporaryDirectory() as folder:
+        actions = np.clip([each["action"] for each in episodes], -1, 1)
+        np.savez(path := Path(folder, "episodes.npz"), obs=obs, actions=actions)
+        words = [PEER, path, demos.stem.removesuffix("-v4"), round(60 * minutes), seed]
+        command = [os.environ["IMITATION_PYTHON"], "-P", *map(str, words)]
+        theirs = json.loads(subprocess.check_output(command).splitlines()[-1])
+    rows = {"mairl": found["policy"]} | {f"their {name}": each for name, each in theirs.items()}
+    span = found["expert"] - found["random"]
+    return {name: (x - found["random"]) / span for name, x in rows.items()} | {"minutes": minutes}
 
 
 def against_script(
@@ -182,6 +202,16 @@ def studies(folder: Path, data: Path) -> dict[str, Study]:
         "mujoco": study(
             "From two episodes of each of the experts of Berkeley's CS 285 (2023).",
             *(body(name, data / f"{name}-v4.pkl") for name in BODIES),
+        ),
+        "peer": study(
+            "Scores beside [`imitation`](https://github.com/HumanCompatibleAI/imitation) 1.0.1, on "
+            "the same two episodes. Its BC and its GAIL each train on one core for as long as our "
+            "whole run took, with the settings that it ships for that body, which were tuned on "
+            "more episodes and, for GAIL, for far more steps. Its scores are over 24 episodes.",
+            [
+                Case(x, beside_imitation, {"demos": data / f"{x}-v4.pkl", "env": f"gym/{x}-v4"})
+                for x in BODIES
+            ],
         ),
         "observations": study(
             "The same without the actions, so that there is no clone.",
