@@ -25,7 +25,12 @@ INTRODUCTION = """# Long simulations
 `python experiments/crowds.py FOLDER` wrote this page, on {hardware}.
 Every run has the default settings but for `every`, and trains on one core.
 A figure is the mean of three samples. The [manual](../docs/simulation.md#the-benchmark) has the
-measures and the data's credits.
+data's credits.
+
+The time is the median from passing y = 400 cm to passing y = -400 cm, and the flow a second is
+counted there. In the bottleneck they are from the start, and at y = -0.3 m. Those who "leave" have
+reached an exit within three minutes. JuPedSim has its collision-free speed model with default
+parameters, and the recorded arrivals.
 """
 
 

@@ -293,6 +293,7 @@ def test_a_command_passes_the_input_checks(words, tutorial, modules, monkeypatch
         )
     else:
         monkeypatch.setitem(sys.modules, "tensorflow", None)
+        monkeypatch.setattr("mairl.utils.device.has_gpu_driver", lambda: True)
         start_tensorflow.cache_clear()
     try:
         status = main(words + ["--dry-run"] * (words[0] == "sweep"))

@@ -264,11 +264,23 @@ def test_a_bad_geometry_is_refused(geometry, message):
 def test_cloning_before_updates_stops_when_the_held_out_loss_is_level(algo, steps, monkeypatch):
     errors = ((done, 2 - min(done, 1000) / 1000) for done in range(20, 4001, 20))
     # The likelihood falls, as it does for a script's clone that grows sure of itself.
-    fits = ((done, validation.Fit(-done, 0, error)) for done, error in errors)
-    monkeypatch.setattr(validation.Selection, "fits", lambda *_: fits)
+    monkeypatch.setattr(validation.Selection, "policies", lambda *_: ((x[0], x) for x in errors))
+    monkeypatch.setattr(validation.Selection, "errors", lambda _, policy, __: policy)
     monkeypatch.setattr(validation.Selection, "split", (setup()[2].demos,) * 2)
     found = validation.Selection(configured(algo), None, [], print).best(setup()[1], 4000)
-    assert found == (20, 1, steps)
+    assert found[:3] == (20, 1, steps)
+
+
+@pytest.mark.parametrize(("in_training", "trials"), [(0.49, 2), (0.51, 1)])
+def test_the_lasso_is_tried_only_on_a_clone_that_overfits(in_training, trials, monkeypatch):
+    (algorithm, state, data), tried = setup(), []
+    trial = validation.Trial(1, 1, 100, state["policy"])
+    monkeypatch.setattr(validation.Selection, "best", lambda *_: tried.append(1) or trial)
+    monkeypatch.setattr(validation.Selection, "errors", lambda *_: (0, in_training))
+    monkeypatch.setattr(validation.Selection, "split", (data.demos,) * 2)
+    algorithm = algorithm.bind(bc_stop=True, bc_lasso=30.0)
+    validation.Selection(algorithm, data, [1, 1], print).choose_bc_total(state)
+    assert len(tried) == trials
 
 
 def test_symmetries_give_the_same_batch_in_one_table_as_one_by_one(monkeypatch):

@@ -27,7 +27,7 @@ MOST_FACTOR_BYTES = 2**31  # of one copy of the curvature of all critics' inputs
 
 
 class Acktr(ActorCritic):
-    """ACKTR, with a critic for each agent that also reads the others' actions. It is the default.
+    """ACKTR, with a critic for each agent that also reads the others' actions.
 
     Example:
         run = mairl.expert("simple_spread", learner=mairl.Acktr(kl_clip=0.001))
