@@ -178,3 +178,11 @@ def test_a_map_in_units_ten_times_too_small_is_doubted(fresh):
     large = shapely.transform(shapely.from_wkt(CORNER), lambda x: 10 * x)
     with pytest.warns(mairl.MairlWarning, match="times as wide"):
         mairl.inspect(fresh, map=large)
+
+
+@pytest.mark.parametrize(("lanes", "exits"), [(range(15), 1), ([0, 1, 2, 12, 13, 14], 2)])
+def test_a_wide_door_is_one_exit_and_two_doors_are_two(lanes, exits):
+    starts = [(start, lane) for start in range(0, 40, 4) for lane in lanes]
+    rows = [(at + t, k, lane, t) for k, (at, lane) in enumerate(starts) for t in range(20)]
+    [tracks] = open_tracks([pd.DataFrame(rows, columns=["frame", "id", "x", "y"])])
+    assert len(areas.find_exits(tracks, measure_world([tracks], {}, True))[0]) == exits

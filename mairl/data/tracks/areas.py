@@ -8,7 +8,8 @@ from mairl.data.tracks.tracks import Tracks
 from mairl.environments.tracks.spec import World
 
 NEARBY, JUDGED_ENDS = 96, 2000  # points around a track's end, and ends that are clustered
-MOST_EXITS, EXIT_WIDTH, EXIT_DEPTH = 12, 8.0, 2.0  # in sizes of an agent
+MOST_EXITS = 12
+EXIT_WIDTH, EXIT_DEPTH, WIDEST_DOOR = 8.0, 2.0, 24.0  # in sizes of an agent
 LEAVING_SHARE, LEAVERS = 0.1, 5  # a scene has exits if that share of its agents leave, or so many
 STRAIGHT = 0.85  # displacement over the length of a path, for a group that travels on
 NO_EXIT = -1
@@ -80,14 +81,19 @@ def find_exits(tracks: Tracks, world: World) -> tuple[list[np.ndarray], np.ndarr
     """Return the exits, which are clusters of the leavers' last points, and each agent's."""
     from scipy.cluster import hierarchy
     from scipy.spatial import KDTree
+    from scipy.spatial.distance import pdist
 
     taken = np.full(len(leaves := leavers(tracks, world)), NO_EXIT)
     if not leaves.any():
         return [], taken
     ends = tracks.position[rows := ends_of(tracks)[1][leaves]]
     some = ends[:: -(-len(ends) // JUDGED_ENDS)]
-    tree = hierarchy.linkage(some, "complete")
-    labels = hierarchy.fcluster(tree, EXIT_WIDTH * world.size * world.speed, "distance")
+    apart = pdist(some) / (world.size * world.speed)
+    # In two halves, a wide door would make agents cross each other to reach their own.
+    door = hierarchy.fcluster(hierarchy.linkage(apart, "single"), EXIT_DEPTH, "distance")
+    apart[pdist(door[:, None]) == 0] *= EXIT_WIDTH / WIDEST_DOOR
+    tree = hierarchy.linkage(apart, "complete")
+    labels = hierarchy.fcluster(tree, EXIT_WIDTH, "distance")
     if labels.max() > MOST_EXITS:
         labels = hierarchy.fcluster(tree, MOST_EXITS, "maxclust")
     taken[leaves] = labels[KDTree(some).query(ends)[1]] - 1
