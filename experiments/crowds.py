@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import shapely
-from tables import RESULTS, hardware, markdown, write_section
+from tables import RESULTS, current_runs, hardware, markdown, write_section
 from tracks import train_once
 
 import mairl
@@ -250,7 +250,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--runs", type=Path, default=Path("runs/crowds"))
     args = parser.parse_args()
-    args.runs.mkdir(parents=True, exist_ok=True)
+    args.runs = current_runs(args.runs)
     head = INTRODUCTION.format(hardware=hardware())
     for name in args.only:
         write_section(RESULTS / "crowds.md", head, sections, name, sections[name](args))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from commands import run_mairl
 from synthetic_tracks import fish
-from tables import RESULTS, hardware, markdown, write_section
+from tables import RESULTS, current_runs, hardware, markdown, write_section
 
 import mairl
 
@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=Path, default=Path("runs/tracks"))
     args = parser.parse_args()
-    args.runs.mkdir(parents=True, exist_ok=True)
+    args.runs = current_runs(args.runs)
     head = INTRODUCTION.format(hardware=hardware(), seed=args.seed)
     for name in args.only:
         write_section(RESULTS / "tracks.md", head, sections, name, sections[name](args))

@@ -110,7 +110,8 @@ class GridArchive:
 
         `vacated` are further cells to put in order.
         """
-        offered = offered.at(offered.finite & (offered.fitness >= self.min_fitness))
+        if not (counts := offered.finite & (offered.fitness >= self.min_fitness)).all():
+            offered = offered.at(counts)
         cells = self.cells_of(offered.descriptors)
         if self.depth == 1:  # there are no layers to put in order
             is_best = ranks_within(cells, -offered.fitness) == 0

@@ -109,6 +109,7 @@ class Generations(TrainingJob):
         if not ended:
             raise DivergedError("no member's weights are finite. Try smaller steps.")
         found = self.scheduler.tell(self.done, members, scores)
+        found |= self.scheduler.archive.summary() if self.scheduler.archive else {}
         before = self.steps
         self.done, self.steps, self.paths = self.done + 1, before + int(scores.steps.sum()), paths
 

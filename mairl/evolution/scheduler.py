@@ -56,7 +56,7 @@ class Scheduler:
         entries = Entries(members, new.fitness, new.descriptors, np.ones(count, int))
         entered = self.archive.add(entries.at(self.emitter.candidates(generation)))
         metrics = self.emitter.tell(generation, members, new)
-        return {"entered": entered} | self.archive.summary() | metrics
+        return {"entered": entered} | metrics
 
     def state(self, shown: GridArchive | None = None) -> dict[str, Any]:
         """Return the arrays of a checkpoint. RUN@CELL reads `shown`, by default the archive."""

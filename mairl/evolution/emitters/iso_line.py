@@ -28,5 +28,5 @@ class IsoLine(Emitter):
         children = iso * rng.standard_normal([count, len(self.start)], np.float32)
         if not len(occupied := self.archive.occupied):
             return self.start + children
-        a, b = self.archive.members[rng.choice(occupied, [2, count])]
+        a, b = self.archive.members[occupied[rng.integers(len(occupied), size=(2, count))]]
         return a + children + line * rng.standard_normal([count, 1], np.float32) * (b - a)
