@@ -19,7 +19,9 @@ class Config:
 
     def __init__(self, gpus=("a", "b"), limited=()):
         self.gpus, self.visible, self.limited, self.grown = list(gpus), list(gpus), limited, []
-        self.experimental = SimpleNamespace(set_memory_growth=self.grow)
+        self.experimental = SimpleNamespace(
+            set_memory_growth=self.grow, get_memory_growth={"fixed": False}.get
+        )
 
     def grow(self, gpu, _):
         if gpu in self.limited:
@@ -54,13 +56,13 @@ def machine(monkeypatch):
 
 
 def test_a_users_program_keeps_all_gpus_and_any_memory_limit(machine, caplog):
-    config = machine(Config(limited="a"))
+    config = machine(Config(("a", "b", "fixed"), limited="a"))
     with caplog.at_level("INFO", "mairl"):
         chosen = [device.load_tensorflow(gpu_id) for gpu_id in (None, 1, -1)]
     assert chosen == ["/GPU:0", "/GPU:1", "/CPU:0"] and config.grown == ["b"]
     assert caplog.messages == ["device: GPU 0", "device: GPU 1", "device: CPU"]
-    with pytest.raises(MairlError, match="sees 2 GPUs"):
-        device.load_tensorflow(2)
+    with pytest.raises(MairlError, match="sees 3 GPUs"):
+        device.load_tensorflow(3)
 
 
 @pytest.mark.parametrize(

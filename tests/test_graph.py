@@ -1,8 +1,11 @@
+import pickle
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
+import mairl
 from mairl.networks.network import mlp_of
 from mairl.utils import graph
 
@@ -26,3 +29,16 @@ def test_a_concrete_function_gives_what_the_compiled_one_does_for_each_shape_and
         assert list(found[0]) == list(expected[0])
         tf.nest.map_structure(np.testing.assert_array_equal, found, expected)
     assert traced == [1, 1, -1]
+
+
+def test_an_agent_and_a_reward_that_have_been_used_can_be_pickled():
+    run = Path(__file__).parent / "fixtures/v1/airl"
+    agent, reward = mairl.load_policy(run), mairl.load_reward(run)
+    obs = {k: x[None] for k, x in mairl.parallel_env(agent.env).reset(seed=0)[0].items()}
+
+    def results(agent, reward):
+        return agent.act(obs), [x.mode() for x in agent.distribution(obs).values()], reward(obs)
+
+    results(agent, reward)
+    copies = pickle.loads(pickle.dumps((agent, reward)))
+    tf.nest.map_structure(np.testing.assert_array_equal, results(*copies), results(agent, reward))

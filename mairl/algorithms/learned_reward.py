@@ -1,5 +1,6 @@
 """The reward that a finished run has learned: reading it, and scoring episodes with it."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +130,13 @@ class LearnedReward:
         self.method, (self.weights, self.policy) = stored.method, stored.restore()
         self.at_end = np.ravel(self.method.absorbing_reward(self.weights))
         self.is_compiled = is_called_often or bool(self.policy.encoders)
-        self.score = concrete(compiled(self.scores)) if self.is_compiled else self.scores
+
+    @cached_property
+    def score(self) -> Any:
+        return concrete(compiled(self.scores)) if self.is_compiled else self.scores
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "score"}
 
     def scores(self, batch: Transitions) -> tf.Tensor:
         batch = tf.nest.map_structure(tf.convert_to_tensor, batch)

@@ -1,7 +1,7 @@
 """A stored policy as an agent that acts on NumPy observations."""
 
 from collections.abc import Collection, Container, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -78,11 +78,22 @@ class Agent:
             self._reads = predecessors(self._spec, self._policy)
             self._seed = prng.root_seed(seed, prng.ACTING)
         self._device, self._laws = self._seed.device, list[Law]()
-        self._act = graph.concrete(compiled_act(self._spec), self._policy, self._seed)
-        self._parameters = graph.concrete(compiled_laws(self._spec), self._policy)
         self._all_act = bool(stored.env.particles)
         self.env: str = stored.env.name
         self.agents: list[str] = list(self._spec.agents)
+
+    @cached_property
+    def _act(self) -> Any:
+        return graph.concrete(compiled_act(self._spec), self._policy, self._seed)
+
+    @cached_property
+    def _parameters(self) -> Any:
+        return graph.concrete(compiled_laws(self._spec), self._policy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return it without its graphs, which cannot be pickled."""
+        kept = vars(self).keys() - {"_act", "_parameters"}
+        return {name: vars(self)[name] for name in kept} | {"_laws": []}
 
     @checks_keywords
     def act(self, obs: Any, det: bool = False) -> Any:

@@ -5,6 +5,7 @@ import logging
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,8 +20,9 @@ from mairl.utils.parsers import whole
 LEAN_COMPILER = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 # Otherwise a GPU sums in any order, and a resumed run would depart from an unbroken one.
 DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
-# TensorFlow imports these if it can, which takes half its time. They stay importable afterwards.
-NOT_NEEDED = "keras.src.optimizers", "jax"
+# TensorFlow imports these if it can, which takes half its time. They stay importable afterwards,
+# but TensorFlow Lite then lacks JAX, so only a process of mairl's own does without that.
+KERAS, JAX = "keras.src.optimizers", "jax"
 ALWAYS_FITS = 2**28  # less than TensorFlow itself takes, so not worth importing Dask to check
 TENSORFLOW_BYTES = 3 * 2**30  # of address space
 
@@ -35,7 +37,7 @@ class Visible:
     kept: int | None = None  # once TensorFlow has hidden the others
 
 
-VISIBLE = Visible()
+VISIBLE, STARTING = Visible(), threading.RLock()
 
 
 def cores() -> int:
@@ -150,7 +152,8 @@ def configure_gpus(config: Any) -> None:
     gpus = config.list_physical_devices("GPU")
     for gpu in gpus:
         with suppress(RuntimeError, ValueError):  # it has started, or has a memory limit
-            config.experimental.set_memory_growth(gpu, True)
+            if config.experimental.get_memory_growth(gpu) is None:
+                config.experimental.set_memory_growth(gpu, True)
     if (asked := VISIBLE.asked) is not None and asked < len(gpus):
         with suppress(RuntimeError):
             config.set_visible_devices(gpus[asked : asked + 1] if asked >= 0 else [], "GPU")
@@ -159,6 +162,11 @@ def configure_gpus(config: Any) -> None:
 
 @cache
 def start_tensorflow() -> Any:
+    with STARTING:  # a cache lets two threads in
+        return import_tensorflow()
+
+
+def import_tensorflow() -> Any:
     """Return the module. XLA reads its flags once, so the environment need not keep ours."""
     quiet_tensorflow()
     fresh = "tensorflow" not in sys.modules
@@ -167,7 +175,7 @@ def start_tensorflow() -> Any:
         prepending_flags("XLA_FLAGS", f"{LEAN_COMPILER} {DETERMINISTIC}"),
         prepending_flags("TF_XLA_FLAGS", cache_flags(os.environ["XLA_FLAGS"]) if caches else ""),
     ):
-        with without_modules(NOT_NEEDED):
+        with without_modules((KERAS,) if VISIBLE.asked is None else (KERAS, JAX)):
             import tensorflow as tf
 
         if fresh:  # otherwise the caller's program owns this setting

@@ -21,16 +21,17 @@ def concrete(function: Any, *fixed: Any) -> Callable[..., Any]:
     """Return a compiled function with its first arguments given, for a loop in Python to call.
 
     `tf.function` takes several times as long to find a trace as a small step takes to run. Here one
-    is found by arrays' shapes and Python's values alone, so tensors must keep their first shapes.
+    is found by the arrays' shapes and types and by Python's values alone. So the arguments must
+    keep their structure, and tensors their shapes.
     """
     flatten, constant, tensor = tf.nest.flatten, tf.constant, start_tensorflow().Tensor
     held, traces = [x for x in flatten(fixed) if isinstance(x, tensor)], dict[Any, Any]()
 
     def call(*arguments: Any) -> Any:
-        key, tensors = [], held.copy()
+        key, tensors = list[Any](), held.copy()
         for leaf in flatten(arguments):
             if isinstance(leaf, np.ndarray):
-                key.append(leaf.shape)
+                key.append((leaf.shape, leaf.dtype))
                 tensors.append(constant(leaf))
             elif isinstance(leaf, tensor):
                 tensors.append(leaf)
