@@ -11,6 +11,7 @@ from mairl.utils.device import on_gpu, start_tensorflow
 
 Tree = TypeVar("Tree")
 Metrics = dict[str, tf.Tensor]
+ARRAYS = np.ndarray, np.generic
 
 
 def compiled(function: Callable[..., Any], xla: bool = True, signature: Any = None) -> Any:
@@ -30,7 +31,7 @@ def concrete(function: Any, *fixed: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         key, tensors = list[Any](), held.copy()
         for leaf in flatten(arguments):
-            if isinstance(leaf, np.ndarray):
+            if isinstance(leaf, ARRAYS):
                 key.append((leaf.shape, leaf.dtype))
                 tensors.append(constant(leaf))
             elif isinstance(leaf, tensor):
@@ -54,7 +55,7 @@ def packer(like: Any) -> Callable[[Iterator[Any]], Any]:
     if type(like) is dict:
         named = {name: packer(like[name]) for name in sorted(like)}
         return lambda tensors: like | {name: part(tensors) for name, part in named.items()}
-    if hasattr(like, "layers"):  # a network
+    if hasattr(like, "with_layers"):  # a network
         return lambda tensors: like.with_layers(islice(tensors, len(like.layers)))
     if tf.is_tensor(like):
         return next
