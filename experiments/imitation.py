@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from demonstrators import NO_EARLY_END, Cover, script_demos, trained_team
-from studies import EPISODES, Case, Figures, Study, bc_start, main, scores, train
+from demonstrators import script_demos, trained_team
+from studies import EPISODES, Case, Figures, Study, bc_start, main, scores
 
 import mairl
 
@@ -153,21 +153,6 @@ def case_of(folder: Path, study: str, label: str) -> Case:
     return case
 
 
-def draw_readme_picture(folder: Path, seed: int, gif: Path) -> None:
-    [path] = train(folder, [case_of(folder, "few", "default")], [seed]).values()
-    run, panels = mairl.resume(path), folder / "picture"  # whose files give the panels their names
-    panels.mkdir(exist_ok=True)
-    sources = {"cloning": bc_start(run), "mairl": Path(mairl.inspect(run)["checkpoint"])}
-    for name, source in sources.items():
-        (panels / name).write_bytes(source.read_bytes())
-    where: dict[str, Any] = {"env": NAVIGATION, "env_arg": NO_EARLY_END}
-    script = mairl.record(
-        Cover(), episodes=3, seed=7, out=panels / "script.npz", force=True, **where
-    )
-    shown = [script, *(panels / name for name in sources)]
-    mairl.render(shown, episodes=3, size=280, frames_per_step=1, out=gif, force=True)
-
-
 INTRODUCTION = """# Imitation
 
 Written by `python experiments/imitation.py`. [Results](README.md) says what the figures show.
@@ -179,6 +164,4 @@ discriminator.
 """
 
 if __name__ == "__main__":
-    args = main(__doc__, "imitation", INTRODUCTION, studies)
-    if "few" in args.only:
-        draw_readme_picture(args.runs, args.seeds[0], args.out.with_name("navigation.gif"))
+    main(__doc__, "imitation", INTRODUCTION, studies)

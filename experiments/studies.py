@@ -170,7 +170,7 @@ def main(
     introduction: str,
     studies: Callable[..., Mapping[str, Study]],
     reads_data: bool = False,
-) -> argparse.Namespace:
+) -> None:
     """Write the page. `studies` takes the folder of the runs, and then any folder of data."""
     names = list(studies(*[Path()] * (1 + reads_data)))
     parser = argparse.ArgumentParser(description=usage)
@@ -190,4 +190,3 @@ def main(
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
             text = section_text(study, args.seeds, list(pool.map(measure, study.cases)))
         write_section(args.out, introduction, names, name, text)
-    return args

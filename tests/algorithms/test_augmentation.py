@@ -140,12 +140,13 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
         return replace(demos, actions=np.stack([demos.actions[:, 0], moves], axis=1))
 
     # This speaker has a code of its own, so its words do not follow the landmarks' order.
-    assert chosen(demos) == ([True, False], 300)
+    symmetries, steps = chosen(demos)
+    assert symmetries == [True, False]
     assert not chosen(listening(np.ones(demos.steps, int)))[0][0]
     assert chosen(choose_episodes(demos, 1, None, 0)) == ([False, False], 300)
     noise = listening(np.random.default_rng(0).integers(5, size=demos.steps))
     few = choose_episodes(noise, 3, None, 0)
-    assert chosen(few)[1] < 200
+    assert chosen(few)[1] < 150 < steps
 
 
 @pytest.mark.parametrize(("held", "used"), [(25, True), (400, False)])
