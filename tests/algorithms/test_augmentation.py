@@ -128,7 +128,7 @@ def test_held_out_episodes_are_whole_and_never_trained_on():
 
 @pytest.mark.slow
 def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloning_noise():
-    demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 30, None, 0)
+    demos = choose_episodes(read_demos(shipped_demos("simple_speaker_listener")), 100, None, 0)
     options = {"bc_iters": 300, "bc_batch": 200, "distances": False}
     algorithm = configured("bc", None, demos.env, **options)
 
@@ -140,13 +140,11 @@ def test_validation_keeps_the_symmetries_that_a_demonstrator_has_and_stops_cloni
         return replace(demos, actions=np.stack([demos.actions[:, 0], moves], axis=1))
 
     # This speaker has a code of its own, so its words do not follow the landmarks' order.
-    symmetries, steps = chosen(demos)
-    assert symmetries == [True, False]
+    assert chosen(demos) == ([True, False], 300)
     assert not chosen(listening(np.ones(demos.steps, int)))[0][0]
     assert chosen(choose_episodes(demos, 1, None, 0)) == ([False, False], 300)
     noise = listening(np.random.default_rng(0).integers(5, size=demos.steps))
-    few = choose_episodes(noise, 3, None, 0)
-    assert chosen(few)[1] < 150 < steps
+    assert chosen(noise)[1] < 300
 
 
 @pytest.mark.parametrize(("held", "used"), [(25, True), (400, False)])
