@@ -58,7 +58,7 @@ def adversarial(env: Any, body: str, seed: int, **shared: Any) -> tuple[Any, Any
 
 
 def main() -> None:
-    path, body, seconds, seed = *sys.argv[1:3], *map(int, sys.argv[3:])
+    (path, body), (seconds, seed) = sys.argv[1:3], map(int, sys.argv[3:])
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     rng, found = np.random.default_rng(seed), {}

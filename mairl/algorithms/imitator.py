@@ -58,7 +58,7 @@ class Imitator(Reinforcement, Cloning):  # type: ignore[override]
     bc_loss_batch: int = option(256, "expert transitions in that loss", ROWS)
     keep: str = option(
         "last",
-        "the last policy, or the blend with the BC initialisation closest to the demonstrations",
+        "the last policy, or a blend with the BC initialisation that is near the demonstrations",
         one_of("last", "blend"),
     )
     patience: int = option(
