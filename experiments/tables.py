@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import inspect
 import platform
 import re
 from collections.abc import Iterable, Sequence
@@ -31,7 +32,7 @@ def hardware() -> str:
 def current_runs(folder: Path) -> Path:
     """Return the subfolder for the runs of mairl as it is now, so that no stale one is used."""
     digest = hashlib.sha256()
-    for path in sorted(Path(mairl.__file__).parent.rglob("*.py")):
+    for path in sorted(Path(inspect.getfile(mairl)).parent.rglob("*.py")):
         digest.update(ast.dump(ast.parse(path.read_bytes())).encode())  # comments change no run
     (found := folder / digest.hexdigest()[:8]).mkdir(parents=True, exist_ok=True)
     return found
