@@ -42,7 +42,10 @@ MODIFIERS = (
 )
 AGENT_NAME = r"(?i)(agent|player)([\W_]?(id|name|index))?"
 SKIPPED = {"info", "infos"}
-EXPECTED = "dicts, not tuples, with 'obs' and 'actions'. mairl.Recorder saves them for you"
+EXPECTED = (
+    "dicts, not tuples, with 'obs' and 'actions'. mairl.Recorder saves them for you, and "
+    "mairl.make_demos can play back actions alone"
+)
 
 Path = tuple[Any, ...]
 
