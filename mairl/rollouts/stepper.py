@@ -41,7 +41,7 @@ def roles(env: Env, state: Any, copies: int) -> tf.Tensor:
 
 def first_step(env: Env, copies: int, seeds: tf.Tensor) -> Any:
     """Return the carry, the seed for stepping, and the `roles`, for a root seed and its folds."""
-    root = reduce(prng.fold, tf.unstack(seeds[1:]), tf.stack([seeds[0], TESTING]))
+    root = reduce(prng.fold, tf.unstack(seeds[1:]), prng.root_seed(seeds[0], TESTING))
     reset_seed, seed = prng.split(root, 2)
     carry = start(env, reset_seed, copies)
     return carry, seed, roles(env, carry.state, copies)

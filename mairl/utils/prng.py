@@ -17,9 +17,9 @@ STEPPING = 2**20  # a child of the seed of a reset that no reset takes
 LONGEST_RANGE = 4096  # TensorFlow writes out a range in the program, as a constant
 
 
-def root_seed(seed: int, purpose: int) -> tf.Tensor:
+def root_seed(seed: int | tf.Tensor, purpose: int) -> tf.Tensor:
     """Return a stateless seed. Equal seeds for different purposes draw different numbers."""
-    return tf.constant([seed, purpose], tf.int32)
+    return tf.convert_to_tensor([seed, purpose], tf.int32)
 
 
 def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:

@@ -82,8 +82,10 @@ def default_steps(moment: Moment) -> int:
     return int(min(moment.tracks.step.max() - moment.step, MOST_STEPS, MOST_PAIRS // crowd**2))
 
 
-def recorded(world: World, moment: Moment, spans: list[range], distance: float) -> dict[str, Any]:
-    tracks, end = moment.tracks, moment.tracks.step.max() + 1
+def recorded(
+    world: World, moment: Moment, spans: list[range], end: int, distance: float
+) -> dict[str, Any]:
+    tracks = moment.tracks
     after = tracks.where(tracks.step > moment.step)
     left = leavers(tracks, world)[np.isin(np.unique(tracks.agent), after.agent)]
     held = [range(each.start, min(each.stop, end)) for each in spans if each.start < end]
@@ -110,7 +112,7 @@ def long_run(
         "recorded_steps": min(count, end - 1 - moment.step),
         "frames": [plain(moment.frame + each * moment.tracks.frame_step) for each in ends[1:]],
         "simulation": over_time(list(zip(samples, left, strict=True)), spans, end, distance),
-        "recording": recorded(world, moment, spans, distance),
+        "recording": recorded(world, moment, spans, end, distance),
     }
 
 
